@@ -1,0 +1,61 @@
+"""Times all_reduce under several settings of the engine's private thresholds, side by side.
+
+    python benchmarks/tune.py --ranks 4 --sizes 64K,1M ll_limit=0 cuda_slot_limit=8K,ll_limit=1M
+
+Each argument is one variant; the names are the fields of Tuning in csrc/base/settings.h. The first
+column has the defaults.
+"""
+
+import argparse
+import functools
+import sys
+
+import torch
+import torch.distributed as dist
+
+from mycoll import _adapter
+from mycoll._bench import launch
+from mycoll._bench.command import measure, parse_collective, parse_size, say
+
+
+def group_for(variant: str) -> dist.ProcessGroup:
+    tuning = _adapter.load().Tuning()
+    for setting in filter(None, variant.split(",")):
+        name, value = setting.split("=")
+        setattr(tuning, name, 0 if value == "0" else parse_size(value))
+    group = dist.new_group(backend="mycoll", pg_options=tuning)
+    assert isinstance(group, dist.ProcessGroup)
+    return group
+
+
+def run_rank(options: argparse.Namespace, device: torch.device) -> int:
+    variants = ["", *options.variants]
+    groups = [group_for(variant) for variant in variants]
+    say(f"{options.collective}, {dist.get_world_size()} ranks, {options.dtype}, microseconds")
+    for number, variant in enumerate(variants):
+        say(f"  {number}: {variant or 'defaults'}")
+    say(f"{'':>6}" + "".join(f"{number:>9}" for number in range(len(variants))))
+    wrong = 0
+    for size in options.sizes.split(","):
+        dtype = getattr(torch, options.dtype)
+        _, results = measure(options.collective, parse_size(size), dtype, device, groups)
+        say(f"{size:>6}" + "".join(f"{result.seconds * 1e6:>9.1f}" for result in results))
+        wrong += sum(result.wrong for result in results)
+    say(f"{wrong} wrong elements")
+    return int(wrong > 0)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("variants", nargs="*")
+    parser.add_argument("--collective", type=parse_collective, default="all_reduce")
+    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--sizes", default="1K,64K,1M,16M,256M")
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    options = parser.parse_args()
+    return launch.run_ranks(functools.partial(run_rank, options), options.ranks, options.device)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""What setup.py needs to know about the machine that it builds on."""

@@ -1,0 +1,260 @@
+#include "backend/backend.h"
+
+#include <type_traits>
+#include <utility>
+
+#include "backend/describe.h"
+#include "backend/errors.h"
+#include "backend/lifetime.h"
+#include "backend/waiting.h"
+
+namespace mycoll::backend {
+namespace {
+
+using c10d::OpType;
+
+// The list of a gather or a scatter, which is absent off the root.
+c10::ArrayRef<at::Tensor> list_if_any(const Backend::TensorLists& lists) {
+  return lists.empty() ? c10::ArrayRef<at::Tensor>() : only(lists);
+}
+
+template <class Describe>
+Operations for_each_pair(const Backend::Tensors& outputs, const Backend::Tensors& inputs,
+                         const Describe& describe) {
+  require(outputs.size() == inputs.size(), "got ", outputs.size(), " outputs for ", inputs.size(),
+          " inputs");
+  Operations operations;
+  for (size_t i = 0; i < inputs.size(); ++i) operations.push_back(describe(outputs[i], inputs[i]));
+  return operations;
+}
+
+}  // namespace
+
+Backend::Backend(const c10d::DistributedBackendOptions& options, const Tuning& tuning)
+    : c10d::Backend(options.group_rank, options.group_size),
+      dispatcher_(std::make_shared<Dispatcher>(
+          with_torch_errors([&] { return join_group(options, tuning); }))),
+      options_(c10::make_intrusive<Options>(
+          "mycoll", std::chrono::ceil<std::chrono::milliseconds>(communicator().timeout()))) {
+  options_->group_name = options.group_id;
+  options_->global_ranks_in_group.assign(options.global_ranks_in_group.begin(),
+                                         options.global_ranks_in_group.end());
+}
+
+template <class Describe>
+WorkPtr Backend::submit(OpType type, bool is_async, const Describe& describe) {
+  Operations operations;
+  const auto prepare = [&] {
+    if constexpr (std::is_same_v<decltype(describe()), Operation>) {
+      operations.push_back(describe());
+    } else {
+      operations = describe();
+    }
+    for (Operation& operation : operations) {
+      require(operation.device() == operations[0].device(), "tensors must be on one device");
+      dispatcher_->check(operation);
+    }
+    if (!c10d::isP2POp(type)) ++collective_count_;
+  };
+
+  const c10::intrusive_ptr<Batch> batch = open_batch();
+  if (batch && is_async) {
+    if (const std::exception_ptr error = torch_error_from(prepare)) batch->refuse(error);
+    batch->add(std::move(operations));
+    return batch;
+  }
+  if (batch) batch->flush();
+  return with_torch_errors([&] {
+    prepare();
+    if (is_async) return dispatcher_->start(std::move(operations), type);
+    dispatcher_->run(operations);
+    return WorkPtr();
+  });
+}
+
+WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
+  return submit(OpType::ALLREDUCE, options.asyncOp,
+                [&] { return describe_all_reduce(only(tensors), options.reduceOp); });
+}
+
+WorkPtr Backend::allreduce_coalesced(Tensors& tensors,
+                                     const c10d::AllreduceCoalescedOptions& options) {
+  return submit(OpType::ALLREDUCE_COALESCED, options.asyncOp, [&] {
+    Operations operations;
+    for (const at::Tensor& tensor : tensors) {
+      operations.push_back(describe_all_reduce(tensor, options.reduceOp));
+    }
+    return operations;
+  });
+}
+
+WorkPtr Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
+  return submit(OpType::REDUCE, options.asyncOp, [&] {
+    Operation operation(Collective::kReduce, options.rootRank);
+    operation.update(only(tensors), true, options.rootRank == rank_);
+    operation.reduce_with(options.reduceOp);
+    return operation;
+  });
+}
+
+WorkPtr Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {
+  return submit(OpType::BROADCAST, options.asyncOp, [&] {
+    Operation operation(Collective::kBroadcast, options.rootRank);
+    operation.update(only(tensors), options.rootRank == rank_, options.rootRank != rank_);
+    return operation;
+  });
+}
+
+WorkPtr Backend::allgather(TensorLists& outputs, Tensors& inputs,
+                           const c10d::AllgatherOptions& options) {
+  return submit(OpType::ALLGATHER, options.asyncOp, [&] {
+    return describe_lists(Operation(Collective::kAllGather), only(outputs), only(inputs));
+  });
+}
+
+WorkPtr Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
+                                 const c10d::AllgatherOptions& options) {
+  return submit(OpType::_ALLGATHER_BASE, options.asyncOp, [&] {
+    return describe_gathering(Operation(Collective::kAllGather), output, input, size_);
+  });
+}
+
+WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                                 const c10d::AllgatherOptions& options) {
+  return submit(OpType::COALESCED, options.asyncOp, [&] {
+    return for_each_pair(outputs, inputs, [&](const auto& output, const auto& input) {
+      return describe_gathering(Operation(Collective::kAllGather), output, input, size_);
+    });
+  });
+}
+
+WorkPtr Backend::reduce_scatter(Tensors& outputs, TensorLists& inputs,
+                                const c10d::ReduceScatterOptions& options) {
+  return submit(OpType::REDUCE_SCATTER, options.asyncOp, [&] {
+    Operation operation =
+        describe_lists(Operation(Collective::kReduceScatter), only(outputs), only(inputs));
+    operation.reduce_with(options.reduceOp);
+    return operation;
+  });
+}
+
+WorkPtr Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                                      const c10d::ReduceScatterOptions& options) {
+  return submit(OpType::_REDUCE_SCATTER_BASE, options.asyncOp,
+                [&] { return describe_reduce_scatter(output, input, options.reduceOp, size_); });
+}
+
+WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                                 const c10d::ReduceScatterOptions& options) {
+  return submit(OpType::COALESCED, options.asyncOp, [&] {
+    return for_each_pair(outputs, inputs, [&](const auto& output, const auto& input) {
+      return describe_reduce_scatter(output, input, options.reduceOp, size_);
+    });
+  });
+}
+
+WorkPtr Backend::gather(TensorLists& outputs, Tensors& inputs, const c10d::GatherOptions& options) {
+  return submit(OpType::GATHER, options.asyncOp, [&] {
+    return describe_lists(Operation(Collective::kGather, options.rootRank), list_if_any(outputs),
+                          only(inputs));
+  });
+}
+
+#ifdef MYCOLL_TORCH_HAS_GATHER_SINGLE
+WorkPtr Backend::gather_single(at::Tensor& output, at::Tensor& input,
+                               const c10d::GatherOptions& options) {
+  return submit(OpType::GATHER, options.asyncOp, [&] {
+    Operation operation(Collective::kGather, options.rootRank);
+    if (options.rootRank != rank_) return describe_lists(std::move(operation), {}, input);
+    return describe_gathering(std::move(operation), output, input, size_);
+  });
+}
+#endif
+
+WorkPtr Backend::scatter(Tensors& outputs, TensorLists& inputs,
+                         const c10d::ScatterOptions& options) {
+  return submit(OpType::SCATTER, options.asyncOp, [&] {
+    return describe_lists(Operation(Collective::kScatter, options.rootRank), only(outputs),
+                          list_if_any(inputs));
+  });
+}
+
+WorkPtr Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) {
+  return submit(OpType::ALLTOALL, options.asyncOp,
+                [&] { return describe_lists(Operation(Collective::kAllToAll), outputs, inputs); });
+}
+
+WorkPtr Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
+                               std::vector<int64_t>& output_splits,
+                               std::vector<int64_t>& input_splits,
+                               const c10d::AllToAllOptions& options) {
+  return submit(OpType::ALLTOALL_BASE, options.asyncOp, [&] {
+    return describe_all_to_all(output, input, output_splits, input_splits, size_);
+  });
+}
+
+// Ranks may name different devices here, or none, so the barrier itself is always the CPU's. NCCL's
+// users also expect it to wait for the GPU.
+WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
+  dispatcher_->drain_cuda();
+  const bool is_timed = !options.asyncOp && options.timeout > kNoTimeout;
+  WorkPtr work = submit(OpType::BARRIER, options.asyncOp || is_timed,
+                        [] { return Operation(Collective::kBarrier); });
+  if (is_timed) work->wait(options.timeout);
+  return work;
+}
+
+WorkPtr Backend::send(Tensors& tensors, int destination, int tag) {
+  return submit(OpType::SEND, true, [&] {
+    return describe_lists(Operation(Collective::kSend, destination, tag), {}, only(tensors));
+  });
+}
+
+WorkPtr Backend::recv(Tensors& tensors, int source, int tag) {
+  return submit(OpType::RECV, true, [&] {
+    require(source != kAnyRank, "recv: peer ", source, " is not a rank of this group");
+    return describe_lists(Operation(Collective::kRecv, source, tag), only(tensors), {});
+  });
+}
+
+WorkPtr Backend::recvAnysource(Tensors& tensors, int tag) {
+  return submit(OpType::RECVANYSOURCE, true, [&] {
+    return describe_lists(Operation(Collective::kRecv, kAnyRank, tag), only(tensors), {});
+  });
+}
+
+void Backend::startCoalescing() {
+  auto batch = c10::make_intrusive<Batch>(dispatcher_);
+  const std::scoped_lock lock(batch_mutex_);
+  batch_.swap(batch);
+}
+
+WorkPtr Backend::endCoalescing() {
+  std::unique_lock lock(batch_mutex_);
+  c10::intrusive_ptr<Batch> batch = std::exchange(batch_, {});
+  lock.unlock();
+  TORCH_CHECK(batch, "mycoll: coalescing was ended without being started");
+  batch->flush();
+  return batch;
+}
+
+c10::intrusive_ptr<Batch> Backend::open_batch() {
+  const std::scoped_lock lock(batch_mutex_);
+  return batch_ && batch_->belongs_to_this_thread() ? batch_ : nullptr;
+}
+
+void Backend::setTimeout(std::chrono::milliseconds timeout) {
+  options_->timeout = timeout;
+  communicator().set_timeout(to_duration(timeout));
+}
+
+c10d::ErrorType Backend::getError() {
+  return torch_error_from([&] { communicator().throw_if_failed(); }) ? c10d::ErrorType::COMM_ERROR
+                                                                     : c10d::ErrorType::SUCCESS;
+}
+
+void Backend::abort() { communicator().abort(); }
+
+void Backend::shutdown() { communicator().close(communicator().timeout()); }
+
+}  // namespace mycoll::backend

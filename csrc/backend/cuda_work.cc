@@ -1,0 +1,97 @@
+#include "backend/cuda_work.h"
+
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <thread>
+#include <utility>
+
+#include "backend/errors.h"
+#include "backend/waiting.h"
+
+namespace mycoll::backend {
+
+c10::Stream current_stream(at::Device device) {
+  return c10::impl::VirtualGuardImpl(at::kCUDA).getStream(device);
+}
+
+void launch_on_current_stream(Communicator& communicator, const Operations& operations) {
+  const at::Device device = operations.front().device();
+  const StreamHandle stream = current_stream(device).native_handle();
+  if (operations.size() == 1) {
+    communicator.launch({&operations.front().call(), 1}, device.index(), stream);
+  } else {
+    std::vector<Call> calls;
+    for (const Operation& operation : operations) calls.push_back(operation.call());
+    communicator.launch(calls, device.index(), stream);
+  }
+  for (const Operation& operation : operations) operation.write_back();
+}
+
+CudaWork::CudaWork(std::shared_ptr<Communicator> communicator, const Operations& operations,
+                   c10d::OpType type, c10::Stream stream)
+    : Work(communicator->roster().rank, type),
+      communicator_(std::move(communicator)),
+      stream_(stream),
+      results_(results_of(operations)),
+      future_(c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(),
+                                                       std::vector{stream.device()})) {
+  c10::Event inputs_ready(at::kCUDA);
+  inputs_ready.record(current_stream(stream.device()));
+  inputs_ready.block(stream);
+
+  const c10::StreamGuard on_private_stream(stream);
+  launch_on_current_stream(*communicator_, operations);
+  for (const Operation& operation : operations) {
+    held_.insert(held_.end(), operation.held().begin(), operation.held().end());
+  }
+  end_.record(stream);
+  // The future records its own event here, which its waiters and callbacks then wait for.
+  future_->markCompleted(results_);
+}
+
+CudaWork::~CudaWork() {
+  const c10::impl::VirtualGuardImpl cuda(at::kCUDA);
+  for (const at::Tensor& tensor : held_) {
+    cuda.recordDataPtrOnStream(tensor.storage().data_ptr(), stream_);
+  }
+}
+
+bool CudaWork::isCompleted() { return end_.query(); }
+
+bool CudaWork::isSuccess() const { return !exception(); }
+
+std::exception_ptr CudaWork::exception() const {
+  return torch_error_from([&] { communicator_->throw_if_cuda_failed(); });
+}
+
+bool CudaWork::wait(std::chrono::milliseconds timeout) {
+  if (timeout > kNoTimeout) {
+    const Clock::time_point deadline = deadline_for(timeout);
+    while (!isCompleted()) {
+      if (Clock::now() > deadline) throw_wait_timed_out(*this, timeout);
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+  }
+  synchronize();
+  with_torch_errors([&] { communicator_->throw_if_cuda_failed(); });
+  return true;
+}
+
+void CudaWork::synchronize() {
+  blockCurrentStream();
+  Work::synchronize();
+  std::vector<at::Tensor> released;
+  const std::scoped_lock lock(mutex_);
+  released.swap(held_);
+}
+
+void CudaWork::blockCurrentStream() { end_.block(current_stream(stream_.device())); }
+
+std::vector<at::Tensor> CudaWork::result() { return results_; }
+
+c10::intrusive_ptr<c10::ivalue::Future> CudaWork::getFuture() { return future_; }
+
+void CudaWork::abort() { communicator_->abort(); }
+
+}  // namespace mycoll::backend

@@ -1,0 +1,53 @@
+// CUDA is reached through c10's device-neutral interfaces alone, so the adapter needs no CUDA
+// toolkit to compile, and one binary serves CPU and CUDA builds of torch's same version.
+#pragma once
+
+#include <c10/core/Event.h>
+#include <c10/core/Stream.h>
+
+#include <memory>
+#include <torch/csrc/distributed/c10d/Work.hpp>
+#include <vector>
+
+#include "backend/operation.h"
+#include "engine/communicator.h"
+
+namespace mycoll::backend {
+
+c10::Stream current_stream(at::Device device);
+
+// Enqueues the operations, and their write-backs, on the current stream.
+void launch_on_current_stream(Communicator& communicator, const Operations& operations);
+
+// CUDA operations on a private stream, which first waits for the current one.
+class CudaWork final : public c10d::Work {
+ public:
+  CudaWork(std::shared_ptr<Communicator> communicator, const Operations& operations,
+           c10d::OpType type, c10::Stream stream);
+  ~CudaWork() override;
+  CudaWork(const CudaWork&) = delete;
+  CudaWork& operator=(const CudaWork&) = delete;
+
+  bool isCompleted() override;
+  [[nodiscard]] bool isSuccess() const override;
+  [[nodiscard]] std::exception_ptr exception() const override;
+  // Both make the current stream wait. The host blocks only if it is given a timeout.
+  bool wait(std::chrono::milliseconds timeout) override;
+  void synchronize() override;
+  void blockCurrentStream() override;
+  std::vector<at::Tensor> result() override;
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
+  void abort() override;
+
+ private:
+  std::shared_ptr<Communicator> communicator_;
+  c10::Stream stream_;
+  c10::Event end_{at::kCUDA};
+  std::vector<at::Tensor> results_;
+  // Kept from the allocator until a wait has ordered their reuse after the kernel. That returns
+  // memory sooner and more predictably than recording them on the private stream.
+  std::vector<at::Tensor> held_;
+  c10::intrusive_ptr<c10::ivalue::Future> future_;
+};
+
+}  // namespace mycoll::backend

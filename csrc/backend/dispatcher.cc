@@ -1,0 +1,75 @@
+#include "backend/dispatcher.h"
+
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <optional>
+#include <utility>
+
+#include "backend/cpu_work.h"
+#include "backend/cuda_work.h"
+
+namespace mycoll::backend {
+namespace {
+
+// Keys of private streams. The others are twice a peer's rank, plus one for receiving.
+constexpr int64_t kCollectiveStream = -1;
+constexpr int64_t kBatchStream = -2;
+
+bool is_cuda(const Operations& operations) {
+  return !operations.empty() && operations.front().device().is_cuda();
+}
+
+}  // namespace
+
+void Dispatcher::check(Operation& operation) const {
+  if (operation.device().is_cuda()) {
+    communicator_->check_cuda_call(operation.call(), operation.device().index());
+  } else {
+    communicator_->check_cpu_call(operation.call());
+  }
+  operation.separate_inputs_from_outputs(communicator_->roster().rank);
+}
+
+void Dispatcher::run(const Operations& operations) {
+  if (is_cuda(operations)) return launch_on_current_stream(*communicator_, operations);
+  for (const Operation& operation : operations) {
+    communicator_->run(operation.call());
+    operation.write_back();
+  }
+}
+
+WorkPtr Dispatcher::start(Operations operations, c10d::OpType type) {
+  if (!is_cuda(operations)) return CpuWork::start(communicator_, std::move(operations), type);
+  return c10::make_intrusive<CudaWork>(communicator_, operations, type, private_stream(operations));
+}
+
+// A lone message gets a stream for its peer and direction, so that an isend followed by an irecv
+// does not wait behind itself.
+c10::Stream Dispatcher::private_stream(const Operations& operations) {
+  const Call& call = operations.front().call();
+  int64_t key = kCollectiveStream;
+  if (is_point_to_point(call.collective)) {
+    const int64_t link = 2 * call.root + (call.collective == Collective::kRecv ? 1 : 0);
+    key = operations.size() == 1 ? link : kBatchStream;
+  }
+  const std::scoped_lock lock(mutex_);
+  const auto found = streams_.find(key);
+  if (found != streams_.end()) return found->second;
+  // High priority: peers spin until our blocks get their multiprocessors.
+  const c10::Stream stream = c10::impl::VirtualGuardImpl(at::kCUDA).getStreamFromGlobalPool(
+      operations.front().device(), /*isHighPriority=*/true);
+  return streams_.emplace(key, stream).first->second;
+}
+
+void Dispatcher::drain_cuda() {
+  if (!has_cuda_context() || !c10::impl::hasDeviceGuardImpl(at::kCUDA)) return;
+  current_stream(c10::impl::VirtualGuardImpl(at::kCUDA).getDevice()).synchronize();
+  std::unique_lock lock(mutex_);
+  const auto found = streams_.find(kCollectiveStream);
+  if (found == streams_.end()) return;
+  const c10::Stream stream = found->second;
+  lock.unlock();
+  stream.synchronize();
+}
+
+}  // namespace mycoll::backend

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <c10/core/Stream.h>
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <torch/csrc/distributed/c10d/Work.hpp>
+
+#include "backend/operation.h"
+#include "engine/communicator.h"
+
+namespace mycoll::backend {
+
+using WorkPtr = c10::intrusive_ptr<c10d::Work>;
+
+// Sends operations to the right executor and stream. Those of one call are all on one device, and
+// either all collectives or all messages.
+class Dispatcher {
+ public:
+  explicit Dispatcher(std::shared_ptr<Communicator> communicator)
+      : communicator_(std::move(communicator)) {}
+
+  [[nodiscard]] Communicator& communicator() const { return *communicator_; }
+
+  // Readies an operation for the calls below, or throws what the engine would.
+  void check(Operation& operation) const;
+
+  // On this thread or on the current stream.
+  void run(const Operations& operations);
+  // In the background or on a private stream.
+  WorkPtr start(Operations operations, c10d::OpType type);
+
+  // Blocks until the current stream and the group's CUDA collectives have drained.
+  void drain_cuda();
+
+ private:
+  c10::Stream private_stream(const Operations& operations);
+
+  std::shared_ptr<Communicator> communicator_;
+  std::mutex mutex_;
+  std::map<int64_t, c10::Stream> streams_;
+};
+
+}  // namespace mycoll::backend

@@ -1,0 +1,57 @@
+// The Python module. All of it is private to the mycoll package and its tests.
+
+#include <pybind11/chrono.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "backend/backend.h"
+#include "backend/errors.h"
+#include "backend/lifetime.h"
+#include "kernels/cpu_fold.h"
+
+namespace mycoll::backend {
+namespace {
+
+void define_module(pybind11::module_& module) {
+  namespace py = pybind11;
+  using WithoutGil = py::call_guard<py::gil_scoped_release>;
+
+  py::class_<Tuning>(module, "Tuning")
+      .def(py::init())
+      .def_readwrite("cpu_staging_bytes", &Tuning::cpu_staging_bytes)
+      .def_readwrite("cpu_slot_limit", &Tuning::cpu_slot_limit)
+      .def_readwrite("cpu_one_shot_limit", &Tuning::cpu_one_shot_limit)
+      .def_readwrite("cuda_lanes_per_block", &Tuning::cuda_lanes_per_block)
+      .def_readwrite("cuda_staging_bytes", &Tuning::cuda_staging_bytes)
+      .def_readwrite("cuda_slot_limit", &Tuning::cuda_slot_limit)
+      .def_readwrite("cuda_min_slice", &Tuning::cuda_min_slice)
+      .def_readwrite("cuda_one_shot_limit", &Tuning::cuda_one_shot_limit)
+      .def_readwrite("cuda_streaming_from", &Tuning::cuda_streaming_from)
+      .def_readwrite("ll_limit", &Tuning::ll_limit)
+      .def_readwrite("ll_slot_payload", &Tuning::ll_slot_payload)
+      .def_readwrite("ll_flag_bits", &Tuning::ll_flag_bits);
+
+  py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
+      .def_property_readonly("options", &Backend::getBackendOptions)
+      .def("_set_timeout", &Backend::setTimeout)
+      .def(
+          "_cuda_transport_to",
+          [](const Backend& backend, int peer) {
+            return with_torch_errors([&] { return backend.communicator().cuda_transport_to(peer); });
+          },
+          WithoutGil());
+
+  module.def(
+      "create_backend",
+      [](const c10d::DistributedBackendOptions& options, const Tuning& tuning) {
+        return c10::make_intrusive<Backend>(options, tuning);
+      },
+      WithoutGil());
+  module.def("leave_all_groups", leave_all_groups, WithoutGil());
+  module.def("is_built_with_cuda", is_built_with_cuda);
+  module.def("simd", [] { return name_of(best_simd()); });
+}
+
+}  // namespace
+}  // namespace mycoll::backend
+
+PYBIND11_MODULE(_mycoll_adapter, module) { mycoll::backend::define_module(module); }

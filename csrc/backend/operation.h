@@ -1,0 +1,63 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+#include <torch/csrc/distributed/c10d/Types.hpp>
+#include <utility>
+#include <vector>
+
+#include "engine/call.h"
+
+namespace mycoll::backend {
+
+// A call on tensors, reduced to the plain memory that the engine wants.
+//
+// A tensor that is not plain memory in logical order is replaced by a contiguous copy, which
+// write_back() copies home. On CUDA these copies go to the stream that is current at the time.
+class Operation {
+ public:
+  explicit Operation(Collective collective, int64_t root = 0, int tag = 0);
+
+  // Each adds the tensor as one part.
+  void read(const at::Tensor& tensor);
+  void write(const at::Tensor& tensor);
+  // The buffer of an in-place call. One rank's may be only read, another's only written.
+  void update(const at::Tensor& tensor, bool is_read, bool is_written);
+
+  // Each cuts the tensor just added into parts of these many elements.
+  void split_input(const std::vector<int64_t>& counts);
+  void split_output(const std::vector<int64_t>& counts);
+
+  // To be called after the tensors are added.
+  void reduce_with(const c10d::ReduceOp& op);
+  // Copies the inputs that the outputs would overwrite before they are sent.
+  void separate_inputs_from_outputs(int rank);
+
+  void write_back() const;
+
+  [[nodiscard]] const Call& call() const { return call_; }
+  [[nodiscard]] at::Device device() const { return device_; }
+  // What the Work gives as its result.
+  [[nodiscard]] const std::vector<at::Tensor>& results() const { return results_; }
+  // All that must stay alive while the call runs.
+  [[nodiscard]] const std::vector<at::Tensor>& held() const { return held_; }
+
+ private:
+  Span add(const at::Tensor& tensor, bool is_read, bool is_written);
+  void check_tensor(const at::Tensor& tensor, bool is_written);
+  void split_last(std::vector<Span>& spans, const std::vector<int64_t>& counts) const;
+
+  Call call_;
+  at::Device device_ = at::kCPU;
+  std::optional<at::ScalarType> scalar_type_;
+  std::vector<at::Tensor> results_;
+  std::vector<at::Tensor> held_;
+  std::vector<std::pair<at::Tensor, at::Tensor>> write_backs_;  // A tensor and its copy.
+};
+
+using Operations = std::vector<Operation>;
+
+std::vector<at::Tensor> results_of(const Operations& operations);
+
+}  // namespace mycoll::backend

@@ -1,0 +1,29 @@
+// What the wait() of every kind of Work has in common.
+#pragma once
+
+#include <torch/csrc/distributed/c10d/Work.hpp>
+
+#include "base/clock.h"
+#include "base/error.h"
+
+namespace mycoll::backend {
+
+// Saturates: timedelta.max does not fit into nanoseconds.
+template <class Rep, class Period>
+Duration to_duration(std::chrono::duration<Rep, Period> timeout) {
+  constexpr std::chrono::years kForever(100);
+  return timeout < kForever ? std::chrono::duration_cast<Duration>(timeout) : kForever;
+}
+
+inline Clock::time_point deadline_for(std::chrono::milliseconds timeout) {
+  return timeout <= kNoTimeout ? Clock::time_point::max() : deadline_after(to_duration(timeout));
+}
+
+[[noreturn]] inline void throw_wait_timed_out(const c10d::Work& work,
+                                              std::chrono::milliseconds timeout) {
+  C10_THROW_ERROR(DistBackendError,
+                  concat("mycoll: timed out after ", timeout.count(), " ms of waiting for ",
+                         c10d::opTypeToString(work.retrieveOpType()), ", which is still running"));
+}
+
+}  // namespace mycoll::backend

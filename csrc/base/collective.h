@@ -1,0 +1,61 @@
+// The calls that a group offers and the algorithms that carry them out.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace mycoll {
+
+// The enumerators' values are on the wire.
+enum class Collective : uint8_t {
+  kAllReduce,
+  kReduce,
+  kBroadcast,
+  kAllGather,
+  kReduceScatter,
+  kGather,
+  kScatter,
+  kAllToAll,
+  kBarrier,
+  kSend,
+  kRecv,
+};
+inline constexpr int kCollectiveCount = static_cast<int>(Collective::kRecv) + 1;
+
+enum class Algorithm : uint8_t { kOneShot, kTwoShot, kRing };
+inline constexpr std::array kAlgorithms{Algorithm::kOneShot, Algorithm::kTwoShot, Algorithm::kRing};
+
+constexpr std::string_view name_of(Collective collective) {
+  constexpr std::array<std::string_view, kCollectiveCount> kNames{
+      "all_reduce", "reduce",     "broadcast", "all_gather", "reduce_scatter", "gather",
+      "scatter",    "all_to_all", "barrier",   "send",       "recv"};
+  return kNames.at(static_cast<size_t>(collective));
+}
+
+constexpr std::string_view name_of(Algorithm algorithm) {
+  constexpr std::array<std::string_view, kAlgorithms.size()> kNames{"oneshot", "twoshot", "ring"};
+  return kNames.at(static_cast<size_t>(algorithm));
+}
+
+constexpr bool reduces(Collective collective) {
+  return collective == Collective::kAllReduce || collective == Collective::kReduce ||
+         collective == Collective::kReduceScatter;
+}
+
+constexpr bool has_root(Collective collective) {
+  return collective == Collective::kReduce || collective == Collective::kBroadcast ||
+         collective == Collective::kGather || collective == Collective::kScatter;
+}
+
+// Whether the call works on one buffer, which is both its input and its output.
+constexpr bool is_in_place(Collective collective) {
+  return collective == Collective::kAllReduce || collective == Collective::kReduce ||
+         collective == Collective::kBroadcast || collective == Collective::kBarrier;
+}
+
+constexpr bool is_point_to_point(Collective collective) {
+  return collective == Collective::kSend || collective == Collective::kRecv;
+}
+
+}  // namespace mycoll

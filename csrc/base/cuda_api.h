@@ -1,0 +1,107 @@
+// Access to CUDA. The runtime is linked statically and the driver is loaded on first use, so the
+// library also loads on a machine with no driver.
+#pragma once
+
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+#include <memory>
+#include <string_view>
+#include <type_traits>
+
+namespace mycoll::cuda {
+
+void check(cudaError_t result, std::string_view call);
+void check(CUresult result, std::string_view call);
+
+#define MYCOLL_DRIVER_FUNCTIONS(X) \
+  X(cuCtxGetCurrent)               \
+  X(cuCtxPopCurrent)               \
+  X(cuCtxPushCurrent)              \
+  X(cuDevicePrimaryCtxRelease)     \
+  X(cuDevicePrimaryCtxRetain)      \
+  X(cuGetErrorString)              \
+  X(cuInit)                        \
+  X(cuLaunchKernel)                \
+  X(cuMemAddressFree)              \
+  X(cuMemAddressReserve)           \
+  X(cuMemCreate)                   \
+  X(cuMemExportToShareableHandle)  \
+  X(cuMemGetAllocationGranularity) \
+  X(cuMemImportFromShareableHandle) \
+  X(cuMemMap)                      \
+  X(cuMemRelease)                  \
+  X(cuMemSetAccess)                \
+  X(cuMemUnmap)
+
+struct Driver {
+#define MYCOLL_DECLARE(name) decltype(&::name) name;  // NOLINT(bugprone-macro-parentheses)
+  MYCOLL_DRIVER_FUNCTIONS(MYCOLL_DECLARE)
+#undef MYCOLL_DECLARE
+};
+
+// Throws if there is no driver.
+const Driver& driver();
+
+// A device's primary context, the one that PyTorch uses too.
+class Context {
+ public:
+  explicit Context(int device);
+  ~Context();
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+
+  [[nodiscard]] int device() const { return device_; }
+
+  // Makes the context current for a scope. Restoring a device with cudaSetDevice instead would
+  // create a context, hundreds of megabytes, on a GPU that this rank never uses.
+  class Scope {
+   public:
+    explicit Scope(const Context& context);
+    ~Scope();
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+  };
+
+ private:
+  int device_;
+  CUcontext handle_ = nullptr;
+};
+
+// Permits allocation and synchronisation on this thread while some stream is being captured.
+class OutsideCapture {
+ public:
+  OutsideCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  ~OutsideCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+template <auto kRelease>
+struct Releaser {
+  void operator()(auto* handle) const { kRelease(handle); }
+};
+
+using Stream = std::unique_ptr<std::remove_pointer_t<cudaStream_t>, Releaser<cudaStreamDestroy>>;
+using Event = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, Releaser<cudaEventDestroy>>;
+using DeviceBuffer = std::unique_ptr<void, Releaser<cudaFree>>;
+
+Stream make_stream();
+Event make_event();
+DeviceBuffer make_zeroed_buffer(size_t bytes, cudaStream_t stream);
+
+// Pins host memory and maps it into the current device, for as long as this object lives.
+class Pinned {
+ public:
+  Pinned(void* host, size_t bytes);
+  [[nodiscard]] void* on_device() const { return on_device_; }
+
+ private:
+  std::unique_ptr<void, Releaser<cudaHostUnregister>> host_;
+  void* on_device_ = nullptr;
+};
+
+}  // namespace mycoll::cuda

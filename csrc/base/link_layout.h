@@ -1,0 +1,56 @@
+// Where things lie in an inbox: the memory that one rank reads and exactly one peer writes.
+//
+// For each lane it holds a ring of slots with their headers, and the credit counter with which the
+// peer reports how many of *our* messages it has consumed. So ranks only ever write to remote
+// memory and poll their own.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/portable.h"
+
+namespace mycoll {
+
+// The fewest slots with which a ring algorithm cannot deadlock, and so the least cache traffic.
+inline constexpr uint32_t kSlotDepth = 2;
+
+// An inbox begins with room for the test write that proves its transport.
+inline constexpr size_t kProbeBytes = 256;
+
+// Slots, and so slices, are multiples of this: one 16-byte access by each thread of a warp.
+inline constexpr uint32_t kSlotGranule = 512;
+
+// Offsets into an inbox. `message` counts the messages that a lane's link has carried.
+struct LinkLayout {
+  static constexpr uint32_t kLineBytes = 64;
+  static constexpr uint32_t kControlBytes = 256;
+  static_assert((kSlotDepth + 1) * kLineBytes <= kControlBytes);
+
+  uint64_t begin;
+  uint32_t lanes;
+  uint32_t slot_bytes;
+  uint32_t ll_payload_bytes;  // An LL slot is twice as large, for its flags.
+
+  [[nodiscard]] MYCOLL_HOST_DEVICE uint64_t credit(uint32_t lane) const { return lane_begin(lane); }
+  [[nodiscard]] MYCOLL_HOST_DEVICE uint64_t header(uint32_t lane, uint64_t message) const {
+    return lane_begin(lane) + (1 + message % kSlotDepth) * kLineBytes;
+  }
+  [[nodiscard]] MYCOLL_HOST_DEVICE uint64_t slot(uint32_t lane, uint64_t message) const {
+    return lane_begin(lane) + kControlBytes + (message % kSlotDepth) * slot_pair_bytes();
+  }
+  [[nodiscard]] MYCOLL_HOST_DEVICE uint64_t ll_slot(uint32_t lane, uint64_t message) const {
+    return slot(lane, message) + slot_bytes;
+  }
+  [[nodiscard]] MYCOLL_HOST_DEVICE uint64_t end() const { return lane_begin(lanes); }
+
+ private:
+  [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t slot_pair_bytes() const {
+    return slot_bytes + 2 * ll_payload_bytes;
+  }
+  [[nodiscard]] MYCOLL_HOST_DEVICE uint64_t lane_begin(uint32_t lane) const {
+    return begin + uint64_t{lane} * (kControlBytes + kSlotDepth * slot_pair_bytes());
+  }
+};
+
+}  // namespace mycoll

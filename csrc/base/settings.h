@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/collective.h"
+
+namespace mycoll {
+
+// Sizes and thresholds. They are no user setting: tests and benchmarks vary them.
+struct Tuning {
+  uint32_t cpu_staging_bytes = 2 << 20;  // One slot from each peer, together.
+  uint32_t cpu_slot_limit = 128 << 10;
+  uint32_t cpu_one_shot_limit = 32 << 10;  // The most bytes that a one-shot makes a rank send.
+
+  uint32_t cuda_lanes_per_block = 4;
+  uint32_t cuda_staging_bytes = 112 << 10;  // One slot from each peer, together, for one lane.
+  uint32_t cuda_slot_limit = 32 << 10;
+  uint32_t cuda_min_slice = 2 << 10;
+  uint32_t cuda_one_shot_limit = 512 << 10;
+  uint32_t cuda_streaming_from = 4 << 20;  // Calls this large keep their tensors out of the cache.
+  uint32_t ll_limit = 128 << 10;           // The largest part that travels by LL.
+  uint32_t ll_slot_payload = 2 << 10;
+  uint32_t ll_flag_bits = 31;  // LL flags repeat after two to the power of this many messages.
+};
+
+struct AllowedTransports {
+  bool p2p = true;
+  bool shm = true;
+};
+
+// What a group reads from the environment when it is made.
+struct Settings {
+  static constexpr int kMaxCtasLimit = 128;
+
+  std::optional<Algorithm> algorithm;  // MYCOLL_ALGO
+  int max_ctas = 32;                   // MYCOLL_MAX_CTAS
+  AllowedTransports transports;        // MYCOLL_TRANSPORTS
+  Tuning tuning;
+
+  // Throws a UsageError that names the variable if one has a bad value.
+  static Settings from_environment();
+
+  // Everything that ranks must agree on, as words of the form NAME=value.
+  [[nodiscard]] std::string summary() const;
+};
+
+}  // namespace mycoll

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <sched.h>
+
+#include <algorithm>
+
+#include "base/clock.h"
+#include "net/doorbell.h"
+
+namespace mycoll {
+
+// How often a sleeping thread wakes to look for timeouts and dead peers.
+inline constexpr Duration kCheckInterval = std::chrono::milliseconds(50);
+
+// What to do after a fruitless poll: spin while the answer may be a cache miss away, then yield,
+// because the peer may need this very core, then sleep.
+class Backoff {
+ public:
+  void reset() { polls_ = 0; }
+
+  template <class Poll>
+  void pause(Doorbell& doorbell, const Poll& poll, Duration limit = kCheckInterval) {
+    if (++polls_ < kSpins) return relax();
+    const Clock::time_point now = Clock::now();
+    if (polls_ == kSpins) sleep_from_ = now + kYieldTime;
+    if (now < sleep_from_) {
+      sched_yield();
+    } else {
+      doorbell.sleep_unless(poll, std::clamp(limit, Duration::zero(), kCheckInterval));
+    }
+  }
+
+ private:
+  static constexpr uint64_t kSpins = 16;
+  static constexpr Duration kYieldTime = std::chrono::microseconds(500);
+
+  static void relax() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+  }
+
+  uint64_t polls_ = 0;
+  Clock::time_point sleep_from_;
+};
+
+}  // namespace mycoll

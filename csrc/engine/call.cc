@@ -1,0 +1,57 @@
+#include "engine/call.h"
+
+#include <utility>
+
+#include "base/error.h"
+
+namespace mycoll {
+namespace {
+
+// How many inputs and outputs this rank must pass.
+std::pair<size_t, size_t> buffer_counts(const Call& call, const Roster& roster) {
+  const size_t all = roster.ranks;
+  const size_t all_if_root = call.root == roster.rank ? all : 0;
+  switch (call.collective) {
+    // clang-format off
+    case Collective::kAllGather:     return {1, all};
+    case Collective::kGather:        return {1, all_if_root};
+    case Collective::kReduceScatter: return {all, 1};
+    case Collective::kScatter:       return {all_if_root, 1};
+    case Collective::kAllToAll:      return {all, all};
+    case Collective::kSend:          return {1, 0};
+    case Collective::kBarrier:       return {0, 0};
+    default:                         return {0, 1};
+      // clang-format on
+  }
+}
+
+}  // namespace
+
+void validate(const Call& call, const Roster& roster) {
+  const std::string_view name = name_of(call.collective);
+  const bool from_anyone = call.collective == Collective::kRecv && call.root == kAnyRank;
+  require(from_anyone || (call.root >= 0 && call.root < roster.ranks), name, ": ",
+          is_point_to_point(call.collective) ? "peer " : "root ", call.root,
+          " is not a rank of this group of ", roster.ranks);
+
+  if (reduces(call.collective)) {
+    require(is_defined_on(call.reduction.op, call.dtype), name, ": ", name_of(call.reduction.op),
+            " is not defined on ", name_of(call.dtype));
+  }
+
+  const auto [inputs, outputs] = buffer_counts(call, roster);
+  require(call.inputs.size() == inputs, name, ": got ", call.inputs.size(),
+          " input tensors but needs ", inputs);
+  require(call.outputs.size() == outputs, name, ": got ", call.outputs.size(),
+          " output tensors but needs ", outputs);
+
+  if (inputs == 0 || outputs == 0) return;
+  const Span& kept_input = call.inputs[inputs == 1 ? 0 : roster.rank];
+  const Span& kept_output = call.outputs[outputs == 1 ? 0 : roster.rank];
+  const size_t size = size_of(call.dtype);
+  require(kept_input.bytes == kept_output.bytes, name, ": this rank's own part has ",
+          kept_input.bytes / size, " elements in the input but ", kept_output.bytes / size,
+          " in the output");
+}
+
+}  // namespace mycoll

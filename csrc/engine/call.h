@@ -1,0 +1,52 @@
+// What the engine is asked to do, in terms of plain memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "base/collective.h"
+#include "base/dtype.h"
+#include "net/roster.h"
+
+namespace mycoll {
+
+struct Span {
+  std::byte* data = nullptr;
+  uint64_t bytes = 0;
+};
+
+struct Reduction {
+  ReduceOp op = ReduceOp::kNone;
+  double factor = 1;  // For PREMUL_SUM. It may differ between ranks.
+  // If not null, a factor in GPU memory that replaces `factor`: a double for float64 and
+  // complex128, else a float.
+  const void* device_factor = nullptr;
+};
+
+// Buffers, by collective; n is the number of ranks:
+//
+//                                   inputs                 outputs
+//   all_reduce, reduce, broadcast   none: in place         1
+//   all_gather, gather              1                      n (gather: on the root only)
+//   reduce_scatter, scatter         n (scatter: root only) 1
+//   all_to_all                      n                      n
+//   send / recv                     1 / none               none / 1
+//   barrier                         none                   none
+//
+// The only overlap allowed between inputs and outputs is that the rank's own part of the one is
+// exactly its own part of the other.
+struct Call {
+  Collective collective = Collective::kBarrier;
+  Dtype dtype = Dtype::kOpaque;
+  std::vector<Span> inputs;
+  std::vector<Span> outputs;
+  Reduction reduction;
+  int64_t root = 0;  // For a send or a receive, the other rank.
+  int tag = 0;
+};
+
+// Throws a UsageError if the call is wrong in a way that one rank can tell by itself.
+void validate(const Call& call, const Roster& roster);
+
+}  // namespace mycoll

@@ -1,0 +1,160 @@
+#include "engine/communicator.h"
+
+#include <thread>
+#include <tuple>
+#include <utility>
+
+#include "engine/cpu_executor.h"
+#include "net/rendezvous.h"
+
+namespace mycoll {
+
+class Communicator::Core final : public ProgressThread::Client {
+ public:
+  Core(Store& store, GroupOptions& options)
+      : progress(ProgressThread::instance()),
+        neighbours(store, options.roster, options.settings.summary(), options.timeout),
+        health(neighbours, progress.doorbell_memory(), options.timeout,
+               std::move(options.on_cuda_fault)),
+        cpu(after_hello(store), health, options.settings, options.host_transport) {}
+
+  Activity poll() override { return cpu.poll(); }
+  void tick() override { health.watch_kernels(); }
+
+  ProgressThread& progress;
+  Neighbours neighbours;
+  Health health;
+  CpuExecutor cpu;
+
+ private:
+  // Every peer has said hello, so it has read our card. And none can finish connecting, and go on
+  // to make another group on this store or to shut the store down, before we take part.
+  Neighbours& after_hello(Store& store) {
+    withdraw_card(store, neighbours.roster());
+    return neighbours;
+  }
+};
+
+Communicator::Communicator(Store& store, GroupOptions options) : settings_(options.settings) {
+  const Roster& roster = options.roster;
+  require(roster.ranks >= 1 && roster.ranks <= kMaxRanks, "a group can have 1 to ", kMaxRanks,
+          " ranks, not ", roster.ranks);
+  require(roster.rank >= 0 && roster.rank < roster.ranks, "there is no rank ", roster.rank,
+          " in a group of ", roster.ranks);
+  core_ = std::make_shared<Core>(store, options);
+  core_->progress.add(core_);
+}
+
+Communicator::~Communicator() { close(Duration::zero()); }
+
+const Roster& Communicator::roster() const { return core_->health.roster(); }
+
+void Communicator::check_cpu_call(const Call& call) const {
+  validate(call, roster());
+  // The barrier always goes through host memory, like the rest of a group's housekeeping.
+  require(settings_.transports.shm || call.collective == Collective::kBarrier || roster().ranks == 1,
+          "CPU tensors need the shm transport, which MYCOLL_TRANSPORTS leaves out");
+}
+
+void Communicator::check_cuda_call(const Call& call, int device) const {
+  validate(call, roster());
+  require(call.root != kAnyRank, "recv: a CUDA tensor needs a source rank");
+  const int bound = cuda_device_;
+  require(bound < 0 || bound == device, name_of(call.collective), ": this rank uses cuda:", bound,
+          " in this group, but the tensor is on cuda:", device);
+}
+
+void Communicator::run(Call call) {
+  check_cpu_call(call);
+  const auto request = std::make_shared<Request>(std::move(call), nullptr);
+  core_->cpu.submit(request);
+  wait(*request);
+  if (request->error) std::rethrow_exception(request->error);
+}
+
+RequestPtr Communicator::start(Call call, Request::Completion completion) {
+  check_cpu_call(call);
+  auto request = std::make_shared<Request>(std::move(call), std::move(completion));
+  core_->cpu.submit(request);
+  core_->progress.wake();
+  return request;
+}
+
+bool Communicator::wait(const Request& request, Clock::time_point deadline) {
+  return core_->cpu.wait(request, deadline);
+}
+
+void Communicator::launch(std::span<const Call> calls, int device, StreamHandle stream) {
+  if (calls.empty()) return;
+  const std::scoped_lock lock(cuda_mutex_);
+  for (const Call& call : calls) check_cuda_call(call, device);
+  throw_if_failed();
+  try {
+    if (!cuda_) {
+      cuda_ = make_cuda_executor(device, core_->neighbours, core_->health, settings_);
+      cuda_device_ = device;
+    }
+    if (is_point_to_point(calls[0].collective)) return cuda_->launch_messages(calls, stream);
+    for (const Call& call : calls) cuda_->launch_collective(call, stream);
+  } catch (const UsageError&) {
+    throw;
+  } catch (const Error& error) {  // Peers would wait for a kernel that never comes.
+    core_->health.fail(concat(roster().name(roster().rank), ": ", error.what()));
+  }
+}
+
+std::string Communicator::cuda_transport_to(int peer) const {
+  require(peer >= 0 && peer < roster().ranks, "there is no rank ", peer);
+  const std::scoped_lock lock(cuda_mutex_);
+  return std::string(cuda_ ? cuda_->transport_to(peer) : "");
+}
+
+void Communicator::throw_if_failed() const { core_->health.throw_if_failed(); }
+
+void Communicator::throw_if_cuda_failed() const {
+  if (core_->health.kernel_gave_up()) throw_if_failed();
+}
+
+Duration Communicator::timeout() const { return core_->health.timeout(); }
+
+void Communicator::set_timeout(Duration timeout) { core_->health.set_timeout(timeout); }
+
+void Communicator::abort() {
+  core_->health.abort(concat(roster().name(roster().rank), " aborted the group"));
+  core_->progress.wake();
+}
+
+void Communicator::leave(Duration patience) {
+  if (getpid() != owner_) return;
+  Health& health = core_->health;
+  const Clock::time_point deadline = deadline_after(patience);
+  if (!core_->cpu.wait_for_collectives_and_sends(deadline) || !drain_cuda(deadline)) {
+    health.abort(concat(roster().name(roster().rank), " left the group with calls unfinished"));
+  }
+  health.watch_kernels();  // A kernel that just gave up must not go unreported.
+  health.leave();
+  core_->cpu.drive();
+  core_->progress.remove(*core_);
+}
+
+void Communicator::close(Duration patience) {
+  if (getpid() != owner_) {
+    std::ignore = cuda_.release();  // CUDA does not survive a fork.
+    return;
+  }
+  leave(patience);
+  const std::scoped_lock lock(cuda_mutex_);
+  cuda_.reset();
+}
+
+bool Communicator::drain_cuda(Clock::time_point deadline) {
+  while (true) {
+    // Another thread may hold the lock while it waits for a peer to connect.
+    const std::unique_lock lock(cuda_mutex_, std::try_to_lock);
+    if (lock && (!cuda_ || cuda_->is_idle())) return true;
+    if (Clock::now() >= deadline) return false;
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+}
+
+}  // namespace mycoll

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+
+#include "base/settings.h"
+#include "engine/cuda_executor.h"
+#include "engine/request.h"
+#include "net/store.h"
+#include "net/transport.h"
+
+namespace mycoll {
+
+struct GroupOptions {
+  Roster roster;
+  Duration timeout = std::chrono::minutes(30);
+  Settings settings;
+  // See Health::CudaFaultHandler.
+  std::function<void(const std::string& report)> on_cuda_fault;
+  std::shared_ptr<Transport> host_transport = make_shm_transport();
+};
+
+// One rank's handle on a group: the engine's whole interface. Thread-safe.
+//
+// CPU collectives, CUDA collectives and messages are each ordered on their own. A call throws a
+// UsageError if it was refused, and a Fault once the group is broken.
+class Communicator {
+ public:
+  // Returns when all ranks have joined.
+  Communicator(Store& store, GroupOptions options);
+  ~Communicator();
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+
+  [[nodiscard]] const Roster& roster() const;
+
+  // Throws what the call itself would, but starts nothing.
+  void check_cpu_call(const Call& call) const;
+  void check_cuda_call(const Call& call, int device) const;
+
+  // A CPU call, on this thread.
+  void run(Call call);
+  // A CPU call, in the background.
+  RequestPtr start(Call call, Request::Completion completion = nullptr);
+  // Helps the request along. Returns false if the deadline passes first.
+  bool wait(const Request& request, Clock::time_point deadline = Clock::time_point::max());
+
+  // One CUDA collective, or any number of sends and receives.
+  void launch(std::span<const Call> calls, int device, StreamHandle stream);
+  // Empty until CUDA calls have connected us.
+  [[nodiscard]] std::string cuda_transport_to(int peer) const;
+
+  void throw_if_failed() const;
+  // Only if a kernel gave up: those that had ended before a fault are still good.
+  void throw_if_cuda_failed() const;
+  [[nodiscard]] Duration timeout() const;
+  void set_timeout(Duration timeout);
+
+  // Ends every wait of every rank, on the host and on the GPU.
+  void abort();
+  // Gives unfinished collectives and sends `patience` to finish, and aborts the group if they do
+  // not. Then cancels CPU receives and tells the peers that we are gone.
+  void leave(Duration patience);
+  // Leaves, and frees the GPU's memory, which waits for all kernels on the device.
+  void close(Duration patience);
+
+ private:
+  class Core;
+
+  bool drain_cuda(Clock::time_point deadline);
+
+  Settings settings_;
+  pid_t owner_ = getpid();  // A forked child must leave its parent's group alone.
+  std::shared_ptr<Core> core_;  // Shared with the progress thread.
+  mutable std::mutex cuda_mutex_;
+  std::unique_ptr<CudaExecutor> cuda_;
+  std::atomic<int> cuda_device_ = -1;
+};
+
+}  // namespace mycoll

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "base/clock.h"
+#include "base/settings.h"
+#include "engine/call.h"
+
+namespace mycoll {
+
+class Health;
+class Neighbours;
+
+// A cudaStream_t, for code that does not include CUDA's headers.
+using StreamHandle = void*;
+
+// Runs a group's CUDA calls on one device. Calls return once their kernel is enqueued, except that
+// the first to involve a peer waits until that peer makes a CUDA call too. Not thread-safe.
+class CudaExecutor {
+ public:
+  virtual ~CudaExecutor() = default;
+
+  [[nodiscard]] virtual int device() const = 0;
+
+  // Collectives run in the order of these calls, whatever their streams.
+  virtual void launch_collective(const Call& call, StreamHandle stream) = 0;
+  // Sends and receives that all proceed at once, but in order for each peer and direction.
+  virtual void launch_messages(std::span<const Call> calls, StreamHandle stream) = 0;
+
+  // Whether all that was launched has ended. It does not see graph replays.
+  virtual bool is_idle() = 0;
+
+  // Empty until connected.
+  [[nodiscard]] virtual std::string_view transport_to(int peer) const = 0;
+};
+
+// Throws a UsageError in a build without CUDA.
+std::unique_ptr<CudaExecutor> make_cuda_executor(int device, Neighbours& neighbours, Health& health,
+                                                 const Settings& settings);
+
+bool is_built_with_cuda();
+
+// Whether this thread already uses a GPU. Asking does not initialise CUDA.
+bool has_cuda_context();
+
+}  // namespace mycoll

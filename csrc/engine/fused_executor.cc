@@ -1,0 +1,217 @@
+// The CUDA executor that runs each call as one kernel.
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <optional>
+
+#include "engine/cuda_executor.h"
+#include "engine/cuda_links.h"
+#include "engine/launch_builder.h"
+#include "engine/stream_order.h"
+
+namespace mycoll {
+namespace {
+
+// Loading a kernel lazily can wait for the GPU to drain, and so for a kernel that waits for us.
+std::array<CUfunction, kDtypeCount> load_kernels() {
+  std::array<CUfunction, kDtypeCount> kernels{};
+  for (int dtype = 0; dtype < kDtypeCount; ++dtype) {
+    const void* symbol = fused_kernel(static_cast<Dtype>(dtype));
+    cudaFuncAttributes attributes{};
+    cuda::check(cudaFuncGetAttributes(&attributes, symbol), "loading mycoll's kernels");
+    cuda::check(cudaGetFuncBySymbol(&kernels.at(dtype), symbol), "cudaGetFuncBySymbol");
+  }
+  return kernels;
+}
+
+uint64_t total_bytes(const Job& job) {
+  return std::transform_reduce(job.parts.begin(), job.parts.end(), uint64_t{0}, std::plus(),
+                               [](const Part& part) { return part.bytes; });
+}
+
+// The executor's state, all of which needs the device's context, even to be destroyed.
+class Launcher {
+ public:
+  Launcher(int device, Neighbours& neighbours, Health& health, const Settings& settings)
+      : roster_(health.roster()),
+        settings_(settings),
+        kernels_(load_kernels()),
+        links_(device, neighbours, health, settings),
+        message_planner_(roster_, policy_for(links_.message_header().links)),
+        message_orders_(2 * static_cast<size_t>(roster_.ranks)) {}
+
+  [[nodiscard]] const CudaLinks& links() const { return links_; }
+
+  void launch_collective(const Call& call, const StreamState& on) {
+    if (!collective_planner_) {
+      links_.connect(roster_.peers());
+      collective_planner_.emplace(roster_, policy_for(links_.collective_header().links));
+    }
+    const Job job = collective_planner_->prepare(call, ++collective_count_);
+    LaunchHeader header = links_.collective_header();
+    header.op = job.reduction.op;
+    header.factor = job.reduction.factor;
+    header.factor_address = job.reduction.device_factor;
+    header.streaming = total_bytes(job) >= settings_.tuning.cuda_streaming_from;
+
+    LaunchBuilder builder(header, links_.peer_memory());
+    if (!builder.add(job, 0)) throw Error("a plan does not fit a kernel's arguments");
+    collective_order_.before_launch(on);
+    launch(builder, job.dtype, on);
+    collective_order_.after_launch(on);
+  }
+
+  void launch_messages(std::span<const Call> calls, const StreamState& on) {
+    std::vector<int> strangers;
+    for (const Call& call : calls) {
+      const auto peer = static_cast<int>(call.root);
+      if (!links_[peer].is_ready()) strangers.push_back(peer);
+    }
+    if (!strangers.empty()) links_.connect(strangers);
+
+    const std::vector<const Call*> queue = in_turns(calls);
+    for (size_t next = 0; next < queue.size();) {
+      LaunchBuilder builder(links_.message_header(), links_.peer_memory());
+      std::vector<size_t> rows;  // The link that each serves.
+      for (; next < queue.size(); ++next) {
+        const size_t link = link_of(*queue[next]);
+        const auto row = static_cast<uint32_t>(std::ranges::find(rows, link) - rows.begin());
+        // As with NCCL, tags play no part: messages match in order.
+        if (!builder.add(message_planner_.prepare(*queue[next], 0), row)) break;
+        if (row == rows.size()) rows.push_back(link);
+      }
+      for (const size_t link : rows) message_orders_[link].before_launch(on);
+      launch(builder, Dtype::kOpaque, on);
+      for (const size_t link : rows) message_orders_[link].after_launch(on);
+    }
+  }
+
+  [[nodiscard]] bool is_idle() const {
+    return collective_order_.is_idle() && std::ranges::all_of(message_orders_, &StreamOrder::is_idle);
+  }
+
+ private:
+  [[nodiscard]] Policy policy_for(const LinkLayout& layout) const {
+    const Tuning& tuning = settings_.tuning;
+    return {.forced = settings_.algorithm,
+            .one_shot_limit = tuning.cuda_one_shot_limit,
+            .lanes = layout.lanes,
+            .slot_bytes = layout.slot_bytes,
+            .min_slice = tuning.cuda_min_slice,
+            .ll_payload_bytes = layout.ll_payload_bytes,
+            .ll_limit = tuning.ll_limit};
+  }
+
+  static size_t link_of(const Call& call) {
+    return 2 * static_cast<size_t>(call.root) + (call.collective == Collective::kRecv ? 1 : 0);
+  }
+
+  // A batch may need several kernels, and then both ends of a message must reach it in step. So
+  // every link's first message goes before any second one, and within a turn the order is that of
+  // a shift round the group: send to rank + d, receive from rank - d.
+  [[nodiscard]] std::vector<const Call*> in_turns(std::span<const Call> calls) const {
+    std::vector<int> turns(message_orders_.size());
+    std::vector<std::tuple<int, int64_t, const Call*>> keyed;
+    for (const Call& call : calls) {
+      const int64_t ahead = call.root - roster_.rank;
+      const int64_t shift = call.collective == Collective::kSend ? ahead : -ahead;
+      keyed.emplace_back(turns[link_of(call)]++, (shift + roster_.ranks) % roster_.ranks, &call);
+    }
+    std::ranges::sort(keyed);
+    std::vector<const Call*> queue;
+    for (const auto& [turn, shift, call] : keyed) queue.push_back(call);
+    return queue;
+  }
+
+  void launch(LaunchBuilder& builder, Dtype dtype, const StreamState& on) {
+    const LaunchBuilder::Shape shape =
+        builder.finish(links_.max_blocks(), settings_.tuning.cuda_lanes_per_block);
+    size_t bytes = builder.bytes();
+    std::array<void*, 5> argument{CU_LAUNCH_PARAM_BUFFER_POINTER, &builder.launch(),
+                                  CU_LAUNCH_PARAM_BUFFER_SIZE, &bytes, CU_LAUNCH_PARAM_END};
+    cuda::check(cuda::driver().cuLaunchKernel(kernels_.at(static_cast<size_t>(dtype)), shape.blocks,
+                                              1, 1, shape.worker_threads, shape.workers_per_block,
+                                              1, 0, on.stream, nullptr, argument.data()),
+                "cuLaunchKernel");
+  }
+
+  const Roster& roster_;
+  Settings settings_;
+  std::array<CUfunction, kDtypeCount> kernels_;
+  CudaLinks links_;
+  std::optional<Planner> collective_planner_;  // Its lane count needs every peer's GPU.
+  uint32_t collective_count_ = 0;
+  StreamOrder collective_order_;
+  Planner message_planner_;
+  std::vector<StreamOrder> message_orders_;  // By link_of.
+};
+
+class FusedExecutor final : public CudaExecutor {
+ public:
+  FusedExecutor(int device, Neighbours& neighbours, Health& health, const Settings& settings)
+      : context_(device) {
+    const cuda::Context::Scope scope(context_);
+    const cuda::OutsideCapture outside_capture;
+    launcher_ = std::make_unique<Launcher>(device, neighbours, health, settings);
+  }
+
+  ~FusedExecutor() override {
+    try {
+      const cuda::Context::Scope scope(context_);
+      const cuda::OutsideCapture outside_capture;
+      cudaDeviceSynchronize();  // A replayed graph may still be using the links.
+      launcher_.reset();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the driver has shut down already.
+    }
+  }
+
+  [[nodiscard]] int device() const override { return context_.device(); }
+
+  void launch_collective(const Call& call, StreamHandle stream) override {
+    const cuda::Context::Scope scope(context_);
+    launcher_->launch_collective(call, StreamState(static_cast<cudaStream_t>(stream)));
+  }
+
+  void launch_messages(std::span<const Call> calls, StreamHandle stream) override {
+    const cuda::Context::Scope scope(context_);
+    launcher_->launch_messages(calls, StreamState(static_cast<cudaStream_t>(stream)));
+  }
+
+  bool is_idle() override {
+    const cuda::Context::Scope scope(context_);
+    const cuda::OutsideCapture outside_capture;
+    return launcher_->is_idle();
+  }
+
+  [[nodiscard]] std::string_view transport_to(int peer) const override {
+    return launcher_->links()[peer].transport;
+  }
+
+ private:
+  cuda::Context context_;
+  std::unique_ptr<Launcher> launcher_;
+};
+
+}  // namespace
+
+std::unique_ptr<CudaExecutor> make_cuda_executor(int device, Neighbours& neighbours, Health& health,
+                                                 const Settings& settings) {
+  require(health.roster().ranks <= kMaxCudaRanks, "CUDA tensors need a group of at most ",
+          kMaxCudaRanks, " ranks, but this one has ", health.roster().ranks);
+  return std::make_unique<FusedExecutor>(device, neighbours, health, settings);
+}
+
+bool is_built_with_cuda() { return true; }
+
+bool has_cuda_context() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  if (library == nullptr) return false;
+  dlclose(library);
+  CUcontext current = nullptr;
+  return cuda::driver().cuCtxGetCurrent(&current) == CUDA_SUCCESS && current != nullptr;
+}
+
+}  // namespace mycoll

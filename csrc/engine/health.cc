@@ -1,0 +1,141 @@
+#include "engine/health.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <utility>
+
+namespace mycoll {
+
+Health::Health(Neighbours& neighbours, const Fd& doorbell, Duration timeout,
+               CudaFaultHandler on_cuda_fault)
+    : neighbours_(neighbours), on_cuda_fault_(std::move(on_cuda_fault)) {
+  const auto member_from = [](const Fd& status, const Fd& bell) {
+    return Member{Mapping(status, sizeof(StatusPage)), Mapping(bell, sizeof(Doorbell))};
+  };
+  const Fd status = create_shared_memory(sizeof(StatusPage));
+  std::map<int, Member> members;
+  members.emplace(roster().rank, member_from(status, doorbell));
+
+  const Patience patience{timeout};
+  std::vector<int> awaited = roster().peers();
+  for (const int peer : awaited) {
+    neighbours.send(peer, Topic::kHello, {}, {status.number(), doorbell.number()}, patience);
+  }
+  while (!awaited.empty()) {
+    const Letter hello = neighbours.receive(Topic::kHello, awaited, patience);
+    members.emplace(hello.sender, member_from(hello.fds.at(0), hello.fds.at(1)));
+    std::erase(awaited, hello.sender);
+  }
+  for (auto& [rank, member] : members) members_.push_back(std::move(member));
+  set_timeout(timeout);
+}
+
+Duration Health::timeout() const { return Duration(std::atomic_ref(page().timeout_ns).load()); }
+
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the page.
+void Health::set_timeout(Duration timeout) {
+  std::atomic_ref(page().timeout_ns).store(timeout.count());
+}
+
+Patience Health::patience() {
+  return {timeout(), [this] { throw_if_failed(); }};
+}
+
+void Health::fail(const std::string& report) {
+  report_fault(report);
+  throw Fault(this->report());
+}
+
+void Health::abort(const std::string& report) {
+  is_deliberate_ = true;
+  publish(report, true);
+}
+
+void Health::leave() {
+  is_deliberate_ = true;
+  std::atomic_ref(page().left).store(1);
+  publish("the group has been destroyed", false);
+}
+
+bool Health::is_gone(int peer) const {
+  if (peer == kAnyRank) {
+    const std::vector<int> peers = roster().peers();
+    return !peers.empty() && std::ranges::all_of(peers, [&](int one) { return is_gone(one); });
+  }
+  return std::atomic_ref(page_of(peer).left).load() != 0 || !neighbours_.is_alive(peer);
+}
+
+void Health::compare_stalled_cpu_call(uint64_t identity) {
+  std::atomic_ref(page().stalled_cpu_call).store(identity);
+  compare_stalled_calls(&StatusPage::stalled_cpu_call);
+}
+
+void Health::compare_stalled_calls(uint64_t StatusPage::* shown) {
+  const uint64_t ours = std::atomic_ref(page().*shown).load();
+  const std::optional<CallIdentity> our_call = CallIdentity::unpack(ours);
+  if (!our_call) return;
+  for (const int peer : roster().peers()) {
+    const uint64_t theirs = std::atomic_ref(page_of(peer).*shown).load();
+    const std::optional<CallIdentity> their_call = CallIdentity::unpack(theirs);
+    if (!their_call || their_call->number != our_call->number || theirs == ours) continue;
+    constexpr uint64_t kUnsized = Signature::kSizedByPart;
+    return publish(explain({Trouble::kMismatch, peer, {ours, kUnsized}, {theirs, kUnsized}}), true);
+  }
+}
+
+void Health::watch_kernels() {
+  StatusPage& status = page();
+  if (kernel_gave_up()) {
+    const std::string text = report();
+    if (!handled_cuda_fault_.exchange(true) && !is_deliberate_ && on_cuda_fault_) {
+      on_cuda_fault_(text);
+    }
+  } else if (std::atomic_ref(status.cuda_stalled).exchange(0) != 0) {
+    compare_stalled_calls(&StatusPage::stalled_cuda_call);
+    uint32_t gone = 0;
+    for (const int peer : roster().peers()) gone |= is_gone(peer) ? 1U << peer : 0;
+    std::atomic_ref(status.gone_peers).store(gone);
+  }
+}
+
+std::string Health::explain(const Incident& incident) const {
+  const std::string us = roster().name(roster().rank);
+  const std::string them = roster().name(incident.peer);
+  const std::string call = describe(incident.ours);
+  switch (incident.trouble) {
+    case Trouble::kMismatch:
+      return concat("ranks disagree: ", us, " is in ", call, ", but ", them, " is in ",
+                    describe(incident.theirs));
+    case Trouble::kPeerGone:
+      if (incident.peer == kAnyRank) return concat("no rank is left to send ", us, ' ', call);
+      return concat(them,
+                    std::atomic_ref(page_of(incident.peer).left).load() != 0 ? " left the group"
+                                                                             : " exited",
+                    " while ", us, " waited for it in ", call);
+    default:
+      return concat(us, " waited ", in_seconds(timeout()), " s for ", them, " in ", call);
+  }
+}
+
+void Health::publish(const std::string& report, bool to_peers) {
+  const std::scoped_lock lock(publishing_);
+  if (std::atomic_ref(page().aborted_by).load() != 0) return;
+  report.copy(page().report, sizeof(page().report) - 1);
+  for (int rank = 0; rank < roster().ranks; ++rank) {
+    if (!to_peers && rank != roster().rank) continue;
+    uint32_t healthy = 0;
+    std::atomic_ref(page_of(rank).aborted_by).compare_exchange_strong(healthy, roster().rank + 1);
+    doorbell_of(rank).ring();
+  }
+}
+
+std::string Health::report() {
+  if (std::atomic_ref(page().aborted_by).load() == 0) publish(explain(page().cuda_incident), true);
+  const uint32_t author = std::atomic_ref(page().aborted_by).load() - 1;
+  if (author >= members_.size()) return "the group's status page is damaged";
+  const StatusPage& source = page_of(static_cast<int>(author));
+  return {source.report, strnlen(source.report, sizeof(source.report))};
+}
+
+}  // namespace mycoll

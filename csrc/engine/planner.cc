@@ -1,0 +1,64 @@
+#include "engine/planner.h"
+
+#include <algorithm>
+
+#include "base/link_layout.h"
+
+namespace mycoll {
+
+uint64_t identity_of(const Call& call, uint32_t number) {
+  if (is_point_to_point(call.collective)) {
+    return CallIdentity{number, Collective::kSend, call.dtype, ReduceOp::kNone, 0}.pack();
+  }
+  return CallIdentity{number, call.collective, call.dtype, call.reduction.op,
+                      static_cast<int>(call.root)}
+      .pack();
+}
+
+Job Planner::prepare(const Call& call, uint32_t number) {
+  const bool in_place = is_in_place(call.collective);
+  const Span whole = in_place && !call.outputs.empty() ? call.outputs[0] : Span{};
+
+  Job job;
+  job.plan = &plan_for(call, whole.bytes);
+  job.signature = {identity_of(call, number), in_place ? whole.bytes : Signature::kSizedByPart};
+  job.dtype = reduces(call.collective) ? call.dtype : Dtype::kOpaque;
+  job.reduction = call.reduction;
+
+  const auto widening =
+      static_cast<uint32_t>(job.plan->has_partials ? wide_size_of(job.dtype) / size_of(job.dtype) : 1);
+  const auto add_part = [&](std::byte* data, uint64_t bytes) {
+    job.parts.push_back(slice_part(policy_, data, bytes, widening));
+    job.slices = std::max(job.slices, job.parts.back().slice_count());
+  };
+
+  if (in_place) {
+    const uint64_t chunks = job.plan->chunks;
+    const uint64_t stride = round_up<uint64_t>(ceil_div(whole.bytes, chunks), kSlotGranule);
+    job.parts.reserve(chunks);
+    for (uint64_t chunk = 0; chunk < chunks; ++chunk) {
+      const uint64_t begin = std::min(chunk * stride, whole.bytes);
+      add_part(whole.data + begin, std::min(stride, whole.bytes - begin));
+    }
+  } else {
+    job.parts.reserve(call.inputs.size() + call.outputs.size());
+    for (const Span& span : call.inputs) add_part(span.data, span.bytes);
+    job.first_output = job.parts.size();
+    for (const Span& span : call.outputs) add_part(span.data, span.bytes);
+  }
+  return job;
+}
+
+const Plan& Planner::plan_for(const Call& call, uint64_t bytes) {
+  const PlanRequest request{.collective = call.collective,
+                            .algorithm = choose_algorithm(policy_, call.collective, ranks_, bytes),
+                            .rank = rank_,
+                            .ranks = ranks_,
+                            .root = static_cast<int>(call.root),
+                            .scales_inputs = call.reduction.op == ReduceOp::kPremulSum};
+  auto found = plans_.find(request);
+  if (found == plans_.end()) found = plans_.emplace(request, make_plan(request)).first;
+  return found->second;
+}
+
+}  // namespace mycoll

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "base/part.h"
+#include "base/signature.h"
+#include "engine/call.h"
+#include "sched/scheduler.h"
+
+namespace mycoll {
+
+// A call made ready for an executor.
+struct Job {
+  const Plan* plan = nullptr;
+  Signature signature{};
+  Dtype dtype = Dtype::kOpaque;  // Of the folds; opaque if there are none.
+  Reduction reduction;
+  std::vector<Part> parts;  // The inputs, then the outputs, unless those are the same.
+  size_t first_output = 0;
+  uint64_t slices = 1;  // Of the longest part.
+
+  [[nodiscard]] const Part& part_of(const Operand& operand) const {
+    return parts[(operand.place == Place::kInput ? 0 : first_output) + operand.index];
+  }
+};
+
+// The two ends of a message get the same word: both call it a send and name no peer.
+uint64_t identity_of(const Call& call, uint32_t number);
+
+// Turns valid calls into jobs, and owns the plans that they point to. Not thread-safe.
+class Planner {
+ public:
+  Planner(const Roster& roster, const Policy& policy)
+      : rank_(roster.rank), ranks_(roster.ranks), policy_(policy) {}
+
+  // `number` is a collective's place in the group's sequence, or a message's tag.
+  Job prepare(const Call& call, uint32_t number);
+
+ private:
+  const Plan& plan_for(const Call& call, uint64_t bytes);
+
+  int rank_;
+  int ranks_;
+  Policy policy_;
+  std::map<PlanRequest, Plan> plans_;
+};
+
+}  // namespace mycoll

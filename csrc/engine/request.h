@@ -1,0 +1,32 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include "engine/call.h"
+
+namespace mycoll {
+
+// A CPU call in flight.
+struct Request {
+  // Runs once the call has ended and before is_done() turns true, on whichever thread drove it,
+  // with the executor locked. It must not block or throw.
+  using Completion = std::function<void(const std::exception_ptr& error)>;
+
+  Request(Call call, Completion completion)
+      : call(std::move(call)), completion(std::move(completion)) {}
+
+  [[nodiscard]] bool is_done() const { return done.load(); }
+
+  Call call;  // A receive from any rank has its sender in `root` once it is done.
+  Completion completion;
+  std::exception_ptr error;
+  std::atomic<bool> done = false;
+};
+
+using RequestPtr = std::shared_ptr<Request>;
+
+}  // namespace mycoll

@@ -1,0 +1,19 @@
+// Takes the place of the CUDA executor in a build for CPUs only.
+
+#include "base/error.h"
+#include "engine/cuda_executor.h"
+
+namespace mycoll {
+
+std::unique_ptr<CudaExecutor> make_cuda_executor(int /*device*/, Neighbours& /*neighbours*/,
+                                                 Health& /*health*/, const Settings& /*settings*/) {
+  throw UsageError(
+      "mycoll was built for CPU tensors only; reinstall it with a CUDA build of torch, and with "
+      "nvcc on PATH or CUDA_HOME set");
+}
+
+bool is_built_with_cuda() { return false; }
+
+bool has_cuda_context() { return false; }
+
+}  // namespace mycoll

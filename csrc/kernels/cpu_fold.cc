@@ -1,0 +1,222 @@
+// The fold is written once, as plain loops over a tile that stays in the first-level cache, and
+// inlined into one entry point per instruction set for the compiler to vectorise. Compiling this
+// file several times with different flags instead could let the linker pick an AVX-512 copy of
+// some inline function for every processor.
+
+#include "kernels/cpu_fold.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "kernels/arithmetic.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+namespace mycoll {
+namespace {
+
+constexpr size_t kTileBytes = 2048;
+
+template <class T>
+T load(const std::byte* data, size_t index) {
+  T value;
+  std::memcpy(&value, data + index * sizeof(T), sizeof(T));
+  return value;
+}
+
+// Converts runs of elements, for formats that have no instructions of their own.
+template <class Format>
+struct Convert {
+  using Narrow = typename Format::Narrow;
+  using Wide = typename Format::Wide;
+  static constexpr bool kElementwise = true;
+
+  static void widen(const std::byte* from, Wide* to, size_t count) {
+    for (size_t i = 0; i < count; ++i) to[i] = Format::widen(load<Narrow>(from, i));
+  }
+  static void narrow(const Wide* from, std::byte* to, size_t count) {
+    for (size_t i = 0; i < count; ++i) {
+      const Narrow value = Format::narrow(from[i]);
+      std::memcpy(to + i * sizeof(Narrow), &value, sizeof(Narrow));
+    }
+  }
+};
+
+template <class Format, Simd kSimd>
+struct ConvertOn : Convert<Format> {};
+
+#ifdef __x86_64__
+template <Simd kSimd>
+  requires(kSimd != Simd::kPortable)
+struct ConvertOn<FormatOf<Dtype::kFloat16>, kSimd> {
+  static constexpr bool kElementwise = false;
+  static constexpr size_t kBatch = 8;
+
+  [[gnu::target("avx2,f16c")]] static void widen(const std::byte* from, float* to, size_t count) {
+    size_t i = 0;
+    for (; i + kBatch <= count; i += kBatch) {
+      const __m128i codes = _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(from + 2 * i));
+      _mm256_storeu_ps(to + i, _mm256_cvtph_ps(codes));
+    }
+    Convert<Float16>::widen(from + 2 * i, to + i, count - i);
+  }
+  [[gnu::target("avx2,f16c")]] static void narrow(const float* from, std::byte* to, size_t count) {
+    size_t i = 0;
+    for (; i + kBatch <= count; i += kBatch) {
+      const __m128i codes = _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT);
+      _mm_storeu_si128(reinterpret_cast<__m128i_u*>(to + 2 * i), codes);
+    }
+    Convert<Float16>::narrow(from + i, to + 2 * i, count - i);
+  }
+};
+#endif
+
+template <class Format, Simd kSimd>
+class Folder {
+ public:
+  explicit Folder(const Fold& fold) : fold_(fold) {}
+
+  void run() {
+    for (begin_ = 0; begin_ < fold_.count; begin_ += kTile) {
+      count_ = std::min(kTile, fold_.count - begin_);
+      read(fold_.sources[0], sum_.data());
+      for (const FoldSource& source : fold_.sources.subspan(1)) accumulate(source);
+      write();
+    }
+  }
+
+ private:
+  using Narrow = typename Format::Narrow;
+  using Wide = typename Format::Wide;
+  using Converter = ConvertOn<Format, kSimd>;
+  static constexpr size_t kTile = kTileBytes / sizeof(Wide);
+
+  void read(const FoldSource& source, Wide* tile) const {
+    const size_t count = count_;
+    if (source.partial) {
+      std::memcpy(tile, source.data + begin_ * sizeof(Wide), count * sizeof(Wide));
+    } else {
+      Converter::widen(source.data + begin_ * sizeof(Narrow), tile, count);
+    }
+    if constexpr (kIsScalable<Wide>) {
+      if (!source.scaled) return;
+      const auto factor = static_cast<Scalar<Wide>>(fold_.factor);
+      for (size_t i = 0; i < count; ++i) tile[i] = scale(tile[i], factor);
+    }
+  }
+
+  void accumulate(const FoldSource& source) {
+    const size_t count = count_;
+    const auto combine_with = [&](const auto& element) {
+      with_operator<Format>(fold_.op, [&](auto combine) {
+        for (size_t i = 0; i < count; ++i) sum_[i] = combine(sum_[i], element(i));
+      });
+    };
+    if (Converter::kElementwise && !source.partial && !source.scaled) {
+      const std::byte* data = source.data + begin_ * sizeof(Narrow);
+      combine_with([data](size_t i) { return Format::widen(load<Narrow>(data, i)); });
+    } else {
+      read(source, term_.data());
+      combine_with([this](size_t i) { return term_[i]; });
+    }
+  }
+
+  void write() {
+    const size_t count = count_;
+    const size_t size = fold_.stays_partial ? sizeof(Wide) : sizeof(Narrow);
+    const void* result = sum_.data();
+    if (!fold_.stays_partial) {
+      if (fold_.op == ReduceOp::kAvg) {
+        const int ranks = fold_.ranks;
+        for (size_t i = 0; i < count; ++i) sum_[i] = average(sum_[i], ranks);
+      }
+      if constexpr (sizeof(Narrow) != sizeof(Wide)) {
+        Converter::narrow(sum_.data(), reinterpret_cast<std::byte*>(term_.data()), count);
+        result = term_.data();
+      }
+    }
+    for (std::byte* destination : fold_.destinations) {
+      copy_tile(static_cast<const std::byte*>(result), destination + begin_ * size, count * size);
+    }
+  }
+
+  // In cache lines: knowing that a tile is small, GCC would turn memcpy into a slow `rep movs`.
+  static void copy_tile(const std::byte* from, std::byte* to, size_t bytes) {
+    constexpr size_t kLine = 64;
+    size_t done = 0;
+    for (; done + kLine <= bytes; done += kLine) std::memcpy(to + done, from + done, kLine);
+    if (done < bytes) std::memcpy(to + done, from + done, bytes - done);
+  }
+
+  const Fold& fold_;
+  size_t begin_ = 0;
+  size_t count_ = 0;
+  alignas(64) std::array<Wide, kTile> sum_;
+  alignas(64) std::array<Wide, kTile> term_;
+};
+
+template <class Format>
+[[gnu::flatten]] void fold_portable(const Fold& fold) {
+  Folder<Format, Simd::kPortable>(fold).run();
+}
+
+#ifdef __x86_64__
+template <class Format>
+[[gnu::flatten, gnu::target("avx2,f16c")]] void fold_avx2(const Fold& fold) {
+  Folder<Format, Simd::kAvx2>(fold).run();
+}
+
+template <class Format>
+[[gnu::flatten, gnu::target("avx512f,avx512bw,avx512dq,avx512vl,f16c")]] void fold_avx512(
+    const Fold& fold) {
+  Folder<Format, Simd::kAvx512>(fold).run();
+}
+#endif
+
+template <class Format>
+FoldFunction entry_point([[maybe_unused]] Simd simd) {
+#ifdef __x86_64__
+  if (simd == Simd::kAvx512) return fold_avx512<Format>;
+  if (simd == Simd::kAvx2) return fold_avx2<Format>;
+#endif
+  return fold_portable<Format>;
+}
+
+template <int... kDtypes>
+constexpr auto entry_points(std::integer_sequence<int, kDtypes...> /*dtypes*/) {
+  return std::array{entry_point<FormatOf<static_cast<Dtype>(kDtypes)>>...};
+}
+
+Simd detect_simd() {
+#ifdef __x86_64__
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("f16c")) return Simd::kPortable;
+  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  return avx512 ? Simd::kAvx512 : Simd::kAvx2;
+#else
+  return Simd::kPortable;
+#endif
+}
+
+}  // namespace
+
+Simd best_simd() {
+  static const Simd best = detect_simd();
+  return best;
+}
+
+std::string_view name_of(Simd simd) {
+  constexpr std::array<std::string_view, 3> kNames{"portable", "AVX2", "AVX-512"};
+  return kNames.at(static_cast<size_t>(simd));
+}
+
+FoldFunction fold_function(Dtype dtype, Simd simd) {
+  static constexpr auto kByDtype = entry_points(std::make_integer_sequence<int, kFormatCount>{});
+  return kByDtype.at(static_cast<size_t>(dtype))(simd);
+}
+
+}  // namespace mycoll

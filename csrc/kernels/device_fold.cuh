@@ -1,0 +1,186 @@
+// The GPU's inner loops. Each call handles one tile: kUnroll packs for each thread of a warp,
+// starting at the thread's pack `first` and stopping short of pack `end`.
+#pragma once
+
+#include "kernels/arithmetic.h"
+#include "kernels/protocols.cuh"
+
+namespace mycoll::device {
+
+template <int kUnroll, class Body>
+__device__ __forceinline__ void for_packs(uint32_t first, uint32_t end, const Body& body) {
+#pragma unroll
+  for (int i = 0; i < kUnroll; ++i) {
+    if (first + i * kWarpSize < end) body(i, first + i * kWarpSize);
+  }
+}
+
+template <class Access, int kUnroll>
+__device__ __forceinline__ void put_everywhere(const Task& task, uint32_t first, uint32_t end,
+                                               const Pack (&packs)[kUnroll]) {
+#pragma unroll 1
+  for (uint32_t destination = 0; destination < task.destinations; ++destination) {
+    const Port port = task.ports[task.sources + destination];
+    for_packs<kUnroll>(first, end,
+                       [&](int i, uint32_t index) { Access::put(task, port, index, packs[i]); });
+  }
+}
+
+template <class Access, int kUnroll>
+__device__ __forceinline__ void copy_tile(const Task& task, uint32_t first, uint32_t end) {
+  const Port source = task.ports[0];
+  typename Access::Fetched fetched[kUnroll] = {};
+  Pack packs[kUnroll] = {};
+  for_packs<kUnroll>(
+      first, end, [&](int i, uint32_t index) { fetched[i] = Access::fetch(task, source, index); });
+  for_packs<kUnroll>(first, end, [&](int i, uint32_t index) {
+    packs[i] = Access::take(task, source, index, fetched[i]);
+  });
+  put_everywhere<Access>(task, first, end, packs);
+}
+
+// The elements of kPacks packs, widened.
+template <class Format, int kPacks>
+class Accumulator {
+ public:
+  using Narrow = typename Format::Narrow;
+  using Wide = typename Format::Wide;
+  static constexpr int kWidening = sizeof(Wide) / sizeof(Narrow);
+
+  __device__ __forceinline__ void set_narrow(int pack, Pack bits) {
+    const auto elements = bits_as<Elements<Narrow>>(bits);
+#pragma unroll
+    for (int i = 0; i < kPerPack; ++i) values_[pack * kPerPack + i] = Format::widen(elements.at[i]);
+  }
+  __device__ __forceinline__ Pack narrow(int pack) const {
+    Elements<Narrow> elements;
+#pragma unroll
+    for (int i = 0; i < kPerPack; ++i) elements.at[i] = Format::narrow(values_[pack * kPerPack + i]);
+    return bits_as<Pack>(elements);
+  }
+
+  // `pack` counts packs of wide elements, of which there are kWidening times as many.
+  __device__ __forceinline__ void set_wide(int pack, Pack bits) {
+    memcpy(values_ + pack * (kPerPack / kWidening), &bits, kPackBytes);
+  }
+  __device__ __forceinline__ Pack wide(int pack) const {
+    Pack bits;
+    memcpy(&bits, values_ + pack * (kPerPack / kWidening), kPackBytes);
+    return bits;
+  }
+
+  __device__ __forceinline__ void scale_if(bool wanted, const LaunchHeader& launch) {
+    if constexpr (kIsScalable<Wide>) {
+      if (!wanted) return;
+      const auto* address = static_cast<const Scalar<Wide>*>(launch.factor_address);
+      const auto factor = address != nullptr ? *address : static_cast<Scalar<Wide>>(launch.factor);
+#pragma unroll
+      for (Wide& value : values_) value = scale(value, factor);
+    }
+  }
+
+  __device__ __forceinline__ void absorb(const Accumulator& term, bool is_first, ReduceOp op) {
+    if (is_first) {
+      *this = term;
+      return;
+    }
+    with_operator<Format>(op, [&](auto combine) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) values_[i] = combine(values_[i], term.values_[i]);
+    });
+  }
+
+  __device__ __forceinline__ void finish(const LaunchHeader& launch) {
+    if (launch.op != ReduceOp::kAvg) return;
+#pragma unroll
+    for (Wide& value : values_) value = average(value, launch.ranks);
+  }
+
+ private:
+  static constexpr int kPerPack = kPackBytes / sizeof(Narrow);
+  static constexpr int kCount = kPacks * kPerPack;
+
+  template <class T>
+  struct Elements {
+    T at[kPerPack];
+  };
+
+  Wide values_[kCount];
+};
+
+// For steps whose ports all hold elements of the stored size.
+template <class Format, class Access, int kUnroll>
+__device__ __forceinline__ void fold_tile(const Task& task, uint32_t first, uint32_t end) {
+  // Sources are fetched in batches, or each would cost a full memory latency.
+  constexpr uint32_t kBatch = 4;
+  Accumulator<Format, kUnroll> sum{};
+#pragma unroll 1
+  for (uint32_t base = 0; base < task.sources; base += kBatch) {
+    typename Access::Fetched fetched[kBatch][kUnroll] = {};
+#pragma unroll
+    for (uint32_t s = 0; s < kBatch; ++s) {
+      if (base + s >= task.sources) break;
+      const Port port = task.ports[base + s];
+      for_packs<kUnroll>(first, end, [&](int i, uint32_t index) {
+        fetched[s][i] = Access::fetch(task, port, index);
+      });
+    }
+#pragma unroll
+    for (uint32_t s = 0; s < kBatch; ++s) {
+      if (base + s >= task.sources) break;
+      const Port port = task.ports[base + s];
+      Accumulator<Format, kUnroll> term;
+#pragma unroll
+      for (int i = 0; i < kUnroll; ++i) {
+        term.set_narrow(i, Access::take(task, port, first + i * kWarpSize, fetched[s][i]));
+      }
+      term.scale_if(port.scaled, task.launch);
+      sum.absorb(term, base + s == 0, task.launch.op);
+    }
+  }
+  if (!task.ports[task.sources].partial) sum.finish(task.launch);
+  Pack packs[kUnroll];
+#pragma unroll
+  for (int i = 0; i < kUnroll; ++i) packs[i] = sum.narrow(i);
+  put_everywhere<Access>(task, first, end, packs);
+}
+
+// For any Simple step, one pack a thread. Partials are only ever in slots, where the wide packs
+// that a narrow one grows into lie a warp's width apart.
+template <class Format>
+__device__ __forceinline__ void fold_any_pack(const Task& task, uint32_t index) {
+  using Sum = Accumulator<Format, 1>;
+  const auto wide_pack = [&](const Port& port, int i) {
+    const uint32_t row = index / kWarpSize * Sum::kWidening + i;
+    return port.data + (row * kWarpSize + index % kWarpSize) * kPackBytes;
+  };
+
+  Sum sum{};
+#pragma unroll 1
+  for (uint32_t source = 0; source < task.sources; ++source) {
+    const Port port = task.ports[source];
+    Sum term;
+    if (port.partial) {
+#pragma unroll
+      for (int i = 0; i < Sum::kWidening; ++i) term.set_wide(i, load_pack(wide_pack(port, i)));
+    } else {
+      term.set_narrow(0, RaggedAccess::fetch(task, port, index));
+    }
+    term.scale_if(port.scaled, task.launch);
+    sum.absorb(term, source == 0, task.launch.op);
+  }
+
+  if (!task.ports[task.sources].partial) {
+    sum.finish(task.launch);
+    const Pack packs[1] = {sum.narrow(0)};
+    return put_everywhere<RaggedAccess>(task, index, index + 1, packs);
+  }
+#pragma unroll 1
+  for (uint32_t destination = 0; destination < task.destinations; ++destination) {
+    const Port port = task.ports[task.sources + destination];
+#pragma unroll
+    for (int i = 0; i < Sum::kWidening; ++i) store_pack(wide_pack(port, i), sum.wide(i));
+  }
+}
+
+}  // namespace mycoll::device

@@ -1,0 +1,105 @@
+// Loads and stores as the wire protocols need them.
+//
+// Whatever a peer reads or writes is accessed at system scope, even if the peer shares our GPU:
+// a shortcut there would leave the code for separate GPUs untested.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace mycoll::device {
+
+inline constexpr uint32_t kWarpSize = 32;
+
+// The unit in which threads move data.
+using Pack = uint4;
+inline constexpr uint32_t kPackBytes = sizeof(Pack);
+
+__device__ __forceinline__ uint64_t load_relaxed(const uint64_t* address) {
+  uint64_t value;
+  asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(address) : "memory");
+  return value;
+}
+
+__device__ __forceinline__ uint64_t load_acquire(const uint64_t* address) {
+  uint64_t value;
+  asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(address) : "memory");
+  return value;
+}
+
+__device__ __forceinline__ void store_relaxed(uint64_t* address, uint64_t value) {
+  asm volatile("st.relaxed.sys.global.u64 [%0], %1;" : : "l"(address), "l"(value) : "memory");
+}
+
+__device__ __forceinline__ void release_fence() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
+
+// Each 8-byte half is read or written whole, which is all that LL relies on.
+__device__ __forceinline__ Pack load_pack(const std::byte* address) {
+  uint2 low;
+  uint2 high;
+  asm volatile(
+      "{ .reg .b64 a, b;"
+      "  ld.relaxed.sys.global.v2.b64 {a, b}, [%4];"
+      "  mov.b64 {%0, %1}, a;"
+      "  mov.b64 {%2, %3}, b; }"
+      : "=r"(low.x), "=r"(low.y), "=r"(high.x), "=r"(high.y)
+      : "l"(address));
+  return {low.x, low.y, high.x, high.y};
+}
+
+__device__ __forceinline__ void store_pack(std::byte* address, Pack pack) {
+  asm volatile(
+      "{ .reg .b64 a, b;"
+      "  mov.b64 a, {%1, %2};"
+      "  mov.b64 b, {%3, %4};"
+      "  st.relaxed.sys.global.v2.b64 [%0], {a, b}; }"
+      :
+      : "l"(address), "r"(pack.x), "r"(pack.y), "r"(pack.z), "r"(pack.w));
+}
+
+// For tensors that are touched once: they are evicted first, which leaves the slots in the cache.
+__device__ __forceinline__ Pack load_streaming(const std::byte* address) {
+  return __ldcs(reinterpret_cast<const Pack*>(address));
+}
+
+__device__ __forceinline__ void store_streaming(std::byte* address, Pack pack) {
+  __stcs(reinterpret_cast<Pack*>(address), pack);
+}
+
+__device__ __forceinline__ bool is_aligned(const std::byte* address, uint32_t alignment) {
+  return reinterpret_cast<uintptr_t>(address) % alignment == 0;
+}
+
+// The first `bytes` of a pack at any address: a tensor's tail, or a view at an odd offset.
+__device__ __noinline__ inline Pack load_ragged(const std::byte* address, uint32_t bytes) {
+  uint32_t words[4] = {};
+  if (is_aligned(address, 4) && bytes % 4 == 0) {
+#pragma unroll
+    for (uint32_t i = 0; i < 4; ++i) {
+      if (4 * i < bytes) words[i] = reinterpret_cast<const uint32_t*>(address)[i];
+    }
+  } else {
+#pragma unroll
+    for (uint32_t i = 0; i < kPackBytes; ++i) {
+      if (i < bytes) words[i / 4] |= static_cast<uint32_t>(address[i]) << (8 * (i % 4));
+    }
+  }
+  return {words[0], words[1], words[2], words[3]};
+}
+
+__device__ __noinline__ inline void store_ragged(std::byte* address, uint32_t bytes, Pack pack) {
+  const uint32_t words[4] = {pack.x, pack.y, pack.z, pack.w};
+  if (is_aligned(address, 4) && bytes % 4 == 0) {
+#pragma unroll
+    for (uint32_t i = 0; i < 4; ++i) {
+      if (4 * i < bytes) reinterpret_cast<uint32_t*>(address)[i] = words[i];
+    }
+  } else {
+#pragma unroll
+    for (uint32_t i = 0; i < kPackBytes; ++i) {
+      if (i < bytes) address[i] = static_cast<std::byte>(words[i / 4] >> (8 * (i % 4)));
+    }
+  }
+}
+
+}  // namespace mycoll::device

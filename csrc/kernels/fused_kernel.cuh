@@ -1,0 +1,56 @@
+#pragma once
+
+#include "kernels/worker.cuh"
+
+namespace mycoll::device {
+
+template <class Format>
+__global__ void __launch_bounds__(kBlockThreads, 1) run_jobs(const __grid_constant__ Launch launch) {
+  // Threads read the tables at different addresses, which the constant cache would serialise.
+  __shared__ Pack program[kProgramCapacity / kPackBytes];
+  __shared__ WorkerMemory memory[kMaxWorkersPerBlock];
+  const LaunchHeader& header = launch.header;
+  for (uint32_t i = threadIdx.y * blockDim.x + threadIdx.x; i < header.program_bytes / kPackBytes;
+       i += blockDim.x * blockDim.y) {
+    program[i] = reinterpret_cast<const Pack*>(launch.program)[i];
+  }
+  __syncthreads();
+
+  // Workers are numbered across blocks first, so that a few of them still get an SM each.
+  const uint32_t number = threadIdx.y * gridDim.x + blockIdx.x;
+  const uint32_t row = header.rows == 1 ? 0 : number % header.rows;
+  const uint32_t first_lane = header.rows == 1 ? number : number / header.rows;
+  if (first_lane >= header.workers_per_row) return;
+
+  const auto* bytes = reinterpret_cast<const std::byte*>(program);
+  Worker<Format> worker(header, reinterpret_cast<const PeerMemory*>(bytes), memory[threadIdx.y],
+                        1 + threadIdx.y, threadIdx.x);
+  for (uint32_t at = header.ranks * sizeof(PeerMemory); at < header.program_bytes;) {
+    const auto& job = *reinterpret_cast<const JobHeader*>(bytes + at);
+    at += job.bytes;
+    if (job.row != row) continue;
+    // The two ends of a link may have different numbers of workers. Both take lanes in rising
+    // order, so the lowest unfinished lane is always running on both.
+    for (uint32_t lane = first_lane; lane < header.links.lanes && lane < job.slices;
+         lane += header.workers_per_row) {
+      if (!worker.run(job, lane)) return;
+    }
+  }
+}
+
+// The kernel for `dtype` if it is one of `kDtypes`, else null.
+template <Dtype... kDtypes>
+const void* kernel_among(Dtype dtype) {
+  const void* kernel = nullptr;
+  ((dtype == kDtypes ? kernel = reinterpret_cast<const void*>(run_jobs<FormatOf<kDtypes>>) : kernel),
+   ...);
+  return kernel;
+}
+
+// The kernels are spread over files so that they compile in parallel.
+const void* float_kernel(Dtype dtype);
+const void* float8_kernel(Dtype dtype);
+const void* signed_kernel(Dtype dtype);
+const void* unsigned_kernel(Dtype dtype);
+
+}  // namespace mycoll::device

@@ -1,0 +1,82 @@
+// What the host hands to the fused kernel. All of it travels as the kernel's argument, so a call
+// needs no upload and a captured graph holds everything that its replays need.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/dtype.h"
+#include "base/link_layout.h"
+#include "base/part.h"
+#include "base/status_page.h"
+#include "base/step.h"
+
+namespace mycoll {
+
+// The largest plan for this many ranks still fits a kernel's 4 KiB of arguments.
+inline constexpr int kMaxCudaRanks = 32;
+inline constexpr int kMaxStageOperands = 2 * kMaxCudaRanks + 2;
+
+// A block is split into workers, each with its own barrier, so that one moves data while another
+// waits for a fence or a flag. A worker has a thread for each operand of a stage.
+inline constexpr uint32_t kBlockThreads = 512;
+inline constexpr uint32_t kMaxWorkersPerBlock = 4;
+static_assert(kBlockThreads / kMaxWorkersPerBlock >= kMaxStageOperands);
+
+struct PeerMemory {
+  std::byte* inbox;   // Ours, which the peer writes. Null until connected.
+  std::byte* outbox;  // The peer's inbox for us.
+};
+
+// Messages so far between one lane and one peer. They live on the device so that graphs replay.
+struct alignas(16) LinkCounters {
+  uint64_t sent;
+  uint64_t received;
+};
+
+// A plan with the buffers that it runs on. Its tables follow it in the program, in the order of
+// the offsets below, which count from the start of this header.
+struct alignas(16) JobHeader {
+  Signature signature;
+  uint64_t slices;  // Of the longest part.
+  uint16_t row;
+  uint16_t stage_count;
+  uint16_t inputs_at;
+  uint16_t outputs_at;
+  uint16_t stages_at;
+  uint16_t steps_at;
+  uint16_t operands_at;
+  uint16_t bytes;  // Up to the next job.
+};
+
+struct alignas(16) LaunchHeader {
+  LinkLayout links;
+  LinkCounters* counters;  // By lane, then peer.
+  uint32_t* stopped;       // Set by the first thread of the group to give up. On the device.
+  StatusPage* status;
+  const void* factor_address;  // If not null, replaces `factor`. Points to the wide scalar type.
+  double factor;
+  uint32_t ll_flag_mask;
+  uint16_t ranks;
+  // Jobs in one row run in order; rows, which share no link, run side by side.
+  uint16_t rows;
+  uint16_t workers_per_row;
+  uint16_t worker_threads;
+  uint16_t program_bytes;
+  ReduceOp op;
+  bool streaming;     // Tensors are too large to be worth a place in the cache.
+  bool is_collective;
+};
+
+inline constexpr size_t kProgramCapacity = 4096 - sizeof(LaunchHeader);
+
+// The program is a PeerMemory for each rank, then the jobs. Only its used bytes are passed.
+struct Launch {
+  LaunchHeader header;
+  alignas(16) std::byte program[kProgramCapacity];
+};
+
+// The kernel that reduces `dtype`; for Dtype::kOpaque, the one that only copies.
+const void* fused_kernel(Dtype dtype);
+
+}  // namespace mycoll

@@ -1,0 +1,290 @@
+// The fused executor: a group of threads that interprets a plan for one lane at a time.
+//
+// A stage has three phases. One thread per operand waits for its link and resolves it to a port;
+// then all threads move the data; then each operand's thread signals its link.
+#pragma once
+
+#include <type_traits>
+
+#include "kernels/device_fold.cuh"
+
+namespace mycoll::device {
+
+// Stands in for a format in the kernel that only copies.
+struct NoFormat {};
+
+struct LinkState {
+  uint64_t sent;
+  uint64_t received;
+  uint64_t credit;  // The peer's count of our messages, as last read.
+};
+
+// A step's share of the current pass.
+struct StepSlice {
+  uint32_t bytes;
+  Protocol protocol;
+};
+
+struct WorkerMemory {
+  Port ports[kMaxStageOperands];
+  LinkState links[kMaxCudaRanks];
+  StepSlice slices[kMaxStageOperands / 2];
+  // Which operands keep their step off the aligned path.
+  uint32_t awkward[kBlockThreads / kWarpSize];
+};
+
+template <class Format>
+class Worker {
+ public:
+  __device__ Worker(const LaunchHeader& launch, const PeerMemory* peers, WorkerMemory& memory,
+                    uint32_t barrier, uint32_t thread)
+      : launch_(launch), peers_(peers), memory_(memory), barrier_(barrier), thread_(thread) {}
+
+  // Runs the passes of `job` that fall to `lane`. Returns false, in all threads, after a fault.
+  __device__ __forceinline__ bool run(const JobHeader& job, uint32_t lane) {
+    job_ = &job;
+    lane_ = lane;
+    if (!sync_unless(!load_links())) return false;
+    for (uint64_t slice = lane; slice < job.slices; slice += launch_.links.lanes) {
+      for (uint32_t stage = 0; stage < job.stage_count; ++stage) {
+        if (!run_stage(table<Stage>(job.stages_at) + stage, slice)) return false;
+      }
+    }
+    return true;
+  }
+
+ private:
+  // What an operand's thread owes its link once the data has moved.
+  struct Signal {
+    enum Kind : uint8_t { kNothing, kHeader, kFenceAndHeader, kCredit };
+    Kind kind = kNothing;
+    uint32_t peer = 0;
+    uint64_t message = 0;
+    uint64_t part_bytes = 0;
+  };
+
+  template <class T>
+  __device__ __forceinline__ const T* table(uint32_t offset) const {
+    return reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(job_) + offset);
+  }
+
+  __device__ __forceinline__ const Part& part_of(const Operand& operand) const {
+    return table<Part>(operand.place == Place::kInput ? job_->inputs_at
+                                                      : job_->outputs_at)[operand.index];
+  }
+
+  __device__ __forceinline__ LinkCounters& counters_of(uint32_t peer) const {
+    return launch_.counters[lane_ * launch_.ranks + peer];
+  }
+
+  __device__ __forceinline__ uint64_t* credit_in(std::byte* inbox) const {
+    return reinterpret_cast<uint64_t*>(inbox + launch_.links.credit(lane_));
+  }
+
+  // A barrier for the worker's threads, which also tells them all whether any has failed.
+  __device__ __forceinline__ bool sync_unless(bool failed) const {
+    uint32_t any_failed;
+    asm volatile(
+        "{ .reg .pred mine, any;"
+        "  setp.ne.u32 mine, %1, 0;"
+        "  barrier.red.or.pred any, %2, %3, mine;"
+        "  selp.u32 %0, 1, 0, any; }"
+        : "=r"(any_failed)
+        : "r"(uint32_t{failed}), "r"(barrier_), "r"(uint32_t{launch_.worker_threads})
+        : "memory");
+    return any_failed == 0;
+  }
+
+  // Returns false if the group has been stopped.
+  __device__ __forceinline__ bool load_links() {
+    if (thread_ >= launch_.ranks) return true;
+    std::byte* inbox = peers_[thread_].inbox;
+    const uint32_t stopped = __ldcg(launch_.stopped);
+    const auto counters = __ldcg(reinterpret_cast<const ulonglong2*>(&counters_of(thread_)));
+    const uint64_t credit = inbox != nullptr ? load_relaxed(credit_in(inbox)) : 0;
+    memory_.links[thread_] = {counters.x, counters.y, credit};
+    return stopped == 0;
+  }
+
+  __device__ __forceinline__ bool run_stage(const Stage* stage, uint64_t slice) {
+    const Step* steps = table<Step>(job_->steps_at) + stage[0].first_step;
+    const Operand* operands = table<Operand>(job_->operands_at) + stage[0].first_operand;
+    const uint32_t step_count = stage[1].first_step - stage[0].first_step;
+    const uint32_t operand_count = stage[1].first_operand - stage[0].first_operand;
+
+    Signal signal;
+    bool failed = false;
+    bool awkward = false;
+    if (thread_ < operand_count) failed = !open_port(steps, operands, slice, signal, awkward);
+    const uint32_t awkward_in_warp = __ballot_sync(~0U, awkward);
+    if (thread_ % kWarpSize == 0) memory_.awkward[thread_ / kWarpSize] = awkward_in_warp;
+    if (!sync_unless(failed)) return false;
+
+    uint32_t tiles = 0;
+    for (uint32_t step = 0; step < step_count; ++step) {
+      move(steps[step], memory_.slices[step], tiles, failed);
+    }
+    if (!sync_unless(failed)) return false;
+
+    send(signal);
+    return true;
+  }
+
+  __device__ __forceinline__ bool open_port(const Step* steps, const Operand* operands,
+                                            uint64_t index, Signal& signal, bool& awkward) {
+    const Operand operand = operands[thread_];
+    const Step step = steps[operand.step];
+    const bool is_local = operand.place != Place::kPeer;
+    const Part part = part_of(is_local ? operand : operands[step.extent]);
+    const bool active = part.has_slice(index);
+    const Slice slice = active ? part.slice(index) : Slice{};
+    if (thread_ == step.extent) memory_.slices[operand.step] = {slice.bytes, part.protocol};
+    if (!active) return true;
+
+    Port& port = memory_.ports[thread_];
+    if (is_local) {
+      const bool scaled = operand.place == Place::kInput && launch_.op == ReduceOp::kPremulSum;
+      port = {slice.data, 0, launch_.streaming ? PortKind::kStreamedTensor : PortKind::kTensor,
+              0, false, scaled};
+      awkward = !is_aligned(slice.data, kPackBytes);
+      return true;
+    }
+
+    const uint32_t peer = operand.index;
+    const bool is_source = thread_ < step.first_operand + step.sources;
+    const bool ll = part.protocol == Protocol::kLl;
+    LinkState& link = memory_.links[peer];
+    const uint64_t message = is_source ? link.received++ : link.sent++;
+    (is_source ? counters_of(peer).received : counters_of(peer).sent) = message + 1;
+
+    std::byte* box = is_source ? peers_[peer].inbox : peers_[peer].outbox;
+    const LinkLayout& layout = launch_.links;
+    port = {box + (ll ? layout.ll_slot(lane_, message) : layout.slot(lane_, message)),
+            flag_of(launch_, message),
+            ll ? PortKind::kLlSlot : PortKind::kSlot,
+            static_cast<uint8_t>(peer),
+            operand.partial,
+            false};
+    awkward = operand.partial && widening() > 1;
+    signal = {is_source ? Signal::kCredit : (ll ? Signal::kHeader : Signal::kFenceAndHeader), peer,
+              message, part.bytes};
+    return await_link(signal);
+  }
+
+  // Waits for a source's header or for a destination's free slot. One loop serves both, so that
+  // the threads of a warp poll together instead of taking turns.
+  __device__ __forceinline__ bool await_link(const Signal& signal) {
+    const bool is_source = signal.kind == Signal::kCredit;
+    std::byte* inbox = peers_[signal.peer].inbox;
+    const std::byte* header = inbox + launch_.links.header(lane_, signal.message);
+    const uint32_t flag = flag_of(launch_, signal.message);
+    uint64_t& credit = memory_.links[signal.peer].credit;
+    const Signature ours = job_->signature.for_part(signal.part_bytes);
+    Signature theirs = ours;
+
+    if (!is_source && signal.message < credit + kSlotDepth) return true;
+    const bool arrived = wait_for(launch_, ours, signal.peer, [&] {
+      if (is_source) return try_read_header(header, flag, theirs);
+      credit = load_relaxed(credit_in(inbox));
+      return signal.message < credit + kSlotDepth;
+    });
+    if (!arrived || theirs == ours) return arrived;
+    give_up(launch_, Trouble::kMismatch, signal.peer, ours, theirs);
+    return false;
+  }
+
+  __device__ __forceinline__ void send(const Signal& signal) {
+    if (signal.kind == Signal::kNothing) return;
+    std::byte* outbox = peers_[signal.peer].outbox;
+    if (signal.kind == Signal::kCredit) {
+      if (cleans_ll_slot(launch_, signal.message)) {
+        clean(peers_[signal.peer].inbox + launch_.links.ll_slot(lane_, signal.message),
+              2 * launch_.links.ll_payload_bytes);
+      }
+      // No fence: the slot's loads returned their data before the barrier.
+      return store_relaxed(credit_in(outbox), signal.message + 1);
+    }
+    if (signal.kind == Signal::kFenceAndHeader) release_fence();
+    write_header(outbox + launch_.links.header(lane_, signal.message),
+                 job_->signature.for_part(signal.part_bytes), flag_of(launch_, signal.message));
+  }
+
+  __device__ __noinline__ static void clean(std::byte* slot, uint32_t bytes) {
+    for (uint32_t at = 0; at < bytes; at += kPackBytes) store_pack(slot + at, {});
+    release_fence();
+  }
+
+  __device__ static constexpr int widening() {
+    if constexpr (std::is_same_v<Format, NoFormat>) {
+      return 1;
+    } else {
+      return Accumulator<Format, 1>::kWidening;
+    }
+  }
+
+  __device__ __forceinline__ bool is_awkward(const Step& step) const {
+    const uint32_t end = step.first_operand + step.sources + step.destinations;
+    for (uint32_t at = step.first_operand; at < end; at = (at / kWarpSize + 1) * kWarpSize) {
+      const uint32_t count = min(end - at, kWarpSize);
+      if (memory_.awkward[at / kWarpSize] >> (at % kWarpSize) << (kWarpSize - count)) return true;
+    }
+    return false;
+  }
+
+  // Deals the packs from `begin` to `end` out to the warps. `tiles` counts those dealt so far in
+  // the stage, so that short steps land on different warps and overlap their latencies.
+  template <int kUnroll, class Body>
+  __device__ __forceinline__ void deal(uint32_t begin, uint32_t end, uint32_t& tiles,
+                                       const Body& body) const {
+    constexpr uint32_t kTilePacks = kUnroll * kWarpSize;
+    const uint32_t warps = launch_.worker_threads / kWarpSize;  // A power of two.
+    const uint32_t tile = (thread_ / kWarpSize - tiles) & (warps - 1);
+#pragma unroll 1
+    for (uint32_t first = begin + tile * kTilePacks + thread_ % kWarpSize; first < end;
+         first += warps * kTilePacks) {
+      body(first);
+    }
+    tiles += ceil_div(end - begin, kTilePacks);
+  }
+
+  __device__ __forceinline__ void move(const Step& step, StepSlice slice, uint32_t& tiles,
+                                       bool& failed) const {
+    const Task task{launch_,      job_->signature,   memory_.ports + step.first_operand,
+                    step.sources, step.destinations, slice.bytes,
+                    failed};
+    const uint32_t packs = ceil_div(slice.bytes, kPackBytes);
+    const bool ll = slice.protocol == Protocol::kLl;
+    const uint32_t aligned = ll || is_awkward(step) ? 0 : slice.bytes / kPackBytes;
+
+    if constexpr (!std::is_same_v<Format, NoFormat>) {
+      if (step.folds) {
+        if (ll) {
+          return deal<1>(0, packs, tiles,
+                         [&](uint32_t at) { fold_tile<Format, LlAccess, 1>(task, at, packs); });
+        }
+        constexpr int kUnroll = 4 / widening();
+        deal<kUnroll>(0, aligned, tiles, [&](uint32_t at) {
+          fold_tile<Format, AlignedAccess, kUnroll>(task, at, aligned);
+        });
+        return deal<1>(aligned, packs, tiles, [&](uint32_t at) { fold_any_pack<Format>(task, at); });
+      }
+    }
+    if (ll) {
+      return deal<2>(0, packs, tiles, [&](uint32_t at) { copy_tile<LlAccess, 2>(task, at, packs); });
+    }
+    deal<8>(0, aligned, tiles,
+            [&](uint32_t at) { copy_tile<AlignedAccess, 8>(task, at, aligned); });
+    deal<2>(aligned, packs, tiles,
+            [&](uint32_t at) { copy_tile<RaggedAccess, 2>(task, at, packs); });
+  }
+
+  const LaunchHeader& launch_;
+  const PeerMemory* peers_;
+  WorkerMemory& memory_;
+  uint32_t barrier_;
+  uint32_t thread_;
+  const JobHeader* job_ = nullptr;
+  uint32_t lane_ = 0;
+};
+
+}  // namespace mycoll::device

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "base/clock.h"
+
+namespace mycoll {
+
+// Lets threads sleep until another thread or process has news for them. It may lie in shared
+// memory, where zeroes are a valid state. Ringing costs one load while nobody sleeps.
+//
+// The news must be stored, and looked for, with sequential consistency: then either the sleeper
+// sees the news or the ringer sees the sleeper.
+class alignas(64) Doorbell {
+ public:
+  void ring() {
+    if (sleepers_.load() != 0) wake_all();
+  }
+
+  // Sleeps for at most `limit`, unless `has_news()` says there is no need.
+  template <class HasNews>
+  void sleep_unless(const HasNews& has_news, Duration limit) {
+    ++sleepers_;
+    const uint32_t rings = rings_.load();
+    if (!has_news()) sleep(rings, limit);
+    --sleepers_;
+  }
+
+ private:
+  void wake_all();
+  void sleep(uint32_t rings, Duration limit);
+
+  std::atomic<uint32_t> rings_ = 0;
+  std::atomic<uint32_t> sleepers_ = 0;
+};
+
+}  // namespace mycoll

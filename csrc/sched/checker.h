@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "base/link_layout.h"
+#include "sched/plan.h"
+
+namespace mycoll {
+
+// Runs all ranks' plans for a collective on symbols instead of data, and returns the first flaw.
+//
+// No flaw means: nothing deadlocks with `depth` slots a link, even if each stage waits for all its
+// links at once; both ends of a link agree on every message; every output holds each contribution
+// exactly once, rounded once, and in the same order on all ranks; and no input is read after an
+// in-place call has overwritten it.
+std::optional<std::string> find_flaw(Collective collective, int root, std::span<const Plan> plans,
+                                     uint32_t depth = kSlotDepth);
+
+}  // namespace mycoll

@@ -1,0 +1,47 @@
+"""Loads the native code: the engine, and the adapter that fits the running torch."""
+
+import atexit
+import ctypes
+import functools
+import importlib.util
+import os
+import sys
+from datetime import timedelta
+from pathlib import Path
+from types import ModuleType
+
+from mycoll import _adapter_build
+from mycoll._adapter_build import BuildError
+
+NATIVE = Path(__file__).parent / "_native"
+
+
+@functools.cache
+def load() -> ModuleType:
+    engine = NATIVE / _adapter_build.ENGINE
+    try:
+        ctypes.CDLL(str(engine))  # The adapter then finds it by name, wherever the two lie.
+    except OSError as error:
+        raise BuildError(f"mycoll: reinstall the package, as its engine does not load: {error}") from error
+
+    spec = importlib.util.spec_from_file_location(_adapter_build.MODULE, find_or_build())
+    assert spec is not None
+    adapter = importlib.util.module_from_spec(spec)
+    assert spec.loader is not None
+    spec.loader.exec_module(adapter)
+    atexit.register(_leave_all_groups, adapter)
+    return adapter
+
+
+def find_or_build() -> Path:
+    shipped = NATIVE / _adapter_build.file_name(NATIVE)
+    if shipped.exists():
+        return shipped
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser())
+    return _adapter_build.build(NATIVE, cache / "mycoll" / "adapters")
+
+
+def _leave_all_groups(adapter: ModuleType) -> None:
+    # A rank that ends normally may still owe its peers data; one that crashed should not linger.
+    has_crashed = hasattr(sys, "last_value")
+    adapter.leave_all_groups(timedelta(seconds=0 if has_crashed else 30))

@@ -1,0 +1,124 @@
+"""Compiles the adapter, the only native code that depends on the versions of torch and Python.
+
+A binary's name is a digest of all that it depends on, so a wrong one is never loaded. setup.py runs
+this file as a script, so it imports nothing from the package.
+
+torch.utils.cpp_extension is not used because its lock outlives a killed process, which would hang
+every later job, and because it needs ninja at run time.
+"""
+
+import fcntl
+import hashlib
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+
+ENGINE = "libmycoll_engine.so"
+MODULE = "_mycoll_adapter"
+OLDEST_TORCH = (2, 11)
+TORCH = Path(torch.__file__).parent
+
+
+class BuildError(RuntimeError):
+    """The message's first line says what to do."""
+
+
+def file_name(native: Path) -> str:
+    digest = hashlib.sha256(Path(__file__).read_bytes())
+    for fact in torch.__version__, torch.version.git_version, sysconfig.get_config_var("SOABI"):
+        digest.update(f"{fact}\0".encode())
+    for source in sorted(native.glob("csrc/*/*")):
+        digest.update(source.read_bytes())
+    return f"adapter-{digest.hexdigest()[:20]}.so"
+
+
+def compile_flags(csrc: Path) -> list[str]:
+    flags = ["-std=c++20", "-O2", "-fPIC", f"-I{csrc}"]
+    for folder in TORCH / "include", sysconfig.get_path("include"):
+        flags += ["-isystem", str(folder)]
+    if hasattr(torch._C._distributed_c10d.ProcessGroup, "gather_single"):
+        flags.append("-DMYCOLL_TORCH_HAS_GATHER_SINGLE")
+    return flags
+
+
+def build(native: Path, folder: Path) -> Path:
+    """The adapter in `folder`. Of the ranks that find it missing, one compiles and the rest wait."""
+    target = folder / file_name(native)
+    if target.exists():
+        return target
+    _check_requirements()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with target.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not target.exists():
+                _compile(native, target)
+    except OSError as error:
+        raise BuildError(
+            f"mycoll: cannot write to {folder} ({error.strerror}); point XDG_CACHE_HOME at a "
+            "writable folder, then run `mycoll build`"
+        ) from error
+    return target
+
+
+def _check_requirements() -> None:
+    if torch.__version__ < OLDEST_TORCH:  # type: ignore[operator]
+        raise BuildError(
+            f"mycoll: torch {torch.__version__} is too old; run `pip install 'torch>=2.11'`"
+        )
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        raise BuildError(
+            "mycoll: Python's headers are missing; install them (python3-dev or python3-devel), "
+            "then run `mycoll build`"
+        )
+
+
+def _compile(native: Path, target: Path) -> None:
+    print(
+        f"mycoll: compiling the adapter for torch {torch.__version__}, once; it takes a minute",
+        file=sys.stderr,
+        flush=True,
+    )
+    sources = sorted(native.glob("csrc/backend/*.cc"))
+    flags = compile_flags(native / "csrc")
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        # Reading torch's headers is most of the time, so the sources are compiled in two lumps.
+        def compile_lump(index: int) -> Path:
+            lump = Path(scratch, f"{index}.cc")
+            lump.write_text("".join(f'#include "backend/{s.name}"\n' for s in sources[index::2]))
+            _run_compiler(*flags, "-c", lump, "-o", lump.with_suffix(".o"))
+            return lump.with_suffix(".o")
+
+        with ThreadPoolExecutor() as pool:
+            objects = list(pool.map(compile_lump, range(2)))
+        libraries = [f"-L{TORCH / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python"]
+        linked = Path(scratch, target.name)
+        _run_compiler("-shared", *objects, native / ENGINE, *libraries, "-o", linked)
+        linked.replace(target)
+
+
+def _run_compiler(*arguments: str | Path) -> None:
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    try:
+        result = subprocess.run([*compiler, *arguments], capture_output=True, text=True, check=False)
+    except OSError as error:
+        raise BuildError(
+            f"mycoll: torch {torch.__version__} needs a new adapter, but the compiler "
+            f"{compiler[0]!r} does not start; install g++ or set CXX, then run `mycoll build`"
+        ) from error
+    if result.returncode != 0:
+        raise BuildError(
+            f"mycoll: the adapter does not compile for torch {torch.__version__}; run "
+            f"`pip install --upgrade mycoll`, or set CXX to g++ 11 or later\n{result.stderr[:4000]}"
+        )
+
+
+if __name__ == "__main__":
+    print(build(Path(sys.argv[1]), Path(sys.argv[2])))

@@ -1,0 +1,67 @@
+"""Times a call on all ranks. The default group keeps them in step."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.distributed as dist
+
+REPEATS = 5
+MAX_CALLS = 200  # In one repeat.
+REPEAT_SECONDS = 0.03
+
+# Makes some calls and returns the seconds that each took on this rank.
+Trial = Callable[[], float]
+
+
+def slowest(seconds: float) -> float:
+    value = torch.tensor(seconds, dtype=torch.float64)
+    dist.all_reduce(value, dist.ReduceOp.MAX)
+    return float(value)
+
+
+def median_times(trials: Sequence[Trial]) -> list[float]:
+    """Trials take turns, so that a noisy moment does not fall on one of them alone."""
+    rounds = [[slowest(trial()) for trial in trials] for _ in range(REPEATS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def eager_trial(call: Callable[[], object], device: torch.device) -> Trial:
+    calls = _calls_per_repeat(call, device)
+    return lambda: _time(lambda: _repeat(call, calls), call, device) / calls
+
+
+def graph_trial(call: Callable[[], object], device: torch.device) -> Trial:
+    """Replays a CUDA graph, which leaves out the host's share."""
+    calls = _calls_per_repeat(call, device)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        _repeat(call, calls)
+    return lambda: _time(graph.replay, graph.replay, device) / calls
+
+
+def _repeat(call: Callable[[], object], times: int) -> None:
+    for _ in range(times):
+        call()
+
+
+def _calls_per_repeat(call: Callable[[], object], device: torch.device) -> int:
+    once = slowest(_time(call, call, device))
+    return max(2, min(MAX_CALLS, int(REPEAT_SECONDS / once)))
+
+
+def _time(work: Callable[[], object], lead_in: Callable[[], object], device: torch.device) -> float:
+    """`lead_in` is not timed: it absorbs the ranks' different starting times."""
+    dist.barrier()
+    lead_in()
+    if device.type == "cpu":
+        began = time.perf_counter()
+        work()
+        return time.perf_counter() - began
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1000

@@ -1,0 +1,27 @@
+"""Makes the name "mycoll" known to torch.distributed.
+
+This runs inside every `import torch`, so it loads nothing and must never raise.
+"""
+
+import warnings
+
+
+def register() -> None:
+    try:
+        import torch.distributed as dist
+
+        if dist.is_available() and "mycoll" not in dist.Backend.backend_list:
+            dist.Backend.register_backend(
+                "mycoll", _create_backend, extended_api=True, devices=["cpu", "cuda"]
+            )
+    except Exception as error:
+        warnings.warn(f"mycoll could not register with torch: {error!r}", stacklevel=1)
+
+
+def _create_backend(group: object, options: object) -> object:
+    from mycoll import _adapter
+
+    adapter = _adapter.load()
+    # Anything else is another backend's options, left in a script that has only changed the name.
+    tuning = options if isinstance(options, adapter.Tuning) else adapter.Tuning()
+    return adapter.create_backend(group, tuning)

@@ -1,0 +1,93 @@
+"""A test that takes `rank` runs on every rank of a world, for each device and world size.
+
+`@pytest.mark.ranks(least, most)` limits the sizes, and `@pytest.mark.device(...)` the device.
+"""
+
+import pytest
+import torch
+
+from mycoll import _adapter
+from world import World
+
+
+def pytest_addoption(parser):
+    parser.addoption("--ranks", default="1,2,3,4,8", help="the world sizes to test")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "ranks(least, most): the world sizes that a test needs")
+    config.addinivalue_line("markers", "device(type): the only device that a test is for")
+
+
+def devices_of(definition):
+    only = definition.get_closest_marker("device")
+    return only.args if only else ("cpu", "cuda")
+
+
+def marks_for(device):
+    return [pytest.mark.cuda] if device == "cuda" else []
+
+
+def pytest_generate_tests(metafunc):
+    if "rank" in metafunc.fixturenames:
+        limits = metafunc.definition.get_closest_marker("ranks")
+        least, most = (*limits.args, 1000)[:2] if limits else (1, 1000)
+        worlds = [
+            pytest.param((device, size), id=f"{device}-{size}", marks=marks_for(device))
+            for device in devices_of(metafunc.definition)
+            for size in map(int, metafunc.config.getoption("ranks").split(","))
+            if least <= size <= most
+        ]
+        metafunc.parametrize("rank", worlds, indirect=True)
+    elif "device" in metafunc.fixturenames:
+        names = devices_of(metafunc.definition)
+        metafunc.parametrize("device", [pytest.param(name, marks=marks_for(name)) for name in names])
+
+
+def pytest_collection_modifyitems(items):
+    """Starting a world is slow, so its tests run together, after those that need none."""
+
+    def world_of(item):
+        world = getattr(getattr(item, "callspec", None), "params", {}).get("rank")
+        return world if isinstance(world, tuple) else ("", 0)
+
+    items.sort(key=world_of)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        if not torch.cuda.is_available():
+            pytest.skip("torch sees no GPU")
+        if not _adapter.load().is_built_with_cuda():
+            pytest.skip("mycoll was built without CUDA")
+
+
+@pytest.fixture(scope="session")
+def live_worlds():
+    worlds = {}
+    yield worlds
+    retire(worlds)
+
+
+def retire(worlds):
+    while worlds:
+        statuses = worlds.popitem()[1].stop()
+        assert not any(statuses), f"ranks ended with statuses {statuses}"
+
+
+@pytest.fixture
+def rank(request, live_worlds):
+    if request.param not in live_worlds:
+        retire(live_worlds)
+        live_worlds[request.param] = World(*request.param)
+    return live_worlds[request.param]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if "rank" not in pyfuncitem.funcargs:
+        return None
+    arguments = dict(pyfuncitem.callspec.params)
+    del arguments["rank"]
+    pyfuncitem.funcargs["rank"].run(pyfuncitem.obj, arguments)
+    return True

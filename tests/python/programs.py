@@ -1,0 +1,59 @@
+"""Runs whole programs, for what a shared world cannot show: starting, ending and dying."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+PRELUDE = """
+import os, signal, sys, time, torch, torch.distributed as dist
+from datetime import timedelta
+rank, size, store, device = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4]
+if device == "cuda":
+    torch.cuda.set_device(rank % torch.cuda.device_count())
+def join(backend="mycoll", seconds=60):
+    dist.init_process_group(backend, store, timedelta(seconds=seconds), world_size=size, rank=rank)
+"""
+
+
+def run(*command, env=None, timeout=600, **options):
+    environment = os.environ | (env or {})
+    return subprocess.run(
+        command, env=environment, capture_output=True, text=True, timeout=timeout, **options
+    )
+
+
+def output_of(*command, **options):
+    result = run(*command, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout + result.stderr
+
+
+def run_ranks(body, folder, device="cpu", size=2, python=(sys.executable,), env=None):
+    """Each rank's exit status and output."""
+    program = PRELUDE + textwrap.dedent(body)
+    store = Path(folder, "store").as_uri()
+    processes = [
+        subprocess.Popen(
+            [*python, "-c", program, str(index), str(size), store, device],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            cwd=folder,
+            env=os.environ | (env or {}),
+        )
+        for index in range(size)
+    ]
+    try:
+        outputs = [process.communicate(timeout=400)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    return [(process.wait(), text) for process, text in zip(processes, outputs, strict=True)]
+
+
+def assert_all_succeed(results):
+    assert [status for status, _ in results] == [0] * len(results), results

@@ -1,0 +1,199 @@
+"""Results of every collective, against references computed from the inputs."""
+
+import random
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import reference
+from mycoll._bench.cases import all_gather_single, reduce_scatter_single
+from reference import assert_equal, assert_same_bits
+from scenario import COLLECTIVES, MOVES, REDUCTIONS, Scenario
+
+ALGORITHMS = ["oneshot", "twoshot", "ring"]
+
+# So that a few kilobytes take many passes through every slot.
+TINY_SLOTS = {"cpu_slot_limit": 2048, "cuda_slot_limit": 2048, "ll_slot_payload": 512}
+
+
+def forcing(rank, algorithm):
+    return rank.group({"MYCOLL_ALGO": algorithm})
+
+
+@pytest.mark.parametrize("collective", COLLECTIVES)
+def test_each_collective(rank, collective):
+    for seed, count in enumerate([0, 1, 1000, 300_001]):
+        Scenario(collective, count=count, is_async=seed % 2 == 1, seed=seed).check(rank)
+
+
+@pytest.mark.parametrize("dtype", reference.DTYPES, ids=str)
+def test_each_reduction_on_each_dtype(rank, dtype):
+    # Of the reducing collectives, only this one does torch let multiply complex numbers.
+    for seed, op in enumerate(reference.ops_for(dtype)):
+        for count in 333, 140_000 // dtype.itemsize + 1:  # By LL and by Simple.
+            Scenario("reduce_scatter_single", dtype, count, op, seed=seed).check(rank)
+
+
+@pytest.mark.parametrize("algorithm", ["auto", *ALGORITHMS])
+@pytest.mark.parametrize("slots", ["usual", "tiny"])
+def test_random_calls(rank, algorithm, slots):
+    environment = {"MYCOLL_ALGO": algorithm} | ({"MYCOLL_MAX_CTAS": "3"} if slots == "tiny" else {})
+    tuning = TINY_SLOTS | {"ll_limit": 20_000} if slots == "tiny" else {}
+    group = rank.group(environment, **tuning)
+    chance = random.Random(f"{algorithm} {slots} {rank.size}")
+    for seed in range(40):
+        collective = chance.choice(2 * REDUCTIONS + MOVES)
+        dtype = chance.choice(reference.DTYPES)
+        ops = reference.ops_for(dtype)
+        if dtype.is_complex and collective in ("all_reduce", "reduce"):
+            ops.remove("PRODUCT")
+        size = int(2 ** chance.uniform(0, 17 if slots == "tiny" else 20))
+        Scenario(
+            collective,
+            dtype,
+            count=size // dtype.itemsize,
+            op=chance.choice(ops),
+            offset=chance.choice([0, 0, 1, 2, 3, 4, 7]),
+            stride=chance.choice([1, 1, 1, 2]),
+            is_async=chance.random() < 0.5,
+            seed=seed,
+        ).check(rank, group)
+
+
+@pytest.mark.ranks(2, 4)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_tensors_larger_than_all_staging_memory(rank, dtype):
+    pattern = torch.arange(24_000_003, device=rank.device) % 31
+    tensor = (pattern + rank.index).to(dtype)
+    dist.all_reduce(tensor)
+    assert torch.equal(tensor, (pattern * rank.size + sum(range(rank.size))).to(dtype))
+
+
+@pytest.mark.ranks(3)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_narrow_floats_are_rounded_once(rank, algorithm):
+    # At the first value the type's spacing is 2, so adding the ones singly would lose them all.
+    for dtype, large in (torch.bfloat16, 256), (torch.float16, 2048), (torch.float8_e4m3fn, 16):
+        values = torch.ones(4096 * rank.size)
+        values[rank.index :: rank.size] = large
+        tensor = values.to(dtype).to(rank.device)
+        dist.all_reduce(tensor, group=forcing(rank, algorithm))
+        assert_equal(tensor, torch.full_like(values, large + rank.size - 1).to(dtype), dtype)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_all_ranks_and_both_devices_get_identical_bits(rank, algorithm):
+    group = forcing(rank, algorithm)
+    for dtype in torch.float32, torch.bfloat16, torch.float16:
+        generators = [torch.Generator().manual_seed(seed) for seed in range(rank.size)]
+        inputs = [torch.randn(100_001, generator=source).to(dtype) for source in generators]
+        tensor, on_cpu = inputs[rank.index].to(rank.device, copy=True), inputs[rank.index].clone()
+        dist.all_reduce(tensor, reference.premul_sum(0.3), group=group)
+        dist.all_reduce(on_cpu, reference.premul_sum(0.3), group=group)
+        torch.testing.assert_close(on_cpu, (0.3 * torch.stack(inputs).double().sum(0)).to(dtype))
+        dist.broadcast(on_cpu, 0)
+        assert_same_bits(tensor, on_cpu, dtype)
+
+
+@pytest.mark.ranks(2, 2)
+@pytest.mark.parametrize("dtype", [*reference.FLOAT8, torch.float16, torch.bfloat16], ids=str)
+def test_every_value_of_a_narrow_float_as_torch_treats_it(rank, dtype):
+    """Infinities, NaNs, subnormals, ties and overflow included."""
+    codes = torch.arange(2**16, dtype=torch.int32)
+    if dtype.itemsize == 1:
+        inputs = [(codes >> shift).to(torch.uint8).view(dtype) for shift in (0, 8)]
+    else:
+        inputs = [(codes * step).to(torch.int16).view(dtype) for step in (1, 40_503)]
+    for op in reference.ops_for(dtype):
+        tensor = inputs[rank.index].to(rank.device, copy=True)
+        dist.all_reduce(tensor, reference.reduce_op(op, rank.index))
+        assert_equal(tensor, reference.reduced(inputs, op), op)
+
+
+def test_bools_sum_to_zero_or_one(rank):
+    tensor = rank.tensor([0, 1, 2, 255], torch.uint8)
+    dist.all_reduce(tensor.view(torch.bool))
+    assert tensor.tolist() == [0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
+def test_premul_sum_with_a_tensor_factor(rank, dtype):
+    tensor = rank.tensor([2.0, -4.0], dtype)
+    dist.all_reduce(tensor, reference.premul_sum(rank.tensor([rank.index + 0.5], dtype)))
+    assert tensor.tolist() == [rank.size**2, -2 * rank.size**2]
+
+
+@pytest.mark.parametrize("collective", MOVES)
+def test_types_without_arithmetic_can_be_moved(rank, collective):
+    for dtype in torch.float8_e8m0fnu, torch.float4_e2m1fn_x2:
+        Scenario(collective, dtype, count=77).check(rank)
+
+
+@pytest.mark.parametrize("algorithm", ["oneshot", "ring"])
+def test_a_ranks_own_part_may_be_shared_by_input_and_output(rank, algorithm):
+    group = forcing(rank, algorithm)
+    whole = torch.zeros(rank.size, 50_000, device=rank.device)
+    whole[rank.index] = rank.index + 1
+    all_gather_single(whole.view(-1), whole[rank.index], group=group)
+    assert whole.mean(1).tolist() == list(range(1, rank.size + 1))
+    reduce_scatter_single(whole[rank.index], whole.view(-1), group=group)
+    assert whole[rank.index].unique().tolist() == [rank.size * (rank.index + 1)]
+
+
+def test_other_overlaps_act_as_if_the_input_were_copied(rank):
+    base = torch.arange(rank.size * 100_000, device=rank.device).view(rank.size, -1)
+    table = base + 10**9 * rank.index
+    dist.all_to_all_single(table, table)
+    assert_equal(table, torch.stack([base[rank.index] + 10**9 * r for r in range(rank.size)]))
+
+    table = base.clone()
+    reduce_scatter_single(table.view(-1)[1:100_001] if rank.size > 1 else table[0], table.view(-1))
+    start = min(rank.size - 1, 1)
+    assert_equal(table.view(-1)[start : start + 100_000], base[rank.index] * rank.size)
+
+
+def test_ranks_may_differ_in_memory_format(rank):
+    base = torch.arange(120.0, device=rank.device).view(2, 3, 4, 5)
+    tensor = base.clone(memory_format=torch.channels_last) if rank.index % 2 else base.clone()
+    dist.all_reduce(tensor)
+    assert_equal(tensor, base * rank.size)
+
+
+def test_lazily_conjugated_and_expanded_inputs(rank):
+    output = torch.empty(2, dtype=torch.complex64, device=rank.device)
+    reduce_scatter_single(output, rank.tensor([1 + 2j]).conj().expand(2 * rank.size))
+    assert output.tolist() == [rank.size * (1 - 2j)] * 2
+
+
+def test_parameters_and_inference_tensors(rank):
+    with torch.inference_mode():
+        inferred = torch.ones(2, 2, device=rank.device)
+    for tensor in torch.ones(2, 2, device=rank.device, requires_grad=True), inferred:
+        dist.all_reduce(tensor[:, 0], async_op=True).wait()
+        assert tensor.tolist() == [[rank.size, 1]] * 2
+
+
+def test_coalesced_calls(rank):
+    tensors = [rank.tensor([1.0, 2.0]), rank.tensor([3.0])]
+    gathered = [torch.empty(rank.size * len(t), device=rank.device) for t in tensors]
+    with dist._coalescing_manager(device=rank.device):
+        for tensor in tensors:
+            dist.all_reduce(tensor)
+    with dist._coalescing_manager():
+        for output, tensor in zip(gathered, tensors, strict=True):
+            all_gather_single(output, tensor)
+    with dist._coalescing_manager(async_ops=True) as manager:
+        for whole, tensor in zip(gathered, tensors, strict=True):
+            reduce_scatter_single(tensor, whole)
+    manager.wait()
+    with dist._coalescing_manager(device=rank.device):
+        pass
+    assert torch.cat(tensors).tolist() == [value * rank.size**2 for value in (1, 2, 3)]
+
+
+@pytest.mark.skipif(not hasattr(dist, "gather_single"), reason="this torch has no gather_single")
+def test_gather_into_one_tensor(rank):
+    output = torch.zeros(rank.size, dtype=torch.int64, device=rank.device)
+    dist.gather_single(rank.tensor([rank.index + 1]), output if rank.index == 0 else None, dst=0)
+    assert output.tolist() == [index + 1 if rank.index == 0 else 0 for index in range(rank.size)]

@@ -1,0 +1,139 @@
+"""What only a GPU has: streams, graphs, transports and the LL protocol."""
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from scenario import COLLECTIVES, Scenario
+
+pytestmark = pytest.mark.device("cuda")
+
+A_WHILE = 100_000_000  # Clock cycles.
+
+
+def transports(rank, group):
+    backend = group._get_backend(rank.device)
+    return {backend._cuda_transport_to(peer) for peer in range(rank.size) if peer != rank.index}
+
+
+@pytest.mark.ranks(2)
+def test_links_through_pinned_host_memory(rank):
+    group = rank.new_group(env={"MYCOLL_TRANSPORTS": "shm", "MYCOLL_MAX_CTAS": "4"})
+    for seed, collective in enumerate(COLLECTIVES):
+        for count in 1001, 400_000:
+            Scenario(collective, torch.bfloat16, count, seed=seed).check(rank, group)
+    assert transports(rank, group) == {"shm"}
+    dist.destroy_process_group(group)
+
+
+@pytest.mark.ranks(2)
+def test_p2p_is_preferred(rank):
+    dist.all_reduce(rank.tensor([1.0]))
+    gpus = range(min(rank.size, torch.cuda.device_count()))
+    if all(a == b or torch.cuda.can_device_access_peer(a, b) for a in gpus for b in gpus):
+        assert transports(rank, dist.group.WORLD) == {"p2p"}
+
+
+@pytest.mark.ranks(2, 4)
+def test_ll_flags_wrap(rank):
+    # Flags repeat every 8 messages here, and a long message comes just as often, so without
+    # cleaning each would find the last one's lines with the very flag that it waits for.
+    group = rank.group({"MYCOLL_MAX_CTAS": "1"}, ll_flag_bits=3)
+    steps = torch.arange(96.0, device=rank.device)
+    tensors = [step.repeat(512 if i % 8 == 0 else 1) for i, step in enumerate(steps)]
+    for tensor in tensors:
+        dist.all_reduce(tensor, group=group)
+    assert all(bool((tensor == i * rank.size).all()) for i, tensor in enumerate(tensors))
+
+
+@pytest.mark.ranks(2, 4)
+def test_neither_a_call_nor_its_wait_blocks_the_host(rank):
+    tensor = rank.tensor([1.0])
+    dist.all_reduce(tensor)
+    torch.cuda.synchronize()
+    if rank.index == 0:  # Its peers do not start before it has got past the wait.
+        work = dist.all_reduce(tensor, async_op=True)
+        work.wait()
+        work.get_future().wait()
+        assert not work.is_completed()
+    dist.all_reduce(torch.zeros(1))
+    if rank.index != 0:
+        dist.all_reduce(tensor)
+    assert tensor.item() == rank.size**2
+
+
+@pytest.mark.ranks(2, 2)
+def test_compute_overlaps_an_async_call(rank):
+    tensor, matrix = rank.tensor([1.0]), torch.ones(256, 256, device=rank.device)
+    dist.all_reduce(tensor)
+    assert (matrix @ matrix)[0, 0].item() == 256  # Loads the kernels.
+    if rank.index == 0:
+        work = dist.all_reduce(tensor, async_op=True)
+        assert (matrix @ matrix)[0, 0].item() == 256
+        assert not work.is_completed()
+    dist.all_reduce(torch.zeros(1))
+    if rank.index == 0:
+        work.wait()
+    else:
+        dist.all_reduce(tensor)
+    assert tensor.item() == 4
+
+
+@pytest.mark.parametrize("handle", ["work", "future"])
+def test_a_call_waits_for_its_input_and_its_user_for_it(rank, handle):
+    tensor = torch.zeros(100_000, device=rank.device)
+    producer, consumer = torch.cuda.Stream(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(producer):
+        torch.cuda._sleep(A_WHILE)
+        tensor += 1
+        work = dist.all_reduce(tensor, async_op=True)
+    with torch.cuda.stream(consumer):
+        (work if handle == "work" else work.get_future()).wait()
+        assert tensor.unique().tolist() == [rank.size]
+
+
+def test_calls_on_different_streams_keep_their_order(rank):
+    streams = [torch.cuda.Stream() for _ in range(3)]
+    tensors = [torch.full((50_000,), float(i), device=rank.device) for i in range(9)]
+    torch.cuda.synchronize()
+    for i, tensor in enumerate(tensors):
+        with torch.cuda.stream(streams[i % 3]):
+            if i == rank.index:
+                torch.cuda._sleep(A_WHILE)
+            dist.all_reduce(tensor)
+    torch.cuda.synchronize()
+    assert [t.unique().tolist() for t in tensors] == [[i * rank.size] for i in range(9)]
+
+
+def test_barrier_drains_the_current_stream(rank):
+    torch.cuda._sleep(A_WHILE)
+    dist.barrier()
+    assert torch.cuda.current_stream().query()
+
+
+def test_graphs_replay_between_eager_calls(rank):
+    small, large = (torch.zeros(count, device=rank.device) for count in (10, 1_000_000))
+    dist.all_reduce(small)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        dist.all_reduce(small)
+        dist.all_reduce(large, async_op=True).wait()
+    for step in range(4):
+        small.fill_(step)
+        large.fill_(step + rank.index)
+        graph.replay()
+        dist.all_reduce(small)
+        assert small.unique().tolist() == [step * rank.size**2]
+        assert large.unique().tolist() == [step * rank.size + sum(range(rank.size))]
+
+
+@pytest.mark.ranks(2, 4)
+def test_back_to_back_calls_never_see_stale_data(rank):
+    for count in 7, 30_000, 700_000:
+        tensor, wrong = torch.empty(count, device=rank.device), rank.tensor(0)
+        for step in range(60):
+            tensor.fill_(step + rank.index)
+            dist.all_reduce(tensor)
+            wrong += (tensor != step * rank.size + sum(range(rank.size))).sum()
+        assert wrong.item() == 0

@@ -1,0 +1,123 @@
+"""Making, configuring and destroying groups."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from scenario import COLLECTIVES, Scenario
+
+
+@pytest.mark.ranks(3)
+def test_overlapping_subgroups(rank):
+    memberships = [[0, rank.size - 1], list(range(1, rank.size)), [1]]
+    groups = [dist.new_group(members) for members in memberships]
+    mine = [group for group, ranks in zip(groups, memberships, strict=True) if rank.index in ranks]
+    for seed, collective in enumerate(COLLECTIVES):
+        for group in mine:
+            Scenario(collective, seed=seed).check(rank, group)
+    for group in mine:
+        dist.destroy_process_group(group)
+
+
+@pytest.mark.ranks(2, 2)
+def test_destroying_a_group_returns_its_descriptors_and_memory(rank):
+    def resources():
+        dist.barrier()
+        mappings = Path("/proc/self/maps").read_text().count("memfd:mycoll")
+        free = torch.cuda.mem_get_info()[0] if rank.device.type == "cuda" else 0
+        dist.barrier()
+        return len(list(Path("/proc/self/fd").iterdir())), mappings, free >> 20
+
+    def use_a_group():
+        group = rank.new_group()
+        dist.all_reduce(rank.tensor([1.0]), group=group)
+        dist.destroy_process_group(group)
+
+    use_a_group()
+    before = resources()
+    for _ in range(20):
+        use_a_group()
+    # Other groups may be on their way out, and the last one may be too; twenty would show.
+    descriptors, mappings, free_mib = resources()
+    assert descriptors < before[0] + 10
+    assert mappings < before[1] + 20
+    assert free_mib > before[2] - 100
+
+
+@pytest.mark.ranks(2, 2)
+def test_destroying_a_group_finishes_its_calls(rank):
+    group, tensor = rank.new_group(), torch.ones(1_000_000, device=rank.device)
+    dist.all_reduce(tensor, group=group, async_op=True)
+    dist.destroy_process_group(group)
+    assert tensor.unique().tolist() == [2]
+
+
+@pytest.mark.device("cpu")
+@pytest.mark.ranks(1, 1)
+@pytest.mark.parametrize(
+    ("variable", "value", "accepted"),
+    [
+        ("MYCOLL_ALGO", "tree", "one of auto, oneshot, twoshot, ring"),
+        ("MYCOLL_MAX_CTAS", "0", "a whole number from 1 to 128"),
+        ("MYCOLL_MAX_CTAS", "1.5", "a whole number"),
+        ("MYCOLL_MAX_CTAS", "99999999999999999999", "a whole number"),
+        ("MYCOLL_TRANSPORTS", "shm,nvlink", "a comma-separated list out of p2p, shm, ib, tcp"),
+        ("MYCOLL_TRANSPORTS", "tcp", "a list that includes p2p or shm"),
+    ],
+)
+def test_a_bad_setting_is_named(rank, variable, value, accepted):
+    with pytest.raises(ValueError, match=re.escape(f"{variable} is '{value}', but must be {accepted}")):
+        rank.new_group(env={variable: value})
+
+
+@pytest.mark.ranks(2, 2)
+def test_spelling_of_settings_does_not_matter(rank):
+    spellings = [
+        {"MYCOLL_ALGO": "twoshot", "MYCOLL_TRANSPORTS": "p2p,shm", "MYCOLL_MAX_CTAS": "4"},
+        {"MYCOLL_ALGO": " Two-Shot", "MYCOLL_TRANSPORTS": "SHM, tcp, P2P,", "MYCOLL_MAX_CTAS": " 4"},
+    ]
+    Scenario("all_reduce").check(rank, rank.group(spellings[rank.index]))
+
+
+@pytest.mark.device("cpu")
+@pytest.mark.ranks(2, 2)
+def test_ranks_with_different_settings_refuse_each_other(rank):
+    algorithms = ["ring", "oneshot"]
+    theirs, ours = algorithms[1 - rank.index], algorithms[rank.index]
+    message = f"rank {1 - rank.index} has MYCOLL_ALGO={theirs} and this rank MYCOLL_ALGO={ours}"
+    with pytest.raises(dist.DistBackendError, match=message):
+        rank.new_group(env={"MYCOLL_ALGO": ours})
+
+
+@pytest.mark.device("cpu")
+@pytest.mark.ranks(3, 3)
+@pytest.mark.parametrize(("algorithm", "sums"), [("oneshot", {0}), ("twoshot", {0}), ("ring", {0, 1})])
+def test_the_forced_algorithm_is_the_one_that_runs(rank, algorithm, sums):
+    # Only a ring starts the sums of different parts at different ranks.
+    tensor = torch.full((3000,), (1e10, 1.0, -1e10)[rank.index])
+    dist.all_reduce(tensor, group=rank.group({"MYCOLL_ALGO": algorithm}))
+    assert set(tensor.tolist()) == sums
+
+
+@pytest.mark.device("cpu")
+@pytest.mark.ranks(2, 2)
+def test_cpu_tensors_need_the_shm_transport(rank):
+    group = rank.group({"MYCOLL_TRANSPORTS": "p2p"})
+    with pytest.raises(ValueError, match="MYCOLL_TRANSPORTS leaves out"):
+        dist.all_reduce(torch.ones(1), group=group)
+    dist.barrier(group)
+
+
+@pytest.mark.device("cpu")
+@pytest.mark.ranks(2, 2)
+def test_a_forked_child_leaves_the_group_alone(rank):
+    child = os.fork()
+    if child == 0:
+        dist.destroy_process_group()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+    Scenario("all_reduce", is_async=True).check(rank)

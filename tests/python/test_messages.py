@@ -1,0 +1,89 @@
+"""Point-to-point calls."""
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from test_work import wait_until
+
+LARGE = 3_000_000  # Elements: more than a link holds, so a send cannot finish alone.
+
+
+def filled(rank, value, count=LARGE):
+    return torch.full((count,), float(value), device=rank.device)
+
+
+@pytest.mark.ranks(2)
+def test_unbatched_ring_as_a_groups_first_calls(rank):
+    group, received = rank.new_group(), filled(rank, -1)
+    sent = filled(rank, rank.index)
+    works = [
+        dist.isend(sent, rank.neighbour(1), group),
+        dist.irecv(received, rank.neighbour(-1), group),
+    ]
+    wait_until(lambda: all(work.is_completed() for work in works))
+    assert received.unique().tolist() == [rank.neighbour(-1)]
+    dist.destroy_process_group(group)
+
+
+@pytest.mark.ranks(2, 2)
+def test_a_dropped_isend_arrives(rank):
+    if rank.index == 0:
+        dist.isend(filled(rank, 7), 1)
+        filled(rank, 8)
+    else:
+        received = filled(rank, 0)
+        dist.recv(received, 0)
+        assert received.unique().tolist() == [7]
+
+
+@pytest.mark.ranks(2, 2)
+def test_batched_and_plain_calls_match_in_order(rank):
+    counts = [LARGE, 0, 5, 40_000] + [9] * 100  # More than one kernel can take.
+    tensors = [filled(rank, i if rank.index == 0 else -1, n) for i, n in enumerate(counts)]
+    if rank.index == 0:
+        for work in dist.batch_isend_irecv([dist.P2POp(dist.isend, t, 1) for t in tensors]):
+            work.wait()
+    else:
+        for tensor in tensors:
+            dist.recv(tensor, 0)
+    assert all(bool((tensor == i).all()) for i, tensor in enumerate(tensors))
+
+
+@pytest.mark.ranks(2, 2)
+def test_messages_do_not_queue_behind_collectives(rank):
+    message, summed = filled(rank, rank.index), rank.tensor([1.0])
+    dist.all_reduce(summed)
+    if rank.index == 0:
+        work = dist.all_reduce(summed, async_op=True)
+        dist.recv(message, 1)
+        work.wait()
+    else:
+        dist.send(message, 0)
+        dist.all_reduce(summed)
+    assert (message.unique().tolist(), summed.item()) == ([1], 4)
+
+
+@pytest.mark.device("cpu")
+@pytest.mark.ranks(2, 2)
+def test_tags_pick_messages_out_of_order(rank):
+    tags = [5, -1, 5, 2**31 - 1]
+    if rank.index == 0:
+        for value, tag in enumerate(tags):
+            dist.send(filled(rank, value), 1, tag=tag)
+        return
+    for value in 3, 0, 2, 1:
+        received = filled(rank, -1)
+        dist.recv(received, 0, tag=tags[value])
+        assert received.unique().tolist() == [value]
+
+
+@pytest.mark.device("cpu")
+@pytest.mark.ranks(2)
+def test_receiving_from_any_rank_tells_the_sender(rank):
+    if rank.index > 0:
+        dist.send(rank.tensor([rank.index]), 0)
+        return
+    received = rank.tensor([0])
+    pairs = sorted((dist.recv(received), received.item()) for _ in range(1, rank.size))
+    assert pairs == [(index, index) for index in range(1, rank.size)]

@@ -1,0 +1,109 @@
+"""How programs start and end."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from programs import assert_all_succeed, output_of, run, run_ranks
+
+
+def test_import_torch_registers_the_name_and_loads_nothing():
+    program = """
+import sys, torch
+assert "mycoll" in torch.distributed.Backend.backend_list
+print(sorted(name for name in sys.modules if "mycoll" in name and "editable" not in name))
+print("libmycoll" in open("/proc/self/maps").read())
+"""
+    lines = output_of(sys.executable, "-c", program).splitlines()
+    assert lines == ["['mycoll', 'mycoll._registration']", "False"]
+
+
+@pytest.mark.parametrize("autoload", ["0", "1"])
+def test_import_mycoll_before_torch(autoload):
+    program = "import mycoll, torch; print(torch.distributed.Backend.backend_list.count('mycoll'))"
+    environment = {"TORCH_DEVICE_BACKEND_AUTOLOAD": autoload}
+    assert output_of(sys.executable, "-c", program, env=environment) == "1\n"
+
+
+def test_exit_without_destroying_the_group(tmp_path, device):
+    body = """
+        join()
+        dist.all_reduce(torch.ones(1, device=device))
+        work = dist.all_reduce(torch.ones(3_000_000, device=device), async_op=True)
+        work.get_future().then(lambda done: done.value()[0] * 2)
+        if rank == 0:  # Nobody joins this one.
+            dist.all_reduce(torch.ones(1, device=device), async_op=True)
+    """
+    assert_all_succeed(run_ranks(body, tmp_path, device))
+
+
+def test_a_rank_that_exits_still_delivers_what_it_sent(tmp_path, device):
+    body = """
+        join()
+        tensor = torch.full((3_000_000,), 1.0 + rank, device=device)
+        if rank == 0:
+            dist.isend(tensor, 1)
+        else:
+            time.sleep(1)
+            dist.recv(tensor, 0)
+            assert tensor.unique().tolist() == [1]
+    """
+    assert_all_succeed(run_ranks(body, tmp_path, device))
+
+
+def test_joining_again_through_the_same_store(tmp_path, device):
+    body = """
+        shared = dist.FileStore("kept", size)
+        for backend in "mycoll", "cpu:mycoll,cuda:mycoll", "mycoll":
+            dist.init_process_group(backend, store=shared, rank=rank, world_size=size)
+            tensor = torch.ones(1, device=device)
+            dist.all_reduce(tensor)
+            assert tensor.item() == size
+            time.sleep(0.2 * rank)
+            dist.destroy_process_group()
+    """
+    assert_all_succeed(run_ranks(body, tmp_path, device))
+
+
+def test_a_killed_rank_is_named_and_leaves_nothing_behind(tmp_path, device):
+    if device == "cuda" and "CUDA_MPS_PIPE_DIRECTORY" in os.environ:
+        pytest.skip("killing a client of MPS can take the others along")
+    body = """
+        join(seconds=300)
+        tensor = torch.ones(1, device=device)
+        dist.all_reduce(tensor)
+        dist.barrier()
+        if rank == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        dist.all_reduce(tensor)
+        tensor.item()
+        time.sleep(300)
+    """
+    before = set(Path("/dev/shm").iterdir())
+    (status, output), (killed, _) = run_ranks(body, tmp_path, device)
+    assert (status, killed) == (1, -signal.SIGKILL)
+    assert "rank 1 exited while rank 0 waited for it in call" in output
+    assert set(Path("/dev/shm").iterdir()) <= before
+
+
+def test_a_rank_that_never_starts_is_named(tmp_path):
+    status, output = run_ranks("rank == 1 or join(seconds=1)", tmp_path)[0]
+    assert status == 1
+    assert "DistBackendError: mycoll: rank 1 did not join the group within 1 s" in output
+
+
+def test_a_tiny_dev_shm_is_enough(tmp_path):
+    shrink = 'mount -t tmpfs -o size=4k none /dev/shm && exec "$@"'
+    confined = ("unshare", "--map-root-user", "--mount", "sh", "-c", shrink, "-")
+    if (probe := run(*confined, "true")).returncode != 0:
+        pytest.skip(f"cannot make a mount namespace: {probe.stderr.strip()}")
+    body = """
+        join()
+        tensor = torch.ones(20_000_000)
+        dist.all_reduce(tensor)
+        assert tensor.sum().item() == 40_000_000
+    """
+    assert_all_succeed(run_ranks(body, tmp_path, python=(*confined, sys.executable)))

@@ -1,0 +1,145 @@
+"""Ranks as processes, which run test functions on request."""
+
+import multiprocessing
+import os
+import tempfile
+import time
+import traceback
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from multiprocessing.connection import wait
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from mycoll import _adapter
+
+PATIENCE = timedelta(seconds=120)
+
+SERVER = multiprocessing.get_context("forkserver")
+SERVER.set_forkserver_preload(["torch", "torch._dynamo", "pytest"])
+
+
+@dataclass
+class Rank:
+    """What a test sees of the rank that it runs on."""
+
+    index: int
+    size: int
+    device: torch.device
+    _groups: dict = field(default_factory=dict)
+
+    def new_group(self, timeout=PATIENCE, env=None, **tuning):
+        """A group of all ranks, with these environment variables and private thresholds."""
+        options = _adapter.load().Tuning()
+        for name, value in tuning.items():
+            setattr(options, name, value)
+        with mock.patch.dict(os.environ, env or {}):
+            return dist.new_group(backend="mycoll", pg_options=options, timeout=timeout)
+
+    def group(self, env=None, **tuning):
+        """The same, but kept for later tests."""
+        key = repr((env, tuning))
+        if key not in self._groups:
+            self._groups[key] = self.new_group(env=env, **tuning)
+        return self._groups[key]
+
+    @contextmanager
+    def doomed_group(self, **options):
+        """A connected group that the test will break, without that ending the process."""
+        group = self.new_group(env={"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}, **options)
+        dist.all_reduce(self.tensor([0.0]), group=group)
+        dist.barrier()
+        yield group
+        dist.barrier()
+        dist.destroy_process_group(group)
+
+    def tensor(self, values, dtype=None):
+        return torch.tensor(values, dtype=dtype, device=self.device)
+
+    def neighbour(self, distance):
+        return (self.index + distance) % self.size
+
+
+def device_for(device_type, index):
+    """A GPU for each rank where there are enough; otherwise they share."""
+    if device_type == "cpu":
+        return torch.device("cpu")
+    torch.cuda.set_device(index % torch.cuda.device_count())
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def serve(index, size, device_type, store, pipe):
+    torch.set_num_threads(1)
+    rank = Rank(index, size, device_for(device_type, index))
+    dist.init_process_group("mycoll", store, PATIENCE, world_size=size, rank=index)
+    for test, arguments in iter(pipe.recv, None):
+        try:
+            test(rank=rank, **arguments)
+            dist.barrier()
+            pipe.send(None)
+        except BaseException:
+            pipe.send(traceback.format_exc())
+    dist.destroy_process_group()
+
+
+class World:
+    def __init__(self, device_type, size):
+        self.device_type, self.size = device_type, size
+        self.processes, self.pipes = [], []
+
+    def start(self):
+        _adapter.find_or_build()
+        self.folder = tempfile.TemporaryDirectory()
+        store = Path(self.folder.name, "store").as_uri()
+        for index in range(self.size):
+            ours, theirs = SERVER.Pipe()
+            arguments = (index, self.size, self.device_type, store, theirs)
+            self.processes.append(SERVER.Process(target=serve, args=arguments, daemon=True))
+            self.processes[-1].start()
+            theirs.close()
+            self.pipes.append(ours)
+
+    def run(self, test, arguments):
+        if not self.processes:
+            self.start()
+        for pipe in self.pipes:
+            pipe.send((test, arguments))
+        if failure := self.first_failure():
+            self.stop(grace=0)  # The other ranks may be stuck in a collective.
+            pytest.fail(failure, pytrace=False)
+
+    def first_failure(self):
+        busy = list(self.pipes)
+        while busy:
+            ready = wait(busy, 2 * PATIENCE.total_seconds())
+            if not ready:
+                return f"ranks {[self.pipes.index(pipe) for pipe in busy]} hang"
+            for pipe in ready:
+                busy.remove(pipe)
+                try:
+                    failure = pipe.recv()
+                except EOFError:
+                    failure = "the process died"
+                if failure:
+                    return f"rank {self.pipes.index(pipe)}: {failure}"
+        return None
+
+    def stop(self, grace=60):
+        """Returns the ranks' exit statuses."""
+        for pipe in self.pipes if grace else []:
+            pipe.send(None)
+        deadline = time.monotonic() + grace
+        for process in self.processes:
+            process.join(max(deadline - time.monotonic(), 0))
+            process.kill()
+            process.join()
+        statuses = [process.exitcode for process in self.processes]
+        if self.processes:
+            self.folder.cleanup()
+        self.processes, self.pipes = [], []
+        return statuses
