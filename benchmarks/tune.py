@@ -46,7 +46,9 @@ def run_rank(options: argparse.Namespace, device: torch.device) -> int:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("variants", nargs="*")
     parser.add_argument("--collective", type=parse_collective, default="all_reduce")
     parser.add_argument("--ranks", type=int, default=2)

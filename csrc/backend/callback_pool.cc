@@ -9,9 +9,7 @@
 
 namespace mycoll::backend {
 
-CallbackPool& CallbackPool::instance() {
-  return per_process<CallbackPool>();
-}
+CallbackPool& CallbackPool::instance() { return per_process<CallbackPool>(); }
 
 void CallbackPool::post(std::function<void()> task) {
   const std::scoped_lock lock(mutex_);

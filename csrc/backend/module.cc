@@ -36,7 +36,8 @@ void define_module(pybind11::module_& module) {
       .def(
           "_cuda_transport_to",
           [](const Backend& backend, int peer) {
-            return with_torch_errors([&] { return backend.communicator().cuda_transport_to(peer); });
+            return with_torch_errors(
+                [&] { return backend.communicator().cuda_transport_to(peer); });
           },
           WithoutGil());
 

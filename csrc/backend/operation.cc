@@ -14,7 +14,7 @@ namespace {
 
 Dtype dtype_of(at::ScalarType type) {
   switch (type) {
-    // clang-format off
+      // clang-format off
     case at::kBool:            return Dtype::kBool;
     case at::kChar:            return Dtype::kInt8;
     case at::kByte:            return Dtype::kUint8;
@@ -42,7 +42,7 @@ Dtype dtype_of(at::ScalarType type) {
 
 ReduceOp op_of(c10d::ReduceOp::RedOpType op) {
   switch (op) {
-    // clang-format off
+      // clang-format off
     case c10d::ReduceOp::SUM:        return ReduceOp::kSum;
     case c10d::ReduceOp::AVG:        return ReduceOp::kAvg;
     case c10d::ReduceOp::PREMUL_SUM: return ReduceOp::kPremulSum;
@@ -115,7 +115,9 @@ void Operation::check_tensor(const at::Tensor& tensor, bool is_written) {
           " and ", tensor.device());
 }
 
-void Operation::split_input(const std::vector<int64_t>& counts) { split_last(call_.inputs, counts); }
+void Operation::split_input(const std::vector<int64_t>& counts) {
+  split_last(call_.inputs, counts);
+}
 
 void Operation::split_output(const std::vector<int64_t>& counts) {
   split_last(call_.outputs, counts);

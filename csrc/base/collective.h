@@ -28,8 +28,8 @@ inline constexpr std::array kAlgorithms{Algorithm::kOneShot, Algorithm::kTwoShot
 
 constexpr std::string_view name_of(Collective collective) {
   constexpr std::array<std::string_view, kCollectiveCount> kNames{
-      "all_reduce", "reduce",     "broadcast", "all_gather", "reduce_scatter", "gather",
-      "scatter",    "all_to_all", "barrier",   "send",       "recv"};
+      "all_reduce", "reduce",  "broadcast", "all_gather", "reduce_scatter", "gather", "scatter",
+      "all_to_all", "barrier", "send",      "recv"};
   return kNames.at(static_cast<size_t>(collective));
 }
 

@@ -14,24 +14,24 @@ namespace mycoll::cuda {
 void check(cudaError_t result, std::string_view call);
 void check(CUresult result, std::string_view call);
 
-#define MYCOLL_DRIVER_FUNCTIONS(X) \
-  X(cuCtxGetCurrent)               \
-  X(cuCtxPopCurrent)               \
-  X(cuCtxPushCurrent)              \
-  X(cuDevicePrimaryCtxRelease)     \
-  X(cuDevicePrimaryCtxRetain)      \
-  X(cuGetErrorString)              \
-  X(cuInit)                        \
-  X(cuLaunchKernel)                \
-  X(cuMemAddressFree)              \
-  X(cuMemAddressReserve)           \
-  X(cuMemCreate)                   \
-  X(cuMemExportToShareableHandle)  \
-  X(cuMemGetAllocationGranularity) \
+#define MYCOLL_DRIVER_FUNCTIONS(X)  \
+  X(cuCtxGetCurrent)                \
+  X(cuCtxPopCurrent)                \
+  X(cuCtxPushCurrent)               \
+  X(cuDevicePrimaryCtxRelease)      \
+  X(cuDevicePrimaryCtxRetain)       \
+  X(cuGetErrorString)               \
+  X(cuInit)                         \
+  X(cuLaunchKernel)                 \
+  X(cuMemAddressFree)               \
+  X(cuMemAddressReserve)            \
+  X(cuMemCreate)                    \
+  X(cuMemExportToShareableHandle)   \
+  X(cuMemGetAllocationGranularity)  \
   X(cuMemImportFromShareableHandle) \
-  X(cuMemMap)                      \
-  X(cuMemRelease)                  \
-  X(cuMemSetAccess)                \
+  X(cuMemMap)                       \
+  X(cuMemRelease)                   \
+  X(cuMemSetAccess)                 \
   X(cuMemUnmap)
 
 struct Driver {

@@ -80,10 +80,10 @@ Settings Settings::from_environment() {
 }
 
 std::string Settings::summary() const {
-  std::string text = concat("MYCOLL_ALGO=", algorithm ? name_of(*algorithm) : "auto",
-                            " MYCOLL_MAX_CTAS=", max_ctas, " MYCOLL_TRANSPORTS=",
-                            transports.p2p ? "p2p" : "", transports.p2p && transports.shm ? "," : "",
-                            transports.shm ? "shm" : "", " tuning=");
+  std::string text =
+      concat("MYCOLL_ALGO=", algorithm ? name_of(*algorithm) : "auto",
+             " MYCOLL_MAX_CTAS=", max_ctas, " MYCOLL_TRANSPORTS=", transports.p2p ? "p2p" : "",
+             transports.p2p && transports.shm ? "," : "", transports.shm ? "shm" : "", " tuning=");
   using Values = std::array<uint32_t, sizeof(Tuning) / sizeof(uint32_t)>;
   for (const uint32_t value : std::bit_cast<Values>(tuning)) text += concat(value, ';');
   return text;

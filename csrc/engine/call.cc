@@ -12,7 +12,7 @@ std::pair<size_t, size_t> buffer_counts(const Call& call, const Roster& roster) 
   const size_t all = roster.ranks;
   const size_t all_if_root = call.root == roster.rank ? all : 0;
   switch (call.collective) {
-    // clang-format off
+      // clang-format off
     case Collective::kAllGather:     return {1, all};
     case Collective::kGather:        return {1, all_if_root};
     case Collective::kReduceScatter: return {all, 1};

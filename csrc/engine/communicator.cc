@@ -52,8 +52,9 @@ const Roster& Communicator::roster() const { return core_->health.roster(); }
 void Communicator::check_cpu_call(const Call& call) const {
   validate(call, roster());
   // The barrier always goes through host memory, like the rest of a group's housekeeping.
-  require(settings_.transports.shm || call.collective == Collective::kBarrier || roster().ranks == 1,
-          "CPU tensors need the shm transport, which MYCOLL_TRANSPORTS leaves out");
+  require(
+      settings_.transports.shm || call.collective == Collective::kBarrier || roster().ranks == 1,
+      "CPU tensors need the shm transport, which MYCOLL_TRANSPORTS leaves out");
 }
 
 void Communicator::check_cuda_call(const Call& call, int device) const {

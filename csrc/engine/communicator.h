@@ -75,7 +75,7 @@ class Communicator {
   bool drain_cuda(Clock::time_point deadline);
 
   Settings settings_;
-  pid_t owner_ = getpid();  // A forked child must leave its parent's group alone.
+  pid_t owner_ = getpid();      // A forked child must leave its parent's group alone.
   std::shared_ptr<Core> core_;  // Shared with the progress thread.
   mutable std::mutex cuda_mutex_;
   std::unique_ptr<CudaExecutor> cuda_;

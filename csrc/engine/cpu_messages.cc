@@ -99,9 +99,10 @@ CpuMessages::Arrival CpuMessages::begin_arrival(int sender) {
   const std::optional<CallIdentity> message = CallIdentity::unpack(signature.identity);
   if (!message || signature.bytes > kSetAsideLimit - bytes_set_aside_) {
     const Roster& roster = lane_.health.roster();
-    lane_.health.fail(concat(roster.name(sender), " sent ", describe(signature), " ahead of the one that ",
-                             roster.name(roster.rank), " waits for, and at most ",
-                             kSetAsideLimit >> 20, " MiB can be set aside; post its receive first"));
+    lane_.health.fail(concat(roster.name(sender), " sent ", describe(signature),
+                             " ahead of the one that ", roster.name(roster.rank),
+                             " waits for, and at most ", kSetAsideLimit >> 20,
+                             " MiB can be set aside; post its receive first"));
   }
   bytes_set_aside_ += signature.bytes;
   EarlyMessage early{sender, signature, std::vector<std::byte>(signature.bytes)};
@@ -118,8 +119,7 @@ std::list<CpuMessages::Receive>::iterator CpuMessages::first_receive_for(
   const std::optional<CallIdentity> message = CallIdentity::unpack(signature.identity);
   return std::ranges::find_if(receives_, [&](const Receive& receive) {
     const Call& call = receive.request->call;
-    return message && accepts_sender(call, sender) &&
-           call.tag == static_cast<int>(message->number);
+    return message && accepts_sender(call, sender) && call.tag == static_cast<int>(message->number);
   });
 }
 

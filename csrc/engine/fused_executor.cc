@@ -90,7 +90,8 @@ class Launcher {
   }
 
   [[nodiscard]] bool is_idle() const {
-    return collective_order_.is_idle() && std::ranges::all_of(message_orders_, &StreamOrder::is_idle);
+    return collective_order_.is_idle() &&
+           std::ranges::all_of(message_orders_, &StreamOrder::is_idle);
   }
 
  private:

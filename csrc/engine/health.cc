@@ -109,10 +109,10 @@ std::string Health::explain(const Incident& incident) const {
                     describe(incident.theirs));
     case Trouble::kPeerGone:
       if (incident.peer == kAnyRank) return concat("no rank is left to send ", us, ' ', call);
-      return concat(them,
-                    std::atomic_ref(page_of(incident.peer).left).load() != 0 ? " left the group"
-                                                                             : " exited",
-                    " while ", us, " waited for it in ", call);
+      return concat(
+          them,
+          std::atomic_ref(page_of(incident.peer).left).load() != 0 ? " left the group" : " exited",
+          " while ", us, " waited for it in ", call);
     default:
       return concat(us, " waited ", in_seconds(timeout()), " s for ", them, " in ", call);
   }

@@ -180,8 +180,11 @@ template <class Format>
 template <class Format>
 FoldFunction entry_point([[maybe_unused]] Simd simd) {
 #ifdef __x86_64__
-  if (simd == Simd::kAvx512) return fold_avx512<Format>;
-  if (simd == Simd::kAvx2) return fold_avx2<Format>;
+  // Given AVX-512, GCC 12 fuses a complex product's multiply and add, whatever -ffp-contract says.
+  if constexpr (!kIsComplex<typename Format::Wide>) {
+    if (simd == Simd::kAvx512) return fold_avx512<Format>;
+  }
+  if (simd != Simd::kPortable) return fold_avx2<Format>;
 #endif
   return fold_portable<Format>;
 }

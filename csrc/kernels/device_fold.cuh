@@ -55,7 +55,8 @@ class Accumulator {
   __device__ __forceinline__ Pack narrow(int pack) const {
     Elements<Narrow> elements;
 #pragma unroll
-    for (int i = 0; i < kPerPack; ++i) elements.at[i] = Format::narrow(values_[pack * kPerPack + i]);
+    for (int i = 0; i < kPerPack; ++i)
+      elements.at[i] = Format::narrow(values_[pack * kPerPack + i]);
     return bits_as<Pack>(elements);
   }
 

@@ -5,7 +5,8 @@
 namespace mycoll::device {
 
 template <class Format>
-__global__ void __launch_bounds__(kBlockThreads, 1) run_jobs(const __grid_constant__ Launch launch) {
+__global__ void __launch_bounds__(kBlockThreads, 1)
+    run_jobs(const __grid_constant__ Launch launch) {
   // Threads read the tables at different addresses, which the constant cache would serialise.
   __shared__ Pack program[kProgramCapacity / kPackBytes];
   __shared__ WorkerMemory memory[kMaxWorkersPerBlock];
@@ -42,7 +43,8 @@ __global__ void __launch_bounds__(kBlockThreads, 1) run_jobs(const __grid_consta
 template <Dtype... kDtypes>
 const void* kernel_among(Dtype dtype) {
   const void* kernel = nullptr;
-  ((dtype == kDtypes ? kernel = reinterpret_cast<const void*>(run_jobs<FormatOf<kDtypes>>) : kernel),
+  ((dtype == kDtypes ? kernel = reinterpret_cast<const void*>(run_jobs<FormatOf<kDtypes>>)
+                     : kernel),
    ...);
   return kernel;
 }

@@ -64,7 +64,7 @@ struct alignas(16) LaunchHeader {
   uint16_t worker_threads;
   uint16_t program_bytes;
   ReduceOp op;
-  bool streaming;     // Tensors are too large to be worth a place in the cache.
+  bool streaming;  // Tensors are too large to be worth a place in the cache.
   bool is_collective;
 };
 

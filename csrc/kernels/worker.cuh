@@ -144,8 +144,8 @@ class Worker {
     Port& port = memory_.ports[thread_];
     if (is_local) {
       const bool scaled = operand.place == Place::kInput && launch_.op == ReduceOp::kPremulSum;
-      port = {slice.data, 0, launch_.streaming ? PortKind::kStreamedTensor : PortKind::kTensor,
-              0, false, scaled};
+      port = {slice.data, 0,     launch_.streaming ? PortKind::kStreamedTensor : PortKind::kTensor,
+              0,          false, scaled};
       awkward = !is_aligned(slice.data, kPackBytes);
       return true;
     }
@@ -266,11 +266,13 @@ class Worker {
         deal<kUnroll>(0, aligned, tiles, [&](uint32_t at) {
           fold_tile<Format, AlignedAccess, kUnroll>(task, at, aligned);
         });
-        return deal<1>(aligned, packs, tiles, [&](uint32_t at) { fold_any_pack<Format>(task, at); });
+        return deal<1>(aligned, packs, tiles,
+                       [&](uint32_t at) { fold_any_pack<Format>(task, at); });
       }
     }
     if (ll) {
-      return deal<2>(0, packs, tiles, [&](uint32_t at) { copy_tile<LlAccess, 2>(task, at, packs); });
+      return deal<2>(0, packs, tiles,
+                     [&](uint32_t at) { copy_tile<LlAccess, 2>(task, at, packs); });
     }
     deal<8>(0, aligned, tiles,
             [&](uint32_t at) { copy_tile<AlignedAccess, 8>(task, at, aligned); });

@@ -161,8 +161,8 @@ class Simulation {
   }
 
   static Value fold(int rank, const std::vector<Value>& sources, bool stays_partial) {
-    Value sum{stays_partial ? Form::kPartial : Form::kResult, sources[0].part, sources[0].pass, {},
-              ""};
+    Value sum{
+        stays_partial ? Form::kPartial : Form::kResult, sources[0].part, sources[0].pass, {}, ""};
     for (const Value& source : sources) {
       expect(source.form != Form::kResult, "rank ", rank, " would round a result a second time");
       expect(source.part == sum.part, "rank ", rank, " combines different parts");

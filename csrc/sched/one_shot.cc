@@ -63,7 +63,7 @@ void barrier(PlanBuilder& plan, const PlanRequest& self) {
 Plan plan_one_shot(const PlanRequest& self) {
   PlanBuilder plan;
   switch (self.collective) {
-    // clang-format off
+      // clang-format off
     case Collective::kAllReduce:     all_reduce(plan, self); break;
     case Collective::kReduce:        reduce(plan, self); break;
     case Collective::kBroadcast:     broadcast(plan, self); break;

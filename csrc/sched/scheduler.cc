@@ -36,7 +36,8 @@ Part slice_part(const Policy& policy, std::byte* data, uint64_t bytes, uint32_t 
   const uint64_t capacity = use_ll ? policy.ll_payload_bytes : policy.slot_bytes / widening;
   // Spread the part over all lanes, in as few passes as the slots allow, and evenly.
   const uint64_t passes = std::max<uint64_t>(ceil_div(bytes, capacity * policy.lanes), 1);
-  const uint64_t even = std::max<uint64_t>(ceil_div(bytes, passes * policy.lanes), policy.min_slice);
+  const uint64_t even =
+      std::max<uint64_t>(ceil_div(bytes, passes * policy.lanes), policy.min_slice);
   const uint64_t slice = std::min(round_up<uint64_t>(even, kSlotGranule), capacity);
   return {data, bytes, static_cast<uint32_t>(slice), use_ll ? Protocol::kLl : Protocol::kSimple};
 }

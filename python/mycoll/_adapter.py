@@ -22,7 +22,9 @@ def load() -> ModuleType:
     try:
         ctypes.CDLL(str(engine))  # The adapter then finds it by name, wherever the two lie.
     except OSError as error:
-        raise BuildError(f"mycoll: reinstall the package, as its engine does not load: {error}") from error
+        raise BuildError(
+            f"mycoll: reinstall the package, as its engine does not load: {error}"
+        ) from error
 
     spec = importlib.util.spec_from_file_location(_adapter_build.MODULE, find_or_build())
     assert spec is not None

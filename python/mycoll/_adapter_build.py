@@ -107,7 +107,9 @@ def _compile(native: Path, target: Path) -> None:
 def _run_compiler(*arguments: str | Path) -> None:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     try:
-        result = subprocess.run([*compiler, *arguments], capture_output=True, text=True, check=False)
+        result = subprocess.run(
+            [*compiler, *arguments], capture_output=True, text=True, check=False
+        )
     except OSError as error:
         raise BuildError(
             f"mycoll: torch {torch.__version__} needs a new adapter, but the compiler "

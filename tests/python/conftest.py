@@ -41,7 +41,9 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("rank", worlds, indirect=True)
     elif "device" in metafunc.fixturenames:
         names = devices_of(metafunc.definition)
-        metafunc.parametrize("device", [pytest.param(name, marks=marks_for(name)) for name in names])
+        metafunc.parametrize(
+            "device", [pytest.param(name, marks=marks_for(name)) for name in names]
+        )
 
 
 def pytest_collection_modifyitems(items):

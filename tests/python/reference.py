@@ -50,7 +50,9 @@ def reduce_op(name, rank):
 def random_bits(count, dtype, seed):
     generator = torch.Generator().manual_seed(seed)
     limit = 2 if dtype == torch.bool else 256
-    noise = torch.randint(limit, (count + 1, dtype.itemsize), dtype=torch.uint8, generator=generator)
+    noise = torch.randint(
+        limit, (count + 1, dtype.itemsize), dtype=torch.uint8, generator=generator
+    )
     return noise.view(dtype).flatten()[:count]
 
 
@@ -110,7 +112,11 @@ def assert_equal(actual, expected, note=""):
 
 
 def bytes_of(tensor):
-    return torch.empty(tensor.numel() + 1, dtype=tensor.dtype)[1:].copy_(tensor.flatten()).view(torch.uint8)
+    return (
+        torch.empty(tensor.numel() + 1, dtype=tensor.dtype)[1:]
+        .copy_(tensor.flatten())
+        .view(torch.uint8)
+    )
 
 
 def assert_same_bits(actual, expected, note=""):

@@ -142,7 +142,9 @@ class Run:
 
     def exchanged(self):
         sent = [self.data(self.me, to, self.uneven(self.me, to)) for to in self.ranks]
-        received = [self.data(source, self.me, self.uneven(source, self.me)) for source in self.ranks]
+        received = [
+            self.data(source, self.me, self.uneven(source, self.me)) for source in self.ranks
+        ]
         return sent, received
 
     def all_to_all(self):
@@ -161,7 +163,9 @@ class Run:
         works = []
         if self.me + 1 < len(self.ranks):
             send = dist.isend if self.scenario.is_async else dist.send
-            works.append(send(self.place(self.data(self.me)), group=self.group, group_dst=self.me + 1))
+            works.append(
+                send(self.place(self.data(self.me)), group=self.group, group_dst=self.me + 1)
+            )
         if self.me > 0:
             recv = dist.irecv if self.scenario.is_async else dist.recv
             output = self.place(after=self.data(self.me - 1))
@@ -182,4 +186,8 @@ class Run:
 
     def join(self, parts):
         whole = torch.cat([reference.bytes_of(part) for part in parts])
-        return whole.view(self.scenario.dtype) if len(whole) else torch.empty(0, dtype=self.scenario.dtype)
+        return (
+            whole.view(self.scenario.dtype)
+            if len(whole)
+            else torch.empty(0, dtype=self.scenario.dtype)
+        )

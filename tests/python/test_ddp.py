@@ -21,7 +21,9 @@ def test_ddp_trains_the_same_weights_as_one_process(rank):
         for step in range(5):
             batch = draw_batch(text, step, 2 * rank.size).to(rank.device)
             optimizer.zero_grad()
-            loss_of(model, batch if model is alone else batch.chunk(rank.size)[rank.index]).backward()
+            loss_of(
+                model, batch if model is alone else batch.chunk(rank.size)[rank.index]
+            ).backward()
             optimizer.step()
 
     torch.testing.assert_close(replica.state_dict(), alone.state_dict(), rtol=1e-9, atol=1e-11)

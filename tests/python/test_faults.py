@@ -40,7 +40,9 @@ def test_ranks_that_disagree(rank, count, dtype, op, message):
         count, dtype, op = 1000, torch.float32, "SUM"
     tensor = torch.ones(count, dtype=dtype, device=rank.device)
     with rank.doomed_group() as group:
-        assert_fails(rank, group, message, lambda: dist.all_reduce(tensor, getattr(dist.ReduceOp, op), group))
+        assert_fails(
+            rank, group, message, lambda: dist.all_reduce(tensor, getattr(dist.ReduceOp, op), group)
+        )
     Scenario("all_reduce").check(rank)
 
 

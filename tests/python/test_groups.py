@@ -70,7 +70,9 @@ def test_destroying_a_group_finishes_its_calls(rank):
     ],
 )
 def test_a_bad_setting_is_named(rank, variable, value, accepted):
-    with pytest.raises(ValueError, match=re.escape(f"{variable} is '{value}', but must be {accepted}")):
+    with pytest.raises(
+        ValueError, match=re.escape(f"{variable} is '{value}', but must be {accepted}")
+    ):
         rank.new_group(env={variable: value})
 
 
@@ -78,7 +80,11 @@ def test_a_bad_setting_is_named(rank, variable, value, accepted):
 def test_spelling_of_settings_does_not_matter(rank):
     spellings = [
         {"MYCOLL_ALGO": "twoshot", "MYCOLL_TRANSPORTS": "p2p,shm", "MYCOLL_MAX_CTAS": "4"},
-        {"MYCOLL_ALGO": " Two-Shot", "MYCOLL_TRANSPORTS": "SHM, tcp, P2P,", "MYCOLL_MAX_CTAS": " 4"},
+        {
+            "MYCOLL_ALGO": " Two-Shot",
+            "MYCOLL_TRANSPORTS": "SHM, tcp, P2P,",
+            "MYCOLL_MAX_CTAS": " 4",
+        },
     ]
     Scenario("all_reduce").check(rank, rank.group(spellings[rank.index]))
 
@@ -95,7 +101,9 @@ def test_ranks_with_different_settings_refuse_each_other(rank):
 
 @pytest.mark.device("cpu")
 @pytest.mark.ranks(3, 3)
-@pytest.mark.parametrize(("algorithm", "sums"), [("oneshot", {0}), ("twoshot", {0}), ("ring", {0, 1})])
+@pytest.mark.parametrize(
+    ("algorithm", "sums"), [("oneshot", {0}), ("twoshot", {0}), ("ring", {0, 1})]
+)
 def test_the_forced_algorithm_is_the_one_that_runs(rank, algorithm, sums):
     # Only a ring starts the sums of different parts at different ranks.
     tensor = torch.full((3000,), (1e10, 1.0, -1e10)[rank.index])

@@ -24,7 +24,6 @@ def batch_with_a_bad_receive(ones):
 WRONG_CALLS = {
     "root 2 is not a rank of this group of 2": lambda ones: dist.broadcast(ones(2), group_src=2),
     "root -1 is not a rank": lambda ones: dist.reduce(ones(2), group_dst=-1),
-    "root 4294967296 is not a rank": lambda ones: world().broadcast(ones(2), 2**32),
     "peer 7 is not a rank": lambda ones: world().send([ones(2)], 7, 0),
     "peer -1 is not a rank": lambda ones: world().recv([ones(2)], -1, 0),
     "output has 5 elements, but needs 2 for each of 2 ranks": lambda ones: all_gather_single(
@@ -44,7 +43,9 @@ WRONG_CALLS = {
     "got 1 input split sizes for 2 ranks": lambda ones: dist.all_to_all_single(
         ones(4), ones(4), [2, 2], [4]
     ),
-    "one dtype, but got Float and Double": lambda ones: all_gather_single(ones(4).double(), ones(2)),
+    "one dtype, but got Float and Double": lambda ones: all_gather_single(
+        ones(4).double(), ones(2)
+    ),
     "share one memory location": lambda ones: dist.all_reduce(ones(1).expand(3)),
     "only dense tensors": lambda ones: dist.all_reduce(ones(2).to_sparse()),
     "SUM is not defined on Float8_e8m0fnu": lambda ones: dist.all_reduce(

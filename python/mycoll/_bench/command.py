@@ -45,15 +45,25 @@ def parse_collective(text: str) -> str:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("collectives", nargs="*", type=parse_collective, metavar="COLLECTIVE",
-        help=f"any of {', '.join(BUS_FACTORS)} (default: all_reduce)")
+    add(
+        "collectives",
+        nargs="*",
+        type=parse_collective,
+        metavar="COLLECTIVE",
+        help=f"any of {', '.join(BUS_FACTORS)} (default: all_reduce)",
+    )
     add("-n", "--ranks", type=parse_count, help="default: one for each GPU, and at least 2")
     add("--device", type=str.lower, choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
     add("--dtype", type=str.lower, choices=DTYPES, default="float32")
     add("-b", "--min-size", type=parse_size, default="1K", metavar="BYTES", help="default: 1K")
     add("-e", "--max-size", type=parse_size, default="256M", metavar="BYTES", help="default: 256M")
-    add("-f", "--factor", type=functools.partial(parse_count, least=2), default=4,
-        help="from one size to the next (default: 4)")
+    add(
+        "-f",
+        "--factor",
+        type=functools.partial(parse_count, least=2),
+        default=4,
+        help="from one size to the next (default: 4)",
+    )
     add("--ctas", type=parse_count, help="limit both libraries to this many thread blocks")
     add("--no-peer", action="store_true", help="leave out Gloo or NCCL")
     parser.set_defaults(run=run)

@@ -1,0 +1,214 @@
+// Seeded random calls through the whole CPU engine, against results computed from the inputs.
+
+#include <cstring>
+#include <list>
+#include <random>
+
+#include "kernels/formats.h"
+#include "threads.h"
+
+namespace mycoll::test {
+namespace {
+
+using Bytes = std::vector<std::byte>;
+
+// Whole numbers that bfloat16 holds exactly, though not their sums.
+int number_at(int source, int target, size_t index) {
+  return static_cast<int>((index * 37 + static_cast<size_t>(source * 101 + target * 13)) % 256);
+}
+
+template <Dtype kDtype>
+void append_as(Bytes& bytes, int number) {
+  using Format = FormatOf<kDtype>;
+  const auto value = Format::narrow(static_cast<typename Format::Wide>(number));
+  const auto raw = std::as_bytes(std::span(&value, 1));
+  bytes.insert(bytes.end(), raw.begin(), raw.end());
+}
+
+struct Type {
+  Dtype dtype;
+  void (*append)(Bytes&, int);
+};
+
+constexpr std::array<Type, 5> kTypes{{{Dtype::kUint8, append_as<Dtype::kUint8>},
+                                      {Dtype::kInt32, append_as<Dtype::kInt32>},
+                                      {Dtype::kBfloat16, append_as<Dtype::kBfloat16>},
+                                      {Dtype::kFloat32, append_as<Dtype::kFloat32>},
+                                      {Dtype::kFloat64, append_as<Dtype::kFloat64>}}};
+
+// One call. Ranks that use the same seed get matching ones.
+class Trial {
+ public:
+  Trial(const Roster& roster, uint32_t seed) : roster_(roster), seed_(seed), random_(seed) {
+    type_ = kTypes.at(random_() % kTypes.size());
+    count_ = random_() % (size_t{2} << (random_() % 13));
+    call_ = call_of(static_cast<Collective>(random_() % 9), type_.dtype, {}, {},
+                    static_cast<int>(random_() % roster.ranks));
+    if (!has_root(call_.collective)) call_.root = 0;
+    random_.discard(roster.rank);  // Alignments differ between ranks.
+    lay_out();
+  }
+
+  [[nodiscard]] const Call& call() const { return call_; }
+
+  void check() const {
+    for (const Buffer& buffer : buffers_) {
+      EXPECT_TRUE(buffer.memory == buffer.expected)
+          << name_of(call_.collective) << " of " << count_ << ' ' << name_of(type_.dtype)
+          << ", seed " << seed_ << ", rank " << roster_.rank;
+    }
+  }
+
+ private:
+  static constexpr int kEveryone = -1;
+
+  struct Buffer {
+    Bytes memory;
+    Bytes expected;
+  };
+
+  // What `source` has for `target`, or the sum of what everyone has.
+  [[nodiscard]] Bytes data(int source, int target, size_t count) const {
+    Bytes bytes;
+    for (size_t index = 0; index < count; ++index) {
+      int sum = 0;
+      for (int rank = 0; rank < roster_.ranks; ++rank) {
+        if (source == kEveryone || source == rank) sum += number_at(rank, target, index);
+      }
+      type_.append(bytes, sum);
+    }
+    return bytes;
+  }
+
+  [[nodiscard]] size_t uneven(int source, int target) const {
+    return count_ * ((seed_ + source * 7 + target * 3) % 4) / 3;
+  }
+
+  Span place(const Bytes& before, const Bytes& after) {
+    const size_t offset = random_() % 17;
+    Buffer& buffer = buffers_.emplace_back(Bytes(offset + after.size() + 8, std::byte{0xa5}));
+    buffer.expected = buffer.memory;
+    std::ranges::copy(before, buffer.memory.data() + offset);
+    std::ranges::copy(after, buffer.expected.data() + offset);
+    return {buffer.memory.data() + offset, after.size()};
+  }
+  void input(const Bytes& bytes) { call_.inputs.push_back(place(bytes, bytes)); }
+  void output(const Bytes& after, const Bytes& before = {}) {
+    call_.outputs.push_back(place(before, after));
+  }
+
+  void lay_out() {
+    const int me = roster_.rank;
+    const int root = static_cast<int>(call_.root);
+    const int listed = has_root(call_.collective) && me != root ? 0 : roster_.ranks;
+    switch (call_.collective) {
+      case Collective::kAllReduce:
+      case Collective::kReduce:
+        return output(data(listed > 0 ? kEveryone : me, 0, count_), data(me, 0, count_));
+      case Collective::kBroadcast:
+        return output(data(root, 0, count_), data(me, 0, count_));
+      case Collective::kAllGather:
+      case Collective::kGather:
+        for (int rank = 0; rank < listed; ++rank) output(data(rank, 0, uneven(rank, 0)));
+        return input(data(me, 0, uneven(me, 0)));
+      case Collective::kReduceScatter:
+      case Collective::kScatter:
+        for (int rank = 0; rank < listed; ++rank) input(data(me, rank, uneven(0, rank)));
+        return output(data(reduces(call_.collective) ? kEveryone : root, me, uneven(0, me)));
+      case Collective::kAllToAll:
+        for (int rank = 0; rank < listed; ++rank) {
+          input(data(me, rank, uneven(me, rank)));
+          output(data(rank, me, uneven(rank, me)));
+        }
+        return;
+      default:
+        return;
+    }
+  }
+
+  Roster roster_;
+  uint32_t seed_;
+  std::mt19937 random_;
+  Type type_{};
+  size_t count_;
+  Call call_;
+  std::list<Buffer> buffers_;
+};
+
+Settings with_small_slots(std::optional<Algorithm> algorithm = std::nullopt) {
+  Settings settings;
+  settings.algorithm = algorithm;
+  settings.tuning.cpu_slot_limit = 2048;
+  settings.tuning.cpu_one_shot_limit = 1024;
+  return settings;
+}
+
+class Collectives : public ::testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(Ranks, Collectives, ::testing::Values(1, 2, 3, 5, 8));
+
+TEST_P(Collectives, EachAlgorithmMatchesTheReference) {
+  for (const Algorithm algorithm : kAlgorithms) {
+    in_group(GetParam(), with_small_slots(algorithm), [&](Communicator& group) {
+      for (uint32_t number = 0; number < 100; ++number) {
+        const Trial trial(group.roster(), 1000 * GetParam() + number);
+        group.run(trial.call());
+        trial.check();
+      }
+    });
+  }
+}
+
+TEST_P(Collectives, BackgroundAndBlockingCallsMix) {
+  in_group(GetParam(), with_small_slots(), [](Communicator& group) {
+    std::list<Trial> trials;
+    std::atomic<int> completions = 0;
+    int started = 0;
+    for (uint32_t seed = 0; seed < 100; ++seed) {
+      const Call& call = trials.emplace_back(group.roster(), seed).call();
+      if ((seed + group.roster().rank) % 7 == 0) {
+        group.run(call);
+      } else {
+        group.start(call, [&](const std::exception_ptr& error) { completions += error ? 0 : 1; });
+        ++started;
+      }
+    }
+    const RequestPtr last = group.start({});
+    while (!last->is_done()) std::this_thread::sleep_for(1ms);  // Nobody drives but the thread.
+    EXPECT_EQ(completions, started);
+    for (const Trial& trial : trials) trial.check();
+  });
+}
+
+TEST_P(Collectives, MessagesFindTheirReceivesInAnyOrder) {
+  static constexpr int kTags = 6;
+  in_group(GetParam(), with_small_slots(), [](Communicator& group) {
+    const Roster& roster = group.roster();
+    const auto content = [](int source, int target, int tag) {
+      return std::vector<int32_t>(static_cast<size_t>(700) * tag, 100 * source + 10 * target + tag);
+    };
+    std::list<std::vector<int32_t>> sent;
+    std::vector<std::pair<int, int>> wanted;
+    for (int rank = 0; rank < roster.ranks; ++rank) {
+      for (int tag = 0; tag < kTags; ++tag) {
+        const Span span = span_of(sent.emplace_back(content(roster.rank, rank, tag)));
+        Call send = call_of(Collective::kSend, Dtype::kInt32, {span}, {}, rank);
+        send.tag = tag;
+        group.start(send);
+        wanted.emplace_back(rank, tag);
+      }
+    }
+    std::ranges::shuffle(wanted, std::mt19937(roster.rank));
+    for (const auto& [rank, tag] : wanted) {
+      const std::vector<int32_t> expected = content(rank, roster.rank, tag);
+      std::vector<int32_t> received(expected.size(), -1);
+      Call receive = call_of(Collective::kRecv, Dtype::kInt32, {}, {span_of(received)}, rank);
+      receive.tag = tag;
+      group.run(receive);
+      EXPECT_EQ(received, expected);
+    }
+    group.close(kPatience);
+  });
+}
+
+}  // namespace
+}  // namespace mycoll::test

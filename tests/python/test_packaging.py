@@ -1,0 +1,102 @@
+"""Installing the package, outside the checkout. Builds are for the CPU alone, which is quicker."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from build_support import cuda
+from programs import ROOT, assert_all_succeed, output_of, run, run_ranks
+
+ALL_REDUCE = """
+    join(seconds=300)
+    tensor = torch.ones(3)
+    dist.all_reduce(tensor)
+    assert tensor.tolist() == [2, 2, 2]
+    assert sys.modules["mycoll"].__file__.startswith(sys.prefix)
+"""
+
+CUDA_12 = {50, 60, 70, 72, 75, 80, 86, 89, 90}
+CUDA_13 = {75, 80, 86, 89, 90, 100, 103, 110, 120, 121}
+
+
+@pytest.mark.parametrize(
+    ("wish", "supported", "expected"),
+    [
+        ("", CUDA_12, "70-real 80-real 90-real 90-virtual"),
+        (" ", CUDA_13, "75-real 80-real 90-real 100-real 110-real 120-real 120-virtual"),
+        ("8.6", CUDA_13, "86-real"),
+        ("6.0 7.0;9.0a, 9.0+PTX\n", CUDA_13, "90-real 90-virtual"),
+        ("Volta;ampere", CUDA_12, "70-real 70-virtual 80-real 86-real 86-virtual"),
+    ],
+)
+def test_architectures(wish, supported, expected):
+    assert cuda.choose_architectures(wish, supported) == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("wish", "message"), [("sm90", "has 'sm90'"), ("6.1", "must include one of 7.0, 7.2")]
+)
+def test_bad_architectures(wish, message):
+    with pytest.raises(ValueError, match=f"TORCH_CUDA_ARCH_LIST .*{message}"):
+        cuda.choose_architectures(wish, CUDA_12)
+
+
+class Installation:
+    """A copy of the sources, and a fresh environment that borrows this one's torch."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.source = folder / "source"
+        self.python = folder / "venv/bin/python"
+        self.env = {"XDG_CACHE_HOME": str(folder / "cache"), "CUDA_HOME": str(folder / "none")}
+        generated = shutil.ignore_patterns(".*", "build", "dist", "_native", "*.egg-info", "*.pyc")
+        shutil.copytree(ROOT, self.source, ignore=generated)
+        output_of(sys.executable, "-m", "venv", folder / "venv")
+        self.packages = next(folder.glob("venv/lib/*/site-packages"))
+        (self.packages / "torch.pth").write_text(str(Path(torch.__file__).parents[1]))
+
+    def install(self, what):
+        return output_of(self.python, "-m", "pip", "install", "-v", what, env=self.env, cwd="/")
+
+    def all_reduce(self):
+        (self.folder / "store").unlink(missing_ok=True)
+        results = run_ranks(ALL_REDUCE, self.folder, python=[self.python], env=self.env)
+        assert_all_succeed(results)
+        return "".join(output for _, output in results)
+
+    def build_without_a_compiler(self, prelude=""):
+        program = f"import torch, mycoll._cli\n{prelude}\nexit(mycoll._cli.main(['build']))"
+        return run(self.python, "-c", program, env=self.env | {"CXX": "no-such-c++"}, cwd="/")
+
+
+@pytest.mark.packaging
+def test_an_isolated_build_from_a_git_url_fits_the_users_torch(tmp_path):
+    user = Installation(tmp_path)
+    git = "git", "-C", user.source, "-c", "user.name=test", "-c", "user.email=test@example.com"
+    for arguments in ["init"], ["add", "."], ["commit", "--message=test"]:
+        output_of(*git, *arguments)
+
+    assert "building for CPU only, because" in user.install(f"git+{user.source.as_uri()}")
+    assert "compiling" not in user.all_reduce()
+    assert "CPU only" in user.build_without_a_compiler().stdout
+
+    upgraded = user.build_without_a_compiler("torch.__version__ = type(torch.__version__)('2.99')")
+    assert upgraded.returncode == 1
+    assert upgraded.stderr.splitlines()[-1] == (
+        "mycoll: torch 2.99 needs a new adapter, but the compiler 'no-such-c++' does not start; "
+        "install g++ or set CXX, then run `mycoll build`"
+    )
+
+
+@pytest.mark.packaging
+def test_a_wheel_built_from_the_sdist_without_torch_adapts_on_first_use(tmp_path):
+    user = Installation(tmp_path)
+    assert "found no torch" in output_of(sys.executable, "-m", "build", user.source, env=user.env)
+    user.install(next(user.source.glob("dist/*.whl")))
+    shutil.rmtree(user.source)
+
+    assert user.all_reduce().count("compiling the adapter") == 1
+    assert "compiling" not in user.all_reduce()

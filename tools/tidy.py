@@ -1,0 +1,66 @@
+"""Runs clang-tidy on every C++ and CUDA source: `python tools/tidy.py CLANG_TIDY [FILE...]`."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from mycoll import _adapter_build
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))
+
+from build_support import cuda  # noqa: E402
+
+
+def find_toolkit() -> Path | None:
+    try:
+        return cuda.find_nvcc().resolve().parents[1]
+    except cuda.NoToolkitError:
+        return None
+
+
+def needs_toolkit(source: Path) -> bool:
+    return source.suffix == ".cu" or source.name.startswith(("cuda_", "fused_"))
+
+
+def flags_for(source: Path, toolkit: Path | None) -> list[str] | None:
+    """None if the source cannot be read on this machine."""
+    if source.parent.name == "backend":
+        return _adapter_build.compile_flags(ROOT / "csrc")
+    flags = ["-std=c++20", f"-I{ROOT / 'csrc'}"]
+    if not needs_toolkit(source):
+        return flags
+    if toolkit is None:
+        return None
+    if source.suffix == ".cu":
+        flags += [f"--cuda-path={toolkit}", "--cuda-device-only", "--cuda-gpu-arch=sm_90"]
+        flags += ["-Wno-unknown-cuda-version", "-isystem", str(toolkit / "include/cccl")]
+    return [*flags, "-isystem", str(toolkit / "include")]
+
+
+def main(clang_tidy: str, *names: str) -> int:
+    toolkit = find_toolkit()
+    patterns = "csrc/backend/*.cc", "tests/cpp/*.cc", "csrc/*/*.cu", "csrc/*/*.cc"  # Slowest first.
+    everything = dict.fromkeys(source for pattern in patterns for source in ROOT.glob(pattern))
+
+    def passes(source: Path) -> bool:
+        flags = flags_for(source, toolkit)
+        if flags is None:
+            print(f"clang-tidy: skipped {source}, since there is no CUDA toolkit")
+            return True
+        command = [clang_tidy, "--quiet", str(source), "--", *flags]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode != 0:
+            print(result.stdout + result.stderr, flush=True)
+        return result.returncode == 0
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(passes, map(Path, names) if names else everything))
+    print(f"clang-tidy: {results.count(False)} of {len(results)} files have findings")
+    return int(not all(results))
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
