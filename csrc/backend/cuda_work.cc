@@ -17,7 +17,7 @@ c10::Stream current_stream(at::Device device) {
 
 void launch_on_current_stream(Communicator& communicator, const Operations& operations) {
   const at::Device device = operations.front().device();
-  const StreamHandle stream = current_stream(device).native_handle();
+  StreamHandle stream = current_stream(device).native_handle();
   if (operations.size() == 1) {
     communicator.launch({&operations.front().call(), 1}, device.index(), stream);
   } else {

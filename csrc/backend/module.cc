@@ -26,6 +26,7 @@ void define_module(pybind11::module_& module) {
       .def_readwrite("cuda_min_slice", &Tuning::cuda_min_slice)
       .def_readwrite("cuda_one_shot_limit", &Tuning::cuda_one_shot_limit)
       .def_readwrite("cuda_streaming_from", &Tuning::cuda_streaming_from)
+      .def_readwrite("cuda_specialise", &Tuning::cuda_specialise)
       .def_readwrite("ll_limit", &Tuning::ll_limit)
       .def_readwrite("ll_slot_payload", &Tuning::ll_slot_payload)
       .def_readwrite("ll_flag_bits", &Tuning::ll_flag_bits);

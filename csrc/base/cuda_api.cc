@@ -58,20 +58,20 @@ const Driver& driver() {
   return loaded;
 }
 
-Context::Context(int device) : device_(device) {
+Context::Context(int device) : driver_(driver()), device_(device) {
   check(driver().cuInit(0), "cuInit");
   check(driver().cuDevicePrimaryCtxRetain(&handle_, device), "cuDevicePrimaryCtxRetain");
 }
 
-Context::~Context() { driver().cuDevicePrimaryCtxRelease(device_); }
+Context::~Context() { driver_.cuDevicePrimaryCtxRelease(device_); }
 
-Context::Scope::Scope(const Context& context) {
-  check(driver().cuCtxPushCurrent(context.handle_), "cuCtxPushCurrent");
+Context::Scope::Scope(const Context& context) : driver_(context.driver_) {
+  check(driver_.cuCtxPushCurrent(context.handle_), "cuCtxPushCurrent");
 }
 
 Context::Scope::~Scope() {
   CUcontext popped = nullptr;
-  driver().cuCtxPopCurrent(&popped);
+  driver_.cuCtxPopCurrent(&popped);
 }
 
 Stream make_stream() {

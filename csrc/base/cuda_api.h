@@ -61,9 +61,13 @@ class Context {
     ~Scope();
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
+
+   private:
+    const Driver& driver_;
   };
 
  private:
+  const Driver& driver_;
   int device_;
   CUcontext handle_ = nullptr;
 };

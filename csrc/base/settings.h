@@ -15,12 +15,13 @@ struct Tuning {
   uint32_t cpu_one_shot_limit = 32 << 10;  // The most bytes that a one-shot makes a rank send.
 
   uint32_t cuda_lanes_per_block = 4;
-  uint32_t cuda_staging_bytes = 112 << 10;  // One slot from each peer, together, for one lane.
+  uint32_t cuda_staging_bytes = 56 << 10;  // One slot from each peer, together, for one lane.
   uint32_t cuda_slot_limit = 32 << 10;
-  uint32_t cuda_min_slice = 2 << 10;
+  uint32_t cuda_min_slice = 1 << 10;
   uint32_t cuda_one_shot_limit = 512 << 10;
   uint32_t cuda_streaming_from = 4 << 20;  // Calls this large keep their tensors out of the cache.
-  uint32_t ll_limit = 128 << 10;           // The largest part that travels by LL.
+  uint32_t cuda_specialise = 1;            // Zero leaves every plan to the interpreter.
+  uint32_t ll_limit = 1 << 20;  // The most bytes that a stage sends by LL, to all peers together.
   uint32_t ll_slot_payload = 2 << 10;
   uint32_t ll_flag_bits = 31;  // LL flags repeat after two to the power of this many messages.
 };

@@ -46,7 +46,8 @@ bool CpuMessages::advance(std::vector<RequestPtr>& finished) {
 void CpuMessages::drop_all(std::vector<RequestPtr>& finished) {
   for (Peer& peer : peers_) {
     for (const Transfer& send : peer.sends) finished.push_back(send.request);
-    if (peer.arrival && peer.arrival->request) finished.push_back(peer.arrival->request);
+    const std::optional<Arrival>& arrival = peer.arrival;
+    if (arrival && arrival->request) finished.push_back(arrival->request);
     peer = {};
   }
   for (const Receive& receive : receives_) finished.push_back(receive.request);

@@ -15,16 +15,39 @@
 namespace mycoll {
 namespace {
 
+struct LoadedKernels {
+  CUfunction interpreter;
+  CUfunction direct;
+};
+
+CUfunction load(const void* kernel) {
+  if (kernel == nullptr) return nullptr;
+  cudaFuncAttributes attributes{};
+  cuda::check(cudaFuncGetAttributes(&attributes, kernel), "loading mycoll's kernels");
+  CUfunction function = nullptr;
+  cuda::check(cudaGetFuncBySymbol(&function, kernel), "cudaGetFuncBySymbol");
+  return function;
+}
+
 // Loading a kernel lazily can wait for the GPU to drain, and so for a kernel that waits for us.
-std::array<CUfunction, kDtypeCount> load_kernels() {
-  std::array<CUfunction, kDtypeCount> kernels{};
+std::array<LoadedKernels, kDtypeCount> load_kernels() {
+  std::array<LoadedKernels, kDtypeCount> loaded{};
   for (int dtype = 0; dtype < kDtypeCount; ++dtype) {
-    const void* symbol = fused_kernel(static_cast<Dtype>(dtype));
-    cudaFuncAttributes attributes{};
-    cuda::check(cudaFuncGetAttributes(&attributes, symbol), "loading mycoll's kernels");
-    cuda::check(cudaGetFuncBySymbol(&kernels.at(dtype), symbol), "cudaGetFuncBySymbol");
+    const Kernels kernels = fused_kernels(static_cast<Dtype>(dtype));
+    loaded.at(dtype) = {load(kernels.interpreter), load(kernels.direct)};
   }
-  return kernels;
+  return loaded;
+}
+
+// Through the driver, which unlike the runtime can pass less than the argument's declared size.
+void launch(CUfunction kernel, LaunchShape shape, const StreamState& on) {
+  std::array<void*, 5> argument{CU_LAUNCH_PARAM_BUFFER_POINTER, shape.argument,
+                                CU_LAUNCH_PARAM_BUFFER_SIZE, &shape.argument_bytes,
+                                CU_LAUNCH_PARAM_END};
+  cuda::check(cuda::driver().cuLaunchKernel(kernel, shape.blocks, 1, 1, shape.worker_threads,
+                                            shape.workers_per_block, 1, 0, on.stream, nullptr,
+                                            argument.data()),
+              "cuLaunchKernel");
 }
 
 uint64_t total_bytes(const Job& job) {
@@ -57,10 +80,18 @@ class Launcher {
     header.factor_address = job.reduction.device_factor;
     header.streaming = total_bytes(job) >= settings_.tuning.cuda_streaming_from;
 
-    LaunchBuilder builder(header, links_.peer_memory());
-    if (!builder.add(job, 0)) throw Error("a plan does not fit a kernel's arguments");
     collective_order_.before_launch(on);
-    launch(builder, job.dtype, on);
+    if (call.collective == Collective::kAllReduce && settings_.tuning.cuda_specialise != 0 &&
+        is_direct(job, limits())) {
+      DirectLaunch direct;
+      direct.header = header;
+      launch(kernels_for(job.dtype).direct,
+             build_direct(direct, job, roster_.rank, links_.peer_memory(), limits()), on);
+    } else {
+      LaunchBuilder builder(header, links_.peer_memory());
+      if (!builder.add(job, 0)) throw Error("a plan does not fit a kernel's arguments");
+      launch(kernels_for(job.dtype).interpreter, builder.finish(limits()), on);
+    }
     collective_order_.after_launch(on);
   }
 
@@ -84,7 +115,7 @@ class Launcher {
         if (row == rows.size()) rows.push_back(link);
       }
       for (const size_t link : rows) message_orders_[link].before_launch(on);
-      launch(builder, Dtype::kOpaque, on);
+      launch(kernels_for(Dtype::kOpaque).interpreter, builder.finish(limits()), on);
       for (const size_t link : rows) message_orders_[link].after_launch(on);
     }
   }
@@ -97,13 +128,16 @@ class Launcher {
  private:
   [[nodiscard]] Policy policy_for(const LinkLayout& layout) const {
     const Tuning& tuning = settings_.tuning;
+    const uint64_t ll_limit = tuning.ll_limit / std::max(roster_.ranks - 1, 1);
+    const uint64_t one_ll_pass = uint64_t{layout.lanes} * layout.ll_payload_bytes;
     return {.forced = settings_.algorithm,
             .one_shot_limit = tuning.cuda_one_shot_limit,
             .lanes = layout.lanes,
             .slot_bytes = layout.slot_bytes,
             .min_slice = tuning.cuda_min_slice,
             .ll_payload_bytes = layout.ll_payload_bytes,
-            .ll_limit = tuning.ll_limit};
+            .ll_limit = std::min(ll_limit, one_ll_pass),
+            .all_reduce_ll_limit = ll_limit};
   }
 
   static size_t link_of(const Call& call) {
@@ -123,25 +157,22 @@ class Launcher {
     }
     std::ranges::sort(keyed);
     std::vector<const Call*> queue;
+    queue.reserve(keyed.size());
     for (const auto& [turn, shift, call] : keyed) queue.push_back(call);
     return queue;
   }
 
-  void launch(LaunchBuilder& builder, Dtype dtype, const StreamState& on) {
-    const LaunchBuilder::Shape shape =
-        builder.finish(links_.max_blocks(), settings_.tuning.cuda_lanes_per_block);
-    size_t bytes = builder.bytes();
-    std::array<void*, 5> argument{CU_LAUNCH_PARAM_BUFFER_POINTER, &builder.launch(),
-                                  CU_LAUNCH_PARAM_BUFFER_SIZE, &bytes, CU_LAUNCH_PARAM_END};
-    cuda::check(cuda::driver().cuLaunchKernel(kernels_.at(static_cast<size_t>(dtype)), shape.blocks,
-                                              1, 1, shape.worker_threads, shape.workers_per_block,
-                                              1, 0, on.stream, nullptr, argument.data()),
-                "cuLaunchKernel");
+  [[nodiscard]] GridLimits limits() const {
+    return {links_.max_blocks(), settings_.tuning.cuda_lanes_per_block};
+  }
+
+  [[nodiscard]] const LoadedKernels& kernels_for(Dtype dtype) const {
+    return kernels_.at(static_cast<size_t>(dtype));
   }
 
   const Roster& roster_;
   Settings settings_;
-  std::array<CUfunction, kDtypeCount> kernels_;
+  std::array<LoadedKernels, kDtypeCount> kernels_;
   CudaLinks links_;
   std::optional<Planner> collective_planner_;  // Its lane count needs every peer's GPU.
   uint32_t collective_count_ = 0;

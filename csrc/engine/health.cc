@@ -59,11 +59,11 @@ void Health::leave() {
 }
 
 bool Health::is_gone(int peer) const {
-  if (peer == kAnyRank) {
-    const std::vector<int> peers = roster().peers();
-    return !peers.empty() && std::ranges::all_of(peers, [&](int one) { return is_gone(one); });
-  }
-  return std::atomic_ref(page_of(peer).left).load() != 0 || !neighbours_.is_alive(peer);
+  const auto has_ended = [&](int rank) {
+    return std::atomic_ref(page_of(rank).left).load() != 0 || !neighbours_.is_alive(rank);
+  };
+  if (peer != kAnyRank) return has_ended(peer);
+  return roster().ranks > 1 && std::ranges::all_of(roster().peers(), has_ended);
 }
 
 void Health::compare_stalled_cpu_call(uint64_t identity) {

@@ -4,6 +4,53 @@
 #include <cstring>
 
 namespace mycoll {
+namespace {
+
+constexpr uint32_t kBytesPerThread = 16;
+
+LaunchShape assign_workers(LaunchHeader& header, uint64_t slices, const GridLimits& limits) {
+  const auto lanes = static_cast<uint32_t>(std::min<uint64_t>(slices, header.links.lanes));
+  const uint32_t per_row =
+      std::clamp(limits.blocks * limits.workers_per_block / header.rows, 1U, lanes);
+  const uint32_t workers = per_row * header.rows;
+  const uint32_t blocks =
+      std::max(std::min(workers, limits.blocks), ceil_div(workers, limits.workers_per_block));
+  header.workers_per_row = static_cast<uint16_t>(per_row);
+  return {blocks, ceil_div(workers, blocks), kBlockThreads / limits.workers_per_block, nullptr, 0};
+}
+
+}  // namespace
+
+bool is_direct(const Job& all_reduce, const GridLimits& limits) {
+  const uint32_t reach = kBlockThreads / limits.workers_per_block * kBytesPerThread;
+  return all_reduce.plan->algorithm != Algorithm::kRing &&
+         all_reduce.reduction.op != ReduceOp::kPremulSum &&
+         std::ranges::all_of(all_reduce.parts, [&](const Part& part) {
+           return part.protocol == Protocol::kLl && part.slice_bytes <= reach;
+         });
+}
+
+LaunchShape build_direct(DirectLaunch& launch, const Job& all_reduce, int rank,
+                         std::span<const PeerMemory> peers, const GridLimits& limits) {
+  launch.header.ranks = static_cast<uint16_t>(peers.size());
+  launch.header.rows = 1;
+  launch.signature = all_reduce.signature;
+  launch.slices = all_reduce.slices;
+  launch.rank = rank;
+  launch.is_two_shot = all_reduce.plan->algorithm == Algorithm::kTwoShot;
+  uint32_t longest_slice = kSlotGranule;
+  for (size_t peer = 0; peer < peers.size(); ++peer) {
+    const Part& part = all_reduce.parts[launch.is_two_shot ? peer : 0];
+    launch.peers[peer] = {peers[peer], part};
+    longest_slice = std::max(longest_slice, part.slice(0).bytes);
+  }
+
+  LaunchShape shape = assign_workers(launch.header, launch.slices, limits);
+  shape.worker_threads = round_up(longest_slice, kSlotGranule) / kBytesPerThread;
+  shape.argument = &launch;
+  shape.argument_bytes = offsetof(DirectLaunch, peers) + peers.size() * sizeof(DirectPeer);
+  return shape;
+}
 
 // The program is left uninitialised beyond its used bytes, which are all that gets passed.
 LaunchBuilder::LaunchBuilder(const LaunchHeader& header, std::span<const PeerMemory> peers) {
@@ -53,17 +100,11 @@ bool LaunchBuilder::add(const Job& job, uint32_t row) {
   return true;
 }
 
-LaunchBuilder::Shape LaunchBuilder::finish(uint32_t max_blocks, uint32_t max_workers_per_block) {
-  LaunchHeader& header = launch_.header;
-  const auto lanes = static_cast<uint32_t>(std::min<uint64_t>(most_slices_, header.links.lanes));
-  const uint32_t per_row = std::clamp(max_blocks * max_workers_per_block / header.rows, 1U, lanes);
-  const uint32_t workers = per_row * header.rows;
-  const uint32_t blocks =
-      std::max(std::min(workers, max_blocks), ceil_div(workers, max_workers_per_block));
-
-  header.workers_per_row = static_cast<uint16_t>(per_row);
-  header.worker_threads = static_cast<uint16_t>(kBlockThreads / max_workers_per_block);
-  return {blocks, ceil_div(workers, blocks), header.worker_threads};
+LaunchShape LaunchBuilder::finish(const GridLimits& limits) {
+  LaunchShape shape = assign_workers(launch_.header, most_slices_, limits);
+  shape.argument = &launch_;
+  shape.argument_bytes = sizeof(LaunchHeader) + launch_.header.program_bytes;
+  return shape;
 }
 
 }  // namespace mycoll

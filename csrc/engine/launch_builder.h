@@ -1,3 +1,4 @@
+// Turns jobs into kernel arguments and grids, without any CUDA call.
 #pragma once
 
 #include <span>
@@ -7,26 +8,37 @@
 
 namespace mycoll {
 
-// Writes jobs into a kernel's argument and works out its grid. It makes no CUDA call.
+// A kernel's grid, and its argument. A block has a row of threads for each of its workers.
+struct LaunchShape {
+  uint32_t blocks;
+  uint32_t workers_per_block;
+  uint32_t worker_threads;
+  void* argument;
+  size_t argument_bytes;
+};
+
+struct GridLimits {
+  uint32_t blocks;  // Exceeded only if some row would otherwise get no worker.
+  uint32_t workers_per_block;
+};
+
+// Whether the specialised kernel can run this all_reduce.
+bool is_direct(const Job& all_reduce, const GridLimits& limits);
+
+// Fills in `launch`, whose header needs no more than what does not depend on the job.
+LaunchShape build_direct(DirectLaunch& launch, const Job& all_reduce, int rank,
+                         std::span<const PeerMemory> peers, const GridLimits& limits);
+
+// Writes jobs into the interpreter's argument.
 class LaunchBuilder {
  public:
-  struct Shape {
-    uint32_t blocks;
-    uint32_t workers_per_block;
-    uint32_t worker_threads;
-  };
-
   // `header` needs no more than what does not depend on the jobs.
   LaunchBuilder(const LaunchHeader& header, std::span<const PeerMemory> peers);
 
   // Returns false, and adds nothing, if the argument is full. Rows are numbered from zero on.
   bool add(const Job& job, uint32_t row);
 
-  // Uses at most `max_blocks`, unless that leaves some row without a worker.
-  Shape finish(uint32_t max_blocks, uint32_t max_workers_per_block);
-
-  [[nodiscard]] Launch& launch() { return launch_; }
-  [[nodiscard]] size_t bytes() const { return sizeof(LaunchHeader) + launch_.header.program_bytes; }
+  LaunchShape finish(const GridLimits& limits);
 
  private:
   Launch launch_;

@@ -28,7 +28,7 @@ Job Planner::prepare(const Call& call, uint32_t number) {
   const auto widening = static_cast<uint32_t>(
       job.plan->has_partials ? wide_size_of(job.dtype) / size_of(job.dtype) : 1);
   const auto add_part = [&](std::byte* data, uint64_t bytes) {
-    job.parts.push_back(slice_part(policy_, data, bytes, widening));
+    job.parts.push_back(slice_part(policy_, call.collective, data, bytes, widening));
     job.slices = std::max(job.slices, job.parts.back().slice_count());
   };
 

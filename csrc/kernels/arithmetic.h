@@ -59,14 +59,14 @@ struct Multiply {
 struct Minimum {
   template <class T>
   MYCOLL_HOST_DEVICE T operator()(T a, T b) const {
-    return (b < a) | (b != b) ? b : a;  // NOLINT(misc-redundant-expression)
+    return ((b < a) | (b != b)) ? b : a;  // NOLINT(misc-redundant-expression)
   }
 };
 
 struct Maximum {
   template <class T>
   MYCOLL_HOST_DEVICE T operator()(T a, T b) const {
-    return (b > a) | (b != b) ? b : a;  // NOLINT(misc-redundant-expression)
+    return ((b > a) | (b != b)) ? b : a;  // NOLINT(misc-redundant-expression)
   }
 };
 

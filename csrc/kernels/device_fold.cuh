@@ -2,8 +2,8 @@
 // starting at the thread's pack `first` and stopping short of pack `end`.
 #pragma once
 
+#include "kernels/access.cuh"
 #include "kernels/arithmetic.h"
-#include "kernels/protocols.cuh"
 
 namespace mycoll::device {
 
@@ -45,6 +45,7 @@ class Accumulator {
  public:
   using Narrow = typename Format::Narrow;
   using Wide = typename Format::Wide;
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): the two are often the same type.
   static constexpr int kWidening = sizeof(Wide) / sizeof(Narrow);
 
   __device__ __forceinline__ void set_narrow(int pack, Pack bits) {

@@ -59,11 +59,17 @@ __device__ __forceinline__ void store_pack(std::byte* address, Pack pack) {
 
 // For tensors that are touched once: they are evicted first, which leaves the slots in the cache.
 __device__ __forceinline__ Pack load_streaming(const std::byte* address) {
-  return __ldcs(reinterpret_cast<const Pack*>(address));
+  Pack pack;
+  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pack.x), "=r"(pack.y), "=r"(pack.z), "=r"(pack.w)
+               : "l"(address));
+  return pack;
 }
 
 __device__ __forceinline__ void store_streaming(std::byte* address, Pack pack) {
-  __stcs(reinterpret_cast<Pack*>(address), pack);
+  asm volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};"
+               :
+               : "l"(address), "r"(pack.x), "r"(pack.y), "r"(pack.z), "r"(pack.w));
 }
 
 __device__ __forceinline__ bool is_aligned(const std::byte* address, uint32_t alignment) {

@@ -61,7 +61,6 @@ struct alignas(16) LaunchHeader {
   // Jobs in one row run in order; rows, which share no link, run side by side.
   uint16_t rows;
   uint16_t workers_per_row;
-  uint16_t worker_threads;
   uint16_t program_bytes;
   ReduceOp op;
   bool streaming;  // Tensors are too large to be worth a place in the cache.
@@ -76,7 +75,27 @@ struct Launch {
   alignas(16) std::byte program[kProgramCapacity];
 };
 
-// The kernel that reduces `dtype`; for Dtype::kOpaque, the one that only copies.
-const void* fused_kernel(Dtype dtype);
+struct DirectPeer {
+  PeerMemory memory;
+  Part part;  // What that rank reduces: in a one-shot, the whole buffer.
+};
+
+// The argument of the specialised all_reduce. Only as many peers as there are ranks are passed.
+struct DirectLaunch {
+  LaunchHeader header;
+  Signature signature;
+  uint64_t slices;
+  uint32_t rank;
+  bool is_two_shot;
+  DirectPeer peers[kMaxCudaRanks];
+};
+
+struct Kernels {
+  const void* interpreter;  // Takes a Launch.
+  const void* direct;       // Takes a DirectLaunch.
+};
+
+// The kernels that reduce `dtype`. Dtype::kOpaque has just an interpreter, which only copies.
+Kernels fused_kernels(Dtype dtype);
 
 }  // namespace mycoll

@@ -36,15 +36,14 @@ struct WorkerMemory {
 template <class Format>
 class Worker {
  public:
-  __device__ Worker(const LaunchHeader& launch, const PeerMemory* peers, WorkerMemory& memory,
-                    uint32_t barrier, uint32_t thread)
-      : launch_(launch), peers_(peers), memory_(memory), barrier_(barrier), thread_(thread) {}
+  __device__ Worker(const LaunchHeader& launch, const PeerMemory* peers, WorkerMemory& memory)
+      : launch_(launch), peers_(peers), memory_(memory), thread_(threadIdx.x) {}
 
   // Runs the passes of `job` that fall to `lane`. Returns false, in all threads, after a fault.
   __device__ __forceinline__ bool run(const JobHeader& job, uint32_t lane) {
     job_ = &job;
     lane_ = lane;
-    if (!sync_unless(!load_links())) return false;
+    if (!sync_worker_unless(!load_links())) return false;
     for (uint64_t slice = lane; slice < job.slices; slice += launch_.links.lanes) {
       for (uint32_t stage = 0; stage < job.stage_count; ++stage) {
         if (!run_stage(table<Stage>(job.stages_at) + stage, slice)) return false;
@@ -73,37 +72,15 @@ class Worker {
                                                       : job_->outputs_at)[operand.index];
   }
 
-  __device__ __forceinline__ LinkCounters& counters_of(uint32_t peer) const {
-    return launch_.counters[lane_ * launch_.ranks + peer];
-  }
-
-  __device__ __forceinline__ uint64_t* credit_in(std::byte* inbox) const {
-    return reinterpret_cast<uint64_t*>(inbox + launch_.links.credit(lane_));
-  }
-
-  // A barrier for the worker's threads, which also tells them all whether any has failed.
-  __device__ __forceinline__ bool sync_unless(bool failed) const {
-    uint32_t any_failed;
-    asm volatile(
-        "{ .reg .pred mine, any;"
-        "  setp.ne.u32 mine, %1, 0;"
-        "  barrier.red.or.pred any, %2, %3, mine;"
-        "  selp.u32 %0, 1, 0, any; }"
-        : "=r"(any_failed)
-        : "r"(uint32_t{failed}), "r"(barrier_), "r"(uint32_t{launch_.worker_threads})
-        : "memory");
-    return any_failed == 0;
-  }
-
   // Returns false if the group has been stopped.
   __device__ __forceinline__ bool load_links() {
     if (thread_ >= launch_.ranks) return true;
     std::byte* inbox = peers_[thread_].inbox;
-    const uint32_t stopped = __ldcg(launch_.stopped);
-    const auto counters = __ldcg(reinterpret_cast<const ulonglong2*>(&counters_of(thread_)));
-    const uint64_t credit = inbox != nullptr ? load_relaxed(credit_in(inbox)) : 0;
-    memory_.links[thread_] = {counters.x, counters.y, credit};
-    return stopped == 0;
+    const bool stopped = load_stopped(launch_);
+    const LinkCounters counters = load_counters(launch_, lane_, thread_);
+    const uint64_t credit = inbox != nullptr ? load_relaxed(credit_in(launch_, lane_, inbox)) : 0;
+    memory_.links[thread_] = {counters.sent, counters.received, credit};
+    return !stopped;
   }
 
   __device__ __forceinline__ bool run_stage(const Stage* stage, uint64_t slice) {
@@ -118,13 +95,13 @@ class Worker {
     if (thread_ < operand_count) failed = !open_port(steps, operands, slice, signal, awkward);
     const uint32_t awkward_in_warp = __ballot_sync(~0U, awkward);
     if (thread_ % kWarpSize == 0) memory_.awkward[thread_ / kWarpSize] = awkward_in_warp;
-    if (!sync_unless(failed)) return false;
+    if (!sync_worker_unless(failed)) return false;
 
     uint32_t tiles = 0;
     for (uint32_t step = 0; step < step_count; ++step) {
       move(steps[step], memory_.slices[step], tiles, failed);
     }
-    if (!sync_unless(failed)) return false;
+    if (!sync_worker_unless(failed)) return false;
 
     send(signal);
     return true;
@@ -155,7 +132,8 @@ class Worker {
     const bool ll = part.protocol == Protocol::kLl;
     LinkState& link = memory_.links[peer];
     const uint64_t message = is_source ? link.received++ : link.sent++;
-    (is_source ? counters_of(peer).received : counters_of(peer).sent) = message + 1;
+    LinkCounters& counters = counters_of(launch_, lane_, peer);
+    (is_source ? counters.received : counters.sent) = message + 1;
 
     std::byte* box = is_source ? peers_[peer].inbox : peers_[peer].outbox;
     const LinkLayout& layout = launch_.links;
@@ -184,8 +162,8 @@ class Worker {
 
     if (!is_source && signal.message < credit + kSlotDepth) return true;
     const bool arrived = wait_for(launch_, ours, signal.peer, [&] {
-      if (is_source) return try_read_header(header, flag, theirs);
-      credit = load_relaxed(credit_in(inbox));
+      if (is_source) return try_read_header<Protocol::kSimple>(header, flag, theirs);
+      credit = load_relaxed(credit_in(launch_, lane_, inbox));
       return signal.message < credit + kSlotDepth;
     });
     if (!arrived || theirs == ours) return arrived;
@@ -195,23 +173,11 @@ class Worker {
 
   __device__ __forceinline__ void send(const Signal& signal) {
     if (signal.kind == Signal::kNothing) return;
-    std::byte* outbox = peers_[signal.peer].outbox;
-    if (signal.kind == Signal::kCredit) {
-      if (cleans_ll_slot(launch_, signal.message)) {
-        clean(peers_[signal.peer].inbox + launch_.links.ll_slot(lane_, signal.message),
-              2 * launch_.links.ll_payload_bytes);
-      }
-      // No fence: the slot's loads returned their data before the barrier.
-      return store_relaxed(credit_in(outbox), signal.message + 1);
-    }
+    const PeerMemory& peer = peers_[signal.peer];
+    if (signal.kind == Signal::kCredit) return return_slot(launch_, lane_, peer, signal.message);
     if (signal.kind == Signal::kFenceAndHeader) release_fence();
-    write_header(outbox + launch_.links.header(lane_, signal.message),
+    write_header(peer.outbox + launch_.links.header(lane_, signal.message),
                  job_->signature.for_part(signal.part_bytes), flag_of(launch_, signal.message));
-  }
-
-  __device__ __noinline__ static void clean(std::byte* slot, uint32_t bytes) {
-    for (uint32_t at = 0; at < bytes; at += kPackBytes) store_pack(slot + at, {});
-    release_fence();
   }
 
   __device__ static constexpr int widening() {
@@ -237,7 +203,7 @@ class Worker {
   __device__ __forceinline__ void deal(uint32_t begin, uint32_t end, uint32_t& tiles,
                                        const Body& body) const {
     constexpr uint32_t kTilePacks = kUnroll * kWarpSize;
-    const uint32_t warps = launch_.worker_threads / kWarpSize;  // A power of two.
+    const uint32_t warps = blockDim.x / kWarpSize;  // A power of two.
     const uint32_t tile = (thread_ / kWarpSize - tiles) & (warps - 1);
 #pragma unroll 1
     for (uint32_t first = begin + tile * kTilePacks + thread_ % kWarpSize; first < end;
@@ -283,7 +249,6 @@ class Worker {
   const LaunchHeader& launch_;
   const PeerMemory* peers_;
   WorkerMemory& memory_;
-  uint32_t barrier_;
   uint32_t thread_;
   const JobHeader* job_ = nullptr;
   uint32_t lane_ = 0;

@@ -33,6 +33,7 @@ struct Plan {
   std::vector<Stage> stages;  // The last entry only marks the end.
   std::vector<Step> steps;
   std::vector<Operand> operands;
+  Algorithm algorithm = Algorithm::kOneShot;
   int chunks = 1;  // Into how many parts the buffer of an in-place call is cut.
   bool has_partials = false;
 

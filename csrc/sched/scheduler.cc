@@ -28,11 +28,16 @@ Plan make_plan(const PlanRequest& request) {
   std::optional<Plan> plan;
   if (request.ranks > 1 && request.algorithm == Algorithm::kTwoShot) plan = plan_two_shot(request);
   if (request.ranks > 1 && request.algorithm == Algorithm::kRing) plan = plan_ring(request);
-  return plan ? std::move(*plan) : plan_one_shot(request);
+  if (!plan) return plan_one_shot(request);
+  plan->algorithm = request.algorithm;
+  return std::move(*plan);
 }
 
-Part slice_part(const Policy& policy, std::byte* data, uint64_t bytes, uint32_t widening) {
-  const bool use_ll = policy.ll_payload_bytes > 0 && bytes <= policy.ll_limit && widening == 1;
+Part slice_part(const Policy& policy, Collective collective, std::byte* data, uint64_t bytes,
+                uint32_t widening) {
+  const uint64_t ll_limit =
+      collective == Collective::kAllReduce ? policy.all_reduce_ll_limit : policy.ll_limit;
+  const bool use_ll = policy.ll_payload_bytes > 0 && bytes <= ll_limit && widening == 1;
   const uint64_t capacity = use_ll ? policy.ll_payload_bytes : policy.slot_bytes / widening;
   // Spread the part over all lanes, in as few passes as the slots allow, and evenly.
   const uint64_t passes = std::max<uint64_t>(ceil_div(bytes, capacity * policy.lanes), 1);

@@ -17,8 +17,9 @@ struct Policy {
   uint32_t lanes = 1;
   uint32_t slot_bytes = 0;
   uint32_t min_slice = 0;
-  uint32_t ll_payload_bytes = 0;  // Zero where there is no LL.
-  uint64_t ll_limit = 0;
+  uint32_t ll_payload_bytes = 0;     // Zero where there is no LL.
+  uint64_t ll_limit = 0;             // The largest part that travels by LL,
+  uint64_t all_reduce_ll_limit = 0;  // and the same for all_reduce, whose LL passes cost less.
 };
 
 // `bytes` is the size of an in-place call's buffer, and is ignored for other calls.
@@ -28,7 +29,8 @@ Algorithm choose_algorithm(const Policy& policy, Collective collective, int rank
 Plan make_plan(const PlanRequest& request);
 
 // `widening` is how many times larger than its input the plan's largest message is.
-Part slice_part(const Policy& policy, std::byte* data, uint64_t bytes, uint32_t widening);
+Part slice_part(const Policy& policy, Collective collective, std::byte* data, uint64_t bytes,
+                uint32_t widening);
 
 // The slot size at which one slot from each peer fills at most `staging_bytes`.
 uint32_t slot_bytes_for(int ranks, uint32_t staging_bytes, uint32_t limit);

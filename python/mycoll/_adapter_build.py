@@ -49,7 +49,7 @@ def compile_flags(csrc: Path) -> list[str]:
 
 
 def build(native: Path, folder: Path) -> Path:
-    """The adapter in `folder`. Of the ranks that find it missing, one compiles and the rest wait."""
+    """The adapter in `folder`. If it is missing, one rank compiles it and the rest wait."""
     target = folder / file_name(native)
     if target.exists():
         return target

@@ -27,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         commands.add_parser(
             "bench",
             help="check and time collectives, beside Gloo or NCCL",
-            description="Checks and times collectives. It starts its own ranks, unless run by torchrun.",
+            description="Checks and times collectives, on its own ranks or under torchrun.",
         )
     )
     commands.add_parser(

@@ -4,6 +4,7 @@ This runs inside every `import torch`, so it loads nothing and must never raise.
 """
 
 import warnings
+from typing import Any
 
 
 def register() -> None:
@@ -18,7 +19,7 @@ def register() -> None:
         warnings.warn(f"mycoll could not register with torch: {error!r}", stacklevel=1)
 
 
-def _create_backend(group: object, options: object) -> object:
+def _create_backend(group: object, options: object) -> Any:
     from mycoll import _adapter
 
     adapter = _adapter.load()

@@ -49,8 +49,8 @@ TEST(Launch, StaysWithinItsBlocksAndGivesEveryRowAWorker) {
       for (const uint32_t max_blocks : {1, 3, 16}) {
         LaunchBuilder builder = builder_for(8);
         for (uint32_t row = 0; row < rows; ++row) ASSERT_TRUE(builder.add(job, row));
-        const LaunchBuilder::Shape shape = builder.finish(max_blocks, 4);
-        const uint32_t per_row = builder.launch().header.workers_per_row;
+        const LaunchShape shape = builder.finish({max_blocks, 4});
+        const uint32_t per_row = static_cast<Launch*>(shape.argument)->header.workers_per_row;
         EXPECT_GE(per_row, 1U);
         EXPECT_GE(shape.blocks * shape.workers_per_block, per_row * rows);
         EXPECT_LE(shape.blocks, std::max(max_blocks, ceil_div(rows, 4U)));
@@ -67,7 +67,7 @@ TEST(Launch, RefusesAJobThatDoesNotFit) {
   int jobs = 0;
   while (jobs < 1000 && builder.add(job, 0)) ++jobs;
   EXPECT_GT(jobs, 30);
-  EXPECT_LE(builder.bytes(), sizeof(Launch));
+  EXPECT_LE(builder.finish({1, 4}).argument_bytes, sizeof(Launch));
 }
 
 }  // namespace

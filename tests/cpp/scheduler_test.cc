@@ -32,7 +32,7 @@ TEST(Scheduler, SlicesFitTheirSlotsAndCoverThePart) {
   for (int trial = 0; trial < 10'000; ++trial) {
     const uint64_t bytes = random() >> (24 + random() % 40);
     const uint32_t widening = 1U << (random() % 3);
-    const Part part = slice_part(kPolicy, nullptr, bytes, widening);
+    const Part part = slice_part(kPolicy, Collective::kGather, nullptr, bytes, widening);
     const bool ll = part.protocol == Protocol::kLl;
     ASSERT_EQ(ll, bytes <= kPolicy.ll_limit && widening == 1);
     ASSERT_EQ(part.slice_bytes % kSlotGranule, 0U);

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
+import reference
 from scenario import COLLECTIVES, Scenario
 
 pytestmark = pytest.mark.device("cuda")
@@ -34,13 +35,25 @@ def test_p2p_is_preferred(rank):
         assert transports(rank, dist.group.WORLD) == {"p2p"}
 
 
+@pytest.mark.parametrize("algorithm", ["oneshot", "twoshot"])
+def test_the_specialised_all_reduce(rank, algorithm):
+    group = rank.group({"MYCOLL_ALGO": algorithm})
+    for seed, dtype in enumerate(reference.DTYPES):
+        ops = [op for op in reference.ops_for(dtype) if op not in ("PREMUL_SUM", "PRODUCT")]
+        count = (3, 1500, 40_001, 140_000, 900_003)[seed % 5] // dtype.itemsize
+        op, offset = ops[seed % len(ops)], seed % 3 // 2 * rank.index
+        Scenario("all_reduce", dtype, count, op, offset, seed=seed).check(rank, group)
+        Scenario("broadcast", count=count // 10, seed=seed).check(rank, group)  # Skews counters.
+
+
 @pytest.mark.ranks(2, 4)
-def test_ll_flags_wrap(rank):
+@pytest.mark.parametrize("specialise", [0, 1])
+def test_ll_flags_wrap(rank, specialise):
     # Flags repeat every 8 messages here, and a long message comes just as often, so without
     # cleaning each would find the last one's lines with the very flag that it waits for.
-    group = rank.group({"MYCOLL_MAX_CTAS": "1"}, ll_flag_bits=3)
+    group = rank.group({"MYCOLL_MAX_CTAS": "1"}, ll_flag_bits=3, cuda_specialise=specialise)
     steps = torch.arange(96.0, device=rank.device)
-    tensors = [step.repeat(512 if i % 8 == 0 else 1) for i, step in enumerate(steps)]
+    tensors = [step.repeat(256 if i % 8 == 0 else 1) for i, step in enumerate(steps)]
     for tensor in tensors:
         dist.all_reduce(tensor, group=group)
     assert all(bool((tensor == i * rank.size).all()) for i, tensor in enumerate(tensors))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from torch.multiprocessing.spawn import spawn
+from torch.multiprocessing.spawn import ProcessExitedException, spawn
 
 from mycoll import _adapter
 
@@ -27,7 +27,7 @@ def run_ranks(main: Main, ranks: int, device_type: str) -> int:
         store = Path(folder, "store").as_uri()
         try:
             spawn(_run_spawned, (main, ranks, device_type, store), nprocs=ranks)
-        except torch.multiprocessing.ProcessExitedException as failure:
+        except ProcessExitedException as failure:
             return max(int(failure.exit_code), 1)
     return 0
 
