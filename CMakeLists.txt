@@ -62,6 +62,7 @@ if(MYCOLL_CUDA)
     csrc/base/cuda_api.cc
     csrc/engine/cuda_links.cc
     csrc/engine/fused_executor.cc
+    csrc/kernels/direct_kernel.cu
     csrc/kernels/fused_float.cu
     csrc/kernels/fused_float8.cu
     csrc/kernels/fused_kernel.cu

@@ -16,40 +16,44 @@ namespace mycoll {
 inline constexpr uint32_t kSlotDepth = 2;
 
 // An inbox begins with room for the test write that proves its transport.
-inline constexpr size_t kProbeBytes = 256;
+inline constexpr uint32_t kProbeBytes = 256;
 
 // Slots, and so slices, are multiples of this: one 16-byte access by each thread of a warp.
 inline constexpr uint32_t kSlotGranule = 512;
 
-// Offsets into an inbox. `message` counts the messages that a lane's link has carried.
+// Offsets into an inbox, which is a few megabytes. `message` counts the messages that a lane's link
+// has carried.
 struct LinkLayout {
   static constexpr uint32_t kLineBytes = 64;
   static constexpr uint32_t kControlBytes = 256;
   static_assert((kSlotDepth + 1) * kLineBytes <= kControlBytes);
 
-  uint64_t begin;
+  uint32_t begin;
   uint32_t lanes;
   uint32_t slot_bytes;
   uint32_t ll_payload_bytes;  // An LL slot is twice as large, for its flags.
 
-  [[nodiscard]] MYCOLL_HOST_DEVICE uint64_t credit(uint32_t lane) const { return lane_begin(lane); }
-  [[nodiscard]] MYCOLL_HOST_DEVICE uint64_t header(uint32_t lane, uint64_t message) const {
-    return lane_begin(lane) + (1 + message % kSlotDepth) * kLineBytes;
+  [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t credit(uint32_t lane) const { return lane_begin(lane); }
+  [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t header(uint32_t lane, uint64_t message) const {
+    return lane_begin(lane) + (1 + place_of(message)) * kLineBytes;
   }
-  [[nodiscard]] MYCOLL_HOST_DEVICE uint64_t slot(uint32_t lane, uint64_t message) const {
-    return lane_begin(lane) + kControlBytes + (message % kSlotDepth) * slot_pair_bytes();
+  [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t slot(uint32_t lane, uint64_t message) const {
+    return lane_begin(lane) + kControlBytes + place_of(message) * slot_stride();
   }
-  [[nodiscard]] MYCOLL_HOST_DEVICE uint64_t ll_slot(uint32_t lane, uint64_t message) const {
+  [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t ll_slot(uint32_t lane, uint64_t message) const {
     return slot(lane, message) + slot_bytes;
   }
-  [[nodiscard]] MYCOLL_HOST_DEVICE uint64_t end() const { return lane_begin(lanes); }
-
- private:
-  [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t slot_pair_bytes() const {
+  [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t slot_stride() const {
     return slot_bytes + 2 * ll_payload_bytes;
   }
-  [[nodiscard]] MYCOLL_HOST_DEVICE uint64_t lane_begin(uint32_t lane) const {
-    return begin + uint64_t{lane} * (kControlBytes + kSlotDepth * slot_pair_bytes());
+  [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t end() const { return lane_begin(lanes); }
+
+ private:
+  [[nodiscard]] MYCOLL_HOST_DEVICE static uint32_t place_of(uint64_t message) {
+    return static_cast<uint32_t>(message % kSlotDepth);
+  }
+  [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t lane_begin(uint32_t lane) const {
+    return begin + lane * (kControlBytes + kSlotDepth * slot_stride());
   }
 };
 

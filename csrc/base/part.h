@@ -18,8 +18,9 @@ struct Slice {
   uint32_t bytes;
 };
 
-// Both ends of a link derive `slice_bytes` and `protocol` from `bytes` alone, so they agree on
-// them even where no rank knows every part's size, as in an uneven all_to_all.
+// Both ends of a link derive `slice_bytes` and `protocol` from `bytes` alone (the chunks of one
+// buffer: from the first's), so they agree even where no rank knows every part's size, as in an
+// uneven all_to_all.
 struct Part {
   std::byte* data;
   uint64_t bytes;

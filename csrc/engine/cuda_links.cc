@@ -14,7 +14,7 @@ namespace {
 // A message gets a quarter of the blocks, so that several can be in flight side by side.
 constexpr uint32_t kMessageShare = 4;
 
-LinkLayout layout_for(uint64_t begin, uint32_t blocks, int ranks, const Tuning& tuning) {
+LinkLayout layout_for(uint32_t begin, uint32_t blocks, int ranks, const Tuning& tuning) {
   return {begin, blocks * tuning.cuda_lanes_per_block,
           slot_bytes_for(ranks, tuning.cuda_staging_bytes, tuning.cuda_slot_limit),
           tuning.ll_slot_payload};

@@ -17,7 +17,7 @@ namespace {
 
 struct LoadedKernels {
   CUfunction interpreter;
-  CUfunction direct;
+  std::array<CUfunction, kAlgorithms.size()> direct;  // Null where there is none.
 };
 
 CUfunction load(const void* kernel) {
@@ -30,11 +30,15 @@ CUfunction load(const void* kernel) {
 }
 
 // Loading a kernel lazily can wait for the GPU to drain, and so for a kernel that waits for us.
-std::array<LoadedKernels, kDtypeCount> load_kernels() {
+std::array<LoadedKernels, kDtypeCount> load_kernels(int ranks) {
   std::array<LoadedKernels, kDtypeCount> loaded{};
-  for (int dtype = 0; dtype < kDtypeCount; ++dtype) {
-    const Kernels kernels = fused_kernels(static_cast<Dtype>(dtype));
-    loaded.at(dtype) = {load(kernels.interpreter), load(kernels.direct)};
+  for (int index = 0; index < kDtypeCount; ++index) {
+    const auto dtype = static_cast<Dtype>(index);
+    loaded.at(index).interpreter = load(fused_kernel(dtype));
+    for (const Algorithm algorithm : kAlgorithms) {
+      loaded.at(index).direct.at(static_cast<size_t>(algorithm)) =
+          load(direct_kernel(dtype, ranks, algorithm));
+    }
   }
   return loaded;
 }
@@ -61,7 +65,7 @@ class Launcher {
   Launcher(int device, Neighbours& neighbours, Health& health, const Settings& settings)
       : roster_(health.roster()),
         settings_(settings),
-        kernels_(load_kernels()),
+        kernels_(load_kernels(roster_.ranks)),
         links_(device, neighbours, health, settings),
         message_planner_(roster_, policy_for(links_.message_header().links)),
         message_orders_(2 * static_cast<size_t>(roster_.ranks)) {}
@@ -81,12 +85,10 @@ class Launcher {
     header.streaming = total_bytes(job) >= settings_.tuning.cuda_streaming_from;
 
     collective_order_.before_launch(on);
-    if (call.collective == Collective::kAllReduce && settings_.tuning.cuda_specialise != 0 &&
-        is_direct(job, limits())) {
+    if (CUfunction kernel = direct_kernel_for(call, job)) {
       DirectLaunch direct;
       direct.header = header;
-      launch(kernels_for(job.dtype).direct,
-             build_direct(direct, job, roster_.rank, links_.peer_memory(), limits()), on);
+      launch(kernel, build_direct(direct, job, roster_.rank, links_.peer_memory(), limits()), on);
     } else {
       LaunchBuilder builder(header, links_.peer_memory());
       if (!builder.add(job, 0)) throw Error("a plan does not fit a kernel's arguments");
@@ -160,6 +162,13 @@ class Launcher {
     queue.reserve(keyed.size());
     for (const auto& [turn, shift, call] : keyed) queue.push_back(call);
     return queue;
+  }
+
+  [[nodiscard]] CUfunction direct_kernel_for(const Call& call, const Job& job) const {
+    const bool suits = call.collective == Collective::kAllReduce &&
+                       settings_.tuning.cuda_specialise != 0 && suits_direct(job, limits());
+    return suits ? kernels_for(job.dtype).direct.at(static_cast<size_t>(job.plan->algorithm))
+                 : nullptr;
   }
 
   [[nodiscard]] GridLimits limits() const {

@@ -21,34 +21,37 @@ LaunchShape assign_workers(LaunchHeader& header, uint64_t slices, const GridLimi
 
 }  // namespace
 
-bool is_direct(const Job& all_reduce, const GridLimits& limits) {
-  const uint32_t reach = kBlockThreads / limits.workers_per_block * kBytesPerThread;
-  return all_reduce.plan->algorithm != Algorithm::kRing &&
-         all_reduce.reduction.op != ReduceOp::kPremulSum &&
-         std::ranges::all_of(all_reduce.parts, [&](const Part& part) {
-           return part.protocol == Protocol::kLl && part.slice_bytes <= reach;
-         });
+bool suits_direct(const Job& all_reduce, const GridLimits& limits) {
+  const Part& first = all_reduce.parts[0];
+  return all_reduce.reduction.op != ReduceOp::kPremulSum && first.protocol == Protocol::kLl &&
+         first.slice_bytes <= kBlockThreads / limits.workers_per_block * kBytesPerThread &&
+         reinterpret_cast<uintptr_t>(first.data) % kBytesPerThread == 0;
 }
 
 LaunchShape build_direct(DirectLaunch& launch, const Job& all_reduce, int rank,
                          std::span<const PeerMemory> peers, const GridLimits& limits) {
+  const Part& first = all_reduce.parts[0];
   launch.header.ranks = static_cast<uint16_t>(peers.size());
   launch.header.rows = 1;
   launch.signature = all_reduce.signature;
-  launch.slices = all_reduce.slices;
+  launch.data = first.data;
+  launch.bytes = static_cast<uint32_t>(all_reduce.signature.bytes);
+  launch.part_bytes = static_cast<uint32_t>(first.bytes);
+  launch.slice_bytes = first.slice_bytes;
   launch.rank = rank;
-  launch.is_two_shot = all_reduce.plan->algorithm == Algorithm::kTwoShot;
-  uint32_t longest_slice = kSlotGranule;
-  for (size_t peer = 0; peer < peers.size(); ++peer) {
-    const Part& part = all_reduce.parts[launch.is_two_shot ? peer : 0];
-    launch.peers[peer] = {peers[peer], part};
-    longest_slice = std::max(longest_slice, part.slice(0).bytes);
+  const uint32_t stride =
+      all_reduce.parts.size() > 1 ? round_up(launch.part_bytes, kSlotGranule) : 0;
+  launch.own_part_at = rank * stride;
+  DirectPeer* next = launch.peers;
+  for (uint32_t peer = 0; peer < peers.size(); ++peer) {
+    if (peer != launch.rank) *next++ = {peers[peer], peer, peer * stride};
   }
 
-  LaunchShape shape = assign_workers(launch.header, launch.slices, limits);
-  shape.worker_threads = round_up(longest_slice, kSlotGranule) / kBytesPerThread;
+  LaunchShape shape = assign_workers(launch.header, all_reduce.slices, limits);
+  shape.worker_threads =
+      round_up(std::max(first.slice(0).bytes, 1U), kSlotGranule) / kBytesPerThread;
   shape.argument = &launch;
-  shape.argument_bytes = offsetof(DirectLaunch, peers) + peers.size() * sizeof(DirectPeer);
+  shape.argument_bytes = offsetof(DirectLaunch, peers) + (peers.size() - 1) * sizeof(DirectPeer);
   return shape;
 }
 

@@ -22,8 +22,8 @@ struct GridLimits {
   uint32_t workers_per_block;
 };
 
-// Whether the specialised kernel can run this all_reduce.
-bool is_direct(const Job& all_reduce, const GridLimits& limits);
+// Whether a specialised kernel, if there is one, can run this all_reduce.
+bool suits_direct(const Job& all_reduce, const GridLimits& limits);
 
 // Fills in `launch`, whose header needs no more than what does not depend on the job.
 LaunchShape build_direct(DirectLaunch& launch, const Job& all_reduce, int rank,

@@ -27,25 +27,26 @@ Job Planner::prepare(const Call& call, uint32_t number) {
 
   const auto widening = static_cast<uint32_t>(
       job.plan->has_partials ? wide_size_of(job.dtype) / size_of(job.dtype) : 1);
-  const auto add_part = [&](std::byte* data, uint64_t bytes) {
-    job.parts.push_back(slice_part(policy_, call.collective, data, bytes, widening));
-    job.slices = std::max(job.slices, job.parts.back().slice_count());
+  const auto sliced = [&](const Span& span) {
+    return slice_part(policy_, call.collective, span.data, span.bytes, widening);
   };
 
   if (in_place) {
     const uint64_t chunks = job.plan->chunks;
     const uint64_t stride = round_up<uint64_t>(ceil_div(whole.bytes, chunks), kSlotGranule);
-    job.parts.reserve(chunks);
-    for (uint64_t chunk = 0; chunk < chunks; ++chunk) {
+    job.parts.assign(chunks, sliced({whole.data, std::min(stride, whole.bytes)}));
+    for (uint64_t chunk = 1; chunk < chunks; ++chunk) {
       const uint64_t begin = std::min(chunk * stride, whole.bytes);
-      add_part(whole.data + begin, std::min(stride, whole.bytes - begin));
+      job.parts[chunk].data += begin;
+      job.parts[chunk].bytes = std::min(stride, whole.bytes - begin);
     }
   } else {
     job.parts.reserve(call.inputs.size() + call.outputs.size());
-    for (const Span& span : call.inputs) add_part(span.data, span.bytes);
+    for (const Span& span : call.inputs) job.parts.push_back(sliced(span));
     job.first_output = job.parts.size();
-    for (const Span& span : call.outputs) add_part(span.data, span.bytes);
+    for (const Span& span : call.outputs) job.parts.push_back(sliced(span));
   }
+  for (const Part& part : job.parts) job.slices = std::max(job.slices, part.slice_count());
   return job;
 }
 

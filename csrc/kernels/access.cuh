@@ -81,20 +81,20 @@ struct LlAccess {
   __device__ __forceinline__ static LlLines fetch(const Task& task, const Port& port,
                                                   uint32_t index) {
     if (port.kind != PortKind::kLlSlot) return {RaggedAccess::fetch(task, port, index), {}};
-    return LlLines::load(LlLines::find(port.data, index));
+    return LlLines::load(port.data + LlLines::offset_of(index));
   }
   __device__ __forceinline__ static Pack take(const Task& task, const Port& port, uint32_t index,
                                               LlLines lines) {
     if (port.kind != PortKind::kLlSlot) return lines.low;
     if (lines.carry(port.flag)) return lines.payload();
-    const std::byte* address = LlLines::find(port.data, index);
+    const std::byte* address = port.data + LlLines::offset_of(index);
     task.failed |= !await_lines(task.launch, task.signature, port.peer, address, port.flag);
     return LlLines::load(address).payload();
   }
   __device__ __forceinline__ static void put(const Task& task, const Port& port, uint32_t index,
                                              Pack pack) {
     if (port.kind != PortKind::kLlSlot) return RaggedAccess::put(task, port, index, pack);
-    LlLines::store(LlLines::find(port.data, index), pack, port.flag);
+    LlLines::store(port.data + LlLines::offset_of(index), pack, port.flag);
   }
 
  private:

@@ -81,15 +81,17 @@ class Accumulator {
     }
   }
 
+  template <class Operator>
+  __device__ __forceinline__ void absorb(const Accumulator& term, Operator combine) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values_[i] = combine(values_[i], term.values_[i]);
+  }
   __device__ __forceinline__ void absorb(const Accumulator& term, bool is_first, ReduceOp op) {
     if (is_first) {
       *this = term;
-      return;
+    } else {
+      with_operator<Format>(op, [&](auto combine) { absorb(term, combine); });
     }
-    with_operator<Format>(op, [&](auto combine) {
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) values_[i] = combine(values_[i], term.values_[i]);
-    });
   }
 
   __device__ __forceinline__ void finish(const LaunchHeader& launch) {

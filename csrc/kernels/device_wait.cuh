@@ -44,6 +44,9 @@ __device__ __noinline__ inline void give_up(const LaunchHeader& launch, Trouble 
   shared_with_host(incident.trouble) = trouble;
 }
 
+// Workers are numbered across blocks first, so that a few of them still get an SM each.
+__device__ __forceinline__ uint32_t worker_number() { return threadIdx.y * gridDim.x + blockIdx.x; }
+
 // A barrier for a worker's threads, one row of the block. Returns false if any of them has failed.
 __device__ __forceinline__ bool sync_worker_unless(bool failed) {
   uint32_t any_failed;

@@ -1,245 +1,225 @@
 // The one-shot and two-shot all_reduce plans over LL, specialised.
 //
-// At these sizes interpreting a plan takes longer than moving its data. This worker sends the very
-// messages that the interpreter would, and folds in the same order with the same code, but keeps
-// everything in registers: each thread owns one pack of a slice, and in every warp thread p also
-// tracks the link to rank p, which the others learn of by shuffle.
+// At these sizes a call's time is its instruction count, and interpreting the plan takes several
+// times longer than moving the data. This worker sends the very messages that the interpreter
+// would, so ranks may differ in which they use, and it folds in the same order with the same code.
+// But its loops over peers are unrolled against the kernel's arguments, and its state is in
+// registers: each thread owns one pack of a slice, and thread i of every warp tracks the link to
+// peer i, whose flag the others fetch by shuffle.
 #pragma once
 
 #include "kernels/device_fold.cuh"
 
 namespace mycoll::device {
 
-template <class Format>
+template <class Format, uint32_t kPeers>
 class DirectWorker {
  public:
   __device__ DirectWorker(const DirectLaunch& launch, uint32_t lane)
       : launch_(launch),
         header_(launch.header),
         lane_(lane),
-        peer_(threadIdx.x % kWarpSize),
-        is_link_(peer_ < header_.ranks && peer_ != launch.rank),
-        offset_(threadIdx.x * kPackBytes) {
-    if (!is_link_) return;
-    link_ = launch.peers[peer_];
-    counters_ = load_counters(header_, lane, peer_);
-    credit_ = load_relaxed(credit_in(header_, lane, link_.memory.inbox));
-    failed_ = load_stopped(header_);
-  }
+        is_link_(threadIdx.x % kWarpSize < kPeers),
+        link_(launch.peers[kPeers > 1 && is_link_ ? threadIdx.x % kWarpSize : 0]),
+        line_(header_.links.ll_slot(lane, 0) + LlLines::offset_of(threadIdx.x)) {}
 
+  // A warp that meets a fault just ends: the block's barrier does not wait for it.
+  template <bool kIsTwoShot>
   __device__ __forceinline__ void run() {
-    const Part& own_part = launch_.peers[launch_.rank].part;
-    for (uint64_t index = lane_; index < launch_.slices; index += header_.links.lanes) {
-      const bool has_own = own_part.has_slice(index);
-      const bool has_theirs = is_link_ && link_.part.has_slice(index);
-      const Slice own = has_own ? own_part.slice(index) : Slice{};
-      const Slice theirs = has_theirs ? link_.part.slice(index) : Slice{};
+    if (is_link_) {
+      counters_ = load_counters(header_, lane_, link_.rank);
+      credit_ = load_relaxed(credit_in(header_, lane_, link_.memory.inbox));
+      stopped_ = load_stopped(header_);
+    }
+    if (tail_bytes() > 0) tail_ = load_ragged(launch_.data + tail_at(), tail_bytes());
 
-      Pack input{};
-      load(own, input);
-      if (launch_.is_two_shot) {
-        scatter(has_theirs, theirs);
-      } else {
-        send_to_all(has_own, own.bytes, input);
-      }
-
-      const Pack result = reduce(has_own, own.bytes, input);
-      if (launch_.is_two_shot) send_to_all(has_own, own.bytes, result);
-      store(own, result);
-      if (!release(has_own)) return;
-      if (!launch_.is_two_shot) continue;
-
-      receive(has_theirs, theirs.bytes,
-              [&](uint32_t rank, Pack pack) { store(from_thread(theirs, rank), pack); });
-      if (!release(has_theirs)) return;
+    slice_ = lane_ * launch_.slice_bytes;
+    while (kIsTwoShot ? two_shot() : one_shot()) {
+      slice_ += header_.links.lanes * launch_.slice_bytes;
+      if (slice_ >= launch_.part_bytes) return;
     }
   }
 
  private:
-  // How many peers' packs a thread has in flight at once.
-  static constexpr uint32_t kBatch = 8;
+  // A position past every buffer.
+  static constexpr uint32_t kNowhere = 0x7fffffff;
 
-  struct LlSlot {
-    std::byte* data;
-    uint32_t flag;
-    uint32_t bytes;  // Zero if the link carries no payload now.
-  };
+  __device__ __forceinline__ bool one_shot() {
+    const uint32_t at = position(0);
+    const auto own = [&](uint32_t /*peer*/) { return at; };
+    Pack pack = load(at);
+    if (!send(is_link_, own, [&](uint32_t /*peer*/) { return pack; })) return false;
+    if (!reduce(is_link_, own, pack)) return false;
+    store(at, pack);
+    release(is_link_);
+    return true;
+  }
 
-  template <class T>
-  __device__ __forceinline__ static T from_thread(const T& value, uint32_t thread) {
-    struct Words {
-      uint32_t at[sizeof(T) / 4];
-    };
-    auto words = bits_as<Words>(value);
-#pragma unroll
-    for (uint32_t& word : words.at) word = __shfl_sync(~0U, word, thread);
-    return bits_as<T>(words);
+  __device__ __forceinline__ bool two_shot() {
+    const bool has_own = is_link_ && has_slice(launch_.own_part_at);
+    const bool has_theirs = is_link_ && has_slice(link_.part_at);
+    const uint32_t at = position(launch_.own_part_at);
+    const auto own = [&](uint32_t /*peer*/) { return at; };
+    const auto theirs = [&](uint32_t peer) { return position(launch_.peers[peer].part_at); };
+
+    Pack pack = load(at);
+    Pack parts[kPeers];
+    for_peers([&](uint32_t peer) { parts[peer] = load(theirs(peer)); });
+    if (!send(has_theirs, theirs, [&](uint32_t peer) { return parts[peer]; })) return false;
+
+    if (!reduce(has_own, own, pack)) return false;
+    if (!send(has_own, own, [&](uint32_t /*peer*/) { return pack; })) return false;
+    store(at, pack);
+    release(has_own);
+
+    if (!receive(has_theirs, theirs, parts)) return false;
+    for_peers([&](uint32_t peer) { store(theirs(peer), parts[peer]); });
+    release(has_theirs);
+    return true;
   }
 
   template <class Body>
-  __device__ __forceinline__ void for_batch(uint32_t base, const Body& body) const {
+  __device__ __forceinline__ static void for_peers(const Body& body) {
 #pragma unroll
-    for (uint32_t i = 0; i < kBatch; ++i) {
-      if (base + i >= header_.ranks) break;
-      body(i, base + i);
+    for (uint32_t peer = 0; peer < kPeers; ++peer) body(peer);
+  }
+
+  __device__ __forceinline__ bool has_slice(uint32_t part_at) const {
+    return slice_ == 0 || part_at + slice_ < launch_.bytes;
+  }
+  // Where this thread's pack of a part's current slice lies. It has none if that is past the end.
+  __device__ __forceinline__ uint32_t position(uint32_t part_at) const {
+    const uint32_t in_part = slice_ + threadIdx.x * kPackBytes;
+    return part_at + (in_part < launch_.part_bytes ? in_part : kNowhere);
+  }
+
+  // The buffer's last, incomplete pack is read ahead, since a call between loads serialises them.
+  __device__ __forceinline__ uint32_t tail_bytes() const { return launch_.bytes % kPackBytes; }
+  __device__ __forceinline__ uint32_t tail_at() const { return launch_.bytes - tail_bytes(); }
+  __device__ __forceinline__ Pack load(uint32_t at) const {
+    return at < tail_at() ? load_pack(launch_.data + at) : tail_;
+  }
+  __device__ __forceinline__ void store(uint32_t at, Pack pack) const {
+    if (at < tail_at()) {
+      store_pack(launch_.data + at, pack);
+    } else if (at < launch_.bytes) {
+      store_ragged(launch_.data + at, tail_bytes(), pack);
     }
   }
 
-  __device__ __forceinline__ bool is_whole(const Slice& slice) const {
-    return offset_ + kPackBytes <= slice.bytes && is_aligned(slice.data, kPackBytes);
-  }
-  __device__ __forceinline__ void load_if_ragged(const Slice& slice, Pack& pack) const {
-    if (offset_ >= slice.bytes || is_whole(slice)) return;
-    pack = load_ragged(slice.data + offset_, slice.bytes - offset_);
-  }
-  __device__ __forceinline__ void load(const Slice& slice, Pack& pack) const {
-    load_if_ragged(slice, pack);
-    if (is_whole(slice)) pack = load_pack(slice.data + offset_);
-  }
-  __device__ __forceinline__ void store(const Slice& slice, Pack pack) const {
-    if (offset_ >= slice.bytes || failed_) return;
-    if (is_whole(slice)) return store_pack(slice.data + offset_, pack);
-    store_ragged(slice.data + offset_, min(slice.bytes - offset_, kPackBytes), pack);
+  // This thread's lines in the slot of the message with `flag`, whose low bits are its number's.
+  __device__ __forceinline__ std::byte* lines_in(std::byte* box, uint32_t flag) const {
+    return box + (line_ + flag % kSlotDepth * header_.links.slot_stride());
   }
 
-  __device__ __forceinline__ LlSlot slot_in(std::byte* box, uint64_t message,
-                                            uint32_t bytes) const {
-    return {box + header_.links.ll_slot(lane_, message), flag_of(header_, message), bytes};
-  }
-
-  // Takes the next slot of this thread's link, if it has a message to send, and sends the header.
-  __device__ __forceinline__ LlSlot begin_message(bool has_message, uint32_t bytes) {
-    has_message &= is_link_;
+  // Sends each peer its pack, if there is one. `has_message` is about this thread's link.
+  template <class PositionOf, class PackOf>
+  __device__ __forceinline__ bool send(bool has_message, const PositionOf& position_of,
+                                       const PackOf& pack_of) {
     const uint64_t message = counters_.sent;
-    if (has_message && !failed_ && message >= credit_ + kSlotDepth) {
-      failed_ = !wait_for(header_, launch_.signature, peer_, [&] {
+    if (has_message && !stopped_ && message >= credit_ + kSlotDepth) {
+      stopped_ = !wait_for(header_, launch_.signature, link_.rank, [&] {
         credit_ = load_relaxed(credit_in(header_, lane_, link_.memory.inbox));
         return message < credit_ + kSlotDepth;
       });
     }
-    failed_ = __any_sync(~0U, failed_);
-    if (!has_message || failed_) return {};
-    ++counters_.sent;
-    if (threadIdx.x < kWarpSize) {
+    if (__any_sync(~0U, stopped_)) return false;
+
+    const uint32_t own_flag = flag_of(header_, message);
+    if (has_message && threadIdx.x < kWarpSize) {
       write_header(link_.memory.outbox + header_.links.header(lane_, message), launch_.signature,
-                   flag_of(header_, message));
+                   own_flag);
     }
-    return slot_in(link_.memory.outbox, message, bytes);
-  }
-
-  __device__ __forceinline__ void send(const LlSlot& slot, Pack pack) const {
-    if (offset_ < slot.bytes)
-      LlLines::store(LlLines::find(slot.data, threadIdx.x), pack, slot.flag);
-  }
-
-  __device__ __forceinline__ void send_to_all(bool has_message, uint32_t bytes, Pack pack) {
-    const LlSlot slot = begin_message(has_message, bytes);
-#pragma unroll 2
-    for (uint32_t rank = 0; rank < header_.ranks; ++rank) send(from_thread(slot, rank), pack);
-  }
-
-  // Sends each peer its slice.
-  __device__ __forceinline__ void scatter(bool has_message, const Slice& theirs) {
-    const LlSlot slot = begin_message(has_message, theirs.bytes);
-    // Apart from the others, because a call between two loads would serialise them.
-    const bool any_ragged =
-        __any_sync(~0U, theirs.bytes % kPackBytes != 0 || !is_aligned(theirs.data, kPackBytes));
-#pragma unroll 1
-    for (uint32_t base = 0; base < header_.ranks; base += kBatch) {
-      Pack packs[kBatch] = {};
-      for_batch(base, [&](uint32_t i, uint32_t rank) {
-        const Slice slice = from_thread(theirs, rank);
-        if (is_whole(slice)) packs[i] = load_pack(slice.data + offset_);
-      });
-      if (any_ragged) {
-        for_batch(base, [&](uint32_t i, uint32_t rank) {
-          load_if_ragged(from_thread(theirs, rank), packs[i]);
-        });
-      }
-      for_batch(base, [&](uint32_t i, uint32_t rank) { send(from_thread(slot, rank), packs[i]); });
-    }
-  }
-
-  __device__ __forceinline__ Pack reduce(bool has_message, uint32_t bytes, Pack input) {
-    Accumulator<Format, 1> sum{};
-    receive(has_message, bytes, [&](uint32_t rank, Pack pack) {
-      Accumulator<Format, 1> term;
-      term.set_narrow(0, rank == launch_.rank ? input : pack);
-      sum.absorb(term, rank == 0, header_.op);
+    for_peers([&](uint32_t peer) {
+      const uint32_t flag = __shfl_sync(~0U, own_flag, peer);
+      if (position_of(peer) >= launch_.bytes) return;
+      LlLines::store(lines_in(launch_.peers[peer].memory.outbox, flag), pack_of(peer), flag);
     });
-    sum.finish(header_);
-    return sum.narrow(0);
+    counters_.sent += has_message ? 1 : 0;
+    return true;
   }
 
-  // Calls `use` with this thread's pack from each rank in turn; it is undefined where there is
-  // none. Headers are polled along with the payload, which saves a round trip.
-  template <class Use>
-  __device__ __forceinline__ void receive(bool has_message, uint32_t bytes, const Use& use) {
-    const LlSlot own = slot_in(link_.memory.inbox, counters_.received, is_link_ ? bytes : 0);
-    bool awaits_header = has_message && is_link_;
-#pragma unroll 1
-    for (uint32_t base = 0; base < header_.ranks && !failed_; base += kBatch) {
-      LlSlot slots[kBatch];
-      LlLines lines[kBatch] = {};
-      uint32_t missing = 0;
-      for_batch(base, [&](uint32_t i, uint32_t rank) {
-        slots[i] = from_thread(own, rank);
-        slots[i].data = LlLines::find(slots[i].data, threadIdx.x);
-        missing |= offset_ < slots[i].bytes ? 1U << i : 0;
-      });
-
-      uint32_t awaited = 0;
-      const bool arrived = wait_for(header_, launch_.signature, awaited, [&] {
-#pragma unroll
-        for (uint32_t i = 0; i < kBatch; ++i) {
-          if (missing >> i & 1) lines[i] = LlLines::load(slots[i].data);
-        }
-        if (awaits_header) awaits_header = !check_header(own.flag);
-#pragma unroll
-        for (uint32_t i = 0; i < kBatch; ++i) {
-          if ((missing >> i & 1) && lines[i].carry(slots[i].flag)) missing &= ~(1U << i);
-        }
-        awaited = awaits_header ? peer_ : base + __ffs(missing) - 1;
-        return failed_ || (!awaits_header && missing == 0);
-      });
-      failed_ = __any_sync(~0U, failed_ || !arrived);
-      for_batch(base, [&](uint32_t i, uint32_t rank) { use(rank, lines[i].payload()); });
-    }
-  }
-
-  // Returns whether the header has arrived.
-  __device__ __forceinline__ bool check_header(uint32_t flag) {
-    Signature theirs;
+  // Waits for this thread's pack from each peer that has one. Headers are polled along with the
+  // payload, which saves a round trip.
+  template <class PositionOf>
+  __device__ __forceinline__ bool receive(bool has_message, const PositionOf& position_of,
+                                          Pack (&packs)[kPeers]) const {
+    const uint32_t own_flag = flag_of(header_, counters_.received);
     const std::byte* header = link_.memory.inbox + header_.links.header(lane_, counters_.received);
-    if (!try_read_header<Protocol::kLl>(header, flag, theirs)) return false;
-    if (theirs == launch_.signature) return true;
-    give_up(header_, Trouble::kMismatch, peer_, launch_.signature, theirs);
-    failed_ = true;
+    uint32_t flags[kPeers];
+    for_peers([&](uint32_t peer) { flags[peer] = __shfl_sync(~0U, own_flag, peer); });
+
+    bool agrees = true;
+    uint32_t awaited = 0;
+    const bool arrived = wait_for(header_, launch_.signature, awaited, [&] {
+      // Slots are always there to be read, and asking first would cost more than the load.
+      LlLines lines[kPeers];
+      for_peers([&](uint32_t peer) {
+        lines[peer] = LlLines::load(lines_in(launch_.peers[peer].memory.inbox, flags[peer]));
+      });
+      Signature theirs = launch_.signature;
+      bool is_ready = !has_message || try_read_header<Protocol::kLl>(header, own_flag, theirs);
+      if (is_ready && !(theirs == launch_.signature)) {
+        give_up(header_, Trouble::kMismatch, link_.rank, launch_.signature, theirs);
+        agrees = false;
+        for_peers([&](uint32_t peer) { packs[peer] = {}; });
+        return true;
+      }
+      awaited = link_.rank;
+      for_peers([&](uint32_t peer) {
+        packs[peer] = lines[peer].payload();
+        if (position_of(peer) >= launch_.bytes || lines[peer].carry(flags[peer])) return;
+        awaited = launch_.peers[peer].rank;
+        is_ready = false;
+      });
+      return is_ready;
+    });
+    return __all_sync(~0U, arrived && agrees);
+  }
+
+  // Replaces our own contribution, `pack`, with the result.
+  template <class PositionOf>
+  __device__ __forceinline__ bool reduce(bool has_message, const PositionOf& position_of,
+                                         Pack& pack) const {
+    Pack packs[kPeers];
+    if (!receive(has_message, position_of, packs)) return false;
+    Accumulator<Format, 1> terms[kPeers + 1];
+#pragma unroll
+    for (uint32_t rank = 0; rank <= kPeers; ++rank) {
+      Pack term = pack;
+      if (rank < kPeers && rank < launch_.rank) term = packs[rank];
+      if (rank > 0 && rank > launch_.rank) term = packs[rank - 1];
+      terms[rank].set_narrow(0, term);
+    }
+    with_operator<Format>(header_.op, [&](auto combine) {
+      for_peers([&](uint32_t peer) { terms[0].absorb(terms[peer + 1], combine); });
+    });
+    terms[0].finish(header_);
+    pack = terms[0].narrow(0);
     return true;
   }
 
-  // Returns the slots just read to their senders. False, in all threads, after a fault.
-  __device__ __forceinline__ bool release(bool had_message) {
-    if (!sync_worker_unless(failed_)) return false;
-    if (!is_link_) return true;
-    if (threadIdx.x < kWarpSize && had_message) {
-      return_slot(header_, lane_, link_.memory, counters_.received);
-    }
+  // Returns the slots just read to their senders.
+  __device__ __forceinline__ void release(bool had_message) {
+    __syncthreads();
+    const uint64_t message = counters_.received;
     counters_.received += had_message ? 1 : 0;
-    if (threadIdx.x < kWarpSize) counters_of(header_, lane_, peer_) = counters_;
-    return true;
+    if (threadIdx.x >= kPeers) return;
+    if (had_message) return_slot(header_, lane_, link_.memory, message);
+    counters_of(header_, lane_, link_.rank) = counters_;
   }
 
   const DirectLaunch& launch_;
   const LaunchHeader& header_;
   uint32_t lane_;
-  uint32_t peer_;
   bool is_link_;
-  uint32_t offset_;  // Of this thread's pack in a slice.
-  DirectPeer link_{};
+  DirectPeer link_;
+  uint32_t line_;       // Where this thread's lines lie in an inbox's first slot.
+  uint32_t slice_ = 0;  // Where the current slice begins in every part.
   LinkCounters counters_{};
   uint64_t credit_ = 0;
-  bool failed_ = false;
+  bool stopped_ = false;
+  Pack tail_{};
 };
 
 }  // namespace mycoll::device

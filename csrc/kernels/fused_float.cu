@@ -2,9 +2,9 @@
 
 namespace mycoll::device {
 
-Kernels float_kernels(Dtype dtype) {
-  return kernels_among<Dtype::kFloat16, Dtype::kBfloat16, Dtype::kFloat32, Dtype::kFloat64,
-                       Dtype::kComplex32, Dtype::kComplex64, Dtype::kComplex128>(dtype);
+const void* float_kernel(Dtype dtype) {
+  return kernel_among<Dtype::kFloat16, Dtype::kBfloat16, Dtype::kFloat32, Dtype::kFloat64,
+                      Dtype::kComplex32, Dtype::kComplex64, Dtype::kComplex128>(dtype);
 }
 
 }  // namespace mycoll::device

@@ -2,9 +2,9 @@
 
 namespace mycoll::device {
 
-Kernels float8_kernels(Dtype dtype) {
-  return kernels_among<Dtype::kFloat8E4m3fn, Dtype::kFloat8E4m3fnuz, Dtype::kFloat8E5m2,
-                       Dtype::kFloat8E5m2fnuz>(dtype);
+const void* float8_kernel(Dtype dtype) {
+  return kernel_among<Dtype::kFloat8E4m3fn, Dtype::kFloat8E4m3fnuz, Dtype::kFloat8E5m2,
+                      Dtype::kFloat8E5m2fnuz>(dtype);
 }
 
 }  // namespace mycoll::device

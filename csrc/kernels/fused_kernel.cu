@@ -2,12 +2,12 @@
 
 namespace mycoll {
 
-Kernels fused_kernels(Dtype dtype) {
-  for (const auto find : {device::float_kernels, device::float8_kernels, device::signed_kernels,
-                          device::unsigned_kernels}) {
-    if (const Kernels found = find(dtype); found.interpreter != nullptr) return found;
+const void* fused_kernel(Dtype dtype) {
+  for (const auto find : {device::float_kernel, device::float8_kernel, device::signed_kernel,
+                          device::unsigned_kernel}) {
+    if (const void* kernel = find(dtype)) return kernel;
   }
-  return {reinterpret_cast<const void*>(device::run_jobs<device::NoFormat>), nullptr};
+  return reinterpret_cast<const void*>(device::run_jobs<device::NoFormat>);
 }
 
 }  // namespace mycoll

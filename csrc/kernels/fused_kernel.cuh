@@ -1,12 +1,8 @@
 #pragma once
 
-#include "kernels/direct_worker.cuh"
-#include "kernels/worker.cuh"
+#include "kernels/interpreter.cuh"
 
 namespace mycoll::device {
-
-// Workers are numbered across blocks first, so that a few of them still get an SM each.
-__device__ __forceinline__ uint32_t worker_number() { return threadIdx.y * gridDim.x + blockIdx.x; }
 
 template <class Format>
 __global__ void __launch_bounds__(kBlockThreads, 1)
@@ -27,7 +23,8 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   if (first_lane >= header.workers_per_row) return;
 
   const auto* bytes = reinterpret_cast<const std::byte*>(program);
-  Worker<Format> worker(header, reinterpret_cast<const PeerMemory*>(bytes), memory[threadIdx.y]);
+  Interpreter<Format> worker(header, reinterpret_cast<const PeerMemory*>(bytes),
+                             memory[threadIdx.y]);
   for (uint32_t at = header.ranks * sizeof(PeerMemory); at < header.program_bytes;) {
     const auto& job = *reinterpret_cast<const JobHeader*>(bytes + at);
     at += job.bytes;
@@ -41,28 +38,18 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   }
 }
 
-template <class Format>
-__global__ void __launch_bounds__(kBlockThreads, 1)
-    run_direct(const __grid_constant__ DirectLaunch launch) {
-  const uint32_t lane = worker_number();
-  if (lane < launch.header.workers_per_row) DirectWorker<Format>(launch, lane).run();
-}
-
-// The kernels for `dtype` if it is one of the listed, else nulls.
+// The kernel for `dtype` if it is one of the listed, else null.
 template <Dtype kDtype, Dtype... kOthers>
-Kernels kernels_among(Dtype dtype) {
-  if (dtype == kDtype) {
-    return {reinterpret_cast<const void*>(run_jobs<FormatOf<kDtype>>),
-            reinterpret_cast<const void*>(run_direct<FormatOf<kDtype>>)};
-  }
-  if constexpr (sizeof...(kOthers) > 0) return kernels_among<kOthers...>(dtype);
-  return {};
+const void* kernel_among(Dtype dtype) {
+  if (dtype == kDtype) return reinterpret_cast<const void*>(run_jobs<FormatOf<kDtype>>);
+  if constexpr (sizeof...(kOthers) > 0) return kernel_among<kOthers...>(dtype);
+  return nullptr;
 }
 
 // The kernels are spread over files so that they compile in parallel.
-Kernels float_kernels(Dtype dtype);
-Kernels float8_kernels(Dtype dtype);
-Kernels signed_kernels(Dtype dtype);
-Kernels unsigned_kernels(Dtype dtype);
+const void* float_kernel(Dtype dtype);
+const void* float8_kernel(Dtype dtype);
+const void* signed_kernel(Dtype dtype);
+const void* unsigned_kernel(Dtype dtype);
 
 }  // namespace mycoll::device

@@ -2,8 +2,8 @@
 
 namespace mycoll::device {
 
-Kernels unsigned_kernels(Dtype dtype) {
-  return kernels_among<Dtype::kBool, Dtype::kUint8, Dtype::kUint16, Dtype::kUint32, Dtype::kUint64>(
+const void* unsigned_kernel(Dtype dtype) {
+  return kernel_among<Dtype::kBool, Dtype::kUint8, Dtype::kUint16, Dtype::kUint32, Dtype::kUint64>(
       dtype);
 }
 

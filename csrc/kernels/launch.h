@@ -75,27 +75,33 @@ struct Launch {
   alignas(16) std::byte program[kProgramCapacity];
 };
 
+// The kernel that interprets a Launch and reduces `dtype`; for Dtype::kOpaque, one that only
+// copies.
+const void* fused_kernel(Dtype dtype);
+
+inline constexpr uint32_t kMaxDirectPeers = 7;
+
 struct DirectPeer {
   PeerMemory memory;
-  Part part;  // What that rank reduces: in a one-shot, the whole buffer.
+  uint32_t rank;
+  uint32_t part_at;  // Where the part that it reduces begins.
 };
 
-// The argument of the specialised all_reduce. Only as many peers as there are ranks are passed.
+// The argument of the specialised all_reduce.
 struct DirectLaunch {
   LaunchHeader header;
   Signature signature;
-  uint64_t slices;
+  std::byte* data;  // Aligned to 16 bytes.
+  uint32_t bytes;
+  uint32_t part_bytes;  // Of the first part; the last ones may be shorter.
+  uint32_t slice_bytes;
   uint32_t rank;
-  bool is_two_shot;
-  DirectPeer peers[kMaxCudaRanks];
+  uint32_t own_part_at;
+  DirectPeer peers[kMaxDirectPeers];  // The other ranks, in order.
 };
 
-struct Kernels {
-  const void* interpreter;  // Takes a Launch.
-  const void* direct;       // Takes a DirectLaunch.
-};
-
-// The kernels that reduce `dtype`. Dtype::kOpaque has just an interpreter, which only copies.
-Kernels fused_kernels(Dtype dtype);
+// The kernel that takes a DirectLaunch. There is one for the dtypes of training and for groups of
+// up to 8; otherwise this is null.
+const void* direct_kernel(Dtype dtype, int ranks, Algorithm algorithm);
 
 }  // namespace mycoll

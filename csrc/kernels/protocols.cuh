@@ -16,7 +16,7 @@ __device__ __forceinline__ uint32_t flag_of(const LaunchHeader& launch, uint64_t
 }
 
 __device__ __forceinline__ bool has_flag(Pack line, uint32_t flag) {
-  return line.y == flag && line.w == flag;
+  return ((line.y ^ flag) | (line.w ^ flag)) == 0;
 }
 
 __device__ __forceinline__ void write_header(std::byte* header, Signature signature,
@@ -48,8 +48,8 @@ __device__ __forceinline__ bool try_read_header(const std::byte* header, uint32_
 struct LlLines {
   static constexpr uint32_t kGap = kWarpSize * kPackBytes;
 
-  __device__ __forceinline__ static std::byte* find(std::byte* slot, uint32_t pack) {
-    return slot + (pack / kWarpSize * 2 * kGap + pack % kWarpSize * kPackBytes);
+  __device__ __forceinline__ static uint32_t offset_of(uint32_t pack) {
+    return pack / kWarpSize * 2 * kGap + pack % kWarpSize * kPackBytes;
   }
   __device__ __forceinline__ static LlLines load(const std::byte* address) {
     return {load_pack(address), load_pack(address + kGap)};
@@ -60,7 +60,7 @@ struct LlLines {
   }
 
   __device__ __forceinline__ bool carry(uint32_t flag) const {
-    return has_flag(low, flag) && has_flag(high, flag);
+    return ((low.y ^ flag) | (low.w ^ flag) | (high.y ^ flag) | (high.w ^ flag)) == 0;
   }
   __device__ __forceinline__ Pack payload() const { return {low.x, low.z, high.x, high.z}; }
 
@@ -97,8 +97,8 @@ __device__ __noinline__ inline void clean_ll_slot(std::byte* slot, uint32_t byte
 // their loads have returned.
 __device__ __forceinline__ void return_slot(const LaunchHeader& launch, uint32_t lane,
                                             const PeerMemory& peer, uint64_t message) {
-  // Flags repeat. Zeroing each LL slot once per cycle leaves no stale line that could match.
-  if (message >= kSlotDepth && (message & launch.ll_flag_mask) < kSlotDepth) {
+  // Flags repeat. Zeroing each LL slot at the end of a cycle leaves no stale line that could match.
+  if ((~static_cast<uint32_t>(message) & launch.ll_flag_mask) < kSlotDepth) {
     clean_ll_slot(peer.inbox + launch.links.ll_slot(lane, message),
                   2 * launch.links.ll_payload_bytes);
   }

@@ -1,5 +1,7 @@
 """What only a GPU has: streams, graphs, transports and the LL protocol."""
 
+import itertools
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -38,10 +40,14 @@ def test_p2p_is_preferred(rank):
 @pytest.mark.parametrize("algorithm", ["oneshot", "twoshot"])
 def test_the_specialised_all_reduce(rank, algorithm):
     group = rank.group({"MYCOLL_ALGO": algorithm})
-    for seed, dtype in enumerate(reference.DTYPES):
-        ops = [op for op in reference.ops_for(dtype) if op not in ("PREMUL_SUM", "PRODUCT")]
-        count = (3, 1500, 40_001, 140_000, 900_003)[seed % 5] // dtype.itemsize
-        op, offset = ops[seed % len(ops)], seed % 3 // 2 * rank.index
+    dtypes = torch.float32, torch.bfloat16, torch.float16
+    sizes = 0, 6, 1500, 4096, 40_002, 131_072, 140_000, 500_004, 900_002
+    for seed, (size, dtype) in enumerate(itertools.product(sizes, dtypes)):
+        op = ("SUM", "AVG", "PRODUCT", "MIN", "MAX")[seed % 5]
+        count, offset = (
+            size // dtype.itemsize,
+            rank.index * (seed % 4 == 3),
+        )  # Unaligned: interpreted.
         Scenario("all_reduce", dtype, count, op, offset, seed=seed).check(rank, group)
         Scenario("broadcast", count=count // 10, seed=seed).check(rank, group)  # Skews counters.
 

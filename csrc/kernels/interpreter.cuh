@@ -1,4 +1,4 @@
-// The fused executor: a group of threads that interprets a plan for one lane at a time.
+// A worker, that is a group of threads, that interprets a plan for one lane at a time.
 //
 // A stage has three phases. One thread per operand waits for its link and resolves it to a port;
 // then all threads move the data; then each operand's thread signals its link.
@@ -34,9 +34,9 @@ struct WorkerMemory {
 };
 
 template <class Format>
-class Worker {
+class Interpreter {
  public:
-  __device__ Worker(const LaunchHeader& launch, const PeerMemory* peers, WorkerMemory& memory)
+  __device__ Interpreter(const LaunchHeader& launch, const PeerMemory* peers, WorkerMemory& memory)
       : launch_(launch), peers_(peers), memory_(memory), thread_(threadIdx.x) {}
 
   // Runs the passes of `job` that fall to `lane`. Returns false, in all threads, after a fault.
