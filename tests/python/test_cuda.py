@@ -6,7 +6,6 @@ import pytest
 import torch
 import torch.distributed as dist
 
-import reference
 from scenario import COLLECTIVES, Scenario
 
 pytestmark = pytest.mark.device("cuda")
