@@ -112,6 +112,22 @@ WorkPtr Backend::allgather(TensorLists& outputs, Tensors& inputs,
   });
 }
 
+// Here the outputs are listed by rank first.
+WorkPtr Backend::allgather_coalesced(TensorLists& outputs, Tensors& inputs,
+                                     const c10d::AllgatherOptions& options) {
+  return submit(OpType::ALLGATHER_COALESCED, options.asyncOp, [&] {
+    Operations operations;
+    for (const at::Tensor& input : inputs)
+      operations.emplace_back(Collective::kAllGather).read(input);
+    for (const Tensors& list : outputs) {
+      require(list.size() == inputs.size(), "all_gather: got ", list.size(), " outputs for ",
+              inputs.size(), " inputs");
+      for (size_t i = 0; i < list.size(); ++i) operations[i].write(list[i]);
+    }
+    return operations;
+  });
+}
+
 WorkPtr Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
                                  const c10d::AllgatherOptions& options) {
   return submit(OpType::_ALLGATHER_BASE, options.asyncOp, [&] {
@@ -196,7 +212,7 @@ WorkPtr Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
 // Ranks may name different devices here, or none, so the barrier itself is always the CPU's. NCCL's
 // users also expect it to wait for the GPU.
 WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
-  dispatcher_->drain_cuda();
+  dispatcher_->drain_cuda(options.device);
   const bool is_timed = !options.asyncOp && options.timeout > kNoTimeout;
   WorkPtr work = submit(OpType::BARRIER, options.asyncOp || is_timed,
                         [] { return Operation(Collective::kBarrier); });

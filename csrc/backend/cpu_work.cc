@@ -5,6 +5,7 @@
 
 #include "backend/callback_pool.h"
 #include "backend/errors.h"
+#include "backend/lifetime.h"
 #include "backend/waiting.h"
 
 namespace mycoll::backend {
@@ -12,11 +13,10 @@ namespace mycoll::backend {
 c10::intrusive_ptr<CpuWork> CpuWork::start(std::shared_ptr<Communicator> communicator,
                                            Operations operations, c10d::OpType type) {
   auto work = c10::make_intrusive<CpuWork>(std::move(communicator), std::move(operations), type);
-  for (size_t index = 0; index < work->operations_.size(); ++index) {
+  for (const Operation& operation : work->operations_) {
     work->requests_.push_back(work->communicator_->start(
-        work->operations_[index].call(), [self = work, index](const auto& error) mutable {
-          end_operation(std::move(self), index, error);
-        }));
+        operation.call(),
+        [self = work](const auto& error) mutable { end_operation(std::move(self), error); }));
   }
   return work;
 }
@@ -28,11 +28,9 @@ CpuWork::CpuWork(std::shared_ptr<Communicator> communicator, Operations operatio
       operations_(std::move(operations)),
       unfinished_(operations_.size()) {}
 
-void CpuWork::end_operation(c10::intrusive_ptr<CpuWork> self, size_t index,
-                            const std::exception_ptr& error) {
+void CpuWork::end_operation(c10::intrusive_ptr<CpuWork> self, const std::exception_ptr& error) {
   std::exception_ptr failure = torch_error_from([&] {
     if (error) std::rethrow_exception(error);
-    self->operations_[index].write_back();
   });
   c10::intrusive_ptr<c10::ivalue::Future> future;
   {
@@ -58,6 +56,7 @@ bool CpuWork::wait(std::chrono::milliseconds timeout) {
   for (const RequestPtr& request : requests_) {
     if (!communicator_->wait(*request, deadline)) throw_wait_timed_out(*this, timeout);
   }
+  park_if_exiting();
   std::unique_lock lock(mutex_);
   const auto future = future_;
   const std::exception_ptr error = exception_;
@@ -81,6 +80,7 @@ c10::intrusive_ptr<c10::ivalue::Future> CpuWork::getFuture() {
   const std::scoped_lock lock(mutex_);
   if (!future_) {
     future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+    for (const RequestPtr& request : requests_) ++request->waiters;  // We cannot tell when.
     if (unfinished_ == 0) complete(*future_, exception_);
   }
   return future_;

@@ -26,8 +26,7 @@ class CpuWork final : public c10d::Work {
 
  private:
   // Takes over `self`, which must not be released on the engine's thread.
-  static void end_operation(c10::intrusive_ptr<CpuWork> self, size_t index,
-                            const std::exception_ptr& error);
+  static void end_operation(c10::intrusive_ptr<CpuWork> self, const std::exception_ptr& error);
   void complete(c10::ivalue::Future& future, const std::exception_ptr& error);
 
   std::shared_ptr<Communicator> communicator_;

@@ -25,19 +25,19 @@ void launch_on_current_stream(Communicator& communicator, const Operations& oper
     for (const Operation& operation : operations) calls.push_back(operation.call());
     communicator.launch(calls, device.index(), stream);
   }
-  for (const Operation& operation : operations) operation.write_back();
 }
 
 CudaWork::CudaWork(std::shared_ptr<Communicator> communicator, const Operations& operations,
                    c10d::OpType type, c10::Stream stream)
     : Work(communicator->roster().rank, type),
       communicator_(std::move(communicator)),
+      origin_(current_stream(stream.device())),
       stream_(stream),
       results_(results_of(operations)),
       future_(c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(),
                                                        std::vector{stream.device()})) {
   c10::Event inputs_ready(at::kCUDA);
-  inputs_ready.record(current_stream(stream.device()));
+  inputs_ready.record(origin_);
   inputs_ready.block(stream);
 
   const c10::StreamGuard on_private_stream(stream);
@@ -50,9 +50,15 @@ CudaWork::CudaWork(std::shared_ptr<Communicator> communicator, const Operations&
   future_->markCompleted(results_);
 }
 
-CudaWork::~CudaWork() {
+CudaWork::~CudaWork() { release_tensors(false); }
+
+void CudaWork::release_tensors(bool is_reuse_ordered) {
+  std::unique_lock lock(mutex_);
+  const std::vector<at::Tensor> released = std::exchange(held_, {});
+  lock.unlock();
+  if (is_reuse_ordered) return;
   const c10::impl::VirtualGuardImpl cuda(at::kCUDA);
-  for (const at::Tensor& tensor : held_) {
+  for (const at::Tensor& tensor : released) {
     cuda.recordDataPtrOnStream(tensor.storage().data_ptr(), stream_);
   }
 }
@@ -81,9 +87,7 @@ bool CudaWork::wait(std::chrono::milliseconds timeout) {
 void CudaWork::synchronize() {
   blockCurrentStream();
   Work::synchronize();
-  std::vector<at::Tensor> released;
-  const std::scoped_lock lock(mutex_);
-  released.swap(held_);
+  release_tensors(current_stream(stream_.device()) == origin_);
 }
 
 void CudaWork::blockCurrentStream() { end_.block(current_stream(stream_.device())); }

@@ -16,7 +16,7 @@ namespace mycoll::backend {
 
 c10::Stream current_stream(at::Device device);
 
-// Enqueues the operations, and their write-backs, on the current stream.
+// Enqueues the operations on the current stream.
 void launch_on_current_stream(Communicator& communicator, const Operations& operations);
 
 // CUDA operations on a private stream, which first waits for the current one.
@@ -40,12 +40,15 @@ class CudaWork final : public c10d::Work {
   void abort() override;
 
  private:
+  void release_tensors(bool is_reuse_ordered);
+
   std::shared_ptr<Communicator> communicator_;
+  c10::Stream origin_;  // The stream that was current at the call.
   c10::Stream stream_;
   c10::Event end_{at::kCUDA};
   std::vector<at::Tensor> results_;
-  // Kept from the allocator until a wait has ordered their reuse after the kernel. That returns
-  // memory sooner and more predictably than recording them on the private stream.
+  // Kept from the allocator until a wait on origin_ has ordered their reuse after the kernel. That
+  // returns memory sooner and more predictably than recording them on the private stream.
   std::vector<at::Tensor> held_;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
 };

@@ -7,11 +7,13 @@
 
 #include "backend/cpu_work.h"
 #include "backend/cuda_work.h"
+#include "backend/lifetime.h"
+#include "engine/message_order.h"
 
 namespace mycoll::backend {
 namespace {
 
-// Keys of private streams. The others are twice a peer's rank, plus one for receiving.
+// Keys of private streams. The others are a message's link.
 constexpr int64_t kCollectiveStream = -1;
 constexpr int64_t kBatchStream = -2;
 
@@ -32,9 +34,11 @@ void Dispatcher::check(Operation& operation) const {
 
 void Dispatcher::run(const Operations& operations) {
   if (is_cuda(operations)) return launch_on_current_stream(*communicator_, operations);
-  for (const Operation& operation : operations) {
-    communicator_->run(operation.call());
-    operation.write_back();
+  try {
+    for (const Operation& operation : operations) communicator_->run(operation.call());
+  } catch (const Fault&) {
+    park_if_exiting();
+    throw;
   }
 }
 
@@ -49,8 +53,7 @@ c10::Stream Dispatcher::private_stream(const Operations& operations) {
   const Call& call = operations.front().call();
   int64_t key = kCollectiveStream;
   if (is_point_to_point(call.collective)) {
-    const int64_t link = 2 * call.root + (call.collective == Collective::kRecv ? 1 : 0);
-    key = operations.size() == 1 ? link : kBatchStream;
+    key = operations.size() == 1 ? static_cast<int64_t>(link_of(call)) : kBatchStream;
   }
   const std::scoped_lock lock(mutex_);
   const auto found = streams_.find(key);
@@ -61,9 +64,15 @@ c10::Stream Dispatcher::private_stream(const Operations& operations) {
   return streams_.emplace(key, stream).first->second;
 }
 
-void Dispatcher::drain_cuda() {
-  if (!has_cuda_context() || !c10::impl::hasDeviceGuardImpl(at::kCUDA)) return;
-  current_stream(c10::impl::VirtualGuardImpl(at::kCUDA).getDevice()).synchronize();
+void Dispatcher::drain_cuda(std::optional<at::Device> named) {
+  if (const std::optional<int> used = communicator_->cuda_device()) {
+    named = at::Device(at::kCUDA, static_cast<at::DeviceIndex>(*used));
+  } else if (!has_cuda_context() || !c10::impl::hasDeviceGuardImpl(at::kCUDA)) {
+    return;
+  }
+  const bool is_gpu = named && named->is_cuda() && named->has_index();
+  current_stream(is_gpu ? *named : c10::impl::VirtualGuardImpl(at::kCUDA).getDevice())
+      .synchronize();
   std::unique_lock lock(mutex_);
   const auto found = streams_.find(kCollectiveStream);
   if (found == streams_.end()) return;

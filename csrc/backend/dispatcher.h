@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include "backend/operation.h"
@@ -31,8 +32,9 @@ class Dispatcher {
   // In the background or on a private stream.
   WorkPtr start(Operations operations, c10d::OpType type);
 
-  // Blocks until the current stream and the group's CUDA collectives have drained.
-  void drain_cuda();
+  // Blocks until the current stream and the group's CUDA collectives have drained. The GPU is the
+  // one that the group uses, else `named`, else the current one.
+  void drain_cuda(std::optional<at::Device> named);
 
  private:
   c10::Stream private_stream(const Operations& operations);

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <string_view>
+#include <thread>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 #include <vector>
 
@@ -18,6 +19,7 @@ namespace {
 struct Groups {
   std::mutex mutex;
   std::vector<std::weak_ptr<Communicator>> all;
+  std::thread::id exiting_thread;
   std::atomic<bool> are_leaving = false;
 };
 
@@ -72,6 +74,7 @@ std::shared_ptr<Communicator> join_group(const c10d::DistributedBackendOptions& 
 
 void leave_all_groups(Duration patience) {
   auto& groups = per_process<Groups>();
+  groups.exiting_thread = std::this_thread::get_id();
   groups.are_leaving = true;
   const Clock::time_point deadline = deadline_after(patience);
   const std::scoped_lock lock(groups.mutex);
@@ -79,6 +82,11 @@ void leave_all_groups(Duration patience) {
     if (const auto communicator = group.lock()) communicator->leave(deadline - Clock::now());
   }
   CallbackPool::instance().stop(std::chrono::seconds(5));
+}
+
+void park_if_exiting() {
+  const auto& groups = per_process<Groups>();
+  while (groups.are_leaving && groups.exiting_thread != std::this_thread::get_id()) pause();
 }
 
 }  // namespace mycoll::backend

@@ -14,4 +14,8 @@ std::shared_ptr<Communicator> join_group(const c10d::DistributedBackendOptions& 
 // For the interpreter's exit. Unfinished calls of all groups share `patience`.
 void leave_all_groups(Duration patience);
 
+// Never returns to a daemon thread whose call was ended by that. Taking the GIL while the
+// interpreter shuts down could end the process with a signal.
+void park_if_exiting();
+
 }  // namespace mycoll::backend

@@ -87,12 +87,31 @@ Span Operation::add(const at::Tensor& tensor, bool is_read, bool is_written) {
   held_.push_back(tensor);
   if (tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg()) return span_of(tensor);
 
-  const at::AutoDispatchBelowADInplaceOrView unseen_by_autograd;
   const at::Tensor copy = at::empty(tensor.sizes(), tensor.options());
-  if (is_read) copy.copy_(tensor);
-  if (is_written) write_backs_.emplace_back(tensor, copy);
+  if (is_read) staging().in.emplace_back(copy, tensor);
+  if (is_written) staging().out.emplace_back(tensor, copy);
+  if (call_.collective == Collective::kRecv && tensor.is_cuda()) {
+    // A round trip that changes nothing, but loads torch's copy kernel. Loading it behind the
+    // receive could block the host, before it has made the send that the peer is waiting for.
+    staging().in.emplace_back(copy, tensor);
+    staging().in.emplace_back(tensor, copy);
+  }
   held_.push_back(copy);
   return span_of(copy);
+}
+
+Operation::Staging& Operation::staging() {
+  if (staging_) return *staging_;
+  staging_ = std::make_unique<Staging>();
+  const auto making = [](const Copies& copies) {
+    return [&copies] {
+      const at::AutoDispatchBelowADInplaceOrView unseen_by_autograd;
+      for (const auto& [to, from] : copies) to.copy_(from);
+    };
+  };
+  call_.copy_in = making(staging_->in);
+  call_.copy_out = making(staging_->out);
+  return *staging_;
 }
 
 void Operation::check_tensor(const at::Tensor& tensor, bool is_written) {
@@ -171,15 +190,11 @@ void Operation::separate_inputs_from_outputs(int rank) {
     };
     if (std::ranges::none_of(call_.outputs, overwrites)) continue;
     const auto bytes = at::TensorOptions(device_).dtype(at::kByte);
-    held_.push_back(at::from_blob(input.data, {static_cast<int64_t>(input.bytes)}, bytes).clone());
+    const auto size = static_cast<int64_t>(input.bytes);
+    held_.push_back(at::empty({size}, bytes));
+    staging().in.emplace_back(held_.back(), at::from_blob(input.data, {size}, bytes));
     input = span_of(held_.back());
   }
-}
-
-void Operation::write_back() const {
-  if (write_backs_.empty()) return;
-  const at::AutoDispatchBelowADInplaceOrView unseen_by_autograd;
-  for (const auto& [tensor, copy] : write_backs_) tensor.copy_(copy);
 }
 
 std::vector<at::Tensor> results_of(const Operations& operations) {

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <memory>
 #include <optional>
 #include <torch/csrc/distributed/c10d/Types.hpp>
 #include <utility>
@@ -13,8 +14,8 @@ namespace mycoll::backend {
 
 // A call on tensors, reduced to the plain memory that the engine wants.
 //
-// A tensor that is not plain memory in logical order is replaced by a contiguous copy, which
-// write_back() copies home. On CUDA these copies go to the stream that is current at the time.
+// A tensor that is not plain memory in logical order is replaced by a contiguous copy. The engine
+// has it filled and copied home in the call's turn, so the Operation must outlive the call.
 class Operation {
  public:
   explicit Operation(Collective collective, int64_t root = 0, int tag = 0);
@@ -34,8 +35,6 @@ class Operation {
   // Copies the inputs that the outputs would overwrite before they are sent.
   void separate_inputs_from_outputs(int rank);
 
-  void write_back() const;
-
   [[nodiscard]] const Call& call() const { return call_; }
   [[nodiscard]] at::Device device() const { return device_; }
   // What the Work gives as its result.
@@ -44,6 +43,13 @@ class Operation {
   [[nodiscard]] const std::vector<at::Tensor>& held() const { return held_; }
 
  private:
+  using Copies = std::vector<std::pair<at::Tensor, at::Tensor>>;  // Each to, and from.
+  struct Staging {
+    Copies in;
+    Copies out;
+  };
+
+  Staging& staging();
   Span add(const at::Tensor& tensor, bool is_read, bool is_written);
   void check_tensor(const at::Tensor& tensor, bool is_written);
   void split_last(std::vector<Span>& spans, const std::vector<int64_t>& counts) const;
@@ -53,7 +59,7 @@ class Operation {
   std::optional<at::ScalarType> scalar_type_;
   std::vector<at::Tensor> results_;
   std::vector<at::Tensor> held_;
-  std::vector<std::pair<at::Tensor, at::Tensor>> write_backs_;  // A tensor and its copy.
+  std::unique_ptr<Staging> staging_;  // On the heap, since call_ points to it.
 };
 
 using Operations = std::vector<Operation>;

@@ -46,9 +46,17 @@ void validate(const Call& call, const Roster& roster) {
           " output tensors but needs ", outputs);
 
   if (inputs == 0 || outputs == 0) return;
+  const size_t size = size_of(call.dtype);
+  if (has_root(call.collective)) {
+    const std::vector<Span>& list = inputs == 1 ? call.outputs : call.inputs;
+    for (const Span& part : list) {
+      require(part.bytes == list[0].bytes, name,
+              ": the list's tensors must have one size, but have ", list[0].bytes / size, " and ",
+              part.bytes / size, " elements");
+    }
+  }
   const Span& kept_input = call.inputs[inputs == 1 ? 0 : roster.rank];
   const Span& kept_output = call.outputs[outputs == 1 ? 0 : roster.rank];
-  const size_t size = size_of(call.dtype);
   require(kept_input.bytes == kept_output.bytes, name, ": this rank's own part has ",
           kept_input.bytes / size, " elements in the input but ", kept_output.bytes / size,
           " in the output");

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "base/collective.h"
@@ -44,6 +45,11 @@ struct Call {
   Reduction reduction;
   int64_t root = 0;  // For a send or a receive, the other rank.
   int tag = 0;
+  // Optional copies into and out of the buffers, which must keep the call's place among the others.
+  // For a CPU call they run when its turn comes and when it has succeeded, on any thread; for a
+  // CUDA call they enqueue their work around the kernel.
+  std::function<void()> copy_in = nullptr;
+  std::function<void()> copy_out = nullptr;
 };
 
 // Throws a UsageError if the call is wrong in a way that one rank can tell by itself.

@@ -49,13 +49,7 @@ Communicator::~Communicator() { close(Duration::zero()); }
 
 const Roster& Communicator::roster() const { return core_->health.roster(); }
 
-void Communicator::check_cpu_call(const Call& call) const {
-  validate(call, roster());
-  // The barrier always goes through host memory, like the rest of a group's housekeeping.
-  require(
-      settings_.transports.shm || call.collective == Collective::kBarrier || roster().ranks == 1,
-      "CPU tensors need the shm transport, which MYCOLL_TRANSPORTS leaves out");
-}
+void Communicator::check_cpu_call(const Call& call) const { validate(call, roster()); }
 
 void Communicator::check_cuda_call(const Call& call, int device) const {
   validate(call, roster());
@@ -102,6 +96,11 @@ void Communicator::launch(std::span<const Call> calls, int device, StreamHandle 
   } catch (const Error& error) {  // Peers would wait for a kernel that never comes.
     core_->health.fail(concat(roster().name(roster().rank), ": ", error.what()));
   }
+}
+
+std::optional<int> Communicator::cuda_device() const {
+  const int device = cuda_device_;
+  return device < 0 ? std::nullopt : std::optional(device);
 }
 
 std::string Communicator::cuda_transport_to(int peer) const {

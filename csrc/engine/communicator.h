@@ -52,7 +52,8 @@ class Communicator {
 
   // One CUDA collective, or any number of sends and receives.
   void launch(std::span<const Call> calls, int device, StreamHandle stream);
-  // Empty until CUDA calls have connected us.
+  // Both are empty until the first CUDA call.
+  [[nodiscard]] std::optional<int> cuda_device() const;
   [[nodiscard]] std::string cuda_transport_to(int peer) const;
 
   void throw_if_failed() const;

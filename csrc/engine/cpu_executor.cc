@@ -21,6 +21,15 @@ Policy policy_for(const Settings& settings, int ranks) {
   return policy;
 }
 
+std::exception_ptr copy_out(const Call& call) {
+  try {
+    if (call.copy_out) call.copy_out();
+    return nullptr;
+  } catch (...) {
+    return std::current_exception();
+  }
+}
+
 Connector connect_all(Neighbours& neighbours, Health& health, std::shared_ptr<Transport> transport,
                       const LinkLayout& layout) {
   Connector connector(neighbours, Topic::kHostLinks, {std::move(transport)}, layout.end());
@@ -62,7 +71,10 @@ void CpuExecutor::submit(RequestPtr request) {
 }
 
 bool CpuExecutor::wait(const Request& request, Clock::time_point deadline) {
-  return drive_until([&] { return request.is_done(); }, deadline);
+  ++request.waiters;
+  const bool is_done = drive_until([&] { return request.is_done(); }, deadline);
+  --request.waiters;
+  return is_done;
 }
 
 bool CpuExecutor::wait_for_collectives_and_sends(Clock::time_point deadline) {
@@ -116,6 +128,7 @@ void CpuExecutor::admit_submitted() {
   const std::scoped_lock lock(submitting_);
   for (RequestPtr& request : submitted_) {
     if (is_point_to_point(request->call.collective)) {
+      if (request->call.copy_in) request->call.copy_in();
       messages_.post(std::move(request));
     } else {
       CpuRun run(planner_.prepare(request->call, ++collective_count_));
@@ -127,7 +140,10 @@ void CpuExecutor::admit_submitted() {
 }
 
 bool CpuExecutor::advance_collective() {
-  if (collectives_.empty() || !collectives_.front().run.advance(collective_lane_)) return false;
+  if (collectives_.empty()) return false;
+  if (const auto copy_in = std::exchange(collectives_.front().request->call.copy_in, nullptr))
+    copy_in();
+  if (!collectives_.front().run.advance(collective_lane_)) return false;
   if (collectives_.front().run.is_done()) {
     finished_.push_back(std::move(collectives_.front().request));
     collectives_.pop_front();
@@ -149,8 +165,8 @@ void CpuExecutor::drop_all() {
 void CpuExecutor::finish_requests(const std::exception_ptr& error) {
   if (finished_.empty()) return;
   for (const RequestPtr& request : finished_) {
-    request->error = error;
-    if (request->completion) std::exchange(request->completion, nullptr)(error);
+    request->error = error ? error : copy_out(request->call);
+    if (request->completion) std::exchange(request->completion, nullptr)(request->error);
     request->done = true;
     if (request->call.collective != Collective::kRecv) --pending_outgoing_;
     --pending_;

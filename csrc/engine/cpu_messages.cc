@@ -147,6 +147,7 @@ void CpuMessages::deliver_early_messages(std::vector<RequestPtr>& finished) {
 
 void CpuMessages::watch_receives() {
   for (Receive& receive : receives_) {
+    if (receive.request->waiters == 0) receive.watch.restart_timeout();
     receive.watch.stalled(lane_.health, static_cast<int>(receive.request->call.root),
                           receive.signature);
   }

@@ -10,6 +10,7 @@
 #include "engine/cuda_executor.h"
 #include "engine/cuda_links.h"
 #include "engine/launch_builder.h"
+#include "engine/message_order.h"
 #include "engine/stream_order.h"
 
 namespace mycoll {
@@ -85,15 +86,17 @@ class Launcher {
     header.streaming = total_bytes(job) >= settings_.tuning.cuda_streaming_from;
 
     collective_order_.before_launch(on);
+    if (call.copy_in) call.copy_in();
     if (CUfunction kernel = direct_kernel_for(call, job)) {
       DirectLaunch direct;
       direct.header = header;
       launch(kernel, build_direct(direct, job, roster_.rank, links_.peer_memory(), limits()), on);
     } else {
       LaunchBuilder builder(header, links_.peer_memory());
-      if (!builder.add(job, 0)) throw Error("a plan does not fit a kernel's arguments");
+      builder.add(job, 0);
       launch(kernels_for(job.dtype).interpreter, builder.finish(limits()), on);
     }
+    if (call.copy_out) call.copy_out();
     collective_order_.after_launch(on);
   }
 
@@ -105,19 +108,29 @@ class Launcher {
     }
     if (!strangers.empty()) links_.connect(strangers);
 
-    const std::vector<const Call*> queue = in_turns(calls);
-    for (size_t next = 0; next < queue.size();) {
+    const std::vector<Exchange> exchanges = in_turns(calls, roster_);
+    for (auto next = exchanges.begin(); next != exchanges.end();) {
       LaunchBuilder builder(links_.message_header(), links_.peer_memory());
+      std::vector<const Call*> included;
       std::vector<size_t> rows;  // The link that each serves.
-      for (; next < queue.size(); ++next) {
-        const size_t link = link_of(*queue[next]);
-        const auto row = static_cast<uint32_t>(std::ranges::find(rows, link) - rows.begin());
-        // As with NCCL, tags play no part: messages match in order.
-        if (!builder.add(message_planner_.prepare(*queue[next], 0), row)) break;
-        if (row == rows.size()) rows.push_back(link);
+      for (; next != exchanges.end() && builder.has_room_for_messages(next->size()); ++next) {
+        for (const Call* call : *next) {
+          const auto row =
+              static_cast<uint32_t>(std::ranges::find(rows, link_of(*call)) - rows.begin());
+          if (row == rows.size()) rows.push_back(link_of(*call));
+          // As with NCCL, tags play no part: messages match in order.
+          builder.add(message_planner_.prepare(*call, 0), row);
+          included.push_back(call);
+        }
       }
       for (const size_t link : rows) message_orders_[link].before_launch(on);
+      for (const Call* call : included) {
+        if (call->copy_in) call->copy_in();
+      }
       launch(kernels_for(Dtype::kOpaque).interpreter, builder.finish(limits()), on);
+      for (const Call* call : included) {
+        if (call->copy_out) call->copy_out();
+      }
       for (const size_t link : rows) message_orders_[link].after_launch(on);
     }
   }
@@ -140,28 +153,6 @@ class Launcher {
             .ll_payload_bytes = layout.ll_payload_bytes,
             .ll_limit = std::min(ll_limit, one_ll_pass),
             .all_reduce_ll_limit = ll_limit};
-  }
-
-  static size_t link_of(const Call& call) {
-    return 2 * static_cast<size_t>(call.root) + (call.collective == Collective::kRecv ? 1 : 0);
-  }
-
-  // A batch may need several kernels, and then both ends of a message must reach it in step. So
-  // every link's first message goes before any second one, and within a turn the order is that of
-  // a shift round the group: send to rank + d, receive from rank - d.
-  [[nodiscard]] std::vector<const Call*> in_turns(std::span<const Call> calls) const {
-    std::vector<int> turns(message_orders_.size());
-    std::vector<std::tuple<int, int64_t, const Call*>> keyed;
-    for (const Call& call : calls) {
-      const int64_t ahead = call.root - roster_.rank;
-      const int64_t shift = call.collective == Collective::kSend ? ahead : -ahead;
-      keyed.emplace_back(turns[link_of(call)]++, (shift + roster_.ranks) % roster_.ranks, &call);
-    }
-    std::ranges::sort(keyed);
-    std::vector<const Call*> queue;
-    queue.reserve(keyed.size());
-    for (const auto& [turn, shift, call] : keyed) queue.push_back(call);
-    return queue;
   }
 
   [[nodiscard]] CUfunction direct_kernel_for(const Call& call, const Job& job) const {

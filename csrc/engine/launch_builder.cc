@@ -64,7 +64,14 @@ LaunchBuilder::LaunchBuilder(const LaunchHeader& header, std::span<const PeerMem
   std::memcpy(launch_.program, peers.data(), peers.size_bytes());
 }
 
-bool LaunchBuilder::add(const Job& job, uint32_t row) {
+bool LaunchBuilder::has_room_for_messages(size_t count) const {
+  constexpr size_t kMessageBytes = round_up(
+      sizeof(JobHeader) + sizeof(Part) + 2 * sizeof(Stage) + sizeof(Step) + 2 * sizeof(Operand),
+      alignof(JobHeader));
+  return launch_.header.program_bytes + count * kMessageBytes <= kProgramCapacity;
+}
+
+void LaunchBuilder::add(const Job& job, uint32_t row) {
   const Plan& plan = *job.plan;
   const auto parts = std::as_bytes(std::span(job.parts));
   const auto stages = std::as_bytes(std::span(plan.stages));
@@ -73,7 +80,9 @@ bool LaunchBuilder::add(const Job& job, uint32_t row) {
   const size_t bytes =
       round_up(sizeof(JobHeader) + parts.size() + stages.size() + steps.size() + operands.size(),
                alignof(JobHeader));
-  if (launch_.header.program_bytes + bytes > kProgramCapacity) return false;
+  if (launch_.header.program_bytes + bytes > kProgramCapacity) {
+    throw Error("a plan does not fit a kernel's argument");
+  }
 
   std::byte* const begin = launch_.program + launch_.header.program_bytes;
   std::byte* end = begin + sizeof(JobHeader);
@@ -100,7 +109,6 @@ bool LaunchBuilder::add(const Job& job, uint32_t row) {
   launch_.header.program_bytes += header.bytes;
   launch_.header.rows = std::max<uint16_t>(launch_.header.rows, header.row + 1);
   most_slices_ = std::max(most_slices_, job.slices);
-  return true;
 }
 
 LaunchShape LaunchBuilder::finish(const GridLimits& limits) {

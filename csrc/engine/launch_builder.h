@@ -35,8 +35,9 @@ class LaunchBuilder {
   // `header` needs no more than what does not depend on the jobs.
   LaunchBuilder(const LaunchHeader& header, std::span<const PeerMemory> peers);
 
-  // Returns false, and adds nothing, if the argument is full. Rows are numbered from zero on.
-  bool add(const Job& job, uint32_t row);
+  // Throws if the argument is full. Rows are numbered from zero on.
+  void add(const Job& job, uint32_t row);
+  [[nodiscard]] bool has_room_for_messages(size_t count) const;
 
   LaunchShape finish(const GridLimits& limits);
 

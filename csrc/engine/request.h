@@ -25,6 +25,8 @@ struct Request {
   Completion completion;
   std::exception_ptr error;
   std::atomic<bool> done = false;
+  // A receive that nobody waits for, such as one for a stop signal, does not time out.
+  mutable std::atomic<int> waiters = 0;
 };
 
 using RequestPtr = std::shared_ptr<Request>;

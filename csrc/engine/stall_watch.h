@@ -11,6 +11,9 @@ namespace mycoll {
 class StallWatch {
  public:
   void moved() { stall_.reset(); }
+  void restart_timeout() {
+    if (stall_) stall_->since = Clock::now();
+  }
 
   // To be called after each fruitless try. Aborts the group and throws when it is time.
   void stalled(Health& health, int peer, const Signature& signature);

@@ -1,12 +1,15 @@
 #include "net/mailbox.h"
 
+#include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
 
 #include "base/error.h"
 
@@ -64,13 +67,50 @@ Fd make_socket() {
   return made;
 }
 
+// Peers learn of our death when our sockets close, so a forked child must not keep them open.
+class BoundSockets {
+ public:
+  static BoundSockets& instance() {
+    static auto* sockets = new BoundSockets;  // Mailboxes may outlive static objects.
+    return *sockets;
+  }
+
+  void add(int number) {
+    const std::scoped_lock lock(mutex_);
+    numbers_.push_back(number);
+  }
+  void remove(int number) {
+    const std::scoped_lock lock(mutex_);
+    std::erase(numbers_, number);
+  }
+
+ private:
+  BoundSockets() {
+    pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
+                   [] { instance().disown_in_child(); });
+  }
+
+  // The numbers stay taken, since their owners will still close them.
+  void disown_in_child() {
+    const Fd unbound(socket(AF_UNIX, SOCK_DGRAM, 0));
+    for (const int number : numbers_) dup3(unbound.number(), number, O_CLOEXEC);
+    mutex_.unlock();
+  }
+
+  std::mutex mutex_;
+  std::vector<int> numbers_;
+};
+
 }  // namespace
 
 Mailbox::Mailbox(int rank, int ranks)
     : rank_(rank), ranks_(ranks), address_{random_word(), random_word()}, socket_(make_socket()) {
   const SocketName name(address_);
   if (bind(socket_.number(), name.get(), name.bytes) != 0) throw_errno("bind");
+  BoundSockets::instance().add(socket_.number());
 }
+
+Mailbox::~Mailbox() { BoundSockets::instance().remove(socket_.number()); }
 
 bool Mailbox::is_open(const MailboxAddress& address) {
   const SocketName name(address);

@@ -37,6 +37,9 @@ struct MailboxAddress {
 class Mailbox {
  public:
   Mailbox(int rank, int ranks);
+  ~Mailbox();
+  Mailbox(const Mailbox&) = delete;
+  Mailbox& operator=(const Mailbox&) = delete;
 
   [[nodiscard]] const MailboxAddress& address() const { return address_; }
 

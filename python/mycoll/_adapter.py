@@ -1,6 +1,5 @@
 """Loads the native code: the engine, and the adapter that fits the running torch."""
 
-import atexit
 import ctypes
 import functools
 import importlib.util
@@ -31,7 +30,6 @@ def load() -> ModuleType:
     adapter = importlib.util.module_from_spec(spec)
     assert spec.loader is not None
     spec.loader.exec_module(adapter)
-    atexit.register(_leave_all_groups, adapter)
     return adapter
 
 
@@ -43,7 +41,9 @@ def find_or_build() -> Path:
     return _adapter_build.build(NATIVE, cache / "mycoll" / "adapters")
 
 
-def _leave_all_groups(adapter: ModuleType) -> None:
+def leave_all_groups() -> None:
+    if load.cache_info().currsize == 0:
+        return
     # A rank that ends normally may still owe its peers data; one that crashed should not linger.
     has_crashed = hasattr(sys, "last_value")
-    adapter.leave_all_groups(timedelta(seconds=0 if has_crashed else 30))
+    load().leave_all_groups(timedelta(seconds=0 if has_crashed else 30))

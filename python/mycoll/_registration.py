@@ -3,6 +3,8 @@
 This runs inside every `import torch`, so it loads nothing and must never raise.
 """
 
+import atexit
+import sys
 import warnings
 from typing import Any
 
@@ -15,8 +17,14 @@ def register() -> None:
             dist.Backend.register_backend(
                 "mycoll", _create_backend, extended_api=True, devices=["cpu", "cuda"]
             )
+            atexit.register(_at_exit)  # This early, so that it runs after the program's own.
     except Exception as error:
         warnings.warn(f"mycoll could not register with torch: {error!r}", stacklevel=1)
+
+
+def _at_exit() -> None:
+    if adapter := sys.modules.get("mycoll._adapter"):
+        adapter.leave_all_groups()
 
 
 def _create_backend(group: object, options: object) -> Any:

@@ -81,6 +81,7 @@ class Trial {
   }
 
   [[nodiscard]] size_t uneven(int source, int target) const {
+    if (has_root(call_.collective)) return count_;
     return count_ * ((seed_ + source * 7 + target * 3) % 4) / 3;
   }
 

@@ -32,7 +32,7 @@ TEST(Launch, EveryPlanForTheLargestGroupFitsAKernel) {
           call_with(Collective::kScatter, kAll, 1), call_with(Collective::kAllToAll, kAll, kAll)}) {
       SCOPED_TRACE(::testing::Message() << name_of(call.collective) << ' ' << name_of(algorithm));
       const Job job = planner.prepare(call, 1);
-      EXPECT_TRUE(builder_for(kMaxCudaRanks).add(job, 0));
+      EXPECT_NO_THROW(builder_for(kMaxCudaRanks).add(job, 0));
       for (size_t stage = 0; stage < job.plan->stage_count(); ++stage) {
         EXPECT_LE(std::ssize(job.plan->operands_of(stage)), kMaxStageOperands);
         EXPECT_LE(std::ssize(job.plan->steps_of(stage)), kMaxStageOperands / 2);
@@ -48,7 +48,7 @@ TEST(Launch, StaysWithinItsBlocksAndGivesEveryRowAWorker) {
     for (uint32_t rows = 1; rows <= 16; ++rows) {
       for (const uint32_t max_blocks : {1, 3, 16}) {
         LaunchBuilder builder = builder_for(8);
-        for (uint32_t row = 0; row < rows; ++row) ASSERT_TRUE(builder.add(job, row));
+        for (uint32_t row = 0; row < rows; ++row) builder.add(job, row);
         const LaunchShape shape = builder.finish({max_blocks, 4});
         const uint32_t per_row = static_cast<Launch*>(shape.argument)->header.workers_per_row;
         EXPECT_GE(per_row, 1U);
@@ -65,7 +65,8 @@ TEST(Launch, RefusesAJobThatDoesNotFit) {
   const Job job = planner.prepare(call_with(Collective::kSend, 1, 0), 0);
   LaunchBuilder builder = builder_for(2);
   int jobs = 0;
-  while (jobs < 1000 && builder.add(job, 0)) ++jobs;
+  for (; jobs < 1000 && builder.has_room_for_messages(1); ++jobs) builder.add(job, 0);
+  EXPECT_THROW(builder.add(job, 0), Error);
   EXPECT_GT(jobs, 30);
   EXPECT_LE(builder.finish({1, 4}).argument_bytes, sizeof(Launch));
 }

@@ -192,6 +192,13 @@ def test_coalesced_calls(rank):
     assert torch.cat(tensors).tolist() == [value * rank.size**2 for value in (1, 2, 3)]
 
 
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_all_gather_coalesced(rank):
+    outputs = [[rank.tensor([0]), rank.tensor([0, 0])] for _ in range(rank.size)]
+    dist.all_gather_coalesced(outputs, [rank.tensor([rank.index]), rank.tensor([7, rank.index])])
+    assert [torch.cat(row).tolist() for row in outputs] == [[i, 7, i] for i in range(rank.size)]
+
+
 @pytest.mark.skipif(not hasattr(dist, "gather_single"), reason="this torch has no gather_single")
 def test_gather_into_one_tensor(rank):
     output = torch.zeros(rank.size, dtype=torch.int64, device=rank.device)

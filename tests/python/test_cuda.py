@@ -111,6 +111,20 @@ def test_a_call_waits_for_its_input_and_its_user_for_it(rank, handle):
         assert tensor.unique().tolist() == [rank.size]
 
 
+def test_a_temporary_copy_outlives_a_wait_on_another_stream(rank):
+    view = torch.ones(1000, 1000, device=rank.device).t()
+    dist.all_reduce(view)
+    torch.cuda._sleep(A_WHILE * rank.index)
+    work = dist.all_reduce(view, async_op=True)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        work.wait()
+    torch.cuda._sleep(A_WHILE // 10)
+    scribbles = [torch.full((1000, 1000), -1.0, device=rank.device) for _ in range(4)]
+    torch.cuda.synchronize()
+    assert view.unique().tolist() == [rank.size**2]
+    assert torch.stack(scribbles).unique().tolist() == [-1]
+
+
 def test_calls_on_different_streams_keep_their_order(rank):
     streams = [torch.cuda.Stream() for _ in range(3)]
     tensors = [torch.full((50_000,), float(i), device=rank.device) for i in range(9)]

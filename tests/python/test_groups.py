@@ -111,13 +111,11 @@ def test_the_forced_algorithm_is_the_one_that_runs(rank, algorithm, sums):
     assert set(tensor.tolist()) == sums
 
 
-@pytest.mark.device("cpu")
 @pytest.mark.ranks(2, 2)
-def test_cpu_tensors_need_the_shm_transport(rank):
-    group = rank.group({"MYCOLL_TRANSPORTS": "p2p"})
-    with pytest.raises(ValueError, match="MYCOLL_TRANSPORTS leaves out"):
-        dist.all_reduce(torch.ones(1), group=group)
-    dist.barrier(group)
+def test_object_collectives_work_whatever_the_transports(rank):
+    gathered = [None, None]
+    dist.all_gather_object(gathered, f"r{rank.index}", rank.group({"MYCOLL_TRANSPORTS": "p2p"}))
+    assert gathered == ["r0", "r1"]
 
 
 @pytest.mark.device("cpu")

@@ -1,5 +1,8 @@
 """Point-to-point calls."""
 
+import time
+from datetime import timedelta
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -48,6 +51,32 @@ def test_batched_and_plain_calls_match_in_order(rank):
         for tensor in tensors:
             dist.recv(tensor, 0)
     assert all(bool((tensor == i).all()) for i, tensor in enumerate(tensors))
+
+
+@pytest.mark.ranks(2)
+def test_a_long_batch_both_ways(rank):
+    sent = [filled(rank, 100 * rank.index + i, 50) for i in range(60)]
+    received = [filled(rank, -1, 50) for _ in sent]
+    ops = [dist.P2POp(dist.irecv, tensor, rank.neighbour(-1)) for tensor in received]
+    ops += [dist.P2POp(dist.isend, tensor, rank.neighbour(1)) for tensor in sent]
+    for work in dist.batch_isend_irecv(ops):
+        work.wait()
+    assert torch.cat(received).unique().tolist() == [
+        100 * rank.neighbour(-1) + i for i in range(60)
+    ]
+
+
+@pytest.mark.device("cpu")
+@pytest.mark.ranks(2, 2)
+def test_a_receive_times_out_only_while_it_is_waited_for(rank):
+    with rank.doomed_group() as group:
+        group._get_backend(rank.device)._set_timeout(timedelta(seconds=0.2))
+        if rank.index == 0:
+            work = dist.irecv(rank.tensor([0]), 1, group)
+            time.sleep(0.5)
+            assert not work.is_completed()
+            with pytest.raises(dist.DistBackendError, match="s for rank 1 in a message with tag 0"):
+                work.wait()
 
 
 @pytest.mark.ranks(2, 2)

@@ -54,6 +54,30 @@ def test_a_rank_that_exits_still_delivers_what_it_sent(tmp_path, device):
     assert_all_succeed(run_ranks(body, tmp_path, device))
 
 
+def test_exit_handlers_may_communicate_and_daemon_threads_stay_quiet(tmp_path):
+    body = """
+        import atexit, threading
+        tensor = torch.ones(1)
+        atexit.register(lambda: print(dist.all_reduce(tensor) or tensor.item()))
+        join()
+        threading.Thread(target=dist.recv, args=(torch.ones(1), 1 - rank), daemon=True).start()
+        time.sleep(0.2)
+    """
+    assert run_ranks(body, tmp_path) == [(0, "2.0\n")] * 2
+
+
+def test_receiving_into_a_view_before_the_first_send(tmp_path, device):
+    body = """
+        join()
+        sent = torch.tensor([1.0 + rank] * 2).to(device)
+        matrix = torch.zeros(2, 2).to(device)
+        for work in [dist.irecv(matrix[:, 0], 1 - rank), dist.isend(sent, 1 - rank)]:
+            work.wait()
+        assert matrix.tolist() == [[2 - rank, 0]] * 2
+    """
+    assert_all_succeed(run_ranks(body, tmp_path, device))
+
+
 def test_joining_again_through_the_same_store(tmp_path, device):
     body = """
         shared = dist.FileStore("kept", size)
@@ -72,15 +96,19 @@ def test_a_killed_rank_is_named_and_leaves_nothing_behind(tmp_path, device):
     if device == "cuda" and "CUDA_MPS_PIPE_DIRECTORY" in os.environ:
         pytest.skip("killing a client of MPS can take the others along")
     body = """
-        join(seconds=300)
+        join(seconds=6)
         tensor = torch.ones(1, device=device)
         dist.all_reduce(tensor)
         dist.barrier()
+        if rank == 1 and os.fork() == 0:  # A child that outlives it must not hide its death.
+            os.closerange(0, 3)
+            time.sleep(8)
+            os._exit(0)
         if rank == 1:
             os.kill(os.getpid(), signal.SIGKILL)
         dist.all_reduce(tensor)
         tensor.item()
-        time.sleep(300)
+        time.sleep(30)
     """
     before = set(Path("/dev/shm").iterdir())
     (status, output), (killed, _) = run_ranks(body, tmp_path, device)

@@ -33,6 +33,8 @@ WRONG_CALLS = {
     "got 3 output tensors but needs 2": lambda ones: dist.all_gather([ones(2)] * 3, ones(2)),
     "got 1 input tensors but needs 2": lambda ones: dist.scatter(ones(2), [ones(2)], src=0),
     "has 3 elements in the input but 2": lambda ones: dist.gather(ones(3), [ones(2)] * 2, dst=0),
+    "must have one size, but have 2 and 3": lambda ones: dist.gather(ones(2), [ones(2), ones(3)]),
+    "must have one size, but have 2 and 1": lambda ones: dist.scatter(ones(2), [ones(2), ones(1)]),
     "3 rows do not divide equally": lambda ones: dist.all_to_all_single(ones(4), ones(3)),
     r"sizes \[1, 2\] do not add up to its 4 rows": lambda ones: dist.all_to_all_single(
         ones(4), ones(4), [2, 2], [1, 2]

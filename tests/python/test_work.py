@@ -35,6 +35,16 @@ def test_blocking_calls_queue_behind_async_ones(rank):
     assert (first.unique().tolist(), second.item()) == ([rank.size], 2 * rank.size)
 
 
+@pytest.mark.parametrize("last_is_async", [False, True])
+def test_calls_on_one_view_see_each_others_results(rank, last_is_async):
+    view = torch.full((500, 400), rank.index + 1.0, device=rank.device).t()
+    works = [dist.all_reduce(view, async_op=True), dist.broadcast(view, 0, async_op=True)]
+    works.append(dist.all_reduce(view, async_op=last_is_async))
+    for work in filter(None, works):
+        work.wait()
+    assert view.unique().tolist() == [rank.size * sum(range(rank.size + 1))]
+
+
 def test_a_call_completes_without_being_waited_for(rank):
     matrix = torch.ones(3, 3, device=rank.device)
     work = dist.all_reduce(matrix[:, 1], async_op=True)
