@@ -3,7 +3,7 @@
     python benchmarks/tune.py --ranks 4 --sizes 64K,1M ll_limit=0 cuda_slot_limit=8K,ll_limit=1M
 
 Each argument is one variant; the names are the fields of Tuning in csrc/base/settings.h. The first
-column has the defaults.
+column has the defaults, and the last Gloo or NCCL.
 """
 
 import argparse
@@ -15,7 +15,7 @@ import torch.distributed as dist
 
 from mycoll import _adapter
 from mycoll._bench import launch
-from mycoll._bench.command import measure, parse_collective, parse_size, say
+from mycoll._bench.command import make_peer, measure, parse_collective, parse_size, say
 
 
 def group_for(variant: str) -> dist.ProcessGroup:
@@ -31,15 +31,18 @@ def group_for(variant: str) -> dist.ProcessGroup:
 def run_rank(options: argparse.Namespace, device: torch.device) -> int:
     variants = ["", *options.variants]
     groups = [group_for(variant) for variant in variants]
+    for name, group in make_peer(device).items():
+        variants.append(name)
+        groups.append(group)
     say(f"{options.collective}, {dist.get_world_size()} ranks, {options.dtype}, microseconds")
     for number, variant in enumerate(variants):
         say(f"  {number}: {variant or 'defaults'}")
-    say(f"{'':>6}" + "".join(f"{number:>9}" for number in range(len(variants))))
+    say(f"{'':>6}" + "".join(f"{number:>10}" for number in range(len(variants))))
     wrong = 0
     for size in options.sizes.split(","):
         dtype = getattr(torch, options.dtype)
         _, results = measure(options.collective, parse_size(size), dtype, device, groups)
-        say(f"{size:>6}" + "".join(f"{result.seconds * 1e6:>9.1f}" for result in results))
+        say(f"{size:>6}" + "".join(f"{result.seconds * 1e6:>10.1f}" for result in results))
         wrong += sum(result.wrong for result in results)
     say(f"{wrong} wrong elements")
     return int(wrong > 0)

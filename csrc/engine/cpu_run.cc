@@ -75,14 +75,19 @@ void CpuRun::execute(CpuLane& lane, const Step& step, uint32_t bytes,
                                     : job_.part_of(target).slice(slice_).data);
   }
 
+  // A result is folded into one destination, the output if there is one, and copied from there
+  // while it is in the cache: one long stream at a time is faster than many short ones.
+  const std::byte* result = lane.sources[0].data;
+  size_t result_bytes = bytes;
   if (step.folds) {
-    fold_({lane.sources, lane.destinations, targets[0].partial, bytes / size_of(job_.dtype),
-           reduction.op, reduction.factor, lane.health.roster().ranks});
-  } else if (bytes > 0) {
-    const std::byte* source = lane.sources[0].data;
-    for (std::byte* destination : lane.destinations) {
-      if (destination != source) std::memcpy(destination, source, bytes);
-    }
+    const size_t count = bytes / size_of(job_.dtype);
+    fold_({lane.sources, lane.destinations.back(), targets[0].partial, count, reduction.op,
+           reduction.factor, lane.health.roster().ranks});
+    result = lane.destinations.back();
+    if (targets[0].partial) result_bytes = count * wide_size_of(job_.dtype);
+  }
+  for (std::byte* destination : lane.destinations) {
+    if (bytes > 0 && destination != result) std::memcpy(destination, result, result_bytes);
   }
 
   for (const Operand& target : targets) {

@@ -127,29 +127,15 @@ class Folder {
 
   void write() {
     const size_t count = count_;
-    const size_t size = fold_.stays_partial ? sizeof(Wide) : sizeof(Narrow);
-    const void* result = sum_.data();
-    if (!fold_.stays_partial) {
-      if (fold_.op == ReduceOp::kAvg) {
-        const int ranks = fold_.ranks;
-        for (size_t i = 0; i < count; ++i) sum_[i] = average(sum_[i], ranks);
-      }
-      if constexpr (sizeof(Narrow) != sizeof(Wide)) {
-        Converter::narrow(sum_.data(), reinterpret_cast<std::byte*>(term_.data()), count);
-        result = term_.data();
-      }
+    if (fold_.stays_partial) {
+      std::memcpy(fold_.destination + begin_ * sizeof(Wide), sum_.data(), count * sizeof(Wide));
+      return;
     }
-    for (std::byte* destination : fold_.destinations) {
-      copy_tile(static_cast<const std::byte*>(result), destination + begin_ * size, count * size);
+    if (fold_.op == ReduceOp::kAvg) {
+      const int ranks = fold_.ranks;
+      for (size_t i = 0; i < count; ++i) sum_[i] = average(sum_[i], ranks);
     }
-  }
-
-  // In cache lines: knowing that a tile is small, GCC would turn memcpy into a slow `rep movs`.
-  static void copy_tile(const std::byte* from, std::byte* to, size_t bytes) {
-    constexpr size_t kLine = 64;
-    size_t done = 0;
-    for (; done + kLine <= bytes; done += kLine) std::memcpy(to + done, from + done, kLine);
-    if (done < bytes) std::memcpy(to + done, from + done, bytes - done);
+    Converter::narrow(sum_.data(), fold_.destination + begin_ * sizeof(Narrow), count);
   }
 
   const Fold& fold_;

@@ -15,11 +15,10 @@ struct FoldSource {
   bool scaled;   // To be multiplied by the factor.
 };
 
-// Combines the sources in order and writes the result to every destination. A destination may be
-// one of the sources, and nothing has to be aligned.
+// Combines the sources in order. The destination may be one of them, and nothing has to be aligned.
 struct Fold {
   std::span<const FoldSource> sources;
-  std::span<std::byte* const> destinations;
+  std::byte* destination;
   bool stays_partial;  // Write wide elements instead of finishing the reduction.
   size_t count;
   ReduceOp op;

@@ -82,9 +82,8 @@ Bytes folded(Dtype dtype, Simd simd, ReduceOp op, const std::vector<Bytes>& inpu
     sources.push_back({input.data() + 1, false, op == ReduceOp::kPremulSum});
   }
   Bytes result(inputs[0].size());
-  std::byte* const destination = result.data() + 1;
   const size_t count = (result.size() - 1) / size_of(dtype);
-  fold_function(dtype, simd)({sources, {&destination, 1}, false, count, op, 0.3, 3});
+  fold_function(dtype, simd)({sources, result.data() + 1, false, count, op, 0.3, 3});
   return result;
 }
 
@@ -127,8 +126,8 @@ TEST(Fold, PassingAPartialOnLosesNothing) {
         {{inputs[0].data() + 1, false, scaled}, {inputs[1].data() + 1, false, scaled}}};
     const std::array<FoldSource, 2> late{
         {{partial.data(), true, false}, {inputs[2].data() + 1, false, scaled}}};
-    fold_function(dtype)({early, std::array{partial.data()}, true, count, op, 0.3, 3});
-    fold_function(dtype)({late, std::array{result.data() + 1}, false, count, op, 0.3, 3});
+    fold_function(dtype)({early, partial.data(), true, count, op, 0.3, 3});
+    fold_function(dtype)({late, result.data() + 1, false, count, op, 0.3, 3});
     EXPECT_TRUE(same(dtype, result, folded(dtype, best_simd(), op, inputs)));
   });
 }
