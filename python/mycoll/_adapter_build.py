@@ -23,7 +23,6 @@ import torch
 ENGINE = "libmycoll_engine.so"
 MODULE = "_mycoll_adapter"
 OLDEST_TORCH = (2, 11)
-TORCH = Path(torch.__file__).parent
 
 
 class BuildError(RuntimeError):
@@ -39,9 +38,16 @@ def file_name(native: Path) -> str:
     return f"adapter-{digest.hexdigest()[:20]}.so"
 
 
+def _torch_root() -> Path:
+    """The folder with torch's `include` and `lib`. conda keeps them in the environment's own."""
+    package = Path(torch.__file__).parent
+    roots = package, *package.parents
+    return next((root for root in roots if (root / "include/torch/csrc").is_dir()), package)
+
+
 def compile_flags(csrc: Path) -> list[str]:
     flags = ["-std=c++20", "-O2", "-fPIC", f"-I{csrc}"]
-    for folder in TORCH / "include", sysconfig.get_path("include"):
+    for folder in _torch_root() / "include", sysconfig.get_path("include"):
         flags += ["-isystem", str(folder)]
     if hasattr(torch._C._distributed_c10d.ProcessGroup, "gather_single"):
         flags.append("-DMYCOLL_TORCH_HAS_GATHER_SINGLE")
@@ -98,7 +104,7 @@ def _compile(native: Path, target: Path) -> None:
 
         with ThreadPoolExecutor() as pool:
             objects = list(pool.map(compile_lump, range(2)))
-        libraries = [f"-L{TORCH / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python"]
+        libraries = [f"-L{_torch_root() / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python"]
         linked = Path(scratch, target.name)
         _run_compiler("-shared", *objects, native / ENGINE, *libraries, "-o", linked)
         linked.replace(target)

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from build_support import cuda
+from mycoll import _adapter_build
 from programs import ROOT, assert_all_succeed, output_of, run, run_ranks
 
 ALL_REDUCE = """
@@ -42,6 +43,13 @@ def test_architectures(wish, supported, expected):
 def test_bad_architectures(wish, message):
     with pytest.raises(ValueError, match=f"TORCH_CUDA_ARCH_LIST .*{message}"):
         cuda.choose_architectures(wish, CUDA_12)
+
+
+@pytest.mark.parametrize("root", ["lib/site-packages/torch", "."], ids=["pip", "conda"])
+def test_torchs_headers_are_found(tmp_path, monkeypatch, root):
+    (tmp_path / root / "include/torch/csrc").mkdir(parents=True)
+    monkeypatch.setattr(torch, "__file__", str(tmp_path / "lib/site-packages/torch/__init__.py"))
+    assert str(tmp_path / root / "include") in _adapter_build.compile_flags(tmp_path)
 
 
 class Installation:
