@@ -28,6 +28,8 @@ add_library(mycoll_engine SHARED
   csrc/base/signature.cc
   csrc/engine/call.cc
   csrc/engine/communicator.cc
+  csrc/engine/cpu_collective.cc
+  csrc/engine/cpu_crew.cc
   csrc/engine/cpu_executor.cc
   csrc/engine/cpu_messages.cc
   csrc/engine/cpu_run.cc

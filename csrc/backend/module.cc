@@ -20,6 +20,8 @@ void define_module(pybind11::module_& module) {
       .def_readwrite("cpu_staging_bytes", &Tuning::cpu_staging_bytes)
       .def_readwrite("cpu_slot_limit", &Tuning::cpu_slot_limit)
       .def_readwrite("cpu_one_shot_limit", &Tuning::cpu_one_shot_limit)
+      .def_readwrite("cpu_lanes", &Tuning::cpu_lanes)
+      .def_readwrite("cpu_help_from", &Tuning::cpu_help_from)
       .def_readwrite("cuda_lanes_per_block", &Tuning::cuda_lanes_per_block)
       .def_readwrite("cuda_staging_bytes", &Tuning::cuda_staging_bytes)
       .def_readwrite("cuda_slot_limit", &Tuning::cuda_slot_limit)

@@ -19,7 +19,10 @@ class Communicator::Core final : public ProgressThread::Client {
         cpu(after_hello(store), health, options.settings, options.host_transport) {}
 
   Activity poll() override { return cpu.poll(); }
-  void tick() override { health.watch_kernels(); }
+  void tick() override {
+    health.watch_kernels();
+    cpu.release_memory_if_idle();
+  }
 
   ProgressThread& progress;
   Neighbours neighbours;

@@ -1,15 +1,18 @@
 #include "engine/cpu_executor.h"
 
+#include <algorithm>
+#include <cstdlib>
 #include <numeric>
 #include <utility>
 
 #include "engine/backoff.h"
+#include "engine/cpu_crew.h"
 
 namespace mycoll {
 namespace {
 
-constexpr uint32_t kCollectiveLane = 0;
-constexpr uint32_t kMessageLane = 1;
+constexpr uint32_t kMessageLane = kMaxCpuLanes;  // After those of the collectives.
+constexpr std::chrono::seconds kIdleBeforeRelease(1);
 
 Policy policy_for(const Settings& settings, int ranks) {
   const Tuning& tuning = settings.tuning;
@@ -31,8 +34,9 @@ std::exception_ptr copy_out(const Call& call) {
 }
 
 Connector connect_all(Neighbours& neighbours, Health& health, std::shared_ptr<Transport> transport,
-                      const LinkLayout& layout) {
-  Connector connector(neighbours, Topic::kHostLinks, {std::move(transport)}, layout.end());
+                      const LinkLayout& layout, uint32_t wanted_lanes) {
+  Connector connector(neighbours, Topic::kHostLinks, {std::move(transport)}, layout.end(),
+                      concat(wanted_lanes));
   std::vector<int> everyone(health.roster().ranks);
   std::iota(everyone.begin(), everyone.end(), 0);
   connector.connect(everyone, health.patience());
@@ -46,18 +50,35 @@ CpuExecutor::CpuExecutor(Neighbours& neighbours, Health& health, const Settings&
     : health_(health),
       progress_(ProgressThread::instance()),
       policy_(policy_for(settings, health.roster().ranks)),
-      layout_{kProbeBytes, 2, policy_.slot_bytes, 0},
-      connector_(connect_all(neighbours, health, std::move(transport), layout_)),
+      help_from_(settings.tuning.cpu_help_from),
+      wanted_lanes_(settings.tuning.cpu_lanes != 0
+                        ? settings.tuning.cpu_lanes
+                        : CpuCrew::instance().fair_share(health.roster().ranks)),
+      layout_{kProbeBytes, kMessageLane + 1, policy_.slot_bytes, 0},
+      connector_(connect_all(neighbours, health, std::move(transport), layout_, wanted_lanes_)),
       planner_(health.roster(), policy_),
-      collective_lane_(make_lane(kCollectiveLane)),
+      collective_lanes_(make_collective_lanes()),
       messages_(make_lane(kMessageLane), policy_) {}
 
 CpuLane CpuExecutor::make_lane(uint32_t lane) {
-  CpuLane made{health_, {}, {}, {}};
+  CpuLane made{health_, {}, {}};
   for (int rank = 0; rank < health_.roster().ranks; ++rank) {
     made.links.emplace_back(connector_[rank], layout_, lane, health_.doorbell_of(rank));
   }
   return made;
+}
+
+// As many as every rank wants.
+std::vector<CpuLane> CpuExecutor::make_collective_lanes() {
+  uint64_t count = std::min(wanted_lanes_, kMaxCpuLanes);
+  for (const int peer : health_.roster().peers()) {
+    count = std::clamp<uint64_t>(std::strtoul(connector_[peer].peer_label.c_str(), nullptr, 10), 1,
+                                 count);
+  }
+  std::vector<CpuLane> lanes;
+  lanes.reserve(count);
+  for (uint32_t lane = 0; lane < count; ++lane) lanes.push_back(make_lane(lane));
+  return lanes;
 }
 
 void CpuExecutor::submit(RequestPtr request) {
@@ -105,6 +126,16 @@ Activity CpuExecutor::poll() {
   return drive() ? Activity::kMoving : Activity::kWaiting;
 }
 
+void CpuExecutor::release_memory_if_idle() {
+  if (was_busy_.exchange(false)) release_at_ = Clock::now() + kIdleBeforeRelease;
+  if (Clock::now() < release_at_) return;
+  const std::unique_lock lock(driving_, std::try_to_lock);
+  if (!lock || !collectives_.empty()) return;
+  for (CpuLane& lane : collective_lanes_) lane.release_free_slots();
+  messages_.release_free_slots();
+  release_at_ = Clock::time_point::max();
+}
+
 bool CpuExecutor::drive() {
   const std::scoped_lock lock(driving_);
   try {
@@ -131,28 +162,38 @@ void CpuExecutor::admit_submitted() {
       if (request->call.copy_in) request->call.copy_in();
       messages_.post(std::move(request));
     } else {
-      CpuRun run(planner_.prepare(request->call, ++collective_count_));
-      collectives_.push_back({std::move(request), std::move(run)});
+      collectives_.push_back({std::move(request), nullptr});
     }
   }
   submitted_.clear();
   has_submitted_ = false;
 }
 
+std::shared_ptr<CpuCollective> CpuExecutor::begin_collective(const Call& call) {
+  if (call.copy_in) call.copy_in();
+  Job job = planner_.prepare(call, ++collective_count_);
+  const bool is_large = job.total_bytes() >= help_from_;
+  auto collective = std::make_shared<CpuCollective>(std::move(job), collective_lanes_);
+  if (is_large) collective->invite_helpers();
+  return collective;
+}
+
 bool CpuExecutor::advance_collective() {
   if (collectives_.empty()) return false;
-  if (const auto copy_in = std::exchange(collectives_.front().request->call.copy_in, nullptr))
-    copy_in();
-  if (!collectives_.front().run.advance(collective_lane_)) return false;
-  if (collectives_.front().run.is_done()) {
-    finished_.push_back(std::move(collectives_.front().request));
-    collectives_.pop_front();
-  }
+  auto& [request, collective] = collectives_.front();
+  if (!collective) collective = begin_collective(request->call);
+  const bool moved = collective->advance();
+  if (!collective->is_done()) return moved;
+  finished_.push_back(std::move(request));
+  collectives_.pop_front();
   return true;
 }
 
 void CpuExecutor::drop_all() {
-  for (Running& running : collectives_) finished_.push_back(std::move(running.request));
+  for (auto& [request, collective] : collectives_) {
+    if (collective) collective->abandon();
+    finished_.push_back(std::move(request));
+  }
   collectives_.clear();
   messages_.drop_all(finished_);
   const std::scoped_lock lock(submitting_);
@@ -172,6 +213,7 @@ void CpuExecutor::finish_requests(const std::exception_ptr& error) {
     --pending_;
   }
   finished_.clear();
+  was_busy_.store(true, std::memory_order_relaxed);
   progress_.doorbell().ring();  // Another thread may be waiting for one of them.
 }
 

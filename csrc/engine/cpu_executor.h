@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/settings.h"
+#include "engine/cpu_collective.h"
 #include "engine/cpu_messages.h"
 #include "engine/progress_thread.h"
 
@@ -27,8 +28,10 @@ class CpuExecutor {
   bool wait(const Request& request, Clock::time_point deadline);
   bool wait_for_collectives_and_sends(Clock::time_point deadline);
 
-  // For the progress thread.
+  // Both are for the progress thread.
   Activity poll();
+  // So that a process with many groups holds staging memory only for those in use.
+  void release_memory_if_idle();
 
   // Does what can be done now; if the group has failed, that is to fail every request.
   bool drive();
@@ -36,13 +39,15 @@ class CpuExecutor {
  private:
   struct Running {
     RequestPtr request;
-    CpuRun run;
+    std::shared_ptr<CpuCollective> collective;  // Null until its turn comes.
   };
 
   template <class Done>
   bool drive_until(const Done& done, Clock::time_point deadline);
   CpuLane make_lane(uint32_t lane);
+  std::vector<CpuLane> make_collective_lanes();
   void admit_submitted();
+  std::shared_ptr<CpuCollective> begin_collective(const Call& call);
   bool advance_collective();
   void drop_all();
   void finish_requests(const std::exception_ptr& error);
@@ -50,6 +55,8 @@ class CpuExecutor {
   Health& health_;
   ProgressThread& progress_;
   Policy policy_;
+  uint64_t help_from_;
+  uint32_t wanted_lanes_;
   LinkLayout layout_;
   Connector connector_;
 
@@ -60,10 +67,12 @@ class CpuExecutor {
   std::atomic<int> pending_ = 0;
   std::atomic<int> pending_outgoing_ = 0;  // All but receives.
   std::atomic<int> waiters_ = 0;
+  std::atomic<bool> was_busy_ = false;
+  Clock::time_point release_at_ = Clock::time_point::max();  // The progress thread's own.
 
   std::mutex driving_;
   Planner planner_;
-  CpuLane collective_lane_;
+  std::vector<CpuLane> collective_lanes_;
   std::deque<Running> collectives_;
   uint32_t collective_count_ = 0;
   CpuMessages messages_;

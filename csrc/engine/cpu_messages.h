@@ -24,6 +24,7 @@ class CpuMessages {
   // Both append the requests that are over to `finished`.
   bool advance(std::vector<RequestPtr>& finished);
   void drop_all(std::vector<RequestPtr>& finished);
+  void release_free_slots() { lane_.release_free_slots(); }
 
  private:
   struct Transfer {

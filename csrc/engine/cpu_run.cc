@@ -1,13 +1,23 @@
 #include "engine/cpu_run.h"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
 namespace mycoll {
+namespace {
 
-CpuRun::CpuRun(Job job)
+void copy(std::span<const std::byte> from, std::byte* to) {
+  if (!from.empty() && from.data() != to) std::memcpy(to, from.data(), from.size());
+}
+
+}  // namespace
+
+CpuRun::CpuRun(Job job, uint64_t first_pass, uint32_t stride)
     : job_(std::move(job)),
-      fold_(job_.dtype == Dtype::kOpaque ? nullptr : fold_function(job_.dtype)) {}
+      fold_(job_.dtype == Dtype::kOpaque ? nullptr : fold_function(job_.dtype)),
+      slice_(first_pass),
+      stride_(stride) {}
 
 bool CpuRun::advance(CpuLane& lane) {
   const Plan& plan = *job_.plan;
@@ -29,7 +39,7 @@ bool CpuRun::advance(CpuLane& lane) {
     }
   }
   stage_ = 0;
-  ++slice_;
+  slice_ += stride_;
   return true;
 }
 
@@ -57,45 +67,56 @@ void CpuRun::execute(CpuLane& lane, const Step& step, uint32_t bytes,
                      const Signature& signature) const {
   const std::span<const Operand> sources = job_.plan->sources_of(stage_, step);
   const std::span<const Operand> targets = job_.plan->destinations_of(stage_, step);
-  const Reduction& reduction = job_.reduction;
+  const auto consume_sources = [&] {
+    for (const Operand& source : sources) {
+      if (source.place == Place::kPeer) lane.links[source.index].consume();
+    }
+  };
 
+  // The result goes to one destination, the output if there is one, and is copied from there while
+  // it is in the cache. That frees the sources' slots in time to carry those copies.
+  const auto output = std::ranges::find(targets, Place::kOutput, &Operand::place);
+  const Operand& first = output != targets.end() ? *output : targets.front();
+  const std::span<const std::byte> result = produce(lane, step, first, bytes);
+  if (first.place != Place::kPeer) consume_sources();
+  for (const Operand& target : targets) {
+    if (&target == &first) continue;
+    copy(result, address_of(lane, target));
+    if (target.place == Place::kPeer) lane.links[target.index].send(signature);
+  }
+  if (first.place == Place::kPeer) {
+    lane.links[first.index].send(signature);
+    consume_sources();
+  }
+}
+
+std::span<const std::byte> CpuRun::produce(CpuLane& lane, const Step& step, const Operand& target,
+                                           uint32_t bytes) const {
+  const Reduction& reduction = job_.reduction;
   lane.sources.clear();
-  for (const Operand& source : sources) {
+  for (const Operand& source : job_.plan->sources_of(stage_, step)) {
     if (source.place == Place::kPeer) {
       lane.sources.push_back({lane.links[source.index].incoming_slot(), source.partial, false});
     } else {
       lane.sources.push_back(
-          {job_.part_of(source).slice(slice_).data, false, reduction.op == ReduceOp::kPremulSum});
+          {address_of(lane, source), false, reduction.op == ReduceOp::kPremulSum});
     }
   }
-  lane.destinations.clear();
-  for (const Operand& target : targets) {
-    lane.destinations.push_back(target.place == Place::kPeer
-                                    ? lane.links[target.index].outgoing_slot()
-                                    : job_.part_of(target).slice(slice_).data);
-  }
 
-  // A result is folded into one destination, the output if there is one, and copied from there
-  // while it is in the cache: one long stream at a time is faster than many short ones.
-  const std::byte* result = lane.sources[0].data;
-  size_t result_bytes = bytes;
-  if (step.folds) {
-    const size_t count = bytes / size_of(job_.dtype);
-    fold_({lane.sources, lane.destinations.back(), targets[0].partial, count, reduction.op,
-           reduction.factor, lane.health.roster().ranks});
-    result = lane.destinations.back();
-    if (targets[0].partial) result_bytes = count * wide_size_of(job_.dtype);
+  std::byte* destination = address_of(lane, target);
+  if (!step.folds) {
+    copy({lane.sources[0].data, bytes}, destination);
+    return {destination, bytes};
   }
-  for (std::byte* destination : lane.destinations) {
-    if (bytes > 0 && destination != result) std::memcpy(destination, result, result_bytes);
-  }
+  const size_t count = bytes / size_of(job_.dtype);
+  fold_({lane.sources, destination, target.partial, count, reduction.op, reduction.factor,
+         lane.health.roster().ranks});
+  return {destination, target.partial ? count * wide_size_of(job_.dtype) : bytes};
+}
 
-  for (const Operand& target : targets) {
-    if (target.place == Place::kPeer) lane.links[target.index].send(signature);
-  }
-  for (const Operand& source : sources) {
-    if (source.place == Place::kPeer) lane.links[source.index].consume();
-  }
+std::byte* CpuRun::address_of(const CpuLane& lane, const Operand& target) const {
+  return target.place == Place::kPeer ? lane.links[target.index].outgoing_slot()
+                                      : job_.part_of(target).slice(slice_).data;
 }
 
 }  // namespace mycoll

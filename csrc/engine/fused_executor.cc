@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 #include <optional>
 
 #include "engine/cuda_executor.h"
@@ -55,11 +54,6 @@ void launch(CUfunction kernel, LaunchShape shape, const StreamState& on) {
               "cuLaunchKernel");
 }
 
-uint64_t total_bytes(const Job& job) {
-  return std::transform_reduce(job.parts.begin(), job.parts.end(), uint64_t{0}, std::plus(),
-                               [](const Part& part) { return part.bytes; });
-}
-
 // The executor's state, all of which needs the device's context, even to be destroyed.
 class Launcher {
  public:
@@ -83,7 +77,7 @@ class Launcher {
     header.op = job.reduction.op;
     header.factor = job.reduction.factor;
     header.factor_address = job.reduction.device_factor;
-    header.streaming = total_bytes(job) >= settings_.tuning.cuda_streaming_from;
+    header.streaming = job.total_bytes() >= settings_.tuning.cuda_streaming_from;
 
     collective_order_.before_launch(on);
     if (call.copy_in) call.copy_in();

@@ -23,6 +23,11 @@ struct Job {
   [[nodiscard]] const Part& part_of(const Operand& operand) const {
     return parts[(operand.place == Place::kInput ? 0 : first_output) + operand.index];
   }
+  [[nodiscard]] uint64_t total_bytes() const {
+    uint64_t bytes = 0;
+    for (const Part& part : parts) bytes += part.bytes;
+    return bytes;
+  }
 };
 
 // The two ends of a message get the same word: both call it a send and name no peer.

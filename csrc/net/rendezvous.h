@@ -12,7 +12,7 @@ namespace mycoll {
 
 // Covers everything that ranks exchange: cards, letters, status pages, signatures, inboxes and the
 // plans that fill them. Raise it with any change to one of those.
-inline constexpr int kWireVersion = 1;
+inline constexpr int kWireVersion = 2;
 
 // Publishes our card and returns every rank's address. Throws a Fault that names the ranks which
 // do not appear in time, or which differ in wire version, host or `settings`.

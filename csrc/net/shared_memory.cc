@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <utility>
 
@@ -28,6 +29,14 @@ Fd create_shared_memory(size_t bytes) {
   if (!memory.is_open()) throw_errno("memfd_create");
   if (ftruncate(memory.number(), static_cast<off_t>(bytes)) != 0) throw_errno("ftruncate");
   return memory;
+}
+
+void release_pages(std::byte* data, size_t bytes) {
+  const auto page = static_cast<size_t>(getpagesize());
+  void* first = data;
+  if (std::align(page, page, first, bytes) != nullptr) {
+    madvise(first, bytes / page * page, MADV_REMOVE);  // If it fails, the memory is merely kept.
+  }
 }
 
 Mapping::Mapping(const Fd& memory, size_t bytes) : data_(map(memory, bytes), Unmap{bytes}) {}

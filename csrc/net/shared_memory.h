@@ -11,6 +11,9 @@ namespace mycoll {
 // the size of /dev/shm, and the kernel frees it when its last user exits, however that happens.
 Fd create_shared_memory(size_t bytes);
 
+// Frees the whole pages within a range of mapped shared memory, which then read as zeroes.
+void release_pages(std::byte* data, size_t bytes);
+
 class Mapping {
  public:
   // Throws unless `memory` has exactly this size: it may come from a peer.

@@ -45,6 +45,27 @@ TEST(Faults, AbortEndsABlockedCall) {
   });
 }
 
+// The sanitizers would see a helper that outlives the call touch the freed buffer.
+TEST(Faults, AFailedCallStopsItsHelpersFirst) {
+  Settings settings;
+  settings.tuning.cpu_lanes = 4;
+  for (const Duration delay : {0ms, 1ms, 5ms}) {
+    in_group(2, settings, [&](Communicator& group) {
+      const std::jthread aborter([&] {
+        std::this_thread::sleep_for(delay);
+        group.abort();
+      });
+      const auto reduce_forever = [&] {
+        while (true) {
+          std::vector<int32_t> values(1 << 19);
+          group.run(all_reduce(values));
+        }
+      };
+      EXPECT_THAT(reduce_forever, ThrowsMessage<Fault>(HasSubstr("aborted the group")));
+    });
+  }
+}
+
 TEST(Faults, ClosingCancelsAReceive) {
   in_group(1, {}, [](Communicator& group) {
     std::vector<int32_t> values(1);

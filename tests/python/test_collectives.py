@@ -13,8 +13,14 @@ from scenario import COLLECTIVES, MOVES, REDUCTIONS, Scenario
 
 ALGORITHMS = ["oneshot", "twoshot", "ring"]
 
-# So that a few kilobytes take many passes through every slot.
-TINY_SLOTS = {"cpu_slot_limit": 2048, "cuda_slot_limit": 2048, "ll_slot_payload": 512}
+# So that a few kilobytes take many passes through every slot, on several threads.
+TINY_SLOTS = {
+    "cpu_slot_limit": 2048,
+    "cpu_lanes": 3,
+    "cpu_help_from": 8192,
+    "cuda_slot_limit": 2048,
+    "ll_slot_payload": 512,
+}
 
 
 def forcing(rank, algorithm):

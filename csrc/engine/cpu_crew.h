@@ -1,0 +1,35 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <mutex>
+
+namespace mycoll {
+
+inline constexpr uint32_t kMaxCpuLanes = 4;
+
+// Threads that help with large CPU collectives, because one core cannot saturate the memory. All
+// groups of a process share them. They start on demand and end when idle.
+class CpuCrew {
+ public:
+  static CpuCrew& instance();
+
+  // How many threads a rank of a group this large can keep busy without taking another rank's core.
+  uint32_t fair_share(int ranks);
+
+  // Offers `task` to that many threads. They may take it up late, or never.
+  void invite(const std::function<void()>& task, uint32_t helpers);
+
+ private:
+  void serve();
+
+  std::mutex mutex_;
+  std::condition_variable has_tasks_;
+  std::deque<std::function<void()>> tasks_;
+  uint32_t threads_ = 0;
+  int most_ranks_ = 1;  // In any group so far: a subgroup's ranks share the host with the others.
+};
+
+}  // namespace mycoll
