@@ -33,10 +33,13 @@ add_library(mycoll_engine SHARED
   csrc/engine/cpu_executor.cc
   csrc/engine/cpu_messages.cc
   csrc/engine/cpu_run.cc
+  csrc/engine/fusion.cc
   csrc/engine/health.cc
   csrc/engine/launch_builder.cc
+  csrc/engine/nvtx_range.cc
   csrc/engine/planner.cc
   csrc/engine/progress_thread.cc
+  csrc/engine/staging_share.cc
   csrc/engine/stall_watch.cc
   csrc/kernels/cpu_fold.cc
   csrc/net/connector.cc
@@ -64,6 +67,7 @@ if(MYCOLL_CUDA)
     csrc/base/cuda_api.cc
     csrc/engine/cuda_links.cc
     csrc/engine/fused_executor.cc
+    csrc/engine/stream_order.cc
     csrc/kernels/direct_kernel.cu
     csrc/kernels/fused_float.cu
     csrc/kernels/fused_float8.cu

@@ -22,7 +22,7 @@ def find_toolkit() -> Path | None:
 
 
 def needs_toolkit(source: Path) -> bool:
-    return source.suffix == ".cu" or source.name.startswith(("cuda_", "fused_"))
+    return source.suffix == ".cu" or source.name.startswith(("cuda_", "fused_", "nvtx_", "stream_"))
 
 
 def flags_for(source: Path, toolkit: Path | None) -> list[str] | None:

@@ -1,11 +1,15 @@
 #include "backend/backend.h"
 
+#include <algorithm>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <type_traits>
 #include <utility>
 
 #include "backend/describe.h"
 #include "backend/errors.h"
 #include "backend/lifetime.h"
+#include "backend/monitored_barrier.h"
+#include "backend/sparse.h"
 #include "backend/waiting.h"
 
 namespace mycoll::backend {
@@ -33,12 +37,8 @@ Operations for_each_pair(const Backend::Tensors& outputs, const Backend::Tensors
 Backend::Backend(const c10d::DistributedBackendOptions& options, const Tuning& tuning)
     : c10d::Backend(options.group_rank, options.group_size),
       dispatcher_(std::make_shared<Dispatcher>(
-          with_torch_errors([&] { return join_group(options, tuning); }))),
-      options_(c10::make_intrusive<Options>(
-          "mycoll", std::chrono::ceil<std::chrono::milliseconds>(communicator().timeout()))) {
-  options_->group_name = options.group_id;
-  options_->global_ranks_in_group.assign(options.global_ranks_in_group.begin(),
-                                         options.global_ranks_in_group.end());
+          with_torch_errors([&] { return join_group(options, tuning); }))) {
+  pg_uid_ = options.group_id;
 }
 
 template <class Describe>
@@ -73,6 +73,12 @@ WorkPtr Backend::submit(OpType type, bool is_async, const Describe& describe) {
 }
 
 WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
+  if (tensors.size() == 1 && tensors[0].is_sparse()) {
+    if (const auto batch = open_batch()) batch->flush();
+    ++collective_count_;
+    return with_torch_errors(
+        [&] { return all_reduce_sparse(*dispatcher_, tensors[0], options.reduceOp); });
+  }
   return submit(OpType::ALLREDUCE, options.asyncOp,
                 [&] { return describe_all_reduce(only(tensors), options.reduceOp); });
 }
@@ -117,8 +123,9 @@ WorkPtr Backend::allgather_coalesced(TensorLists& outputs, Tensors& inputs,
                                      const c10d::AllgatherOptions& options) {
   return submit(OpType::ALLGATHER_COALESCED, options.asyncOp, [&] {
     Operations operations;
-    for (const at::Tensor& input : inputs)
+    for (const at::Tensor& input : inputs) {
       operations.emplace_back(Collective::kAllGather).read(input);
+    }
     for (const Tensors& list : outputs) {
       require(list.size() == inputs.size(), "all_gather: got ", list.size(), " outputs for ",
               inputs.size(), " inputs");
@@ -220,6 +227,12 @@ WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
   return work;
 }
 
+void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool wait_all_ranks) {
+  const Duration timeout = options.timeout == c10d::kUnsetTimeout ? communicator().timeout()
+                                                                  : to_duration(options.timeout);
+  with_torch_errors([&] { monitored_barrier(communicator(), timeout, wait_all_ranks); });
+}
+
 WorkPtr Backend::send(Tensors& tensors, int destination, int tag) {
   return submit(OpType::SEND, true, [&] {
     return describe_lists(Operation(Collective::kSend, destination, tag), {}, only(tensors));
@@ -237,6 +250,12 @@ WorkPtr Backend::recvAnysource(Tensors& tensors, int tag) {
   return submit(OpType::RECVANYSOURCE, true, [&] {
     return describe_lists(Operation(Collective::kRecv, kAnyRank, tag), only(tensors), {});
   });
+}
+
+// This decides whether batch_isend_irecv returns one handle, as NCCL's users expect, or one for
+// each message, as Gloo's do. torch does not say for which device it asks.
+bool Backend::supportsCoalescing() const {
+  return communicator().cuda_device() || has_cuda_context();
 }
 
 void Backend::startCoalescing() {
@@ -259,8 +278,44 @@ c10::intrusive_ptr<Batch> Backend::open_batch() {
   return batch_ && batch_->belongs_to_this_thread() ? batch_ : nullptr;
 }
 
+// A group is cheap to make, so a child shares nothing with its parent, and only its members meet.
+c10::intrusive_ptr<c10d::Backend> Backend::split(
+    const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
+    const c10::intrusive_ptr<c10d::Backend::Options>& options) {
+  const Roster& parent = communicator().roster();
+  c10d::DistributedBackendOptions child;
+  for (const int rank : ranks) {
+    TORCH_CHECK_VALUE(rank >= 0 && rank < size_, "mycoll: split_group: there is no rank ", rank,
+                      " in a group of ", size_);
+    child.global_ranks_in_group.push_back(parent.global_rank_of(rank));
+  }
+  const auto own_place = std::ranges::find(ranks, rank_);
+  if (own_place == ranks.end()) return nullptr;
+  if (auto last = last_split_.lock(); last && last_split_store_.lock() == store) return last;
+
+  child.store = store;
+  child.group_rank = static_cast<int>(own_place - ranks.begin());
+  child.group_size = static_cast<int>(ranks.size());
+  child.timeout = options->timeout;
+  child.group_id = options->group_name;
+  c10::intrusive_ptr<c10d::Backend> made =
+      c10::make_intrusive<Backend>(child, communicator().settings().tuning);
+  last_split_store_ = store;
+  last_split_ = made;
+  return made;
+}
+
+// A new object each time, since torch writes a child's options into those of its parent.
+c10::intrusive_ptr<c10d::Backend::Options> Backend::getBackendOptions() {
+  auto options = c10::make_intrusive<Options>(
+      "mycoll", std::chrono::ceil<std::chrono::milliseconds>(communicator().timeout()));
+  const std::vector<int>& members = communicator().roster().global_ranks;
+  options->global_ranks_in_group.assign(members.begin(), members.end());
+  options->group_name = getGroupUid();
+  return options;
+}
+
 void Backend::setTimeout(std::chrono::milliseconds timeout) {
-  options_->timeout = timeout;
   communicator().set_timeout(to_duration(timeout));
 }
 

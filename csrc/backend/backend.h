@@ -20,13 +20,18 @@ class Backend final : public c10d::Backend {
   using Tensors = std::vector<at::Tensor>;
   using TensorLists = std::vector<Tensors>;
 
+  // A type of our own, because only then can Python copy it, as split_group does in torch 2.11.
+  struct Options : c10d::Backend::Options {
+    using c10d::Backend::Options::Options;
+  };
+
   Backend(const c10d::DistributedBackendOptions& options, const Tuning& tuning);
 
   [[nodiscard]] Communicator& communicator() const { return dispatcher_->communicator(); }
 
   WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
   WorkPtr allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override {
-    return allreduce(tensors, options);  // Which says why not.
+    return allreduce(tensors, options);
   }
   WorkPtr allreduce_coalesced(Tensors& tensors,
                               const c10d::AllreduceCoalescedOptions& options) override;
@@ -65,18 +70,25 @@ class Backend final : public c10d::Backend {
                         const c10d::AllToAllOptions& options) override;
 
   WorkPtr barrier(const c10d::BarrierOptions& options) override;
+  void monitoredBarrier(const c10d::BarrierOptions& options, bool wait_all_ranks) override;
 
   WorkPtr send(Tensors& tensors, int destination, int tag) override;
   WorkPtr recv(Tensors& tensors, int source, int tag) override;
   WorkPtr recvAnysource(Tensors& tensors, int tag) override;
 
-  [[nodiscard]] bool supportsCoalescing() const override { return true; }
+  [[nodiscard]] bool supportsCoalescing() const override;
   void startCoalescing() override;
   WorkPtr endCoalescing() override;
 
+  [[nodiscard]] bool supportsSplitting() const override { return true; }
+  c10::intrusive_ptr<c10d::Backend> split(
+      const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
+      const c10::intrusive_ptr<c10d::Backend::Options>& options) override;
+
   // NOLINTNEXTLINE(readability-const-return-type): torch declares it so.
   [[nodiscard]] const std::string getBackendName() const override { return "mycoll"; }
-  c10::intrusive_ptr<Options> getBackendOptions() override { return options_; }
+  c10::intrusive_ptr<c10d::Backend::Options> getBackendOptions() override;
+  void enableCollectivesTiming() override { dispatcher_->time_cuda_work(); }
   void setSequenceNumberForGroup() override {}  // Every rank starts at zero.
   uint64_t getSequenceNumberForGroup() override { return collective_count_; }
   void setTimeout(std::chrono::milliseconds timeout) override;
@@ -91,7 +103,9 @@ class Backend final : public c10d::Backend {
   c10::intrusive_ptr<Batch> open_batch();
 
   std::shared_ptr<Dispatcher> dispatcher_;
-  c10::intrusive_ptr<Options> options_;
+  // Some versions of torch split once for each device, and keep only the first result.
+  c10::weak_intrusive_ptr<c10d::Store> last_split_store_{c10::intrusive_ptr<c10d::Store>()};
+  c10::weak_intrusive_ptr<c10d::Backend> last_split_{c10::intrusive_ptr<c10d::Backend>()};
   std::atomic<uint64_t> collective_count_ = 0;
   std::mutex batch_mutex_;
   c10::intrusive_ptr<Batch> batch_;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backend/errors.h"
+#include "backend/waiting.h"
 
 namespace mycoll::backend {
 
@@ -79,5 +80,13 @@ c10::intrusive_ptr<c10::ivalue::Future> Batch::getFuture() {
 }
 
 void Batch::abort() { dispatcher_->communicator().abort(); }
+
+float Batch::getDuration() const {
+  const std::scoped_lock lock(mutex_);
+  TORCH_CHECK(held_back_.empty(), kNoDurationYet);
+  float longest = 0;
+  for (const WorkPtr& work : works_) longest = std::max(longest, work->getDuration());
+  return longest;
+}
 
 }  // namespace mycoll::backend

@@ -32,6 +32,7 @@ class Batch final : public c10d::Work {
   std::vector<at::Tensor> result() override;
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
   void abort() override;
+  [[nodiscard]] float getDuration() const override;
 
  private:
   std::vector<WorkPtr> started_works();

@@ -26,6 +26,7 @@ CpuWork::CpuWork(std::shared_ptr<Communicator> communicator, Operations operatio
     : Work(communicator->roster().rank, type),
       communicator_(std::move(communicator)),
       operations_(std::move(operations)),
+      trace_(Trace::async(*communicator_, operations_)),
       unfinished_(operations_.size()) {}
 
 void CpuWork::end_operation(c10::intrusive_ptr<CpuWork> self, const std::exception_ptr& error) {
@@ -37,7 +38,11 @@ void CpuWork::end_operation(c10::intrusive_ptr<CpuWork> self, const std::excepti
     const std::scoped_lock lock(self->mutex_);
     if (!self->exception_) self->exception_ = failure;
     failure = self->exception_;
-    if (--self->unfinished_ == 0) future = self->future_;
+    if (--self->unfinished_ == 0) {
+      future = self->future_;
+      self->ended_ = Clock::now();
+      if (self->trace_) self->trace_->end();
+    }
   }
   CallbackPool::instance().post([self = std::move(self), future = std::move(future), failure] {
     if (future) self->complete(*future, failure);
@@ -87,5 +92,11 @@ c10::intrusive_ptr<c10::ivalue::Future> CpuWork::getFuture() {
 }
 
 void CpuWork::abort() { communicator_->abort(); }
+
+float CpuWork::getDuration() const {
+  const std::scoped_lock lock(mutex_);
+  TORCH_CHECK(unfinished_ == 0, kNoDurationYet);
+  return std::chrono::duration<float, std::milli>(ended_ - started_).count();
+}
 
 }  // namespace mycoll::backend

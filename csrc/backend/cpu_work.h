@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/operation.h"
+#include "backend/trace.h"
 #include "engine/communicator.h"
 
 namespace mycoll::backend {
@@ -23,6 +24,8 @@ class CpuWork final : public c10d::Work {
   std::vector<at::Tensor> result() override;
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
   void abort() override;
+  // From the call to its end, so it includes waiting for earlier calls.
+  [[nodiscard]] float getDuration() const override;
 
  private:
   // Takes over `self`, which must not be released on the engine's thread.
@@ -32,8 +35,11 @@ class CpuWork final : public c10d::Work {
   std::shared_ptr<Communicator> communicator_;
   Operations operations_;
   std::vector<RequestPtr> requests_;
+  std::unique_ptr<Trace> trace_;
+  Clock::time_point started_ = Clock::now();
   // Guarded by mutex_, as is exception_.
   size_t unfinished_;
+  Clock::time_point ended_ = started_;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
 };
 

@@ -6,6 +6,7 @@
 #include <c10/core/Stream.h>
 
 #include <memory>
+#include <optional>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 #include <vector>
 
@@ -23,7 +24,7 @@ void launch_on_current_stream(Communicator& communicator, const Operations& oper
 class CudaWork final : public c10d::Work {
  public:
   CudaWork(std::shared_ptr<Communicator> communicator, const Operations& operations,
-           c10d::OpType type, c10::Stream stream);
+           c10d::OpType type, c10::Stream stream, bool is_timed);
   ~CudaWork() override;
   CudaWork(const CudaWork&) = delete;
   CudaWork& operator=(const CudaWork&) = delete;
@@ -38,6 +39,7 @@ class CudaWork final : public c10d::Work {
   std::vector<at::Tensor> result() override;
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
   void abort() override;
+  [[nodiscard]] float getDuration() const override;
 
  private:
   void release_tensors(bool is_reuse_ordered);
@@ -45,7 +47,8 @@ class CudaWork final : public c10d::Work {
   std::shared_ptr<Communicator> communicator_;
   c10::Stream origin_;  // The stream that was current at the call.
   c10::Stream stream_;
-  c10::Event end_{at::kCUDA};
+  std::optional<c10::Event> start_;  // Only if it is timed.
+  c10::Event end_;
   std::vector<at::Tensor> results_;
   // Kept from the allocator until a wait on origin_ has ordered their reuse after the kernel. That
   // returns memory sooner and more predictably than recording them on the private stream.

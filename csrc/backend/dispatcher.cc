@@ -1,6 +1,7 @@
 #include "backend/dispatcher.h"
 
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/util/env.h>
 
 #include <optional>
 #include <utility>
@@ -8,6 +9,7 @@
 #include "backend/cpu_work.h"
 #include "backend/cuda_work.h"
 #include "backend/lifetime.h"
+#include "backend/trace.h"
 #include "engine/message_order.h"
 
 namespace mycoll::backend {
@@ -23,16 +25,21 @@ bool is_cuda(const Operations& operations) {
 
 }  // namespace
 
+Dispatcher::Dispatcher(std::shared_ptr<Communicator> communicator)
+    : communicator_(std::move(communicator)),
+      times_cuda_work_(c10::utils::check_env("TORCH_NCCL_ENABLE_TIMING").value_or(false)) {}
+
 void Dispatcher::check(Operation& operation) const {
   if (operation.device().is_cuda()) {
     communicator_->check_cuda_call(operation.call(), operation.device().index());
   } else {
     communicator_->check_cpu_call(operation.call());
   }
-  operation.separate_inputs_from_outputs(communicator_->roster().rank);
+  operation.resolve_overlaps(communicator_->roster().rank);
 }
 
 void Dispatcher::run(const Operations& operations) {
+  const auto trace = Trace::scoped(*communicator_, operations);
   if (is_cuda(operations)) return launch_on_current_stream(*communicator_, operations);
   try {
     for (const Operation& operation : operations) communicator_->run(operation.call());
@@ -44,7 +51,9 @@ void Dispatcher::run(const Operations& operations) {
 
 WorkPtr Dispatcher::start(Operations operations, c10d::OpType type) {
   if (!is_cuda(operations)) return CpuWork::start(communicator_, std::move(operations), type);
-  return c10::make_intrusive<CudaWork>(communicator_, operations, type, private_stream(operations));
+  const auto trace = Trace::scoped(*communicator_, operations);
+  return c10::make_intrusive<CudaWork>(communicator_, operations, type, private_stream(operations),
+                                       times_cuda_work_);
 }
 
 // A lone message gets a stream for its peer and direction, so that an isend followed by an irecv

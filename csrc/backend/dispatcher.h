@@ -2,6 +2,7 @@
 
 #include <c10/core/Stream.h>
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -19,8 +20,7 @@ using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 // either all collectives or all messages.
 class Dispatcher {
  public:
-  explicit Dispatcher(std::shared_ptr<Communicator> communicator)
-      : communicator_(std::move(communicator)) {}
+  explicit Dispatcher(std::shared_ptr<Communicator> communicator);
 
   [[nodiscard]] Communicator& communicator() const { return *communicator_; }
 
@@ -32,6 +32,9 @@ class Dispatcher {
   // In the background or on a private stream.
   WorkPtr start(Operations operations, c10d::OpType type);
 
+  // Lets later CUDA Work tell its duration, which costs each a timed pair of events.
+  void time_cuda_work() { times_cuda_work_ = true; }
+
   // Blocks until the current stream and the group's CUDA collectives have drained. The GPU is the
   // one that the group uses, else `named`, else the current one.
   void drain_cuda(std::optional<at::Device> named);
@@ -40,6 +43,7 @@ class Dispatcher {
   c10::Stream private_stream(const Operations& operations);
 
   std::shared_ptr<Communicator> communicator_;
+  std::atomic<bool> times_cuda_work_;
   std::mutex mutex_;
   std::map<int64_t, c10::Stream> streams_;
 };

@@ -33,8 +33,16 @@ void define_module(pybind11::module_& module) {
       .def_readwrite("ll_slot_payload", &Tuning::ll_slot_payload)
       .def_readwrite("ll_flag_bits", &Tuning::ll_flag_bits);
 
+  py::class_<Backend::Options, c10d::Backend::Options, c10::intrusive_ptr<Backend::Options>>(
+      module, "Options")
+      .def("__deepcopy__", [](const Backend::Options& options, const py::dict& /*memo*/) {
+        return c10::make_intrusive<Backend::Options>(options);
+      });
+
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def_property_readonly("options", &Backend::getBackendOptions)
+      // With device_id=, new_group has every rank outside the new group call this.
+      .def("perform_nocolor_split", [](const Backend& /*backend*/, at::Device /*device*/) {})
       .def("_set_timeout", &Backend::setTimeout)
       .def(
           "_cuda_transport_to",

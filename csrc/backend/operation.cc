@@ -1,12 +1,12 @@
 #include "backend/operation.h"
 
-#include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 
 #include <algorithm>
 
+#include "backend/overlap.h"
 #include "base/error.h"
 
 namespace mycoll::backend {
@@ -55,10 +55,6 @@ ReduceOp op_of(c10d::ReduceOp::RedOpType op) {
     default:                         throw UsageError("unknown reduction");
       // clang-format on
   }
-}
-
-bool overlap(const Span& a, const Span& b) {
-  return a.bytes > 0 && b.bytes > 0 && a.data < b.data + b.bytes && b.data < a.data + a.bytes;
 }
 
 Span span_of(const at::Tensor& tensor) {
@@ -117,12 +113,17 @@ Operation::Staging& Operation::staging() {
 void Operation::check_tensor(const at::Tensor& tensor, bool is_written) {
   const std::string_view name = name_of(call_.collective);
   require(tensor.layout() == at::kStrided && !tensor.is_nested(), name,
-          ": only dense tensors are supported, not sparse or nested ones");
+          ": only dense tensors are supported, and sparse COO ones in all_reduce");
+  require(!tensor.is_quantized(), name,
+          ": a quantized tensor's scale would not travel with it; pass its int_repr()");
   require(tensor.is_cpu() || tensor.is_cuda(), name, ": tensors on ", tensor.device(),
           " are not supported");
-  require(!is_written || tensor.is_contiguous() ||
-              at::has_internal_overlap(tensor) != at::MemOverlap::Yes,
-          name, ": several elements of an output share one memory location, as after expand()");
+  const int64_t needed = tensor.storage_offset() * tensor.element_size() + bytes_spanned(tensor);
+  require(tensor.numel() == 0 || std::cmp_less_equal(needed, tensor.storage().nbytes()), name,
+          ": a tensor needs ", needed, " bytes, but its storage has been freed or shrunk to ",
+          tensor.storage().nbytes());
+  require(!is_written || !overlaps_itself(tensor), name,
+          ": several elements of an output share one memory location, as after expand()");
   if (!scalar_type_) {
     scalar_type_ = tensor.scalar_type();
     device_ = tensor.device();
@@ -176,7 +177,9 @@ void Operation::reduce_with(const c10d::ReduceOp& op) {
   }
 }
 
-void Operation::separate_inputs_from_outputs(int rank) {
+void Operation::resolve_overlaps(int rank) {
+  require(!any_two_overlap(results_), name_of(call_.collective),
+          ": two output tensors share memory, as in [tensor] * world_size");
   const auto own_part = [rank](std::vector<Span>& spans) {
     return spans.data() + (std::ssize(spans) > rank ? rank : 0);
   };

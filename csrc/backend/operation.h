@@ -32,8 +32,9 @@ class Operation {
 
   // To be called after the tensors are added.
   void reduce_with(const c10d::ReduceOp& op);
-  // Copies the inputs that the outputs would overwrite before they are sent.
-  void separate_inputs_from_outputs(int rank);
+  // Refuses outputs that would overwrite each other, and copies the inputs that they would
+  // overwrite before those are sent.
+  void resolve_overlaps(int rank);
 
   [[nodiscard]] const Call& call() const { return call_; }
   [[nodiscard]] at::Device device() const { return device_; }

@@ -8,6 +8,8 @@
 
 namespace mycoll::backend {
 
+inline constexpr const char* kNoDurationYet = "mycoll: work has no duration until it is complete";
+
 // Saturates: timedelta.max does not fit into nanoseconds.
 template <class Rep, class Period>
 Duration to_duration(std::chrono::duration<Rep, Period> timeout) {

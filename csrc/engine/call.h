@@ -17,12 +17,18 @@ struct Span {
   uint64_t bytes = 0;
 };
 
+inline bool overlap(const Span& a, const Span& b) {
+  return a.bytes > 0 && b.bytes > 0 && a.data < b.data + b.bytes && b.data < a.data + a.bytes;
+}
+
 struct Reduction {
   ReduceOp op = ReduceOp::kNone;
   double factor = 1;  // For PREMUL_SUM. It may differ between ranks.
   // If not null, a factor in GPU memory that replaces `factor`: a double for float64 and
   // complex128, else a float.
   const void* device_factor = nullptr;
+
+  bool operator==(const Reduction&) const = default;
 };
 
 // Buffers, by collective; n is the number of ranks:

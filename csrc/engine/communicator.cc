@@ -62,6 +62,14 @@ void Communicator::check_cuda_call(const Call& call, int device) const {
           " in this group, but the tensor is on cuda:", device);
 }
 
+Algorithm Communicator::algorithm_for(const Call& call, bool on_cuda) const {
+  const Tuning& tuning = settings_.tuning;
+  const Policy policy{
+      .forced = settings_.algorithm,
+      .one_shot_limit = on_cuda ? tuning.cuda_one_shot_limit : tuning.cpu_one_shot_limit};
+  return make_plan(plan_request_for(call, roster(), policy)).algorithm;
+}
+
 void Communicator::run(Call call) {
   check_cpu_call(call);
   const auto request = std::make_shared<Request>(std::move(call), nullptr);
@@ -93,7 +101,7 @@ void Communicator::launch(std::span<const Call> calls, int device, StreamHandle 
       cuda_device_ = device;
     }
     if (is_point_to_point(calls[0].collective)) return cuda_->launch_messages(calls, stream);
-    for (const Call& call : calls) cuda_->launch_collective(call, stream);
+    cuda_->launch_collectives(calls, stream);
   } catch (const UsageError&) {
     throw;
   } catch (const Error& error) {  // Peers would wait for a kernel that never comes.
@@ -122,8 +130,10 @@ Duration Communicator::timeout() const { return core_->health.timeout(); }
 
 void Communicator::set_timeout(Duration timeout) { core_->health.set_timeout(timeout); }
 
-void Communicator::abort() {
-  core_->health.abort(concat(roster().name(roster().rank), " aborted the group"));
+void Communicator::abort() { abort(concat(roster().name(roster().rank), " aborted the group")); }
+
+void Communicator::abort(const std::string& report) {
+  core_->health.abort(report);
   core_->progress.wake();
 }
 

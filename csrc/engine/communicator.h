@@ -38,19 +38,22 @@ class Communicator {
   Communicator& operator=(const Communicator&) = delete;
 
   [[nodiscard]] const Roster& roster() const;
+  [[nodiscard]] const Settings& settings() const { return settings_; }
 
   // Throws what the call itself would, but starts nothing.
   void check_cpu_call(const Call& call) const;
   void check_cuda_call(const Call& call, int device) const;
+  [[nodiscard]] Algorithm algorithm_for(const Call& call, bool on_cuda) const;
 
   // A CPU call, on this thread.
   void run(Call call);
   // A CPU call, in the background.
   RequestPtr start(Call call, Request::Completion completion = nullptr);
-  // Helps the request along. Returns false if the deadline passes first.
+  // Helps the request along. Returns false if the deadline passes first. For a receive, a deadline
+  // replaces the group's timeout.
   bool wait(const Request& request, Clock::time_point deadline = Clock::time_point::max());
 
-  // One CUDA collective, or any number of sends and receives.
+  // CUDA collectives that all ranks coalesce alike, or any sends and receives.
   void launch(std::span<const Call> calls, int device, StreamHandle stream);
   // Both are empty until the first CUDA call.
   [[nodiscard]] std::optional<int> cuda_device() const;
@@ -64,6 +67,7 @@ class Communicator {
 
   // Ends every wait of every rank, on the host and on the GPU.
   void abort();
+  void abort(const std::string& report);
   // Gives unfinished collectives and sends `patience` to finish, and aborts the group if they do
   // not. Then cancels CPU receives and tells the peers that we are gone.
   void leave(Duration patience);

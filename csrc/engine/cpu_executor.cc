@@ -35,8 +35,8 @@ std::exception_ptr copy_out(const Call& call) {
 
 Connector connect_all(Neighbours& neighbours, Health& health, std::shared_ptr<Transport> transport,
                       const LinkLayout& layout, uint32_t wanted_lanes) {
-  Connector connector(neighbours, Topic::kHostLinks, {std::move(transport)}, layout.end(),
-                      concat(wanted_lanes));
+  Connector connector(neighbours, Topic::kHostLinks, {std::move(transport)}, concat(wanted_lanes),
+                      [layout](const std::string& /*label*/) { return layout.end(); });
   std::vector<int> everyone(health.roster().ranks);
   std::iota(everyone.begin(), everyone.end(), 0);
   connector.connect(everyone, health.patience());
@@ -92,9 +92,10 @@ void CpuExecutor::submit(RequestPtr request) {
 }
 
 bool CpuExecutor::wait(const Request& request, Clock::time_point deadline) {
-  ++request.waiters;
+  const int waiters = deadline == Clock::time_point::max() ? 1 : 0;
+  request.waiters += waiters;
   const bool is_done = drive_until([&] { return request.is_done(); }, deadline);
-  --request.waiters;
+  request.waiters -= waiters;
   return is_done;
 }
 

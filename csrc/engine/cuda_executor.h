@@ -24,12 +24,13 @@ class CudaExecutor {
 
   [[nodiscard]] virtual int device() const = 0;
 
-  // Collectives run in the order of these calls, whatever their streams.
-  virtual void launch_collective(const Call& call, StreamHandle stream) = 0;
+  // Collectives run in the order of these calls, whatever their streams. Those that are passed
+  // together may be fused, so all ranks must pass the same ones together.
+  virtual void launch_collectives(std::span<const Call> calls, StreamHandle stream) = 0;
   // Sends and receives that all proceed at once, but in order for each peer and direction.
   virtual void launch_messages(std::span<const Call> calls, StreamHandle stream) = 0;
 
-  // Whether all that was launched has ended. It does not see graph replays.
+  // Whether all that was launched has ended.
   virtual bool is_idle() = 0;
 
   // Empty until connected.
@@ -39,6 +40,10 @@ class CudaExecutor {
 // Throws a UsageError in a build without CUDA.
 std::unique_ptr<CudaExecutor> make_cuda_executor(int device, Neighbours& neighbours, Health& health,
                                                  const Settings& settings);
+
+// Runs `action` on a thread of the driver once the stream gets there. It must not block or call
+// CUDA. During a graph capture it runs at once.
+void run_after(int device, StreamHandle stream, std::function<void()> action);
 
 bool is_built_with_cuda();
 

@@ -1,8 +1,8 @@
 #include "engine/cuda_links.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <map>
+#include <sstream>
 
 #include "base/log.h"
 #include "net/cuda_transports.h"
@@ -14,20 +14,6 @@ namespace {
 // A message gets a quarter of the blocks, so that several can be in flight side by side.
 constexpr uint32_t kMessageShare = 4;
 
-LinkLayout layout_for(uint32_t begin, uint32_t blocks, int ranks, const Tuning& tuning) {
-  return {begin, blocks * tuning.cuda_lanes_per_block,
-          slot_bytes_for(ranks, tuning.cuda_staging_bytes, tuning.cuda_slot_limit),
-          tuning.ll_slot_payload};
-}
-
-// The number of multiprocessors, then what tells this GPU from all others.
-std::string label_of(int device) {
-  cudaDeviceProp properties{};
-  cuda::check(cudaGetDeviceProperties(&properties, device), "cudaGetDeviceProperties");
-  return concat(properties.multiProcessorCount, ' ',
-                std::string_view(properties.uuid.bytes, sizeof(properties.uuid.bytes)));
-}
-
 std::vector<std::shared_ptr<Transport>> transports_for(const AllowedTransports& allowed, int device,
                                                        cudaStream_t stream) {
   std::vector<std::shared_ptr<Transport>> transports;
@@ -38,24 +24,70 @@ std::vector<std::shared_ptr<Transport>> transports_for(const AllowedTransports& 
 
 }  // namespace
 
+// What a rank tells its peers about itself.
+struct CudaLinks::Label {
+  uint32_t blocks = 0;
+  uint32_t multiprocessors = 0;
+  std::string gpu;  // Tells it from all others.
+
+  static std::string write(uint32_t blocks, int device) {
+    cudaDeviceProp properties{};
+    cuda::check(cudaGetDeviceProperties(&properties, device), "cudaGetDeviceProperties");
+    std::string text = concat(blocks, ' ', properties.multiProcessorCount, ' ');
+    for (const unsigned char byte : properties.uuid.bytes) text += concat(int{byte}, '-');
+    return text;
+  }
+
+  static Label read(const std::string& text) {
+    Label label;
+    std::istringstream(text) >> label.blocks >> label.multiprocessors >> label.gpu;
+    label.blocks = std::clamp<uint32_t>(label.blocks, 1, Settings::kMaxCtasLimit);
+    return label;
+  }
+};
+
 CudaLinks::CudaLinks(int device, Neighbours& neighbours, Health& health, const Settings& settings)
     : health_(health),
       tuning_(settings.tuning),
-      max_blocks_(settings.max_ctas),
-      collective_layout_(layout_for(kProbeBytes, max_blocks_, health.roster().ranks, tuning_)),
-      message_layout_(layout_for(collective_layout_.end(), ceil_div(max_blocks_, kMessageShare),
-                                 health.roster().ranks, tuning_)),
-      label_(label_of(device)),
+      share_(health.roster(), settings.max_ctas),
+      max_blocks_(share_.blocks()),
+      label_(Label::write(share_.blocks(), device)),
       stream_(cuda::make_stream()),
       status_(&health.page(), sizeof(StatusPage)),
-      counters_(cuda::make_zeroed_buffer(sizeof(LinkCounters) * health.roster().ranks *
-                                             (collective_layout_.lanes + message_layout_.lanes),
-                                         stream_.get())),
+      counters_(cuda::make_zeroed_buffer(
+          sizeof(LinkCounters) * health.roster().ranks *
+              (collective_layout(share_.blocks()).lanes + message_layout(share_.blocks()).lanes),
+          stream_.get())),
       stopped_(cuda::make_zeroed_buffer(sizeof(uint32_t), stream_.get())),
-      connector_(neighbours, Topic::kDeviceLinks,
-                 transports_for(settings.transports, device, stream_.get()), message_layout_.end(),
-                 label_),
-      peer_memory_(health.roster().ranks) {}
+      connector_(
+          neighbours, Topic::kDeviceLinks,
+          transports_for(settings.transports, device, stream_.get()), label_,
+          [this](const std::string& label) { return inbox_bytes(Label::read(label).blocks); }),
+      collective_memory_(health.roster().ranks),
+      message_memory_(health.roster().ranks),
+      message_lanes_(health.roster().ranks) {}
+
+LinkLayout CudaLinks::collective_layout(uint32_t blocks) const {
+  return {
+      kProbeBytes, blocks * tuning_.cuda_lanes_per_block,
+      slot_bytes_for(health_.roster().ranks, tuning_.cuda_staging_bytes, tuning_.cuda_slot_limit),
+      tuning_.ll_slot_payload};
+}
+
+// It counts from the end of the collectives' lanes, which differs by inbox.
+LinkLayout CudaLinks::message_layout(uint32_t blocks) const {
+  LinkLayout layout = collective_layout(ceil_div(blocks, kMessageShare));
+  layout.begin = 0;
+  return layout;
+}
+
+size_t CudaLinks::inbox_bytes(uint32_t blocks) const {
+  return collective_layout(blocks).end() + message_layout(blocks).end();
+}
+
+CudaLinks::Label CudaLinks::label_of(int rank) const {
+  return Label::read(rank == health_.roster().rank ? label_ : connector_[rank].peer_label);
+}
 
 void CudaLinks::connect(const std::vector<int>& peers) {
   try {
@@ -69,30 +101,32 @@ void CudaLinks::connect(const std::vector<int>& peers) {
 
 void CudaLinks::refresh() {
   const Roster& roster = health_.roster();
-  std::map<std::string, uint32_t> ranks_by_gpu{{label_, 1}};
+  std::map<std::string, uint32_t> ranks_by_gpu;
   for (int rank = 0; rank < roster.ranks; ++rank) {
     const Connection& connection = connector_[rank];
-    if (!connection.is_ready()) continue;
-    if (rank != roster.rank) ++ranks_by_gpu[connection.peer_label];
-    const bool is_new = peer_memory_[rank].inbox == nullptr;
-    if (is_new && rank == roster.rank + 1 && !connection.refusals.empty()) {
+    if (!connection.is_ready() && rank != roster.rank) continue;
+    // A block fills a multiprocessor. Kernels that wait for each other deadlock unless all their
+    // blocks are resident, and a GPU with one rank still keeps half for other groups and compute.
+    const Label label = label_of(rank);
+    const uint32_t resident = label.multiprocessors / std::max(++ranks_by_gpu[label.gpu], 2U);
+    max_blocks_ = std::clamp(std::min(resident, label.blocks), 1U, max_blocks_);
+    if (!connection.is_ready() || collective_memory_[rank].inbox != nullptr) continue;
+
+    if (rank == roster.rank + 1 && !connection.refusals.empty()) {
       log_line(roster.name(roster.rank), " reaches ", roster.name(rank), " through host memory (",
                connection.refusals, ')');
     }
-    peer_memory_[rank] = {connection.inbox->data(), connection.outbox->data()};
-  }
-  // A block fills a multiprocessor. Kernels that wait for each other deadlock unless all their
-  // blocks are resident, and a GPU with one rank still keeps half for other groups and compute.
-  for (const auto& [label, ranks] : ranks_by_gpu) {
-    const auto multiprocessors = static_cast<uint32_t>(std::strtoul(label.c_str(), nullptr, 10));
-    max_blocks_ = std::clamp(multiprocessors / std::max(ranks, 2U), 1U, max_blocks_);
+    const PeerMemory memory{connection.inbox->data(), connection.outbox->data()};
+    collective_memory_[rank] = memory;
+    message_memory_[rank] = {memory.inbox + collective_layout(share_.blocks()).end(),
+                             memory.outbox + collective_layout(label.blocks).end()};
+    message_lanes_[rank] = message_layout(std::min(share_.blocks(), label.blocks)).lanes;
   }
 }
 
 LaunchHeader CudaLinks::collective_header() const {
   LaunchHeader header{};
-  header.links = collective_layout_;
-  header.links.lanes = max_blocks_ * tuning_.cuda_lanes_per_block;
+  header.links = collective_layout(max_blocks_);
   header.counters = static_cast<LinkCounters*>(counters_.get());
   header.stopped = static_cast<uint32_t*>(stopped_.get());
   header.status = static_cast<StatusPage*>(status_.on_device());
@@ -103,8 +137,8 @@ LaunchHeader CudaLinks::collective_header() const {
 
 LaunchHeader CudaLinks::message_header() const {
   LaunchHeader header = collective_header();
-  header.links = message_layout_;
-  header.counters += size_t{collective_layout_.lanes} * health_.roster().ranks;
+  header.links = message_layout(share_.blocks());
+  header.counters += size_t{collective_layout(share_.blocks()).lanes} * health_.roster().ranks;
   header.is_collective = false;
   return header;
 }

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <optional>
 
 #include "engine/cuda_executor.h"
 #include "engine/cuda_links.h"
+#include "engine/fusion.h"
 #include "engine/launch_builder.h"
 #include "engine/message_order.h"
 #include "engine/stream_order.h"
@@ -62,35 +64,25 @@ class Launcher {
         settings_(settings),
         kernels_(load_kernels(roster_.ranks)),
         links_(device, neighbours, health, settings),
-        message_planner_(roster_, policy_for(links_.message_header().links)),
         message_orders_(2 * static_cast<size_t>(roster_.ranks)) {}
 
   [[nodiscard]] const CudaLinks& links() const { return links_; }
 
-  void launch_collective(const Call& call, const StreamState& on) {
+  void launch_collectives(std::span<const Call> calls, const StreamState& on) {
     if (!collective_planner_) {
       links_.connect(roster_.peers());
       collective_planner_.emplace(roster_, policy_for(links_.collective_header().links));
     }
-    const Job job = collective_planner_->prepare(call, ++collective_count_);
-    LaunchHeader header = links_.collective_header();
-    header.op = job.reduction.op;
-    header.factor = job.reduction.factor;
-    header.factor_address = job.reduction.device_factor;
-    header.streaming = job.total_bytes() >= settings_.tuning.cuda_streaming_from;
+    std::vector<Job> jobs;
+    for (const Call& call : calls) {
+      jobs.push_back(collective_planner_->prepare(call, ++collective_count_));
+    }
+    spread_over_lanes(calls, jobs);
 
     collective_order_.before_launch(on);
-    if (call.copy_in) call.copy_in();
-    if (CUfunction kernel = direct_kernel_for(call, job)) {
-      DirectLaunch direct;
-      direct.header = header;
-      launch(kernel, build_direct(direct, job, roster_.rank, links_.peer_memory(), limits()), on);
-    } else {
-      LaunchBuilder builder(header, links_.peer_memory());
-      builder.add(job, 0);
-      launch(kernels_for(job.dtype).interpreter, builder.finish(limits()), on);
+    for (size_t done = 0; done < calls.size();) {
+      done += launch_leading(calls.subspan(done), std::span(jobs).subspan(done), on);
     }
-    if (call.copy_out) call.copy_out();
     collective_order_.after_launch(on);
   }
 
@@ -104,16 +96,18 @@ class Launcher {
 
     const std::vector<Exchange> exchanges = in_turns(calls, roster_);
     for (auto next = exchanges.begin(); next != exchanges.end();) {
-      LaunchBuilder builder(links_.message_header(), links_.peer_memory());
+      LaunchBuilder builder(links_.message_header(), links_.message_memory());
       std::vector<const Call*> included;
       std::vector<size_t> rows;  // The link that each serves.
-      for (; next != exchanges.end() && builder.has_room_for_messages(next->size()); ++next) {
+      for (; next != exchanges.end(); ++next) {
+        // All messages' plans have one size.
+        if (next->size() * program_bytes_of(prepare_message(*next->front())) > builder.room())
+          break;
         for (const Call* call : *next) {
           const auto row =
               static_cast<uint32_t>(std::ranges::find(rows, link_of(*call)) - rows.begin());
           if (row == rows.size()) rows.push_back(link_of(*call));
-          // As with NCCL, tags play no part: messages match in order.
-          builder.add(message_planner_.prepare(*call, 0), row);
+          builder.add(prepare_message(*call), row);
           included.push_back(call);
         }
       }
@@ -135,6 +129,41 @@ class Launcher {
   }
 
  private:
+  // Launches one kernel, and returns how many of the calls it covers.
+  size_t launch_leading(std::span<const Call> calls, std::span<const Job> jobs,
+                        const StreamState& on) {
+    const Call& call = calls.front();
+    const Job& job = jobs.front();
+    LaunchHeader header = links_.collective_header();
+    header.op = job.reduction.op;
+    header.factor = job.reduction.factor;
+    header.factor_address = job.reduction.device_factor;
+    header.streaming = job.total_bytes() >= settings_.tuning.cuda_streaming_from;
+    LaunchBuilder builder(header, links_.collective_memory());
+    const size_t count = fusable_count(calls, jobs, builder.room());
+
+    if (call.copy_in) call.copy_in();
+    if (CUfunction kernel = count == 1 ? direct_kernel_for(call, job) : nullptr) {
+      DirectLaunch direct;
+      direct.header = header;
+      launch(kernel, build_direct(direct, job, roster_.rank, links_.collective_memory(), limits()),
+             on);
+    } else {
+      for (const Job& fused : jobs.first(count)) builder.add(fused, 0);
+      launch(kernels_for(job.dtype).interpreter, builder.finish(limits()), on);
+    }
+    if (call.copy_out) call.copy_out();
+    return count;
+  }
+
+  // As with NCCL, tags play no part: messages match in order.
+  Job prepare_message(const Call& call) {
+    LinkLayout layout = links_.message_header().links;
+    layout.lanes = links_.message_lanes_to(static_cast<int>(call.root));
+    return message_planners_.try_emplace(layout.lanes, roster_, policy_for(layout))
+        .first->second.prepare(call, 0);
+  }
+
   [[nodiscard]] Policy policy_for(const LinkLayout& layout) const {
     const Tuning& tuning = settings_.tuning;
     const uint64_t ll_limit = tuning.ll_limit / std::max(roster_.ranks - 1, 1);
@@ -171,8 +200,8 @@ class Launcher {
   std::optional<Planner> collective_planner_;  // Its lane count needs every peer's GPU.
   uint32_t collective_count_ = 0;
   StreamOrder collective_order_;
-  Planner message_planner_;
-  std::vector<StreamOrder> message_orders_;  // By link_of.
+  std::map<uint32_t, Planner> message_planners_;  // By the number of lanes.
+  std::vector<StreamOrder> message_orders_;       // By link_of.
 };
 
 class FusedExecutor final : public CudaExecutor {
@@ -196,9 +225,9 @@ class FusedExecutor final : public CudaExecutor {
 
   [[nodiscard]] int device() const override { return context_.device(); }
 
-  void launch_collective(const Call& call, StreamHandle stream) override {
+  void launch_collectives(std::span<const Call> calls, StreamHandle stream) override {
     const cuda::Context::Scope scope(context_);
-    launcher_->launch_collective(call, StreamState(static_cast<cudaStream_t>(stream)));
+    launcher_->launch_collectives(calls, StreamState(static_cast<cudaStream_t>(stream)));
   }
 
   void launch_messages(std::span<const Call> calls, StreamHandle stream) override {
@@ -228,6 +257,19 @@ std::unique_ptr<CudaExecutor> make_cuda_executor(int device, Neighbours& neighbo
   require(health.roster().ranks <= kMaxCudaRanks, "CUDA tensors need a group of at most ",
           kMaxCudaRanks, " ranks, but this one has ", health.roster().ranks);
   return std::make_unique<FusedExecutor>(device, neighbours, health, settings);
+}
+
+void run_after(int device, StreamHandle stream, std::function<void()> action) {
+  using Action = std::function<void()>;
+  const cuda::Context context(device);
+  const cuda::Context::Scope scope(context);
+  const StreamState on(static_cast<cudaStream_t>(stream));
+  if (on.capture != 0) return action();
+  const auto run_and_delete = [](void* owned) {
+    (*std::unique_ptr<Action>(static_cast<Action*>(owned)))();
+  };
+  cuda::check(cudaLaunchHostFunc(on.stream, run_and_delete, new Action(std::move(action))),
+              "cudaLaunchHostFunc");
 }
 
 bool is_built_with_cuda() { return true; }

@@ -114,7 +114,8 @@ std::string Health::explain(const Incident& incident) const {
           std::atomic_ref(page_of(incident.peer).left).load() != 0 ? " left the group" : " exited",
           " while ", us, " waited for it in ", call);
     default:
-      return concat(us, " waited ", in_seconds(timeout()), " s for ", them, " in ", call);
+      return concat(us, " reached the timeout of ", in_seconds(timeout()), " s waiting for ", them,
+                    " in ", call);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "engine/launch_builder.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 namespace mycoll {
@@ -19,11 +20,25 @@ LaunchShape assign_workers(LaunchHeader& header, uint64_t slices, const GridLimi
   return {blocks, ceil_div(workers, blocks), kBlockThreads / limits.workers_per_block, nullptr, 0};
 }
 
+// In order of falling alignment, so none needs padding.
+std::array<std::span<const std::byte>, 4> tables_of(const Job& job) {
+  const Plan& plan = *job.plan;
+  return {std::as_bytes(std::span(job.parts)), std::as_bytes(std::span(plan.stages)),
+          std::as_bytes(std::span(plan.steps)), std::as_bytes(std::span(plan.operands))};
+}
+
 }  // namespace
+
+size_t program_bytes_of(const Job& job) {
+  size_t bytes = sizeof(JobHeader);
+  for (const std::span<const std::byte> table : tables_of(job)) bytes += table.size();
+  return round_up(bytes, alignof(JobHeader));
+}
 
 bool suits_direct(const Job& all_reduce, const GridLimits& limits) {
   const Part& first = all_reduce.parts[0];
-  return all_reduce.reduction.op != ReduceOp::kPremulSum && first.protocol == Protocol::kLl &&
+  return all_reduce.reduction.op != ReduceOp::kPremulSum && all_reduce.first_lane == 0 &&
+         first.protocol == Protocol::kLl &&
          first.slice_bytes <= kBlockThreads / limits.workers_per_block * kBytesPerThread &&
          reinterpret_cast<uintptr_t>(first.data) % kBytesPerThread == 0;
 }
@@ -64,29 +79,13 @@ LaunchBuilder::LaunchBuilder(const LaunchHeader& header, std::span<const PeerMem
   std::memcpy(launch_.program, peers.data(), peers.size_bytes());
 }
 
-bool LaunchBuilder::has_room_for_messages(size_t count) const {
-  constexpr size_t kMessageBytes = round_up(
-      sizeof(JobHeader) + sizeof(Part) + 2 * sizeof(Stage) + sizeof(Step) + 2 * sizeof(Operand),
-      alignof(JobHeader));
-  return launch_.header.program_bytes + count * kMessageBytes <= kProgramCapacity;
-}
-
 void LaunchBuilder::add(const Job& job, uint32_t row) {
-  const Plan& plan = *job.plan;
-  const auto parts = std::as_bytes(std::span(job.parts));
-  const auto stages = std::as_bytes(std::span(plan.stages));
-  const auto steps = std::as_bytes(std::span(plan.steps));
-  const auto operands = std::as_bytes(std::span(plan.operands));
-  const size_t bytes =
-      round_up(sizeof(JobHeader) + parts.size() + stages.size() + steps.size() + operands.size(),
-               alignof(JobHeader));
-  if (launch_.header.program_bytes + bytes > kProgramCapacity) {
-    throw Error("a plan does not fit a kernel's argument");
-  }
+  const size_t bytes = program_bytes_of(job);
+  if (bytes > room()) throw Error("a plan does not fit a kernel's argument");
 
+  const auto [parts, stages, steps, operands] = tables_of(job);
   std::byte* const begin = launch_.program + launch_.header.program_bytes;
   std::byte* end = begin + sizeof(JobHeader);
-  // Tables go in order of falling alignment, so none needs padding.
   const auto append = [&](std::span<const std::byte> table) {
     const auto offset = static_cast<uint16_t>(end - begin);
     end = std::ranges::copy(table, end).out;
@@ -96,8 +95,10 @@ void LaunchBuilder::add(const Job& job, uint32_t row) {
   JobHeader header{};
   header.signature = job.signature;
   header.slices = job.slices;
+  header.lanes = static_cast<uint16_t>(job.lanes);
+  header.first_lane = static_cast<uint16_t>(job.first_lane);
   header.row = static_cast<uint16_t>(row);
-  header.stage_count = static_cast<uint16_t>(plan.stage_count());
+  header.stage_count = static_cast<uint16_t>(job.plan->stage_count());
   header.inputs_at = append(parts);
   header.outputs_at = static_cast<uint16_t>(header.inputs_at + job.first_output * sizeof(Part));
   header.stages_at = append(stages);
@@ -108,11 +109,11 @@ void LaunchBuilder::add(const Job& job, uint32_t row) {
 
   launch_.header.program_bytes += header.bytes;
   launch_.header.rows = std::max<uint16_t>(launch_.header.rows, header.row + 1);
-  most_slices_ = std::max(most_slices_, job.slices);
+  used_lanes_ = std::max(used_lanes_, job.first_lane + std::min<uint64_t>(job.slices, job.lanes));
 }
 
 LaunchShape LaunchBuilder::finish(const GridLimits& limits) {
-  LaunchShape shape = assign_workers(launch_.header, most_slices_, limits);
+  LaunchShape shape = assign_workers(launch_.header, used_lanes_, limits);
   shape.argument = &launch_;
   shape.argument_bytes = sizeof(LaunchHeader) + launch_.header.program_bytes;
   return shape;

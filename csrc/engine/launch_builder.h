@@ -29,6 +29,9 @@ bool suits_direct(const Job& all_reduce, const GridLimits& limits);
 LaunchShape build_direct(DirectLaunch& launch, const Job& all_reduce, int rank,
                          std::span<const PeerMemory> peers, const GridLimits& limits);
 
+// What a job takes of the interpreter's argument.
+size_t program_bytes_of(const Job& job);
+
 // Writes jobs into the interpreter's argument.
 class LaunchBuilder {
  public:
@@ -37,13 +40,13 @@ class LaunchBuilder {
 
   // Throws if the argument is full. Rows are numbered from zero on.
   void add(const Job& job, uint32_t row);
-  [[nodiscard]] bool has_room_for_messages(size_t count) const;
+  [[nodiscard]] size_t room() const { return kProgramCapacity - launch_.header.program_bytes; }
 
   LaunchShape finish(const GridLimits& limits);
 
  private:
   Launch launch_;
-  uint64_t most_slices_ = 1;
+  uint64_t used_lanes_ = 1;
 };
 
 }  // namespace mycoll

@@ -5,6 +5,13 @@
 #include "base/link_layout.h"
 
 namespace mycoll {
+namespace {
+
+Span in_place_buffer(const Call& call) {
+  return is_in_place(call.collective) && !call.outputs.empty() ? call.outputs[0] : Span{};
+}
+
+}  // namespace
 
 uint64_t identity_of(const Call& call, uint32_t number) {
   if (is_point_to_point(call.collective)) {
@@ -15,12 +22,23 @@ uint64_t identity_of(const Call& call, uint32_t number) {
       .pack();
 }
 
+PlanRequest plan_request_for(const Call& call, const Roster& roster, const Policy& policy) {
+  const uint64_t bytes = in_place_buffer(call).bytes;
+  return {.collective = call.collective,
+          .algorithm = choose_algorithm(policy, call.collective, roster.ranks, bytes),
+          .rank = roster.rank,
+          .ranks = roster.ranks,
+          .root = static_cast<int>(call.root),
+          .scales_inputs = call.reduction.op == ReduceOp::kPremulSum};
+}
+
 Job Planner::prepare(const Call& call, uint32_t number) {
   const bool in_place = is_in_place(call.collective);
-  const Span whole = in_place && !call.outputs.empty() ? call.outputs[0] : Span{};
+  const Span whole = in_place_buffer(call);
 
   Job job;
-  job.plan = &plan_for(call, whole.bytes);
+  job.plan = &plan_for(call);
+  job.lanes = policy_.lanes;
   job.signature = {identity_of(call, number), in_place ? whole.bytes : Signature::kSizedByPart};
   job.dtype = reduces(call.collective) ? call.dtype : Dtype::kOpaque;
   job.reduction = call.reduction;
@@ -50,13 +68,8 @@ Job Planner::prepare(const Call& call, uint32_t number) {
   return job;
 }
 
-const Plan& Planner::plan_for(const Call& call, uint64_t bytes) {
-  const PlanRequest request{.collective = call.collective,
-                            .algorithm = choose_algorithm(policy_, call.collective, ranks_, bytes),
-                            .rank = rank_,
-                            .ranks = ranks_,
-                            .root = static_cast<int>(call.root),
-                            .scales_inputs = call.reduction.op == ReduceOp::kPremulSum};
+const Plan& Planner::plan_for(const Call& call) {
+  const PlanRequest request = plan_request_for(call, roster_, policy_);
   auto found = plans_.find(request);
   if (found == plans_.end()) found = plans_.emplace(request, make_plan(request)).first;
   return found->second;

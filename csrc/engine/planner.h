@@ -19,6 +19,10 @@ struct Job {
   std::vector<Part> parts;  // The inputs, then the outputs, unless those are the same.
   size_t first_output = 0;
   uint64_t slices = 1;  // Of the longest part.
+  // For a kernel: pass i runs on lane first_lane + i % lanes. Only a job with fewer passes than
+  // lanes starts past the first.
+  uint32_t lanes = 1;
+  uint32_t first_lane = 0;
 
   [[nodiscard]] const Part& part_of(const Operand& operand) const {
     return parts[(operand.place == Place::kInput ? 0 : first_output) + operand.index];
@@ -33,20 +37,21 @@ struct Job {
 // The two ends of a message get the same word: both call it a send and name no peer.
 uint64_t identity_of(const Call& call, uint32_t number);
 
+PlanRequest plan_request_for(const Call& call, const Roster& roster, const Policy& policy);
+
 // Turns valid calls into jobs, and owns the plans that they point to. Not thread-safe.
 class Planner {
  public:
   Planner(const Roster& roster, const Policy& policy)
-      : rank_(roster.rank), ranks_(roster.ranks), policy_(policy) {}
+      : roster_{roster.rank, roster.ranks, {}}, policy_(policy) {}
 
   // `number` is a collective's place in the group's sequence, or a message's tag.
   Job prepare(const Call& call, uint32_t number);
 
  private:
-  const Plan& plan_for(const Call& call, uint64_t bytes);
+  const Plan& plan_for(const Call& call);
 
-  int rank_;
-  int ranks_;
+  Roster roster_;
   Policy policy_;
   std::map<PlanRequest, Plan> plans_;
 };

@@ -25,7 +25,7 @@ struct Request {
   Completion completion;
   std::exception_ptr error;
   std::atomic<bool> done = false;
-  // A receive that nobody waits for, such as one for a stop signal, does not time out.
+  // A receive times out only while something waits for it without a deadline of its own.
   mutable std::atomic<int> waiters = 0;
 };
 

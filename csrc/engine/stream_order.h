@@ -1,54 +1,45 @@
 #pragma once
 
+#include <vector>
+
 #include "base/cuda_api.h"
 
 namespace mycoll {
 
 // A stream, and the graph capture that it is part of, if any.
 struct StreamState {
-  explicit StreamState(cudaStream_t stream) : stream(stream) {
-    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    cuda::check(cudaStreamGetCaptureInfo(stream, &status, &capture), "cudaStreamGetCaptureInfo");
-    if (status == cudaStreamCaptureStatusNone) capture = 0;
-  }
+  explicit StreamState(cudaStream_t stream);
 
   cudaStream_t stream;
   unsigned long long capture = 0;
 };
 
-// Keeps kernels that use the same links in order, even when they go to different streams. Events
-// cannot cross the edge of a capture, so a graph's kernels are only ordered among themselves.
+// Keeps kernels that use the same links in the order in which the host launches them, or replays
+// their graphs, whatever the streams.
+//
+// One event marks the end of the last kernel. A graph waits for it before its first kernel and
+// records it after its last, which costs far less than doing both around each.
 class StreamOrder {
  public:
-  void before_launch(const StreamState& on) {
-    const Last& last = last_for(on);
-    if (!last.event || last.capture != on.capture || last.stream == on.stream) return;
-    cuda::check(cudaStreamWaitEvent(on.stream, last.event.get()), "cudaStreamWaitEvent");
-  }
+  void before_launch(const StreamState& on);
+  void after_launch(const StreamState& on);
 
-  void after_launch(const StreamState& on) {
-    Last& last = last_for(on);
-    if (!last.event) last.event = cuda::make_event();
-    cuda::check(cudaEventRecord(last.event.get(), on.stream), "cudaEventRecord");
-    last.stream = on.stream;
-    last.capture = on.capture;
-  }
-
-  [[nodiscard]] bool is_idle() const {
-    return !eager_.event || cudaEventQuery(eager_.event.get()) != cudaErrorNotReady;
-  }
+  [[nodiscard]] bool is_idle() const;
 
  private:
-  struct Last {
-    cuda::Event event;
+  struct Capture {
+    unsigned long long id = 0;
     cudaStream_t stream = nullptr;
-    unsigned long long capture = 0;
+    cudaGraphNode_t record = nullptr;         // Of end_.
+    std::vector<cudaGraphNode_t> last_nodes;  // What `record` follows.
   };
 
-  Last& last_for(const StreamState& on) { return on.capture == 0 ? eager_ : captured_; }
+  void move_record_behind(cudaStream_t stream);
 
-  Last eager_;
-  Last captured_;
+  cuda::Event end_;
+  cudaStream_t last_stream_ = nullptr;
+  Capture capture_;           // The latest.
+  cuda::Event captured_end_;  // Orders the streams within it.
 };
 
 }  // namespace mycoll

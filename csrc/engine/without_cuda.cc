@@ -12,6 +12,9 @@ std::unique_ptr<CudaExecutor> make_cuda_executor(int /*device*/, Neighbours& /*n
       "nvcc on PATH or CUDA_HOME set");
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the other definition keeps it.
+void run_after(int /*device*/, StreamHandle /*stream*/, std::function<void()> action) { action(); }
+
 bool is_built_with_cuda() { return false; }
 
 bool has_cuda_context() { return false; }

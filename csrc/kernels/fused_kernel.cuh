@@ -31,9 +31,9 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
     if (job.row != row) continue;
     // The two ends of a link may have different numbers of workers. Both take lanes in rising
     // order, so the lowest unfinished lane is always running on both.
-    for (uint32_t lane = first_lane; lane < header.links.lanes && lane < job.slices;
+    for (uint32_t lane = first_lane; lane < job.lanes && lane < job.first_lane + job.slices;
          lane += header.workers_per_row) {
-      if (!worker.run(job, lane)) return;
+      if (lane >= job.first_lane && !worker.run(job, lane)) return;
     }
   }
 }

@@ -44,7 +44,7 @@ class Interpreter {
     job_ = &job;
     lane_ = lane;
     if (!sync_worker_unless(!load_links())) return false;
-    for (uint64_t slice = lane; slice < job.slices; slice += launch_.links.lanes) {
+    for (uint64_t slice = lane - job.first_lane; slice < job.slices; slice += job.lanes) {
       for (uint32_t stage = 0; stage < job.stage_count; ++stage) {
         if (!run_stage(table<Stage>(job.stages_at) + stage, slice)) return false;
       }

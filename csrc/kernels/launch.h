@@ -39,6 +39,8 @@ struct alignas(16) LinkCounters {
 struct alignas(16) JobHeader {
   Signature signature;
   uint64_t slices;  // Of the longest part.
+  uint16_t lanes;   // Pass i runs on lane first_lane + i % lanes.
+  uint16_t first_lane;
   uint16_t row;
   uint16_t stage_count;
   uint16_t inputs_at;

@@ -27,13 +27,13 @@ Letter report(const std::string& problem, const std::string& text_if_none = "") 
 }  // namespace
 
 Connector::Connector(Neighbours& neighbours, Topic topic,
-                     std::vector<std::shared_ptr<Transport>> transports, size_t inbox_bytes,
-                     std::string label)
+                     std::vector<std::shared_ptr<Transport>> transports, std::string label,
+                     InboxBytes inbox_bytes)
     : neighbours_(neighbours),
       topic_(topic),
       transports_(std::move(transports)),
-      inbox_bytes_(inbox_bytes),
       label_(std::move(label)),
+      inbox_bytes_(std::move(inbox_bytes)),
       pairs_(neighbours.roster().ranks) {}
 
 void Connector::connect(const std::vector<int>& peers, const Patience& patience) {
@@ -61,7 +61,8 @@ void Connector::connect_to_self() {
   Pair& pair = pairs_[self];
   while (true) {
     Transport& transport = *transports_[pair.attempt];
-    attempt(pair.problem, [&] { pair.connection.inbox = transport.create(inbox_bytes_).inbox; });
+    attempt(pair.problem,
+            [&] { pair.connection.inbox = transport.create(inbox_bytes_(label_), self).inbox; });
     if (pair.problem.empty()) break;
     pass_over(self);
   }
@@ -72,7 +73,8 @@ void Connector::connect_to_self() {
 void Connector::send_offer(int peer, const Patience& patience) {
   Pair& pair = pairs_[peer];
   Transport::Offer offer;
-  attempt(pair.problem, [&] { offer = transports_[pair.attempt]->create(inbox_bytes_); });
+  attempt(pair.problem,
+          [&] { offer = transports_[pair.attempt]->create(inbox_bytes_(label_), peer); });
   pair.connection.inbox = std::move(offer.inbox);
   pair.expecting = Expecting::kOffer;
   std::vector<int> fds;
@@ -93,8 +95,10 @@ void Connector::answer(const Letter& letter, const Patience& patience) {
     attempt(pair.problem, [&] {
       if (letter.fds.size() != 1) throw Error("an offer came without its memory");
       connection.peer_label = letter.text;
-      connection.outbox = transports_[pair.attempt]->open(letter.fds[0], inbox_bytes_);
-      connection.outbox->write_probe(probe_from(neighbours_.roster().rank));
+      const int self = neighbours_.roster().rank;
+      connection.outbox =
+          transports_[pair.attempt]->open(letter.fds[0], inbox_bytes_(letter.text), self);
+      connection.outbox->write_probe(probe_from(self));
     });
     pair.expecting = Expecting::kWritten;
   } else {

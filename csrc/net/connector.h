@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -26,9 +27,11 @@ struct Connection {
 // on what arrived in its own. Both sides so reach the same decision.
 class Connector {
  public:
-  // `label` is told to peers: it says which device we are on.
+  using InboxBytes = std::function<size_t(const std::string& owners_label)>;
+
+  // `label` is told to peers. It says what we can offer, and so how large our inboxes are.
   Connector(Neighbours& neighbours, Topic topic, std::vector<std::shared_ptr<Transport>> transports,
-            size_t inbox_bytes, std::string label = "");
+            std::string label, InboxBytes inbox_bytes);
 
   // Returns once all of `peers` are connected. Meanwhile it also serves any other rank that is
   // trying to reach us, or ranks that each wait for the next would deadlock.
@@ -56,8 +59,8 @@ class Connector {
   Neighbours& neighbours_;
   Topic topic_;
   std::vector<std::shared_ptr<Transport>> transports_;
-  size_t inbox_bytes_;
   std::string label_;
+  InboxBytes inbox_bytes_;
   std::vector<Pair> pairs_;
 };
 

@@ -1,6 +1,8 @@
 #include "net/cuda_transports.h"
 
+#include <algorithm>
 #include <array>
+#include <map>
 #include <utility>
 
 #include "base/portable.h"
@@ -71,31 +73,61 @@ class Allocation {
   CUmemGenericAllocationHandle handle_;
 };
 
-class DeviceRegion final : public ProbedRegion {
+// An allocation, mapped.
+class Chunk {
  public:
-  DeviceRegion(Prober& prober, size_t bytes) : ProbedRegion(prober), bytes_(bytes) {
+  Chunk(CUmemGenericAllocationHandle handle, size_t bytes) : allocation_(handle), bytes_(bytes) {
     check(driver().cuMemAddressReserve(&address_, bytes, 0, 0, 0), "cuMemAddressReserve");
   }
-  ~DeviceRegion() override {
+  ~Chunk() {
     if (is_mapped_) driver().cuMemUnmap(address_, bytes_);
     driver().cuMemAddressFree(address_, bytes_);
   }
-  DeviceRegion(const DeviceRegion&) = delete;
-  DeviceRegion& operator=(const DeviceRegion&) = delete;
+  Chunk(const Chunk&) = delete;
+  Chunk& operator=(const Chunk&) = delete;
 
-  void map(const Allocation& allocation, const CUmemLocation& user) {
-    check(driver().cuMemMap(address_, bytes_, 0, allocation.handle(), 0), "cuMemMap");
+  void map(const CUmemLocation& user) {
+    check(driver().cuMemMap(address_, bytes_, 0, handle(), 0), "cuMemMap");
     is_mapped_ = true;
     const CUmemAccessDesc access{user, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     check(driver().cuMemSetAccess(address_, bytes_, &access, 1), "enabling peer access");
   }
 
-  [[nodiscard]] std::byte* data() const override { return bits_as<std::byte*>(address_); }
+  [[nodiscard]] CUmemGenericAllocationHandle handle() const { return allocation_.handle(); }
+  [[nodiscard]] std::byte* data() const { return bits_as<std::byte*>(address_); }
 
  private:
+  Allocation allocation_;
   size_t bytes_;
   CUdeviceptr address_ = 0;
   bool is_mapped_ = false;
+};
+
+// Memory is exported in granules of 2 MiB, so the small inboxes of neighbouring writers share one.
+struct Placement {
+  Placement(size_t bytes, int writer) {
+    constexpr size_t kGranule = 2 << 20;
+    const size_t inboxes = std::max<size_t>(kGranule / bytes, 1);
+    chunk = writer / inboxes;
+    chunk_bytes = inboxes * bytes;
+    offset = writer % inboxes * bytes;
+  }
+
+  size_t chunk;
+  size_t chunk_bytes;
+  size_t offset;
+};
+
+class DeviceRegion final : public ProbedRegion {
+ public:
+  DeviceRegion(Prober& prober, std::shared_ptr<Chunk> chunk, size_t offset)
+      : ProbedRegion(prober), chunk_(std::move(chunk)), offset_(offset) {}
+
+  [[nodiscard]] std::byte* data() const override { return chunk_->data() + offset_; }
+
+ private:
+  std::shared_ptr<Chunk> chunk_;
+  size_t offset_;
 };
 
 class P2pTransport final : public Transport {
@@ -109,25 +141,31 @@ class P2pTransport final : public Transport {
 
   [[nodiscard]] std::string_view name() const override { return "p2p"; }
 
-  Offer create(size_t bytes) override {
-    CUmemGenericAllocationHandle handle = 0;
-    check(driver().cuMemCreate(&handle, padded(bytes), &properties_, 0), "cuMemCreate");
-    const Allocation allocation(handle);
-    std::unique_ptr<Region> inbox = map(allocation, bytes);
+  Offer create(size_t bytes, int writer) override {
+    const Placement place(bytes, writer);
+    std::shared_ptr<Chunk> chunk = own_chunks_[place.chunk].lock();
+    if (!chunk) {
+      CUmemGenericAllocationHandle handle = 0;
+      check(driver().cuMemCreate(&handle, padded(place.chunk_bytes), &properties_, 0),
+            "cuMemCreate");
+      own_chunks_[place.chunk] = chunk = map(handle, place);
+    }
+    auto inbox = std::make_unique<DeviceRegion>(prober_, chunk, place.offset);
     check(cudaMemsetAsync(inbox->data(), 0, bytes, prober_.stream()), "cudaMemsetAsync");
     check(cudaStreamSynchronize(prober_.stream()), "cudaStreamSynchronize");
     int number = -1;
-    check(driver().cuMemExportToShareableHandle(&number, handle, kHandleType, 0),
+    check(driver().cuMemExportToShareableHandle(&number, chunk->handle(), kHandleType, 0),
           "cuMemExportToShareableHandle");
     return {std::move(inbox), Fd(number)};
   }
 
-  std::unique_ptr<Region> open(const Fd& fd, size_t bytes) override {
+  std::unique_ptr<Region> open(const Fd& fd, size_t bytes, int writer) override {
     CUmemGenericAllocationHandle handle = 0;
     check(driver().cuMemImportFromShareableHandle(
               &handle, bits_as<void*>(static_cast<intptr_t>(fd.number())), kHandleType),
           "cuMemImportFromShareableHandle");
-    return map(Allocation(handle), bytes);
+    const Placement place(bytes, writer);
+    return std::make_unique<DeviceRegion>(prober_, map(handle, place), place.offset);
   }
 
  private:
@@ -141,14 +179,16 @@ class P2pTransport final : public Transport {
     return round_up(bytes, granularity);
   }
 
-  std::unique_ptr<Region> map(const Allocation& allocation, size_t bytes) {
-    auto region = std::make_unique<DeviceRegion>(prober_, padded(bytes));
-    region->map(allocation, properties_.location);
-    return region;
+  [[nodiscard]] std::shared_ptr<Chunk> map(CUmemGenericAllocationHandle handle,
+                                           const Placement& place) const {
+    auto chunk = std::make_shared<Chunk>(handle, padded(place.chunk_bytes));
+    chunk->map(properties_.location);
+    return chunk;
   }
 
   Prober prober_;
   CUmemAllocationProp properties_{};
+  std::map<size_t, std::weak_ptr<Chunk>> own_chunks_;
 };
 
 class PinnedRegion final : public ProbedRegion {
@@ -171,12 +211,12 @@ class PinnedShmTransport final : public Transport {
 
   [[nodiscard]] std::string_view name() const override { return "shm"; }
 
-  Offer create(size_t bytes) override {
+  Offer create(size_t bytes, int writer) override {
     Fd memory = create_shared_memory(bytes);
-    return {open(memory, bytes), std::move(memory)};
+    return {open(memory, bytes, writer), std::move(memory)};
   }
 
-  std::unique_ptr<Region> open(const Fd& handle, size_t bytes) override {
+  std::unique_ptr<Region> open(const Fd& handle, size_t bytes, int /*writer*/) override {
     return std::make_unique<PinnedRegion>(prober_, handle, bytes);
   }
 

@@ -45,8 +45,9 @@ void Neighbours::throw_gone(int peer) const {
 }
 
 void Neighbours::throw_late(const std::vector<int>& peers, const Patience& patience) const {
-  throw Fault(concat(roster_.name(roster_.rank), " waited ", in_seconds(patience.timeout),
-                     " s for ", roster_.names(peers), " to connect"));
+  throw Fault(concat(roster_.name(roster_.rank), " reached the timeout of ",
+                     in_seconds(patience.timeout), " s waiting for ", roster_.names(peers),
+                     " to connect"));
 }
 
 }  // namespace mycoll

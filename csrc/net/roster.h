@@ -15,10 +15,14 @@ struct Roster {
   int ranks = 1;
   std::vector<int> global_ranks;  // Empty if they are the group's own.
 
+  [[nodiscard]] int global_rank_of(int member) const {
+    return global_ranks.empty() ? member : global_ranks.at(member);
+  }
+
   [[nodiscard]] std::string name(int member) const {
     if (member == kAnyRank) return "any rank";
-    if (global_ranks.empty() || global_ranks.at(member) == member) return concat("rank ", member);
-    return concat("rank ", member, " (global rank ", global_ranks.at(member), ')');
+    if (global_rank_of(member) == member) return concat("rank ", member);
+    return concat("rank ", member, " (global rank ", global_rank_of(member), ')');
   }
 
   [[nodiscard]] std::string names(const std::vector<int>& members) const {

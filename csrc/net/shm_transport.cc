@@ -25,12 +25,12 @@ class ShmTransport final : public Transport {
  public:
   [[nodiscard]] std::string_view name() const override { return "shm"; }
 
-  Offer create(size_t bytes) override {
+  Offer create(size_t bytes, int writer) override {
     Fd memory = create_shared_memory(bytes);
-    return {open(memory, bytes), std::move(memory)};
+    return {open(memory, bytes, writer), std::move(memory)};
   }
 
-  std::unique_ptr<Region> open(const Fd& handle, size_t bytes) override {
+  std::unique_ptr<Region> open(const Fd& handle, size_t bytes, int /*writer*/) override {
     return std::make_unique<HostRegion>(handle, bytes);
   }
 };

@@ -34,9 +34,9 @@ class Transport {
   virtual ~Transport() = default;
 
   [[nodiscard]] virtual std::string_view name() const = 0;
-  // A zeroed inbox, and the handle with which a peer opens it.
-  virtual Offer create(size_t bytes) = 0;
-  virtual std::unique_ptr<Region> open(const Fd& handle, size_t bytes) = 0;
+  // A zeroed inbox for the rank `writer`, and the handle with which that rank opens it.
+  virtual Offer create(size_t bytes, int writer) = 0;
+  virtual std::unique_ptr<Region> open(const Fd& handle, size_t bytes, int writer) = 0;
 };
 
 // Host memory, for CPU tensors.

@@ -6,6 +6,7 @@ add_executable(engine_tests
   connector_test.cc
   faults_test.cc
   fold_test.cc
+  fusion_test.cc
   launch_test.cc
   rendezvous_test.cc
   scheduler_test.cc)

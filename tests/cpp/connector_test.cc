@@ -10,6 +10,9 @@ namespace {
 
 constexpr size_t kInboxBytes = 4096;
 
+// Ranks' inboxes differ in size, and a mapping of the wrong size fails.
+size_t inbox_bytes_for(const std::string& label) { return kInboxBytes + label.back(); }
+
 enum class Defect : uint8_t { kNone, kCannotCreate, kCannotOpen, kLosesWrites };
 
 class DefectiveTransport final : public Transport {
@@ -17,13 +20,14 @@ class DefectiveTransport final : public Transport {
   explicit DefectiveTransport(Defect defect) : defect_(defect) {}
 
   [[nodiscard]] std::string_view name() const override { return "fast"; }
-  Offer create(size_t bytes) override {
+  Offer create(size_t bytes, int writer) override {
     if (defect_ == Defect::kCannotCreate) throw Error("out of memory");
-    return shm_->create(bytes);
+    return shm_->create(bytes, writer);
   }
-  std::unique_ptr<Region> open(const Fd& handle, size_t bytes) override {
+  std::unique_ptr<Region> open(const Fd& handle, size_t bytes, int writer) override {
     if (defect_ == Defect::kCannotOpen) throw Error("no peer access");
-    return defect_ == Defect::kLosesWrites ? shm_->create(bytes).inbox : shm_->open(handle, bytes);
+    return defect_ == Defect::kLosesWrites ? shm_->create(bytes, writer).inbox
+                                           : shm_->open(handle, bytes, writer);
   }
 
  private:
@@ -39,8 +43,8 @@ void with_connectors(int ranks, const std::function<Transports(int rank)>& trans
   std::latch finished(ranks);
   on_threads(ranks, [&](const Roster& roster) {
     Neighbours neighbours(store, roster, "", kPatience);
-    Connector connector(neighbours, Topic::kDeviceLinks, transports_for(roster.rank), kInboxBytes,
-                        concat("device ", roster.rank));
+    Connector connector(neighbours, Topic::kDeviceLinks, transports_for(roster.rank),
+                        concat("device ", roster.rank), inbox_bytes_for);
     EXPECT_NO_THROW(body(roster, connector));
     finished.arrive_and_wait();
   });

@@ -26,7 +26,7 @@ TEST(Faults, ATimeoutNamesTheLateRank) {
   in_group(3, {}, [&](Communicator& group) {
     if (group.roster().rank == 1) return failed.wait();
     group.set_timeout(100ms);
-    expect_fault(group, {}, "waited 0.1 s for rank 1 in call 1, barrier");
+    expect_fault(group, {}, "timeout of 0.1 s waiting for rank 1 in call 1, barrier");
     failed.count_down();
   });
 }

@@ -65,7 +65,7 @@ TEST(Launch, RefusesAJobThatDoesNotFit) {
   const Job job = planner.prepare(call_with(Collective::kSend, 1, 0), 0);
   LaunchBuilder builder = builder_for(2);
   int jobs = 0;
-  for (; jobs < 1000 && builder.has_room_for_messages(1); ++jobs) builder.add(job, 0);
+  for (; jobs < 1000 && builder.room() >= program_bytes_of(job); ++jobs) builder.add(job, 0);
   EXPECT_THROW(builder.add(job, 0), Error);
   EXPECT_GT(jobs, 30);
   EXPECT_LE(builder.finish({1, 4}).argument_bytes, sizeof(Launch));

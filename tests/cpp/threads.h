@@ -54,13 +54,13 @@ class SameAddressTransport final : public Transport {
  public:
   [[nodiscard]] std::string_view name() const override { return "same address"; }
 
-  Offer create(size_t bytes) override {
-    Offer offer = shm_->create(bytes);
+  Offer create(size_t bytes, int writer) override {
+    Offer offer = shm_->create(bytes, writer);
     const std::scoped_lock lock(mutex_);
     const auto& region = regions_[inode_of(offer.handle)] = std::move(offer.inbox);
     return {std::make_unique<ForwardingRegion>(region), std::move(offer.handle)};
   }
-  std::unique_ptr<Region> open(const Fd& handle, size_t /*bytes*/) override {
+  std::unique_ptr<Region> open(const Fd& handle, size_t /*bytes*/, int /*writer*/) override {
     const std::scoped_lock lock(mutex_);
     return std::make_unique<ForwardingRegion>(regions_.at(inode_of(handle)));
   }

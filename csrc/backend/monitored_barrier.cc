@@ -1,0 +1,83 @@
+// The reports contain the phrases that programs, and torch's own tests, look for after Gloo's.
+
+#include "backend/monitored_barrier.h"
+
+#include <c10/util/StringUtil.h>
+
+#include <limits>
+#include <string>
+#include <vector>
+
+namespace mycoll::backend {
+namespace {
+
+Call empty_message(Collective direction, int peer) {
+  Call call;
+  call.collective = direction;
+  (direction == Collective::kSend ? call.inputs : call.outputs).resize(1);
+  call.root = peer;
+  call.tag = std::numeric_limits<int>::min();
+  return call;
+}
+
+// Empty if the message came in time; otherwise why not.
+std::string await_word(Communicator& communicator, int peer, Clock::time_point deadline,
+                       Duration timeout) {
+  try {
+    const RequestPtr request = communicator.start(empty_message(Collective::kRecv, peer));
+    if (!communicator.wait(*request, deadline)) {
+      return concat("Rank ", communicator.roster().rank, " timed out in monitoredBarrier after ",
+                    in_seconds(timeout), " s");
+    }
+    if (request->error) std::rethrow_exception(request->error);
+    return "";
+  } catch (const Fault& fault) {
+    return fault.what();
+  }
+}
+
+[[noreturn]] void give_up(Communicator& communicator, const std::string& report) {
+  communicator.abort(report);
+  throw Fault(report);
+}
+
+void lead(Communicator& communicator, Duration timeout, bool names_all_missing) {
+  const Clock::time_point deadline = deadline_after(timeout);
+  const std::vector<int> peers = communicator.roster().peers();
+  std::vector<int> missing;
+  std::string first_cause;
+  for (const int peer : peers) {
+    const std::string cause = await_word(communicator, peer, deadline, timeout);
+    if (cause.empty()) continue;
+    if (missing.empty()) first_cause = cause;
+    missing.push_back(peer);
+    if (!names_all_missing) break;
+  }
+  if (!missing.empty()) {
+    give_up(communicator, concat(names_all_missing ? "Ranks " : "Rank ", c10::Join(", ", missing),
+                                 " failed to pass monitoredBarrier: ", first_cause));
+  }
+  for (const int peer : peers) communicator.run(empty_message(Collective::kSend, peer));
+}
+
+void follow(Communicator& communicator, Duration timeout) {
+  // Rank 0 may arrive later than we did, and only then starts its clock.
+  const Duration patience = communicator.timeout() + timeout;
+  communicator.run(empty_message(Collective::kSend, 0));
+  const std::string cause = await_word(communicator, 0, deadline_after(patience), patience);
+  if (cause.empty()) return;
+  give_up(communicator,
+          concat("Rank ", communicator.roster().rank,
+                 " successfully reached monitoredBarrier, but received errors while waiting for "
+                 "send/recv from rank 0: ",
+                 cause));
+}
+
+}  // namespace
+
+void monitored_barrier(Communicator& communicator, Duration timeout, bool names_all_missing) {
+  if (communicator.roster().rank == 0) return lead(communicator, timeout, names_all_missing);
+  follow(communicator, timeout);
+}
+
+}  // namespace mycoll::backend
