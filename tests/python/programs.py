@@ -56,4 +56,5 @@ def run_ranks(body, folder, device="cpu", size=2, python=(sys.executable,), env=
 
 
 def assert_all_succeed(results):
-    assert [status for status, _ in results] == [0] * len(results), results
+    report = "\n".join(f"status {status}:\n{output[-3000:]}" for status, output in results)
+    assert not any(status for status, _ in results), report

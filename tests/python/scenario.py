@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 
+import layouts
 import reference
 from mycoll._bench.cases import all_gather_single, reduce_scatter_single
 
@@ -36,6 +37,7 @@ class Scenario:
     op: str = "SUM"
     offset: int = 0  # Elements past an aligned address.
     stride: int = 1
+    layout: str = ""  # One of layouts.VIEWS, in place of `stride`. Counts are then of rows.
     is_async: bool = False
     seed: int = 0
 
@@ -51,18 +53,26 @@ class Run:
         self.options = {"group": group, "async_op": scenario.is_async}
         self.root = scenario.seed % len(self.ranks)
         self.op = reference.reduce_op(scenario.op, self.me)
+        self.row = layouts.row_size(scenario.layout)
         self.expectations = []
 
     def check(self):
+        for work in self.start():
+            work.wait()
+        self.verify()
+
+    def start(self):
         works = getattr(self, self.scenario.collective)()
-        for work in works if isinstance(works, list) else [works]:
-            if work is not None:
-                work.wait()
-        for memory, cut, expected, is_computed in self.expectations:
+        return [
+            work for work in (works if isinstance(works, list) else [works]) if work is not None
+        ]
+
+    def verify(self):
+        for memory, places, expected, is_computed in self.expectations:
             after = memory.cpu()
             compare = reference.assert_equal if is_computed else reference.assert_same_bits
-            compare(cut(after).flatten().view(expected.dtype), expected, self.scenario)
-            cut(after).fill_(GUARD)
+            compare(after[places].flatten().view(expected.dtype), expected, self.scenario)
+            after[places] = GUARD
             assert bool((after == GUARD).all()), f"{self.scenario} wrote outside a tensor"
 
     def place(self, before=None, after=None, is_computed=False):
@@ -70,18 +80,24 @@ class Run:
         after = before if after is None else after
         scenario, count = self.scenario, len(after)
         first = 16 + scenario.offset
-        rows = slice(first, first + count * scenario.stride, scenario.stride)
-        memory = torch.full((rows.stop + 16, scenario.dtype.itemsize), GUARD, dtype=torch.uint8)
+        size = first + count * (layouts.SPREAD if scenario.layout else scenario.stride) + 16
+        places = slice(first, size - 16, scenario.stride)
+        if scenario.layout:
+            view = layouts.VIEWS[scenario.layout]
+            places = view(torch.arange(size)[first:], count // self.row).flatten()
+
+        memory = torch.full((size, scenario.dtype.itemsize), GUARD, dtype=torch.uint8)
         if before is not None:
-            memory[rows] = reference.bytes_of(before).view(count, scenario.dtype.itemsize)
+            memory[places] = reference.bytes_of(before).view(count, scenario.dtype.itemsize)
         memory = memory.to(self.device)
-        self.expectations.append((memory, lambda bytes_: bytes_[rows], after, is_computed))
-        return memory.view(scenario.dtype).flatten()[rows]
+        self.expectations.append((memory, places, after, is_computed))
+        elements = memory.view(scenario.dtype).flatten()
+        return view(elements[first:], count // self.row) if scenario.layout else elements[places]
 
     def data(self, source, target=0, count=None):
         """What `source` has for `target`."""
         scenario = self.scenario
-        count = scenario.count if count is None else count
+        count = (scenario.count if count is None else count) * self.row
         seed = scenario.seed * 10_000 + source * 100 + target
         if scenario.collective in REDUCTIONS:
             return reference.operands(count, scenario.dtype, scenario.op, seed)
@@ -155,7 +171,7 @@ class Run:
     def all_to_all_single(self):
         sent, received = self.exchanged()
         output, whole = self.place(after=self.join(received)), self.place(self.join(sent))
-        splits = [len(part) for part in received], [len(part) for part in sent]
+        splits = ([len(part) // self.row for part in parts] for parts in (received, sent))
         return dist.all_to_all_single(output, whole, *splits, **self.options)
 
     def send_recv(self):

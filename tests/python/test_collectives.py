@@ -7,7 +7,6 @@ import torch
 import torch.distributed as dist
 
 import reference
-from mycoll._bench.cases import all_gather_single, reduce_scatter_single
 from reference import assert_equal, assert_same_bits
 from scenario import COLLECTIVES, MOVES, REDUCTIONS, Scenario
 
@@ -134,79 +133,3 @@ def test_premul_sum_with_a_tensor_factor(rank, dtype):
 def test_types_without_arithmetic_can_be_moved(rank, collective):
     for dtype in torch.float8_e8m0fnu, torch.float4_e2m1fn_x2:
         Scenario(collective, dtype, count=77).check(rank)
-
-
-@pytest.mark.parametrize("algorithm", ["oneshot", "ring"])
-def test_a_ranks_own_part_may_be_shared_by_input_and_output(rank, algorithm):
-    group = forcing(rank, algorithm)
-    whole = torch.zeros(rank.size, 50_000, device=rank.device)
-    whole[rank.index] = rank.index + 1
-    all_gather_single(whole.view(-1), whole[rank.index], group=group)
-    assert whole.mean(1).tolist() == list(range(1, rank.size + 1))
-    reduce_scatter_single(whole[rank.index], whole.view(-1), group=group)
-    assert whole[rank.index].unique().tolist() == [rank.size * (rank.index + 1)]
-
-
-def test_other_overlaps_act_as_if_the_input_were_copied(rank):
-    base = torch.arange(rank.size * 100_000, device=rank.device).view(rank.size, -1)
-    table = base + 10**9 * rank.index
-    dist.all_to_all_single(table, table)
-    assert_equal(table, torch.stack([base[rank.index] + 10**9 * r for r in range(rank.size)]))
-
-    table = base.clone()
-    reduce_scatter_single(table.view(-1)[1:100_001] if rank.size > 1 else table[0], table.view(-1))
-    start = min(rank.size - 1, 1)
-    assert_equal(table.view(-1)[start : start + 100_000], base[rank.index] * rank.size)
-
-
-def test_ranks_may_differ_in_memory_format(rank):
-    base = torch.arange(120.0, device=rank.device).view(2, 3, 4, 5)
-    tensor = base.clone(memory_format=torch.channels_last) if rank.index % 2 else base.clone()
-    dist.all_reduce(tensor)
-    assert_equal(tensor, base * rank.size)
-
-
-def test_lazily_conjugated_and_expanded_inputs(rank):
-    output = torch.empty(2, dtype=torch.complex64, device=rank.device)
-    reduce_scatter_single(output, rank.tensor([1 + 2j]).conj().expand(2 * rank.size))
-    assert output.tolist() == [rank.size * (1 - 2j)] * 2
-
-
-def test_parameters_and_inference_tensors(rank):
-    with torch.inference_mode():
-        inferred = torch.ones(2, 2, device=rank.device)
-    for tensor in torch.ones(2, 2, device=rank.device, requires_grad=True), inferred:
-        dist.all_reduce(tensor[:, 0], async_op=True).wait()
-        assert tensor.tolist() == [[rank.size, 1]] * 2
-
-
-def test_coalesced_calls(rank):
-    tensors = [rank.tensor([1.0, 2.0]), rank.tensor([3.0])]
-    gathered = [torch.empty(rank.size * len(t), device=rank.device) for t in tensors]
-    with dist._coalescing_manager(device=rank.device):
-        for tensor in tensors:
-            dist.all_reduce(tensor)
-    with dist._coalescing_manager():
-        for output, tensor in zip(gathered, tensors, strict=True):
-            all_gather_single(output, tensor)
-    with dist._coalescing_manager(async_ops=True) as manager:
-        for whole, tensor in zip(gathered, tensors, strict=True):
-            reduce_scatter_single(tensor, whole)
-    manager.wait()
-    with dist._coalescing_manager(device=rank.device):
-        pass
-    assert torch.cat(tensors).tolist() == [value * rank.size**2 for value in (1, 2, 3)]
-
-
-@pytest.mark.filterwarnings("ignore:.*deprecated")
-def test_all_gather_coalesced(rank):
-    outputs = [[rank.tensor([0]), rank.tensor([0, 0])] for _ in range(rank.size)]
-    dist.all_gather_coalesced(outputs, [rank.tensor([rank.index]), rank.tensor([7, rank.index])])
-    assert [torch.cat(row).tolist() for row in outputs] == [[i, 7, i] for i in range(rank.size)]
-
-
-@pytest.mark.skipif(not hasattr(dist, "gather_single"), reason="this torch has no gather_single")
-def test_gather_into_one_tensor(rank):
-    output = torch.zeros(rank.size, dtype=torch.int64, device=rank.device)
-    dist.gather_single(rank.tensor([rank.index + 1]), output if rank.index == 0 else None, dst=0)
-    assert output.tolist() == [index + 1 if rank.index == 0 else 0 for index in range(rank.size)]

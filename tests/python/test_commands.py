@@ -21,9 +21,10 @@ def rows_of(table):
     return [[float(cell.rstrip("x")) for cell in line.split()] for line in lines]
 
 
-def test_the_example_learns(device):
+@pytest.mark.parametrize("example", ["train_ddp.py", "train_fsdp.py"])
+def test_the_example_learns(device, example):
     hidden = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
-    output = output_of(*TORCHRUN, ROOT / "examples/train_ddp.py", "--steps=30", env=hidden)
+    output = output_of(*TORCHRUN, ROOT / "examples" / example, "--steps=30", env=hidden)
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
     assert f"2 ranks on {device}" in output
     assert losses[-1] < 0.65 * losses[0]

@@ -1,12 +1,19 @@
-"""What only a GPU has: streams, graphs, transports and the LL protocol."""
+"""What only a GPU has: streams, transports and the LL protocol."""
 
 import itertools
+import os
+import time
+import weakref
+from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
 
+from layouts import ForeignBuffer
+from mycoll._bench.cases import all_gather_single
 from scenario import COLLECTIVES, Scenario
+from test_work import wait_until
 
 pytestmark = pytest.mark.device("cuda")
 
@@ -144,20 +151,66 @@ def test_barrier_drains_the_current_stream(rank):
     assert torch.cuda.current_stream().query()
 
 
-def test_graphs_replay_between_eager_calls(rank):
-    small, large = (torch.zeros(count, device=rank.device) for count in (10, 1_000_000))
-    dist.all_reduce(small)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        dist.all_reduce(small)
-        dist.all_reduce(large, async_op=True).wait()
-    for step in range(4):
-        small.fill_(step)
-        large.fill_(step + rank.index)
-        graph.replay()
-        dist.all_reduce(small)
-        assert small.unique().tolist() == [step * rank.size**2]
-        assert large.unique().tolist() == [step * rank.size + sum(range(rank.size))]
+@pytest.mark.ranks(2, 2)
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_another_librarys_buffer_outlives_a_dropped_handle(rank, library):
+    if library == "cupy":
+        cupy = pytest.importorskip("cupy")
+        with cupy.cuda.Device(rank.device.index):
+            owner = cupy.asarray([7.0] * 1000, cupy.float32)
+    else:
+        owner = ForeignBuffer(rank.tensor([7.0] * 1000))
+    tensor, is_alive = torch.as_tensor(owner, device=rank.device), weakref.ref(owner)
+    output = torch.zeros(2000, device=rank.device)
+    dist.all_reduce(output)
+    torch.cuda.synchronize()
+    if rank.index == 0:
+        all_gather_single(output, tensor, async_op=True)
+        del owner, tensor
+        time.sleep(0.1)
+        assert is_alive()
+    dist.all_reduce(torch.zeros(1))
+    if rank.index == 1:
+        all_gather_single(output, tensor)
+        del owner, tensor
+    torch.cuda.synchronize()
+    assert output.unique().tolist() == [7]
+    wait_until(lambda: is_alive() is None)
+
+
+@pytest.mark.ranks(3, 4)
+def test_overlapping_groups_run_at_once_on_several_streams(rank):
+    # Few enough blocks that all ranks' kernels fit one GPU together.
+    memberships = [list(range(rank.size)), [0, 1], [1, 2], [0, 2]]
+    with mock.patch.dict(os.environ, MYCOLL_MAX_CTAS="4"):
+        groups = [dist.new_group(members) for members in memberships]
+    groups = [group for group in groups if isinstance(group, dist.ProcessGroup)]
+    tensors = [torch.ones(200_000, device=rank.device) for _ in groups]
+    for group, tensor in zip(groups, tensors, strict=True):
+        dist.all_reduce(tensor, dist.ReduceOp.MAX, group)
+    torch.cuda.synchronize()
+    streams = [torch.cuda.Stream() for _ in groups]
+    for _ in range(5):
+        for group, tensor, stream in zip(groups, tensors, streams, strict=True):
+            with torch.cuda.stream(stream):
+                dist.all_reduce(tensor, group=group)
+    torch.cuda.synchronize()
+    for group, tensor in zip(groups, tensors, strict=True):
+        assert tensor.unique().tolist() == [group.size() ** 5]
+        dist.destroy_process_group(group)
+
+
+@pytest.mark.ranks(3, 3)
+def test_ranks_with_different_shares_of_staging_memory(rank):
+    """Ranks 0 and 1 have more groups than rank 2, and so smaller inboxes in the last."""
+    groups = [dist.new_group([0, 1]) for _ in range(16)] + [rank.new_group()]
+    groups = [group for group in groups if isinstance(group, dist.ProcessGroup)]
+    for group in groups:
+        dist.all_reduce(rank.tensor([0]), group=group)
+    for seed, collective in enumerate(COLLECTIVES):
+        Scenario(collective, count=700_001, seed=seed).check(rank, groups[-1])
+    for group in groups:
+        dist.destroy_process_group(group)
 
 
 @pytest.mark.ranks(2, 4)

@@ -60,7 +60,7 @@ def test_a_rank_that_never_calls(rank):
     with rank.doomed_group() as group:
         group._get_backend(rank.device)._set_timeout(timedelta(seconds=0.3))
         if rank.index != 1:
-            assert_fails(rank, group, "waited 0.3 s for rank 1 in call 2", lambda: None)
+            assert_fails(rank, group, "timeout of 0.3 s waiting for rank 1 in call 2", lambda: None)
 
 
 def test_a_rank_that_left(rank):

@@ -2,7 +2,6 @@
 
 import os
 import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -21,31 +20,6 @@ def test_overlapping_subgroups(rank):
             Scenario(collective, seed=seed).check(rank, group)
     for group in mine:
         dist.destroy_process_group(group)
-
-
-@pytest.mark.ranks(2, 2)
-def test_destroying_a_group_returns_its_descriptors_and_memory(rank):
-    def resources():
-        dist.barrier()
-        mappings = Path("/proc/self/maps").read_text().count("memfd:mycoll")
-        free = torch.cuda.mem_get_info()[0] if rank.device.type == "cuda" else 0
-        dist.barrier()
-        return len(list(Path("/proc/self/fd").iterdir())), mappings, free >> 20
-
-    def use_a_group():
-        group = rank.new_group()
-        dist.all_reduce(rank.tensor([1.0]), group=group)
-        dist.destroy_process_group(group)
-
-    use_a_group()
-    before = resources()
-    for _ in range(20):
-        use_a_group()
-    # Other groups may be on their way out, and the last one may be too; twenty would show.
-    descriptors, mappings, free_mib = resources()
-    assert descriptors < before[0] + 10
-    assert mappings < before[1] + 20
-    assert free_mib > before[2] - 100
 
 
 @pytest.mark.ranks(2, 2)

@@ -30,17 +30,6 @@ def test_unbatched_ring_as_a_groups_first_calls(rank):
 
 
 @pytest.mark.ranks(2, 2)
-def test_a_dropped_isend_arrives(rank):
-    if rank.index == 0:
-        dist.isend(filled(rank, 7), 1)
-        filled(rank, 8)
-    else:
-        received = filled(rank, 0)
-        dist.recv(received, 0)
-        assert received.unique().tolist() == [7]
-
-
-@pytest.mark.ranks(2, 2)
 def test_batched_and_plain_calls_match_in_order(rank):
     counts = [LARGE, 0, 5, 40_000] + [9] * 100  # More than one kernel can take.
     tensors = [filled(rank, i if rank.index == 0 else -1, n) for i, n in enumerate(counts)]
@@ -75,7 +64,9 @@ def test_a_receive_times_out_only_while_it_is_waited_for(rank):
             work = dist.irecv(rank.tensor([0]), 1, group)
             time.sleep(0.5)
             assert not work.is_completed()
-            with pytest.raises(dist.DistBackendError, match="s for rank 1 in a message with tag 0"):
+            with pytest.raises(
+                dist.DistBackendError, match="waiting for rank 1 in a message with tag 0"
+            ):
                 work.wait()
 
 

@@ -18,7 +18,14 @@ def world():
 
 def batch_with_a_bad_receive(ones):
     good, bad = dist.P2POp(dist.isend, ones(2), 1), dist.P2POp(dist.irecv, ones(1).expand(2), 1)
-    dist.batch_isend_irecv([good, bad])
+    with dist._coalescing_manager(device=good.tensor.device):
+        for message in good, bad:
+            message.op(message.tensor, 1)
+
+
+def freed(tensor):
+    tensor.untyped_storage().resize_(0)
+    return tensor
 
 
 WRONG_CALLS = {
@@ -49,7 +56,18 @@ WRONG_CALLS = {
         ones(4).double(), ones(2)
     ),
     "share one memory location": lambda ones: dist.all_reduce(ones(1).expand(3)),
-    "only dense tensors": lambda ones: dist.all_reduce(ones(2).to_sparse()),
+    "all_gather: several elements of an output": lambda ones: all_gather_single(
+        ones(5).unfold(0, 2, 1), ones(4)
+    ),
+    "two output tensors share memory": lambda ones: dist.all_gather([ones(2)] * 2, ones(2)),
+    "gather: two output tensors": lambda ones: dist.gather(ones(2), list(ones(3).unfold(0, 2, 1))),
+    "needs 8 bytes, but its storage has been freed or shrunk to 0": lambda ones: world().send(
+        [freed(ones(2))], 1, 0
+    ),
+    "only dense tensors": lambda ones: (
+        world()._get_backend(ones(1).device).broadcast(ones(2).to_sparse(), 0)
+    ),
+    "sparse tensors take only SUM": lambda ones: dist.all_reduce(ones(2).to_sparse(), ReduceOp.MAX),
     "SUM is not defined on Float8_e8m0fnu": lambda ones: dist.all_reduce(
         ones(2).view(torch.float8_e8m0fnu)
     ),

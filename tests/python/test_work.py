@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 
 from reference import assert_equal
+from scenario import COLLECTIVES, Run, Scenario
 
 
 def wait_until(condition, seconds=60):
@@ -45,11 +46,18 @@ def test_calls_on_one_view_see_each_others_results(rank, last_is_async):
     assert view.unique().tolist() == [rank.size * sum(range(rank.size + 1))]
 
 
-def test_a_call_completes_without_being_waited_for(rank):
-    matrix = torch.ones(3, 3, device=rank.device)
-    work = dist.all_reduce(matrix[:, 1], async_op=True)
-    wait_until(work.is_completed)
-    assert matrix.tolist() == [[1, rank.size, 1]] * 3
+@pytest.mark.parametrize("handle", ["polled", "dropped"])
+def test_each_call_completes_without_being_waited_for(rank, handle):
+    for seed, collective in enumerate(COLLECTIVES):
+        scenario = Scenario(collective, count=40_000, stride=1 + seed % 2, is_async=True, seed=seed)
+        run = Run(scenario, rank, None)
+        if handle == "polled":
+            for work in run.start():
+                wait_until(work.is_completed)
+        else:
+            run.start()
+            Scenario(collective, is_async=True).check(rank)  # It ends after the earlier one.
+        run.verify()
 
 
 def test_futures_hold_the_outputs(rank):

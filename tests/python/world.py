@@ -61,6 +61,10 @@ class Rank:
     def tensor(self, values, dtype=None):
         return torch.tensor(values, dtype=dtype, device=self.device)
 
+    @property
+    def share(self):
+        return self.index, self.size
+
     def neighbour(self, distance):
         return (self.index + distance) % self.size
 

@@ -1,0 +1,41 @@
+"""Hugging Face's Trainer, which runs on accelerate, and Lightning."""
+
+import os
+import socket
+
+import pytest
+
+from programs import ROOT, assert_all_succeed, run_ranks
+
+MODEL = "google/bert_uncased_L-2_H-128_A-2"  # 17 MB, Apache 2.0.
+
+
+@pytest.fixture(scope="module")
+def model_folder():
+    if folder := os.environ.get("MYCOLL_TEST_MODEL"):
+        return folder
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        return hub.snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    except OSError as error:
+        pytest.skip(f"cannot download {MODEL}; MYCOLL_TEST_MODEL can name a copy: {error}")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.mark.parametrize("framework", ["trainer", "lightning"])
+def test_fine_tuning_matches_one_process(tmp_path, device, model_folder, framework):
+    body = f"""
+        os.environ.update(RANK=str(rank), NODE_RANK=str(rank), LOCAL_RANK="0", WORLD_SIZE=str(size))
+        sys.path.append({str(ROOT / "tests/python")!r})
+        import fine_tune
+        fine_tune.main({framework!r}, {model_folder!r}, device)
+    """
+    environment = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    environment |= {"OMP_NUM_THREADS": "1"} | (
+        {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
+    )
+    assert_all_succeed(run_ranks(body, tmp_path, device, env=environment))

@@ -1,0 +1,80 @@
+"""What groups cost, in a fresh process so that no other group counts."""
+
+import gc
+import os
+import re
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from test_work import wait_until
+from world import World
+
+MIB = 1 << 20
+
+
+def count_in(folder):
+    return len(os.listdir(folder))  # noqa: PTH208
+
+
+def staging_bytes(rank):
+    if rank.device.type == "cuda":
+        free, total = torch.cuda.mem_get_info()
+        return total - free
+    return int(re.search(r"RssShmem:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
+
+
+def hundred_groups(rank):
+    tensor = torch.ones(MIB, device=rank.device)
+
+    def used_group():
+        group = rank.new_group()
+        dist.all_reduce(tensor, dist.ReduceOp.MAX, group)
+        dist.all_reduce(tensor, dist.ReduceOp.MAX, group, async_op=True).wait()
+        return group
+
+    def measure():
+        dist.barrier()
+        mappings = Path("/proc/self/maps").read_text().count("memfd:mycoll")
+        usage = (
+            count_in("/proc/self/task"),
+            count_in("/proc/self/fd"),
+            mappings,
+            staging_bytes(rank),
+        )
+        dist.barrier()
+        return dict(zip(("threads", "descriptors", "mappings", "bytes"), usage, strict=True))
+
+    def is_everywhere(condition):
+        verdict = torch.tensor(condition)
+        dist.all_reduce(verdict, dist.ReduceOp.MIN)
+        return verdict.item()
+
+    for _ in range(40):  # So that torch has made its streams, and loaded what it needs.
+        dist.destroy_process_group(used_group())
+    none = measure()
+    groups = [used_group()]
+    one = measure()["bytes"] - none["bytes"]
+    groups += [used_group() for _ in range(99)]
+    assert measure()["threads"] <= none["threads"] + 4
+    wait_until(lambda: is_everywhere(measure()["bytes"] - none["bytes"] < 40 * one), seconds=10)
+    for group in groups:
+        tensor.fill_(1)
+        dist.all_reduce(tensor, group=group)
+        assert bool((tensor == rank.size).all())
+        dist.destroy_process_group(group)
+
+    del group, groups
+    gc.collect()
+    slack = {"threads": 0, "descriptors": 0, "mappings": 0, "bytes": one}
+    wait_until(
+        lambda: is_everywhere(all(now <= none[key] + slack[key] for key, now in measure().items())),
+        seconds=10,
+    )
+
+
+def test_a_hundred_groups_cost_far_less_than_a_hundred_times_one(device):
+    world = World(device, 2)
+    world.run(hundred_groups, {})
+    assert world.stop() == [0, 0]

@@ -1,0 +1,109 @@
+"""What profilers see, and how long Work says it took."""
+
+import time
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.profiler import ProfilerActivity, profile
+from torch.utils import cpp_extension
+
+from mycoll import _adapter
+from mycoll._bench.cases import all_gather_single
+from programs import ROOT, assert_all_succeed, output_of, run_ranks
+from test_work import wait_until
+
+pytestmark = pytest.mark.ranks(2, 2)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_the_profiler_shows_name_size_and_algorithm(rank, is_async):
+    small, large = (torch.ones(shape, device=rank.device) for shape in ((2, 8), 1 << 20))
+    ring = rank.group({"MYCOLL_ALGO": "ring"})
+    with profile(activities=[ProfilerActivity.CPU], record_shapes=True) as profiler:
+        works = [
+            dist.all_reduce(small, async_op=is_async),
+            dist.all_reduce(large, async_op=is_async),
+            all_gather_single(large[:32], small.view(-1), ring, is_async),
+            dist.all_to_all_single(small + 0, small, group=ring, async_op=is_async),
+            [dist.isend, dist.irecv][rank.index](small + 0, 1 - rank.index),
+        ]
+        for work in filter(None, works):
+            work.wait()
+    events = [event for event in profiler.events() if event.name.startswith("mycoll:")]
+    assert [(event.name, event.input_shapes) for event in events] == [
+        ("mycoll:all_reduce (64 bytes, oneshot)", [[2, 8]]),
+        ("mycoll:all_reduce (4194304 bytes, twoshot)", [[1 << 20]]),
+        ("mycoll:all_gather (128 bytes, ring)", [[16]]),
+        ("mycoll:all_to_all (64 bytes, oneshot)", [[2, 8]]),
+        (f"mycoll:{('send', 'recv')[rank.index]} (64 bytes)", [[2, 8]]),
+    ]
+
+
+@pytest.mark.device("cpu")
+def test_an_async_call_is_shown_and_timed_until_it_ends(rank):
+    with profile(activities=[ProfilerActivity.CPU]) as profiler:
+        if rank.index == 1:
+            dist.recv(torch.zeros(1), 0)
+            time.sleep(0.1)
+        work = dist.all_reduce(torch.ones(1), async_op=True)
+        if rank.index == 0:
+            with pytest.raises(RuntimeError, match="no duration until it is complete"):
+                work._get_duration()
+            dist.send(torch.zeros(1), 1)
+        work.wait()
+    (event,) = (event for event in profiler.events() if "mycoll:all_reduce" in event.name)
+    if rank.index == 0:
+        assert min(work._get_duration(), event.time_range.elapsed_us() / 1000) >= 100
+
+
+@pytest.mark.device("cuda")
+def test_cuda_work_is_timed_on_request(rank):
+    group, tensor = rank.new_group(), rank.tensor([1.0])
+    with pytest.raises(RuntimeError, match="_enable_collectives_timing"):
+        dist.all_reduce(tensor, group=group, async_op=True)._get_duration()
+    group._enable_collectives_timing()
+    dist.barrier(group)
+    time.sleep(0.3 * rank.index)
+    began = time.monotonic()
+    work = dist.all_reduce(tensor, group=group, async_op=True)
+    wait_until(work.is_completed)
+    assert 100 * (1 - rank.index) < work._get_duration() < 1000 * (time.monotonic() - began)
+    dist.destroy_process_group(group)
+
+
+@pytest.mark.device("cuda")
+def test_small_coalesced_calls_are_one_kernel(rank):
+    tensors = list(torch.ones(10, 256, device=rank.device))
+    dist.all_reduce(tensors[0])
+    torch.cuda.synchronize()
+    with profile() as profiler:
+        with dist._coalescing_manager():
+            for tensor in tensors:
+                dist.all_reduce(tensor)
+        torch.cuda.synchronize()
+    names = [event.name for event in profiler.events() if event.device_type.name == "CUDA"]
+    assert sum("mycoll::" in name for name in names) == 1, names
+    assert "mycoll:all_reduce (10 calls, 10240 bytes, oneshot)" in names
+
+
+def test_nvtx_ranges(tmp_path, device):
+    headers = Path(cpp_extension.CUDA_HOME or "", "include")
+    if not (headers / "nvtx3").is_dir() or not _adapter.load().is_built_with_cuda():
+        pytest.skip("needs the CUDA toolkit's NVTX headers")
+    listener, source = tmp_path / "listener.so", ROOT / "tests/cpp/nvtx_listener.cc"
+    output_of("c++", "-shared", "-fPIC", f"-I{headers}", source, "-o", listener)
+    body = """
+        join()
+        dist.all_reduce(torch.ones(2, device=device))
+        dist.broadcast(torch.ones(3, device=device), 0, async_op=True).wait()
+    """
+    results = run_ranks(body, tmp_path, device, env={"NVTX_INJECTION64_PATH": str(listener)})
+    assert_all_succeed(results)
+    assert [line for line in results[0][1].splitlines() if line.startswith("nvtx ")] == [
+        "nvtx mycoll:all_reduce (8 bytes, oneshot)",
+        "nvtx end",
+        "nvtx mycoll:broadcast (12 bytes, oneshot)",
+        "nvtx end",
+    ]
