@@ -1,6 +1,7 @@
 #include "backend/backend.h"
 
 #include <algorithm>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <type_traits>
 #include <utility>
@@ -37,7 +38,8 @@ Operations for_each_pair(const Backend::Tensors& outputs, const Backend::Tensors
 Backend::Backend(const c10d::DistributedBackendOptions& options, const Tuning& tuning)
     : c10d::Backend(options.group_rank, options.group_size),
       dispatcher_(std::make_shared<Dispatcher>(
-          with_torch_errors([&] { return join_group(options, tuning); }))) {
+          with_torch_errors([&] { return join_group(options, tuning); }))),
+      store_(options.store) {
   pg_uid_ = options.group_id;
 }
 
@@ -76,8 +78,10 @@ WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& optio
   if (tensors.size() == 1 && tensors[0].is_sparse()) {
     if (const auto batch = open_batch()) batch->flush();
     ++collective_count_;
-    return with_torch_errors(
+    WorkPtr work = with_torch_errors(
         [&] { return all_reduce_sparse(*dispatcher_, tensors[0], options.reduceOp); });
+    if (!options.asyncOp) work->wait();
+    return work;
   }
   return submit(OpType::ALLREDUCE, options.asyncOp,
                 [&] { return describe_all_reduce(only(tensors), options.reduceOp); });
@@ -217,12 +221,17 @@ WorkPtr Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
 }
 
 // Ranks may name different devices here, or none, so the barrier itself is always the CPU's. NCCL's
-// users also expect it to wait for the GPU.
+// users also expect it to wait for the GPU, and not to get among the CPU collectives that another
+// thread makes meanwhile, as async_save's does.
 WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
   dispatcher_->drain_cuda(options.device);
   const bool is_timed = !options.asyncOp && options.timeout > kNoTimeout;
-  WorkPtr work = submit(OpType::BARRIER, options.asyncOp || is_timed,
-                        [] { return Operation(Collective::kBarrier); });
+  const bool is_async = options.asyncOp || is_timed;
+  WorkPtr work =
+      dispatcher_->has_run_cuda_collective()
+          ? submit(OpType::BARRIER, is_async,
+                   [&] { return describe_barrier_of_messages(communicator().roster()); })
+          : submit(OpType::BARRIER, is_async, [] { return Operation(Collective::kBarrier); });
   if (is_timed) work->wait(options.timeout);
   return work;
 }
@@ -235,21 +244,20 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool wait_al
 
 WorkPtr Backend::send(Tensors& tensors, int destination, int tag) {
   return submit(OpType::SEND, true, [&] {
-    return describe_lists(Operation(Collective::kSend, destination, tag), {}, only(tensors));
+    return describe_message(Collective::kSend, only(tensors), destination, tag);
   });
 }
 
 WorkPtr Backend::recv(Tensors& tensors, int source, int tag) {
   return submit(OpType::RECV, true, [&] {
     require(source != kAnyRank, "recv: peer ", source, " is not a rank of this group");
-    return describe_lists(Operation(Collective::kRecv, source, tag), only(tensors), {});
+    return describe_message(Collective::kRecv, only(tensors), source, tag);
   });
 }
 
 WorkPtr Backend::recvAnysource(Tensors& tensors, int tag) {
-  return submit(OpType::RECVANYSOURCE, true, [&] {
-    return describe_lists(Operation(Collective::kRecv, kAnyRank, tag), only(tensors), {});
-  });
+  return submit(OpType::RECVANYSOURCE, true,
+                [&] { return describe_message(Collective::kRecv, only(tensors), kAnyRank, tag); });
 }
 
 // This decides whether batch_isend_irecv returns one handle, as NCCL's users expect, or one for
@@ -293,7 +301,9 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(
   if (own_place == ranks.end()) return nullptr;
   if (auto last = last_split_.lock(); last && last_split_store_.lock() == store) return last;
 
-  child.store = store;
+  // Not `store`: torch derives its prefix from the number of groups, which may differ by rank.
+  child.store = c10::make_intrusive<c10d::PrefixStore>(
+      concat("split ", c10::Join(",", ranks), " #", ++split_counts_[ranks]), store_);
   child.group_rank = static_cast<int>(own_place - ranks.begin());
   child.group_size = static_cast<int>(ranks.size());
   child.timeout = options->timeout;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
@@ -103,6 +104,8 @@ class Backend final : public c10d::Backend {
   c10::intrusive_ptr<Batch> open_batch();
 
   std::shared_ptr<Dispatcher> dispatcher_;
+  c10::intrusive_ptr<c10d::Store> store_;
+  std::map<std::vector<int>, int> split_counts_;  // By the child's members.
   // Some versions of torch split once for each device, and keep only the first result.
   c10::weak_intrusive_ptr<c10d::Store> last_split_store_{c10::intrusive_ptr<c10d::Store>()};
   c10::weak_intrusive_ptr<c10d::Backend> last_split_{c10::intrusive_ptr<c10d::Backend>()};

@@ -34,6 +34,7 @@ void CpuWork::end_operation(c10::intrusive_ptr<CpuWork> self, const std::excepti
     if (error) std::rethrow_exception(error);
   });
   c10::intrusive_ptr<c10::ivalue::Future> future;
+  bool is_last = false;
   {
     const std::scoped_lock lock(self->mutex_);
     if (!self->exception_) self->exception_ = failure;
@@ -41,9 +42,10 @@ void CpuWork::end_operation(c10::intrusive_ptr<CpuWork> self, const std::excepti
     if (--self->unfinished_ == 0) {
       future = self->future_;
       self->ended_ = Clock::now();
-      if (self->trace_) self->trace_->end();
+      is_last = true;
     }
   }
+  if (is_last && self->trace_) self->trace_->end();
   CallbackPool::instance().post([self = std::move(self), future = std::move(future), failure] {
     if (future) self->complete(*future, failure);
   });

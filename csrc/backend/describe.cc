@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/signature.h"
+
 namespace mycoll::backend {
 namespace {
 
@@ -70,6 +72,28 @@ Operation describe_all_to_all(const at::Tensor& output, const at::Tensor& input,
   operation.split_input(parts_by_rows("input", input, input_splits, ranks));
   operation.write(output);
   operation.split_output(parts_by_rows("output", output, output_splits, ranks));
+  return operation;
+}
+
+Operations describe_barrier_of_messages(const Roster& roster) {
+  Operations operations;
+  for (const Collective direction : {Collective::kSend, Collective::kRecv}) {
+    for (const int peer : roster.peers()) {
+      operations.emplace_back(empty_message(direction, peer, kBarrierTag));
+    }
+  }
+  return operations;
+}
+
+Operation describe_message(Collective direction, const at::Tensor& tensor, int peer, int tag) {
+  require(tag != kBarrierTag && tag != kMonitoredBarrierTag, name_of(direction), ": tag ", tag,
+          " is reserved");
+  Operation operation(direction, peer, tag);
+  if (direction == Collective::kSend) {
+    operation.read(tensor);
+  } else {
+    operation.write(tensor);
+  }
   return operation;
 }
 

@@ -38,7 +38,14 @@ void Dispatcher::check(Operation& operation) const {
   operation.resolve_overlaps(communicator_->roster().rank);
 }
 
+void Dispatcher::note_use(const Operations& operations) {
+  if (is_cuda(operations) && !is_point_to_point(operations.front().call().collective)) {
+    has_run_cuda_collective_.store(true, std::memory_order_relaxed);
+  }
+}
+
 void Dispatcher::run(const Operations& operations) {
+  note_use(operations);
   const auto trace = Trace::scoped(*communicator_, operations);
   if (is_cuda(operations)) return launch_on_current_stream(*communicator_, operations);
   try {
@@ -50,6 +57,7 @@ void Dispatcher::run(const Operations& operations) {
 }
 
 WorkPtr Dispatcher::start(Operations operations, c10d::OpType type) {
+  note_use(operations);
   if (!is_cuda(operations)) return CpuWork::start(communicator_, std::move(operations), type);
   const auto trace = Trace::scoped(*communicator_, operations);
   return c10::make_intrusive<CudaWork>(communicator_, operations, type, private_stream(operations),

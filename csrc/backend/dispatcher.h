@@ -32,6 +32,9 @@ class Dispatcher {
   // In the background or on a private stream.
   WorkPtr start(Operations operations, c10d::OpType type);
 
+  // All ranks agree on this, unlike on whether they have used CUDA at all.
+  [[nodiscard]] bool has_run_cuda_collective() const { return has_run_cuda_collective_; }
+
   // Lets later CUDA Work tell its duration, which costs each a timed pair of events.
   void time_cuda_work() { times_cuda_work_ = true; }
 
@@ -40,10 +43,12 @@ class Dispatcher {
   void drain_cuda(std::optional<at::Device> named);
 
  private:
+  void note_use(const Operations& operations);
   c10::Stream private_stream(const Operations& operations);
 
   std::shared_ptr<Communicator> communicator_;
   std::atomic<bool> times_cuda_work_;
+  std::atomic<bool> has_run_cuda_collective_ = false;
   std::mutex mutex_;
   std::map<int64_t, c10::Stream> streams_;
 };

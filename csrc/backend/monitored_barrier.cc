@@ -4,32 +4,28 @@
 
 #include <c10/util/StringUtil.h>
 
-#include <limits>
+#include <algorithm>
 #include <string>
 #include <vector>
+
+#include "base/signature.h"
 
 namespace mycoll::backend {
 namespace {
 
-Call empty_message(Collective direction, int peer) {
-  Call call;
-  call.collective = direction;
-  (direction == Collective::kSend ? call.inputs : call.outputs).resize(1);
-  call.root = peer;
-  call.tag = std::numeric_limits<int>::min();
-  return call;
+Call word(Collective direction, int peer) {
+  return empty_message(direction, peer, kMonitoredBarrierTag);
 }
 
-// Empty if the message came in time; otherwise why not.
-std::string await_word(Communicator& communicator, int peer, Clock::time_point deadline,
-                       Duration timeout) {
+// Empty if the word came in time; otherwise why not.
+std::string await_word(Communicator& communicator, const Request& request,
+                       Clock::time_point deadline, Duration timeout) {
+  if (!communicator.wait(request, deadline)) {
+    return concat("Rank ", communicator.roster().rank, " timed out in monitoredBarrier after ",
+                  in_seconds(timeout), " s");
+  }
   try {
-    const RequestPtr request = communicator.start(empty_message(Collective::kRecv, peer));
-    if (!communicator.wait(*request, deadline)) {
-      return concat("Rank ", communicator.roster().rank, " timed out in monitoredBarrier after ",
-                    in_seconds(timeout), " s");
-    }
-    if (request->error) std::rethrow_exception(request->error);
+    if (request.error) std::rethrow_exception(request.error);
     return "";
   } catch (const Fault& fault) {
     return fault.what();
@@ -44,10 +40,18 @@ std::string await_word(Communicator& communicator, int peer, Clock::time_point d
 void lead(Communicator& communicator, Duration timeout, bool names_all_missing) {
   const Clock::time_point deadline = deadline_after(timeout);
   const std::vector<int> peers = communicator.roster().peers();
+  // A rank that has exited fails all receives, so those that need not be posted yet are not.
+  std::vector<RequestPtr> posted;
+  const auto listen_to = [&](int peer) {
+    posted.push_back(communicator.start(word(Collective::kRecv, peer)));
+  };
+  if (names_all_missing) std::ranges::for_each(peers, listen_to);
+
   std::vector<int> missing;
   std::string first_cause;
   for (const int peer : peers) {
-    const std::string cause = await_word(communicator, peer, deadline, timeout);
+    if (!names_all_missing) listen_to(peer);
+    const std::string cause = await_word(communicator, *posted[peer - 1], deadline, timeout);
     if (cause.empty()) continue;
     if (missing.empty()) first_cause = cause;
     missing.push_back(peer);
@@ -57,14 +61,15 @@ void lead(Communicator& communicator, Duration timeout, bool names_all_missing) 
     give_up(communicator, concat(names_all_missing ? "Ranks " : "Rank ", c10::Join(", ", missing),
                                  " failed to pass monitoredBarrier: ", first_cause));
   }
-  for (const int peer : peers) communicator.run(empty_message(Collective::kSend, peer));
+  for (const int peer : peers) communicator.run(word(Collective::kSend, peer));
 }
 
 void follow(Communicator& communicator, Duration timeout) {
   // Rank 0 may arrive later than we did, and only then starts its clock.
   const Duration patience = communicator.timeout() + timeout;
-  communicator.run(empty_message(Collective::kSend, 0));
-  const std::string cause = await_word(communicator, 0, deadline_after(patience), patience);
+  communicator.run(word(Collective::kSend, 0));
+  const RequestPtr release = communicator.start(word(Collective::kRecv, 0));
+  const std::string cause = await_word(communicator, *release, deadline_after(patience), patience);
   if (cause.empty()) return;
   give_up(communicator,
           concat("Rank ", communicator.roster().rank,

@@ -152,6 +152,28 @@ void Operation::split_last(std::vector<Span>& spans, const std::vector<int64_t>&
   }
 }
 
+void Operation::write_later(int parts, std::function<std::vector<at::Tensor>()> make) {
+  call_.outputs.assign(parts, call_.inputs.at(0));  // Stand-ins that pass validation.
+  call_.make_outputs = [make = std::move(make)] {
+    std::vector<Span> spans;
+    for (const at::Tensor& tensor : make()) spans.push_back(span_of(tensor));
+    return spans;
+  };
+}
+
+void Operation::make_outputs_now() {
+  if (call_.make_outputs) call_.outputs = std::exchange(call_.make_outputs, nullptr)();
+}
+
+// The engine copies the Call, and must not be left as the last owner of what `finish` holds.
+void Operation::finish_with(std::function<void()> finish) {
+  staging().finish = std::move(finish);
+  call_.copy_out = [copy_out = call_.copy_out, staging = staging_.get()] {
+    copy_out();
+    staging->finish();
+  };
+}
+
 void Operation::reduce_with(const c10d::ReduceOp& op) {
   Reduction& reduction = call_.reduction;
   reduction.op = op_of(op.op_);

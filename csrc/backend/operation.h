@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <torch/csrc/distributed/c10d/Types.hpp>
@@ -19,6 +20,8 @@ namespace mycoll::backend {
 class Operation {
  public:
   explicit Operation(Collective collective, int64_t root = 0, int tag = 0);
+  // For a call that needs no tensor.
+  explicit Operation(Call call) : call_(std::move(call)) {}
 
   // Each adds the tensor as one part.
   void read(const at::Tensor& tensor);
@@ -29,6 +32,15 @@ class Operation {
   // Each cuts the tensor just added into parts of these many elements.
   void split_input(const std::vector<int64_t>& counts);
   void split_output(const std::vector<int64_t>& counts);
+
+  // For calls that depend on earlier ones. `make` returns `parts` contiguous tensors that stay
+  // alive by themselves. A CPU call asks for them in its turn; a CUDA call needs
+  // make_outputs_now().
+  void write_later(int parts, std::function<std::vector<at::Tensor>()> make);
+  void make_outputs_now();
+  // Has `finish` run once the call has succeeded.
+  void finish_with(std::function<void()> finish);
+  void set_results(std::vector<at::Tensor> results) { results_ = std::move(results); }
 
   // To be called after the tensors are added.
   void reduce_with(const c10d::ReduceOp& op);
@@ -48,6 +60,7 @@ class Operation {
   struct Staging {
     Copies in;
     Copies out;
+    std::function<void()> finish;
   };
 
   Staging& staging();

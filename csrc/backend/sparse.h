@@ -4,8 +4,8 @@
 
 namespace mycoll::backend {
 
-// all_reduce of a sparse COO tensor: every rank gathers all ranks' entries and adds them up. It
-// blocks the host, which has to learn how many there are, so the Work is already complete.
+// all_reduce of a sparse COO tensor: the ranks gather how many entries each has, then the entries,
+// and each adds them up. For a CUDA tensor this blocks the host, which has to learn those counts.
 WorkPtr all_reduce_sparse(Dispatcher& dispatcher, const at::Tensor& tensor,
                           const c10d::ReduceOp& op);
 

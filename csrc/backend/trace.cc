@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/signature.h"
+
 namespace mycoll::backend {
 namespace {
 
@@ -15,6 +17,7 @@ uint64_t sum_of(const std::vector<Span>& spans) {
 }
 
 std::string title_of(const Communicator& communicator, const Operations& operations) {
+  if (operations[0].call().tag == kBarrierTag) return "mycoll:barrier (0 bytes, oneshot)";
   std::set<std::string_view> names;
   std::set<std::string_view> algorithms;
   uint64_t bytes = 0;
@@ -54,7 +57,7 @@ Trace::Trace(const Communicator& communicator, const Operations& operations, boo
   if (!record_.isActive()) return;
   if (is_async) {
     record_._setAsync();
-    origin_.emplace();
+    origin_ = c10::ThreadLocalDebugInfo::current();
   }
   std::vector<c10::IValue> inputs;
   for (const Operation& operation : operations) {
@@ -65,8 +68,7 @@ Trace::Trace(const Communicator& communicator, const Operations& operations, boo
 
 void Trace::end() {
   range_.reset();
-  if (!origin_) return;
-  const at::ThreadLocalStateGuard as_on_origin(*origin_);
+  const c10::DebugInfoGuard as_on_origin(origin_);
   record_.end();
 }
 

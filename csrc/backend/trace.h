@@ -1,7 +1,7 @@
 #pragma once
 
-#include <ATen/ThreadLocalState.h>
 #include <ATen/record_function.h>
+#include <c10/util/ThreadLocalDebugInfo.h>
 
 #include <memory>
 #include <optional>
@@ -31,7 +31,9 @@ class Trace {
 
  private:
   at::RecordFunction record_{at::RecordScope::USER_SCOPE};
-  std::optional<at::ThreadLocalState> origin_;  // The profiler's state belongs to a thread.
+  // The profiler's state on the calling thread. Not all of that thread's state: installing its
+  // Python hooks elsewhere would need the GIL.
+  std::shared_ptr<c10::ThreadLocalDebugInfo> origin_;
   std::optional<NvtxRange> range_;
 };
 

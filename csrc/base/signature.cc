@@ -41,9 +41,13 @@ std::string describe(const Signature& signature) {
   const std::optional<CallIdentity> call = CallIdentity::unpack(signature.identity);
   if (!call) return "a call that cannot be read";
 
-  std::string text = is_point_to_point(call->collective)
-                         ? concat("a message with tag ", static_cast<int32_t>(call->number))
-                         : concat("call ", call->number, ", ", name_of(call->collective));
+  const bool is_message = is_point_to_point(call->collective);
+  const auto tag = static_cast<int32_t>(call->number);
+  if (is_message && tag == kBarrierTag) return "a barrier";
+  if (is_message && tag == kMonitoredBarrierTag) return "a monitored barrier";
+
+  std::string text = is_message ? concat("a message with tag ", tag)
+                                : concat("call ", call->number, ", ", name_of(call->collective));
   if (call->collective == Collective::kBarrier) return text;
   if (call->op != ReduceOp::kNone) text += concat('(', name_of(call->op), ')');
   text += " of ";

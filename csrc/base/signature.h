@@ -10,6 +10,10 @@
 
 namespace mycoll {
 
+// Tags of the messages that make up barriers outside the collectives' order.
+inline constexpr int kBarrierTag = INT32_MIN;
+inline constexpr int kMonitoredBarrierTag = INT32_MIN + 1;
+
 // What ranks must agree on about a call, its size apart.
 struct CallIdentity {
   uint32_t number;  // The call's place among the group's collectives, or a message's tag.

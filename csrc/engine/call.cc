@@ -27,6 +27,15 @@ std::pair<size_t, size_t> buffer_counts(const Call& call, const Roster& roster) 
 
 }  // namespace
 
+Call empty_message(Collective direction, int peer, int tag) {
+  Call call;
+  call.collective = direction;
+  (direction == Collective::kSend ? call.inputs : call.outputs).resize(1);
+  call.root = peer;
+  call.tag = tag;
+  return call;
+}
+
 void validate(const Call& call, const Roster& roster) {
   const std::string_view name = name_of(call.collective);
   const bool from_anyone = call.collective == Collective::kRecv && call.root == kAnyRank;

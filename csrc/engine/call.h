@@ -56,7 +56,12 @@ struct Call {
   // CUDA call they enqueue their work around the kernel.
   std::function<void()> copy_in = nullptr;
   std::function<void()> copy_out = nullptr;
+  // For a CPU collective whose sizes depend on the one before: replaces `outputs` in its turn.
+  std::function<std::vector<Span>()> make_outputs = nullptr;
 };
+
+// A send or a receive of no data.
+Call empty_message(Collective direction, int peer, int tag);
 
 // Throws a UsageError if the call is wrong in a way that one rank can tell by itself.
 void validate(const Call& call, const Roster& roster);

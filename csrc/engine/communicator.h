@@ -53,7 +53,7 @@ class Communicator {
   // replaces the group's timeout.
   bool wait(const Request& request, Clock::time_point deadline = Clock::time_point::max());
 
-  // CUDA collectives that all ranks coalesce alike, or any sends and receives.
+  // Any number of CUDA collectives, or of sends and receives.
   void launch(std::span<const Call> calls, int device, StreamHandle stream);
   // Both are empty until the first CUDA call.
   [[nodiscard]] std::optional<int> cuda_device() const;

@@ -170,7 +170,8 @@ void CpuExecutor::admit_submitted() {
   has_submitted_ = false;
 }
 
-std::shared_ptr<CpuCollective> CpuExecutor::begin_collective(const Call& call) {
+std::shared_ptr<CpuCollective> CpuExecutor::begin_collective(Call& call) {
+  if (call.make_outputs) call.outputs = call.make_outputs();
   if (call.copy_in) call.copy_in();
   Job job = planner_.prepare(call, ++collective_count_);
   const bool is_large = job.total_bytes() >= help_from_;

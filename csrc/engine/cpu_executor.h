@@ -47,7 +47,7 @@ class CpuExecutor {
   CpuLane make_lane(uint32_t lane);
   std::vector<CpuLane> make_collective_lanes();
   void admit_submitted();
-  std::shared_ptr<CpuCollective> begin_collective(const Call& call);
+  std::shared_ptr<CpuCollective> begin_collective(Call& call);
   bool advance_collective();
   void drop_all();
   void finish_requests(const std::exception_ptr& error);

@@ -25,7 +25,7 @@ class CudaExecutor {
   [[nodiscard]] virtual int device() const = 0;
 
   // Collectives run in the order of these calls, whatever their streams. Those that are passed
-  // together may be fused, so all ranks must pass the same ones together.
+  // together may be fused.
   virtual void launch_collectives(std::span<const Call> calls, StreamHandle stream) = 0;
   // Sends and receives that all proceed at once, but in order for each peer and direction.
   virtual void launch_messages(std::span<const Call> calls, StreamHandle stream) = 0;

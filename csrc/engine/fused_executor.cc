@@ -76,8 +76,8 @@ class Launcher {
     std::vector<Job> jobs;
     for (const Call& call : calls) {
       jobs.push_back(collective_planner_->prepare(call, ++collective_count_));
+      lane_cursor_.place(call, jobs.back());
     }
-    spread_over_lanes(calls, jobs);
 
     collective_order_.before_launch(on);
     for (size_t done = 0; done < calls.size();) {
@@ -135,6 +135,7 @@ class Launcher {
     const Call& call = calls.front();
     const Job& job = jobs.front();
     LaunchHeader header = links_.collective_header();
+    header.first_lane = static_cast<uint16_t>(job.first_lane);
     header.op = job.reduction.op;
     header.factor = job.reduction.factor;
     header.factor_address = job.reduction.device_factor;
@@ -199,6 +200,7 @@ class Launcher {
   CudaLinks links_;
   std::optional<Planner> collective_planner_;  // Its lane count needs every peer's GPU.
   uint32_t collective_count_ = 0;
+  LaneCursor lane_cursor_;
   StreamOrder collective_order_;
   std::map<uint32_t, Planner> message_planners_;  // By the number of lanes.
   std::vector<StreamOrder> message_orders_;       // By link_of.

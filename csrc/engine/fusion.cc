@@ -20,28 +20,29 @@ bool are_independent(const Call& a, const Call& b) {
          !writes_what_other_uses(b, a);
 }
 
+// No rank knows all the sizes of an all_to_all.
+uint64_t lanes_taken(const Call& call, const Job& job) {
+  return call.collective == Collective::kAllToAll ? job.lanes
+                                                  : std::min<uint64_t>(job.slices, job.lanes);
+}
+
 }  // namespace
 
-void spread_over_lanes(std::span<const Call> calls, std::span<Job> jobs) {
-  uint64_t next = 0;
-  for (size_t i = 0; i < jobs.size(); ++i) {
-    Job& job = jobs[i];
-    // No rank knows all the sizes of an all_to_all.
-    const uint64_t needed = calls[i].collective == Collective::kAllToAll ? job.lanes : job.slices;
-    if (next + needed > job.lanes) next = 0;
-    job.first_lane = static_cast<uint32_t>(next);
-    next += needed;
-  }
+void LaneCursor::place(const Call& call, Job& job) {
+  job.first_lane = next_;
+  next_ = (next_ + lanes_taken(call, job)) % job.lanes;
 }
 
 size_t fusable_count(std::span<const Call> calls, std::span<const Job> jobs, size_t room) {
-  size_t used = program_bytes_of(jobs[0]);
+  size_t bytes = program_bytes_of(jobs[0]);
+  uint64_t lanes = lanes_taken(calls[0], jobs[0]);
   size_t count = 1;
   for (; count < jobs.size(); ++count) {
     const Job& job = jobs[count];
-    used += program_bytes_of(job);
+    bytes += program_bytes_of(job);
+    lanes += lanes_taken(calls[count], job);
     const auto suits = [&](const Call& earlier) { return are_independent(earlier, calls[count]); };
-    if (job.first_lane == 0 || used > room || job.dtype != jobs[0].dtype ||
+    if (lanes > job.lanes || bytes > room || job.dtype != jobs[0].dtype ||
         job.reduction != jobs[0].reduction || !std::ranges::all_of(calls.first(count), suits)) {
       break;
     }

@@ -8,9 +8,15 @@
 
 namespace mycoll {
 
-// Sets each job's first lane. It goes by sizes that all ranks know, so they agree on it however
-// each then cuts the jobs into kernels.
-void spread_over_lanes(std::span<const Call> calls, std::span<Job> jobs);
+// Starts each collective on the lane after those of the one before. That goes by the group's
+// earlier calls alone, so ranks meet there even if they fuse differently or disagree on this call.
+class LaneCursor {
+ public:
+  void place(const Call& call, Job& job);
+
+ private:
+  uint32_t next_ = 0;
+};
 
 // How many of the leading calls, and at least one, go into a kernel with `room` for its jobs.
 size_t fusable_count(std::span<const Call> calls, std::span<const Job> jobs, size_t room);

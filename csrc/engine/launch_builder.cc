@@ -37,8 +37,7 @@ size_t program_bytes_of(const Job& job) {
 
 bool suits_direct(const Job& all_reduce, const GridLimits& limits) {
   const Part& first = all_reduce.parts[0];
-  return all_reduce.reduction.op != ReduceOp::kPremulSum && all_reduce.first_lane == 0 &&
-         first.protocol == Protocol::kLl &&
+  return all_reduce.reduction.op != ReduceOp::kPremulSum && first.protocol == Protocol::kLl &&
          first.slice_bytes <= kBlockThreads / limits.workers_per_block * kBytesPerThread &&
          reinterpret_cast<uintptr_t>(first.data) % kBytesPerThread == 0;
 }
@@ -96,7 +95,8 @@ void LaunchBuilder::add(const Job& job, uint32_t row) {
   header.signature = job.signature;
   header.slices = job.slices;
   header.lanes = static_cast<uint16_t>(job.lanes);
-  header.first_lane = static_cast<uint16_t>(job.first_lane);
+  header.first_lane =
+      static_cast<uint16_t>((job.first_lane + job.lanes - launch_.header.first_lane) % job.lanes);
   header.row = static_cast<uint16_t>(row);
   header.stage_count = static_cast<uint16_t>(job.plan->stage_count());
   header.inputs_at = append(parts);
@@ -109,7 +109,8 @@ void LaunchBuilder::add(const Job& job, uint32_t row) {
 
   launch_.header.program_bytes += header.bytes;
   launch_.header.rows = std::max<uint16_t>(launch_.header.rows, header.row + 1);
-  used_lanes_ = std::max(used_lanes_, job.first_lane + std::min<uint64_t>(job.slices, job.lanes));
+  used_lanes_ =
+      std::max(used_lanes_, header.first_lane + std::min<uint64_t>(job.slices, job.lanes));
 }
 
 LaunchShape LaunchBuilder::finish(const GridLimits& limits) {

@@ -19,8 +19,7 @@ struct Job {
   std::vector<Part> parts;  // The inputs, then the outputs, unless those are the same.
   size_t first_output = 0;
   uint64_t slices = 1;  // Of the longest part.
-  // For a kernel: pass i runs on lane first_lane + i % lanes. Only a job with fewer passes than
-  // lanes starts past the first.
+  // For a kernel: pass i runs on lane (first_lane + i) % lanes.
   uint32_t lanes = 1;
   uint32_t first_lane = 0;
 

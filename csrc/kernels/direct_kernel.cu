@@ -6,9 +6,8 @@ namespace {
 template <class Format, uint32_t kPeers, bool kIsTwoShot>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     run_direct(const __grid_constant__ DirectLaunch launch) {
-  const uint32_t lane = device::worker_number();
-  if (lane >= launch.header.workers_per_row) return;
-  device::DirectWorker<Format, kPeers>(launch, lane).template run<kIsTwoShot>();
+  if (device::worker_number() >= launch.header.workers_per_row) return;
+  device::DirectWorker<Format, kPeers>(launch).template run<kIsTwoShot>();
 }
 
 template <class Format, uint32_t kPeers = kMaxDirectPeers>

@@ -15,13 +15,13 @@ namespace mycoll::device {
 template <class Format, uint32_t kPeers>
 class DirectWorker {
  public:
-  __device__ DirectWorker(const DirectLaunch& launch, uint32_t lane)
+  __device__ explicit DirectWorker(const DirectLaunch& launch)
       : launch_(launch),
         header_(launch.header),
-        lane_(lane),
+        lane_(link_lane(header_, worker_number())),
         is_link_(threadIdx.x % kWarpSize < kPeers),
         link_(launch.peers[kPeers > 1 && is_link_ ? threadIdx.x % kWarpSize : 0]),
-        line_(header_.links.ll_slot(lane, 0) + LlLines::offset_of(threadIdx.x)) {}
+        line_(header_.links.ll_slot(lane_, 0) + LlLines::offset_of(threadIdx.x)) {}
 
   // A warp that meets a fault just ends: the block's barrier does not wait for it.
   template <bool kIsTwoShot>
@@ -33,7 +33,7 @@ class DirectWorker {
     }
     if (tail_bytes() > 0) tail_ = load_ragged(launch_.data + tail_at(), tail_bytes());
 
-    slice_ = lane_ * launch_.slice_bytes;
+    slice_ = worker_number() * launch_.slice_bytes;
     while (kIsTwoShot ? two_shot() : one_shot()) {
       slice_ += header_.links.lanes * launch_.slice_bytes;
       if (slice_ >= launch_.part_bytes) return;

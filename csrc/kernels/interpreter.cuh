@@ -42,7 +42,7 @@ class Interpreter {
   // Runs the passes of `job` that fall to `lane`. Returns false, in all threads, after a fault.
   __device__ __forceinline__ bool run(const JobHeader& job, uint32_t lane) {
     job_ = &job;
-    lane_ = lane;
+    lane_ = link_lane(launch_, lane);
     if (!sync_worker_unless(!load_links())) return false;
     for (uint64_t slice = lane - job.first_lane; slice < job.slices; slice += job.lanes) {
       for (uint32_t stage = 0; stage < job.stage_count; ++stage) {

@@ -39,7 +39,7 @@ struct alignas(16) LinkCounters {
 struct alignas(16) JobHeader {
   Signature signature;
   uint64_t slices;  // Of the longest part.
-  uint16_t lanes;   // Pass i runs on lane first_lane + i % lanes.
+  uint16_t lanes;   // Pass i runs on the kernel's lane first_lane + i % lanes.
   uint16_t first_lane;
   uint16_t row;
   uint16_t stage_count;
@@ -60,6 +60,7 @@ struct alignas(16) LaunchHeader {
   double factor;
   uint32_t ll_flag_mask;
   uint16_t ranks;
+  uint16_t first_lane;  // The kernel counts its lanes from this one on, and round.
   // Jobs in one row run in order; rows, which share no link, run side by side.
   uint16_t rows;
   uint16_t workers_per_row;

@@ -68,6 +68,12 @@ struct LlLines {
   Pack high;
 };
 
+// Which of the links' lanes is the kernel's lane with this number.
+__device__ __forceinline__ uint32_t link_lane(const LaunchHeader& launch, uint32_t lane) {
+  const uint32_t shifted = launch.first_lane + lane;
+  return shifted < launch.links.lanes ? shifted : shifted - launch.links.lanes;
+}
+
 __device__ __forceinline__ LinkCounters& counters_of(const LaunchHeader& launch, uint32_t lane,
                                                      uint32_t peer) {
   return launch.counters[lane * launch.ranks + peer];

@@ -28,8 +28,9 @@ class Fusion : public ::testing::Test {
   std::vector<Job> jobs() {
     std::vector<Job> jobs;
     jobs.reserve(calls_.size());
-    for (const Call& call : calls_) jobs.push_back(planner_.prepare(call, 1));
-    spread_over_lanes(calls_, jobs);
+    LaneCursor cursor;
+    for (const Call& call : calls_)
+      cursor.place(call, jobs.emplace_back(planner_.prepare(call, 1)));
     return jobs;
   }
 
@@ -54,7 +55,7 @@ TEST_F(Fusion, CallsShareAKernelWhileThereAreLanesLeft) {
   for (const size_t slices : {3, 0, 4, 1, 20, 2, 2}) add(slices);
   std::vector<uint32_t> first_lanes;
   for (const Job& job : jobs()) first_lanes.push_back(job.first_lane);
-  EXPECT_THAT(first_lanes, ElementsAre(0, 3, 4, 0, 0, 0, 2));
+  EXPECT_THAT(first_lanes, ElementsAre(0, 3, 4, 0, 1, 1, 3));
   EXPECT_THAT(calls_by_kernel(), ElementsAre(3, 1, 1, 2));
   EXPECT_THAT(calls_by_kernel(2 * program_bytes_of(jobs()[0])), ElementsAre(2, 1, 1, 1, 2));
 }
@@ -75,7 +76,8 @@ TEST_F(Fusion, AnAllToAllTakesAllLanesSinceItsSizesDifferByRank) {
   add(1);
   add(1) = {Collective::kAllToAll, Dtype::kFloat32, {{}, {}}, {{}, {}}, {}};
   add(1);
-  for (const Job& job : jobs()) EXPECT_EQ(job.first_lane, 0U);
+  EXPECT_EQ(jobs()[2].first_lane, 1U);
+  EXPECT_THAT(calls_by_kernel(), ElementsAre(1, 1, 1));
 }
 
 }  // namespace

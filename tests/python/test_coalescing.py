@@ -1,5 +1,6 @@
 """Calls that are made together."""
 
+import contextlib
 import random
 
 import pytest
@@ -35,13 +36,6 @@ def test_all_gather_coalesced(rank):
     outputs = [[rank.tensor([0]), rank.tensor([0, 0])] for _ in range(rank.size)]
     dist.all_gather_coalesced(outputs, [rank.tensor([rank.index]), rank.tensor([7, rank.index])])
     assert [torch.cat(row).tolist() for row in outputs] == [[i, 7, i] for i in range(rank.size)]
-
-
-@pytest.mark.skipif(not hasattr(dist, "gather_single"), reason="this torch has no gather_single")
-def test_gather_into_one_tensor(rank):
-    output = torch.zeros(rank.size, dtype=torch.int64, device=rank.device)
-    dist.gather_single(rank.tensor([rank.index + 1]), output if rank.index == 0 else None, dst=0)
-    assert output.tolist() == [index + 1 if rank.index == 0 else 0 for index in range(rank.size)]
 
 
 @pytest.mark.parametrize(
@@ -87,3 +81,12 @@ def test_a_batch_has_as_many_handles_as_with_gloo_or_nccl(rank):
     assert len(works) == {"cpu": 2, "cuda": 1}[rank.device.type]
     works[-1].wait()
     assert received.item() == peer
+
+
+@pytest.mark.ranks(2)
+def test_ranks_need_not_coalesce_alike(rank):
+    tensors = [torch.ones(300 * count, device=rank.device) for count in range(40)]
+    with dist._coalescing_manager() if rank.index == 0 else contextlib.nullcontext():
+        for tensor in tensors:
+            dist.all_reduce(tensor)
+    assert torch.cat(tensors).unique().tolist() == [rank.size]

@@ -133,3 +133,34 @@ def test_premul_sum_with_a_tensor_factor(rank, dtype):
 def test_types_without_arithmetic_can_be_moved(rank, collective):
     for dtype in torch.float8_e8m0fnu, torch.float4_e2m1fn_x2:
         Scenario(collective, dtype, count=77).check(rank)
+
+
+@pytest.mark.skipif(not hasattr(dist, "gather_single"), reason="this torch has no gather_single")
+def test_gather_into_one_tensor(rank):
+    output = torch.zeros(rank.size, dtype=torch.int64, device=rank.device)
+    dist.gather_single(rank.tensor([rank.index + 1]), output if rank.index == 0 else None, dst=0)
+    assert output.tolist() == [index + 1 if rank.index == 0 else 0 for index in range(rank.size)]
+
+
+def test_objects(rank):
+    def of(index):
+        return {"rank": index, "text": "é" * 1000 * index}
+
+    everyones, is_root = [of(index) for index in range(rank.size)], rank.index == 0
+    gathered = [None] * rank.size
+    dist.all_gather_object(gathered, of(rank.index))
+    assert gathered == everyones
+    gathered = [None] * rank.size if is_root else None
+    dist.gather_object(of(rank.index), gathered, dst=0)
+    assert gathered == (everyones if is_root else None)
+
+    received = [None]
+    dist.scatter_object_list(received, everyones if is_root else None, src=0)
+    assert received == [of(rank.index)]
+    dist.broadcast_object_list(received, rank.size - 1, device=rank.device)
+    assert received == everyones[-1:]
+    if rank.index > 0:
+        dist.recv_object_list(received, rank.index - 1, device=rank.device)
+        assert received == [of(rank.index - 1)]
+    if rank.index + 1 < rank.size:
+        dist.send_object_list([of(rank.index)], rank.index + 1, device=rank.device)

@@ -3,12 +3,12 @@
 import gc
 import os
 import re
+import time
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 
-from test_work import wait_until
 from world import World
 
 MIB = 1 << 20
@@ -46,10 +46,19 @@ def hundred_groups(rank):
         dist.barrier()
         return dict(zip(("threads", "descriptors", "mappings", "bytes"), usage, strict=True))
 
-    def is_everywhere(condition):
-        verdict = torch.tensor(condition)
-        dist.all_reduce(verdict, dist.ReduceOp.MIN)
-        return verdict.item()
+    def assert_falls_to(**limits):
+        """Threads end, and memory is released, only after a while."""
+        for _ in range(50):
+            usage = measure()
+            excess = {
+                key: usage[key] - limit for key, limit in limits.items() if usage[key] > limit
+            }
+            offenders = torch.tensor(len(excess))
+            dist.all_reduce(offenders)
+            if offenders == 0:
+                return
+            time.sleep(0.1)
+        raise AssertionError(f"over {limits} by {excess}")
 
     for _ in range(40):  # So that torch has made its streams, and loaded what it needs.
         dist.destroy_process_group(used_group())
@@ -58,7 +67,8 @@ def hundred_groups(rank):
     one = measure()["bytes"] - none["bytes"]
     groups += [used_group() for _ in range(99)]
     assert measure()["threads"] <= none["threads"] + 4
-    wait_until(lambda: is_everywhere(measure()["bytes"] - none["bytes"] < 40 * one), seconds=10)
+    assert_falls_to(bytes=none["bytes"] + 40 * one)
+    print(none, one, measure())
     for group in groups:
         tensor.fill_(1)
         dist.all_reduce(tensor, group=group)
@@ -67,11 +77,7 @@ def hundred_groups(rank):
 
     del group, groups
     gc.collect()
-    slack = {"threads": 0, "descriptors": 0, "mappings": 0, "bytes": one}
-    wait_until(
-        lambda: is_everywhere(all(now <= none[key] + slack[key] for key, now in measure().items())),
-        seconds=10,
-    )
+    assert_falls_to(**none | {"bytes": none["bytes"] + one})
 
 
 def test_a_hundred_groups_cost_far_less_than_a_hundred_times_one(device):

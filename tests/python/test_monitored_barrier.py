@@ -9,10 +9,7 @@ pytestmark = [pytest.mark.device("cpu"), pytest.mark.ranks(3, 4)]
 
 
 def monitored_barrier(group, seconds, wait_all_ranks=False):
-    if torch.__version__ >= "2.14":  # Earlier ones refuse every name but "gloo".
-        dist.monitored_barrier(group, timedelta(seconds=seconds), wait_all_ranks)
-    else:
-        group.monitored_barrier(timedelta(seconds=seconds), wait_all_ranks)
+    dist.monitored_barrier(group, timedelta(seconds=seconds), wait_all_ranks)
 
 
 def test_nobody_leaves_before_the_last_enters_even_past_the_groups_timeout(rank):
@@ -35,3 +32,14 @@ def test_every_rank_that_came_hears_who_did_not(rank, wait_all_ranks):
         if rank.index not in absent:
             with pytest.raises(dist.DistBackendError, match=f"{names} failed to pass"):
                 monitored_barrier(group, 1, wait_all_ranks)
+
+
+def test_ranks_that_came_are_not_blamed_for_one_that_left(rank):
+    with rank.doomed_group() as group:
+        if rank.index == 1:
+            time.sleep(0.5)
+            group.shutdown()
+        else:
+            with pytest.raises(dist.DistBackendError, match="rank 1 left the group") as failure:
+                monitored_barrier(group, 60, wait_all_ranks=True)
+            assert rank.index != 0 or "Ranks 1 failed" in str(failure.value)

@@ -58,6 +58,17 @@ def test_an_async_call_is_shown_and_timed_until_it_ends(rank):
         assert min(work._get_duration(), event.time_range.elapsed_us() / 1000) >= 100
 
 
+@pytest.mark.device("cpu")
+def test_ending_a_profiled_call_needs_no_gil(rank):
+    tensor = torch.ones(1)
+    with profile(), torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
+        for _ in range(300):
+            work = dist.all_reduce(tensor, dist.ReduceOp.AVG, async_op=True)
+            sum(range(20_000))
+            work.get_future().wait()
+    assert tensor.item() == 1
+
+
 @pytest.mark.device("cuda")
 def test_cuda_work_is_timed_on_request(rank):
     group, tensor = rank.new_group(), rank.tensor([1.0])

@@ -32,6 +32,7 @@ WRONG_CALLS = {
     "root 2 is not a rank of this group of 2": lambda ones: dist.broadcast(ones(2), group_src=2),
     "root -1 is not a rank": lambda ones: dist.reduce(ones(2), group_dst=-1),
     "peer 7 is not a rank": lambda ones: world().send([ones(2)], 7, 0),
+    "tag -2147483648 is reserved": lambda ones: world().send([ones(2)], 1, -(2**31)),
     "peer -1 is not a rank": lambda ones: world().recv([ones(2)], -1, 0),
     "output has 5 elements, but needs 2 for each of 2 ranks": lambda ones: all_gather_single(
         ones(5), ones(2)

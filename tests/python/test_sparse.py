@@ -3,7 +3,6 @@ import torch
 import torch.distributed as dist
 
 from reference import assert_equal
-from scenario import Scenario
 
 pytestmark = pytest.mark.ranks(1, 4)
 
@@ -25,6 +24,7 @@ def test_sum(rank, sparse_dims, dtype):
     work.wait()
     total = sum(entries_of(index, sparse_dims, dtype).to_dense() for index in range(rank.size))
     assert tensor.is_coalesced()
+    assert work._get_duration() > 0
     assert_equal(tensor.to_dense(), total)
     assert_equal(work.get_future().value()[0].to_dense(), total)
 
@@ -37,9 +37,21 @@ def test_an_average_is_rounded_once(rank):
 
 
 @pytest.mark.ranks(2, 2)
-def test_ranks_with_different_shapes_all_refuse(rank):
+def test_ranks_with_different_shapes(rank):
     tensor = torch.ones(3 + rank.index, device=rank.device).to_sparse()
-    message = rf"shape \[{3 + rank.index}\], but rank {1 - rank.index} has another shape"
-    with pytest.raises(ValueError, match=message):
-        dist.all_reduce(tensor)
-    Scenario("all_reduce").check(rank)
+    message = r"ranks disagree: .* shape \[[34]\], but rank . has another shape"
+    with rank.doomed_group() as group, pytest.raises(dist.DistBackendError, match=message):
+        dist.all_reduce(tensor, group=group)
+
+
+@pytest.mark.device("cpu")
+@pytest.mark.ranks(2, 2)
+def test_an_async_call_does_not_wait_for_the_peers(rank):
+    tensor = torch.ones(3).to_sparse().requires_grad_()
+    if rank.index == 1:
+        dist.recv(torch.zeros(1), 0)
+    work = dist.all_reduce(tensor, async_op=True)
+    if rank.index == 0:
+        dist.send(torch.zeros(1), 1)
+    work.wait()
+    assert tensor.to_dense().tolist() == [2, 2, 2]

@@ -100,6 +100,13 @@ def test_more_elements_than_32_bits_can_count(rank):
     assert outcome([dist.send, dist.recv][rank.index], whole, 1 - rank.index) == [1] * 6
     lists = [[nothing, whole], [nothing, nothing], [whole, nothing]][rank.index : rank.index + 2]
     assert outcome(dist.all_to_all, *lists) == [2] * 6
+    splits = [[0, 2 * half], [0, 0], [2 * half, 0]][rank.index : rank.index + 2]
+    single = [whole, nothing, whole][rank.index : rank.index + 2]
+    assert outcome(dist.all_to_all_single, *single, *splits) == [2] * 6
+    assert outcome(dist.reduce, whole, 0) == [3 - rank.index] * 6
+    halves = None if rank.index else list(whole.chunk(2))
+    assert outcome(dist.gather, own, halves, 0) == [[1, 1, 2, 2, 2, 2], [2] * 6][rank.index]
+    assert outcome(dist.scatter, own, halves, 0) == [[1] * 6, [2, 2, 1, 1, 1, 1]][rank.index]
     whole[marks] = 0
     assert not whole.view(torch.int64).any()
 

@@ -45,7 +45,7 @@ def test_debug_level_detail(tmp_path, device):
         for collective in COLLECTIVES:
             Scenario(collective).check(me)
         train_with_ddp()
-        assert dist.group.WORLD._get_sequence_number_for_group() > len(COLLECTIVES)
+        assert "Wrapper" in type(dist.group.WORLD._get_backend(me.device)).__name__
     """
     environment = {"TORCH_DISTRIBUTED_DEBUG": "DETAIL"}
     assert_all_succeed(run_ranks(HELPERS + body, tmp_path, device, env=environment))
@@ -59,15 +59,12 @@ def test_device_id_and_split_group(tmp_path, device):
         dist.init_process_group("mycoll", store, world_size=size, rank=rank, device_id=bound)
         mesh = dist.init_device_mesh(device, (2, 2))
         halves = dist.split_group(split_ranks=[[0, 3], [1, 2]], timeout=timedelta(seconds=77))
-        groups = [
-            halves,
-            dist.split_group(halves, [[1]]),
-            dist.split_group(split_ranks=[[0, 1, 3]]),
-            dist.new_group([0, 2]),
-            *mesh.get_all_groups(),
-        ]
-        members = [[[0, 3], [1, 2]], [[2], [3]], [[0, 1, 3]], [[0, 2]]]
-        members += [mesh.mesh.T.tolist(), mesh.mesh.tolist()]
+        groups = [halves, dist.new_group([0, 2]), *mesh.get_all_groups()]
+        members = [[[0, 3], [1, 2]], [[0, 2]], mesh.mesh.T.tolist(), mesh.mesh.tolist()]
+        # From here on, torch's names for a group differ between ranks.
+        groups.append(dist.split_group(halves, [[1]]) if rank in (0, 3) else None)
+        groups.append(dist.split_group(split_ranks=[[0, 1, 3]]))
+        members += [[[3]], [[0, 1, 3]]]
         for group, lists in zip(groups, members, strict=True):
             ours = next((ranks for ranks in lists if rank in ranks), None)
             assert isinstance(group, dist.ProcessGroup) == (ours is not None)
@@ -86,7 +83,8 @@ def test_device_id_and_split_group(tmp_path, device):
 def test_beside_another_backend(tmp_path, device):
     """NCCL refuses ranks that share a GPU, so each rank has an NCCL group to itself."""
     body = """
-        join("cpu:gloo,cuda:mycoll" if device == "cuda" else "gloo")
+        backend, bound = ("cpu:gloo,cuda:mycoll", me.device) if device == "cuda" else ("gloo", None)
+        dist.init_process_group(backend, store, world_size=size, rank=rank, device_id=bound)
         ours = dist.new_group(backend="mycoll")
         theirs = dist.new_subgroups(1, backend="nccl")[0] if device == "cuda" else None
         for group in 2 * [ours, theirs, None]:

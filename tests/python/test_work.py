@@ -122,6 +122,7 @@ def test_a_wait_that_times_out_leaves_the_call_running(rank):
 def test_a_background_thread_runs_cpu_collectives_meanwhile(rank):
     group = None if rank.device.type == "cuda" else rank.group()
     sums = []
+    dist.all_reduce(rank.tensor([0.0]))
 
     def background():
         for step in range(50):
@@ -134,5 +135,6 @@ def test_a_background_thread_runs_cpu_collectives_meanwhile(rank):
     tensor = rank.tensor([1.0])
     for _ in range(50):
         dist.all_reduce(tensor, dist.ReduceOp.AVG)
+        dist.barrier()
     thread.join()
     assert (tensor.item(), sums) == (1, [step * rank.size for step in range(50)])

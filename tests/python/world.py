@@ -5,7 +5,7 @@ import os
 import tempfile
 import time
 import traceback
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from multiprocessing.connection import wait
@@ -88,7 +88,9 @@ def serve(index, size, device_type, store, pipe):
             pipe.send(None)
         except BaseException:
             pipe.send(traceback.format_exc())
-    dist.destroy_process_group()
+            # Frees the peers. Killing a rank inside a kernel would break MPS for all later tests.
+            return _adapter.load().leave_all_groups(timedelta())
+    return dist.destroy_process_group()
 
 
 class World:
@@ -114,7 +116,7 @@ class World:
         for pipe in self.pipes:
             pipe.send((test, arguments))
         if failure := self.first_failure():
-            self.stop(grace=0)  # The other ranks may be stuck in a collective.
+            self.stop(grace=5)
             pytest.fail(failure, pytrace=False)
 
     def first_failure(self):
@@ -127,7 +129,7 @@ class World:
                 busy.remove(pipe)
                 try:
                     failure = pipe.recv()
-                except EOFError:
+                except (EOFError, ConnectionError):
                     failure = "the process died"
                 if failure:
                     return f"rank {self.pipes.index(pipe)}: {failure}"
@@ -135,8 +137,9 @@ class World:
 
     def stop(self, grace=60):
         """Returns the ranks' exit statuses."""
-        for pipe in self.pipes if grace else []:
-            pipe.send(None)
+        for pipe in self.pipes:
+            with suppress(ConnectionError):
+                pipe.send(None)
         deadline = time.monotonic() + grace
         for process in self.processes:
             process.join(max(deadline - time.monotonic(), 0))

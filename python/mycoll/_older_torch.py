@@ -1,0 +1,50 @@
+"""Mends two places where older versions of torch assume that a backend is Gloo or NCCL.
+
+Both wrappers leave groups of other backends to torch, and neither is installed before a mycoll
+group is made.
+"""
+
+import functools
+import inspect
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed import distributed_c10d as c10d
+
+
+@functools.cache
+def mend(backend_type: type) -> None:
+    if torch.__version__ < (2, 14):  # type: ignore[operator]
+        _allow_monitored_barrier()
+    if len(inspect.signature(c10d._get_split_source).parameters) == 1:
+        _keep_nccl_from_splitting(backend_type)
+
+
+def _allow_monitored_barrier() -> None:
+    original = c10d.monitored_barrier
+
+    @functools.wraps(original)
+    def monitored_barrier(
+        group: Any = None, timeout: timedelta | float | None = None, wait_all_ranks: bool = False
+    ) -> None:
+        if c10d._rank_not_in_group(group) or "mycoll" not in dist.get_backend(group):
+            return original(group, timeout, wait_all_ranks)
+        if not isinstance(timeout, timedelta):
+            timeout = dist.default_pg_timeout if timeout is None else timedelta(seconds=timeout)
+        return (group or dist.group.WORLD).monitored_barrier(timeout, wait_all_ranks)
+
+    for module in dist, c10d:
+        vars(module)["monitored_barrier"] = monitored_barrier
+
+
+def _keep_nccl_from_splitting(backend_type: type) -> None:
+    """With `device_id=`, new_group would hand the default group to NCCL as one of its own."""
+    original: Any = c10d._get_split_source
+
+    def get_split_source(group: dist.ProcessGroup) -> object:
+        source = original(group)
+        return None if isinstance(source, backend_type) else source
+
+    vars(c10d)["_get_split_source"] = get_split_source
