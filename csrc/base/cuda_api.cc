@@ -2,6 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <map>
+#include <mutex>
+
 #include "base/error.h"
 
 namespace mycoll::cuda {
@@ -74,10 +77,16 @@ Context::Scope::~Scope() {
   driver_.cuCtxPopCurrent(&popped);
 }
 
-Stream make_stream() {
+Stream set_up_stream(int device) {
+  static std::mutex mutex;
+  static std::map<int, Stream::weak_type> by_device;
+  const std::scoped_lock lock(mutex);
+  Stream shared = by_device[device].lock();
+  if (shared) return shared;
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");
-  return Stream(stream);
+  by_device[device] = shared = Stream(stream, cudaStreamDestroy);
+  return shared;
 }
 
 Event make_event() {

@@ -89,11 +89,13 @@ struct Releaser {
   void operator()(auto* handle) const { kRelease(handle); }
 };
 
-using Stream = std::unique_ptr<std::remove_pointer_t<cudaStream_t>, Releaser<cudaStreamDestroy>>;
+using Stream = std::shared_ptr<std::remove_pointer_t<cudaStream_t>>;
 using Event = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, Releaser<cudaEventDestroy>>;
 using DeviceBuffer = std::unique_ptr<void, Releaser<cudaFree>>;
 
-Stream make_stream();
+// For short set-up work on the current device. All groups share it, because the driver never
+// returns a stream's memory.
+Stream set_up_stream(int device);
 Event make_event();
 DeviceBuffer make_zeroed_buffer(size_t bytes, cudaStream_t stream);
 

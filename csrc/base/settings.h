@@ -11,7 +11,7 @@ namespace mycoll {
 // Sizes and thresholds. They are no user setting: tests and benchmarks vary them.
 struct Tuning {
   uint32_t cpu_staging_bytes = 2 << 20;  // One slot from each peer, together.
-  uint32_t cpu_slot_limit = 128 << 10;
+  uint32_t cpu_slot_limit = 64 << 10;
   uint32_t cpu_one_shot_limit = 32 << 10;  // The most bytes that a one-shot makes a rank send.
   uint32_t cpu_lanes = 0;                  // Zero gives a lane to each core that a rank can have.
   uint32_t cpu_help_from = 1 << 20;        // Smaller calls end before a helper thread has woken.

@@ -52,7 +52,7 @@ CudaLinks::CudaLinks(int device, Neighbours& neighbours, Health& health, const S
       share_(health.roster(), settings.max_ctas),
       max_blocks_(share_.blocks()),
       label_(Label::write(share_.blocks(), device)),
-      stream_(cuda::make_stream()),
+      stream_(cuda::set_up_stream(device)),
       status_(&health.page(), sizeof(StatusPage)),
       counters_(cuda::make_zeroed_buffer(
           sizeof(LinkCounters) * health.roster().ranks *

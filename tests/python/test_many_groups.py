@@ -68,7 +68,6 @@ def hundred_groups(rank):
     groups += [used_group() for _ in range(99)]
     assert measure()["threads"] <= none["threads"] + 4
     assert_falls_to(bytes=none["bytes"] + 40 * one)
-    print(none, one, measure())
     for group in groups:
         tensor.fill_(1)
         dist.all_reduce(tensor, group=group)
