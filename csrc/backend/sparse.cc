@@ -33,7 +33,7 @@ class SparseSum {
     cards_.all = cards_.own.new_empty({roster.ranks, 2});
   }
 
-  Operation gather_counts() {
+  [[nodiscard]] Operation gather_counts() const {
     return describe_gathering(Operation(Collective::kAllGather), cards_.all, cards_.own,
                               roster_.ranks);
   }

@@ -95,31 +95,8 @@ class Launcher {
     if (!strangers.empty()) links_.connect(strangers);
 
     const std::vector<Exchange> exchanges = in_turns(calls, roster_);
-    for (auto next = exchanges.begin(); next != exchanges.end();) {
-      LaunchBuilder builder(links_.message_header(), links_.message_memory());
-      std::vector<const Call*> included;
-      std::vector<size_t> rows;  // The link that each serves.
-      for (; next != exchanges.end(); ++next) {
-        // All messages' plans have one size.
-        if (next->size() * program_bytes_of(prepare_message(*next->front())) > builder.room())
-          break;
-        for (const Call* call : *next) {
-          const auto row =
-              static_cast<uint32_t>(std::ranges::find(rows, link_of(*call)) - rows.begin());
-          if (row == rows.size()) rows.push_back(link_of(*call));
-          builder.add(prepare_message(*call), row);
-          included.push_back(call);
-        }
-      }
-      for (const size_t link : rows) message_orders_[link].before_launch(on);
-      for (const Call* call : included) {
-        if (call->copy_in) call->copy_in();
-      }
-      launch(kernels_for(Dtype::kOpaque).interpreter, builder.finish(limits()), on);
-      for (const Call* call : included) {
-        if (call->copy_out) call->copy_out();
-      }
-      for (const size_t link : rows) message_orders_[link].after_launch(on);
+    for (size_t done = 0; done < exchanges.size();) {
+      done += launch_leading(std::span(exchanges).subspan(done), on);
     }
   }
 
@@ -154,6 +131,36 @@ class Launcher {
       launch(kernels_for(job.dtype).interpreter, builder.finish(limits()), on);
     }
     if (call.copy_out) call.copy_out();
+    return count;
+  }
+
+  // The same for exchanges.
+  size_t launch_leading(std::span<const Exchange> exchanges, const StreamState& on) {
+    LaunchBuilder builder(links_.message_header(), links_.message_memory());
+    const size_t message_bytes = program_bytes_of(prepare_message(*exchanges[0][0]));  // Of any.
+    std::vector<const Call*> included;
+    std::vector<size_t> rows;  // The link that each serves.
+    size_t count = 0;
+    for (; count < exchanges.size() && exchanges[count].size() * message_bytes <= builder.room();
+         ++count) {
+      for (const Call* call : exchanges[count]) {
+        const auto row =
+            static_cast<uint32_t>(std::ranges::find(rows, link_of(*call)) - rows.begin());
+        if (row == rows.size()) rows.push_back(link_of(*call));
+        builder.add(prepare_message(*call), row);
+        included.push_back(call);
+      }
+    }
+
+    for (const size_t link : rows) message_orders_[link].before_launch(on);
+    for (const Call* call : included) {
+      if (call->copy_in) call->copy_in();
+    }
+    launch(kernels_for(Dtype::kOpaque).interpreter, builder.finish(limits()), on);
+    for (const Call* call : included) {
+      if (call->copy_out) call->copy_out();
+    }
+    for (const size_t link : rows) message_orders_[link].after_launch(on);
     return count;
   }
 

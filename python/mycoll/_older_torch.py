@@ -28,12 +28,13 @@ def _allow_monitored_barrier() -> None:
     @functools.wraps(original)
     def monitored_barrier(
         group: Any = None, timeout: timedelta | float | None = None, wait_all_ranks: bool = False
-    ) -> None:
+    ) -> object:
         if c10d._rank_not_in_group(group) or "mycoll" not in dist.get_backend(group):
             return original(group, timeout, wait_all_ranks)
         if not isinstance(timeout, timedelta):
             timeout = dist.default_pg_timeout if timeout is None else timedelta(seconds=timeout)
-        return (group or dist.group.WORLD).monitored_barrier(timeout, wait_all_ranks)
+        group = group or dist.group.WORLD
+        return group.monitored_barrier(timeout, wait_all_ranks)
 
     for module in dist, c10d:
         vars(module)["monitored_barrier"] = monitored_barrier
