@@ -3,6 +3,7 @@ cmake_minimum_required(VERSION 3.26)
 project(mycoll LANGUAGES CXX)
 
 option(MYCOLL_CUDA "Build the CUDA executor" OFF)
+option(MYCOLL_VERBS "Build the InfiniBand and RoCE transport" OFF)
 option(MYCOLL_TESTS "Build the C++ tests, with warnings as errors" OFF)
 set(MYCOLL_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
@@ -24,6 +25,7 @@ endif()
 
 add_library(mycoll_engine SHARED
   csrc/base/dtype.cc
+  csrc/base/name_filter.cc
   csrc/base/settings.cc
   csrc/base/signature.cc
   csrc/engine/call.cc
@@ -31,7 +33,9 @@ add_library(mycoll_engine SHARED
   csrc/engine/cpu_collective.cc
   csrc/engine/cpu_crew.cc
   csrc/engine/cpu_executor.cc
+  csrc/engine/cpu_links.cc
   csrc/engine/cpu_messages.cc
+  csrc/engine/cpu_queue.cc
   csrc/engine/cpu_run.cc
   csrc/engine/fusion.cc
   csrc/engine/health.cc
@@ -39,25 +43,61 @@ add_library(mycoll_engine SHARED
   csrc/engine/nvtx_range.cc
   csrc/engine/planner.cc
   csrc/engine/progress_thread.cc
+  csrc/engine/proxy_thread.cc
+  csrc/engine/relay.cc
   csrc/engine/staging_share.cc
   csrc/engine/stall_watch.cc
   csrc/kernels/cpu_fold.cc
+  csrc/net/address.cc
   csrc/net/connector.cc
+  csrc/net/dialling.cc
   csrc/net/doorbell.cc
+  csrc/net/handshake.cc
+  csrc/net/interfaces.cc
+  csrc/net/line.cc
   csrc/net/mailbox.cc
+  csrc/net/negotiation.cc
   csrc/net/neighbours.cc
+  csrc/net/network.cc
+  csrc/net/private_fd.cc
+  csrc/net/rdma.cc
   csrc/net/rendezvous.cc
+  csrc/net/route.cc
+  csrc/net/secret.cc
   csrc/net/shared_memory.cc
   csrc/net/shm_transport.cc
+  csrc/net/socket.cc
+  csrc/net/socket_thread.cc
+  csrc/net/switchboard.cc
+  csrc/net/tcp_wire.cc
   csrc/sched/checker.cc
+  csrc/sched/hierarchical.cc
   csrc/sched/one_shot.cc
   csrc/sched/plan.cc
   csrc/sched/ring.cc
   csrc/sched/scheduler.cc
+  csrc/sched/tree.cc
   csrc/sched/two_shot.cc)
 target_include_directories(mycoll_engine PUBLIC csrc)
+# Reading these takes longer than compiling most of the sources.
+foreach(header algorithm chrono deque functional list map memory mutex optional set span sstream
+               thread vector)
+  target_precompile_headers(mycoll_engine PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<${header}$<ANGLE-R>>")
+endforeach()
 find_package(Threads REQUIRED)
 target_link_libraries(mycoll_engine PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
+
+# Only the headers are needed here. The library is loaded at run time.
+if(MYCOLL_VERBS)
+  target_sources(mycoll_engine PRIVATE
+    csrc/net/verbs_api.cc
+    csrc/net/verbs_direct.cc
+    csrc/net/verbs_ports.cc
+    csrc/net/verbs_queue_pair.cc
+    csrc/net/verbs_wire.cc)
+else()
+  target_sources(mycoll_engine PRIVATE csrc/net/without_verbs.cc)
+endif()
 
 if(MYCOLL_CUDA)
   set(CMAKE_CUDA_STANDARD 20)
@@ -66,6 +106,7 @@ if(MYCOLL_CUDA)
   target_sources(mycoll_engine PRIVATE
     csrc/base/cuda_api.cc
     csrc/engine/cuda_links.cc
+    csrc/engine/cuda_remotes.cc
     csrc/engine/fused_executor.cc
     csrc/engine/stream_order.cc
     csrc/kernels/direct_kernel.cu
@@ -74,6 +115,7 @@ if(MYCOLL_CUDA)
     csrc/kernels/fused_kernel.cu
     csrc/kernels/fused_signed.cu
     csrc/kernels/fused_unsigned.cu
+    csrc/net/cuda_export.cc
     csrc/net/cuda_transports.cc
     csrc/net/probe_kernel.cu)
   # Static and hidden, so that it neither needs nor disturbs the runtime that torch ships.

@@ -4,6 +4,7 @@ The package also carries the adapter's sources, and compiles them on first use f
 """
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -39,6 +40,15 @@ def cuda_options(torch_has_cuda: bool | None) -> list[str]:
     return [f"-DCMAKE_CUDA_COMPILER={nvcc}", f"-DCMAKE_CUDA_ARCHITECTURES={architectures}"]
 
 
+def has_verbs_headers() -> bool:
+    probe = "#include <infiniband/verbs.h>\nusing Recent = decltype(&ibv_reg_dmabuf_mr);"
+    command = [*shlex.split(os.environ.get("CXX") or "c++"), "-x", "c++", "-fsyntax-only", "-"]
+    if subprocess.run(command, input=probe, text=True, capture_output=True, check=False).returncode:
+        say("building without InfiniBand and RoCE: they need libibverbs-dev 34 or later")
+        return False
+    return True
+
+
 class BuildNative(build_ext):
     def run(self) -> None:
         native = Path(self.get_ext_fullpath(ENGINE.name)).parent.resolve()
@@ -60,6 +70,7 @@ class BuildNative(build_ext):
             f"-DCMAKE_MAKE_PROGRAM={shutil.which('ninja')}",  # It moves with pip's environment.
             "-DCMAKE_BUILD_TYPE=Release",
             f"-DMYCOLL_CUDA={bool(cuda_options)}",
+            f"-DMYCOLL_VERBS={has_verbs_headers()}",
             *cuda_options,
         ]
         jobs = os.environ.get("MAX_JOBS") or str(len(os.sched_getaffinity(0)))

@@ -227,11 +227,9 @@ WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
   dispatcher_->drain_cuda(options.device);
   const bool is_timed = !options.asyncOp && options.timeout > kNoTimeout;
   const bool is_async = options.asyncOp || is_timed;
-  WorkPtr work =
-      dispatcher_->has_run_cuda_collective()
-          ? submit(OpType::BARRIER, is_async,
-                   [&] { return describe_barrier_of_messages(communicator().roster()); })
-          : submit(OpType::BARRIER, is_async, [] { return Operation(Collective::kBarrier); });
+  WorkPtr work = submit(OpType::BARRIER, is_async, [&] {
+    return Operation(dispatcher_->has_run_cuda_collective() ? barrier_aside() : Call());
+  });
   if (is_timed) work->wait(options.timeout);
   return work;
 }

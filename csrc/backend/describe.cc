@@ -75,16 +75,6 @@ Operation describe_all_to_all(const at::Tensor& output, const at::Tensor& input,
   return operation;
 }
 
-Operations describe_barrier_of_messages(const Roster& roster) {
-  Operations operations;
-  for (const Collective direction : {Collective::kSend, Collective::kRecv}) {
-    for (const int peer : roster.peers()) {
-      operations.emplace_back(empty_message(direction, peer, kBarrierTag));
-    }
-  }
-  return operations;
-}
-
 Operation describe_message(Collective direction, const at::Tensor& tensor, int peer, int tag) {
   require(tag != kBarrierTag && tag != kMonitoredBarrierTag, name_of(direction), ": tag ", tag,
           " is reserved");

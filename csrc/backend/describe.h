@@ -29,9 +29,6 @@ Operation describe_all_to_all(const at::Tensor& output, const at::Tensor& input,
                               const std::vector<int64_t>& output_splits,
                               const std::vector<int64_t>& input_splits, int ranks);
 
-// A barrier that has no place in the order of the CPU collectives.
-Operations describe_barrier_of_messages(const Roster& roster);
-
 Operation describe_message(Collective direction, const at::Tensor& tensor, int peer, int tag);
 
 Operation describe_lists(Operation operation, c10::ArrayRef<at::Tensor> outputs,

@@ -5,7 +5,8 @@
 #include <mutex>
 #include <string_view>
 #include <thread>
-#include <torch/csrc/distributed/c10d/Store.hpp>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
 #include <vector>
 
 #include "backend/callback_pool.h"
@@ -28,8 +29,19 @@ class TorchStore final : public Store {
   explicit TorchStore(c10d::Store& store) : store_(store) {}
 
   void set(const std::string& key, const std::string& value) override { store_.set(key, value); }
+  void append(const std::string& key, const std::string& value) override {
+    store_.append(key, {value.begin(), value.end()});
+  }
   std::string peek(const std::string& key) override {
     return store_.check({key}) ? store_.get_to_str(key) : "";
+  }
+  std::string host() override {
+    auto* prefixed = dynamic_cast<c10d::PrefixStore*>(&store_);
+    const c10d::Store* inner =
+        prefixed != nullptr ? prefixed->getUnderlyingNonPrefixStore().get() : &store_;
+    if (const auto* tcp = dynamic_cast<const c10d::TCPStore*>(inner)) return tcp->getHost();
+    const char* named = std::getenv("MASTER_ADDR");
+    return named != nullptr ? named : "";
   }
 
  private:

@@ -7,6 +7,7 @@
 #include "backend/errors.h"
 #include "backend/lifetime.h"
 #include "kernels/cpu_fold.h"
+#include "net/rdma.h"
 
 namespace mycoll::backend {
 namespace {
@@ -29,9 +30,15 @@ void define_module(pybind11::module_& module) {
       .def_readwrite("cuda_one_shot_limit", &Tuning::cuda_one_shot_limit)
       .def_readwrite("cuda_streaming_from", &Tuning::cuda_streaming_from)
       .def_readwrite("cuda_specialise", &Tuning::cuda_specialise)
+      .def_readwrite("cuda_argument_limit", &Tuning::cuda_argument_limit)
       .def_readwrite("ll_limit", &Tuning::ll_limit)
       .def_readwrite("ll_slot_payload", &Tuning::ll_slot_payload)
-      .def_readwrite("ll_flag_bits", &Tuning::ll_flag_bits);
+      .def_readwrite("ll_flag_bits", &Tuning::ll_flag_bits)
+      .def_readwrite("net_cpu_lanes", &Tuning::net_cpu_lanes)
+      .def_readwrite("net_cuda_lanes", &Tuning::net_cuda_lanes)
+      .def_readwrite("net_slot_limit", &Tuning::net_slot_limit)
+      .def_readwrite("net_cuda_min_slice", &Tuning::net_cuda_min_slice)
+      .def_readwrite("net_stripes", &Tuning::net_stripes);
 
   py::class_<Backend::Options, c10d::Backend::Options, c10::intrusive_ptr<Backend::Options>>(
       module, "Options")
@@ -45,10 +52,10 @@ void define_module(pybind11::module_& module) {
       .def("perform_nocolor_split", [](const Backend& /*backend*/, at::Device /*device*/) {})
       .def("_set_timeout", &Backend::setTimeout)
       .def(
-          "_cuda_transport_to",
-          [](const Backend& backend, int peer) {
+          "_transport_to",
+          [](const Backend& backend, int peer, bool on_cuda) {
             return with_torch_errors(
-                [&] { return backend.communicator().cuda_transport_to(peer); });
+                [&] { return backend.communicator().transport_to(peer, on_cuda); });
           },
           WithoutGil());
 
@@ -60,6 +67,8 @@ void define_module(pybind11::module_& module) {
       WithoutGil());
   module.def("leave_all_groups", leave_all_groups, WithoutGil());
   module.def("is_built_with_cuda", is_built_with_cuda);
+  module.def("is_built_with_verbs", is_built_with_verbs);
+  module.def("try_dma_buf_export", try_dma_buf_export);
   module.def("simd", [] { return name_of(best_simd()); });
 }
 

@@ -5,8 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "base/signature.h"
-
 namespace mycoll::backend {
 namespace {
 
@@ -17,7 +15,6 @@ uint64_t sum_of(const std::vector<Span>& spans) {
 }
 
 std::string title_of(const Communicator& communicator, const Operations& operations) {
-  if (operations[0].call().tag == kBarrierTag) return "mycoll:barrier (0 bytes, oneshot)";
   std::set<std::string_view> names;
   std::set<std::string_view> algorithms;
   uint64_t bytes = 0;

@@ -18,6 +18,7 @@ void check(CUresult result, std::string_view call);
   X(cuCtxGetCurrent)                \
   X(cuCtxPopCurrent)                \
   X(cuCtxPushCurrent)               \
+  X(cuDeviceGetAttribute)           \
   X(cuDevicePrimaryCtxRelease)      \
   X(cuDevicePrimaryCtxRetain)       \
   X(cuGetErrorString)               \
@@ -28,6 +29,7 @@ void check(CUresult result, std::string_view call);
   X(cuMemCreate)                    \
   X(cuMemExportToShareableHandle)   \
   X(cuMemGetAllocationGranularity)  \
+  X(cuMemGetHandleForAddressRange)  \
   X(cuMemImportFromShareableHandle) \
   X(cuMemMap)                       \
   X(cuMemRelease)                   \

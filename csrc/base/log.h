@@ -1,9 +1,13 @@
 #pragma once
 
+#include <cstdint>
 #include <cstdio>
+#include <mutex>
+#include <set>
 #include <string>
 
 #include "base/error.h"
+#include "base/per_process.h"
 
 namespace mycoll {
 
@@ -13,5 +17,34 @@ void log_line(const Pieces&... pieces) {
   const std::string line = concat("mycoll: ", pieces..., '\n');
   std::fputs(line.c_str(), stderr);
 }
+
+// What MYCOLL_DEBUG lets through.
+struct Log {
+  enum Level : uint8_t { kNone, kWarn, kInfo };
+
+  template <class... Pieces>
+  void info(const Pieces&... pieces) const {
+    if (level >= kInfo) log_line(pieces...);
+  }
+
+  // A process mentions each cause once, since most hit all its connections alike.
+  template <class... Pieces>
+  void warn(const std::string& cause, const Pieces&... effect) const {
+    if (level >= kWarn && is_new(cause)) log_line(effect..., " (", cause, ')');
+  }
+
+  Level level = kWarn;
+
+ private:
+  static bool is_new(const std::string& cause) {
+    struct Mentioned {
+      std::mutex mutex;
+      std::set<std::string> causes;
+    };
+    auto& mentioned = per_process<Mentioned>();
+    const std::scoped_lock lock(mentioned.mutex);
+    return mentioned.causes.insert(cause).second;
+  }
+};
 
 }  // namespace mycoll

@@ -1,89 +1,150 @@
 #include "base/settings.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
-#include <cctype>
-#include <charconv>
 #include <cstdlib>
-#include <sstream>
+#include <initializer_list>
+#include <utility>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace mycoll {
 namespace {
 
-// A variable's value in lower case and without spaces; empty if it is unset.
-std::string keyword_from(const char* variable) {
-  const char* value = std::getenv(variable);
-  std::string keyword;
-  for (const unsigned char letter : std::string_view(value != nullptr ? value : "")) {
-    if (std::isspace(letter) == 0) keyword += static_cast<char>(std::tolower(letter));
-  }
-  return keyword;
-}
-
-[[noreturn]] void reject(const char* variable, std::string_view accepted) {
-  const char* value = std::getenv(variable);
-  throw UsageError(
-      concat(variable, " is '", value != nullptr ? value : "", "', but must be ", accepted));
-}
-
-std::optional<Algorithm> read_algorithm(const char* variable) {
-  std::string keyword = keyword_from(variable);
-  std::erase_if(keyword, [](char letter) { return letter == '-' || letter == '_'; });
-  if (keyword.empty() || keyword == "auto") return std::nullopt;
-  for (const Algorithm algorithm : kAlgorithms) {
-    if (keyword == name_of(algorithm)) return algorithm;
-  }
-  reject(variable, "one of auto, oneshot, twoshot, ring");
-}
-
-int read_count(const char* variable, int fallback, int limit) {
-  const std::string digits = keyword_from(variable);
-  if (digits.empty()) return fallback;
-  int count = 0;
-  const char* end = digits.data() + digits.size();
-  if (std::from_chars(digits.data(), end, count).ptr != end || count < 1 || count > limit) {
-    reject(variable, concat("a whole number from 1 to ", limit));
-  }
-  return count;
-}
-
-AllowedTransports read_transports(const char* variable) {
-  const std::string list = keyword_from(variable);
-  if (list.empty()) return {};
-  AllowedTransports allowed{.p2p = false, .shm = false};
-  std::istringstream names(list);
-  for (std::string name; std::getline(names, name, ',');) {
-    if (name == "p2p") {
-      allowed.p2p = true;
-    } else if (name == "shm") {
-      allowed.shm = true;
-    } else if (name != "ib" && name != "tcp" && !name.empty()) {
-      reject(variable, "a comma-separated list out of p2p, shm, ib, tcp");
+// The first of some environment variables that is not blank.
+class Variable {
+ public:
+  Variable(std::initializer_list<const char*> names) {
+    for (const char* name : names) {
+      const char* value = std::getenv(name);
+      if (value == nullptr || without_spaces(value).empty()) continue;
+      name_ = name;
+      value_ = value;
+      return;
     }
   }
-  if (!allowed.p2p && !allowed.shm) {
-    reject(variable, "a list that includes p2p or shm: this version has no ib or tcp transport");
+
+  [[nodiscard]] bool is_set() const { return !name_.empty(); }
+  [[nodiscard]] std::string text() const { return without_spaces(value_); }
+
+  [[nodiscard]] std::string keyword() const {
+    std::string word = text();
+    for (char& letter : word) {
+      letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    }
+    return word;
   }
+
+  [[nodiscard]] int number(int fallback, int least, int most) const {
+    if (!is_set()) return fallback;
+    const std::optional<int> number = parse_number<int>(text());
+    if (!number || *number < least || *number > most) {
+      reject(concat("a whole number from ", least, " to ", most));
+    }
+    return *number;
+  }
+
+  [[nodiscard]] bool is_on() const {
+    const std::string word = keyword();
+    if (word == "1" || word == "true" || word == "yes" || word == "on") return true;
+    if (word.empty() || word == "0" || word == "false" || word == "no" || word == "off") {
+      return false;
+    }
+    reject("0 or 1");
+  }
+
+  [[nodiscard]] NameFilter filter(bool has_ports) const {
+    if (!is_set()) return {};
+    if (auto filter = NameFilter::parse(name_, value_, has_ports)) return std::move(*filter);
+    reject(concat("a comma-separated list of names such as ", has_ports ? "mlx5_0:1" : "eth0",
+                  ", after an optional ^ to exclude them and an optional = for whole names"));
+  }
+
+  [[noreturn]] void reject(std::string_view accepted) const {
+    throw UsageError(concat(name_, " is '", value_, "', but must be ", accepted));
+  }
+
+ private:
+  std::string name_;
+  std::string value_;
+};
+
+std::optional<Algorithm> read_algorithm(const Variable& variable) {
+  std::string keyword = variable.keyword();
+  std::erase_if(keyword, [](char letter) { return letter == '-' || letter == '_'; });
+  if (keyword.empty() || keyword == "auto") return std::nullopt;
+  std::string accepted = "one of auto";
+  for (const Algorithm algorithm : kAlgorithms) {
+    if (keyword == name_of(algorithm)) return algorithm;
+    append_item(accepted, name_of(algorithm), ", ");
+  }
+  variable.reject(accepted);
+}
+
+AllowedTransports read_transports(const Variable& variable) {
+  if (!variable.is_set()) {
+    return {.p2p = !Variable{"NCCL_P2P_DISABLE"}.is_on(),
+            .shm = !Variable{"NCCL_SHM_DISABLE"}.is_on(),
+            .ib = !Variable{"NCCL_IB_DISABLE"}.is_on()};
+  }
+  const std::string list = variable.keyword();
+  std::vector<std::string_view> names = split(list, ',');
+  std::erase(names, "");
+  const bool has_any = !names.empty();
+  const auto take = [&](std::string_view name) { return std::erase(names, name) > 0; };
+  const AllowedTransports allowed{take("p2p"), take("shm"), take("ib"), take("tcp")};
+  if (!has_any || !names.empty())
+    variable.reject("a comma-separated list out of p2p, shm, ib, tcp");
   return allowed;
+}
+
+// NCCL's further levels count as the nearest of ours.
+Log read_log(const Variable& variable) {
+  const std::string level = variable.keyword();
+  if (level == "none") return {Log::kNone};
+  if (level.empty() || level == "warn" || level == "version" || level == "error") return {};
+  if (level == "info" || level == "abort" || level == "trace") return {Log::kInfo};
+  variable.reject("one of none, warn, info");
+}
+
+NetworkSettings read_network() {
+  NetworkSettings network;
+  network.host_id = Variable{"MYCOLL_HOSTID", "NCCL_HOSTID"}.text();
+  network.interfaces = Variable{"MYCOLL_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"}.filter(false);
+  network.adapters = Variable{"MYCOLL_IB_HCA", "NCCL_IB_HCA"}.filter(true);
+  // NCCL takes -1 for its default.
+  const int gid_index = Variable{"MYCOLL_IB_GID_INDEX", "NCCL_IB_GID_INDEX"}.number(-1, -1, 255);
+  if (gid_index >= 0) network.gid_index = gid_index;
+  network.traffic_class = std::max(Variable{"NCCL_IB_TC"}.number(0, -1, 255), 0);
+  network.service_level = std::max(Variable{"NCCL_IB_SL"}.number(0, -1, 15), 0);
+  return network;
 }
 
 }  // namespace
 
 Settings Settings::from_environment() {
   Settings settings;
-  settings.algorithm = read_algorithm("MYCOLL_ALGO");
-  settings.max_ctas = read_count("MYCOLL_MAX_CTAS", settings.max_ctas, kMaxCtasLimit);
-  settings.transports = read_transports("MYCOLL_TRANSPORTS");
+  settings.algorithm = read_algorithm({"MYCOLL_ALGO"});
+  settings.max_ctas = Variable{"MYCOLL_MAX_CTAS"}.number(settings.max_ctas, 1, kMaxCtasLimit);
+  settings.transports = read_transports({"MYCOLL_TRANSPORTS"});
+  settings.network = read_network();
+  settings.log = read_log({"MYCOLL_DEBUG", "NCCL_DEBUG"});
   return settings;
 }
 
 std::string Settings::summary() const {
+  std::string allowed;
+  if (transports.p2p) append_item(allowed, "p2p", ",");
+  if (transports.shm) append_item(allowed, "shm", ",");
+  // Each pair settles the network's transport for itself, but all must know if it replaces shm.
+  if (!transports.shm && transports.has_network())
+    append_item(allowed, transports.tcp ? "tcp" : "ib", ",");
+
   std::string text =
       concat("MYCOLL_ALGO=", algorithm ? name_of(*algorithm) : "auto",
-             " MYCOLL_MAX_CTAS=", max_ctas, " MYCOLL_TRANSPORTS=", transports.p2p ? "p2p" : "",
-             transports.p2p && transports.shm ? "," : "", transports.shm ? "shm" : "", " tuning=");
+             " MYCOLL_MAX_CTAS=", max_ctas, " MYCOLL_TRANSPORTS=", allowed, " tuning=");
   using Values = std::array<uint32_t, sizeof(Tuning) / sizeof(uint32_t)>;
   for (const uint32_t value : std::bit_cast<Values>(tuning)) text += concat(value, ';');
   return text;

@@ -5,6 +5,8 @@
 #include <string>
 
 #include "base/collective.h"
+#include "base/log.h"
+#include "base/name_filter.h"
 
 namespace mycoll {
 
@@ -23,15 +25,41 @@ struct Tuning {
   uint32_t cuda_one_shot_limit = 512 << 10;
   uint32_t cuda_streaming_from = 4 << 20;  // Calls this large keep their tensors out of the cache.
   uint32_t cuda_specialise = 1;            // Zero leaves every plan to the interpreter.
+  uint32_t cuda_argument_limit = 4096;     // Longer plans are cut into several kernels.
   uint32_t ll_limit = 896 << 10;  // The most bytes that a stage sends by LL, to all peers together.
   uint32_t ll_slot_payload = 2 << 10;
   uint32_t ll_flag_bits = 31;  // LL flags repeat after two to the power of this many messages.
+
+  // In a group that crosses the network, these replace the lanes and slots above.
+  uint32_t net_cpu_lanes = 4;
+  uint32_t net_cuda_lanes = 16;
+  uint32_t net_slot_limit = 256 << 10;
+  uint32_t net_cuda_min_slice = 32 << 10;
+  uint32_t net_stripes = 0;  // Zero picks the number of connections to a peer.
 };
 
-// For CUDA tensors. CPU tensors have only shared memory to choose from.
 struct AllowedTransports {
   bool p2p = true;
   bool shm = true;
+  bool ib = true;
+  bool tcp = true;
+
+  [[nodiscard]] bool has_network() const { return ib || tcp; }
+  // Whether data may travel through memory within a host. CPU tensors need some transport even if
+  // only p2p is allowed.
+  [[nodiscard]] bool is_local(bool on_cuda) const {
+    return shm || (on_cuda && p2p) || !has_network();
+  }
+};
+
+// These may differ between ranks.
+struct NetworkSettings {
+  std::string host_id;           // MYCOLL_HOSTID
+  NameFilter interfaces;         // MYCOLL_SOCKET_IFNAME
+  NameFilter adapters;           // MYCOLL_IB_HCA
+  std::optional<int> gid_index;  // MYCOLL_IB_GID_INDEX
+  int traffic_class = 0;         // NCCL_IB_TC
+  int service_level = 0;         // NCCL_IB_SL
 };
 
 // What a group reads from the environment when it is made.
@@ -41,6 +69,8 @@ struct Settings {
   std::optional<Algorithm> algorithm;  // MYCOLL_ALGO
   int max_ctas = 32;                   // MYCOLL_MAX_CTAS
   AllowedTransports transports;        // MYCOLL_TRANSPORTS
+  NetworkSettings network;
+  Log log;  // MYCOLL_DEBUG
   Tuning tuning;
 
   // Throws a UsageError that names the variable if one has a bad value.

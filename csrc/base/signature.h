@@ -10,7 +10,7 @@
 
 namespace mycoll {
 
-// Tags of the messages that make up barriers outside the collectives' order.
+// Barriers outside the collectives' order travel as messages with these tags.
 inline constexpr int kBarrierTag = INT32_MIN;
 inline constexpr int kMonitoredBarrierTag = INT32_MIN + 1;
 

@@ -1,10 +1,11 @@
-// A page of shared memory that a rank, its peers and its kernels can all reach, so that ending a
-// wait anywhere takes one plain store.
+// A page of shared memory that a rank, its kernels and the peers on its host can all reach, so that
+// ending a wait anywhere takes one plain store.
 #pragma once
 
 #include <cstdint>
 
 #include "base/signature.h"
+#include "base/step.h"
 
 namespace mycoll {
 
@@ -23,8 +24,9 @@ struct StatusPage {
   uint32_t aborted_by;
 
   // Written by the owner's host.
-  uint32_t left;        // Destroyed the group in good order.
-  uint32_t gone_peers;  // A bit for each rank that the kernels should stop waiting for.
+  uint32_t left;  // Destroyed the group in good order.
+  uint32_t
+      gone_peers[kMaxRanks / 32];  // A bit for each rank that the kernels should stop waiting for.
   uint64_t timeout_ns;
   uint64_t stalled_cpu_call;  // The identity of the last collective that had to wait long.
   char report[1024];

@@ -18,21 +18,30 @@ class Backoff {
  public:
   void reset() { polls_ = 0; }
 
+  // The network rings no doorbell, so one who `must_poll` naps for a fraction of the wait so far.
   template <class Poll>
-  void pause(Doorbell& doorbell, const Poll& poll, Duration limit = kCheckInterval) {
+  void pause(Doorbell& doorbell, const Poll& poll, bool must_poll,
+             Duration limit = kCheckInterval) {
     if (++polls_ < kSpins) return relax();
     const Clock::time_point now = Clock::now();
-    if (polls_ == kSpins) sleep_from_ = now + kYieldTime;
-    if (now < sleep_from_) {
+    if (polls_ == kSpins) since_ = now;
+    if (now - since_ < kYieldTime) {
       sched_yield();
     } else {
-      doorbell.sleep_unless(poll, std::clamp(limit, Duration::zero(), kCheckInterval));
+      if (must_poll) limit = std::min(limit, (now - since_) / kWaitPerNap);
+      const auto has_news = [&] {
+        const bool moved = poll();
+        if (moved) reset();
+        return moved;
+      };
+      doorbell.sleep_unless(has_news, std::clamp(limit, Duration::zero(), kCheckInterval));
     }
   }
 
  private:
   static constexpr uint64_t kSpins = 16;
   static constexpr Duration kYieldTime = std::chrono::microseconds(500);
+  static constexpr int kWaitPerNap = 32;
 
   static void relax() {
 #if defined(__x86_64__)
@@ -43,7 +52,7 @@ class Backoff {
   }
 
   uint64_t polls_ = 0;
-  Clock::time_point sleep_from_;
+  Clock::time_point since_;
 };
 
 }  // namespace mycoll

@@ -27,6 +27,12 @@ std::pair<size_t, size_t> buffer_counts(const Call& call, const Roster& roster) 
 
 }  // namespace
 
+Call barrier_aside() {
+  Call call;
+  call.stands_aside = true;
+  return call;
+}
+
 Call empty_message(Collective direction, int peer, int tag) {
   Call call;
   call.collective = direction;

@@ -58,7 +58,11 @@ struct Call {
   std::function<void()> copy_out = nullptr;
   // For a CPU collective whose sizes depend on the one before: replaces `outputs` in its turn.
   std::function<std::vector<Span>()> make_outputs = nullptr;
+  // For a CPU barrier: it is ordered only with other such barriers.
+  bool stands_aside = false;
 };
+
+Call barrier_aside();
 
 // A send or a receive of no data.
 Call empty_message(Collective direction, int peer, int tag);

@@ -5,37 +5,41 @@
 #include <utility>
 
 #include "engine/cpu_executor.h"
-#include "net/rendezvous.h"
 
 namespace mycoll {
+namespace {
+
+// For peers on other hosts to take the last of our data. One that needs longer is stopped.
+constexpr std::chrono::seconds kTimeToHangUp(5);
+
+}  // namespace
 
 class Communicator::Core final : public ProgressThread::Client {
  public:
   Core(Store& store, GroupOptions& options)
       : progress(ProgressThread::instance()),
-        neighbours(store, options.roster, options.settings.summary(), options.timeout),
-        health(neighbours, progress.doorbell_memory(), options.timeout,
-               std::move(options.on_cuda_fault)),
-        cpu(after_hello(store), health, options.settings, options.host_transport) {}
+        neighbours(store, options.roster, options.settings, options.timeout),
+        health(neighbours, progress, options.timeout, std::move(options.on_cuda_fault)),
+        cpu(neighbours, health, options.host_transport) {
+    // Rank 0 must not go on to reuse the store, or to end it, before all are done with it. On one
+    // host, connecting has proved that. This also links all hosts, for reports of faults to cross.
+    if (neighbours.network() == nullptr) return;
+    const auto barrier = std::make_shared<Request>(barrier_aside(), nullptr);
+    cpu.submit(barrier);
+    cpu.wait(*barrier, Clock::time_point::max());
+    if (barrier->error) std::rethrow_exception(barrier->error);
+  }
 
   Activity poll() override { return cpu.poll(); }
   void tick() override {
-    health.watch_kernels();
-    cpu.release_memory_if_idle();
+    health.look_around();
+    cpu.tick();
   }
 
   ProgressThread& progress;
   Neighbours neighbours;
   Health health;
   CpuExecutor cpu;
-
- private:
-  // Every peer has said hello, so it has read our card. And none can finish connecting, and go on
-  // to make another group on this store or to shut the store down, before we take part.
-  Neighbours& after_hello(Store& store) {
-    withdraw_card(store, neighbours.roster());
-    return neighbours;
-  }
 };
 
 Communicator::Communicator(Store& store, GroupOptions options) : settings_(options.settings) {
@@ -67,7 +71,8 @@ Algorithm Communicator::algorithm_for(const Call& call, bool on_cuda) const {
   const Policy policy{
       .forced = settings_.algorithm,
       .one_shot_limit = on_cuda ? tuning.cuda_one_shot_limit : tuning.cpu_one_shot_limit};
-  return make_plan(plan_request_for(call, roster(), policy)).algorithm;
+  const Topic links = on_cuda ? Topic::kDeviceLinks : Topic::kHostLinks;
+  return mycoll::algorithm_for(call, core_->neighbours.hosts_for(links), policy);
 }
 
 void Communicator::run(Call call) {
@@ -97,7 +102,7 @@ void Communicator::launch(std::span<const Call> calls, int device, StreamHandle 
   throw_if_failed();
   try {
     if (!cuda_) {
-      cuda_ = make_cuda_executor(device, core_->neighbours, core_->health, settings_);
+      cuda_ = make_cuda_executor(device, core_->neighbours, core_->health);
       cuda_device_ = device;
     }
     if (is_point_to_point(calls[0].collective)) return cuda_->launch_messages(calls, stream);
@@ -114,8 +119,9 @@ std::optional<int> Communicator::cuda_device() const {
   return device < 0 ? std::nullopt : std::optional(device);
 }
 
-std::string Communicator::cuda_transport_to(int peer) const {
+std::string Communicator::transport_to(int peer, bool on_cuda) const {
   require(peer >= 0 && peer < roster().ranks, "there is no rank ", peer);
+  if (!on_cuda) return std::string(core_->cpu.transport_to(peer));
   const std::scoped_lock lock(cuda_mutex_);
   return std::string(cuda_ ? cuda_->transport_to(peer) : "");
 }
@@ -144,7 +150,13 @@ void Communicator::leave(Duration patience) {
   if (!core_->cpu.wait_for_collectives_and_sends(deadline) || !drain_cuda(deadline)) {
     health.abort(concat(roster().name(roster().rank), " left the group with calls unfinished"));
   }
-  health.watch_kernels();  // A kernel that just gave up must not go unreported.
+  health.look_around();  // A kernel that just gave up must not go unreported.
+  const Clock::time_point hang_up_by =
+      deadline_after(health.has_failed() ? Duration::zero() : kTimeToHangUp);
+  core_->cpu.finish_links(hang_up_by);
+  if (const std::unique_lock lock(cuda_mutex_, std::try_to_lock); lock && cuda_) {
+    cuda_->finish_links(hang_up_by);
+  }
   health.leave();
   core_->cpu.drive();
   core_->progress.remove(*core_);

@@ -55,9 +55,11 @@ class Communicator {
 
   // Any number of CUDA collectives, or of sends and receives.
   void launch(std::span<const Call> calls, int device, StreamHandle stream);
-  // Both are empty until the first CUDA call.
+  // Empty until the first CUDA call.
   [[nodiscard]] std::optional<int> cuda_device() const;
-  [[nodiscard]] std::string cuda_transport_to(int peer) const;
+
+  // Empty until connected.
+  [[nodiscard]] std::string transport_to(int peer, bool on_cuda) const;
 
   void throw_if_failed() const;
   // Only if a kernel gave up: those that had ended before a fault are still good.

@@ -20,23 +20,23 @@ void CpuCollective::invite_helpers() {
   CpuCrew::instance().invite([self = shared_from_this()] { self->help(); }, lanes_.size() - 1);
 }
 
+void CpuCollective::claim_all_lanes() {
+  while (std::optional<Claim> claim = claim_lane()) own_.push_back(std::move(*claim));
+}
+
 bool CpuCollective::advance() {
-  if (!own_) {
-    std::optional<Claim> claim = claim_lane();
-    if (!claim) return false;
-    own_.emplace(std::move(*claim));
+  if (own_.empty()) {
+    if (std::optional<Claim> claim = claim_lane()) own_.push_back(std::move(*claim));
   }
-  if (!own_->run.advance(own_->lane)) return false;
-  if (own_->run.is_done()) {
-    own_.reset();
-    ++ended_lanes_;
-  }
-  return true;
+  bool moved = false;
+  for (Claim& claim : own_) moved |= claim.run.advance(claim.lane);
+  if (moved) ended_lanes_ += own_.remove_if([](const Claim& claim) { return claim.run.is_done(); });
+  return moved;
 }
 
 void CpuCollective::abandon() {
   const size_t claimed = std::min(claimed_lanes_.exchange(lanes_.size()), lanes_.size());
-  while (ended_lanes_ + (own_ ? 1 : 0) < claimed) std::this_thread::yield();
+  while (ended_lanes_ + own_.size() < claimed) std::this_thread::yield();
 }
 
 std::optional<CpuCollective::Claim> CpuCollective::claim_lane() {
@@ -64,7 +64,7 @@ void CpuCollective::help() {
       if (advance_lane()) {
         backoff.reset();
       } else {
-        backoff.pause(doorbell, advance_lane);
+        backoff.pause(doorbell, advance_lane, false);
       }
     }
     ++ended_lanes_;

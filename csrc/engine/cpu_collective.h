@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <list>
 #include <memory>
 #include <optional>
 #include <span>
@@ -19,6 +20,8 @@ class CpuCollective : public std::enable_shared_from_this<CpuCollective> {
 
   // These are for the thread that drives the group.
   void invite_helpers();
+  // Keeps all lanes going at once, to hide the network's latency.
+  void claim_all_lanes();
   // As CpuRun::advance.
   bool advance();
   [[nodiscard]] bool is_done() const { return ended_lanes_ == lanes_.size() && !helper_failed_; }
@@ -37,7 +40,7 @@ class CpuCollective : public std::enable_shared_from_this<CpuCollective> {
   Job job_;
   uint32_t stride_;
   std::span<CpuLane> lanes_;  // Those that have a pass.
-  std::optional<Claim> own_;
+  std::list<Claim> own_;
   std::atomic<size_t> claimed_lanes_ = 0;
   std::atomic<size_t> ended_lanes_ = 0;
   std::atomic<bool> helper_failed_ = false;

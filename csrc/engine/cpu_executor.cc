@@ -1,28 +1,13 @@
 #include "engine/cpu_executor.h"
 
-#include <algorithm>
-#include <cstdlib>
-#include <numeric>
 #include <utility>
 
 #include "engine/backoff.h"
-#include "engine/cpu_crew.h"
 
 namespace mycoll {
 namespace {
 
-constexpr uint32_t kMessageLane = kMaxCpuLanes;  // After those of the collectives.
 constexpr std::chrono::seconds kIdleBeforeRelease(1);
-
-Policy policy_for(const Settings& settings, int ranks) {
-  const Tuning& tuning = settings.tuning;
-  Policy policy;
-  policy.forced = settings.algorithm;
-  policy.one_shot_limit = tuning.cpu_one_shot_limit;
-  policy.slot_bytes = slot_bytes_for(ranks, tuning.cpu_staging_bytes, tuning.cpu_slot_limit);
-  policy.min_slice = kSlotGranule;
-  return policy;
-}
 
 std::exception_ptr copy_out(const Call& call) {
   try {
@@ -33,53 +18,17 @@ std::exception_ptr copy_out(const Call& call) {
   }
 }
 
-Connector connect_all(Neighbours& neighbours, Health& health, std::shared_ptr<Transport> transport,
-                      const LinkLayout& layout, uint32_t wanted_lanes) {
-  Connector connector(neighbours, Topic::kHostLinks, {std::move(transport)}, concat(wanted_lanes),
-                      [layout](const std::string& /*label*/) { return layout.end(); });
-  std::vector<int> everyone(health.roster().ranks);
-  std::iota(everyone.begin(), everyone.end(), 0);
-  connector.connect(everyone, health.patience());
-  return connector;
-}
-
 }  // namespace
 
-CpuExecutor::CpuExecutor(Neighbours& neighbours, Health& health, const Settings& settings,
+CpuExecutor::CpuExecutor(Neighbours& neighbours, Health& health,
                          std::shared_ptr<Transport> transport)
     : health_(health),
       progress_(ProgressThread::instance()),
-      policy_(policy_for(settings, health.roster().ranks)),
-      help_from_(settings.tuning.cpu_help_from),
-      wanted_lanes_(settings.tuning.cpu_lanes != 0
-                        ? settings.tuning.cpu_lanes
-                        : CpuCrew::instance().fair_share(health.roster().ranks)),
-      layout_{kProbeBytes, kMessageLane + 1, policy_.slot_bytes, 0},
-      connector_(connect_all(neighbours, health, std::move(transport), layout_, wanted_lanes_)),
-      planner_(health.roster(), policy_),
-      collective_lanes_(make_collective_lanes()),
-      messages_(make_lane(kMessageLane), policy_) {}
-
-CpuLane CpuExecutor::make_lane(uint32_t lane) {
-  CpuLane made{health_, {}, {}};
-  for (int rank = 0; rank < health_.roster().ranks; ++rank) {
-    made.links.emplace_back(connector_[rank], layout_, lane, health_.doorbell_of(rank));
-  }
-  return made;
-}
-
-// As many as every rank wants.
-std::vector<CpuLane> CpuExecutor::make_collective_lanes() {
-  uint64_t count = std::min(wanted_lanes_, kMaxCpuLanes);
-  for (const int peer : health_.roster().peers()) {
-    count = std::clamp<uint64_t>(std::strtoul(connector_[peer].peer_label.c_str(), nullptr, 10), 1,
-                                 count);
-  }
-  std::vector<CpuLane> lanes;
-  lanes.reserve(count);
-  for (uint32_t lane = 0; lane < count; ++lane) lanes.push_back(make_lane(lane));
-  return lanes;
-}
+      links_(neighbours, health, std::move(transport)),
+      collectives_(health, links_, CpuLinks::kFirstCollectiveLane, links_.collective_lanes(),
+                   neighbours.settings().tuning.cpu_help_from),
+      barriers_(health, links_, CpuLinks::kBarrierLane, 1, 0),
+      messages_(health, links_) {}
 
 void CpuExecutor::submit(RequestPtr request) {
   const std::scoped_lock lock(submitting_);
@@ -115,26 +64,50 @@ bool CpuExecutor::drive_until(const Done& done, Clock::time_point deadline) {
     }
     const Duration left = deadline - Clock::now();
     if (left <= Duration::zero()) break;
-    backoff.pause(progress_.doorbell(), [&] { return drive() || done(); }, left);
+    const auto has_news = [&] { return drive() || done(); };
+    backoff.pause(progress_.doorbell(), has_news, links_.crosses_network(), left);
   }
   --waiters_;
-  if (pending_ > 0) progress_.wake();
+  if (pending_ > 0 || links_.is_connecting()) progress_.wake();
   return done();
 }
 
 Activity CpuExecutor::poll() {
-  if (pending_ == 0 || waiters_ > 0) return Activity::kIdle;
-  return drive() ? Activity::kMoving : Activity::kWaiting;
+  const bool has_work = pending_ > 0 || (links_.is_connecting() && !health_.has_failed());
+  if (!has_work || waiters_ > 0) return Activity::kIdle;
+  if (drive()) return Activity::kMoving;
+  return links_.crosses_network() ? Activity::kPolling : Activity::kWaiting;
+}
+
+void CpuExecutor::tick() {
+  const std::unique_lock lock(driving_, std::try_to_lock);
+  if (!lock) return;
+  try {
+    // A peer may be waiting for room in a socket, or for us to hang up.
+    while (!health_.has_failed() && pending_ == 0 && links_.poll(true)) {
+    }
+    release_memory_if_idle();
+  } catch (const std::exception& error) {
+    health_.report_fault(error.what());
+  }
 }
 
 void CpuExecutor::release_memory_if_idle() {
   if (was_busy_.exchange(false)) release_at_ = Clock::now() + kIdleBeforeRelease;
   if (Clock::now() < release_at_) return;
-  const std::unique_lock lock(driving_, std::try_to_lock);
-  if (!lock || !collectives_.empty()) return;
-  for (CpuLane& lane : collective_lanes_) lane.release_free_slots();
+  collectives_.release_free_slots_if_idle();
   messages_.release_free_slots();
   release_at_ = Clock::time_point::max();
+}
+
+std::string_view CpuExecutor::transport_to(int peer) {
+  const std::scoped_lock lock(driving_);
+  return links_.transport_to(peer);
+}
+
+void CpuExecutor::finish_links(Clock::time_point deadline) {
+  const std::scoped_lock lock(driving_);
+  links_.finish(deadline);
 }
 
 bool CpuExecutor::drive() {
@@ -142,8 +115,11 @@ bool CpuExecutor::drive() {
   try {
     health_.throw_if_failed();
     if (has_submitted_) admit_submitted();
-    bool moved = advance_collective();
+    bool moved = links_.poll();
+    moved |= collectives_.advance(finished_);
+    moved |= barriers_.advance(finished_);
     moved |= messages_.advance(finished_);
+    links_.return_credit();
     finish_requests(nullptr);
     return moved;
   } catch (const std::exception& error) {
@@ -163,40 +139,17 @@ void CpuExecutor::admit_submitted() {
       if (request->call.copy_in) request->call.copy_in();
       messages_.post(std::move(request));
     } else {
-      collectives_.push_back({std::move(request), nullptr});
+      CpuQueue& queue = request->call.stands_aside ? barriers_ : collectives_;
+      queue.post(std::move(request));
     }
   }
   submitted_.clear();
   has_submitted_ = false;
 }
 
-std::shared_ptr<CpuCollective> CpuExecutor::begin_collective(Call& call) {
-  if (call.make_outputs) call.outputs = call.make_outputs();
-  if (call.copy_in) call.copy_in();
-  Job job = planner_.prepare(call, ++collective_count_);
-  const bool is_large = job.total_bytes() >= help_from_;
-  auto collective = std::make_shared<CpuCollective>(std::move(job), collective_lanes_);
-  if (is_large) collective->invite_helpers();
-  return collective;
-}
-
-bool CpuExecutor::advance_collective() {
-  if (collectives_.empty()) return false;
-  auto& [request, collective] = collectives_.front();
-  if (!collective) collective = begin_collective(request->call);
-  const bool moved = collective->advance();
-  if (!collective->is_done()) return moved;
-  finished_.push_back(std::move(request));
-  collectives_.pop_front();
-  return true;
-}
-
 void CpuExecutor::drop_all() {
-  for (auto& [request, collective] : collectives_) {
-    if (collective) collective->abandon();
-    finished_.push_back(std::move(request));
-  }
-  collectives_.clear();
+  collectives_.drop_all(finished_);
+  barriers_.drop_all(finished_);
   messages_.drop_all(finished_);
   const std::scoped_lock lock(submitting_);
   for (RequestPtr& request : submitted_) {

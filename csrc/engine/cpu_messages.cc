@@ -1,6 +1,7 @@
 #include "engine/cpu_messages.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 namespace mycoll {
@@ -12,15 +13,18 @@ bool accepts_sender(const Call& receive, int sender) {
 
 }  // namespace
 
-CpuMessages::CpuMessages(CpuLane lane, const Policy& policy)
-    : lane_(std::move(lane)), planner_(lane_.health.roster(), policy), peers_(lane_.links.size()) {}
+CpuMessages::CpuMessages(Health& health, CpuLinks& links)
+    : lane_(health, links, CpuLinks::kMessageLane),
+      planner_(health.roster().rank, links.hosts(), links.policy()) {}
 
 void CpuMessages::post(RequestPtr request) {
   const Call& call = request->call;
   ++pending_;
+  const auto peer = static_cast<int>(call.root);
+  if (peer != kAnyRank) std::ignore = lane_[peer];  // Makes it one of the contacts.
   if (call.collective == Collective::kSend) {
     CpuRun run(planner_.prepare(call, call.tag));
-    peers_[call.root].sends.push_back({std::move(request), std::move(run)});
+    peers_[peer].sends.push_back({std::move(request), std::move(run)});
   } else {
     const Signature signature{identity_of(call, call.tag), call.outputs[0].bytes};
     receives_.push_back({std::move(request), signature, {}});
@@ -31,7 +35,7 @@ bool CpuMessages::advance(std::vector<RequestPtr>& finished) {
   if (pending_ == 0) return false;
   const size_t finished_before = finished.size();
   bool moved = false;
-  for (int rank = 0; rank < std::ssize(peers_); ++rank) {
+  for (const int rank : lane_.links.contacts()) {
     // Before each link is read, so that no message overtakes one that was set aside.
     deliver_early_messages(finished);
     moved |= advance_sends(peers_[rank], finished);
@@ -44,12 +48,12 @@ bool CpuMessages::advance(std::vector<RequestPtr>& finished) {
 }
 
 void CpuMessages::drop_all(std::vector<RequestPtr>& finished) {
-  for (Peer& peer : peers_) {
+  for (const auto& [rank, peer] : peers_) {
     for (const Transfer& send : peer.sends) finished.push_back(send.request);
     const std::optional<Arrival>& arrival = peer.arrival;
     if (arrival && arrival->request) finished.push_back(arrival->request);
-    peer = {};
   }
+  peers_.clear();
   for (const Receive& receive : receives_) finished.push_back(receive.request);
   receives_.clear();
   early_.clear();
@@ -71,7 +75,7 @@ bool CpuMessages::advance_arrival(int sender, std::vector<RequestPtr>& finished)
     const bool is_wanted = std::ranges::any_of(receives_, [&](const Receive& receive) {
       return accepts_sender(receive.request->call, sender);
     });
-    if (!is_wanted || !lane_.links[sender].has_arrived()) return false;
+    if (!is_wanted || !lane_[sender].has_arrived()) return false;
     arrival = begin_arrival(sender);
   }
   if (!arrival->run.advance(lane_)) return false;
@@ -87,7 +91,7 @@ bool CpuMessages::advance_arrival(int sender, std::vector<RequestPtr>& finished)
 }
 
 CpuMessages::Arrival CpuMessages::begin_arrival(int sender) {
-  const Signature signature = lane_.links[sender].incoming_signature();
+  const Signature signature = lane_[sender].incoming_signature();
   const auto receive = first_receive_for(sender, signature);
   if (receive != receives_.end()) {
     RequestPtr request = std::move(receive->request);

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -18,7 +19,7 @@ class CpuMessages {
   // The most bytes that may be set aside at a time.
   static constexpr uint64_t kSetAsideLimit = uint64_t{1} << 30;
 
-  CpuMessages(CpuLane lane, const Policy& policy);
+  CpuMessages(Health& health, CpuLinks& links);
 
   void post(RequestPtr request);
   // Both append the requests that are over to `finished`.
@@ -65,7 +66,7 @@ class CpuMessages {
 
   CpuLane lane_;
   Planner planner_;
-  std::vector<Peer> peers_;
+  std::map<int, Peer> peers_;
   std::list<Receive> receives_;
   std::list<EarlyMessage> early_;
   uint64_t bytes_set_aside_ = 0;

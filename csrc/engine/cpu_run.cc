@@ -15,12 +15,28 @@ void copy(std::span<const std::byte> from, std::byte* to) {
 
 CpuRun::CpuRun(Job job, uint64_t first_pass, uint32_t stride)
     : job_(std::move(job)),
+      plan_(&job_.plans[job_.channel_of(first_pass, stride)]),
       fold_(job_.dtype == Dtype::kOpaque ? nullptr : fold_function(job_.dtype)),
       slice_(first_pass),
       stride_(stride) {}
 
 bool CpuRun::advance(CpuLane& lane) {
-  const Plan& plan = *job_.plan;
+  const bool moved = slice_ < job_.slices && run_pass(lane);
+  is_done_ = slice_ >= job_.slices && (!lane.links.crosses_network() || await_dispatch(lane));
+  return moved || is_done_;
+}
+
+bool CpuRun::await_dispatch(CpuLane& lane) {
+  for (const Operand& operand : plan_->operands) {
+    if (operand.place != Place::kPeer || lane[operand.index].has_dispatched()) continue;
+    watch_.stalled(lane.health, operand.index, job_.signature);
+    return false;
+  }
+  return true;
+}
+
+bool CpuRun::run_pass(CpuLane& lane) {
+  const Plan& plan = *plan_;
   bool moved = false;
   for (; stage_ < plan.stage_count(); ++stage_, step_ = 0) {
     const std::span<const Step> steps = plan.steps_of(stage_);
@@ -47,9 +63,9 @@ std::optional<int> CpuRun::blocker(CpuLane& lane, const Step& step,
                                    const Signature& signature) const {
   std::optional<int> first;
   // Every header is checked, so that a disagreement shows even while another peer is late.
-  for (const Operand& source : job_.plan->sources_of(stage_, step)) {
+  for (const Operand& source : plan_->sources_of(stage_, step)) {
     if (source.place != Place::kPeer) continue;
-    const HostLink& link = lane.links[source.index];
+    const Link& link = lane[source.index];
     if (!link.has_arrived()) {
       first = first.value_or(source.index);
     } else if (link.incoming_signature() != signature) {
@@ -57,19 +73,19 @@ std::optional<int> CpuRun::blocker(CpuLane& lane, const Step& step,
     }
   }
   if (first) return first;
-  for (const Operand& target : job_.plan->destinations_of(stage_, step)) {
-    if (target.place == Place::kPeer && !lane.links[target.index].can_send()) return target.index;
+  for (const Operand& target : plan_->destinations_of(stage_, step)) {
+    if (target.place == Place::kPeer && !lane[target.index].can_send()) return target.index;
   }
   return std::nullopt;
 }
 
 void CpuRun::execute(CpuLane& lane, const Step& step, uint32_t bytes,
                      const Signature& signature) const {
-  const std::span<const Operand> sources = job_.plan->sources_of(stage_, step);
-  const std::span<const Operand> targets = job_.plan->destinations_of(stage_, step);
+  const std::span<const Operand> sources = plan_->sources_of(stage_, step);
+  const std::span<const Operand> targets = plan_->destinations_of(stage_, step);
   const auto consume_sources = [&] {
     for (const Operand& source : sources) {
-      if (source.place == Place::kPeer) lane.links[source.index].consume();
+      if (source.place == Place::kPeer) lane[source.index].consume();
     }
   };
 
@@ -81,11 +97,14 @@ void CpuRun::execute(CpuLane& lane, const Step& step, uint32_t bytes,
   if (first.place != Place::kPeer) consume_sources();
   for (const Operand& target : targets) {
     if (&target == &first) continue;
-    copy(result, address_of(lane, target));
-    if (target.place == Place::kPeer) lane.links[target.index].send(signature);
+    if (target.place == Place::kPeer) {
+      lane[target.index].send(signature, result);
+    } else {
+      copy(result, address_of(lane, target));
+    }
   }
   if (first.place == Place::kPeer) {
-    lane.links[first.index].send(signature);
+    lane[first.index].send(signature, result);
     consume_sources();
   }
 }
@@ -94,15 +113,16 @@ std::span<const std::byte> CpuRun::produce(CpuLane& lane, const Step& step, cons
                                            uint32_t bytes) const {
   const Reduction& reduction = job_.reduction;
   lane.sources.clear();
-  for (const Operand& source : job_.plan->sources_of(stage_, step)) {
+  for (const Operand& source : plan_->sources_of(stage_, step)) {
     if (source.place == Place::kPeer) {
-      lane.sources.push_back({lane.links[source.index].incoming_slot(), source.partial, false});
+      lane.sources.push_back({lane[source.index].incoming_slot(), source.partial, false});
     } else {
       lane.sources.push_back(
           {address_of(lane, source), false, reduction.op == ReduceOp::kPremulSum});
     }
   }
 
+  if (!step.folds && target.place == Place::kPeer) return {lane.sources[0].data, bytes};
   std::byte* destination = address_of(lane, target);
   if (!step.folds) {
     copy({lane.sources[0].data, bytes}, destination);
@@ -114,8 +134,8 @@ std::span<const std::byte> CpuRun::produce(CpuLane& lane, const Step& step, cons
   return {destination, target.partial ? count * wide_size_of(job_.dtype) : bytes};
 }
 
-std::byte* CpuRun::address_of(const CpuLane& lane, const Operand& target) const {
-  return target.place == Place::kPeer ? lane.links[target.index].outgoing_slot()
+std::byte* CpuRun::address_of(CpuLane& lane, const Operand& target) const {
+  return target.place == Place::kPeer ? lane[target.index].outgoing_slot()
                                       : job_.part_of(target).slice(slice_).data;
 }
 

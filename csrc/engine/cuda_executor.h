@@ -5,7 +5,6 @@
 #include <string_view>
 
 #include "base/clock.h"
-#include "base/settings.h"
 #include "engine/call.h"
 
 namespace mycoll {
@@ -17,7 +16,8 @@ class Neighbours;
 using StreamHandle = void*;
 
 // Runs a group's CUDA calls on one device. Calls return once their kernel is enqueued, except that
-// the first to involve a peer waits until that peer makes a CUDA call too. Not thread-safe.
+// the first to involve a peer on this host waits until that peer makes a CUDA call too. Not
+// thread-safe.
 class CudaExecutor {
  public:
   virtual ~CudaExecutor() = default;
@@ -32,20 +32,25 @@ class CudaExecutor {
 
   // Whether all that was launched has ended.
   virtual bool is_idle() = 0;
+  // Gives peers on other hosts until the deadline to take what we have sent, and hangs up.
+  virtual void finish_links(Clock::time_point deadline) = 0;
 
   // Empty until connected.
   [[nodiscard]] virtual std::string_view transport_to(int peer) const = 0;
 };
 
 // Throws a UsageError in a build without CUDA.
-std::unique_ptr<CudaExecutor> make_cuda_executor(int device, Neighbours& neighbours, Health& health,
-                                                 const Settings& settings);
+std::unique_ptr<CudaExecutor> make_cuda_executor(int device, Neighbours& neighbours,
+                                                 Health& health);
 
 // Runs `action` on a thread of the driver once the stream gets there. It must not block or call
 // CUDA. During a graph capture it runs at once.
 void run_after(int device, StreamHandle stream, std::function<void()> action);
 
 bool is_built_with_cuda();
+
+// The size of a dma-buf that the driver makes of so much GPU memory, or zero if it makes none.
+uint64_t try_dma_buf_export(int device, size_t bytes);
 
 // Whether this thread already uses a GPU. Asking does not initialise CUDA.
 bool has_cuda_context();

@@ -1,6 +1,7 @@
 #include "engine/cuda_links.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <sstream>
 
@@ -18,7 +19,8 @@ std::vector<std::shared_ptr<Transport>> transports_for(const AllowedTransports& 
                                                        cudaStream_t stream) {
   std::vector<std::shared_ptr<Transport>> transports;
   if (allowed.p2p) transports.push_back(make_p2p_transport(device, stream));
-  if (allowed.shm) transports.push_back(make_pinned_shm_transport(stream));
+  // With neither, a rank still needs a link to itself.
+  if (allowed.shm || !allowed.p2p) transports.push_back(make_pinned_shm_transport(stream));
   return transports;
 }
 
@@ -46,10 +48,15 @@ struct CudaLinks::Label {
   }
 };
 
-CudaLinks::CudaLinks(int device, Neighbours& neighbours, Health& health, const Settings& settings)
+CudaLinks::CudaLinks(int device, Neighbours& neighbours, Health& health)
     : health_(health),
-      tuning_(settings.tuning),
-      share_(health.roster(), settings.max_ctas),
+      hosts_(neighbours.hosts_for(Topic::kDeviceLinks)),
+      tuning_(neighbours.settings().tuning),
+      network_lanes_(hosts_.count() == 1 ? 0
+                                         : std::min<uint32_t>(tuning_.net_cuda_lanes,
+                                                              neighbours.settings().max_ctas *
+                                                                  kMaxWorkersPerBlock)),
+      share_(health.roster(), neighbours.settings().max_ctas),
       max_blocks_(share_.blocks()),
       label_(Label::write(share_.blocks(), device)),
       stream_(cuda::set_up_stream(device)),
@@ -61,28 +68,43 @@ CudaLinks::CudaLinks(int device, Neighbours& neighbours, Health& health, const S
       stopped_(cuda::make_zeroed_buffer(sizeof(uint32_t), stream_.get())),
       connector_(
           neighbours, Topic::kDeviceLinks,
-          transports_for(settings.transports, device, stream_.get()), label_,
+          transports_for(neighbours.settings().transports, device, stream_.get()), label_,
           [this](const std::string& label) { return inbox_bytes(Label::read(label).blocks); }),
-      collective_memory_(health.roster().ranks),
-      message_memory_(health.roster().ranks),
-      message_lanes_(health.roster().ranks) {}
+      collective_peers_(health.roster().ranks),
+      message_peers_(health.roster().ranks),
+      message_lanes_(health.roster().ranks) {
+  if (network_lanes_ == 0) return;
+  LinkLayout all_lanes = collective_layout(0);
+  all_lanes.lanes += message_layout(0).lanes;
+  remotes_ = std::make_unique<CudaRemotes>(device, neighbours, health, all_lanes);
+}
 
+// A relay would have to inspect every line of an LL message, so there is no LL across hosts.
 LinkLayout CudaLinks::collective_layout(uint32_t blocks) const {
+  if (network_lanes_ != 0) {
+    return {kProbeBytes, network_lanes_, network_slot_bytes(hosts_.ranks(), tuning_.net_slot_limit),
+            0};
+  }
   return {
       kProbeBytes, blocks * tuning_.cuda_lanes_per_block,
       slot_bytes_for(health_.roster().ranks, tuning_.cuda_staging_bytes, tuning_.cuda_slot_limit),
       tuning_.ll_slot_payload};
 }
 
-// It counts from the end of the collectives' lanes, which differs by inbox.
+// On one host it counts from the end of the collectives' lanes, which differs by inbox.
 LinkLayout CudaLinks::message_layout(uint32_t blocks) const {
   LinkLayout layout = collective_layout(ceil_div(blocks, kMessageShare));
-  layout.begin = 0;
+  layout.begin = network_lanes_ != 0 ? layout.end() : 0;
+  if (network_lanes_ != 0) layout.lanes = ceil_div(network_lanes_, 2U);
   return layout;
 }
 
 size_t CudaLinks::inbox_bytes(uint32_t blocks) const {
-  return collective_layout(blocks).end() + message_layout(blocks).end();
+  return messages_at(blocks) + message_layout(blocks).end();
+}
+
+size_t CudaLinks::messages_at(uint32_t blocks) const {
+  return network_lanes_ != 0 ? 0 : collective_layout(blocks).end();
 }
 
 CudaLinks::Label CudaLinks::label_of(int rank) const {
@@ -90,19 +112,32 @@ CudaLinks::Label CudaLinks::label_of(int rank) const {
 }
 
 void CudaLinks::connect(const std::vector<int>& peers) {
+  std::vector<int> mates;
   try {
     const cuda::OutsideCapture outside_capture;
-    connector_.connect(peers, health_.patience());
+    for (const int peer : peers) {
+      if (hosts_.are_together(peer, health_.roster().rank)) {
+        mates.push_back(peer);
+      } else if (!is_connected(peer)) {
+        add_peer({remotes_->connect(peer), static_cast<uint32_t>(peer), true}, share_.blocks());
+      }
+    }
+    connector_.connect(mates, health_.patience());
   } catch (const Error& error) {
     health_.fail(error.what());
   }
   refresh();
 }
 
+std::string_view CudaLinks::transport_to(int peer) const {
+  return collective_peers_[peer].is_relayed ? remotes_->transport_to(peer)
+                                            : connector_[peer].transport;
+}
+
 void CudaLinks::refresh() {
   const Roster& roster = health_.roster();
   std::map<std::string, uint32_t> ranks_by_gpu;
-  for (int rank = 0; rank < roster.ranks; ++rank) {
+  for (const int rank : hosts_.members(hosts_.host_of(roster.rank))) {
     const Connection& connection = connector_[rank];
     if (!connection.is_ready() && rank != roster.rank) continue;
     // A block fills a multiprocessor. Kernels that wait for each other deadlock unless all their
@@ -110,18 +145,29 @@ void CudaLinks::refresh() {
     const Label label = label_of(rank);
     const uint32_t resident = label.multiprocessors / std::max(++ranks_by_gpu[label.gpu], 2U);
     max_blocks_ = std::clamp(std::min(resident, label.blocks), 1U, max_blocks_);
-    if (!connection.is_ready() || collective_memory_[rank].inbox != nullptr) continue;
+    if (!connection.is_ready() || is_connected(rank)) continue;
 
     if (rank == roster.rank + 1 && !connection.refusals.empty()) {
       log_line(roster.name(roster.rank), " reaches ", roster.name(rank), " through host memory (",
                connection.refusals, ')');
     }
-    const PeerMemory memory{connection.inbox->data(), connection.outbox->data()};
-    collective_memory_[rank] = memory;
-    message_memory_[rank] = {memory.inbox + collective_layout(share_.blocks()).end(),
-                             memory.outbox + collective_layout(label.blocks).end()};
-    message_lanes_[rank] = message_layout(std::min(share_.blocks(), label.blocks)).lanes;
+    add_peer(
+        {{connection.inbox->data(), connection.outbox->data()}, static_cast<uint32_t>(rank), false},
+        label.blocks);
   }
+}
+
+void CudaLinks::add_peer(const Peer& peer, uint32_t its_blocks) {
+  collective_peers_[peer.rank] = message_peers_[peer.rank] = peer;
+  message_peers_[peer.rank].memory.inbox += messages_at(share_.blocks());
+  message_peers_[peer.rank].memory.outbox += messages_at(its_blocks);
+  message_lanes_[peer.rank] = message_layout(std::min(share_.blocks(), its_blocks)).lanes;
+}
+
+GridLimits CudaLinks::collective_grid() const {
+  if (network_lanes_ == 0) return message_grid();
+  const uint32_t blocks = std::max(max_blocks_, ceil_div(network_lanes_, kMaxWorkersPerBlock));
+  return {blocks, std::bit_ceil(ceil_div(network_lanes_, blocks))};
 }
 
 LaunchHeader CudaLinks::collective_header() const {
@@ -130,6 +176,7 @@ LaunchHeader CudaLinks::collective_header() const {
   header.counters = static_cast<LinkCounters*>(counters_.get());
   header.stopped = static_cast<uint32_t*>(stopped_.get());
   header.status = static_cast<StatusPage*>(status_.on_device());
+  header.ranks = static_cast<uint16_t>(hosts_.ranks());
   header.ll_flag_mask = (1U << tuning_.ll_flag_bits) - 1;
   header.is_collective = true;
   return header;

@@ -5,33 +5,46 @@
 
 #include "base/cuda_api.h"
 #include "base/settings.h"
+#include "engine/cuda_remotes.h"
 #include "engine/health.h"
+#include "engine/launch_builder.h"
 #include "engine/staging_share.h"
-#include "kernels/launch.h"
 #include "net/connector.h"
 
 namespace mycoll {
 
 // The memory that a group's kernels work with: inboxes, counters and the status page. An inbox has
 // lanes for collectives and then for messages, as many as its owner's share allows, and ranks use
-// those that they all have. The device's context must be current for every call.
+// those that they all have; across hosts, where they cannot all ask each other, the number is
+// fixed. The device's context must be current for every call.
 class CudaLinks {
  public:
-  CudaLinks(int device, Neighbours& neighbours, Health& health, const Settings& settings);
+  CudaLinks(int device, Neighbours& neighbours, Health& health);
 
+  [[nodiscard]] const Hosts& hosts() const { return hosts_; }
+  // Null unless the group's kernels cross the network.
+  [[nodiscard]] const CudaRemotes* remotes() const { return remotes_.get(); }
+
+  // Waits for the peers on this host.
   void connect(const std::vector<int>& peers);
+  [[nodiscard]] bool is_connected(int peer) const {
+    return collective_peers_[peer].memory.inbox != nullptr;
+  }
+  [[nodiscard]] std::string_view transport_to(int peer) const;
 
-  [[nodiscard]] const Connection& operator[](int peer) const { return connector_[peer]; }
-  [[nodiscard]] std::span<const PeerMemory> collective_memory() const { return collective_memory_; }
-  [[nodiscard]] std::span<const PeerMemory> message_memory() const { return message_memory_; }
+  // By rank.
+  [[nodiscard]] std::span<const Peer> collective_peers() const { return collective_peers_; }
+  [[nodiscard]] std::span<const Peer> message_peers() const { return message_peers_; }
 
   // A launch's header, but for what depends on the call.
   [[nodiscard]] LaunchHeader collective_header() const;
   [[nodiscard]] LaunchHeader message_header() const;
 
-  // The most blocks that every rank has lanes for and can keep resident at once. Ranks that are
-  // connected to all their peers agree on it.
-  [[nodiscard]] uint32_t max_blocks() const { return max_blocks_; }
+  // These give each of the collectives' lanes a worker.
+  [[nodiscard]] GridLimits collective_grid() const;
+  [[nodiscard]] GridLimits message_grid() const {
+    return {max_blocks_, tuning_.cuda_lanes_per_block};
+  }
   [[nodiscard]] uint32_t message_lanes_to(int peer) const { return message_lanes_[peer]; }
 
  private:
@@ -41,11 +54,17 @@ class CudaLinks {
   [[nodiscard]] LinkLayout message_layout(uint32_t blocks) const;
   [[nodiscard]] Label label_of(int rank) const;
   [[nodiscard]] size_t inbox_bytes(uint32_t blocks) const;
+  [[nodiscard]] size_t messages_at(uint32_t blocks) const;
   void refresh();
+  void add_peer(const Peer& peer, uint32_t its_blocks);
 
   Health& health_;
+  const Hosts& hosts_;
   Tuning tuning_;
+  uint32_t network_lanes_;  // Zero on one host.
   StagingShare share_;
+  // The most blocks that every rank of this host has lanes for and can keep resident at once. Ranks
+  // that are connected to all of those agree on it.
   uint32_t max_blocks_;
   std::string label_;
   cuda::Stream stream_;
@@ -53,8 +72,9 @@ class CudaLinks {
   cuda::DeviceBuffer counters_;
   cuda::DeviceBuffer stopped_;
   Connector connector_;
-  std::vector<PeerMemory> collective_memory_;
-  std::vector<PeerMemory> message_memory_;
+  std::unique_ptr<CudaRemotes> remotes_;
+  std::vector<Peer> collective_peers_;
+  std::vector<Peer> message_peers_;
   std::vector<uint32_t> message_lanes_;
 };
 

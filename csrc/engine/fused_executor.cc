@@ -59,26 +59,30 @@ void launch(CUfunction kernel, LaunchShape shape, const StreamState& on) {
 // The executor's state, all of which needs the device's context, even to be destroyed.
 class Launcher {
  public:
-  Launcher(int device, Neighbours& neighbours, Health& health, const Settings& settings)
+  Launcher(int device, Neighbours& neighbours, Health& health)
       : roster_(health.roster()),
-        settings_(settings),
+        settings_(neighbours.settings()),
         kernels_(load_kernels(roster_.ranks)),
-        links_(device, neighbours, health, settings),
+        links_(device, neighbours, health),
+        builder_(settings_.tuning.cuda_argument_limit),
         message_orders_(2 * static_cast<size_t>(roster_.ranks)) {}
 
   [[nodiscard]] const CudaLinks& links() const { return links_; }
 
   void launch_collectives(std::span<const Call> calls, const StreamState& on) {
     if (!collective_planner_) {
-      links_.connect(roster_.peers());
-      collective_planner_.emplace(roster_, policy_for(links_.collective_header().links));
+      links_.connect(links_.hosts().mates_of(roster_.rank));
+      collective_planner_.emplace(roster_.rank, links_.hosts(),
+                                  policy_for(links_.collective_header().links));
     }
     std::vector<Job> jobs;
     for (const Call& call : calls) {
       jobs.push_back(collective_planner_->prepare(call, ++collective_count_));
       lane_cursor_.place(call, jobs.back());
+      if (links_.remotes() != nullptr) connect_for(jobs.back());
     }
 
+    wake_relays();
     collective_order_.before_launch(on);
     for (size_t done = 0; done < calls.size();) {
       done += launch_leading(calls.subspan(done), std::span(jobs).subspan(done), on);
@@ -90,10 +94,11 @@ class Launcher {
     std::vector<int> strangers;
     for (const Call& call : calls) {
       const auto peer = static_cast<int>(call.root);
-      if (!links_[peer].is_ready()) strangers.push_back(peer);
+      if (!links_.is_connected(peer)) strangers.push_back(peer);
     }
     if (!strangers.empty()) links_.connect(strangers);
 
+    wake_relays();
     const std::vector<Exchange> exchanges = in_turns(calls, roster_);
     for (size_t done = 0; done < exchanges.size();) {
       done += launch_leading(std::span(exchanges).subspan(done), on);
@@ -102,10 +107,26 @@ class Launcher {
 
   [[nodiscard]] bool is_idle() const {
     return collective_order_.is_idle() &&
-           std::ranges::all_of(message_orders_, &StreamOrder::is_idle);
+           std::ranges::all_of(message_orders_, &StreamOrder::is_idle) &&
+           (links_.remotes() == nullptr || links_.remotes()->has_dispatched_all());
   }
 
  private:
+  void connect_for(const Job& job) {
+    std::vector<int> strangers;
+    for (const Plan& plan : job.plans) {
+      for (const Operand& operand : plan.operands) {
+        const bool is_new = operand.place == Place::kPeer && !links_.is_connected(operand.index);
+        if (is_new) strangers.push_back(operand.index);
+      }
+    }
+    if (!strangers.empty()) links_.connect(strangers);
+  }
+
+  void wake_relays() const {
+    if (links_.remotes() != nullptr) links_.remotes()->before_launch();
+  }
+
   // Launches one kernel, and returns how many of the calls it covers.
   size_t launch_leading(std::span<const Call> calls, std::span<const Job> jobs,
                         const StreamState& on) {
@@ -117,18 +138,24 @@ class Launcher {
     header.factor = job.reduction.factor;
     header.factor_address = job.reduction.device_factor;
     header.streaming = job.total_bytes() >= settings_.tuning.cuda_streaming_from;
-    LaunchBuilder builder(header, links_.collective_memory());
-    const size_t count = fusable_count(calls, jobs, builder.room());
+    builder_.begin(header);
+    const size_t count = fusable_count(calls, jobs, builder_.room(roster_.ranks - 1));
+    const std::span<const Peer> peers = links_.collective_peers();
+    const GridLimits grid = links_.collective_grid();
+    const auto interpret = [&](const LaunchShape& shape) {
+      launch(kernels_for(job.dtype).interpreter, shape, on);
+    };
 
     if (call.copy_in) call.copy_in();
-    if (CUfunction kernel = count == 1 ? direct_kernel_for(call, job) : nullptr) {
+    if (count > 1) {
+      for (const Job& fused : jobs.first(count)) builder_.add(fused, 0);
+      interpret(builder_.finish(peers, grid));
+    } else if (CUfunction kernel = direct_kernel_for(call, job)) {
       DirectLaunch direct;
       direct.header = header;
-      launch(kernel, build_direct(direct, job, roster_.rank, links_.collective_memory(), limits()),
-             on);
+      launch(kernel, build_direct(direct, job, roster_.rank, peers, grid), on);
     } else {
-      for (const Job& fused : jobs.first(count)) builder.add(fused, 0);
-      launch(kernels_for(job.dtype).interpreter, builder.finish(limits()), on);
+      builder_.launch_alone(header, job, peers, grid, interpret);
     }
     if (call.copy_out) call.copy_out();
     return count;
@@ -136,18 +163,18 @@ class Launcher {
 
   // The same for exchanges.
   size_t launch_leading(std::span<const Exchange> exchanges, const StreamState& on) {
-    LaunchBuilder builder(links_.message_header(), links_.message_memory());
+    builder_.begin(links_.message_header());
     const size_t message_bytes = program_bytes_of(prepare_message(*exchanges[0][0]));  // Of any.
     std::vector<const Call*> included;
     std::vector<size_t> rows;  // The link that each serves.
     size_t count = 0;
-    for (; count < exchanges.size() && exchanges[count].size() * message_bytes <= builder.room();
+    for (; count < exchanges.size() && exchanges[count].size() * message_bytes <= builder_.room(2);
          ++count) {
       for (const Call* call : exchanges[count]) {
         const auto row =
             static_cast<uint32_t>(std::ranges::find(rows, link_of(*call)) - rows.begin());
         if (row == rows.size()) rows.push_back(link_of(*call));
-        builder.add(prepare_message(*call), row);
+        builder_.add(prepare_message(*call), row);
         included.push_back(call);
       }
     }
@@ -156,7 +183,8 @@ class Launcher {
     for (const Call* call : included) {
       if (call->copy_in) call->copy_in();
     }
-    launch(kernels_for(Dtype::kOpaque).interpreter, builder.finish(limits()), on);
+    launch(kernels_for(Dtype::kOpaque).interpreter,
+           builder_.finish(links_.message_peers(), links_.message_grid()), on);
     for (const Call* call : included) {
       if (call->copy_out) call->copy_out();
     }
@@ -168,7 +196,8 @@ class Launcher {
   Job prepare_message(const Call& call) {
     LinkLayout layout = links_.message_header().links;
     layout.lanes = links_.message_lanes_to(static_cast<int>(call.root));
-    return message_planners_.try_emplace(layout.lanes, roster_, policy_for(layout))
+    return message_planners_
+        .try_emplace(layout.lanes, roster_.rank, links_.hosts(), policy_for(layout))
         .first->second.prepare(call, 0);
   }
 
@@ -180,7 +209,8 @@ class Launcher {
             .one_shot_limit = tuning.cuda_one_shot_limit,
             .lanes = layout.lanes,
             .slot_bytes = layout.slot_bytes,
-            .min_slice = tuning.cuda_min_slice,
+            .min_slice =
+                links_.remotes() != nullptr ? tuning.net_cuda_min_slice : tuning.cuda_min_slice,
             .ll_payload_bytes = layout.ll_payload_bytes,
             .ll_limit = std::min(ll_limit, one_ll_pass),
             .all_reduce_ll_limit = ll_limit};
@@ -188,13 +218,10 @@ class Launcher {
 
   [[nodiscard]] CUfunction direct_kernel_for(const Call& call, const Job& job) const {
     const bool suits = call.collective == Collective::kAllReduce &&
-                       settings_.tuning.cuda_specialise != 0 && suits_direct(job, limits());
-    return suits ? kernels_for(job.dtype).direct.at(static_cast<size_t>(job.plan->algorithm))
+                       settings_.tuning.cuda_specialise != 0 &&
+                       suits_direct(job, links_.collective_grid());
+    return suits ? kernels_for(job.dtype).direct.at(static_cast<size_t>(job.plan().algorithm))
                  : nullptr;
-  }
-
-  [[nodiscard]] GridLimits limits() const {
-    return {links_.max_blocks(), settings_.tuning.cuda_lanes_per_block};
   }
 
   [[nodiscard]] const LoadedKernels& kernels_for(Dtype dtype) const {
@@ -202,9 +229,10 @@ class Launcher {
   }
 
   const Roster& roster_;
-  Settings settings_;
+  const Settings& settings_;
   std::array<LoadedKernels, kDtypeCount> kernels_;
   CudaLinks links_;
+  LaunchBuilder builder_;
   std::optional<Planner> collective_planner_;  // Its lane count needs every peer's GPU.
   uint32_t collective_count_ = 0;
   LaneCursor lane_cursor_;
@@ -215,11 +243,10 @@ class Launcher {
 
 class FusedExecutor final : public CudaExecutor {
  public:
-  FusedExecutor(int device, Neighbours& neighbours, Health& health, const Settings& settings)
-      : context_(device) {
+  FusedExecutor(int device, Neighbours& neighbours, Health& health) : context_(device) {
     const cuda::Context::Scope scope(context_);
     const cuda::OutsideCapture outside_capture;
-    launcher_ = std::make_unique<Launcher>(device, neighbours, health, settings);
+    launcher_ = std::make_unique<Launcher>(device, neighbours, health);
   }
 
   ~FusedExecutor() override {
@@ -250,8 +277,12 @@ class FusedExecutor final : public CudaExecutor {
     return launcher_->is_idle();
   }
 
+  void finish_links(Clock::time_point deadline) override {
+    if (const CudaRemotes* remotes = launcher_->links().remotes()) remotes->finish(deadline);
+  }
+
   [[nodiscard]] std::string_view transport_to(int peer) const override {
-    return launcher_->links()[peer].transport;
+    return launcher_->links().transport_to(peer);
   }
 
  private:
@@ -261,11 +292,19 @@ class FusedExecutor final : public CudaExecutor {
 
 }  // namespace
 
-std::unique_ptr<CudaExecutor> make_cuda_executor(int device, Neighbours& neighbours, Health& health,
-                                                 const Settings& settings) {
-  require(health.roster().ranks <= kMaxCudaRanks, "CUDA tensors need a group of at most ",
-          kMaxCudaRanks, " ranks, but this one has ", health.roster().ranks);
-  return std::make_unique<FusedExecutor>(device, neighbours, health, settings);
+std::unique_ptr<CudaExecutor> make_cuda_executor(int device, Neighbours& neighbours,
+                                                 Health& health) {
+  // One step names all of a host's ranks, and across hosts up to three others.
+  const Hosts& hosts = neighbours.hosts_for(Topic::kDeviceLinks);
+  const int most = hosts.count() == 1 ? kMaxLaunchPeers : kMaxLaunchPeers - 2;
+  require(hosts.most() <= most, "CUDA tensors need a group with at most ", most,
+          " ranks on a host, but this one has ", hosts.most());
+  const Algorithm forced = neighbours.settings().algorithm.value_or(Algorithm::kRing);
+  require(hosts.ranks() <= kMaxLaunchPeers ||
+              (forced != Algorithm::kOneShot && forced != Algorithm::kTwoShot),
+          "MYCOLL_ALGO=", name_of(forced), " takes CUDA tensors on at most ", kMaxLaunchPeers,
+          " ranks");
+  return std::make_unique<FusedExecutor>(device, neighbours, health);
 }
 
 void run_after(int device, StreamHandle stream, std::function<void()> action) {
@@ -282,6 +321,13 @@ void run_after(int device, StreamHandle stream, std::function<void()> action) {
 }
 
 bool is_built_with_cuda() { return true; }
+
+uint64_t try_dma_buf_export(int device, size_t bytes) {
+  const cuda::Context context(device);
+  const cuda::Context::Scope scope(context);
+  const ExportedMemory memory(device, bytes);
+  return std::max<off_t>(lseek(memory.describe().dma_buf, 0, SEEK_END), 0);
+}
 
 bool has_cuda_context() {
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);

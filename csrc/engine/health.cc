@@ -2,33 +2,40 @@
 
 #include <algorithm>
 #include <cstring>
-#include <map>
 #include <utility>
 
 namespace mycoll {
 
-Health::Health(Neighbours& neighbours, const Fd& doorbell, Duration timeout,
+Health::Health(Neighbours& neighbours, ProgressThread& progress, Duration timeout,
                CudaFaultHandler on_cuda_fault)
     : neighbours_(neighbours), on_cuda_fault_(std::move(on_cuda_fault)) {
   const auto member_from = [](const Fd& status, const Fd& bell) {
     return Member{Mapping(status, sizeof(StatusPage)), Mapping(bell, sizeof(Doorbell))};
   };
   const Fd status = create_shared_memory(sizeof(StatusPage));
-  std::map<int, Member> members;
-  members.emplace(roster().rank, member_from(status, doorbell));
+  const Fd& doorbell = progress.doorbell_memory();
+  members_.emplace(roster().rank, member_from(status, doorbell));
+  page_ = &page_of(roster().rank);
 
   const Patience patience{timeout};
-  std::vector<int> awaited = roster().peers();
+  std::vector<int> awaited = neighbours.hosts().mates_of(roster().rank);
   for (const int peer : awaited) {
-    neighbours.send(peer, Topic::kHello, {}, {status.number(), doorbell.number()}, patience);
+    neighbours.send(peer, Topic::kHealth, {}, {status.number(), doorbell.number()}, patience);
   }
   while (!awaited.empty()) {
-    const Letter hello = neighbours.receive(Topic::kHello, awaited, patience);
-    members.emplace(hello.sender, member_from(hello.fds.at(0), hello.fds.at(1)));
+    const Letter hello = neighbours.receive(Topic::kHealth, awaited, patience);
+    members_.emplace(hello.sender, member_from(hello.fds.at(0), hello.fds.at(1)));
     std::erase(awaited, hello.sender);
   }
-  for (auto& [rank, member] : members) members_.push_back(std::move(member));
   set_timeout(timeout);
+  if (Network* network = neighbours.network()) {
+    network->open({[this](const std::string& report) { publish(report, true); },
+                   [&progress] { progress.wake(); }});
+  }
+}
+
+Health::~Health() {
+  if (Network* network = neighbours_.network()) network->close();
 }
 
 Duration Health::timeout() const { return Duration(std::atomic_ref(page().timeout_ns).load()); }
@@ -54,14 +61,23 @@ void Health::abort(const std::string& report) {
 
 void Health::leave() {
   is_deliberate_ = true;
+  if (has_failed()) report();  // The other hosts must hear of it before they hear that we left.
+  has_left_ = true;
   std::atomic_ref(page().left).store(1);
   publish("the group has been destroyed", false);
+  if (Network* network = neighbours_.network()) network->close();
+}
+
+std::string Health::fate_of(int peer) const {
+  if (members_.contains(peer)) {
+    if (std::atomic_ref(page_of(peer).left).load() != 0) return "left the group";
+    if (!neighbours_.is_alive(peer)) return "exited";
+  }
+  return neighbours_.network() != nullptr ? neighbours_.network()->fate_of(peer) : "";
 }
 
 bool Health::is_gone(int peer) const {
-  const auto has_ended = [&](int rank) {
-    return std::atomic_ref(page_of(rank).left).load() != 0 || !neighbours_.is_alive(rank);
-  };
+  const auto has_ended = [&](int rank) { return !fate_of(rank).empty(); };
   if (peer != kAnyRank) return has_ended(peer);
   return roster().ranks > 1 && std::ranges::all_of(roster().peers(), has_ended);
 }
@@ -75,7 +91,7 @@ void Health::compare_stalled_calls(uint64_t StatusPage::* shown) {
   const uint64_t ours = std::atomic_ref(page().*shown).load();
   const std::optional<CallIdentity> our_call = CallIdentity::unpack(ours);
   if (!our_call) return;
-  for (const int peer : roster().peers()) {
+  for (const auto& [peer, member] : members_) {
     const uint64_t theirs = std::atomic_ref(page_of(peer).*shown).load();
     const std::optional<CallIdentity> their_call = CallIdentity::unpack(theirs);
     if (!their_call || their_call->number != our_call->number || theirs == ours) continue;
@@ -84,8 +100,9 @@ void Health::compare_stalled_calls(uint64_t StatusPage::* shown) {
   }
 }
 
-void Health::watch_kernels() {
+void Health::look_around() {
   StatusPage& status = page();
+  if (has_failed() && neighbours_.network() != nullptr) report();
   if (kernel_gave_up()) {
     const std::string text = report();
     if (!handled_cuda_fault_.exchange(true) && !is_deliberate_ && on_cuda_fault_) {
@@ -93,9 +110,9 @@ void Health::watch_kernels() {
     }
   } else if (std::atomic_ref(status.cuda_stalled).exchange(0) != 0) {
     compare_stalled_calls(&StatusPage::stalled_cuda_call);
-    uint32_t gone = 0;
-    for (const int peer : roster().peers()) gone |= is_gone(peer) ? 1U << peer : 0;
-    std::atomic_ref(status.gone_peers).store(gone);
+    for (const int peer : roster().peers()) {
+      if (is_gone(peer)) std::atomic_ref(status.gone_peers[peer / 32]) |= 1U << peer % 32;
+    }
   }
 }
 
@@ -109,13 +126,13 @@ std::string Health::explain(const Incident& incident) const {
                     describe(incident.theirs));
     case Trouble::kPeerGone:
       if (incident.peer == kAnyRank) return concat("no rank is left to send ", us, ' ', call);
-      return concat(
-          them,
-          std::atomic_ref(page_of(incident.peer).left).load() != 0 ? " left the group" : " exited",
-          " while ", us, " waited for it in ", call);
-    default:
+      return concat(them, ' ', fate_of(incident.peer), " while ", us, " waited for it in ", call);
+    default: {
+      const Network* network = neighbours_.network();
+      const std::string tried = network != nullptr ? network->account_of(incident.peer) : "";
       return concat(us, " reached the timeout of ", in_seconds(timeout()), " s waiting for ", them,
-                    " in ", call);
+                    " in ", call, tried.empty() ? "" : ", and had not yet reached it: ", tried);
+    }
   }
 }
 
@@ -123,7 +140,8 @@ void Health::publish(const std::string& report, bool to_peers) {
   const std::scoped_lock lock(publishing_);
   if (std::atomic_ref(page().aborted_by).load() != 0) return;
   report.copy(page().report, sizeof(page().report) - 1);
-  for (int rank = 0; rank < roster().ranks; ++rank) {
+  if (to_peers && neighbours_.network() != nullptr) neighbours_.network()->spread(page().report);
+  for (const auto& [rank, member] : members_) {
     if (!to_peers && rank != roster().rank) continue;
     uint32_t healthy = 0;
     std::atomic_ref(page_of(rank).aborted_by).compare_exchange_strong(healthy, roster().rank + 1);
@@ -133,10 +151,12 @@ void Health::publish(const std::string& report, bool to_peers) {
 
 std::string Health::report() {
   if (std::atomic_ref(page().aborted_by).load() == 0) publish(explain(page().cuda_incident), true);
-  const uint32_t author = std::atomic_ref(page().aborted_by).load() - 1;
-  if (author >= members_.size()) return "the group's status page is damaged";
-  const StatusPage& source = page_of(static_cast<int>(author));
-  return {source.report, strnlen(source.report, sizeof(source.report))};
+  const auto author = static_cast<int>(std::atomic_ref(page().aborted_by).load() - 1);
+  if (!members_.contains(author)) return "the group's status page is damaged";
+  const StatusPage& source = page_of(author);
+  std::string text(source.report, strnlen(source.report, sizeof(source.report)));
+  if (!has_left_ && neighbours_.network() != nullptr) neighbours_.network()->spread(text);
+  return text;
 }
 
 }  // namespace mycoll

@@ -20,19 +20,30 @@ LaunchShape assign_workers(LaunchHeader& header, uint64_t slices, const GridLimi
   return {blocks, ceil_div(workers, blocks), kBlockThreads / limits.workers_per_block, nullptr, 0};
 }
 
-// In order of falling alignment, so none needs padding.
-std::array<std::span<const std::byte>, 4> tables_of(const Job& job) {
-  const Plan& plan = *job.plan;
-  return {std::as_bytes(std::span(job.parts)), std::as_bytes(std::span(plan.stages)),
-          std::as_bytes(std::span(plan.steps)), std::as_bytes(std::span(plan.operands))};
+size_t program_bytes_for(size_t parts, size_t stages, size_t steps, size_t operands) {
+  return round_up(sizeof(JobHeader) + parts * sizeof(Part) + stages * sizeof(Stage) +
+                      steps * sizeof(Step) + operands * sizeof(Operand),
+                  alignof(JobHeader));
+}
+
+size_t peer_table_bytes(size_t peers) { return round_up(peers * sizeof(Peer), alignof(JobHeader)); }
+
+// Appends the value unless it is there.
+uint16_t index_in(std::vector<uint16_t>& table, size_t value) {
+  const auto index = static_cast<size_t>(std::ranges::find(table, value) - table.begin());
+  if (index == table.size()) table.push_back(static_cast<uint16_t>(value));
+  return static_cast<uint16_t>(index);
 }
 
 }  // namespace
 
 size_t program_bytes_of(const Job& job) {
-  size_t bytes = sizeof(JobHeader);
-  for (const std::span<const std::byte> table : tables_of(job)) bytes += table.size();
-  return round_up(bytes, alignof(JobHeader));
+  size_t bytes = 0;
+  for (const Plan& plan : job.plans) {
+    bytes += program_bytes_for(job.parts.size(), plan.stages.size(), plan.steps.size(),
+                               plan.operands.size());
+  }
+  return bytes;
 }
 
 bool suits_direct(const Job& all_reduce, const GridLimits& limits) {
@@ -43,9 +54,8 @@ bool suits_direct(const Job& all_reduce, const GridLimits& limits) {
 }
 
 LaunchShape build_direct(DirectLaunch& launch, const Job& all_reduce, int rank,
-                         std::span<const PeerMemory> peers, const GridLimits& limits) {
+                         std::span<const Peer> peers, const GridLimits& limits) {
   const Part& first = all_reduce.parts[0];
-  launch.header.ranks = static_cast<uint16_t>(peers.size());
   launch.header.rows = 1;
   launch.signature = all_reduce.signature;
   launch.data = first.data;
@@ -58,7 +68,7 @@ LaunchShape build_direct(DirectLaunch& launch, const Job& all_reduce, int rank,
   launch.own_part_at = rank * stride;
   DirectPeer* next = launch.peers;
   for (uint32_t peer = 0; peer < peers.size(); ++peer) {
-    if (peer != launch.rank) *next++ = {peers[peer], peer, peer * stride};
+    if (peer != launch.rank) *next++ = {peers[peer].memory, peer, peer * stride};
   }
 
   LaunchShape shape = assign_workers(launch.header, all_reduce.slices, limits);
@@ -69,54 +79,145 @@ LaunchShape build_direct(DirectLaunch& launch, const Job& all_reduce, int rank,
   return shape;
 }
 
-// The program is left uninitialised beyond its used bytes, which are all that gets passed.
-LaunchBuilder::LaunchBuilder(const LaunchHeader& header, std::span<const PeerMemory> peers) {
+void LaunchBuilder::begin(const LaunchHeader& header) {
   launch_.header = header;
-  launch_.header.ranks = static_cast<uint16_t>(peers.size());
   launch_.header.rows = 0;
-  launch_.header.program_bytes = static_cast<uint16_t>(peers.size_bytes());
-  std::memcpy(launch_.program, peers.data(), peers.size_bytes());
+  launch_.header.peers_at = 0;
+  ranks_.clear();
+  used_lanes_ = 1;
+}
+
+size_t LaunchBuilder::room(size_t new_peers) const {
+  const size_t peers = ranks_.size() + new_peers;
+  const size_t used = launch_.header.peers_at + peer_table_bytes(peers);
+  return peers > kMaxLaunchPeers ? 0 : capacity_ - std::min(used, capacity_);
 }
 
 void LaunchBuilder::add(const Job& job, uint32_t row) {
-  const size_t bytes = program_bytes_of(job);
-  if (bytes > room()) throw Error("a plan does not fit a kernel's argument");
-
-  const auto [parts, stages, steps, operands] = tables_of(job);
-  std::byte* const begin = launch_.program + launch_.header.program_bytes;
-  std::byte* end = begin + sizeof(JobHeader);
-  const auto append = [&](std::span<const std::byte> table) {
-    const auto offset = static_cast<uint16_t>(end - begin);
-    end = std::ranges::copy(table, end).out;
-    return offset;
-  };
-
-  JobHeader header{};
-  header.signature = job.signature;
-  header.slices = job.slices;
-  header.lanes = static_cast<uint16_t>(job.lanes);
-  header.first_lane =
-      static_cast<uint16_t>((job.first_lane + job.lanes - launch_.header.first_lane) % job.lanes);
-  header.row = static_cast<uint16_t>(row);
-  header.stage_count = static_cast<uint16_t>(job.plan->stage_count());
-  header.inputs_at = append(parts);
-  header.outputs_at = static_cast<uint16_t>(header.inputs_at + job.first_output * sizeof(Part));
-  header.stages_at = append(stages);
-  header.steps_at = append(steps);
-  header.operands_at = append(operands);
-  header.bytes = static_cast<uint16_t>(bytes);
-  std::memcpy(begin, &header, sizeof(header));
-
-  launch_.header.program_bytes += header.bytes;
-  launch_.header.rows = std::max<uint16_t>(launch_.header.rows, header.row + 1);
-  used_lanes_ =
-      std::max(used_lanes_, header.first_lane + std::min<uint64_t>(job.slices, job.lanes));
+  Bookmark bookmark;
+  if (!add_some(job, row, {0, job.slices}, bookmark)) {
+    throw Error("a plan does not fit a kernel's argument");
+  }
 }
 
-LaunchShape LaunchBuilder::finish(const GridLimits& limits) {
-  LaunchShape shape = assign_workers(launch_.header, used_lanes_, limits);
+bool LaunchBuilder::add_some(const Job& job, uint32_t row, Passes passes, Bookmark& next) {
+  const auto channels = static_cast<uint32_t>(job.plans.size());
+  const auto first_lane_of = [&](uint32_t channel) {
+    return ceil_div(channel * job.lanes, channels);
+  };
+  for (; next.channel < channels; next = {.channel = next.channel + 1}) {
+    const uint32_t lane = first_lane_of(next.channel);
+    const Passes own{std::min(passes.first + lane, passes.end), passes.end};
+    const uint64_t lanes =
+        std::min<uint64_t>(first_lane_of(next.channel + 1) - lane, own.end - own.first);
+    if (lanes == 0) continue;
+
+    const bool is_whole = take_steps(job, next);
+    if (!is_whole && is_empty() && steps_.empty()) throw Error("a step does not fit a kernel");
+    if (is_whole || !steps_.empty()) write_job(job, row, own, lane, lanes);
+    if (!is_whole) return false;
+  }
+  return true;
+}
+
+bool LaunchBuilder::take_steps(const Job& job, Bookmark& next) {
+  const Plan& plan = job.plans[next.channel];
+  parts_.clear();
+  stages_.clear();
+  steps_.clear();
+  operands_.clear();
+  for (; next.stage < plan.stage_count(); ++next.stage, next.step = 0) {
+    const std::span<const Step> steps = plan.steps_of(next.stage);
+    for (; next.step < steps.size(); ++next.step) {
+      const std::array sizes{ranks_.size(), parts_.size(), stages_.size(), operands_.size()};
+      take_step(job, plan.operands_of(next.stage), steps[next.step], next.step == 0);
+      if (bytes_taken() <= room(0) &&
+          operands_.size() - stages_.back().first_operand <= kMaxStageOperands) {
+        continue;
+      }
+      ranks_.resize(sizes[0]);
+      parts_.resize(sizes[1]);
+      stages_.resize(sizes[2]);
+      operands_.resize(sizes[3]);
+      steps_.pop_back();
+      return false;
+    }
+  }
+  return bytes_taken() <= room(0);
+}
+
+// A stage's steps are independent, so one that is too wide for a worker can be split.
+void LaunchBuilder::take_step(const Job& job, std::span<const Operand> stage, Step step,
+                              bool opens_stage) {
+  const std::span<const Operand> operands =
+      stage.subspan(step.first_operand, step.sources + step.destinations);
+  if (opens_stage || stages_.empty() ||
+      operands_.size() - stages_.back().first_operand + operands.size() > kMaxStageOperands) {
+    stages_.push_back(
+        {static_cast<uint32_t>(steps_.size()), static_cast<uint32_t>(operands_.size())});
+  }
+  const auto first = static_cast<uint16_t>(operands_.size() - stages_.back().first_operand);
+  for (Operand operand : operands) {
+    operand.index = operand.place == Place::kPeer ? index_in(ranks_, operand.index)
+                                                  : index_in(parts_, job.place_of(operand));
+    operand.step = static_cast<uint16_t>(steps_.size() - stages_.back().first_step);
+    operands_.push_back(operand);
+  }
+  step.extent = static_cast<uint16_t>(step.extent - step.first_operand + first);
+  step.first_operand = first;
+  steps_.push_back(step);
+}
+
+size_t LaunchBuilder::bytes_taken() const {
+  return program_bytes_for(parts_.size(), stages_.size() + 1, steps_.size(), operands_.size());
+}
+
+void LaunchBuilder::write_job(const Job& job, uint32_t row, Passes passes, uint32_t first_lane,
+                              uint64_t lanes) {
+  JobHeader header{};
+  header.signature = job.signature;
+  header.first_slice = passes.first;
+  header.end_slice = passes.end;
+  header.stride = static_cast<uint16_t>(job.lanes);
+  header.first_lane = static_cast<uint16_t>(
+      (job.first_lane + job.lanes - launch_.header.first_lane) % job.lanes + first_lane);
+  header.end_lane = static_cast<uint16_t>(header.first_lane + lanes);
+  header.row = static_cast<uint16_t>(row);
+  header.stage_count = static_cast<uint16_t>(stages_.size());
+  header.bytes = static_cast<uint16_t>(bytes_taken());
+  stages_.push_back(
+      {static_cast<uint32_t>(steps_.size()), static_cast<uint32_t>(operands_.size())});
+
+  // In order of falling alignment, so no table needs padding.
+  std::byte* const begin = launch_.program + launch_.header.peers_at;
+  std::byte* end = begin + sizeof(JobHeader);
+  const auto append = [&](const auto& table) {
+    const auto offset = static_cast<uint16_t>(end - begin);
+    end = std::ranges::copy(std::as_bytes(std::span(table)), end).out;
+    return offset;
+  };
+  for (const uint16_t part : parts_) append(std::array{job.parts[part]});
+  header.stages_at = append(stages_);
+  header.steps_at = append(steps_);
+  header.operands_at = append(operands_);
+  std::memcpy(begin, &header, sizeof(header));
+
+  launch_.header.peers_at += header.bytes;
+  launch_.header.rows = std::max<uint16_t>(launch_.header.rows, header.row + 1);
+  used_lanes_ = std::max<uint64_t>(used_lanes_, header.end_lane);
+}
+
+LaunchShape LaunchBuilder::finish(std::span<const Peer> peers, const GridLimits& limits) {
+  LaunchHeader& header = launch_.header;
+  for (size_t index = 0; index < ranks_.size(); ++index) {
+    std::memcpy(launch_.program + header.peers_at + index * sizeof(Peer), &peers[ranks_[index]],
+                sizeof(Peer));
+  }
+  header.peer_count = static_cast<uint16_t>(ranks_.size());
+  header.program_bytes = static_cast<uint16_t>(header.peers_at + peer_table_bytes(ranks_.size()));
+  LaunchShape shape = assign_workers(header, used_lanes_, limits);
   shape.argument = &launch_;
-  shape.argument_bytes = sizeof(LaunchHeader) + launch_.header.program_bytes;
+  shape.argument_bytes = sizeof(LaunchHeader) + header.program_bytes;
   return shape;
 }
 

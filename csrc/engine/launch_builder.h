@@ -1,7 +1,9 @@
 // Turns jobs into kernel arguments and grids, without any CUDA call.
 #pragma once
 
+#include <algorithm>
 #include <span>
+#include <vector>
 
 #include "engine/planner.h"
 #include "kernels/launch.h"
@@ -27,26 +29,78 @@ bool suits_direct(const Job& all_reduce, const GridLimits& limits);
 
 // Fills in `launch`, whose header needs no more than what does not depend on the job.
 LaunchShape build_direct(DirectLaunch& launch, const Job& all_reduce, int rank,
-                         std::span<const PeerMemory> peers, const GridLimits& limits);
+                         std::span<const Peer> peers, const GridLimits& limits);
 
-// What a job takes of the interpreter's argument.
+// The most that a job takes of the interpreter's argument.
 size_t program_bytes_of(const Job& job);
 
-// Writes jobs into the interpreter's argument.
+// Writes jobs into the interpreter's argument, with only the peers and parts that they name.
 class LaunchBuilder {
  public:
-  // `header` needs no more than what does not depend on the jobs.
-  LaunchBuilder(const LaunchHeader& header, std::span<const PeerMemory> peers);
+  explicit LaunchBuilder(size_t capacity = kProgramCapacity)
+      : capacity_(std::min(capacity, kProgramCapacity)) {}
 
-  // Throws if the argument is full. Rows are numbered from zero on.
+  // Starts a kernel. `header` needs no more than what does not depend on the jobs.
+  void begin(const LaunchHeader& header);
+
+  // Throws unless the job fits. Rows are numbered from zero on.
   void add(const Job& job, uint32_t row);
-  [[nodiscard]] size_t room() const { return kProgramCapacity - launch_.header.program_bytes; }
+  // The bytes left for jobs that bring this many peers.
+  [[nodiscard]] size_t room(size_t new_peers) const;
 
-  LaunchShape finish(const GridLimits& limits);
+  // `peers` are by rank. The shape is valid until the next begin().
+  LaunchShape finish(std::span<const Peer> peers, const GridLimits& limits);
+
+  // Passes `launch` the shape of one kernel for the job, or of several in turn if its plan is too
+  // long for an argument, as in a large group. These then take one pass for each lane at a time.
+  // Ranks cut their plans in different places, which is safe as long as every lane has a worker.
+  template <class Launcher>
+  void launch_alone(const LaunchHeader& header, const Job& job, std::span<const Peer> peers,
+                    const GridLimits& limits, const Launcher& launch) {
+    begin(header);
+    if (Bookmark next; add_some(job, 0, {0, job.slices}, next))
+      return launch(finish(peers, limits));
+    for (uint64_t first = 0; first < job.slices; first += job.lanes) {
+      Bookmark next;
+      for (bool is_done = false; !is_done;) {
+        begin(header);
+        is_done = add_some(job, 0, {first, std::min(first + job.lanes, job.slices)}, next);
+        if (!is_empty()) launch(finish(peers, limits));
+      }
+    }
+  }
 
  private:
-  Launch launch_;
+  struct Passes {
+    uint64_t first;
+    uint64_t end;
+  };
+
+  // A place in a job's plans.
+  struct Bookmark {
+    uint32_t channel = 0;
+    size_t stage = 0;
+    size_t step = 0;
+  };
+
+  [[nodiscard]] bool is_empty() const { return launch_.header.rows == 0; }
+  // Both take as many steps as fit, and return whether that was all of them.
+  bool add_some(const Job& job, uint32_t row, Passes passes, Bookmark& next);
+  bool take_steps(const Job& job, Bookmark& next);
+  void take_step(const Job& job, std::span<const Operand> stage, Step step, bool opens_stage);
+  [[nodiscard]] size_t bytes_taken() const;
+  void write_job(const Job& job, uint32_t row, Passes passes, uint32_t first_lane, uint64_t lanes);
+
+  size_t capacity_;
+  Launch launch_{};
+  std::vector<uint16_t> ranks_;  // Of the kernel's peers.
   uint64_t used_lanes_ = 1;
+
+  // The steps that have been taken for the next job.
+  std::vector<uint16_t> parts_;  // Their places in the job's own table.
+  std::vector<Stage> stages_;
+  std::vector<Step> steps_;
+  std::vector<Operand> operands_;
 };
 
 }  // namespace mycoll

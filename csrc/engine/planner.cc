@@ -14,7 +14,8 @@ Span in_place_buffer(const Call& call) {
 }  // namespace
 
 uint64_t identity_of(const Call& call, uint32_t number) {
-  if (is_point_to_point(call.collective)) {
+  if (call.stands_aside) number = kBarrierTag;  // It has no number among the collectives.
+  if (is_point_to_point(call.collective) || call.stands_aside) {
     return CallIdentity{number, Collective::kSend, call.dtype, ReduceOp::kNone, 0}.pack();
   }
   return CallIdentity{number, call.collective, call.dtype, call.reduction.op,
@@ -22,14 +23,8 @@ uint64_t identity_of(const Call& call, uint32_t number) {
       .pack();
 }
 
-PlanRequest plan_request_for(const Call& call, const Roster& roster, const Policy& policy) {
-  const uint64_t bytes = in_place_buffer(call).bytes;
-  return {.collective = call.collective,
-          .algorithm = choose_algorithm(policy, call.collective, roster.ranks, bytes),
-          .rank = roster.rank,
-          .ranks = roster.ranks,
-          .root = static_cast<int>(call.root),
-          .scales_inputs = call.reduction.op == ReduceOp::kPremulSum};
+Algorithm algorithm_for(const Call& call, const Hosts& hosts, const Policy& policy) {
+  return choose_algorithm(policy, call.collective, hosts, in_place_buffer(call).bytes);
 }
 
 Job Planner::prepare(const Call& call, uint32_t number) {
@@ -37,20 +32,20 @@ Job Planner::prepare(const Call& call, uint32_t number) {
   const Span whole = in_place_buffer(call);
 
   Job job;
-  job.plan = &plan_for(call);
+  job.plans = plans_for(call);
   job.lanes = policy_.lanes;
   job.signature = {identity_of(call, number), in_place ? whole.bytes : Signature::kSizedByPart};
   job.dtype = reduces(call.collective) ? call.dtype : Dtype::kOpaque;
   job.reduction = call.reduction;
 
   const auto widening = static_cast<uint32_t>(
-      job.plan->has_partials ? wide_size_of(job.dtype) / size_of(job.dtype) : 1);
+      job.plan().has_partials ? wide_size_of(job.dtype) / size_of(job.dtype) : 1);
   const auto sliced = [&](const Span& span) {
     return slice_part(policy_, call.collective, span.data, span.bytes, widening);
   };
 
   if (in_place) {
-    const uint64_t chunks = job.plan->chunks;
+    const uint64_t chunks = job.plan().chunks;
     const uint64_t stride = round_up<uint64_t>(ceil_div(whole.bytes, chunks), kSlotGranule);
     job.parts.assign(chunks, sliced({whole.data, std::min(stride, whole.bytes)}));
     for (uint64_t chunk = 1; chunk < chunks; ++chunk) {
@@ -68,11 +63,21 @@ Job Planner::prepare(const Call& call, uint32_t number) {
   return job;
 }
 
-const Plan& Planner::plan_for(const Call& call) {
-  const PlanRequest request = plan_request_for(call, roster_, policy_);
-  auto found = plans_.find(request);
-  if (found == plans_.end()) found = plans_.emplace(request, make_plan(request)).first;
-  return found->second;
+const std::vector<Plan>& Planner::plans_for(const Call& call) {
+  PlanRequest request{.collective = call.collective,
+                      .algorithm = algorithm_for(call, hosts_, policy_),
+                      .rank = rank_,
+                      .ranks = hosts_.ranks(),
+                      .root = static_cast<int>(call.root),
+                      .scales_inputs = call.reduction.op == ReduceOp::kPremulSum,
+                      .hosts = &hosts_};
+  std::vector<Plan>& plans = plans_[request];
+  const int channels = channels_of(request.algorithm, hosts_);
+  for (request.channel = static_cast<int>(plans.size()); request.channel < channels;
+       ++request.channel) {
+    plans.push_back(make_plan(request));
+  }
+  return plans;
 }
 
 }  // namespace mycoll

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <vector>
 
 #include "base/part.h"
@@ -12,7 +13,7 @@ namespace mycoll {
 
 // A call made ready for an executor.
 struct Job {
-  const Plan* plan = nullptr;
+  std::span<const Plan> plans;  // One for each channel. They differ only in their peers and parts.
   Signature signature{};
   Dtype dtype = Dtype::kOpaque;  // Of the folds; opaque if there are none.
   Reduction reduction;
@@ -23,8 +24,16 @@ struct Job {
   uint32_t lanes = 1;
   uint32_t first_lane = 0;
 
+  [[nodiscard]] const Plan& plan() const { return plans.front(); }
+  // Channels share `count` lanes in runs of neighbours.
+  [[nodiscard]] size_t channel_of(uint32_t lane, uint32_t count) const {
+    return lane * plans.size() / count;
+  }
+  [[nodiscard]] size_t place_of(const Operand& operand) const {
+    return (operand.place == Place::kInput ? 0 : first_output) + operand.index;
+  }
   [[nodiscard]] const Part& part_of(const Operand& operand) const {
-    return parts[(operand.place == Place::kInput ? 0 : first_output) + operand.index];
+    return parts[place_of(operand)];
   }
   [[nodiscard]] uint64_t total_bytes() const {
     uint64_t bytes = 0;
@@ -36,23 +45,25 @@ struct Job {
 // The two ends of a message get the same word: both call it a send and name no peer.
 uint64_t identity_of(const Call& call, uint32_t number);
 
-PlanRequest plan_request_for(const Call& call, const Roster& roster, const Policy& policy);
+Algorithm algorithm_for(const Call& call, const Hosts& hosts, const Policy& policy);
 
 // Turns valid calls into jobs, and owns the plans that they point to. Not thread-safe.
 class Planner {
  public:
-  Planner(const Roster& roster, const Policy& policy)
-      : roster_{roster.rank, roster.ranks, {}}, policy_(policy) {}
+  // `hosts` must outlive the planner.
+  Planner(int rank, const Hosts& hosts, const Policy& policy)
+      : rank_(rank), hosts_(hosts), policy_(policy) {}
 
   // `number` is a collective's place in the group's sequence, or a message's tag.
   Job prepare(const Call& call, uint32_t number);
 
  private:
-  const Plan& plan_for(const Call& call);
+  const std::vector<Plan>& plans_for(const Call& call);
 
-  Roster roster_;
+  int rank_;
+  const Hosts& hosts_;
   Policy policy_;
-  std::map<PlanRequest, Plan> plans_;
+  std::map<PlanRequest, std::vector<Plan>> plans_;
 };
 
 }  // namespace mycoll

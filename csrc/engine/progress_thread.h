@@ -1,18 +1,17 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
-#include <vector>
 
+#include "base/client_list.h"
 #include "net/doorbell.h"
 #include "net/shared_memory.h"
 
 namespace mycoll {
 
-// In rising order of urgency.
-enum class Activity : uint8_t { kIdle, kWaiting, kMoving };
+// In rising order of urgency. One who is polling waits for news that rings no doorbell.
+enum class Activity : uint8_t { kIdle, kWaiting, kPolling, kMoving };
 
-// The one background thread of a process, shared by all its groups. It runs while it has clients.
+// The thread that drives a process's CPU calls in the background, and looks after its groups.
 class ProgressThread {
  public:
   class Client {
@@ -39,18 +38,12 @@ class ProgressThread {
   void wake();
 
  private:
-  using Clients = std::vector<std::shared_ptr<Client>>;
-
   void run();
-  // Null, once and for all for this thread, when no client is left.
-  std::shared_ptr<const Clients> current_clients();
 
   Doorbell idle_bell_;  // Apart from doorbell_, so that peers do not wake a thread with no work.
   Fd doorbell_memory_;
   Mapping doorbell_;
-  std::mutex mutex_;
-  std::shared_ptr<const Clients> clients_;  // Replaced, never changed: polling holds no lock.
-  bool is_running_ = false;
+  ClientList<Client> clients_;
 };
 
 }  // namespace mycoll

@@ -6,7 +6,7 @@
 namespace mycoll {
 
 std::unique_ptr<CudaExecutor> make_cuda_executor(int /*device*/, Neighbours& /*neighbours*/,
-                                                 Health& /*health*/, const Settings& /*settings*/) {
+                                                 Health& /*health*/) {
   throw UsageError(
       "mycoll was built for CPU tensors only; reinstall it with a CUDA build of torch, and with "
       "nvcc on PATH or CUDA_HOME set");
@@ -16,6 +16,8 @@ std::unique_ptr<CudaExecutor> make_cuda_executor(int /*device*/, Neighbours& /*n
 void run_after(int /*device*/, StreamHandle /*stream*/, std::function<void()> action) { action(); }
 
 bool is_built_with_cuda() { return false; }
+
+uint64_t try_dma_buf_export(int /*device*/, size_t /*bytes*/) { return 0; }
 
 bool has_cuda_context() { return false; }
 

@@ -12,7 +12,7 @@ struct alignas(16) Port {
   std::byte* data;
   uint32_t flag;
   PortKind kind;
-  uint8_t peer;
+  uint8_t peer;  // Its rank. Only for LL, which is for groups on one host.
   bool partial;
   bool scaled;
 };

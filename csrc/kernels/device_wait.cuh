@@ -25,7 +25,8 @@ __device__ __noinline__ inline Trouble diagnose(const LaunchHeader& launch, uint
   }
   if (launch.is_collective) shared_with_host(status.stalled_cuda_call) = identity;
   shared_with_host(status.cuda_stalled) = 1;
-  if ((shared_with_host(status.gone_peers) >> peer & 1) != 0) return Trouble::kPeerGone;
+  if ((shared_with_host(status.gone_peers[peer / 32]) >> peer % 32 & 1) != 0)
+    return Trouble::kPeerGone;
   // Signed, because the timer can be set back.
   const auto waited = static_cast<int64_t>(now_ns() - stalled_since);
   const auto timeout = static_cast<int64_t>(shared_with_host(status.timeout_ns));

@@ -23,8 +23,8 @@ const void* kernel_for(uint32_t peers, bool is_two_shot) {
 }  // namespace
 
 const void* direct_kernel(Dtype dtype, int ranks, Algorithm algorithm) {
-  if (algorithm == Algorithm::kRing) return nullptr;
   const bool is_two_shot = algorithm == Algorithm::kTwoShot;
+  if (!is_two_shot && algorithm != Algorithm::kOneShot) return nullptr;
   if (dtype == Dtype::kFloat32)
     return kernel_for<FormatOf<Dtype::kFloat32>>(ranks - 1, is_two_shot);
   if (dtype == Dtype::kFloat16)

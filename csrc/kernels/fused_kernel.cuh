@@ -23,16 +23,15 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   if (first_lane >= header.workers_per_row) return;
 
   const auto* bytes = reinterpret_cast<const std::byte*>(program);
-  Interpreter<Format> worker(header, reinterpret_cast<const PeerMemory*>(bytes),
+  Interpreter<Format> worker(header, reinterpret_cast<const Peer*>(bytes + header.peers_at),
                              memory[threadIdx.y]);
-  for (uint32_t at = header.ranks * sizeof(PeerMemory); at < header.program_bytes;) {
+  for (uint32_t at = 0; at < header.peers_at;) {
     const auto& job = *reinterpret_cast<const JobHeader*>(bytes + at);
     at += job.bytes;
     if (job.row != row) continue;
     // The two ends of a link may have different numbers of workers. Both take lanes in rising
     // order, so the lowest unfinished lane is always running on both.
-    for (uint32_t lane = first_lane; lane < job.lanes && lane < job.first_lane + job.slices;
-         lane += header.workers_per_row) {
+    for (uint32_t lane = first_lane; lane < job.end_lane; lane += header.workers_per_row) {
       if (lane >= job.first_lane && !worker.run(job, lane)) return;
     }
   }

@@ -17,6 +17,7 @@ struct LinkState {
   uint64_t sent;
   uint64_t received;
   uint64_t credit;  // The peer's count of our messages, as last read.
+  std::byte* relayed_slots;
 };
 
 // A step's share of the current pass.
@@ -27,7 +28,7 @@ struct StepSlice {
 
 struct WorkerMemory {
   Port ports[kMaxStageOperands];
-  LinkState links[kMaxCudaRanks];
+  LinkState links[kMaxLaunchPeers];
   StepSlice slices[kMaxStageOperands / 2];
   // Which operands keep their step off the aligned path.
   uint32_t awkward[kBlockThreads / kWarpSize];
@@ -36,7 +37,7 @@ struct WorkerMemory {
 template <class Format>
 class Interpreter {
  public:
-  __device__ Interpreter(const LaunchHeader& launch, const PeerMemory* peers, WorkerMemory& memory)
+  __device__ Interpreter(const LaunchHeader& launch, const Peer* peers, WorkerMemory& memory)
       : launch_(launch), peers_(peers), memory_(memory), thread_(threadIdx.x) {}
 
   // Runs the passes of `job` that fall to `lane`. Returns false, in all threads, after a fault.
@@ -44,7 +45,8 @@ class Interpreter {
     job_ = &job;
     lane_ = link_lane(launch_, lane);
     if (!sync_worker_unless(!load_links())) return false;
-    for (uint64_t slice = lane - job.first_lane; slice < job.slices; slice += job.lanes) {
+    for (uint64_t slice = job.first_slice + lane - job.first_lane; slice < job.end_slice;
+         slice += job.stride) {
       for (uint32_t stage = 0; stage < job.stage_count; ++stage) {
         if (!run_stage(table<Stage>(job.stages_at) + stage, slice)) return false;
       }
@@ -68,18 +70,19 @@ class Interpreter {
   }
 
   __device__ __forceinline__ const Part& part_of(const Operand& operand) const {
-    return table<Part>(operand.place == Place::kInput ? job_->inputs_at
-                                                      : job_->outputs_at)[operand.index];
+    return table<Part>(sizeof(JobHeader))[operand.index];
   }
 
   // Returns false if the group has been stopped.
   __device__ __forceinline__ bool load_links() {
-    if (thread_ >= launch_.ranks) return true;
-    std::byte* inbox = peers_[thread_].inbox;
+    if (thread_ >= launch_.peer_count) return true;
+    const Peer& peer = peers_[thread_];
+    std::byte* inbox = peer.memory.inbox;
     const bool stopped = load_stopped(launch_);
-    const LinkCounters counters = load_counters(launch_, lane_, thread_);
-    const uint64_t credit = inbox != nullptr ? load_relaxed(credit_in(launch_, lane_, inbox)) : 0;
-    memory_.links[thread_] = {counters.sent, counters.received, credit};
+    const LinkCounters counters = load_counters(launch_, lane_, peer.rank);
+    const uint64_t credit = load_relaxed(credit_in(launch_, lane_, inbox));
+    std::byte* slots = peer.is_relayed ? load_relayed_slots(launch_, lane_, inbox) : nullptr;
+    memory_.links[thread_] = {counters.sent, counters.received, credit, slots};
     return !stopped;
   }
 
@@ -132,28 +135,46 @@ class Interpreter {
     const bool ll = part.protocol == Protocol::kLl;
     LinkState& link = memory_.links[peer];
     const uint64_t message = is_source ? link.received++ : link.sent++;
-    LinkCounters& counters = counters_of(launch_, lane_, peer);
+    LinkCounters& counters = counters_of(launch_, lane_, peers_[peer].rank);
     (is_source ? counters.received : counters.sent) = message + 1;
 
-    std::byte* box = is_source ? peers_[peer].inbox : peers_[peer].outbox;
+    std::byte* box = is_source ? peers_[peer].memory.inbox : peers_[peer].memory.outbox;
     const LinkLayout& layout = launch_.links;
     port = {box + (ll ? layout.ll_slot(lane_, message) : layout.slot(lane_, message)),
             flag_of(launch_, message),
             ll ? PortKind::kLlSlot : PortKind::kSlot,
-            static_cast<uint8_t>(peer),
+            static_cast<uint8_t>(peers_[peer].rank),
             operand.partial,
             false};
     awkward = operand.partial && widening() > 1;
     signal = {is_source ? Signal::kCredit : (ll ? Signal::kHeader : Signal::kFenceAndHeader), peer,
               message, part.bytes};
-    return await_link(signal);
+    if (!await_link(signal)) return false;
+    return !peers_[peer].is_relayed || open_relayed(signal, port, slice.bytes);
+  }
+
+  // Moves the port to where the relay keeps the slots, and tells it how much to send.
+  __device__ __forceinline__ bool open_relayed(const Signal& signal, Port& port, uint32_t bytes) {
+    const Peer& peer = peers_[signal.peer];
+    std::byte* slots = memory_.links[signal.peer].relayed_slots;
+    if (slots == nullptr) slots = await_relayed_slots(launch_, job_->signature, lane_, peer);
+    memory_.links[signal.peer].relayed_slots = slots;
+    port.data = slots + (port.data - peer.memory.inbox);
+    if (signal.kind != Signal::kCredit) {
+      std::byte* header = peer.memory.outbox + launch_.links.header(lane_, signal.message);
+      const bool is_widened = port.partial && widening() > 1;
+      store_relaxed(&reinterpret_cast<RelayedHeader*>(header)->payload_bytes,
+                    is_widened ? round_up(bytes, kSlotGranule) * widening() : bytes);
+    }
+    return slots != nullptr;
   }
 
   // Waits for a source's header or for a destination's free slot. One loop serves both, so that
   // the threads of a warp poll together instead of taking turns.
   __device__ __forceinline__ bool await_link(const Signal& signal) {
     const bool is_source = signal.kind == Signal::kCredit;
-    std::byte* inbox = peers_[signal.peer].inbox;
+    std::byte* inbox = peers_[signal.peer].memory.inbox;
+    const uint32_t& rank = peers_[signal.peer].rank;
     const std::byte* header = inbox + launch_.links.header(lane_, signal.message);
     const uint32_t flag = flag_of(launch_, signal.message);
     uint64_t& credit = memory_.links[signal.peer].credit;
@@ -161,19 +182,19 @@ class Interpreter {
     Signature theirs = ours;
 
     if (!is_source && signal.message < credit + kSlotDepth) return true;
-    const bool arrived = wait_for(launch_, ours, signal.peer, [&] {
+    const bool arrived = wait_for(launch_, ours, rank, [&] {
       if (is_source) return try_read_header<Protocol::kSimple>(header, flag, theirs);
       credit = load_relaxed(credit_in(launch_, lane_, inbox));
       return signal.message < credit + kSlotDepth;
     });
     if (!arrived || theirs == ours) return arrived;
-    give_up(launch_, Trouble::kMismatch, signal.peer, ours, theirs);
+    give_up(launch_, Trouble::kMismatch, rank, ours, theirs);
     return false;
   }
 
   __device__ __forceinline__ void send(const Signal& signal) {
     if (signal.kind == Signal::kNothing) return;
-    const PeerMemory& peer = peers_[signal.peer];
+    const PeerMemory& peer = peers_[signal.peer].memory;
     if (signal.kind == Signal::kCredit) return return_slot(launch_, lane_, peer, signal.message);
     if (signal.kind == Signal::kFenceAndHeader) release_fence();
     write_header(peer.outbox + launch_.links.header(lane_, signal.message),
@@ -247,7 +268,7 @@ class Interpreter {
   }
 
   const LaunchHeader& launch_;
-  const PeerMemory* peers_;
+  const Peer* peers_;
   WorkerMemory& memory_;
   uint32_t thread_;
   const JobHeader* job_ = nullptr;

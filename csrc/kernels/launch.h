@@ -13,9 +13,8 @@
 
 namespace mycoll {
 
-// The largest plan for this many ranks still fits a kernel's 4 KiB of arguments.
-inline constexpr int kMaxCudaRanks = 32;
-inline constexpr int kMaxStageOperands = 2 * kMaxCudaRanks + 2;
+inline constexpr int kMaxLaunchPeers = 32;
+inline constexpr int kMaxStageOperands = 2 * kMaxLaunchPeers + 2;
 
 // A block is split into workers, each with its own barrier, so that one moves data while another
 // waits for a fence or a flag. A worker has a thread for each operand of a stage.
@@ -28,23 +27,31 @@ struct PeerMemory {
   std::byte* outbox;  // The peer's inbox for us.
 };
 
+struct Peer {
+  PeerMemory memory;
+  uint32_t rank;
+  bool is_relayed;  // See base/relay_control.h. The outbox is then the relay's.
+};
+
 // Messages so far between one lane and one peer. They live on the device so that graphs replay.
 struct alignas(16) LinkCounters {
   uint64_t sent;
   uint64_t received;
 };
 
-// A plan with the buffers that it runs on. Its tables follow it in the program, in the order of
-// the offsets below, which count from the start of this header.
+// A plan with the buffers that it runs on. Its parts follow it in the program, and then the tables
+// whose offsets, from the start of this header, are below. Operands index those parts and the
+// launch's peers.
 struct alignas(16) JobHeader {
   Signature signature;
-  uint64_t slices;  // Of the longest part.
-  uint16_t lanes;   // Pass i runs on the kernel's lane first_lane + i % lanes.
+  // The kernel's lane first_lane + i runs the passes from first_slice + i on, `stride` apart.
+  uint64_t first_slice;
+  uint64_t end_slice;
+  uint16_t stride;
   uint16_t first_lane;
+  uint16_t end_lane;
   uint16_t row;
   uint16_t stage_count;
-  uint16_t inputs_at;
-  uint16_t outputs_at;
   uint16_t stages_at;
   uint16_t steps_at;
   uint16_t operands_at;
@@ -53,7 +60,7 @@ struct alignas(16) JobHeader {
 
 struct alignas(16) LaunchHeader {
   LinkLayout links;
-  LinkCounters* counters;  // By lane, then peer.
+  LinkCounters* counters;  // By lane, then rank.
   uint32_t* stopped;       // Set by the first thread of the group to give up. On the device.
   StatusPage* status;
   const void* factor_address;  // If not null, replaces `factor`. Points to the wide scalar type.
@@ -64,6 +71,8 @@ struct alignas(16) LaunchHeader {
   // Jobs in one row run in order; rows, which share no link, run side by side.
   uint16_t rows;
   uint16_t workers_per_row;
+  uint16_t peer_count;
+  uint16_t peers_at;
   uint16_t program_bytes;
   ReduceOp op;
   bool streaming;  // Tensors are too large to be worth a place in the cache.
@@ -72,7 +81,7 @@ struct alignas(16) LaunchHeader {
 
 inline constexpr size_t kProgramCapacity = 4096 - sizeof(LaunchHeader);
 
-// The program is a PeerMemory for each rank, then the jobs. Only its used bytes are passed.
+// The program is the jobs, then their peers. Only its used bytes are passed.
 struct Launch {
   LaunchHeader header;
   alignas(16) std::byte program[kProgramCapacity];

@@ -5,14 +5,14 @@
 // fence, then the header. LL sends the payload as lines too, and so needs no fence.
 #pragma once
 
+#include "base/relay_control.h"
 #include "kernels/device_memory.cuh"
 #include "kernels/device_wait.cuh"
 
 namespace mycoll::device {
 
-// Never zero, so that it matches neither a fresh nor a cleaned slot.
 __device__ __forceinline__ uint32_t flag_of(const LaunchHeader& launch, uint64_t message) {
-  return (static_cast<uint32_t>(message) & launch.ll_flag_mask) | 0x80000000U;
+  return mycoll::flag_of(launch.ll_flag_mask, message);
 }
 
 __device__ __forceinline__ bool has_flag(Pack line, uint32_t flag) {
@@ -92,6 +92,25 @@ __device__ __forceinline__ bool load_stopped(const LaunchHeader& launch) {
 __device__ __forceinline__ uint64_t* credit_in(const LaunchHeader& launch, uint32_t lane,
                                                std::byte* inbox) {
   return reinterpret_cast<uint64_t*>(inbox + launch.links.credit(lane));
+}
+
+// Null until the relay has its connection.
+__device__ __forceinline__ std::byte* load_relayed_slots(const LaunchHeader& launch, uint32_t lane,
+                                                         std::byte* inbox) {
+  return bits_as<std::byte*>(load_relaxed(credit_in(launch, lane, inbox) +
+                                          offsetof(RelayedCredit, slots) / sizeof(uint64_t)));
+}
+
+// Null if it gave up.
+__device__ __noinline__ inline std::byte* await_relayed_slots(const LaunchHeader& launch,
+                                                              const Signature& signature,
+                                                              uint32_t lane, const Peer& peer) {
+  std::byte* slots = nullptr;
+  wait_for(launch, signature, peer.rank, [&] {
+    slots = load_relayed_slots(launch, lane, peer.memory.inbox);
+    return slots != nullptr;
+  });
+  return slots;
 }
 
 __device__ __noinline__ inline void clean_ll_slot(std::byte* slot, uint32_t bytes) {

@@ -11,16 +11,17 @@
 #include "base/signature.h"
 #include "net/connector.h"
 #include "net/doorbell.h"
+#include "net/link.h"
 #include "net/shared_memory.h"
 
 namespace mycoll {
 
-// The CPU's end of one lane of a connection, in both directions. No call blocks.
+// A link through shared memory.
 //
 // The slots of both inboxes form one pool. A receiver keeps the slot that it has just read for its
 // own next message, and gives the sender a spare one instead. Reading has brought that slot into
 // its cache, whereas writing any other would first fetch every line from the peer's core.
-class HostLink {
+class HostLink final : public Link {
  public:
   HostLink(const Connection& connection, const LinkLayout& layout, uint32_t lane, Doorbell& peer)
       : inbox_(connection.inbox->data()),
@@ -31,30 +32,33 @@ class HostLink {
     for (uint32_t place = 0; place < kSlotDepth; ++place) free_[place] = as_peer_calls(place);
   }
 
-  [[nodiscard]] bool can_send() {
+  bool can_send() override {
     if (sent_ == credited_ + kSlotDepth) collect_credit();
     return sent_ < credited_ + kSlotDepth;
   }
-  [[nodiscard]] std::byte* outgoing_slot() const { return address_of(free_[sent_ % kSlotDepth]); }
-  void send(const Signature& signature) {
+  [[nodiscard]] std::byte* outgoing_slot() const override {
+    return address_of(free_[sent_ % kSlotDepth]);
+  }
+  void send(const Signature& signature, std::span<const std::byte> payload) override {
+    if (payload.data() != outgoing_slot()) std::ranges::copy(payload, outgoing_slot());
     Header& header = header_in(outbox_, sent_);
     header.signature = signature;
     header.slot = as_peer_calls(free_[sent_ % kSlotDepth]);
     std::atomic_ref(header.messages).store(++sent_);
     peer_->ring();
   }
+  [[nodiscard]] bool has_dispatched() const override { return true; }
 
-  [[nodiscard]] bool has_arrived() const {
+  [[nodiscard]] bool has_arrived() const override {
     return std::atomic_ref(header_in(inbox_, received_).messages).load() == received_ + 1;
   }
-  [[nodiscard]] Signature incoming_signature() const {
+  [[nodiscard]] Signature incoming_signature() const override {
     return header_in(inbox_, received_).signature;
   }
-  [[nodiscard]] const std::byte* incoming_slot() const {
+  [[nodiscard]] const std::byte* incoming_slot() const override {
     return address_of(header_in(inbox_, received_).slot);
   }
-  // This may change outgoing_slot().
-  void consume() {
+  void consume() override {
     SlotName returned = header_in(inbox_, received_).slot;
     if (can_send()) std::swap(returned, free_[sent_ % kSlotDepth]);
     Credit& credit = credit_in(outbox_);
@@ -63,8 +67,7 @@ class HostLink {
     peer_->ring();
   }
 
-  // Gives the memory of our free slots back to the system, until they are next written.
-  void release_free_slots() {
+  void release_free_slots() override {
     collect_credit();
     for (uint64_t message = sent_; message < credited_ + kSlotDepth; ++message) {
       release_pages(address_of(free_[message % kSlotDepth]), layout_.slot_bytes);

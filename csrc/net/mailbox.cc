@@ -1,17 +1,14 @@
 #include "net/mailbox.h"
 
-#include <fcntl.h>
 #include <poll.h>
-#include <pthread.h>
-#include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include <algorithm>
 #include <cstring>
-#include <mutex>
 
 #include "base/error.h"
+#include "net/secret.h"
 
 namespace mycoll {
 namespace {
@@ -55,68 +52,29 @@ struct SocketName {
   socklen_t bytes;
 };
 
-uint64_t random_word() {
-  uint64_t word = 0;
-  if (getrandom(&word, sizeof(word), 0) != sizeof(word)) throw_errno("getrandom");
-  return word;
+// Zero, or why a letter could not be sent there.
+int obstacle_to(const MailboxAddress& address) {
+  const SocketName name(address);
+  const Fd probe(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return connect(probe.number(), name.get(), name.bytes) == 0 ? 0 : errno;
 }
-
-Fd make_socket() {
-  Fd made(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  if (!made.is_open()) throw_errno("socket");
-  return made;
-}
-
-// Peers learn of our death when our sockets close, so a forked child must not keep them open.
-class BoundSockets {
- public:
-  static BoundSockets& instance() {
-    static auto* sockets = new BoundSockets;  // Mailboxes may outlive static objects.
-    return *sockets;
-  }
-
-  void add(int number) {
-    const std::scoped_lock lock(mutex_);
-    numbers_.push_back(number);
-  }
-  void remove(int number) {
-    const std::scoped_lock lock(mutex_);
-    std::erase(numbers_, number);
-  }
-
- private:
-  BoundSockets() {
-    pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
-                   [] { instance().disown_in_child(); });
-  }
-
-  // The numbers stay taken, since their owners will still close them.
-  void disown_in_child() {
-    const Fd unbound(socket(AF_UNIX, SOCK_DGRAM, 0));
-    for (const int number : numbers_) dup3(unbound.number(), number, O_CLOEXEC);
-    mutex_.unlock();
-  }
-
-  std::mutex mutex_;
-  std::vector<int> numbers_;
-};
 
 }  // namespace
 
 Mailbox::Mailbox(int rank, int ranks)
-    : rank_(rank), ranks_(ranks), address_{random_word(), random_word()}, socket_(make_socket()) {
+    : rank_(rank),
+      ranks_(ranks),
+      address_{random_word(), random_word()},
+      socket_(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket") {
   const SocketName name(address_);
   if (bind(socket_.number(), name.get(), name.bytes) != 0) throw_errno("bind");
-  BoundSockets::instance().add(socket_.number());
 }
 
-Mailbox::~Mailbox() { BoundSockets::instance().remove(socket_.number()); }
+bool Mailbox::is_within_reach(const MailboxAddress& address) { return obstacle_to(address) == 0; }
 
+// Only a refusal proves anything: we may merely have run out of descriptors.
 bool Mailbox::is_open(const MailboxAddress& address) {
-  const SocketName name(address);
-  const Fd probe(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  // Only a refusal proves anything: we may merely have run out of descriptors.
-  return connect(probe.number(), name.get(), name.bytes) == 0 || errno != ECONNREFUSED;
+  return obstacle_to(address) != ECONNREFUSED;
 }
 
 Mailbox::Delivery Mailbox::send(const MailboxAddress& to, Topic topic, const Letter& letter,

@@ -8,12 +8,10 @@
 #include <vector>
 
 #include "base/clock.h"
-#include "net/fd.h"
+#include "net/private_fd.h"
+#include "net/topic.h"
 
 namespace mycoll {
-
-// Conversations that may overlap in time.
-enum class Topic : uint8_t { kHello, kHostLinks, kDeviceLinks };
 
 struct Letter {
   static constexpr size_t kMaxText = 512;  // Longer text is cut.
@@ -33,17 +31,16 @@ struct MailboxAddress {
 // Carries set-up messages and file descriptors between the ranks of one host, in order. It is a
 // datagram socket in the abstract namespace, so sending needs no answer and no file is left behind.
 //
-// Apart from is_open, one thread at a time may use it.
+// Apart from the static functions, one thread at a time may use it.
 class Mailbox {
  public:
   Mailbox(int rank, int ranks);
-  ~Mailbox();
-  Mailbox(const Mailbox&) = delete;
-  Mailbox& operator=(const Mailbox&) = delete;
 
   [[nodiscard]] const MailboxAddress& address() const { return address_; }
 
-  // Whether the mailbox at `address` still exists.
+  // Whether a mailbox is certainly on this host.
+  static bool is_within_reach(const MailboxAddress& address);
+  // Whether a mailbox of this host still exists.
   static bool is_open(const MailboxAddress& address);
 
   enum class Delivery : uint8_t { kDelivered, kTryAgain, kClosed };
@@ -61,8 +58,8 @@ class Mailbox {
   int rank_;
   int ranks_;
   MailboxAddress address_;
-  Fd socket_;
-  std::array<std::deque<Letter>, 3> arrived_;  // By topic.
+  PrivateFd socket_;
+  std::array<std::deque<Letter>, kTopicCount> arrived_;
 };
 
 }  // namespace mycoll

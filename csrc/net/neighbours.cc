@@ -1,17 +1,87 @@
 #include "net/neighbours.h"
 
 #include <algorithm>
+#include <sstream>
 #include <utility>
 
 #include "base/error.h"
-#include "net/rendezvous.h"
+#include "base/portable.h"
 
 namespace mycoll {
 
-Neighbours::Neighbours(Store& store, Roster roster, const std::string& settings, Duration timeout)
+namespace {
+
+// Clouds cap the rate of each TCP flow, so a host should have several to each other host.
+constexpr int kFlowsPerHost = 4;
+
+}  // namespace
+
+Neighbours::Neighbours(Store& store, Roster roster, const Settings& settings, Duration timeout)
     : roster_(std::move(roster)),
+      settings_(settings),
       mailbox_(roster_.rank, roster_.ranks),
-      addresses_(exchange_cards(store, roster_, mailbox_.address(), settings, timeout)) {}
+      hosts_(Hosts::one(roster_.ranks)),
+      apart_(Hosts::one_each(settings.transports.is_local(false) ? 0 : roster_.ranks)) {
+  Rendezvous meeting(store, roster_, settings.summary(), timeout);
+  const uint64_t own_label = keyed_hash({}, std::as_bytes(std::span(settings.network.host_id)));
+  const std::vector<std::string> entries = meeting.all_gather(
+      concat(mailbox_.address().name, ' ', mailbox_.address().secret, ' ', own_label));
+
+  std::vector<int> mates;
+  for (int rank = 0; rank < roster_.ranks; ++rank) {
+    MailboxAddress& address = addresses_.emplace_back();
+    uint64_t label = 0;
+    std::istringstream(entries[rank]) >> address.name >> address.secret >> label;
+    const bool is_here = rank == roster_.rank || Mailbox::is_within_reach(address);
+    is_one_machine_ &= is_here;
+    if (is_here && label == own_label) mates.push_back(rank);
+  }
+  if (std::ssize(mates) < roster_.ranks || hosts_for(Topic::kHostLinks).count() > 1) {
+    join_network(meeting, store, mates.front());
+  }
+}
+
+void Neighbours::join_network(Rendezvous& meeting, Store& store, int first_mate) {
+  try {
+    require(settings_.transports.has_network(),
+            "the ranks are on several hosts, but MYCOLL_TRANSPORTS has neither ib nor tcp");
+    allow_many_sockets();
+    std::vector<Interface> all = list_interfaces();
+    const std::vector<Interface> chosen = choose_interfaces(
+        all, settings_.network.interfaces,
+        is_one_machine_ ? std::nullopt : own_address_towards(store.host()), is_one_machine_);
+    network_ = std::make_shared<Network>(Credentials{meeting.secret(), roster_.rank, roster_.ranks},
+                                         chosen, std::move(all), settings_.log);
+    rdma_ =
+        settings_.transports.ib ? find_rdma_ports(settings_) : RdmaPorts{{}, "it is turned off"};
+  } catch (const Error& error) {
+    meeting.fail(error.what());
+  }
+
+  std::vector<int> first_mates;
+  std::vector<std::string> listings;
+  for (const std::string& entry : meeting.all_gather(
+           concat(first_mate, ' ', rdma_.fastest_count(), ' ', network_->listing()))) {
+    std::istringstream(entry) >> first_mates.emplace_back() >> port_counts_.emplace_back() >>
+        listings.emplace_back();
+  }
+  hosts_ = Hosts(first_mates);
+  network_->set_directory(std::move(listings));
+  if (roster_.rank == 0) settings_.log.info(roster_.ranks, " ranks on ", hosts_.count(), " hosts");
+}
+
+int Neighbours::stripes_to(int peer) const {
+  const auto forced =
+      static_cast<int>(std::min<uint32_t>(settings_.tuning.net_stripes, kMaxStripes));
+  if (forced != 0) return forced;
+  const bool has_rdma = port_counts_[roster_.rank] > 0 && port_counts_[peer] > 0;
+  if (!has_rdma && is_one_machine_) return 1;
+  const auto wanted_by = [&](int rank) {
+    return ceil_div(has_rdma ? port_counts_[rank] : kFlowsPerHost,
+                    hosts_.size(hosts_.host_of(rank)));
+  };
+  return std::clamp(std::max(wanted_by(roster_.rank), wanted_by(peer)), 1, kMaxStripes);
+}
 
 void Neighbours::send(int peer, Topic topic, const Letter& letter, const std::vector<int>& fds,
                       const Patience& patience) {

@@ -1,13 +1,17 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "base/clock.h"
+#include "base/hosts.h"
+#include "base/settings.h"
 #include "net/mailbox.h"
-#include "net/roster.h"
-#include "net/store.h"
+#include "net/network.h"
+#include "net/rdma.h"
+#include "net/rendezvous.h"
 
 namespace mycoll {
 
@@ -17,27 +21,51 @@ struct Patience {
   std::function<void()> throw_if_aborted = [] {};
 };
 
-// The group's ranks, found through the store, and the letters between them. No wait here outlasts
-// its patience or a peer's life; each throws a Fault that names the peer.
+// The group's ranks, found through the store: who shares a host, and how to reach the others.
+//
+// Two ranks share a host if one can reach the other's mailbox, over which they then pass memory.
+// Names play no part, since containers may share one and nothing else, or the reverse.
 class Neighbours {
  public:
-  Neighbours(Store& store, Roster roster, const std::string& settings, Duration timeout);
+  Neighbours(Store& store, Roster roster, const Settings& settings, Duration timeout);
 
   [[nodiscard]] const Roster& roster() const { return roster_; }
-  [[nodiscard]] bool is_alive(int peer) const { return Mailbox::is_open(addresses_[peer]); }
+  [[nodiscard]] const Settings& settings() const { return settings_; }
+  [[nodiscard]] const Hosts& hosts() const { return hosts_; }
+  // The same as data sees it: ranks that may not share memory count as apart.
+  [[nodiscard]] const Hosts& hosts_for(Topic links) const {
+    return settings_.transports.is_local(links == Topic::kDeviceLinks) ? hosts_ : apart_;
+  }
 
+  // Null if no data has to cross the network.
+  [[nodiscard]] Network* network() const { return network_.get(); }
+  [[nodiscard]] const RdmaPorts& rdma() const { return rdma_; }
+  // Over how many connections the lanes to a peer are spread. Both sides get the same answer.
+  [[nodiscard]] int stripes_to(int peer) const;
+
+  // The rest is for the ranks of this host. No wait outlasts its patience or a peer's life; each
+  // throws a Fault that names the peer.
+  [[nodiscard]] bool is_alive(int peer) const { return Mailbox::is_open(addresses_[peer]); }
   void send(int peer, Topic topic, const Letter& letter, const std::vector<int>& fds,
             const Patience& patience);
   // The next letter from anyone. `awaited` are the peers that owe us one.
   Letter receive(Topic topic, const std::vector<int>& awaited, const Patience& patience);
 
  private:
+  void join_network(Rendezvous& meeting, Store& store, int first_mate);
   [[noreturn]] void throw_gone(int peer) const;
   [[noreturn]] void throw_late(const std::vector<int>& peers, const Patience& patience) const;
 
   Roster roster_;
+  Settings settings_;
   Mailbox mailbox_;
   std::vector<MailboxAddress> addresses_;
+  bool is_one_machine_ = true;  // Whatever MYCOLL_HOSTID pretends.
+  Hosts hosts_;
+  Hosts apart_;
+  std::shared_ptr<Network> network_;
+  RdmaPorts rdma_;
+  std::vector<int> port_counts_;  // Of each rank's fastest kind of RDMA port.
 };
 
 }  // namespace mycoll

@@ -9,8 +9,11 @@ class Store {
  public:
   virtual ~Store() = default;
   virtual void set(const std::string& key, const std::string& value) = 0;
+  virtual void append(const std::string& key, const std::string& value) = 0;
   // Returns at once, with an empty string if the key is not set.
   virtual std::string peek(const std::string& key) = 0;
+  // The name or address of the machine that serves it, if there is one.
+  virtual std::string host() = 0;
 };
 
 }  // namespace mycoll

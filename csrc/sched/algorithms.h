@@ -1,15 +1,15 @@
 #pragma once
 
-#include <optional>
-
 #include "sched/plan.h"
 
 namespace mycoll {
 
 Plan plan_one_shot(const PlanRequest& self);
 
-// These need two ranks or more, and return nothing for a collective that they have no form of.
-std::optional<Plan> plan_two_shot(const PlanRequest& self);
-std::optional<Plan> plan_ring(const PlanRequest& self);
+// These are only for the calls that has_form() says they have a form of.
+Plan plan_two_shot(const PlanRequest& self);
+Plan plan_ring(const PlanRequest& request);
+Plan plan_tree(const PlanRequest& self);
+Plan plan_hierarchical(const PlanRequest& self);
 
 }  // namespace mycoll

@@ -71,7 +71,7 @@ class Simulation {
     uint32_t pass = 0;
     size_t stage = 0;
     std::map<std::pair<int, uint32_t>, Value> outputs;  // By part and pass.
-    std::set<int> heard_from;
+    std::set<int> heard_from;  // In a barrier's first pass, directly or not.
   };
 
   [[nodiscard]] int ranks() const { return static_cast<int>(plans_.size()); }
@@ -147,12 +147,17 @@ class Simulation {
     if (source.place == Place::kInput) {
       expect(!is_in_place(collective_) || !state.outputs.contains({source.index, state.pass}),
              "rank ", rank, " reads part ", source.index, " after overwriting it");
-      return {Form::kInput, source.index, state.pass, {rank}, std::to_string(rank)};
+      std::vector<int> ranks(state.heard_from.begin(), state.heard_from.end());
+      ranks.push_back(rank);
+      return {Form::kInput, source.index, state.pass, ranks, std::to_string(rank)};
     }
     std::deque<Value>& slots = links_[{source.index, rank}];
     Value value = std::move(slots.front());
     slots.pop_front();
-    state.heard_from.insert(source.index);
+    if (collective_ == Collective::kBarrier && state.pass == 0) {
+      state.heard_from.insert(value.ranks.begin(), value.ranks.end());
+      state.heard_from.erase(rank);
+    }
     expect(value.pass == state.pass, "rank ", rank, " gets the wrong slice from rank ",
            source.index);
     expect((value.form == Form::kPartial) == source.partial, "ranks ", source.index, " and ", rank,
@@ -220,7 +225,9 @@ class Simulation {
 
   void check_outputs(int rank) {
     const State& state = states_[rank];
-    expect(plans_[rank].chunks == plans_[0].chunks, "rank ", rank, " cuts the buffer differently");
+    expect(plans_[rank].chunks == plans_[0].chunks &&
+               plans_[rank].has_partials == plans_[0].has_partials,
+           "rank ", rank, " cuts the buffer differently");
     expect(collective_ != Collective::kBarrier || std::ssize(state.heard_from) == ranks() - 1,
            "rank ", rank, " leaves the barrier without hearing from everyone");
 

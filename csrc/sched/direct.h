@@ -1,5 +1,7 @@
-// Moves shared by the algorithms in which every rank talks straight to every other.
+// Moves shared by the algorithms in which ranks talk straight to each other.
 #pragma once
+
+#include <numeric>
 
 #include "sched/plan.h"
 
@@ -32,14 +34,20 @@ inline void contribute(PlanBuilder& plan, const PlanRequest& self, int part,
   plan.fold({input(part)}, destinations);
 }
 
-// Every rank's contribution to a part, in rank order: whoever folds them gets the same bits.
-inline Operands contributions(const PlanRequest& self, int part) {
+// Some ranks' contributions to a part, in the given order: whoever folds them gets the same bits.
+inline Operands contributions(const PlanRequest& self, int part, const std::vector<int>& ranks) {
   Operands sources;
-  for (int rank = 0; rank < self.ranks; ++rank) {
+  for (const int rank : ranks) {
     const Operand remote = self.scales_inputs ? partial(rank) : peer(rank);
     sources.push_back(rank == self.rank ? input(part) : remote);
   }
   return sources;
+}
+
+inline Operands contributions(const PlanRequest& self, int part) {
+  std::vector<int> everyone(self.ranks);
+  std::iota(everyone.begin(), everyone.end(), 0);
+  return contributions(self, part, everyone);
 }
 
 // Sends each rank its part of the input, and reduces our own part into `destinations`.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/collective.h"
+#include "base/hosts.h"
 #include "base/step.h"
 
 namespace mycoll {
@@ -18,6 +19,8 @@ struct PlanRequest {
   int root = 0;  // For a send or a receive, the other rank.
   // Each rank scales its input by a factor that only it knows, so inputs travel as partials.
   bool scales_inputs = false;
+  const Hosts* hosts = nullptr;
+  int channel = 0;
 
   auto operator<=>(const PlanRequest&) const = default;
 
@@ -34,8 +37,8 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Operand> operands;
   Algorithm algorithm = Algorithm::kOneShot;
-  int chunks = 1;  // Into how many parts the buffer of an in-place call is cut.
-  bool has_partials = false;
+  int chunks = 1;             // Into how many parts the buffer of an in-place call is cut.
+  bool has_partials = false;  // In any rank's plan: all must cut slices that fit when widened.
 
   [[nodiscard]] size_t stage_count() const { return stages.size() - 1; }
   [[nodiscard]] std::span<const Step> steps_of(size_t stage) const {
@@ -70,6 +73,8 @@ class PlanBuilder {
   void fold(const Operands& sources, const Operands& destinations);
   // Later steps may depend on the earlier ones and use their links again.
   void next_stage();
+  // For an algorithm in which only some ranks see partials.
+  void expect_partials() { plan_.has_partials = true; }
 
   Plan finish();
 

@@ -4,14 +4,39 @@
 // comes home; to gather, it leaves its owner and is kept and passed on by everyone. That needs two
 // links per rank whatever the group's size, at the price of n-1 hops each way. Running sums travel
 // in the wide type, so that a result is still rounded only once.
+//
+// The ring visits the hosts one after another, so it enters and leaves each just once. Every
+// channel does that through another pair of ranks, and so through other network cards.
 
 #include "sched/algorithms.h"
 
 namespace mycoll {
 namespace {
 
+class Ring {
+ public:
+  explicit Ring(const PlanRequest& self) : rank(self.rank), ranks(self.ranks), root(self.root) {
+    for (int host = 0; host < self.hosts->count(); ++host) {
+      const std::vector<int>& members = self.hosts->members(host);
+      std::ranges::rotate_copy(members, members.begin() + self.channel % std::ssize(members),
+                               std::back_inserter(order_));
+    }
+    std::ranges::rotate(order_, std::ranges::find(order_, rank));
+  }
+
+  // `distance` may be negative.
+  [[nodiscard]] int ahead(int distance) const { return order_[(ranks + distance) % ranks]; }
+
+  int rank;
+  int ranks;
+  int root;
+
+ private:
+  std::vector<int> order_;  // From this rank on.
+};
+
 // Leaves our own part, fully reduced, in `destinations`.
-void reduce_round(PlanBuilder& plan, const PlanRequest& self, const Operands& destinations) {
+void reduce_round(PlanBuilder& plan, const Ring& self, const Operands& destinations) {
   const Operand from = partial(self.ahead(-1));
   const Operand to = partial(self.ahead(1));
   plan.fold({input(self.ahead(-1))}, {to});
@@ -24,7 +49,7 @@ void reduce_round(PlanBuilder& plan, const PlanRequest& self, const Operands& de
 }
 
 // Keeps and passes on the other ranks' parts, once our own is on its way.
-void gather_round(PlanBuilder& plan, const PlanRequest& self) {
+void gather_round(PlanBuilder& plan, const Ring& self) {
   for (int hop = 1; hop < self.ranks; ++hop) {
     Operands destinations{output(self.ahead(-hop))};
     if (hop + 1 < self.ranks) destinations.push_back(peer(self.ahead(1)));
@@ -34,14 +59,14 @@ void gather_round(PlanBuilder& plan, const PlanRequest& self) {
 }
 
 // A chain that ends at the root. Successive slices pipeline along it.
-void reduce(PlanBuilder& plan, const PlanRequest& self) {
+void reduce(PlanBuilder& plan, const Ring& self) {
   Operands sources{input(0)};
   if (self.ahead(-1) != self.root) sources.insert(sources.begin(), partial(self.ahead(-1)));
   plan.fold(sources, {self.rank == self.root ? output(0) : partial(self.ahead(1))});
 }
 
 // A chain that starts at the root.
-void broadcast(PlanBuilder& plan, const PlanRequest& self) {
+void broadcast(PlanBuilder& plan, const Ring& self) {
   if (self.rank == self.root) return plan.copy(input(0), {peer(self.ahead(1))});
   Operands destinations{output(0)};
   if (self.ahead(1) != self.root) destinations.push_back(peer(self.ahead(1)));
@@ -50,10 +75,11 @@ void broadcast(PlanBuilder& plan, const PlanRequest& self) {
 
 }  // namespace
 
-std::optional<Plan> plan_ring(const PlanRequest& self) {
+Plan plan_ring(const PlanRequest& request) {
+  const Ring self(request);
   const Operands keep_and_pass_on{peer(self.ahead(1)), output(self.rank)};
-  PlanBuilder plan(self.collective == Collective::kAllReduce ? self.ranks : 1);
-  switch (self.collective) {
+  PlanBuilder plan(request.collective == Collective::kAllReduce ? self.ranks : 1);
+  switch (request.collective) {
     case Collective::kAllReduce:
       reduce_round(plan, self, keep_and_pass_on);
       gather_round(plan, self);
@@ -68,11 +94,8 @@ std::optional<Plan> plan_ring(const PlanRequest& self) {
     case Collective::kReduce:
       reduce(plan, self);
       break;
-    case Collective::kBroadcast:
-      broadcast(plan, self);
-      break;
     default:
-      return std::nullopt;
+      broadcast(plan, self);
   }
   return plan.finish();
 }

@@ -22,10 +22,16 @@ struct Policy {
   uint64_t all_reduce_ll_limit = 0;  // and the same for all_reduce, whose LL passes cost less.
 };
 
-// `bytes` is the size of an in-place call's buffer, and is ignored for other calls.
-Algorithm choose_algorithm(const Policy& policy, Collective collective, int ranks, uint64_t bytes);
+bool has_form(Algorithm algorithm, Collective collective, const Hosts& hosts);
 
-// Falls back to one-shot where the requested algorithm has no form of the collective.
+// `bytes` is the size of an in-place call's buffer, and is ignored for other calls.
+Algorithm choose_algorithm(const Policy& policy, Collective collective, const Hosts& hosts,
+                           uint64_t bytes);
+
+// Each channel has its own plan, and a share of the lanes.
+int channels_of(Algorithm algorithm, const Hosts& hosts);
+
+// The algorithm must have a form of the collective.
 Plan make_plan(const PlanRequest& request);
 
 // `widening` is how many times larger than its input the plan's largest message is.
@@ -34,5 +40,7 @@ Part slice_part(const Policy& policy, Collective collective, std::byte* data, ui
 
 // The slot size at which one slot from each peer fills at most `staging_bytes`.
 uint32_t slot_bytes_for(int ranks, uint32_t staging_bytes, uint32_t limit);
+// The same where a group crosses the network, on which small messages cost more.
+uint32_t network_slot_bytes(int ranks, uint32_t limit);
 
 }  // namespace mycoll

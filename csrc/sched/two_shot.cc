@@ -37,14 +37,13 @@ void broadcast(PlanBuilder& plan, const PlanRequest& self) {
 
 }  // namespace
 
-std::optional<Plan> plan_two_shot(const PlanRequest& self) {
+Plan plan_two_shot(const PlanRequest& self) {
   PlanBuilder plan(self.collective == Collective::kBroadcast ? self.ranks - 1 : self.ranks);
   switch (self.collective) {
       // clang-format off
     case Collective::kAllReduce: all_reduce(plan, self); break;
     case Collective::kReduce:    reduce(plan, self); break;
-    case Collective::kBroadcast: broadcast(plan, self); break;
-    default:                     return std::nullopt;
+    default:                     broadcast(plan, self); break;
       // clang-format on
   }
   return plan.finish();

@@ -2,12 +2,16 @@
 
 #include <gmock/gmock.h>
 
+#include <random>
+#include <set>
+
 #include "sched/direct.h"
 #include "sched/scheduler.h"
 
 namespace mycoll {
 namespace {
 
+using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::Optional;
 
@@ -19,34 +23,137 @@ std::vector<Plan> plans_for(PlanRequest request) {
   return plans;
 }
 
-// Calls `visit` for every collective, algorithm and kind of input, with a few roots.
+// A letter for each rank; equal letters share a host.
+Hosts hosts_of(std::string_view letters) { return Hosts({letters.begin(), letters.end()}); }
+
+// Calls `visit` for every collective, algorithm, channel and kind of input, with a few roots.
 template <class Visit>
-void for_each_request(int ranks, const Visit& visit) {
+void for_each_request(const Hosts& hosts, const Visit& visit) {
+  const int ranks = hosts.ranks();
   for (int index = 0; index <= static_cast<int>(Collective::kBarrier); ++index) {
     const auto collective = static_cast<Collective>(index);
     for (const Algorithm algorithm : kAlgorithms) {
+      if (!has_form(algorithm, collective, hosts)) continue;
       for (const int root : {0, ranks / 2, ranks - 1}) {
         if (root != 0 && !has_root(collective)) continue;
         SCOPED_TRACE(::testing::Message() << name_of(collective) << ' ' << name_of(algorithm)
                                           << ", " << ranks << " ranks, root " << root);
-        visit(PlanRequest{collective, algorithm, 0, ranks, root, false});
-        if (reduces(collective)) visit(PlanRequest{collective, algorithm, 0, ranks, root, true});
+        for (int channel = 0; channel < channels_of(algorithm, hosts); ++channel) {
+          PlanRequest request{collective, algorithm, 0, ranks, root, false, &hosts, channel};
+          visit(request);
+          request.scales_inputs = true;
+          if (reduces(collective)) visit(request);
+        }
       }
     }
   }
 }
 
-TEST(Checker, PassesEveryAlgorithm) {
-  for (const int ranks : {1, 2, 3, 4, 5, 6, 7, 8, 9, 16, 33}) {
-    for_each_request(ranks, [](const PlanRequest& request) {
-      EXPECT_EQ(find_flaw(request.collective, request.root, plans_for(request)), std::nullopt);
-    });
+void expect_no_flaw(const Hosts& hosts) {
+  for_each_request(hosts, [](const PlanRequest& request) {
+    EXPECT_EQ(find_flaw(request.collective, request.root, plans_for(request)), std::nullopt);
+  });
+}
+
+TEST(Checker, PassesEveryAlgorithmOnOneHost) {
+  for (const int ranks : {1, 2, 3, 4, 5, 6, 7, 8, 9, 16, 33}) expect_no_flaw(Hosts::one(ranks));
+}
+
+TEST(Checker, PassesEveryAlgorithmHoweverRanksArePlaced) {
+  for (const char* letters :
+       {"ab", "abc", "aabb", "abab", "aaaaab", "aaaabbbbcccc", "abcdefghijk"}) {
+    SCOPED_TRACE(letters);
+    expect_no_flaw(hosts_of(letters));
+  }
+  std::mt19937 random(7);
+  for (int trial = 0; trial < 20; ++trial) {
+    std::string letters(3 + random() % 12, 'a');
+    const size_t hosts = 2 + random() % 5;
+    for (char& letter : letters) letter = static_cast<char>('a' + random() % hosts);
+    SCOPED_TRACE(letters);
+    expect_no_flaw(hosts_of(letters));
+  }
+}
+
+// For each host, how many parts it sends to other hosts.
+std::vector<int> parts_sent(const PlanRequest& request) {
+  std::vector<int> counts(request.hosts->count());
+  const std::vector<Plan> plans = plans_for(request);
+  for (int rank = 0; rank < request.ranks; ++rank) {
+    const Plan& plan = plans[rank];
+    for (size_t stage = 0; stage < plan.stage_count(); ++stage) {
+      for (const Step& step : plan.steps_of(stage)) {
+        for (const Operand& target : plan.destinations_of(stage, step)) {
+          const bool leaves =
+              target.place == Place::kPeer && !request.hosts->are_together(rank, target.index);
+          if (leaves) ++counts[request.hosts->host_of(rank)];
+        }
+      }
+    }
+  }
+  return counts;
+}
+
+TEST(Traffic, HierarchicalPlansSendTheLeastThatTheirCollectivesAllow) {
+  const Hosts hosts = hosts_of("abcabcaab");  // Of 4, 3 and 2 ranks.
+  const auto sent = [&](Collective collective) {
+    return parts_sent({collective, Algorithm::kHierarchical, 0, 9, 1, false, &hosts});
+  };
+  // Each host sends what it does not own, or what the next one lacks.
+  EXPECT_THAT(sent(Collective::kReduceScatter), ElementsAre(5, 6, 7));
+  EXPECT_THAT(sent(Collective::kAllGather), ElementsAre(6, 7, 5));
+  EXPECT_THAT(sent(Collective::kAllReduce), ElementsAre(8, 8, 8));  // Twice 2/3 of its 6 chunks.
+  EXPECT_THAT(sent(Collective::kBroadcast), ElementsAre(0, 2, 2));  // Of 2 chunks.
+}
+
+TEST(Traffic, NoHostSendsMoreThanTwiceTheBufferInATree) {
+  for (int count = 2; count <= 70; ++count) {
+    const Hosts hosts = Hosts::one_each(count);
+    const PlanRequest request{Collective::kAllReduce, Algorithm::kTree, 0, count, 0, false, &hosts};
+    EXPECT_LE(std::ranges::max(parts_sent(request)), 4) << count;  // Halves.
+  }
+}
+
+TEST(Traffic, EachChannelOfARingLeavesAHostOnceAndThroughAnotherRank) {
+  const Hosts hosts = hosts_of("abababab");
+  std::set<int> exits;
+  for (int channel = 0; channel < channels_of(Algorithm::kRing, hosts); ++channel) {
+    const PlanRequest request{
+        Collective::kAllGather, Algorithm::kRing, 0, 8, 0, false, &hosts, channel};
+    EXPECT_THAT(parts_sent(request), ElementsAre(7, 7));
+    const std::vector<Plan> plans = plans_for(request);
+    for (const int rank : hosts.members(0)) {
+      if (!hosts.are_together(rank, plans[rank].operands[1].index)) exits.insert(rank);
+    }
+  }
+  EXPECT_THAT(exits, ElementsAre(0, 2, 4, 6));
+}
+
+TEST(Traffic, ARankOfAHugeGroupHasFewRemotePeers) {
+  std::vector<int> labels(4096);
+  for (size_t rank = 0; rank < labels.size(); ++rank) labels[rank] = static_cast<int>(rank % 512);
+  const Hosts hosts(labels);
+  for (const int rank : {0, 255, 512, 777, 4095}) {
+    std::set<int> remote;
+    for (const Collective collective :
+         {Collective::kAllReduce, Collective::kBroadcast, Collective::kBarrier,
+          Collective::kAllGather, Collective::kReduceScatter}) {
+      for (const uint64_t bytes : {0, 1 << 20, 1 << 30}) {
+        const Algorithm algorithm = choose_algorithm({}, collective, hosts, bytes);
+        for (const Operand& operand :
+             make_plan({collective, algorithm, rank, 4096, 0, false, &hosts}).operands) {
+          if (operand.place == Place::kPeer && !hosts.are_together(rank, operand.index))
+            remote.insert(operand.index);
+        }
+      }
+    }
+    EXPECT_LE(remote.size(), 8U) << rank;
   }
 }
 
 TEST(Checker, RejectsEveryPlanWithOneOperandChanged) {
   int mutants = 0;
-  for_each_request(3, [&](const PlanRequest& request) {
+  for_each_request(hosts_of("aba"), [&](const PlanRequest& request) {
     if (request.collective == Collective::kBarrier) return;  // Its parts hold nothing.
     const std::vector<Plan> good = plans_for(request);
     for (size_t rank = 0; rank < good.size(); ++rank) {
@@ -67,7 +174,9 @@ TEST(Checker, RejectsEveryPlanWithOneOperandChanged) {
 }
 
 TEST(Checker, FindsThatARingNeedsTwoSlots) {
-  const std::vector<Plan> ring = plans_for({Collective::kAllReduce, Algorithm::kRing, 0, 4});
+  const Hosts hosts = Hosts::one(4);
+  const std::vector<Plan> ring =
+      plans_for({Collective::kAllReduce, Algorithm::kRing, 0, 4, 0, false, &hosts});
   EXPECT_THAT(find_flaw(Collective::kAllReduce, 0, ring, 1), Optional(HasSubstr("deadlock")));
 }
 

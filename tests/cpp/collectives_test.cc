@@ -143,26 +143,35 @@ Settings with_small_slots(std::optional<Algorithm> algorithm = std::nullopt) {
   settings.tuning.cpu_one_shot_limit = 1024;
   settings.tuning.cpu_lanes = 3;
   settings.tuning.cpu_help_from = 8192;
+  settings.tuning.net_slot_limit = 2048;
+  settings.tuning.net_stripes = 2;
   return settings;
 }
 
-class Collectives : public ::testing::TestWithParam<int> {};
-INSTANTIATE_TEST_SUITE_P(Ranks, Collectives, ::testing::Values(1, 2, 3, 5, 8));
+// The parameter places the ranks on hosts. Those use RDMA if there is a device, and else TCP.
+class Collectives : public ::testing::TestWithParam<std::string> {};
+const auto kOwnName = [](const auto& info) { return info.param; };
+INSTANTIATE_TEST_SUITE_P(OneHost, Collectives,
+                         ::testing::Values("a", "aa", "aaa", "aaaaa", "aaaaaaaa"), kOwnName);
+INSTANTIATE_TEST_SUITE_P(ManyHosts, Collectives,
+                         ::testing::Values("ab", "abab", "abcde", "abcabaca"), kOwnName);
 
 TEST_P(Collectives, EachAlgorithmMatchesTheReference) {
   for (const Algorithm algorithm : kAlgorithms) {
-    in_group(GetParam(), with_small_slots(algorithm), [&](Communicator& group) {
+    on_hosts(GetParam(), with_small_slots(algorithm), [&](Communicator& group) {
       for (uint32_t number = 0; number < 100; ++number) {
-        const Trial trial(group.roster(), 1000 * GetParam() + number);
+        const Trial trial(group.roster(), 1000 * GetParam().size() + number);
         group.run(trial.call());
         trial.check();
       }
+      if (group.roster().rank != 0 || !GetParam().starts_with("ab")) return;
+      EXPECT_EQ(group.transport_to(1, false), has_rdma() ? "ib" : "tcp");
     });
   }
 }
 
 TEST_P(Collectives, BackgroundAndBlockingCallsMix) {
-  in_group(GetParam(), with_small_slots(), [](Communicator& group) {
+  on_hosts(GetParam(), with_small_slots(), [](Communicator& group) {
     std::list<Trial> trials;
     std::atomic<int> completions = 0;
     int started = 0;
@@ -184,7 +193,7 @@ TEST_P(Collectives, BackgroundAndBlockingCallsMix) {
 
 TEST_P(Collectives, MessagesFindTheirReceivesInAnyOrder) {
   static constexpr int kTags = 6;
-  in_group(GetParam(), with_small_slots(), [](Communicator& group) {
+  on_hosts(GetParam(), with_small_slots(), [](Communicator& group) {
     const Roster& roster = group.roster();
     const auto content = [](int source, int target, int tag) {
       return std::vector<int32_t>(static_cast<size_t>(700) * tag, 100 * source + 10 * target + tag);
@@ -210,6 +219,39 @@ TEST_P(Collectives, MessagesFindTheirReceivesInAnyOrder) {
       EXPECT_EQ(received, expected);
     }
     group.close(kPatience);
+  });
+}
+
+TEST(ManyHosts, ConnectionsDoNotGrowWithTheGroup) {
+  on_hosts("aabbccddeeffgghhiijjkkll", {}, [](Communicator& group) {
+    const Roster& roster = group.roster();
+    for (const size_t count : {1, 200'000}) {
+      std::vector<int32_t> all(count * roster.ranks / 20 + roster.ranks, 1);
+      std::vector<int32_t> own(1);
+      std::vector<Span> parts;
+      parts.reserve(roster.ranks);
+      for (int rank = 0; rank < roster.ranks; ++rank)
+        parts.push_back({span_of(all).data + 4 * rank, 4});
+      group.run(all_reduce(all));
+      group.run(call_of(Collective::kBroadcast, Dtype::kInt32, {}, {span_of(all)}, 10));
+      group.run(call_of(Collective::kReduceScatter, Dtype::kInt32, parts, {span_of(own)}));
+      group.run(call_of(Collective::kAllGather, Dtype::kInt32, {span_of(own)}, parts));
+      group.run({});
+      EXPECT_EQ(all[5], roster.ranks * roster.ranks);
+    }
+    const auto is_connected = [&](int peer) { return !group.transport_to(peer, false).empty(); };
+    EXPECT_LE(std::ranges::count_if(roster.peers(), is_connected), 8);
+  });
+}
+
+TEST(ManyHosts, AReceiveFromAnyRankHearsOneThatIsNotYetConnected) {
+  on_hosts("abcdefgh", {}, [](Communicator& group) {
+    std::vector<int32_t> value{group.roster().rank};
+    if (value[0] == 4)
+      group.run(call_of(Collective::kSend, Dtype::kInt32, {span_of(value)}, {}, 0));
+    if (value[0] != 0) return;
+    group.run(call_of(Collective::kRecv, Dtype::kInt32, {}, {span_of(value)}, kAnyRank));
+    EXPECT_EQ(value[0], 4);
   });
 }
 

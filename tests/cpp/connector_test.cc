@@ -42,7 +42,7 @@ void with_connectors(int ranks, const std::function<Transports(int rank)>& trans
   MemoryStore store;
   std::latch finished(ranks);
   on_threads(ranks, [&](const Roster& roster) {
-    Neighbours neighbours(store, roster, "", kPatience);
+    Neighbours neighbours(store, roster, {}, kPatience);
     Connector connector(neighbours, Topic::kDeviceLinks, transports_for(roster.rank),
                         concat("device ", roster.rank), inbox_bytes_for);
     EXPECT_NO_THROW(body(roster, connector));

@@ -13,36 +13,73 @@ void expect_fault(Communicator& group, const Call& call, const std::string& text
 }
 
 TEST(Faults, EveryRankHearsOfADisagreementAndNoOutputIsTouched) {
-  in_group(4, {}, [](Communicator& group) {
-    std::vector<int32_t> values(group.roster().rank == 2 ? 1001 : 1000, 1);
-    expect_fault(group, all_reduce(values), "rank 2 is in call 1, all_reduce(SUM) of 1001 int32");
-    EXPECT_THAT(values, ::testing::Each(1));
-    expect_fault(group, {}, "ranks disagree");
-  });
+  for (const char* hosts : {"aaaa", "abab", "aabbccddeeff"}) {
+    on_hosts(hosts, {}, [](Communicator& group) {
+      std::vector<int32_t> values(group.roster().rank == 2 ? 101 : 100, 1);
+      expect_fault(group, all_reduce(values), "rank 2 is in call 1, all_reduce(SUM) of 101 int32");
+      EXPECT_THAT(values, ::testing::Each(1));
+      expect_fault(group, {}, "ranks disagree");
+    });
+  }
 }
 
 TEST(Faults, ATimeoutNamesTheLateRank) {
-  std::latch failed(2);
-  in_group(3, {}, [&](Communicator& group) {
-    if (group.roster().rank == 1) return failed.wait();
-    group.set_timeout(100ms);
-    expect_fault(group, {}, "timeout of 0.1 s waiting for rank 1 in call 1, barrier");
-    failed.count_down();
-  });
+  for (const char* hosts : {"aaa", "abc"}) {
+    std::latch failed(2);
+    on_hosts(hosts, {}, [&](Communicator& group) {
+      if (group.roster().rank == 1) return failed.wait();
+      group.set_timeout(200ms);
+      expect_fault(group, {}, "timeout of 0.2 s waiting for rank 1 in call 1, barrier");
+      failed.count_down();
+    });
+  }
 }
 
 TEST(Faults, ARankThatLeftIsNamed) {
-  in_group(2, {}, [](Communicator& group) {
-    if (group.roster().rank == 0) expect_fault(group, {}, "rank 1 left the group");
+  for (const char* hosts : {"aa", "ab"}) {
+    on_hosts(hosts, {}, [](Communicator& group) {
+      if (group.roster().rank == 0) expect_fault(group, {}, "rank 1 left the group");
+    });
+  }
+}
+
+TEST(Faults, SoIsOneThatLeftBeforeItWasEverConnected) {
+  std::latch left(1);
+  on_hosts("abcdefgh", {}, [&](Communicator& group) {
+    if (group.roster().rank == 4) {
+      group.close(kPatience);
+      left.count_down();
+    }
+    left.wait();
+    if (group.roster().rank != 0) return;
+    expect_fault(group, empty_message(Collective::kRecv, 4, 0),
+                 "rank 4 had ended or could not be reached (127.0.0.1:");
   });
 }
 
 TEST(Faults, AbortEndsABlockedCall) {
-  in_group(2, {}, [](Communicator& group) {
-    if (group.roster().rank == 0) return expect_fault(group, {}, "rank 1 aborted the group");
-    std::this_thread::sleep_for(20ms);
-    group.abort();
-  });
+  for (const char* hosts : {"aa", "ab", "abbccddeeffg"}) {
+    on_hosts(hosts, {}, [&](Communicator& group) {
+      if (group.roster().rank != 1) return expect_fault(group, {}, "rank 1 aborted the group");
+      std::this_thread::sleep_for(20ms);
+      group.abort();
+    });
+  }
+}
+
+TEST(Faults, WithoutAnAllowedTransportTheReasonIsGiven) {
+  Settings needs_rdma = only("ib");
+  needs_rdma.network.adapters = NameFilter::parse("HCA", "=none", true).value_or(NameFilter());
+  for (const auto& trial : {std::pair(only("shm"), "has neither ib nor tcp"),
+                            std::pair(needs_rdma, "tcp: not in MYCOLL_TRANSPORTS")}) {
+    MemoryStore store;
+    on_threads(2, [&](const Roster& roster) {
+      Settings own = trial.first;
+      own.network.host_id = concat(roster.rank);
+      EXPECT_THAT([&] { Communicator(store, {roster, kPatience, own, nullptr}); },
+                  ThrowsMessage<Fault>(HasSubstr(trial.second)));
+    });
+  }
 }
 
 // The sanitizers would see a helper that outlives the call touch the freed buffer.

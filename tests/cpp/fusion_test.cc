@@ -47,7 +47,8 @@ class Fusion : public ::testing::Test {
  private:
   std::array<std::byte, size_t{64} * kSlice> memory_{};
   size_t used_ = 0;
-  Planner planner_{{0, 2, {}}, kPolicy};
+  Hosts hosts_ = Hosts::one(2);
+  Planner planner_{0, hosts_, kPolicy};
   std::vector<Call> calls_;
 };
 
@@ -57,7 +58,7 @@ TEST_F(Fusion, CallsShareAKernelWhileThereAreLanesLeft) {
   for (const Job& job : jobs()) first_lanes.push_back(job.first_lane);
   EXPECT_THAT(first_lanes, ElementsAre(0, 3, 4, 0, 1, 1, 3));
   EXPECT_THAT(calls_by_kernel(), ElementsAre(3, 1, 1, 2));
-  EXPECT_THAT(calls_by_kernel(2 * program_bytes_of(jobs()[0])), ElementsAre(2, 1, 1, 1, 2));
+  EXPECT_THAT(calls_by_kernel(2 * program_bytes_of(jobs()[0])), ElementsAre(2, 2, 1, 2));
 }
 
 TEST_F(Fusion, CallsThatDependOnEachOtherOrDifferInArithmeticDoNot) {

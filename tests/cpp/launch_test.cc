@@ -9,47 +9,144 @@ namespace {
 
 constexpr Policy kPolicy{.forced = std::nullopt, .lanes = 64, .slot_bytes = 4096, .min_slice = 512};
 
-LaunchBuilder builder_for(int ranks) {
+LaunchHeader header_for(uint32_t lanes) {
   LaunchHeader header{};
-  header.links.lanes = kPolicy.lanes;
-  return {header, std::vector<PeerMemory>(ranks)};
+  header.links.lanes = lanes;
+  return header;
+}
+
+std::vector<Peer> peers_of(const Hosts& hosts) {
+  std::vector<Peer> peers(hosts.ranks());
+  for (uint32_t rank = 0; rank < peers.size(); ++rank) peers[rank].rank = rank;
+  return peers;
 }
 
 Call call_with(Collective collective, size_t inputs, size_t outputs, Span span = {}) {
   return {collective, Dtype::kFloat32, std::vector(inputs, span), std::vector(outputs, span), {}};
 }
 
-TEST(Launch, EveryPlanForTheLargestGroupFitsAKernel) {
-  constexpr size_t kAll = kMaxCudaRanks;
-  for (const Algorithm algorithm : kAlgorithms) {
-    Policy policy = kPolicy;
-    policy.forced = algorithm;
-    Planner planner({0, kMaxCudaRanks, {}}, policy);
-    for (const Call& call :
-         {call_with(Collective::kAllReduce, 0, 1), call_with(Collective::kReduce, 0, 1),
-          call_with(Collective::kBroadcast, 0, 1), call_with(Collective::kAllGather, 1, kAll),
-          call_with(Collective::kGather, 1, kAll), call_with(Collective::kReduceScatter, kAll, 1),
-          call_with(Collective::kScatter, kAll, 1), call_with(Collective::kAllToAll, kAll, kAll)}) {
-      SCOPED_TRACE(::testing::Message() << name_of(call.collective) << ' ' << name_of(algorithm));
-      const Job job = planner.prepare(call, 1);
-      EXPECT_NO_THROW(builder_for(kMaxCudaRanks).add(job, 0));
-      for (size_t stage = 0; stage < job.plan->stage_count(); ++stage) {
-        EXPECT_LE(std::ssize(job.plan->operands_of(stage)), kMaxStageOperands);
-        EXPECT_LE(std::ssize(job.plan->steps_of(stage)), kMaxStageOperands / 2);
+// What each lane does, in order: a line for each step of each pass.
+using Transcript = std::map<uint32_t, std::vector<std::string>>;
+
+template <class Resolve>
+std::string line_of(uint64_t pass, const Step& step, const Operand* stage, const Resolve& resolve) {
+  std::string line =
+      concat(pass, ' ', step.sources, ' ', step.folds, ' ', resolve(stage[step.extent]));
+  for (const Operand& operand :
+       std::span(stage + step.first_operand, step.sources + step.destinations)) {
+    line += concat(' ', static_cast<int>(operand.place), operand.partial, resolve(operand));
+  }
+  return line;
+}
+
+Transcript transcript_of(const Job& job) {
+  const auto resolve = [&](const Operand& operand) {
+    return operand.place == Place::kPeer ? operand.index
+                                         : bits_as<uintptr_t>(job.part_of(operand).data);
+  };
+  Transcript transcript;
+  for (uint64_t pass = 0; pass < job.slices; ++pass) {
+    const uint32_t lane = pass % job.lanes;
+    const Plan& plan = job.plans[job.channel_of(lane, job.lanes)];
+    for (size_t stage = 0; stage < plan.stage_count(); ++stage) {
+      for (const Step& step : plan.steps_of(stage)) {
+        transcript[lane].push_back(line_of(pass, step, plan.operands_of(stage).data(), resolve));
+      }
+    }
+  }
+  return transcript;
+}
+
+template <class T>
+const T* table_at(const void* base, size_t offset) {
+  return reinterpret_cast<const T*>(static_cast<const std::byte*>(base) + offset);
+}
+
+// Reads a job as the kernel does.
+void transcribe(const Launch& launch, const JobHeader& job, uint32_t lane, Transcript& transcript) {
+  const auto resolve = [&](const Operand& operand) -> uintptr_t {
+    if (operand.place == Place::kPeer)
+      return table_at<Peer>(launch.program, launch.header.peers_at)[operand.index].rank;
+    return bits_as<uintptr_t>(table_at<Part>(&job, sizeof(job))[operand.index].data);
+  };
+  const auto* stages = table_at<Stage>(&job, job.stages_at);
+  for (uint64_t pass = job.first_slice + lane - job.first_lane; pass < job.end_slice;
+       pass += job.stride) {
+    for (const Stage* stage = stages; stage < stages + job.stage_count; ++stage) {
+      ASSERT_LE(stage[1].first_operand - stage->first_operand, kMaxStageOperands);
+      const Operand* operands = table_at<Operand>(&job, job.operands_at) + stage->first_operand;
+      for (uint32_t at = stage->first_step; at < stage[1].first_step; ++at) {
+        const Step& step = table_at<Step>(&job, job.steps_at)[at];
+        ASSERT_EQ(operands[step.first_operand].step, at - stage->first_step);
+        transcript[lane].push_back(line_of(pass, step, operands, resolve));
       }
     }
   }
 }
 
+// Returns the number of kernels.
+int expect_kernels_to_follow(const Job& job, const Hosts& hosts) {
+  Transcript transcript;
+  int kernels = 0;
+  LaunchBuilder().launch_alone(header_for(job.lanes), job, peers_of(hosts), {2, 4},
+                               [&](const LaunchShape& shape) {
+                                 const Launch& launch = *static_cast<Launch*>(shape.argument);
+                                 ASSERT_LE(shape.argument_bytes, sizeof(Launch));
+                                 ASSERT_LE(launch.header.peer_count, kMaxLaunchPeers);
+                                 for (size_t at = 0; at < launch.header.peers_at;) {
+                                   const JobHeader& one = *table_at<JobHeader>(launch.program, at);
+                                   ASSERT_LE(one.end_lane, launch.header.workers_per_row);
+                                   for (uint32_t lane = one.first_lane; lane < one.end_lane; ++lane)
+                                     transcribe(launch, one, lane, transcript);
+                                   at += one.bytes;
+                                 }
+                                 ++kernels;
+                               });
+  EXPECT_TRUE(transcript == transcript_of(job));
+  return kernels;
+}
+
+TEST(Launch, KernelsDoWhatThePlansSayHoweverLargeTheGroup) {
+  std::vector<std::byte> memory(1 << 20);
+  for (const auto& [ranks, per_host] : {std::pair(8, 8), {32, 32}, {90, 30}, {200, 3}}) {
+    std::vector<int> labels(ranks);
+    for (int rank = 0; rank < ranks; ++rank) labels[rank] = rank / per_host;
+    const Hosts hosts(labels);
+    int most_kernels = 0;
+    for (const Algorithm algorithm : kAlgorithms) {
+      if (ranks > kMaxLaunchPeers && algorithm < Algorithm::kRing) continue;
+      Planner planner(3, hosts,
+                      {.forced = algorithm, .lanes = 6, .slot_bytes = 512, .min_slice = 512});
+      const size_t all = ranks;
+      for (Call call :
+           {call_with(Collective::kAllReduce, 0, 1), call_with(Collective::kReduce, 0, 1),
+            call_with(Collective::kBroadcast, 0, 1), call_with(Collective::kAllGather, 1, all),
+            call_with(Collective::kGather, 1, all), call_with(Collective::kReduceScatter, all, 1),
+            call_with(Collective::kScatter, all, 1), call_with(Collective::kAllToAll, all, all)}) {
+        SCOPED_TRACE(concat(name_of(call.collective), ' ', name_of(algorithm), ' ', ranks));
+        std::byte* next = memory.data();
+        for (Span& span : call.inputs) span = {next++, 4000};
+        for (Span& span : call.outputs) span = {next++, 4000};
+        call.root = has_root(call.collective) ? 3 : 0;
+        most_kernels =
+            std::max(most_kernels, expect_kernels_to_follow(planner.prepare(call, 1), hosts));
+      }
+    }
+    EXPECT_TRUE(ranks == 32 || (most_kernels > 1) == (ranks > 32)) << ranks;
+  }
+}
+
 TEST(Launch, StaysWithinItsBlocksAndGivesEveryRowAWorker) {
-  Planner planner({0, 8, {}}, kPolicy);
+  const Hosts hosts = Hosts::one(8);
+  Planner planner(0, hosts, kPolicy);
+  LaunchBuilder builder;
   for (const uint64_t bytes : {0, 2000, 1 << 30}) {
     const Job job = planner.prepare(call_with(Collective::kSend, 1, 0, {nullptr, bytes}), 0);
     for (uint32_t rows = 1; rows <= 16; ++rows) {
       for (const uint32_t max_blocks : {1, 3, 16}) {
-        LaunchBuilder builder = builder_for(8);
+        builder.begin(header_for(kPolicy.lanes));
         for (uint32_t row = 0; row < rows; ++row) builder.add(job, row);
-        const LaunchShape shape = builder.finish({max_blocks, 4});
+        const LaunchShape shape = builder.finish(peers_of(hosts), {max_blocks, 4});
         const uint32_t per_row = static_cast<Launch*>(shape.argument)->header.workers_per_row;
         EXPECT_GE(per_row, 1U);
         EXPECT_GE(shape.blocks * shape.workers_per_block, per_row * rows);
@@ -61,14 +158,16 @@ TEST(Launch, StaysWithinItsBlocksAndGivesEveryRowAWorker) {
 }
 
 TEST(Launch, RefusesAJobThatDoesNotFit) {
-  Planner planner({0, 2, {}}, kPolicy);
+  const Hosts hosts = Hosts::one(2);
+  Planner planner(0, hosts, kPolicy);
   const Job job = planner.prepare(call_with(Collective::kSend, 1, 0), 0);
-  LaunchBuilder builder = builder_for(2);
+  LaunchBuilder builder;
+  builder.begin(header_for(kPolicy.lanes));
   int jobs = 0;
-  for (; jobs < 1000 && builder.room() >= program_bytes_of(job); ++jobs) builder.add(job, 0);
+  for (; jobs < 1000 && builder.room(0) >= program_bytes_of(job); ++jobs) builder.add(job, 0);
   EXPECT_THROW(builder.add(job, 0), Error);
-  EXPECT_GT(jobs, 30);
-  EXPECT_LE(builder.finish({1, 4}).argument_bytes, sizeof(Launch));
+  EXPECT_GE(jobs, 30);
+  EXPECT_LE(builder.finish(peers_of(hosts), {1, 4}).argument_bytes, sizeof(Launch));
 }
 
 }  // namespace

@@ -1,42 +1,140 @@
 #include "net/rendezvous.h"
 
+#include <latch>
+#include <random>
+
+#include "net/mailbox.h"
 #include "threads.h"
 
 namespace mycoll::test {
 namespace {
 
-TEST(Rendezvous, NamesEveryMissingRank) {
-  MemoryStore store;
-  const Mailbox mailbox(1, 3);
-  EXPECT_THAT([&] { exchange_cards(store, {1, 3, {0, 4, 6}}, mailbox.address(), "", 10ms); },
-              ThrowsMessage<Fault>(HasSubstr("rank 0, rank 2 (global rank 6) did not join")));
-}
-
-void expect_refusal(const std::string& card, const std::string& text) {
-  MemoryStore store;
-  store.set("mycoll/card/1", card);
-  const Mailbox mailbox(0, 2);
-  EXPECT_THAT([&] { exchange_cards(store, {0, 2, {}}, mailbox.address(), "", 10ms); },
+void expect_failure(Store& store, const Roster& roster, Duration timeout, const std::string& text,
+                    const std::string& settings = "A=1 B=2") {
+  EXPECT_THAT([&] { Rendezvous(store, roster, settings, timeout).all_gather("entry"); },
               ThrowsMessage<Fault>(HasSubstr(text)));
 }
 
-TEST(Rendezvous, RefusesAnotherWireVersion) {
-  expect_refusal("mycoll 999 in a format yet to come", "rank 1 speaks wire version 999");
-}
-
-TEST(Rendezvous, RefusesAnotherHost) {
-  expect_refusal(concat("mycoll ", kWireVersion, " 1 2 elsewhere 2"), "rank 1 is on another host");
-}
-
-TEST(Rendezvous, WaitsOutTheCardOfAFailedStart) {
-  MemoryStore store;
-  EXPECT_THROW(Communicator(store, {{1, 2, {}}, 1ms, {}, nullptr}), Fault);
-  on_threads(2, [&](const Roster& roster) {
-    std::this_thread::sleep_for(roster.rank * 30ms);
+void expect_meeting(Store& store, int late_rank) {
+  on_threads(3, [&](const Roster& roster) {
+    if (roster.rank == late_rank) std::this_thread::sleep_for(10ms);
     Communicator group(store, {roster, kPatience, {}, nullptr});
     std::vector<int32_t> values{1};
     group.run(all_reduce(values));
-    EXPECT_EQ(values[0], 2);
+    EXPECT_EQ(values[0], 3);
+  });
+}
+
+TEST(Rendezvous, NamesEveryMissingRank) {
+  MemoryStore store;
+  expect_failure(store, {1, 3, {0, 4, 6}}, 10ms, "rank 0, rank 2 (global rank 6) did not join");
+  on_threads(2, [&](const Roster& roster) {
+    expect_failure(store, {roster.rank, 4, {}}, 500ms + roster.rank * 60s,
+                   "rank 2, rank 3 did not join the group within 0.5 s");
+  });
+}
+
+TEST(Rendezvous, EveryRankHearsOfADifferenceInSettingsOrSize) {
+  MemoryStore store;
+  on_threads(3, [&](const Roster& roster) {
+    expect_failure(store, roster, kPatience, "rank 2 has B=3 and rank 0 B=2",
+                   roster.rank == 2 ? "A=1 B=3" : "A=1 B=2");
+  });
+  on_threads(2, [&](const Roster& roster) {
+    expect_failure(store, {roster.rank, 2 + roster.rank, {}}, kPatience, "rank 1 expects 3 ranks");
+  });
+}
+
+// Appends a card that names the open board's epoch.
+void post_card(Store& store, int version, const std::string& rest) {
+  std::string board;
+  while ((board = store.peek("mycoll/board")).empty()) std::this_thread::yield();
+  store.append("mycoll/cards", concat(version, ' ', board.substr(0, board.find(' ')), rest, '\n'));
+}
+
+TEST(Rendezvous, RefusesAnotherWireVersion) {
+  MemoryStore store;
+  const std::jthread future([&] { post_card(store, 999, " 1 1 in a format yet to come"); });
+  expect_failure(store, {0, 2, {}}, kPatience, "rank 1 speaks wire version 999");
+}
+
+TEST(Rendezvous, IgnoresWhatFailedAndFinishedGroupsLeftInTheStore) {
+  MemoryStore store;
+  for (const int rank : {0, 1}) {
+    expect_failure(store, {rank, 3, {}}, 1ms, "did not join");
+    expect_meeting(store, 0);
+    expect_meeting(store, 2);
+  }
+  store.set("mycoll/board", "7 8 9 0 ");  // Rank 0 was killed while it waited.
+  expect_meeting(store, 0);
+}
+
+TEST(Rendezvous, IgnoresGarbageInTheStore) {
+  std::mt19937 random(6);
+  const auto garbage = [&] {
+    constexpr std::string_view kLetters = "0123456789  \t\n-x";
+    std::string text(random() % 60, 0);
+    for (char& letter : text) letter = kLetters[random() % kLetters.size()];
+    return text + '\n';
+  };
+  for (int trial = 0; trial < 60; ++trial) {
+    MemoryStore store;
+    for (const char* key : {"mycoll/board", "mycoll/cards", "mycoll/table"})
+      store.set(key, garbage());
+    on_threads(2, [&](const Roster& roster) {
+      if (roster.rank == trial % 2) std::this_thread::sleep_for(500us);
+      if (roster.rank == 1) store.append("mycoll/cards", garbage());
+      EXPECT_THAT(Rendezvous(store, roster, "", kPatience).all_gather(concat("r", roster.rank)),
+                  ::testing::ElementsAre("r0", "r1"));
+    });
+  }
+}
+
+TEST(Rendezvous, OneRanksTroubleWithTheNetworkIsToldToAll) {
+  MemoryStore store;
+  on_threads(3, [&](const Roster& roster) {
+    Settings settings = only("tcp");
+    if (roster.rank == 2) {
+      settings.network.interfaces =
+          NameFilter::parse("IFNAME", "=none", false).value_or(NameFilter());
+    }
+    EXPECT_THAT([&] { Communicator(store, {roster, kPatience, settings, nullptr}); },
+                ThrowsMessage<Fault>(HasSubstr("rank 2: IFNAME==none matches none of the")));
+  });
+}
+
+// Polls apart, whose number goes by how long a rank waits.
+TEST(Rendezvous, StoreRequestsDoNotGrowWithTheGroup) {
+  class CountingStore final : public Store {
+   public:
+    explicit CountingStore(Store& inner) : inner_(inner) {}
+    void set(const std::string& key, const std::string& value) override {
+      ++writes;
+      inner_.set(key, value);
+    }
+    void append(const std::string& key, const std::string& value) override {
+      ++writes;
+      inner_.append(key, value);
+    }
+    std::string peek(const std::string& key) override {
+      keys_read.insert(key);
+      return inner_.peek(key);
+    }
+    std::string host() override { return ""; }
+
+    int writes = 0;
+    std::set<std::string> keys_read;
+
+   private:
+    Store& inner_;
+  };
+
+  MemoryStore shared;
+  on_threads(24, [&](const Roster& roster) {
+    CountingStore store(shared);
+    const Communicator group(store, {roster, kPatience, only("tcp"), nullptr});
+    EXPECT_LE(store.writes, roster.rank == 0 ? 8 : 3);
+    EXPECT_LE(store.keys_read.size(), 2U);
   });
 }
 
@@ -44,10 +142,10 @@ TEST(Mailbox, DropsLettersWithoutItsSecret) {
   Mailbox receiver(0, 2);
   Mailbox sender(1, 2);
   const MailboxAddress guess{receiver.address().name, receiver.address().secret + 1};
-  sender.send(guess, Topic::kHello, {0, true, "stray", {}}, {});
-  sender.send(receiver.address(), Topic::kHello, {0, true, "real", {}}, {});
-  EXPECT_EQ(receiver.receive(Topic::kHello, 1s).value_or(Letter{}).text, "real");
-  EXPECT_FALSE(receiver.receive(Topic::kHello, 0s));
+  sender.send(guess, Topic::kHealth, {0, true, "stray", {}}, {});
+  sender.send(receiver.address(), Topic::kHealth, {0, true, "real", {}}, {});
+  EXPECT_EQ(receiver.receive(Topic::kHealth, 1s).value_or(Letter{}).text, "real");
+  EXPECT_FALSE(receiver.receive(Topic::kHealth, 0s));
 }
 
 }  // namespace

@@ -19,12 +19,26 @@ constexpr Policy kPolicy{.forced = std::nullopt,
                          .ll_limit = 50'000};
 
 TEST(Scheduler, PicksOneShotForSmallSizesUnlessForced) {
-  EXPECT_EQ(choose_algorithm(kPolicy, Collective::kAllReduce, 8, 1000), Algorithm::kOneShot);
-  EXPECT_EQ(choose_algorithm(kPolicy, Collective::kAllReduce, 8, 1001), Algorithm::kTwoShot);
-  EXPECT_EQ(choose_algorithm(kPolicy, Collective::kBroadcast, 2, 1 << 30), Algorithm::kOneShot);
+  EXPECT_EQ(choose_algorithm(kPolicy, Collective::kAllReduce, Hosts::one(8), 1000),
+            Algorithm::kOneShot);
+  EXPECT_EQ(choose_algorithm(kPolicy, Collective::kAllReduce, Hosts::one(8), 1001),
+            Algorithm::kTwoShot);
+  EXPECT_EQ(choose_algorithm(kPolicy, Collective::kBroadcast, Hosts::one(2), 1 << 30),
+            Algorithm::kOneShot);
   Policy forced = kPolicy;
   forced.forced = Algorithm::kRing;
-  EXPECT_EQ(choose_algorithm(forced, Collective::kAllReduce, 8, 4), Algorithm::kRing);
+  EXPECT_EQ(choose_algorithm(forced, Collective::kAllReduce, Hosts::one(8), 4), Algorithm::kRing);
+}
+
+TEST(Scheduler, AcrossHostsPicksTreesForSmallSizesAndRailsForLarge) {
+  const Hosts hosts({0, 0, 1, 1, 2, 2});
+  const auto choice = [&](Collective collective, uint64_t bytes, std::optional<Algorithm> forced) {
+    return choose_algorithm({.forced = forced}, collective, hosts, bytes);
+  };
+  EXPECT_EQ(choice(Collective::kAllReduce, 1000, {}), Algorithm::kTree);
+  EXPECT_EQ(choice(Collective::kAllReduce, 1 << 20, {}), Algorithm::kHierarchical);
+  EXPECT_EQ(choice(Collective::kAllToAll, 0, {}), Algorithm::kOneShot);
+  EXPECT_EQ(choice(Collective::kAllGather, 0, Algorithm::kTree), Algorithm::kHierarchical);
 }
 
 TEST(Scheduler, SlicesFitTheirSlotsAndCoverThePart) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "engine/communicator.h"
+#include "net/rdma.h"
 
 namespace mycoll::test {
 
@@ -26,6 +27,11 @@ class MemoryStore final : public Store {
     const std::scoped_lock lock(mutex_);
     values_[key] = value;
   }
+  void append(const std::string& key, const std::string& value) override {
+    const std::scoped_lock lock(mutex_);
+    values_[key] += value;
+  }
+  std::string host() override { return ""; }
   std::string peek(const std::string& key) override {
     const std::scoped_lock lock(mutex_);
     return values_[key];
@@ -91,15 +97,35 @@ inline void on_threads(int ranks, const std::function<void(const Roster&)>& body
   }
 }
 
-inline void in_group(int ranks, const Settings& settings,
+// `hosts` has a letter for each rank, and equal letters share a host.
+inline void on_hosts(const std::string& hosts, const Settings& settings,
                      const std::function<void(Communicator&)>& body) {
   MemoryStore store;
   const auto transport = std::make_shared<SameAddressTransport>();
-  on_threads(ranks, [&](const Roster& roster) {
-    Communicator group(store, {roster, kPatience, settings, nullptr, transport});
+  std::atomic<size_t> joined = 0;
+  on_threads(static_cast<int>(hosts.size()), [&](const Roster& roster) {
+    Settings own = settings;
+    own.network.host_id = hosts[roster.rank];
+    Communicator group(store, {roster, kPatience, own, nullptr, transport});
+    ++joined;  // Or a fault that the body provokes could reach a rank that is still joining.
+    const Clock::time_point deadline = deadline_after(kPatience);
+    while (joined < hosts.size() && Clock::now() < deadline) std::this_thread::sleep_for(100us);
     body(group);
   });
 }
+
+inline void in_group(int ranks, const Settings& settings,
+                     const std::function<void(Communicator&)>& body) {
+  on_hosts(std::string(ranks, 'a'), settings, body);
+}
+
+inline Settings only(const std::string& transport) {
+  Settings settings;
+  settings.transports = {false, transport == "shm", transport == "ib", transport == "tcp"};
+  return settings;
+}
+
+inline bool has_rdma() { return !find_rdma_ports({}).usable.empty(); }
 
 template <class T>
 Span span_of(std::vector<T>& values) {

@@ -1,6 +1,7 @@
 """A test that takes `rank` runs on every rank of a world, for each device and world size.
 
-`@pytest.mark.ranks(least, most)` limits the sizes, and `@pytest.mark.device(...)` the device.
+`@pytest.mark.ranks(least, most)` limits the sizes, `@pytest.mark.device(...)` the device, and
+`@pytest.mark.one_host` leaves out the worlds that act as several hosts.
 """
 
 import pytest
@@ -11,12 +12,30 @@ from world import World
 
 
 def pytest_addoption(parser):
-    parser.addoption("--ranks", default="1,2,3,4,8", help="the world sizes to test")
+    parser.addoption(
+        "--ranks",
+        default="1,2,3,4,8,abab",
+        help="the worlds to test: a size, or a letter for each rank that names its host",
+    )
+    parser.addoption(
+        "--require-hosts",
+        action="store_true",
+        help="fail, rather than skip, if namespaces or Soft-RoCE cannot be had",
+    )
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "ranks(least, most): the world sizes that a test needs")
     config.addinivalue_line("markers", "device(type): the only device that a test is for")
+    config.addinivalue_line("markers", "one_host: a test for worlds on one host")
+    config.addinivalue_line(
+        "markers", "xdist_group(name): tests for one worker, if there are several"
+    )
+
+
+@pytest.fixture
+def unavailable(request):
+    return pytest.fail if request.config.getoption("require_hosts") else pytest.skip
 
 
 def devices_of(definition):
@@ -28,15 +47,26 @@ def marks_for(device):
     return [pytest.mark.cuda] if device == "cuda" else []
 
 
+def placements_for(metafunc):
+    limits = metafunc.definition.get_closest_marker("ranks")
+    least, most = (*limits.args, 1000)[:2] if limits else (1, 1000)
+    needs_one_host = metafunc.definition.get_closest_marker("one_host")
+    for name in metafunc.config.getoption("ranks").split(","):
+        hosts = "a" * int(name) if name.isdecimal() else name
+        if least <= len(hosts) <= most and not (needs_one_host and len(set(hosts)) > 1):
+            yield name, hosts
+
+
 def pytest_generate_tests(metafunc):
     if "rank" in metafunc.fixturenames:
-        limits = metafunc.definition.get_closest_marker("ranks")
-        least, most = (*limits.args, 1000)[:2] if limits else (1, 1000)
         worlds = [
-            pytest.param((device, size), id=f"{device}-{size}", marks=marks_for(device))
+            pytest.param(
+                (device, hosts),
+                id=f"{device}-{name}",
+                marks=[*marks_for(device), pytest.mark.xdist_group(f"{device}-{name}")],
+            )
             for device in devices_of(metafunc.definition)
-            for size in map(int, metafunc.config.getoption("ranks").split(","))
-            if least <= size <= most
+            for name, hosts in placements_for(metafunc)
         ]
         metafunc.parametrize("rank", worlds, indirect=True)
     elif "device" in metafunc.fixturenames:
@@ -51,7 +81,7 @@ def pytest_collection_modifyitems(items):
 
     def world_of(item):
         world = getattr(getattr(item, "callspec", None), "params", {}).get("rank")
-        return world if isinstance(world, tuple) else ("", 0)
+        return world if isinstance(world, tuple) else ("", "")
 
     items.sort(key=world_of)
 

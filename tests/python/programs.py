@@ -32,21 +32,27 @@ def output_of(*command, **options):
     return result.stdout + result.stderr
 
 
-def run_ranks(body, folder, device="cpu", size=2, python=(sys.executable,), env=None):
-    """Each rank's exit status and output."""
+def run_ranks(
+    body, folder, device="cpu", size=2, python=(sys.executable,), env=None, prefixes=None
+):
+    """Each rank's exit status and output. `prefixes` has a command for each rank to run under."""
     program = PRELUDE + textwrap.dedent(body)
     store = Path(folder, "store").as_uri()
     processes = [
         subprocess.Popen(
-            [*python, "-c", program, str(index), str(size), store, device],
+            [*prefix, *python, "-c", program, str(index), str(size), store, device],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
             cwd=folder,
             env=os.environ | (env or {}),
         )
-        for index in range(size)
+        for index, prefix in enumerate(prefixes or [()] * size)
     ]
+    return outcomes_of(processes)
+
+
+def outcomes_of(processes):
     try:
         outputs = [process.communicate(timeout=400)[0] for process in processes]
     finally:

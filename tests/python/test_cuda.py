@@ -22,10 +22,11 @@ A_WHILE = 100_000_000  # Clock cycles.
 
 def transports(rank, group):
     backend = group._get_backend(rank.device)
-    return {backend._cuda_transport_to(peer) for peer in range(rank.size) if peer != rank.index}
+    return {backend._transport_to(peer, True) for peer in range(rank.size) if peer != rank.index}
 
 
 @pytest.mark.ranks(2)
+@pytest.mark.one_host
 def test_links_through_pinned_host_memory(rank):
     group = rank.new_group(env={"MYCOLL_TRANSPORTS": "shm", "MYCOLL_MAX_CTAS": "4"})
     for seed, collective in enumerate(COLLECTIVES):
@@ -36,6 +37,7 @@ def test_links_through_pinned_host_memory(rank):
 
 
 @pytest.mark.ranks(2)
+@pytest.mark.one_host
 def test_p2p_is_preferred(rank):
     dist.all_reduce(rank.tensor([1.0]))
     gpus = range(min(rank.size, torch.cuda.device_count()))
@@ -44,6 +46,7 @@ def test_p2p_is_preferred(rank):
 
 
 @pytest.mark.parametrize("algorithm", ["oneshot", "twoshot"])
+@pytest.mark.one_host
 def test_the_specialised_all_reduce(rank, algorithm):
     group = rank.group({"MYCOLL_ALGO": algorithm})
     dtypes = torch.float32, torch.bfloat16, torch.float16

@@ -1,25 +1,67 @@
-"""Builds and runs the engine's GoogleTest suite, plain and under the sanitizers."""
+"""Builds and runs the engine's GoogleTest suite: under the sanitizers, and over Soft-RoCE."""
 
 import os
 import platform
+import re
+import shlex
+import sys
 
 import pytest
 
+from mycoll import _adapter
 from programs import ROOT, output_of, run
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.xdist_group("engine")]
+
+RDMA_TESTS = [
+    "*/ib",
+    "Relay.*",
+    "Negotiation.*",
+    "ManyHosts/*/ab",
+    "ManyHosts/*/abab",
+    "ManyHosts/*/abcde",
+    "Faults.*Left*",
+]
+
+
+def build_tests(sanitizers=""):
+    folder = ROOT / "build" / f"tests-{sanitizers.replace(',', '-') or 'plain'}"
+    options = [
+        "-DCMAKE_BUILD_TYPE=Release",
+        "-DMYCOLL_TESTS=ON",
+        f"-DMYCOLL_VERBS={_adapter.load().is_built_with_verbs()}",
+        f"-DMYCOLL_SANITIZE={sanitizers}",
+    ]
+    output_of("cmake", "-GNinja", "-S", ROOT, "-B", folder, *options)
+    output_of("cmake", "--build", folder, "--parallel", str(len(os.sched_getaffinity(0))))
+    return folder / "tests/cpp/engine_tests"
 
 
 @pytest.mark.parametrize("sanitizers", ["", "address,undefined", "thread"])
 def test_engine(sanitizers):
-    folder = ROOT / "build" / f"tests-{sanitizers.replace(',', '-') or 'plain'}"
-    options = ["-DCMAKE_BUILD_TYPE=Release", "-DMYCOLL_TESTS=ON", f"-DMYCOLL_SANITIZE={sanitizers}"]
-    output_of("cmake", "-GNinja", "-S", ROOT, "-B", folder, *options)
-    output_of("cmake", "--build", folder, "--parallel", str(len(os.sched_getaffinity(0))))
-
     # Older sanitizers crash at random under the address randomisation of newer kernels.
     fixed_addresses = ["setarch", platform.machine(), "--addr-no-randomize"]
     prefix = fixed_addresses if run(*fixed_addresses, "true").returncode == 0 else []
-    assert "[  PASSED  ]" in output_of(
-        *prefix, folder / "tests/cpp/engine_tests", "--gtest_brief=1"
-    )
+    assert "[  PASSED  ]" in output_of(*prefix, build_tests(sanitizers), "--gtest_brief=1")
+
+
+def test_verbs_against_the_kernels_own_stack(unavailable):
+    if not _adapter.load().is_built_with_verbs():
+        unavailable("mycoll was built without rdma-core's headers")
+    suite = shlex.join([str(build_tests()), f"--gtest_filter={':'.join(RDMA_TESTS)}"])
+    job = shlex.join([sys.executable, "tests/python/rdma_job.py"])
+    # Side by side, since the job spends most of its time importing torch.
+    script = f"{job} >/tmp/job 2>&1 & {suite}; a=$?; wait $!; b=$?; cat /tmp/job; exit $((a | b))"
+    result = run(ROOT / "tools/with-soft-roce", "bash", "-c", script, cwd=ROOT, timeout=900)
+    if result.returncode == 125:
+        unavailable(result.stderr.strip())
+    output = result.stdout + result.stderr
+    assert result.returncode == 0, output
+    assert "SKIPPED" not in output
+    assert len(re.findall(r"OK \] Transports/Links\.\w+/ib", output)) >= 5
+
+    for device in "rxe0", "rxe1":
+        assert f"rank 0 reaches rank 1 for CPU tensors by ib on {device}:1 (RoCE, GID 1)" in output
+    assert re.search(r"rank 1 falls back to TCP .* with `ulimit -l` at only 64 KiB", output), output
+    for rank in 0, 1:
+        assert re.search(rf"rank {rank} was told: .*rank 2 exited while", output), output

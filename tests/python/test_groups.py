@@ -35,12 +35,12 @@ def test_destroying_a_group_finishes_its_calls(rank):
 @pytest.mark.parametrize(
     ("variable", "value", "accepted"),
     [
-        ("MYCOLL_ALGO", "tree", "one of auto, oneshot, twoshot, ring"),
+        ("MYCOLL_ALGO", "star", "one of auto, oneshot, twoshot, ring, tree, hierarchical"),
         ("MYCOLL_MAX_CTAS", "0", "a whole number from 1 to 128"),
         ("MYCOLL_MAX_CTAS", "1.5", "a whole number"),
         ("MYCOLL_MAX_CTAS", "99999999999999999999", "a whole number"),
         ("MYCOLL_TRANSPORTS", "shm,nvlink", "a comma-separated list out of p2p, shm, ib, tcp"),
-        ("MYCOLL_TRANSPORTS", "tcp", "a list that includes p2p or shm"),
+        ("NCCL_IB_GID_INDEX", "three", "a whole number from -1 to 255"),
     ],
 )
 def test_a_bad_setting_is_named(rank, variable, value, accepted):
@@ -66,11 +66,9 @@ def test_spelling_of_settings_does_not_matter(rank):
 @pytest.mark.device("cpu")
 @pytest.mark.ranks(2, 2)
 def test_ranks_with_different_settings_refuse_each_other(rank):
-    algorithms = ["ring", "oneshot"]
-    theirs, ours = algorithms[1 - rank.index], algorithms[rank.index]
-    message = f"rank {1 - rank.index} has MYCOLL_ALGO={theirs} and this rank MYCOLL_ALGO={ours}"
+    message = "rank 1 has MYCOLL_ALGO=oneshot and rank 0 MYCOLL_ALGO=ring"
     with pytest.raises(dist.DistBackendError, match=message):
-        rank.new_group(env={"MYCOLL_ALGO": ours})
+        rank.new_group(env={"MYCOLL_ALGO": ["ring", "oneshot"][rank.index]})
 
 
 @pytest.mark.device("cpu")
@@ -86,6 +84,7 @@ def test_the_forced_algorithm_is_the_one_that_runs(rank, algorithm, sums):
 
 
 @pytest.mark.ranks(2, 2)
+@pytest.mark.one_host
 def test_object_collectives_work_whatever_the_transports(rank):
     gathered = [None, None]
     dist.all_gather_object(gathered, f"r{rank.index}", rank.group({"MYCOLL_TRANSPORTS": "p2p"}))

@@ -31,6 +31,7 @@ class Rank:
     index: int
     size: int
     device: torch.device
+    is_on_one_host: bool
     _groups: dict = field(default_factory=dict)
 
     def new_group(self, timeout=PATIENCE, env=None, **tuning):
@@ -77,9 +78,11 @@ def device_for(device_type, index):
     return torch.device("cuda", torch.cuda.current_device())
 
 
-def serve(index, size, device_type, store, pipe):
+def serve(index, hosts, device_type, store, pipe):
     torch.set_num_threads(1)
-    rank = Rank(index, size, device_for(device_type, index))
+    os.environ["MYCOLL_HOSTID"] = hosts[index]
+    size = len(hosts)
+    rank = Rank(index, size, device_for(device_type, index), len(set(hosts)) == 1)
     dist.init_process_group("mycoll", store, PATIENCE, world_size=size, rank=index)
     for test, arguments in iter(pipe.recv, None):
         try:
@@ -94,17 +97,18 @@ def serve(index, size, device_type, store, pipe):
 
 
 class World:
-    def __init__(self, device_type, size):
-        self.device_type, self.size = device_type, size
+    def __init__(self, device_type, hosts):
+        """`hosts` has a letter for each rank, and equal letters share a host."""
+        self.device_type, self.hosts = device_type, hosts
         self.processes, self.pipes = [], []
 
     def start(self):
         _adapter.find_or_build()
         self.folder = tempfile.TemporaryDirectory()
         store = Path(self.folder.name, "store").as_uri()
-        for index in range(self.size):
+        for index in range(len(self.hosts)):
             ours, theirs = SERVER.Pipe()
-            arguments = (index, self.size, self.device_type, store, theirs)
+            arguments = (index, self.hosts, self.device_type, store, theirs)
             self.processes.append(SERVER.Process(target=serve, args=arguments, daemon=True))
             self.processes[-1].start()
             theirs.close()

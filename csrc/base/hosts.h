@@ -1,0 +1,66 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <vector>
+
+namespace mycoll {
+
+// Which of a group's ranks share memory. Hosts are numbered in the order of their lowest ranks.
+class Hosts {
+ public:
+  // Ranks with equal labels share a host.
+  explicit Hosts(const std::vector<int>& labels) {
+    std::map<int, int> numbers;
+    for (const int label : labels) {
+      const auto [entry, is_new] = numbers.try_emplace(label, count());
+      if (is_new) members_.emplace_back();
+      members_[entry->second].push_back(ranks());
+      host_of_.push_back(entry->second);
+    }
+    fewest_ = ranks();
+    for (int host = 0; host < count(); ++host) {
+      fewest_ = std::min(fewest_, size(host));
+      most_ = std::max(most_, size(host));
+    }
+  }
+
+  static Hosts one(int ranks) { return Hosts(std::vector<int>(ranks)); }
+  static Hosts one_each(int ranks) {
+    std::vector<int> labels(ranks);
+    std::iota(labels.begin(), labels.end(), 0);
+    return Hosts(labels);
+  }
+
+  [[nodiscard]] int count() const { return static_cast<int>(members_.size()); }
+  [[nodiscard]] int ranks() const { return static_cast<int>(host_of_.size()); }
+  [[nodiscard]] int host_of(int rank) const { return host_of_[rank]; }
+  [[nodiscard]] bool are_together(int a, int b) const { return host_of(a) == host_of(b); }
+
+  // In rising order. A rank's place is its index among them.
+  [[nodiscard]] const std::vector<int>& members(int host) const { return members_[host]; }
+  [[nodiscard]] int size(int host) const { return static_cast<int>(members(host).size()); }
+  [[nodiscard]] int place_of(int rank) const {
+    const std::vector<int>& all = members(host_of(rank));
+    return static_cast<int>(std::ranges::lower_bound(all, rank) - all.begin());
+  }
+  // The other ranks of its host.
+  [[nodiscard]] std::vector<int> mates_of(int rank) const {
+    std::vector<int> mates = members(host_of(rank));
+    std::erase(mates, rank);
+    return mates;
+  }
+
+  // The sizes of the smallest and the largest host.
+  [[nodiscard]] int fewest() const { return fewest_; }
+  [[nodiscard]] int most() const { return most_; }
+
+ private:
+  std::vector<int> host_of_;
+  std::vector<std::vector<int>> members_;
+  int fewest_ = 0;
+  int most_ = 0;
+};
+
+}  // namespace mycoll

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace mycoll {
+
+// Selects network interfaces or RDMA ports by a comma-separated list of prefixes of their names.
+// A leading `^` excludes the listed ones, and `=` after that asks for whole names. An RDMA entry
+// may end in `:port`. The default filter accepts everything.
+class NameFilter {
+ public:
+  NameFilter() = default;
+  // Empty if the text is malformed. `origin` is the variable that it comes from.
+  static std::optional<NameFilter> parse(std::string_view origin, std::string_view text,
+                                         bool has_ports);
+
+  [[nodiscard]] bool is_set() const { return !entries_.empty(); }
+  [[nodiscard]] bool accepts(std::string_view name, int port = 0) const;
+  // For example "MYCOLL_IB_HCA=^mlx5_2".
+  [[nodiscard]] const std::string& source() const { return source_; }
+
+ private:
+  struct Entry {
+    std::string name;
+    std::optional<int> port;
+  };
+
+  std::vector<Entry> entries_;
+  bool excludes_ = false;
+  bool is_exact_ = false;
+  std::string source_;
+};
+
+}  // namespace mycoll

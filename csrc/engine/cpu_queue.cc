@@ -1,0 +1,50 @@
+#include "engine/cpu_queue.h"
+
+#include <utility>
+
+namespace mycoll {
+
+CpuQueue::CpuQueue(Health& health, CpuLinks& links, uint32_t first_lane, uint32_t lanes,
+                   uint64_t help_from)
+    : planner_(health.roster().rank, links.hosts(), links.policy()), help_from_(help_from) {
+  lanes_.reserve(lanes);
+  for (uint32_t lane = 0; lane < lanes; ++lane)
+    lanes_.emplace_back(health, links, first_lane + lane);
+}
+
+bool CpuQueue::advance(std::vector<RequestPtr>& finished) {
+  if (waiting_.empty()) return false;
+  if (!running_) begin(waiting_.front()->call);
+  const bool moved = running_->advance();
+  if (!running_->is_done()) return moved;
+  running_.reset();
+  finished.push_back(std::move(waiting_.front()));
+  waiting_.pop_front();
+  return true;
+}
+
+void CpuQueue::drop_all(std::vector<RequestPtr>& finished) {
+  if (running_) std::exchange(running_, nullptr)->abandon();
+  for (RequestPtr& request : waiting_) finished.push_back(std::move(request));
+  waiting_.clear();
+}
+
+void CpuQueue::release_free_slots_if_idle() {
+  if (!waiting_.empty()) return;
+  for (CpuLane& lane : lanes_) lane.release_free_slots();
+}
+
+void CpuQueue::begin(Call& call) {
+  if (call.make_outputs) call.outputs = call.make_outputs();
+  if (call.copy_in) call.copy_in();
+  Job job = planner_.prepare(call, ++count_);
+  const bool is_large = job.total_bytes() >= help_from_;
+  running_ = std::make_shared<CpuCollective>(std::move(job), lanes_);
+  if (lanes_[0].links.crosses_network()) {
+    running_->claim_all_lanes();
+  } else if (is_large) {
+    running_->invite_helpers();
+  }
+}
+
+}  // namespace mycoll

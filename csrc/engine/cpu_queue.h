@@ -1,0 +1,35 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "engine/cpu_collective.h"
+#include "engine/request.h"
+
+namespace mycoll {
+
+// CPU collectives that run one after another, on lanes of their own.
+class CpuQueue {
+ public:
+  CpuQueue(Health& health, CpuLinks& links, uint32_t first_lane, uint32_t lanes,
+           uint64_t help_from);
+
+  void post(RequestPtr request) { waiting_.push_back(std::move(request)); }
+  // Both append the requests that are over to `finished`.
+  bool advance(std::vector<RequestPtr>& finished);
+  void drop_all(std::vector<RequestPtr>& finished);
+  void release_free_slots_if_idle();
+
+ private:
+  void begin(Call& call);
+
+  Planner planner_;
+  std::vector<CpuLane> lanes_;
+  uint64_t help_from_;
+  uint32_t count_ = 0;
+  std::deque<RequestPtr> waiting_;
+  std::shared_ptr<CpuCollective> running_;  // The first of those, once it has begun.
+};
+
+}  // namespace mycoll

@@ -1,0 +1,71 @@
+#include "engine/cuda_remotes.h"
+
+#include <algorithm>
+
+namespace mycoll {
+
+CudaRemotes::Remote::Remote(const LinkLayout& layout)
+    : memory(create_shared_memory(Staging::bytes_for(layout)), Staging::bytes_for(layout)),
+      pinned(memory.data(), Staging::bytes_for(layout)),
+      staging{layout, memory.data(), {}} {}
+
+CudaRemotes::CudaRemotes(int device, Neighbours& neighbours, Health& health,
+                         const LinkLayout& layout)
+    : device_(device),
+      neighbours_(neighbours),
+      health_(health),
+      layout_(layout),
+      pci_path_(pci_path_of(device)) {}
+
+CudaRemotes::~CudaRemotes() {
+  for (int stripe = 0; stripe < std::ssize(relays_); ++stripe) {
+    relays_[stripe]->close();
+    ProxyThread::for_stripe(stripe).remove(*relays_[stripe]);
+  }
+}
+
+PeerMemory CudaRemotes::connect(int peer) {
+  Remote& remote = remotes_.try_emplace(peer, layout_).first->second;
+  const auto is_near = [&](const RdmaPort& port) {
+    return share_a_switch(pci_path_, port.pci_path);
+  };
+  if (std::ranges::any_of(neighbours_.rdma().usable, is_near)) {
+    try {
+      remote.exported = std::make_unique<ExportedMemory>(device_, Staging::bytes_for(layout_));
+      remote.staging.device = remote.exported->describe();
+    } catch (const Error& error) {
+      neighbours_.settings().log.warn(error.what(),
+                                      "data for the network passes through host memory");
+    }
+  }
+  remote.staging.device.pci_path = pci_path_;
+
+  auto* on_device = static_cast<std::byte*>(remote.pinned.on_device());
+  for (int stripe = 0; stripe < neighbours_.stripes_to(peer); ++stripe) {
+    if (stripe == std::ssize(relays_)) {
+      relays_.push_back(std::make_shared<Relay>(neighbours_, health_));
+      ProxyThread::for_stripe(stripe).add(relays_.back());
+    }
+    relays_[stripe]->add(peer, stripe, remote.staging, on_device);
+  }
+  return {on_device, on_device + layout_.end()};
+}
+
+void CudaRemotes::before_launch() const {
+  for (int stripe = 0; stripe < std::ssize(relays_); ++stripe)
+    ProxyThread::for_stripe(stripe).wake();
+}
+
+bool CudaRemotes::has_dispatched_all() const {
+  return std::ranges::all_of(relays_, &Relay::has_dispatched_all);
+}
+
+std::string_view CudaRemotes::transport_to(int peer) const {
+  return relays_.empty() ? "" : relays_[0]->transport_to(peer);
+}
+
+void CudaRemotes::finish(Clock::time_point deadline) const {
+  for (const auto& relay : relays_) relay->finish(deadline);
+}
+
+}  // namespace mycoll

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "base/cuda_api.h"
+#include "engine/relay.h"
+#include "kernels/launch.h"
+#include "net/cuda_export.h"
+
+namespace mycoll {
+
+// A group's GPU links over the network. The device's context must be current for every call.
+class CudaRemotes {
+ public:
+  CudaRemotes(int device, Neighbours& neighbours, Health& health, const LinkLayout& layout);
+  ~CudaRemotes();
+  CudaRemotes(const CudaRemotes&) = delete;
+  CudaRemotes& operator=(const CudaRemotes&) = delete;
+
+  // Returns at once: it is the kernels that wait for the connection.
+  PeerMemory connect(int peer);
+  void before_launch() const;
+
+  // These are as for a Relay.
+  [[nodiscard]] bool has_dispatched_all() const;
+  [[nodiscard]] std::string_view transport_to(int peer) const;
+  void finish(Clock::time_point deadline) const;
+
+ private:
+  struct Remote {
+    explicit Remote(const LinkLayout& layout);
+
+    Mapping memory;
+    cuda::Pinned pinned;
+    std::unique_ptr<ExportedMemory> exported;
+    Staging staging;
+  };
+
+  int device_;
+  Neighbours& neighbours_;
+  Health& health_;
+  LinkLayout layout_;
+  std::string pci_path_;
+  std::map<int, Remote> remotes_;
+  std::vector<std::shared_ptr<Relay>> relays_;  // By stripe.
+};
+
+}  // namespace mycoll

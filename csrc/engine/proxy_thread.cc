@@ -1,0 +1,58 @@
+#include "engine/proxy_thread.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/per_process.h"
+#include "engine/backoff.h"
+#include "net/topic.h"
+
+namespace mycoll {
+namespace {
+
+constexpr Duration kSpinTime = std::chrono::milliseconds(10);
+constexpr int kPausePerNap = 256;
+
+}  // namespace
+
+ProxyThread& ProxyThread::for_stripe(int stripe) {
+  return per_process<std::array<ProxyThread, kMaxStripes>>().at(stripe);
+}
+
+void ProxyThread::add(std::shared_ptr<Client> client) {
+  clients_.add(std::move(client), "mycoll-proxy", [this] { run(); });
+  wake();
+}
+
+void ProxyThread::remove(const Client& client) {
+  clients_.remove(client);
+  bell_.ring();
+}
+
+void ProxyThread::wake() {
+  was_woken_ = true;
+  bell_.ring();
+}
+
+void ProxyThread::run() {
+  Clock::time_point last_busy = Clock::now();
+  while (const auto clients = clients_.current()) {
+    const Clock::time_point now = Clock::now();
+    const Duration pause = now - last_busy;
+    bool moved = false;
+    for (const auto& client : *clients) moved |= client->poll(pause >= kSpinTime);
+    if (moved || was_woken_.exchange(false)) {
+      last_busy = now;
+    } else if (pause < kSpinTime) {
+      sched_yield();
+    } else {
+      bell_.sleep_unless([&] { return was_woken_.load(); },
+                         std::min(pause / kPausePerNap, kCheckInterval));
+    }
+  }
+}
+
+}  // namespace mycoll

@@ -1,0 +1,29 @@
+// The GPU's half of GPUDirect RDMA. The device's context must be current.
+#pragma once
+
+#include <string>
+
+#include "base/cuda_api.h"
+#include "net/fd.h"
+#include "net/wire.h"
+
+namespace mycoll {
+
+// Where sysfs has the GPU. Empty if it is not shown there.
+std::string pci_path_of(int device);
+
+// GPU memory in a form that a network card can register.
+class ExportedMemory {
+ public:
+  // Throws an Error if the GPU does not let other devices at its memory.
+  ExportedMemory(int device, size_t bytes);
+
+  [[nodiscard]] DeviceMemory describe() const;
+
+ private:
+  cuda::DeviceBuffer buffer_;
+  Fd dma_buf_;
+  bool needs_flush_;
+};
+
+}  // namespace mycoll

@@ -1,0 +1,99 @@
+#include "net/negotiation.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+
+namespace mycoll {
+namespace {
+
+// A note begins with one of these.
+constexpr char kResult = '+';
+constexpr char kProblem = '-';
+
+constexpr size_t kMaxAttempts = 4;
+constexpr std::chrono::seconds kTimeForProbe(3);
+
+}  // namespace
+
+Negotiation::Negotiation(Socket socket, const WireEnds& ends, Terms terms, const Settings& settings)
+    : line_(std::move(socket)), ends_(ends), terms_(std::move(terms)), settings_(settings) {}
+
+bool Negotiation::advance() {
+  bool moved = false;
+  while (!is_over()) {
+    if (ours_.empty()) {
+      try {
+        const std::optional<std::string> result = act();
+        if (!result) break;
+        ours_ = kResult + *result;
+      } catch (const Error& error) {
+        ours_ = concat(kProblem, step_ == Step::kCount ? "" : port().name + ": ", error.what());
+      }
+      line_.send(ours_);
+      moved = true;
+    }
+    const std::optional<std::string> theirs = line_.receive();
+    if (!theirs) break;
+    if (theirs->empty()) throw Error("a note is empty");
+    conclude(*theirs);
+    moved = true;
+  }
+  return moved;
+}
+
+std::optional<std::string> Negotiation::act() {
+  switch (step_) {
+    case Step::kCount:
+      if (terms_.ports.empty()) throw Error(terms_.why_no_ports);
+      return concat(terms_.ports.size());
+    case Step::kCard:
+      wire_ = make_rdma_wire(port(), ends_, settings_);
+      return wire_->card();
+    case Step::kConnect:
+      wire_->connect(theirs_);
+      return "";
+    case Step::kWrite:
+      // The other card acknowledges this, so a peer that is slow to run cannot make it fail.
+      return await(wire_->has_written_probe(), "a test write was not acknowledged");
+    default:
+      return await(wire_->has_read_probe(), "a test write did not arrive");
+  }
+}
+
+std::optional<std::string> Negotiation::await(bool is_done, const char* complaint) const {
+  if (is_done) return "";
+  if (Clock::now() > deadline_) throw Error(complaint);
+  return std::nullopt;
+}
+
+void Negotiation::conclude(const std::string& theirs) {
+  const std::string ours = std::exchange(ours_, {});
+  if (ours[0] == kResult && theirs[0] == kResult) {
+    theirs_ = theirs.substr(1);
+    if (step_ == Step::kCount) their_ports_ = parse_number<uint8_t>(theirs_).value_or(1);
+    return enter(static_cast<Step>(static_cast<int>(step_) + 1));
+  }
+
+  const std::string problem =
+      ours[0] == kProblem ? ours.substr(1) : "at the peer, " + theirs.substr(1);
+  if (refusals_.find(problem) == std::string::npos) append_item(refusals_, problem, "; ");
+  wire_.reset();
+  const size_t pairs = std::min(terms_.ports.size() * their_ports_, kMaxAttempts);
+  enter(step_ != Step::kCount && ++attempt_ < pairs ? Step::kCard : Step::kOver);
+}
+
+void Negotiation::enter(Step step) {
+  step_ = step;
+  deadline_ = Clock::now() + kTimeForProbe;
+}
+
+// Ports are first paired in order, as the rails of a cluster are wired, and then crosswise.
+const RdmaPort& Negotiation::port() const {
+  const size_t shift =
+      terms_.is_lower_rank ? 0 : attempt_ / std::max(terms_.ports.size(), their_ports_);
+  return *terms_.ports[(attempt_ + shift) % terms_.ports.size()];
+}
+
+}  // namespace mycoll

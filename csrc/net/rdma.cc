@@ -1,0 +1,77 @@
+#include "net/rdma.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <tuple>
+
+#include "base/text.h"
+
+namespace mycoll {
+namespace {
+
+// How many bridges two devices have in common, the processor's own included.
+int common_bridges(const std::string& a, const std::string& b) {
+  int count = 0;
+  const std::vector<std::string_view> ours = split(a, '/');
+  const std::vector<std::string_view> theirs = split(b, '/');
+  for (size_t at = 0; at < std::min(ours.size(), theirs.size()) && ours[at] == theirs[at]; ++at) {
+    if (ours[at].find(':') != std::string_view::npos) ++count;
+  }
+  return count;
+}
+
+bool starts_with(const Gid& gid, std::initializer_list<uint8_t> prefix) {
+  return std::equal(prefix.begin(), prefix.end(), gid.bytes.begin());
+}
+
+bool is_ipv4(const Gid& gid) { return starts_with(gid, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 255, 255}); }
+
+bool is_routable(const Gid& gid) {
+  if (is_ipv4(gid)) return gid.bytes[12] != 169 || gid.bytes[13] != 254;
+  return gid.bytes != Gid().bytes && !starts_with(gid, {0xfe, 0x80});
+}
+
+}  // namespace
+
+int RdmaPorts::fastest_count() const {
+  if (usable.empty()) return 0;
+  const double best = std::ranges::max(usable, {}, &RdmaPort::gigabits).gigabits;
+  return static_cast<int>(std::ranges::count(usable, best, &RdmaPort::gigabits));
+}
+
+std::vector<const RdmaPort*> RdmaPorts::in_order(const std::string& pci_path, int turn) const {
+  const auto merit = [&](const RdmaPort* port) {
+    return std::tuple(port->gigabits, common_bridges(pci_path, port->pci_path));
+  };
+  std::vector<const RdmaPort*> ports;
+  ports.reserve(usable.size());
+  for (const RdmaPort& port : usable) ports.push_back(&port);
+  if (ports.empty()) return ports;
+  std::ranges::stable_sort(ports, std::greater(), merit);
+  const auto equals = std::ranges::count(ports, merit(ports[0]), merit);
+  std::rotate(ports.begin(), ports.begin() + turn % equals, ports.begin() + equals);
+  return ports;
+}
+
+RdmaPorts no_rdma_ports(const std::string& why, const Log& log) {
+  std::error_code error;
+  if (!std::filesystem::is_empty("/sys/class/infiniband", error) && !error) {
+    log.warn(why, "this host's RDMA devices stay unused");
+  }
+  return {{}, why};
+}
+
+std::optional<Gid> choose_gid(std::span<const Gid> table) {
+  const auto merit = [](const Gid& gid) {
+    return std::tuple(is_routable(gid), gid.is_roce_v2, is_ipv4(gid));
+  };
+  const auto best = std::ranges::max_element(table, {}, merit);
+  return best != table.end() && is_routable(*best) ? std::optional(*best) : std::nullopt;
+}
+
+// The host bridge, a root port, and the switch's upstream port.
+bool share_a_switch(const std::string& pci_path, const std::string& other) {
+  return common_bridges(pci_path, other) >= 3;
+}
+
+}  // namespace mycoll

@@ -1,0 +1,74 @@
+// InfiniBand and RoCE, as the rest of the engine sees them. Nothing here needs rdma-core.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/settings.h"
+#include "net/wire.h"
+
+namespace mycoll {
+
+struct Adapter;
+
+struct Gid {
+  int index = 0;
+  std::array<uint8_t, 16> bytes{};
+  bool is_roce_v2 = false;
+};
+
+// An active port.
+struct RdmaPort {
+  std::string name;      // For example "mlx5_0:1".
+  std::string pci_path;  // In sysfs, with links resolved. Empty if unknown.
+  double gigabits = 0;
+  std::shared_ptr<Adapter> adapter;
+  uint8_t number = 0;
+  bool is_ethernet = false;
+  uint16_t lid = 0;
+  uint8_t mtu = 0;  // An ibv_mtu.
+  uint32_t max_message_bytes = 0;
+  Gid gid;
+};
+
+struct RdmaPorts {
+  std::vector<RdmaPort> usable;
+  std::string why_none;
+
+  [[nodiscard]] int fastest_count() const;
+  // Those near `pci_path` and the fast ones first. `turn` spreads users over equally good ones.
+  [[nodiscard]] std::vector<const RdmaPort*> in_order(const std::string& pci_path, int turn) const;
+};
+
+// Warns if the host does have RDMA devices.
+RdmaPorts no_rdma_ports(const std::string& why, const Log& log);
+
+// A RoCE port's best entry: neither empty nor link-local, and if possible version 2, then IPv4.
+std::optional<Gid> choose_gid(std::span<const Gid> table);
+
+// Whether traffic between two PCI devices stays below a switch. If it has to pass the processor, a
+// card reads GPU memory more slowly than host memory.
+bool share_a_switch(const std::string& pci_path, const std::string& other);
+
+// A reliable connection. Its functions are listed in the order of their use, and throw an Error
+// that says why if it does not work.
+class RdmaWire : public Wire {
+ public:
+  [[nodiscard]] virtual std::string card() const = 0;
+  virtual void connect(std::string_view peers_card) = 0;
+  // The first call starts a test write.
+  virtual bool has_written_probe() = 0;
+  virtual bool has_read_probe() = 0;
+};
+
+bool is_built_with_verbs();
+RdmaPorts find_rdma_ports(const Settings& settings);
+std::unique_ptr<RdmaWire> make_rdma_wire(const RdmaPort& port, const WireEnds& ends,
+                                         const Settings& settings);
+
+}  // namespace mycoll

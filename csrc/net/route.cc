@@ -1,0 +1,123 @@
+#include "net/route.h"
+
+#include <utility>
+
+namespace mycoll {
+
+Route::Route(Neighbours& neighbours, const Purpose& purpose, const Staging& staging,
+             const Epoll& epoll)
+    : neighbours_(neighbours),
+      purpose_(purpose),
+      staging_(staging),
+      epoll_(epoll),
+      ledger_(staging.layout) {}
+
+bool Route::poll() {
+  if (has_ended_) return false;
+  try {
+    return wire_ ? wire_->poll(epoll_.has_news(socket_)) : settle();
+  } catch (const Fault&) {
+    end();
+    throw;
+  } catch (const Error& error) {
+    neighbours_.network()->note_loss(purpose_.peer, error.what());
+    end();
+    return true;
+  }
+}
+
+void Route::return_credit() {
+  if (!std::exchange(owes_credit_, false)) return;
+  for (uint32_t lane = 0; lane < staging_.layout.lanes; ++lane) {
+    if (ledger_[lane].announced < ledger_[lane].consumed) post(lane, {}, 0, nullptr);
+  }
+}
+
+// Closing a socket with unread data in it would reset the connection, and lose what we have sent.
+bool Route::finish() {
+  if (!wire_) end();
+  if (wire_ && !has_hung_up_ && wire_->dispatched() == posted_) {
+    socket_.stop_sending();
+    has_hung_up_ = true;
+  }
+  return has_ended_;
+}
+
+void Route::send(uint32_t lane, const Signature& signature, uint32_t bytes,
+                 const std::byte* source) {
+  post(lane, signature, bytes, source);
+  ++ledger_[lane].sent;
+  ledger_[lane].last_posted = posted_;
+}
+
+void Route::consume(uint32_t lane) {
+  ++ledger_[lane].consumed;
+  owes_credit_ = true;
+}
+
+bool Route::settle() {
+  if (!negotiation_) {
+    std::optional<Socket> socket = neighbours_.network()->take(purpose_);
+    if (!socket) return false;
+    const int rank = neighbours_.roster().rank;
+    const RdmaPorts& rdma = neighbours_.rdma();
+    const int turn = neighbours_.hosts().place_of(rank) * neighbours_.stripes_to(purpose_.peer) +
+                     purpose_.stripe;
+    negotiation_.emplace(std::move(*socket), WireEnds{socket_, staging_, ledger_, purpose_.stripe},
+                         Negotiation::Terms{rdma.in_order(staging_.device.pci_path, turn),
+                                            rdma.why_none, rank < purpose_.peer},
+                         neighbours_.settings());
+  }
+  const bool moved = negotiation_->advance();
+  if (negotiation_->is_over()) {
+    adopt_wire(*negotiation_);
+    negotiation_.reset();
+  }
+  return moved;
+}
+
+void Route::adopt_wire(Negotiation& negotiation) {
+  const Settings& settings = neighbours_.settings();
+  const std::string us = neighbours_.roster().name(neighbours_.roster().rank);
+  const std::string them = neighbours_.roster().name(purpose_.peer);
+  socket_ = negotiation.take_socket();
+  epoll_.watch(socket_, Epoll::kWhileReadable);
+  wire_ = negotiation.take_wire();
+  std::string passed_over;
+  if (!wire_) {
+    const std::string refusal = "ib: " + negotiation.refusals();
+    if (!settings.transports.tcp) {
+      throw Fault(concat("no transport links ", us, " and ", them, " (", refusal,
+                         "; tcp: not in MYCOLL_TRANSPORTS)"));
+    }
+    if (negotiation.has_tried_rdma())
+      settings.log.warn(refusal, us, " falls back to TCP for ", them);
+    passed_over = concat(" (", refusal, ')');
+    wire_ = make_tcp_wire({socket_, staging_, ledger_});
+  }
+  transport_ = wire_->name();
+  uses_device_memory_ = wire_->uses_device_memory();
+  settings.log.info(us, " reaches ", them, " for ",
+                    purpose_.topic == Topic::kHostLinks ? "CPU" : "CUDA", " tensors by ",
+                    wire_->description(), passed_over);
+}
+
+// What is sent to a peer that is gone is dropped, like what is left in the inbox of one.
+void Route::post(uint32_t lane, const Signature& signature, uint32_t bytes,
+                 const std::byte* source) {
+  if (!wire_ || has_hung_up_) return;
+  Ledger::Lane& counts = ledger_[lane];
+  counts.announced = counts.consumed;
+  ++posted_;
+  wire_->post({signature, counts.consumed, lane, bytes}, staging_.layout.slot(lane, counts.sent),
+              source);
+}
+
+void Route::end() {
+  wire_.reset();
+  negotiation_.reset();
+  socket_ = {};
+  has_ended_ = true;
+}
+
+}  // namespace mycoll

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+
+namespace mycoll {
+
+// Conversations between two ranks that may overlap in time.
+enum class Topic : uint8_t { kHealth, kHostLinks, kDeviceLinks };
+inline constexpr int kTopicCount = 3;
+
+// The lanes between two ranks are spread over up to this many connections.
+inline constexpr int kMaxStripes = 4;
+
+// Names one TCP connection of a rank.
+struct Purpose {
+  int peer = 0;
+  Topic topic = Topic::kHealth;
+  int stripe = 0;
+
+  auto operator<=>(const Purpose&) const = default;
+};
+
+}  // namespace mycoll

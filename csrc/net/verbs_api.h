@@ -1,0 +1,77 @@
+// Access to rdma-core, which is loaded on first use so that one build runs with or without it.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <memory>
+#include <string_view>
+
+namespace mycoll {
+
+// Posting and polling are missing here: those inline functions go straight to the device's driver.
+#define MYCOLL_VERBS_FUNCTIONS(X) \
+  X(ibv_alloc_pd)                 \
+  X(ibv_close_device)             \
+  X(ibv_create_cq)                \
+  X(ibv_create_qp)                \
+  X(ibv_dealloc_pd)               \
+  X(ibv_dereg_mr)                 \
+  X(ibv_destroy_cq)               \
+  X(ibv_destroy_qp)               \
+  X(ibv_fork_init)                \
+  X(ibv_free_device_list)         \
+  X(ibv_get_device_list)          \
+  X(ibv_modify_qp)                \
+  X(ibv_open_device)              \
+  X(ibv_query_device)             \
+  X(ibv_query_gid)                \
+  X(ibv_query_port)               \
+  X(ibv_reg_mr)                   \
+  X(ibv_wc_status_str)
+
+// Null in older versions of the library.
+#define MYCOLL_OPTIONAL_VERBS_FUNCTIONS(X) \
+  X(_ibv_query_gid_ex)                     \
+  X(ibv_reg_dmabuf_mr)
+
+#undef ibv_query_port  // These macros stand for inline functions that would need linking.
+#undef ibv_reg_mr
+
+struct Verbs {
+#define MYCOLL_DECLARE(name) decltype(&::name) name;  // NOLINT(bugprone-macro-parentheses)
+  MYCOLL_VERBS_FUNCTIONS(MYCOLL_DECLARE)
+  MYCOLL_OPTIONAL_VERBS_FUNCTIONS(MYCOLL_DECLARE)
+#undef MYCOLL_DECLARE
+};
+
+// Throws an Error if the library is missing.
+const Verbs& verbs();
+
+// `result` is zero or an error number.
+void check_verbs(int result, std::string_view call);
+// Throws for errno, with the usual cause where there is one.
+[[noreturn]] void throw_verbs_errno(std::string_view call);
+
+template <auto kRelease>
+struct VerbsReleaser {
+  void operator()(auto* handle) const { (verbs().*kRelease)(handle); }
+};
+
+template <class Handle>
+Handle* checked(Handle* handle, std::string_view call) {
+  if (handle == nullptr) throw_verbs_errno(call);
+  return handle;
+}
+
+using Registration = std::unique_ptr<ibv_mr, VerbsReleaser<&Verbs::ibv_dereg_mr>>;
+
+// An open device.
+struct Adapter {
+  explicit Adapter(ibv_device* device);
+
+  std::unique_ptr<ibv_context, VerbsReleaser<&Verbs::ibv_close_device>> context;
+  std::unique_ptr<ibv_pd, VerbsReleaser<&Verbs::ibv_dealloc_pd>> domain;
+  ibv_device_attr limits{};
+};
+
+}  // namespace mycoll

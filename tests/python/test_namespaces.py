@@ -1,0 +1,143 @@
+"""Hosts as network namespaces, which share a hostname but neither sockets nor memory."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from programs import ROOT, assert_all_succeed, outcomes_of, output_of, run, run_ranks
+
+REPORT_TRANSPORTS = """
+    os.environ |= {"MYCOLL_DEBUG": "info", "NCCL_IB_DISABLE": "1"}
+    join()
+    for count in 1, 1 << 20:
+        tensor = torch.full((count,), rank + 1.0)
+        dist.all_reduce(tensor)
+        assert tensor.unique().tolist() == [size * (size + 1) / 2]
+    backend = dist.group.WORLD._get_backend(tensor.device)
+    print("links:", *(backend._transport_to(peer, False) for peer in range(size)))
+"""
+
+
+class Host:
+    def __init__(self, name):
+        self.name = name
+        self.prefix = ("ip", "netns", "exec", name)
+
+    def ip(self, command):
+        output_of("ip", "-n", self.name, *command.split())
+
+    def add_address(self, interface, address):
+        self.ip(f"address add {address} dev {interface}{' nodad' if ':' in address else ''}")
+        self.ip(f"link set {interface} up")
+
+
+@pytest.fixture
+def hosts(unavailable):
+    """Two hosts, each with Docker's bridge and with a decoy network that swallows all packets.
+
+    Both are listed before `wire`, which joins the hosts and has no address yet.
+    """
+    pair = [Host(f"mycoll-{os.getpid()}-{index}") for index in range(2)]
+    if not shutil.which("ip"):
+        unavailable("iproute2 is not installed")
+    try:
+        for index, host in enumerate(pair):
+            if (attempt := run("ip", "netns", "add", host.name)).returncode != 0:
+                unavailable(f"cannot make a network namespace: {attempt.stderr.strip()}")
+            host.ip("link set lo up")
+            for interface, address in (
+                ("docker0", "172.17.0.1/16"),
+                ("decoy", f"203.0.113.{index + 1}/24"),
+            ):
+                host.ip(f"link add {interface} type veth peer name {interface}-end")
+                host.ip(f"link set {interface}-end up")
+                host.add_address(interface, address)
+            host.ip(f"neighbour add 203.0.113.{2 - index} lladdr 02:00:00:00:00:01 dev decoy")
+        pair[0].ip(f"link add wire index 90 type veth peer name wire index 91 netns {pair[1].name}")
+        yield pair
+    finally:
+        for host in pair:
+            run("ip", "netns", "delete", host.name)
+
+
+def test_two_torchrun_agents_train_ddp(hosts):
+    for index, host in enumerate(hosts):
+        host.add_address("wire", f"192.0.2.{index + 1}/24")
+    agents = [
+        subprocess.Popen(
+            [
+                *host.prefix,
+                *(
+                    sys.executable,
+                    "-m",
+                    "torch.distributed.run",
+                    "--nnodes=2",
+                    f"--node-rank={index}",
+                ),
+                *(
+                    f"--nproc-per-node={2 - index}",
+                    "--master-addr=192.0.2.1",
+                    "--master-port=29500",
+                ),
+                *(ROOT / "examples/train_ddp.py", "--steps=30", "--batch=10"),
+            ],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            env=os.environ
+            | {"CUDA_VISIBLE_DEVICES": "", "NCCL_DEBUG": "INFO", "OMP_NUM_THREADS": "1"},
+        )
+        for index, host in enumerate(hosts)
+    ]
+    results = outcomes_of(agents)
+    assert_all_succeed(results)
+    first, second = (output for _, output in results)
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", first)]
+    assert losses[-1] < 0.65 * losses[0]
+    assert "3 ranks on 2 hosts" in first
+    assert re.findall(r"rank 2 listens on (\w+)", second) == ["wire", "decoy", "docker0"]
+
+
+@pytest.mark.parametrize("network", ["192.0.2.{}/24", "2001:db8::{}/64"], ids=["ipv4", "ipv6"])
+def test_the_working_interface_is_found_behind_the_decoys(hosts, tmp_path, network):
+    for index, host in enumerate(hosts):
+        host.add_address("wire", network.format(index + 1))
+    # The store is a file, so no route to it gives a hint.
+    results = run_ranks(
+        REPORT_TRANSPORTS, tmp_path, size=3, prefixes=[hosts[i].prefix for i in (0, 1, 0)]
+    )
+    assert_all_succeed(results)
+    output = results[0][1]
+    assert re.findall(r"listens on (\w+)", output)[0] == "decoy"
+    assert "links: shm tcp shm" in output
+    assert f"by tcp to {network.format(2).split('/')[0]} " in output
+
+
+def test_a_host_that_cannot_be_reached_is_named_with_the_addresses_tried(hosts, tmp_path):
+    hosts[0].add_address("wire", "192.0.2.1/24")
+    hosts[1].add_address("wire", "192.0.2.2/24")
+    program = """
+        os.mkdir(f"rank {rank} has started")
+        while len(os.listdir()) < size:
+            time.sleep(0.01)
+        join(seconds=3)
+    """
+    prefixes = [host.prefix for host in hosts]
+    results = run_ranks(program, tmp_path, prefixes=prefixes, env={"NCCL_SOCKET_IFNAME": "^wire"})
+    for index, (status, output) in enumerate(results):
+        assert status == 1
+        assert re.search(rf"had not yet reached it: 203.0.113.{2 - index}:\d+: no answer", output)
+
+
+def test_containers_with_different_names_still_share_memory(tmp_path, unavailable):
+    if (attempt := run("unshare", "--uts", "--ipc", "true")).returncode != 0:
+        unavailable(f"cannot make a namespace: {attempt.stderr.strip()}")
+    script = 'hostname "$0" && exec "$@"'
+    prefixes = [("unshare", "--uts", "--ipc", "sh", "-c", script, name) for name in ("one", "two")]
+    results = run_ranks(REPORT_TRANSPORTS, tmp_path, prefixes=prefixes)
+    assert_all_succeed(results)
+    assert all("links: shm shm" in output and "listens" not in output for _, output in results)
