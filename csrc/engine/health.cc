@@ -84,15 +84,23 @@ bool Health::is_gone(int peer) const {
 
 void Health::compare_stalled_cpu_call(uint64_t identity) {
   std::atomic_ref(page().stalled_cpu_call).store(identity);
-  compare_stalled_calls(&StatusPage::stalled_cpu_call);
+  compare_stalled_calls(Topic::kHostLinks);
 }
 
-void Health::compare_stalled_calls(uint64_t StatusPage::* shown) {
+void Health::compare_stalled_calls(Topic links) {
+  const auto shown =
+      links == Topic::kHostLinks ? &StatusPage::stalled_cpu_call : &StatusPage::stalled_cuda_call;
   const uint64_t ours = std::atomic_ref(page().*shown).load();
   const std::optional<CallIdentity> our_call = CallIdentity::unpack(ours);
   if (!our_call) return;
-  for (const auto& [peer, member] : members_) {
-    const uint64_t theirs = std::atomic_ref(page_of(peer).*shown).load();
+  std::map<int, uint64_t> calls;
+  if (Network* network = neighbours_.network()) {
+    network->show_stalled_call(links, ours);
+    calls = network->stalled_calls(links);
+  }
+  for (const auto& [peer, member] : members_)
+    calls[peer] = std::atomic_ref(page_of(peer).*shown).load();
+  for (const auto& [peer, theirs] : calls) {
     const std::optional<CallIdentity> their_call = CallIdentity::unpack(theirs);
     if (!their_call || their_call->number != our_call->number || theirs == ours) continue;
     constexpr uint64_t kUnsized = Signature::kSizedByPart;
@@ -109,7 +117,7 @@ void Health::look_around() {
       on_cuda_fault_(text);
     }
   } else if (std::atomic_ref(status.cuda_stalled).exchange(0) != 0) {
-    compare_stalled_calls(&StatusPage::stalled_cuda_call);
+    compare_stalled_calls(Topic::kDeviceLinks);
     for (const int peer : roster().peers()) {
       if (is_gone(peer)) std::atomic_ref(status.gone_peers[peer / 32]) |= 1U << peer % 32;
     }

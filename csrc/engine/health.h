@@ -84,7 +84,7 @@ class Health {
   // Such as "exited". Empty if the peer is still with us.
   [[nodiscard]] std::string fate_of(int peer) const;
   [[nodiscard]] std::string explain(const Incident& incident) const;
-  void compare_stalled_calls(uint64_t StatusPage::* shown);
+  void compare_stalled_calls(Topic links);
   void publish(const std::string& report, bool to_peers);
   std::string report();
 

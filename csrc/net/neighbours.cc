@@ -11,7 +11,8 @@ namespace mycoll {
 
 namespace {
 
-// Clouds cap the rate of each TCP flow, so a host should have several to each other host.
+// Clouds and congestion control both cap the rate of each TCP flow, so a host should have several
+// to each other host.
 constexpr int kFlowsPerHost = 4;
 
 }  // namespace
@@ -28,20 +29,22 @@ Neighbours::Neighbours(Store& store, Roster roster, const Settings& settings, Du
       concat(mailbox_.address().name, ' ', mailbox_.address().secret, ' ', own_label));
 
   std::vector<int> mates;
+  bool is_one_machine = true;  // Whatever MYCOLL_HOSTID pretends.
   for (int rank = 0; rank < roster_.ranks; ++rank) {
     MailboxAddress& address = addresses_.emplace_back();
     uint64_t label = 0;
     std::istringstream(entries[rank]) >> address.name >> address.secret >> label;
     const bool is_here = rank == roster_.rank || Mailbox::is_within_reach(address);
-    is_one_machine_ &= is_here;
+    is_one_machine &= is_here;
     if (is_here && label == own_label) mates.push_back(rank);
   }
   if (std::ssize(mates) < roster_.ranks || hosts_for(Topic::kHostLinks).count() > 1) {
-    join_network(meeting, store, mates.front());
+    join_network(meeting, store, mates.front(), is_one_machine);
   }
 }
 
-void Neighbours::join_network(Rendezvous& meeting, Store& store, int first_mate) {
+void Neighbours::join_network(Rendezvous& meeting, Store& store, int first_mate,
+                              bool is_one_machine) {
   try {
     require(settings_.transports.has_network(),
             "the ranks are on several hosts, but MYCOLL_TRANSPORTS has neither ib nor tcp");
@@ -49,7 +52,7 @@ void Neighbours::join_network(Rendezvous& meeting, Store& store, int first_mate)
     std::vector<Interface> all = list_interfaces();
     const std::vector<Interface> chosen = choose_interfaces(
         all, settings_.network.interfaces,
-        is_one_machine_ ? std::nullopt : own_address_towards(store.host()), is_one_machine_);
+        is_one_machine ? std::nullopt : own_address_towards(store.host()), is_one_machine);
     network_ = std::make_shared<Network>(Credentials{meeting.secret(), roster_.rank, roster_.ranks},
                                          chosen, std::move(all), settings_.log);
     rdma_ =
@@ -75,7 +78,6 @@ int Neighbours::stripes_to(int peer) const {
       static_cast<int>(std::min<uint32_t>(settings_.tuning.net_stripes, kMaxStripes));
   if (forced != 0) return forced;
   const bool has_rdma = port_counts_[roster_.rank] > 0 && port_counts_[peer] > 0;
-  if (!has_rdma && is_one_machine_) return 1;
   const auto wanted_by = [&](int rank) {
     return ceil_div(has_rdma ? port_counts_[rank] : kFlowsPerHost,
                     hosts_.size(hosts_.host_of(rank)));

@@ -52,7 +52,7 @@ class Neighbours {
   Letter receive(Topic topic, const std::vector<int>& awaited, const Patience& patience);
 
  private:
-  void join_network(Rendezvous& meeting, Store& store, int first_mate);
+  void join_network(Rendezvous& meeting, Store& store, int first_mate, bool is_one_machine);
   [[noreturn]] void throw_gone(int peer) const;
   [[noreturn]] void throw_late(const std::vector<int>& peers, const Patience& patience) const;
 
@@ -60,7 +60,6 @@ class Neighbours {
   Settings settings_;
   Mailbox mailbox_;
   std::vector<MailboxAddress> addresses_;
-  bool is_one_machine_ = true;  // Whatever MYCOLL_HOSTID pretends.
   Hosts hosts_;
   Hosts apart_;
   std::shared_ptr<Network> network_;

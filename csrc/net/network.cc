@@ -10,6 +10,12 @@ namespace {
 // A line's notes begin with one of these.
 constexpr char kReport = 'r';
 constexpr char kFarewell = 'f';
+constexpr char kStall = 's';
+
+struct Stall {
+  uint64_t topic;
+  uint64_t identity;
+};
 
 // A peer's data travels on other sockets than its line, and may have to be retransmitted.
 constexpr std::chrono::seconds kTimeForLastData(1);
@@ -84,6 +90,19 @@ void Network::spread(const std::string& report) {
   for (auto& [peer, line] : lines_) line.send(report_);
 }
 
+void Network::show_stalled_call(Topic links, uint64_t identity) {
+  const std::scoped_lock lock(mutex_);
+  for (auto& [peer, line] : lines_) {
+    if (line.has_sent_all())
+      line.send(kStall + note_of(Stall{static_cast<uint64_t>(links), identity}));
+  }
+}
+
+std::map<int, uint64_t> Network::stalled_calls(Topic links) const {
+  const std::scoped_lock lock(mutex_);
+  return stalled_calls_.at(static_cast<size_t>(links));
+}
+
 void Network::note_loss(int peer, const std::string& reason) {
   const std::scoped_lock lock(mutex_);
   note_fate(peer, Sign::kLostConnection, concat("lost its connection (", reason, ')'));
@@ -147,6 +166,10 @@ bool Network::read_line(int peer, Line& line, std::string& report) {
     while (const std::optional<std::string> note = line.receive()) {
       if (note->starts_with(kFarewell)) note_fate(peer, Sign::kFarewell, "left the group");
       if (note->starts_with(kReport) && report.empty()) report = note->substr(1);
+      if (note->starts_with(kStall)) {
+        const auto stall = record_in<Stall>(note->substr(1));
+        stalled_calls_.at(stall.topic % kTopicCount)[peer] = stall.identity;
+      }
     }
     return false;
   } catch (const Error&) {

@@ -48,6 +48,11 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   // Sends a report to all peers with a line, now or later. Only the first report counts.
   void spread(const std::string& report);
 
+  // Tells all peers with a line which call we are stalled in, on the links of that topic.
+  void show_stalled_call(Topic links, uint64_t identity);
+  // The last that each peer has shown us.
+  [[nodiscard]] std::map<int, uint64_t> stalled_calls(Topic links) const;
+
   // Notes that a connection which was taken has ended.
   void note_loss(int peer, const std::string& reason);
   // What became of a peer, such as "exited". Empty until its last data has had time to arrive.
@@ -87,6 +92,7 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   std::atomic<bool> has_callers_ = false;
   std::map<int, Line> lines_;
   std::map<int, Fate> fates_;
+  std::array<std::map<int, uint64_t>, kTopicCount> stalled_calls_;
   std::string report_;
 };
 

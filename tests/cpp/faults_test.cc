@@ -23,6 +23,15 @@ TEST(Faults, EveryRankHearsOfADisagreementAndNoOutputIsTouched) {
   }
 }
 
+TEST(Faults, SoDoRanksThatDisagreeAndAllOnlyListen) {
+  on_hosts("abcdefgh", {}, [](Communicator& group) {
+    std::vector<int32_t> values(1);
+    const int other = (group.roster().rank + 1) % 8;
+    expect_fault(group, call_of(Collective::kScatter, Dtype::kInt32, {}, {span_of(values)}, other),
+                 "ranks disagree");
+  });
+}
+
 TEST(Faults, ATimeoutNamesTheLateRank) {
   for (const char* hosts : {"aaa", "abc"}) {
     std::latch failed(2);

@@ -51,6 +51,7 @@ def test_a_bad_setting_is_named(rank, variable, value, accepted):
 
 
 @pytest.mark.ranks(2, 2)
+@pytest.mark.one_host
 def test_spelling_of_settings_does_not_matter(rank):
     spellings = [
         {"MYCOLL_ALGO": "twoshot", "MYCOLL_TRANSPORTS": "p2p,shm", "MYCOLL_MAX_CTAS": "4"},
@@ -94,6 +95,8 @@ def test_object_collectives_work_whatever_the_transports(rank):
 @pytest.mark.device("cpu")
 @pytest.mark.ranks(2, 2)
 def test_a_forked_child_leaves_the_group_alone(rank):
+    # Held, because torch deletes a FileStore's file once as many copies as ranks are destroyed.
+    _store = dist.distributed_c10d._get_default_store()
     child = os.fork()
     if child == 0:
         dist.destroy_process_group()

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.ranks(2, 2)
 
 
 @pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.one_host
 def test_the_profiler_shows_name_size_and_algorithm(rank, is_async):
     small, large = (torch.ones(shape, device=rank.device) for shape in ((2, 8), 1 << 20))
     ring = rank.group({"MYCOLL_ALGO": "ring"})
