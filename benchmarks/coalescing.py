@@ -53,7 +53,7 @@ def main() -> int:
     parser.add_argument("--size", type=parse_size, default="4K")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     options = parser.parse_args()
-    return launch.run_ranks(functools.partial(run_rank, options), options.ranks, options.device)
+    return launch.Job(functools.partial(run_rank, options), options.ranks, options.device).run()
 
 
 if __name__ == "__main__":

@@ -55,11 +55,13 @@ def main() -> int:
     parser.add_argument("variants", nargs="*")
     parser.add_argument("--collective", type=parse_collective, default="all_reduce")
     parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--hosts", type=int, help="pretend hosts")
     parser.add_argument("--sizes", default="1K,64K,1M,16M,256M")
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     options = parser.parse_args()
-    return launch.run_ranks(functools.partial(run_rank, options), options.ranks, options.device)
+    each_rank = functools.partial(run_rank, options)
+    return launch.Job(each_rank, options.ranks, options.device, options.hosts).run()
 
 
 if __name__ == "__main__":

@@ -31,7 +31,17 @@ def test_the_example_learns(device, example):
 
 
 def test_bench_prints_consistent_figures_beside_gloo():
-    arguments = ["bench", "AllReduce", "-n3", "--device=cpu", "-b", "256KiB", "-e", "1m"]
+    arguments = [
+        "bench",
+        "AllReduce",
+        "-n3",
+        "--hosts=2",
+        "--device=cpu",
+        "-b",
+        "256KiB",
+        "-e",
+        "1m",
+    ]
     table = output_of(sys.executable, "-m", "mycoll", *arguments)
     assert re.search(r"all_reduce +mycoll +Gloo", table)
     rows = rows_of(table)

@@ -53,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"any of {', '.join(BUS_FACTORS)} (default: all_reduce)",
     )
     add("-n", "--ranks", type=parse_count, help="default: one for each GPU, and at least 2")
+    add("--hosts", type=parse_count, help="split this machine's ranks into so many pretend hosts")
     add("--device", type=str.lower, choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
     add("--dtype", type=str.lower, choices=DTYPES, default="float32")
     add("-b", "--min-size", type=parse_size, default="1K", metavar="BYTES", help="default: 1K")
@@ -80,6 +81,10 @@ def run(options: argparse.Namespace) -> int:
         ranks = int(os.environ["WORLD_SIZE"])
     else:
         ranks = options.ranks or max(gpus if device_type == "cuda" else 0, 2)
+    if options.hosts and options.hosts > ranks:
+        raise BenchError("mycoll bench: --hosts is larger than the number of ranks")
+    if options.hosts and launch.local_ranks(ranks) < ranks:
+        raise BenchError("mycoll bench: --hosts is for ranks on one machine")
     if ranks == 1 and "sendrecv" in options.collectives:
         raise BenchError("mycoll bench: sendrecv needs at least 2 ranks")
 
@@ -87,15 +92,17 @@ def run(options: argparse.Namespace) -> int:
         os.environ["MYCOLL_MAX_CTAS"] = os.environ["NCCL_MAX_CTAS"] = str(options.ctas)
     # NCCL at its best: graph mixing, which is not used here, slows its replays severalfold.
     os.environ.setdefault("NCCL_GRAPH_MIXING_SUPPORT", "0")
-    if device_type == "cuda" and ranks > gpus:
+    if device_type == "cuda" and launch.local_ranks(ranks) > gpus:
         os.environ.setdefault("NCCL_MULTI_RANK_GPU_ENABLE", "1")
-    return launch.run_ranks(functools.partial(run_rank, options), ranks, device_type)
+    main = functools.partial(run_rank, options)
+    return launch.Job(main, ranks, device_type, options.hosts).run()
 
 
 def run_rank(options: argparse.Namespace, device: torch.device) -> int:
     ranks = dist.get_world_size()
     dtype = getattr(torch, options.dtype)
-    say(f"# {ranks} ranks, {options.dtype}, {describe(device)}, torch {torch.__version__}")
+    hosts = f" on {options.hosts} pretend hosts" if options.hosts else ""
+    say(f"# {ranks} ranks{hosts}, {options.dtype}, {describe(device)}, torch {torch.__version__}")
     say(f"# Times are the slowest rank's, and the median of {timing.REPEATS} repeats.")
     if device.type == "cuda":
         say("# Each is the better of eager calls and CUDA graph replay.")
@@ -163,7 +170,7 @@ def loaded_nccl_version() -> int:
 
 
 def shares_a_gpu() -> bool:
-    return dist.get_world_size() > torch.cuda.device_count()
+    return launch.local_ranks(dist.get_world_size()) > torch.cuda.device_count()
 
 
 def describe(device: torch.device) -> str:
