@@ -30,11 +30,12 @@ add_library(mycoll_engine SHARED
   csrc/base/signature.cc
   csrc/engine/call.cc
   csrc/engine/communicator.cc
-  csrc/engine/cpu_collective.cc
   csrc/engine/cpu_crew.cc
   csrc/engine/cpu_executor.cc
   csrc/engine/cpu_links.cc
+  csrc/engine/cpu_local_collective.cc
   csrc/engine/cpu_messages.cc
+  csrc/engine/cpu_network_collective.cc
   csrc/engine/cpu_queue.cc
   csrc/engine/cpu_run.cc
   csrc/engine/fusion.cc

@@ -151,12 +151,7 @@ void Communicator::leave(Duration patience) {
     health.abort(concat(roster().name(roster().rank), " left the group with calls unfinished"));
   }
   health.look_around();  // A kernel that just gave up must not go unreported.
-  const Clock::time_point hang_up_by =
-      deadline_after(health.has_failed() ? Duration::zero() : kTimeToHangUp);
-  core_->cpu.finish_links(hang_up_by);
-  if (const std::unique_lock lock(cuda_mutex_, std::try_to_lock); lock && cuda_) {
-    cuda_->finish_links(hang_up_by);
-  }
+  hang_up();
   health.leave();
   core_->cpu.drive();
   core_->progress.remove(*core_);
@@ -170,6 +165,16 @@ void Communicator::close(Duration patience) {
   leave(patience);
   const std::scoped_lock lock(cuda_mutex_);
   cuda_.reset();
+}
+
+void Communicator::hang_up() {
+  const Clock::time_point deadline = deadline_after(kTimeToHangUp);
+  while (!core_->health.has_failed() && Clock::now() < deadline) {
+    const std::unique_lock lock(cuda_mutex_, std::try_to_lock);
+    const bool is_cuda_done = lock && (!cuda_ || cuda_->hang_up());
+    if (core_->cpu.hang_up() && is_cuda_done) return;
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
 }
 
 bool Communicator::drain_cuda(Clock::time_point deadline) {

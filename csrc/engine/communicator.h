@@ -79,6 +79,7 @@ class Communicator {
  private:
   class Core;
 
+  void hang_up();
   bool drain_cuda(Clock::time_point deadline);
 
   Settings settings_;

@@ -1,5 +1,7 @@
 #include "engine/cpu_executor.h"
 
+#include <algorithm>
+#include <array>
 #include <utility>
 
 #include "engine/backoff.h"
@@ -84,8 +86,7 @@ void CpuExecutor::tick() {
   if (!lock) return;
   try {
     // A peer may be waiting for room in a socket, or for us to hang up.
-    while (!health_.has_failed() && pending_ == 0 && links_.poll(true)) {
-    }
+    if (!health_.has_failed()) links_.look_around();
     release_memory_if_idle();
   } catch (const std::exception& error) {
     health_.report_fault(error.what());
@@ -105,9 +106,9 @@ std::string_view CpuExecutor::transport_to(int peer) {
   return links_.transport_to(peer);
 }
 
-void CpuExecutor::finish_links(Clock::time_point deadline) {
+bool CpuExecutor::hang_up() {
   const std::scoped_lock lock(driving_);
-  links_.finish(deadline);
+  return links_.hang_up();
 }
 
 bool CpuExecutor::drive() {
@@ -115,11 +116,12 @@ bool CpuExecutor::drive() {
   try {
     health_.throw_if_failed();
     if (has_submitted_) admit_submitted();
-    bool moved = links_.poll();
-    moved |= collectives_.advance(finished_);
-    moved |= barriers_.advance(finished_);
-    moved |= messages_.advance(finished_);
-    links_.return_credit();
+    bool moved = links_.is_connecting() && links_.look_around();
+    moved |= links_.serve(0, [&] {
+      const std::array all{collectives_.advance(finished_), barriers_.advance(finished_),
+                           messages_.advance(finished_)};
+      return std::ranges::any_of(all, std::identity());
+    });
     finish_requests(nullptr);
     return moved;
   } catch (const std::exception& error) {

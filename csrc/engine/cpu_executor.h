@@ -33,7 +33,7 @@ class CpuExecutor {
 
   // As for CpuLinks.
   std::string_view transport_to(int peer);
-  void finish_links(Clock::time_point deadline);
+  bool hang_up();
 
  private:
   template <class Done>

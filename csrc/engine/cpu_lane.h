@@ -20,6 +20,8 @@ class CpuLane {
     return *link;
   }
 
+  [[nodiscard]] int stripe() const { return links.stripe_of(number_); }
+
   void release_free_slots() {
     for (const int peer : links.contacts()) {
       if (own_[peer]) own_[peer]->release_free_slots();

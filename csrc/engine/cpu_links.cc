@@ -23,12 +23,11 @@ Policy policy_for(const Settings& settings, const Hosts& hosts) {
   return policy;
 }
 
-// On one host a lane is for a core. Across hosts it is for a pass in flight.
-uint32_t wanted_lanes(const Tuning& tuning, const Hosts& hosts) {
-  if (hosts.count() > 1) return tuning.net_cpu_lanes;
-  return std::min(
-      tuning.cpu_lanes != 0 ? tuning.cpu_lanes : CpuCrew::instance().fair_share(hosts.ranks()),
-      kMaxCpuLanes);
+int cores_for(const Neighbours& neighbours) {
+  const uint32_t forced = neighbours.settings().tuning.cpu_lanes;
+  return static_cast<int>(
+      std::min(forced != 0 ? forced : CpuCrew::instance().fair_share(neighbours.ranks_on_machine()),
+               kMaxCpuLanes));
 }
 
 }  // namespace
@@ -42,7 +41,9 @@ CpuLinks::CpuLinks(Neighbours& neighbours, Health& health, std::shared_ptr<Trans
       health_(health),
       hosts_(neighbours.hosts_for(Topic::kHostLinks)),
       policy_(policy_for(neighbours.settings(), hosts_)),
-      collective_lanes_(wanted_lanes(neighbours.settings().tuning, hosts_)),
+      cores_(cores_for(neighbours)),
+      // On one host a lane is for a core. Across hosts it is for a pass in flight.
+      collective_lanes_(hosts_.count() > 1 ? neighbours.settings().tuning.net_cpu_lanes : cores_),
       layout_{kProbeBytes, kFirstCollectiveLane + std::max(collective_lanes_, kMaxCpuLanes),
               policy_.slot_bytes, 0},
       connector_(neighbours, Topic::kHostLinks, {std::move(transport)}, concat(collective_lanes_),
@@ -53,15 +54,15 @@ CpuLinks::CpuLinks(Neighbours& neighbours, Health& health, std::shared_ptr<Trans
     const uint32_t theirs = parse_number<uint32_t>(connector_[mate].peer_label).value_or(1);
     collective_lanes_ = std::clamp(theirs, 1U, collective_lanes_);
   }
-  if (hosts_.count() > 1) routes_.emplace(neighbours, Topic::kHostLinks);
+  while (hosts_.count() > 1 && std::ssize(stripes_) < neighbours.stripes())
+    stripes_.emplace_back(neighbours);
 }
 
 std::unique_ptr<Link> CpuLinks::make_link(int peer, uint32_t lane) {
   if (hosts_.are_together(peer, health_.roster().rank)) {
     return std::make_unique<HostLink>(connector_[peer], layout_, lane, health_.doorbell_of(peer));
   }
-  const std::vector<Route*>& stripes = remote(peer).stripes;
-  return std::make_unique<RemoteLink>(*stripes[lane % stripes.size()], lane);
+  return std::make_unique<RemoteLink>(*remote(peer).stripes[stripe_of(lane)], lane);
 }
 
 std::string_view CpuLinks::transport_to(int peer) const {
@@ -71,33 +72,39 @@ std::string_view CpuLinks::transport_to(int peer) const {
 }
 
 bool CpuLinks::is_connecting() const {
-  return routes_ && (is_settling_ || neighbours_.network()->has_callers());
+  return crosses_network() && (is_settling_ || neighbours_.network()->has_callers());
 }
 
-bool CpuLinks::poll(bool is_rare) {
-  if (!routes_) return false;
-  if (neighbours_.network()->has_callers()) {
-    for (const int caller : neighbours_.network()->callers()) remote(caller);
+bool CpuLinks::look_around() {
+  if (!crosses_network()) return false;
+  for (const int caller : neighbours_.network()->callers()) remote(caller);
+  bool moved = false;
+  bool is_settling = false;
+  for (Stripe& stripe : stripes_) {
+    const std::unique_lock lock(stripe.mutex, std::try_to_lock);
+    moved |= lock && stripe.routes.poll(true);
+    is_settling |= lock ? stripe.routes.is_settling() : is_settling_.load();
   }
-  const bool moved = routes_->poll(is_rare);
-  if (is_settling_) is_settling_ = routes_->is_settling();
+  is_settling_ = is_settling;
   return moved;
 }
 
-void CpuLinks::return_credit() {
-  if (routes_) routes_->return_credit();
-}
-
-void CpuLinks::finish(Clock::time_point deadline) {
-  if (routes_) routes_->finish(deadline);
+bool CpuLinks::hang_up() {
+  bool have_ended = true;
+  for (Stripe& stripe : stripes_) {
+    const std::scoped_lock lock(stripe.mutex);
+    have_ended &= stripe.routes.hang_up();
+  }
+  return have_ended;
 }
 
 CpuLinks::Remote& CpuLinks::remote(int peer) {
   const auto [entry, is_new] = remotes_.try_emplace(peer, layout_);
   Remote& found = entry->second;
-  if (is_new && routes_) {
-    for (int stripe = 0; stripe < neighbours_.stripes_to(peer); ++stripe) {
-      found.stripes.push_back(&routes_->open(peer, stripe, found.staging));
+  if (is_new) {
+    for (int stripe = 0; stripe < std::ssize(stripes_); ++stripe) {
+      const std::scoped_lock lock(stripes_[stripe].mutex);
+      found.stripes.push_back(&stripes_[stripe].routes.open(peer, stripe, found.staging));
     }
     contacts_.push_back(peer);
     is_settling_ = true;

@@ -39,12 +39,9 @@ void CpuQueue::begin(Call& call) {
   if (call.copy_in) call.copy_in();
   Job job = planner_.prepare(call, ++count_);
   const bool is_large = job.total_bytes() >= help_from_;
-  running_ = std::make_shared<CpuCollective>(std::move(job), lanes_);
-  if (lanes_[0].links.crosses_network()) {
-    running_->claim_all_lanes();
-  } else if (is_large) {
-    running_->invite_helpers();
-  }
+  running_ = lanes_[0].links.crosses_network() ? make_network_collective(job, lanes_)
+                                               : make_local_collective(std::move(job), lanes_);
+  if (is_large) running_->invite_helpers();
 }
 
 }  // namespace mycoll

@@ -32,8 +32,8 @@ class CudaExecutor {
 
   // Whether all that was launched has ended.
   virtual bool is_idle() = 0;
-  // Gives peers on other hosts until the deadline to take what we have sent, and hangs up.
-  virtual void finish_links(Clock::time_point deadline) = 0;
+  // To be called until it returns true: then peers on other hosts have taken what we sent.
+  virtual bool hang_up() = 0;
 
   // Empty until connected.
   [[nodiscard]] virtual std::string_view transport_to(int peer) const = 0;

@@ -41,7 +41,7 @@ PeerMemory CudaRemotes::connect(int peer) {
   remote.staging.device.pci_path = pci_path_;
 
   auto* on_device = static_cast<std::byte*>(remote.pinned.on_device());
-  for (int stripe = 0; stripe < neighbours_.stripes_to(peer); ++stripe) {
+  for (int stripe = 0; stripe < neighbours_.stripes(); ++stripe) {
     if (stripe == std::ssize(relays_)) {
       relays_.push_back(std::make_shared<Relay>(neighbours_, health_));
       ProxyThread::for_stripe(stripe).add(relays_.back());
@@ -64,8 +64,8 @@ std::string_view CudaRemotes::transport_to(int peer) const {
   return relays_.empty() ? "" : relays_[0]->transport_to(peer);
 }
 
-void CudaRemotes::finish(Clock::time_point deadline) const {
-  for (const auto& relay : relays_) relay->finish(deadline);
+bool CudaRemotes::hang_up() const {
+  return std::ranges::count_if(relays_, &Relay::hang_up) == std::ssize(relays_);
 }
 
 }  // namespace mycoll

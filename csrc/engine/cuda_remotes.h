@@ -26,7 +26,7 @@ class CudaRemotes {
   // These are as for a Relay.
   [[nodiscard]] bool has_dispatched_all() const;
   [[nodiscard]] std::string_view transport_to(int peer) const;
-  void finish(Clock::time_point deadline) const;
+  [[nodiscard]] bool hang_up() const;
 
  private:
   struct Remote {

@@ -277,8 +277,9 @@ class FusedExecutor final : public CudaExecutor {
     return launcher_->is_idle();
   }
 
-  void finish_links(Clock::time_point deadline) override {
-    if (const CudaRemotes* remotes = launcher_->links().remotes()) remotes->finish(deadline);
+  bool hang_up() override {
+    const CudaRemotes* remotes = launcher_->links().remotes();
+    return remotes == nullptr || remotes->hang_up();
   }
 
   [[nodiscard]] std::string_view transport_to(int peer) const override {

@@ -33,7 +33,7 @@ void Relay::add(int peer, int stripe, const Staging& staging, std::byte* on_devi
   const std::scoped_lock lock(mutex_);
   if (!routes_) return;
   Stripe& added = stripes_.emplace_back(peer, routes_->open(peer, stripe, staging), on_device);
-  const int stripes = neighbours_.stripes_to(peer);
+  const int stripes = neighbours_.stripes();
   for (uint32_t lane = stripe; lane < staging.layout.lanes; lane += stripes) {
     added.lanes.push_back({lane});
   }
@@ -60,9 +60,9 @@ std::string_view Relay::transport_to(int peer) {
   return found != stripes_.end() ? found->route.transport() : "";
 }
 
-void Relay::finish(Clock::time_point deadline) {
+bool Relay::hang_up() {
   const std::scoped_lock lock(mutex_);
-  if (routes_) routes_->finish(deadline);
+  return !routes_ || routes_->hang_up();
 }
 
 void Relay::close() {

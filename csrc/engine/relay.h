@@ -29,8 +29,8 @@ class Relay final : public ProxyThread::Client {
   bool has_dispatched_all();
   // Empty until connected.
   std::string_view transport_to(int peer);
-  // As Routes::finish.
-  void finish(Clock::time_point deadline);
+  // As Routes::hang_up.
+  bool hang_up();
   void close();
 
  private:

@@ -15,6 +15,16 @@ namespace {
 // to each other host.
 constexpr int kFlowsPerHost = 4;
 
+// Enough for the ranks of every host to use all its RDMA ports, or to have those flows.
+int stripes_for(const Hosts& hosts, const std::vector<int>& port_counts, const Tuning& tuning) {
+  int wanted = static_cast<int>(tuning.net_stripes);
+  for (int rank = 0; rank < hosts.ranks() && tuning.net_stripes == 0; ++rank) {
+    const int paths = port_counts[rank] > 0 ? port_counts[rank] : kFlowsPerHost;
+    wanted = std::max(wanted, ceil_div(paths, hosts.size(hosts.host_of(rank))));
+  }
+  return std::clamp(wanted, 1, kMaxStripes);
+}
+
 }  // namespace
 
 Neighbours::Neighbours(Store& store, Roster roster, const Settings& settings, Duration timeout)
@@ -29,22 +39,21 @@ Neighbours::Neighbours(Store& store, Roster roster, const Settings& settings, Du
       concat(mailbox_.address().name, ' ', mailbox_.address().secret, ' ', own_label));
 
   std::vector<int> mates;
-  bool is_one_machine = true;  // Whatever MYCOLL_HOSTID pretends.
   for (int rank = 0; rank < roster_.ranks; ++rank) {
     MailboxAddress& address = addresses_.emplace_back();
     uint64_t label = 0;
     std::istringstream(entries[rank]) >> address.name >> address.secret >> label;
     const bool is_here = rank == roster_.rank || Mailbox::is_within_reach(address);
-    is_one_machine &= is_here;
+    if (is_here) ++ranks_on_machine_;
     if (is_here && label == own_label) mates.push_back(rank);
   }
   if (std::ssize(mates) < roster_.ranks || hosts_for(Topic::kHostLinks).count() > 1) {
-    join_network(meeting, store, mates.front(), is_one_machine);
+    join_network(meeting, store, mates.front());
   }
 }
 
-void Neighbours::join_network(Rendezvous& meeting, Store& store, int first_mate,
-                              bool is_one_machine) {
+void Neighbours::join_network(Rendezvous& meeting, Store& store, int first_mate) {
+  const bool is_one_machine = ranks_on_machine_ == roster_.ranks;
   try {
     require(settings_.transports.has_network(),
             "the ranks are on several hosts, but MYCOLL_TRANSPORTS has neither ib nor tcp");
@@ -62,27 +71,17 @@ void Neighbours::join_network(Rendezvous& meeting, Store& store, int first_mate,
   }
 
   std::vector<int> first_mates;
+  std::vector<int> port_counts;
   std::vector<std::string> listings;
   for (const std::string& entry : meeting.all_gather(
            concat(first_mate, ' ', rdma_.fastest_count(), ' ', network_->listing()))) {
-    std::istringstream(entry) >> first_mates.emplace_back() >> port_counts_.emplace_back() >>
+    std::istringstream(entry) >> first_mates.emplace_back() >> port_counts.emplace_back() >>
         listings.emplace_back();
   }
   hosts_ = Hosts(first_mates);
+  stripes_ = stripes_for(hosts_, port_counts, settings_.tuning);
   network_->set_directory(std::move(listings));
   if (roster_.rank == 0) settings_.log.info(roster_.ranks, " ranks on ", hosts_.count(), " hosts");
-}
-
-int Neighbours::stripes_to(int peer) const {
-  const auto forced =
-      static_cast<int>(std::min<uint32_t>(settings_.tuning.net_stripes, kMaxStripes));
-  if (forced != 0) return forced;
-  const bool has_rdma = port_counts_[roster_.rank] > 0 && port_counts_[peer] > 0;
-  const auto wanted_by = [&](int rank) {
-    return ceil_div(has_rdma ? port_counts_[rank] : kFlowsPerHost,
-                    hosts_.size(hosts_.host_of(rank)));
-  };
-  return std::clamp(std::max(wanted_by(roster_.rank), wanted_by(peer)), 1, kMaxStripes);
 }
 
 void Neighbours::send(int peer, Topic topic, const Letter& letter, const std::vector<int>& fds,

@@ -32,7 +32,9 @@ class Neighbours {
   [[nodiscard]] const Roster& roster() const { return roster_; }
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const Hosts& hosts() const { return hosts_; }
-  // The same as data sees it: ranks that may not share memory count as apart.
+  // Whatever MYCOLL_HOSTID pretends.
+  [[nodiscard]] int ranks_on_machine() const { return ranks_on_machine_; }
+  // The hosts as data sees them: ranks that may not share memory count as apart.
   [[nodiscard]] const Hosts& hosts_for(Topic links) const {
     return settings_.transports.is_local(links == Topic::kDeviceLinks) ? hosts_ : apart_;
   }
@@ -40,8 +42,8 @@ class Neighbours {
   // Null if no data has to cross the network.
   [[nodiscard]] Network* network() const { return network_.get(); }
   [[nodiscard]] const RdmaPorts& rdma() const { return rdma_; }
-  // Over how many connections the lanes to a peer are spread. Both sides get the same answer.
-  [[nodiscard]] int stripes_to(int peer) const;
+  // Over how many connections the lanes to a remote peer are spread. All ranks agree on it.
+  [[nodiscard]] int stripes() const { return stripes_; }
 
   // The rest is for the ranks of this host. No wait outlasts its patience or a peer's life; each
   // throws a Fault that names the peer.
@@ -52,7 +54,7 @@ class Neighbours {
   Letter receive(Topic topic, const std::vector<int>& awaited, const Patience& patience);
 
  private:
-  void join_network(Rendezvous& meeting, Store& store, int first_mate, bool is_one_machine);
+  void join_network(Rendezvous& meeting, Store& store, int first_mate);
   [[noreturn]] void throw_gone(int peer) const;
   [[noreturn]] void throw_late(const std::vector<int>& peers, const Patience& patience) const;
 
@@ -60,11 +62,12 @@ class Neighbours {
   Settings settings_;
   Mailbox mailbox_;
   std::vector<MailboxAddress> addresses_;
+  int ranks_on_machine_ = 0;
   Hosts hosts_;
   Hosts apart_;
   std::shared_ptr<Network> network_;
   RdmaPorts rdma_;
-  std::vector<int> port_counts_;  // Of each rank's fastest kind of RDMA port.
+  int stripes_ = 1;
 };
 
 }  // namespace mycoll

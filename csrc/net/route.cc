@@ -34,7 +34,7 @@ void Route::return_credit() {
 }
 
 // Closing a socket with unread data in it would reset the connection, and lose what we have sent.
-bool Route::finish() {
+bool Route::hang_up() {
   if (!wire_) end();
   if (wire_ && !has_hung_up_ && wire_->dispatched() == posted_) {
     socket_.stop_sending();
@@ -61,8 +61,7 @@ bool Route::settle() {
     if (!socket) return false;
     const int rank = neighbours_.roster().rank;
     const RdmaPorts& rdma = neighbours_.rdma();
-    const int turn = neighbours_.hosts().place_of(rank) * neighbours_.stripes_to(purpose_.peer) +
-                     purpose_.stripe;
+    const int turn = neighbours_.hosts().place_of(rank) * neighbours_.stripes() + purpose_.stripe;
     negotiation_.emplace(std::move(*socket), WireEnds{socket_, staging_, ledger_, purpose_.stripe},
                          Negotiation::Terms{rdma.in_order(staging_.device.pci_path, turn),
                                             rdma.why_none, rank < purpose_.peer},

@@ -23,7 +23,7 @@ class Route {
   // Tells the peer of consumed messages that no message of ours has yet mentioned.
   void return_credit();
   // Hangs up once all is dispatched, and returns whether the peer has hung up too.
-  bool finish();
+  bool hang_up();
 
   [[nodiscard]] bool is_settling() const { return transport_.empty() && !has_ended_; }
   // Both are valid once it has settled, also after its end.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <list>
-#include <thread>
 
 #include "net/route.h"
 
@@ -38,14 +37,12 @@ class Routes {
     return std::ranges::any_of(routes_, &Route::is_settling);
   }
 
-  // Gives the peers until the deadline to take what we have sent, and to hang up.
-  void finish(Clock::time_point deadline) {
-    while (true) {
-      bool have_ended = true;
-      for (Route& route : routes_) have_ended &= route.finish();
-      if (have_ended || Clock::now() >= deadline) return;
-      if (!poll(true)) std::this_thread::sleep_for(std::chrono::microseconds(200));
-    }
+  // To be called until it returns true: then the peers have taken what we sent, and hung up too.
+  bool hang_up() {
+    bool have_ended = true;
+    for (Route& route : routes_) have_ended &= route.hang_up();
+    if (!have_ended) poll(true);
+    return have_ended;
   }
 
  private:

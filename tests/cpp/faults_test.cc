@@ -95,8 +95,10 @@ TEST(Faults, WithoutAnAllowedTransportTheReasonIsGiven) {
 TEST(Faults, AFailedCallStopsItsHelpersFirst) {
   Settings settings;
   settings.tuning.cpu_lanes = 4;
-  for (const Duration delay : {0ms, 1ms, 5ms}) {
-    in_group(2, settings, [&](Communicator& group) {
+  for (const auto& trial :
+       {std::pair(0ms, "aa"), {1ms, "aa"}, {5ms, "aa"}, {3ms, "ab"}, {30ms, "ab"}}) {
+    const Duration delay = trial.first;
+    on_hosts(trial.second, settings, [&](Communicator& group) {
       const std::jthread aborter([&] {
         std::this_thread::sleep_for(delay);
         group.abort();

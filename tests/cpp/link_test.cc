@@ -34,10 +34,10 @@ struct End {
   void await(const Condition& is_met) {
     const Clock::time_point deadline = deadline_after(kPatience);
     while (true) {
-      links.return_credit();
+      for (int stripe = 0; stripe < 2; ++stripe) links.serve(stripe, [] { return false; });
       if (is_met()) return;
       if (Clock::now() > deadline) throw Error("waited in vain");
-      if (!links.poll(true)) std::this_thread::yield();
+      if (!links.look_around()) std::this_thread::yield();
     }
   }
 
@@ -78,7 +78,7 @@ class Links : public ::testing::TestWithParam<std::string> {
     on_threads(2, [&](const Roster& roster) {
       End end(store, roster, settings);
       body(end);
-      end.links.finish(deadline_after(kPatience));
+      end.await([&] { return end.links.hang_up(); });
       EXPECT_EQ(end.links.transport_to(1 - end.rank), GetParam());
     });
   }
@@ -164,7 +164,7 @@ TEST_P(Links, DeliverWhatASenderLeftBehindAndSurviveReleasingMemory) {
       end.send(*link, 0, pattern(kSlotBytes, 1));
       link->release_free_slots();
       end.send(*link, 1, pattern(kSlotBytes, 2));
-      end.links.finish(deadline_after(kPatience));
+      end.await([&] { return end.links.hang_up(); });
       return left.count_down();
     }
     end.meet(left);

@@ -79,7 +79,7 @@ class Rig {
         health_(neighbours_, ProgressThread::instance(), kPatience, nullptr),
         peer_(1 - roster.rank) {}
   ~Rig() {
-    relay_->finish(deadline_after(kPatience));
+    while (!relay_->hang_up()) std::this_thread::yield();
     relay_->close();
     ProxyThread::for_stripe(0).remove(*relay_);
   }
