@@ -28,7 +28,7 @@ class Backoff {
     if (now - since_ < kYieldTime) {
       sched_yield();
     } else {
-      if (must_poll) limit = std::min(limit, (now - since_) / kWaitPerNap);
+      if (must_poll) limit = std::min({limit, (now - since_) / kWaitPerNap, kLongestNap});
       const auto has_news = [&] {
         const bool moved = poll();
         if (moved) reset();
@@ -42,6 +42,8 @@ class Backoff {
   static constexpr uint64_t kSpins = 16;
   static constexpr Duration kYieldTime = std::chrono::microseconds(500);
   static constexpr int kWaitPerNap = 32;
+  static constexpr Duration kLongestNap =
+      std::chrono::milliseconds(1);  // Naps add up along a chain.
 
   static void relax() {
 #if defined(__x86_64__)

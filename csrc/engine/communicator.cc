@@ -5,14 +5,9 @@
 #include <utility>
 
 #include "engine/cpu_executor.h"
+#include "engine/proxy_thread.h"
 
 namespace mycoll {
-namespace {
-
-// For peers on other hosts to take the last of our data. One that needs longer is stopped.
-constexpr std::chrono::seconds kTimeToHangUp(5);
-
-}  // namespace
 
 class Communicator::Core final : public ProgressThread::Client {
  public:
@@ -32,7 +27,8 @@ class Communicator::Core final : public ProgressThread::Client {
 
   Activity poll() override { return cpu.poll(); }
   void tick() override {
-    health.look_around();
+    // What a stalled kernel waits for must not sit out a long nap at every hop.
+    if (health.look_around() && neighbours.network() != nullptr) ProxyThread::wake_all();
     cpu.tick();
   }
 
@@ -168,7 +164,7 @@ void Communicator::close(Duration patience) {
 }
 
 void Communicator::hang_up() {
-  const Clock::time_point deadline = deadline_after(kTimeToHangUp);
+  const Clock::time_point deadline = deadline_after(Network::kTimeToHangUp);
   while (!core_->health.has_failed() && Clock::now() < deadline) {
     const std::unique_lock lock(cuda_mutex_, std::try_to_lock);
     const bool is_cuda_done = lock && (!cuda_ || cuda_->hang_up());

@@ -29,7 +29,7 @@ PeerMemory CudaRemotes::connect(int peer) {
   const auto is_near = [&](const RdmaPort& port) {
     return share_a_switch(pci_path_, port.pci_path);
   };
-  if (std::ranges::any_of(neighbours_.rdma().usable, is_near)) {
+  if (neighbours_.has_rdma(peer) && std::ranges::any_of(neighbours_.rdma().usable, is_near)) {
     try {
       remote.exported = std::make_unique<ExportedMemory>(device_, Staging::bytes_for(layout_));
       remote.staging.device = remote.exported->describe();
@@ -49,11 +49,6 @@ PeerMemory CudaRemotes::connect(int peer) {
     relays_[stripe]->add(peer, stripe, remote.staging, on_device);
   }
   return {on_device, on_device + layout_.end()};
-}
-
-void CudaRemotes::before_launch() const {
-  for (int stripe = 0; stripe < std::ssize(relays_); ++stripe)
-    ProxyThread::for_stripe(stripe).wake();
 }
 
 bool CudaRemotes::has_dispatched_all() const {

@@ -21,7 +21,6 @@ class CudaRemotes {
 
   // Returns at once: it is the kernels that wait for the connection.
   PeerMemory connect(int peer);
-  void before_launch() const;
 
   // These are as for a Relay.
   [[nodiscard]] bool has_dispatched_all() const;

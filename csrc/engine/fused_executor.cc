@@ -79,26 +79,26 @@ class Launcher {
     for (const Call& call : calls) {
       jobs.push_back(collective_planner_->prepare(call, ++collective_count_));
       lane_cursor_.place(call, jobs.back());
-      if (links_.remotes() != nullptr) connect_for(jobs.back());
+    }
+    size_t peers = roster_.ranks - 1;
+    if (links_.remotes() != nullptr) {
+      std::vector<int> named = peers_of(jobs);
+      peers = named.size();
+      get_ready_for(std::move(named));
     }
 
-    wake_relays();
     collective_order_.before_launch(on);
     for (size_t done = 0; done < calls.size();) {
-      done += launch_leading(calls.subspan(done), std::span(jobs).subspan(done), on);
+      done += launch_leading(calls.subspan(done), std::span(jobs).subspan(done), peers, on);
     }
     collective_order_.after_launch(on);
   }
 
   void launch_messages(std::span<const Call> calls, const StreamState& on) {
-    std::vector<int> strangers;
-    for (const Call& call : calls) {
-      const auto peer = static_cast<int>(call.root);
-      if (!links_.is_connected(peer)) strangers.push_back(peer);
-    }
-    if (!strangers.empty()) links_.connect(strangers);
+    std::vector<int> peers;
+    for (const Call& call : calls) peers.push_back(static_cast<int>(call.root));
+    get_ready_for(std::move(peers));
 
-    wake_relays();
     const std::vector<Exchange> exchanges = in_turns(calls, roster_);
     for (size_t done = 0; done < exchanges.size();) {
       done += launch_leading(std::span(exchanges).subspan(done), on);
@@ -112,23 +112,14 @@ class Launcher {
   }
 
  private:
-  void connect_for(const Job& job) {
-    std::vector<int> strangers;
-    for (const Plan& plan : job.plans) {
-      for (const Operand& operand : plan.operands) {
-        const bool is_new = operand.place == Place::kPeer && !links_.is_connected(operand.index);
-        if (is_new) strangers.push_back(operand.index);
-      }
-    }
-    if (!strangers.empty()) links_.connect(strangers);
-  }
-
-  void wake_relays() const {
-    if (links_.remotes() != nullptr) links_.remotes()->before_launch();
+  void get_ready_for(std::vector<int> peers) {
+    std::erase_if(peers, [&](int peer) { return links_.is_connected(peer); });
+    if (!peers.empty()) links_.connect(peers);
+    if (links_.remotes() != nullptr) ProxyThread::wake_all();
   }
 
   // Launches one kernel, and returns how many of the calls it covers.
-  size_t launch_leading(std::span<const Call> calls, std::span<const Job> jobs,
+  size_t launch_leading(std::span<const Call> calls, std::span<const Job> jobs, size_t most_peers,
                         const StreamState& on) {
     const Call& call = calls.front();
     const Job& job = jobs.front();
@@ -139,7 +130,7 @@ class Launcher {
     header.factor_address = job.reduction.device_factor;
     header.streaming = job.total_bytes() >= settings_.tuning.cuda_streaming_from;
     builder_.begin(header);
-    const size_t count = fusable_count(calls, jobs, builder_.room(roster_.ranks - 1));
+    const size_t count = fusable_count(calls, jobs, builder_.room(most_peers));
     const std::span<const Peer> peers = links_.collective_peers();
     const GridLimits grid = links_.collective_grid();
     const auto interpret = [&](const LaunchShape& shape) {

@@ -108,7 +108,7 @@ void Health::compare_stalled_calls(Topic links) {
   }
 }
 
-void Health::look_around() {
+bool Health::look_around() {
   StatusPage& status = page();
   if (has_failed() && neighbours_.network() != nullptr) report();
   if (kernel_gave_up()) {
@@ -121,7 +121,9 @@ void Health::look_around() {
     for (const int peer : roster().peers()) {
       if (is_gone(peer)) std::atomic_ref(status.gone_peers[peer / 32]) |= 1U << peer % 32;
     }
+    return true;
   }
+  return false;
 }
 
 std::string Health::explain(const Incident& incident) const {

@@ -69,8 +69,9 @@ class Health {
   void compare_stalled_cpu_call(uint64_t identity);
 
   // Turns a kernel's incident into a report, tells a stalled kernel which peers are gone, and
-  // passes on a report from this host to the others. To be called regularly.
-  void look_around();
+  // passes on a report from this host to the others. To be called regularly. Returns whether a
+  // kernel is stalled.
+  bool look_around();
 
  private:
   struct Member {

@@ -112,7 +112,7 @@ bool LaunchBuilder::add_some(const Job& job, uint32_t row, Passes passes, Bookma
         std::min<uint64_t>(first_lane_of(next.channel + 1) - lane, own.end - own.first);
     if (lanes == 0) continue;
 
-    const bool is_whole = take_steps(job, next);
+    const bool is_whole = take_steps(job, own.first, next);
     if (!is_whole && is_empty() && steps_.empty()) throw Error("a step does not fit a kernel");
     if (is_whole || !steps_.empty()) write_job(job, row, own, lane, lanes);
     if (!is_whole) return false;
@@ -120,7 +120,7 @@ bool LaunchBuilder::add_some(const Job& job, uint32_t row, Passes passes, Bookma
   return true;
 }
 
-bool LaunchBuilder::take_steps(const Job& job, Bookmark& next) {
+bool LaunchBuilder::take_steps(const Job& job, uint64_t first_pass, Bookmark& next) {
   const Plan& plan = job.plans[next.channel];
   parts_.clear();
   stages_.clear();
@@ -128,9 +128,12 @@ bool LaunchBuilder::take_steps(const Job& job, Bookmark& next) {
   operands_.clear();
   for (; next.stage < plan.stage_count(); ++next.stage, next.step = 0) {
     const std::span<const Step> steps = plan.steps_of(next.stage);
+    const std::span<const Operand> operands = plan.operands_of(next.stage);
+    const size_t earlier_steps = steps_.size();
     for (; next.step < steps.size(); ++next.step) {
+      if (!job.part_of(operands[steps[next.step].extent]).has_slice(first_pass)) continue;
       const std::array sizes{ranks_.size(), parts_.size(), stages_.size(), operands_.size()};
-      take_step(job, plan.operands_of(next.stage), steps[next.step], next.step == 0);
+      take_step(job, operands, steps[next.step], steps_.size() == earlier_steps);
       if (bytes_taken() <= room(0) &&
           operands_.size() - stages_.back().first_operand <= kMaxStageOperands) {
         continue;
@@ -151,7 +154,7 @@ void LaunchBuilder::take_step(const Job& job, std::span<const Operand> stage, St
                               bool opens_stage) {
   const std::span<const Operand> operands =
       stage.subspan(step.first_operand, step.sources + step.destinations);
-  if (opens_stage || stages_.empty() ||
+  if (opens_stage ||
       operands_.size() - stages_.back().first_operand + operands.size() > kMaxStageOperands) {
     stages_.push_back(
         {static_cast<uint32_t>(steps_.size()), static_cast<uint32_t>(operands_.size())});

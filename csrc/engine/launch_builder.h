@@ -86,7 +86,7 @@ class LaunchBuilder {
   [[nodiscard]] bool is_empty() const { return launch_.header.rows == 0; }
   // Both take as many steps as fit, and return whether that was all of them.
   bool add_some(const Job& job, uint32_t row, Passes passes, Bookmark& next);
-  bool take_steps(const Job& job, Bookmark& next);
+  bool take_steps(const Job& job, uint64_t first_pass, Bookmark& next);
   void take_step(const Job& job, std::span<const Operand> stage, Step step, bool opens_stage);
   [[nodiscard]] size_t bytes_taken() const;
   void write_job(const Job& job, uint32_t row, Passes passes, uint32_t first_lane, uint64_t lanes);

@@ -13,6 +13,20 @@ Span in_place_buffer(const Call& call) {
 
 }  // namespace
 
+std::vector<int> peers_of(std::span<const Job> jobs) {
+  std::vector<int> peers;
+  for (const Job& job : jobs) {
+    for (const Plan& plan : job.plans) {
+      for (const Operand& operand : plan.operands) {
+        if (operand.place == Place::kPeer) peers.push_back(operand.index);
+      }
+    }
+  }
+  std::ranges::sort(peers);
+  peers.erase(std::unique(peers.begin(), peers.end()), peers.end());
+  return peers;
+}
+
 uint64_t identity_of(const Call& call, uint32_t number) {
   if (call.stands_aside) number = kBarrierTag;  // It has no number among the collectives.
   if (is_point_to_point(call.collective) || call.stands_aside) {

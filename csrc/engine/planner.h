@@ -42,6 +42,9 @@ struct Job {
   }
 };
 
+// The ranks that some jobs' plans name, once each.
+std::vector<int> peers_of(std::span<const Job> jobs);
+
 // The two ends of a message get the same word: both call it a send and name no peer.
 uint64_t identity_of(const Call& call, uint32_t number);
 

@@ -13,13 +13,17 @@
 namespace mycoll {
 namespace {
 
+using Threads = std::array<ProxyThread, kMaxStripes>;
+
 constexpr Duration kSpinTime = std::chrono::milliseconds(10);
 constexpr int kPausePerNap = 256;
 
 }  // namespace
 
-ProxyThread& ProxyThread::for_stripe(int stripe) {
-  return per_process<std::array<ProxyThread, kMaxStripes>>().at(stripe);
+ProxyThread& ProxyThread::for_stripe(int stripe) { return per_process<Threads>().at(stripe); }
+
+void ProxyThread::wake_all() {
+  for (ProxyThread& thread : per_process<Threads>()) thread.wake();
 }
 
 void ProxyThread::add(std::shared_ptr<Client> client) {

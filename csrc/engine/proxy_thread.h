@@ -24,10 +24,11 @@ class ProxyThread {
 
   // One core cannot fill a fast network by TCP, so each stripe has a thread.
   static ProxyThread& for_stripe(int stripe);
+  // To be called with each launch.
+  static void wake_all();
 
   void add(std::shared_ptr<Client> client);
   void remove(const Client& client);
-  // To be called with each launch.
   void wake();
 
  private:

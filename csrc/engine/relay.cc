@@ -6,6 +6,9 @@
 namespace mycoll {
 namespace {
 
+constexpr uint64_t kPollsUntilQuiet = 1024;
+constexpr uint64_t kQuietPeersPerPoll = 16;
+
 template <class T>
 T& at(std::byte* box, uint32_t offset) {
   return *reinterpret_cast<T*>(box + offset);
@@ -75,12 +78,12 @@ bool Relay::step(bool is_rare) {
   if (!routes_ || health_.has_failed()) return false;
   try {
     bool moved = routes_->poll(is_rare);
+    // After an all_to_all in a large group, most peers stay quiet and must not slow the others.
+    const uint64_t turns = is_rare ? 1 : stripes_.size() / kQuietPeersPerPoll + 1;
+    uint64_t turn = ++polls_;
     for (Stripe& stripe : stripes_) {
-      if (stripe.route.transport().empty()) continue;
-      if (!stripe.has_shown_slots) show_slots(stripe);
-      // Sending takes long, and the kernel can work on what has arrived meanwhile.
-      for (Lane& lane : stripe.lanes) moved |= pass_inwards(stripe.route, lane);
-      for (const Lane& lane : stripe.lanes) moved |= pass_outwards(stripe.route, lane.number);
+      if (++turn % turns == 0 || polls_ - stripe.last_moved < kPollsUntilQuiet)
+        moved |= serve(stripe);
     }
     routes_->return_credit();
     return moved;
@@ -88,6 +91,17 @@ bool Relay::step(bool is_rare) {
     health_.report_fault(error.what());
     return false;
   }
+}
+
+bool Relay::serve(Stripe& stripe) {
+  if (stripe.route.transport().empty()) return false;
+  if (!stripe.has_shown_slots) show_slots(stripe);
+  bool moved = false;
+  // Sending takes long, and the kernel can work on what has arrived meanwhile.
+  for (Lane& lane : stripe.lanes) moved |= pass_inwards(stripe.route, lane);
+  for (const Lane& lane : stripe.lanes) moved |= pass_outwards(stripe.route, lane.number);
+  if (moved) stripe.last_moved = polls_;
+  return moved;
 }
 
 void Relay::show_slots(Stripe& stripe) {

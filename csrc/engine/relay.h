@@ -47,9 +47,11 @@ class Relay final : public ProxyThread::Client {
     std::byte* on_device;
     std::vector<Lane> lanes;
     bool has_shown_slots = false;
+    uint64_t last_moved = 0;  // In polls.
   };
 
   bool step(bool is_rare);
+  bool serve(Stripe& stripe);
   static void show_slots(Stripe& stripe);
   bool pass_inwards(const Route& route, Lane& lane) const;
   bool pass_outwards(Route& route, uint32_t lane) const;
@@ -60,6 +62,7 @@ class Relay final : public ProxyThread::Client {
   std::mutex mutex_;
   std::optional<Routes> routes_;  // Empty once closed.
   std::list<Stripe> stripes_;
+  uint64_t polls_ = 0;
 };
 
 }  // namespace mycoll

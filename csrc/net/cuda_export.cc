@@ -22,6 +22,14 @@ int attribute_of(int device, CUdevice_attribute attribute) {
   return driver().cuDeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS ? value : 0;
 }
 
+// Since Hopper, a kernel sees a card's writes once the card has reported them, unless that news can
+// overtake them on a coherent link between processor and GPU.
+bool needs_flush(int device) {
+  return attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) < 9 ||
+         attribute_of(device, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) !=
+             0;
+}
+
 }  // namespace
 
 std::string pci_path_of(int device) {
@@ -32,9 +40,7 @@ std::string pci_path_of(int device) {
   return std::filesystem::canonical(concat("/sys/bus/pci/devices/", id.data()), unknown);
 }
 
-// Since Hopper, a kernel sees a card's writes once the card has reported them.
-ExportedMemory::ExportedMemory(int device, size_t bytes)
-    : needs_flush_(attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) < 9) {
+ExportedMemory::ExportedMemory(int device, size_t bytes) : needs_flush_(needs_flush(device)) {
   const bool has_dma_buf = attribute_of(device, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0;
   if (!has_dma_buf && attribute_of(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) == 0) {
     throw Error("this GPU has no GPUDirect RDMA");

@@ -28,6 +28,7 @@ class Dialling {
 
   Outcome advance(const Epoll& epoll);
 
+  [[nodiscard]] bool is_answered() const { return has_winner_; }
   // Once connected.
   [[nodiscard]] const Address& address() const { return tries_.front().target.address; }
   Socket release() { return tries_.front().caller.line().release(); }

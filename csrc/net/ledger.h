@@ -31,7 +31,7 @@ class Ledger {
     uint64_t arrived = 0;
     uint64_t consumed = 0;
     uint64_t announced = 0;    // What the peer has been told of `consumed`.
-    uint64_t last_posted = 0;  // Our last message's place among all the wire's frames.
+    uint64_t last_ticket = 0;  // The wire's, for our last message.
     std::array<Signature, kSlotDepth> signatures{};
   };
 

@@ -17,7 +17,7 @@ class Link {
   // A payload that is made here is not copied again.
   [[nodiscard]] virtual std::byte* outgoing_slot() const = 0;
   virtual void send(const Signature& signature, std::span<const std::byte> payload) = 0;
-  // Whether all that was sent will arrive even if this process ends now.
+  // Whether all that was sent no longer depends on this process.
   [[nodiscard]] virtual bool has_dispatched() const = 0;
 
   [[nodiscard]] virtual bool has_arrived() const = 0;

@@ -12,7 +12,6 @@ namespace {
 constexpr char kResult = '+';
 constexpr char kProblem = '-';
 
-constexpr size_t kMaxAttempts = 4;
 constexpr std::chrono::seconds kTimeForProbe(3);
 
 }  // namespace
@@ -29,7 +28,7 @@ bool Negotiation::advance() {
         if (!result) break;
         ours_ = kResult + *result;
       } catch (const Error& error) {
-        ours_ = concat(kProblem, step_ == Step::kCount ? "" : port().name + ": ", error.what());
+        ours_ = concat(kProblem, step_ == Step::kRails ? "" : port().name + ": ", error.what());
       }
       line_.send(ours_);
       moved = true;
@@ -45,9 +44,12 @@ bool Negotiation::advance() {
 
 std::optional<std::string> Negotiation::act() {
   switch (step_) {
-    case Step::kCount:
+    case Step::kRails: {
       if (terms_.ports.empty()) throw Error(terms_.why_no_ports);
-      return concat(terms_.ports.size());
+      std::string rails;
+      for (const RdmaPort* one : terms_.ports) rails += static_cast<char>(one->rail);
+      return rails;
+    }
     case Step::kCard:
       wire_ = make_rdma_wire(port(), ends_, settings_);
       return wire_->card();
@@ -72,7 +74,7 @@ void Negotiation::conclude(const std::string& theirs) {
   const std::string ours = std::exchange(ours_, {});
   if (ours[0] == kResult && theirs[0] == kResult) {
     theirs_ = theirs.substr(1);
-    if (step_ == Step::kCount) their_ports_ = parse_number<uint8_t>(theirs_).value_or(1);
+    if (step_ == Step::kRails) plan_attempts(ours.substr(1), theirs_);
     return enter(static_cast<Step>(static_cast<int>(step_) + 1));
   }
 
@@ -80,8 +82,7 @@ void Negotiation::conclude(const std::string& theirs) {
       ours[0] == kProblem ? ours.substr(1) : "at the peer, " + theirs.substr(1);
   if (refusals_.find(problem) == std::string::npos) append_item(refusals_, problem, "; ");
   wire_.reset();
-  const size_t pairs = std::min(terms_.ports.size() * their_ports_, kMaxAttempts);
-  enter(step_ != Step::kCount && ++attempt_ < pairs ? Step::kCard : Step::kOver);
+  enter(step_ != Step::kRails && ++attempt_ < attempts_.size() ? Step::kCard : Step::kOver);
 }
 
 void Negotiation::enter(Step step) {
@@ -89,11 +90,13 @@ void Negotiation::enter(Step step) {
   deadline_ = Clock::now() + kTimeForProbe;
 }
 
-// Ports are first paired in order, as the rails of a cluster are wired, and then crosswise.
-const RdmaPort& Negotiation::port() const {
-  const size_t shift =
-      terms_.is_lower_rank ? 0 : attempt_ / std::max(terms_.ports.size(), their_ports_);
-  return *terms_.ports[(attempt_ + shift) % terms_.ports.size()];
+void Negotiation::plan_attempts(std::string_view our_rails, std::string_view their_rails) {
+  if (their_rails.empty()) throw Error("a note lists no ports");
+  const bool is_lower = terms_.is_lower_rank;
+  for (const auto& [lower, higher] :
+       is_lower ? pairs_to_try(our_rails, their_rails) : pairs_to_try(their_rails, our_rails)) {
+    attempts_.push_back(terms_.ports[is_lower ? lower : higher]);
+  }
 }
 
 }  // namespace mycoll

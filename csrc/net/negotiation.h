@@ -37,24 +37,25 @@ class Negotiation {
   [[nodiscard]] bool has_tried_rdma() const { return attempt_ > 0; }
 
  private:
-  enum class Step : uint8_t { kCount, kCard, kConnect, kWrite, kRead, kOver };
+  enum class Step : uint8_t { kRails, kCard, kConnect, kWrite, kRead, kOver };
 
   // Our result of the current step, once there is one.
   std::optional<std::string> act();
   std::optional<std::string> await(bool is_done, const char* complaint) const;
   void conclude(const std::string& theirs);
   void enter(Step step);
-  [[nodiscard]] const RdmaPort& port() const;
+  void plan_attempts(std::string_view our_rails, std::string_view their_rails);
+  [[nodiscard]] const RdmaPort& port() const { return *attempts_[attempt_]; }
 
   Line line_;
   WireEnds ends_;
   Terms terms_;
   const Settings& settings_;
-  Step step_ = Step::kCount;
+  Step step_ = Step::kRails;
   Clock::time_point deadline_;
-  std::string ours_;    // Our note of this step, once sent.
-  std::string theirs_;  // The peer's result of the step before.
-  size_t their_ports_ = 0;
+  std::string ours_;                       // Our note of this step, once sent.
+  std::string theirs_;                     // The peer's result of the step before.
+  std::vector<const RdmaPort*> attempts_;  // Our port in each.
   size_t attempt_ = 0;
   std::unique_ptr<RdmaWire> wire_;
   std::string refusals_;

@@ -1,6 +1,9 @@
 #include "net/neighbours.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
+#include <fstream>
 #include <sstream>
 #include <utility>
 
@@ -14,6 +17,19 @@ namespace {
 // Clouds and congestion control both cap the rate of each TCP flow, so a host should have several
 // to each other host.
 constexpr int kFlowsPerHost = 4;
+
+// Equal for processes in one network namespace, but also on clones of one virtual machine.
+std::string likely_place() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  struct stat network{};
+  stat("/proc/thread-self/ns/net", &network);
+  return concat(boot, '/', network.st_ino);
+}
+
+uint64_t digest_of(const std::string& text) {
+  return keyed_hash({}, std::as_bytes(std::span(text)));
+}
 
 // Enough for the ranks of every host to use all its RDMA ports, or to have those flows.
 int stripes_for(const Hosts& hosts, const std::vector<int>& port_counts, const Tuning& tuning) {
@@ -34,16 +50,20 @@ Neighbours::Neighbours(Store& store, Roster roster, const Settings& settings, Du
       hosts_(Hosts::one(roster_.ranks)),
       apart_(Hosts::one_each(settings.transports.is_local(false) ? 0 : roster_.ranks)) {
   Rendezvous meeting(store, roster_, settings.summary(), timeout);
-  const uint64_t own_label = keyed_hash({}, std::as_bytes(std::span(settings.network.host_id)));
-  const std::vector<std::string> entries = meeting.all_gather(
-      concat(mailbox_.address().name, ' ', mailbox_.address().secret, ' ', own_label));
+  const uint64_t own_label = digest_of(settings.network.host_id);
+  const uint64_t own_place = digest_of(likely_place());
+  const std::vector<std::string> entries = meeting.all_gather(concat(
+      mailbox_.address().name, ' ', mailbox_.address().secret, ' ', own_label, ' ', own_place));
 
   std::vector<int> mates;
   for (int rank = 0; rank < roster_.ranks; ++rank) {
     MailboxAddress& address = addresses_.emplace_back();
     uint64_t label = 0;
-    std::istringstream(entries[rank]) >> address.name >> address.secret >> label;
+    uint64_t place = 0;
+    std::istringstream(entries[rank]) >> address.name >> address.secret >> label >> place;
     const bool is_here = rank == roster_.rank || Mailbox::is_within_reach(address);
+    // It has probably died while it waited for the others, and so will miss the next round.
+    if (!is_here && place == own_place) meeting.hurry(std::chrono::seconds(5));
     if (is_here) ++ranks_on_machine_;
     if (is_here && label == own_label) mates.push_back(rank);
   }
@@ -71,15 +91,14 @@ void Neighbours::join_network(Rendezvous& meeting, Store& store, int first_mate)
   }
 
   std::vector<int> first_mates;
-  std::vector<int> port_counts;
   std::vector<std::string> listings;
   for (const std::string& entry : meeting.all_gather(
            concat(first_mate, ' ', rdma_.fastest_count(), ' ', network_->listing()))) {
-    std::istringstream(entry) >> first_mates.emplace_back() >> port_counts.emplace_back() >>
+    std::istringstream(entry) >> first_mates.emplace_back() >> port_counts_.emplace_back() >>
         listings.emplace_back();
   }
   hosts_ = Hosts(first_mates);
-  stripes_ = stripes_for(hosts_, port_counts, settings_.tuning);
+  stripes_ = stripes_for(hosts_, port_counts_, settings_.tuning);
   network_->set_directory(std::move(listings));
   if (roster_.rank == 0) settings_.log.info(roster_.ranks, " ranks on ", hosts_.count(), " hosts");
 }

@@ -42,6 +42,7 @@ class Neighbours {
   // Null if no data has to cross the network.
   [[nodiscard]] Network* network() const { return network_.get(); }
   [[nodiscard]] const RdmaPorts& rdma() const { return rdma_; }
+  [[nodiscard]] bool has_rdma(int rank) const { return port_counts_[rank] > 0; }
   // Over how many connections the lanes to a remote peer are spread. All ranks agree on it.
   [[nodiscard]] int stripes() const { return stripes_; }
 
@@ -67,6 +68,7 @@ class Neighbours {
   Hosts apart_;
   std::shared_ptr<Network> network_;
   RdmaPorts rdma_;
+  std::vector<int> port_counts_;  // By rank, of its fastest kind of RDMA port.
   int stripes_ = 1;
 };
 

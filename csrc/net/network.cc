@@ -111,7 +111,7 @@ void Network::note_loss(int peer, const std::string& reason) {
 std::string Network::fate_of(int peer) const {
   const std::scoped_lock lock(mutex_);
   const auto found = fates_.find(peer);
-  if (found == fates_.end() || Clock::now() < found->second.since + kTimeForLastData) return "";
+  if (found == fates_.end() || Clock::now() < found->second.counts_from) return "";
   return found->second.text;
 }
 
@@ -148,6 +148,10 @@ void Network::admit(Switchboard::Result result) {
     return note_fate(peer, Sign::kUnreachable,
                      concat("had ended or could not be reached (", result.failure, ')'));
   }
+  // A firewall may let calls pass in one direction only.
+  std::erase_if(fates_, [&](const auto& entry) {
+    return entry.first == peer && entry.second.sign == Sign::kUnreachable;
+  });
   if (result.purpose.topic != Topic::kHealth) {
     untaken_.emplace(result.purpose, std::move(result.socket));
     return count_callers();
@@ -179,8 +183,12 @@ bool Network::read_line(int peer, Line& line, std::string& report) {
 }
 
 void Network::note_fate(int peer, Sign sign, std::string text) {
-  Fate& fate = fates_.try_emplace(peer, sign, text, Clock::now()).first->second;
-  if (sign > fate.sign) fate = {sign, std::move(text), fate.since};
+  // A peer that is leaving closes its idle connections first.
+  const Clock::time_point from =
+      Clock::now() + kTimeForLastData +
+      (sign == Sign::kLostConnection ? kTimeToHangUp : std::chrono::seconds(0));
+  Fate& fate = fates_.try_emplace(peer, sign, text, from).first->second;
+  if (sign > fate.sign) fate = {sign, std::move(text), std::min(from, fate.counts_from)};
 }
 
 void Network::count_callers() {

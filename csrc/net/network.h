@@ -20,6 +20,9 @@ namespace mycoll {
 // and whose end shows that the peer is gone. Thread-safe.
 class Network final : public SocketThread::Client, public std::enable_shared_from_this<Network> {
  public:
+  // For peers to take the last of a rank's data when it leaves. One that needs longer is stopped.
+  static constexpr std::chrono::seconds kTimeToHangUp{5};
+
   // They run on the socket thread, and never after close() has returned.
   struct Handlers {
     std::function<void(const std::string& report)> on_report;
@@ -67,7 +70,7 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   struct Fate {
     Sign sign;
     std::string text;
-    Clock::time_point since;
+    Clock::time_point counts_from;
   };
 
   [[nodiscard]] int fd() const override { return epoll_.fd(); }

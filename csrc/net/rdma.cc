@@ -53,6 +53,26 @@ std::vector<const RdmaPort*> RdmaPorts::in_order(const std::string& pci_path, in
   return ports;
 }
 
+std::vector<std::pair<size_t, size_t>> pairs_to_try(std::string_view lower,
+                                                    std::string_view higher) {
+  constexpr size_t kMost = 5;  // A pair that fails can take seconds.
+  std::vector<std::pair<size_t, size_t>> pairs;
+  const auto add = [&](size_t ours, size_t theirs) {
+    const std::pair pair(ours, theirs);
+    if (ours < lower.size() && theirs < higher.size() && pairs.size() < kMost &&
+        std::ranges::count(pairs, pair) == 0) {
+      pairs.push_back(pair);
+    }
+  };
+  if (lower.empty() || higher.empty()) return pairs;
+  add(0, 0);
+  add(0, higher.find(lower[0]));
+  add(lower.find(higher[0]), 0);
+  for (size_t place = 0; place < lower.size(); ++place) add(place, higher.find(lower[place]));
+  for (size_t place = 0; place < kMost * kMost; ++place) add(place / kMost, place % kMost);
+  return pairs;
+}
+
 RdmaPorts no_rdma_ports(const std::string& why, const Log& log) {
   std::error_code error;
   if (!std::filesystem::is_empty("/sys/class/infiniband", error) && !error) {

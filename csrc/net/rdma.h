@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/settings.h"
@@ -26,6 +27,7 @@ struct Gid {
 struct RdmaPort {
   std::string name;      // For example "mlx5_0:1".
   std::string pci_path;  // In sysfs, with links resolved. Empty if unknown.
+  uint8_t rail = 0;  // Its place among the host's usable ports. Equal ones tend to share a network.
   double gigabits = 0;
   std::shared_ptr<Adapter> adapter;
   uint8_t number = 0;
@@ -44,6 +46,11 @@ struct RdmaPorts {
   // Those near `pci_path` and the fast ones first. `turn` spreads users over equally good ones.
   [[nodiscard]] std::vector<const RdmaPort*> in_order(const std::string& pci_path, int turn) const;
 };
+
+// The pairs of ports that two ranks try, as places in their lists of rails, each in its order of
+// preference: the favourites, then one's favourite with its like at the other, then the rest.
+std::vector<std::pair<size_t, size_t>> pairs_to_try(std::string_view lower,
+                                                    std::string_view higher);
 
 // Warns if the host does have RDMA devices.
 RdmaPorts no_rdma_ports(const std::string& why, const Log& log);

@@ -103,6 +103,12 @@ void Rendezvous::fail(const std::string& reason) {
   throw Fault(reason);
 }
 
+void Rendezvous::hurry(Duration timeout) {
+  if (deadline_after(timeout) >= deadline_) return;
+  deadline_ = deadline_after(timeout);
+  timeout_ = timeout;
+}
+
 std::vector<std::string> Rendezvous::take_part(const Card& own) {
   if (roster_.ranks == 1) return {own.entry};
   return roster_.rank == 0 ? lead(own) : follow(own);

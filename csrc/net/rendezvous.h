@@ -33,6 +33,9 @@ class Rendezvous {
   // Takes part in a round only to make all ranks fail for this reason.
   [[noreturn]] void fail(const std::string& reason);
 
+  // Leaves the remaining rounds at most this long.
+  void hurry(Duration timeout);
+
   // Valid after the first round.
   [[nodiscard]] const Secret& secret() const { return secret_; }
 

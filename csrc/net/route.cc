@@ -36,7 +36,7 @@ void Route::return_credit() {
 // Closing a socket with unread data in it would reset the connection, and lose what we have sent.
 bool Route::hang_up() {
   if (!wire_) end();
-  if (wire_ && !has_hung_up_ && wire_->dispatched() == posted_) {
+  if (wire_ && !has_hung_up_ && wire_->has_dispatched(last_ticket_)) {
     socket_.stop_sending();
     has_hung_up_ = true;
   }
@@ -47,7 +47,7 @@ void Route::send(uint32_t lane, const Signature& signature, uint32_t bytes,
                  const std::byte* source) {
   post(lane, signature, bytes, source);
   ++ledger_[lane].sent;
-  ledger_[lane].last_posted = posted_;
+  ledger_[lane].last_ticket = last_ticket_;
 }
 
 void Route::consume(uint32_t lane) {
@@ -107,9 +107,8 @@ void Route::post(uint32_t lane, const Signature& signature, uint32_t bytes,
   if (!wire_ || has_hung_up_) return;
   Ledger::Lane& counts = ledger_[lane];
   counts.announced = counts.consumed;
-  ++posted_;
-  wire_->post({signature, counts.consumed, lane, bytes}, staging_.layout.slot(lane, counts.sent),
-              source);
+  last_ticket_ = wire_->post({signature, counts.consumed, lane, bytes},
+                             staging_.layout.slot(lane, counts.sent), source);
 }
 
 void Route::end() {

@@ -42,7 +42,7 @@ class Route {
   // As for Wire::post, a null `source` stands for the lane's next slot in the outbox.
   void send(uint32_t lane, const Signature& signature, uint32_t bytes, const std::byte* source);
   [[nodiscard]] bool has_dispatched(uint32_t lane) const {
-    return !wire_ || wire_->dispatched() >= ledger_[lane].last_posted;
+    return !wire_ || wire_->has_dispatched(ledger_[lane].last_ticket);
   }
   void consume(uint32_t lane);
 
@@ -62,7 +62,7 @@ class Route {
   std::unique_ptr<Wire> wire_;
   std::string_view transport_;
   bool uses_device_memory_ = false;
-  uint64_t posted_ = 0;
+  uint64_t last_ticket_ = 0;
   bool owes_credit_ = false;
   bool has_hung_up_ = false;
   bool has_ended_ = false;

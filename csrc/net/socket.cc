@@ -1,7 +1,9 @@
 #include "net/socket.h"
 
+#include <linux/sockios.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -102,6 +104,11 @@ size_t Socket::receive(std::span<iovec> pieces) const {
 }
 
 void Socket::stop_sending() const { shutdown(fd(), SHUT_WR); }
+
+size_t Socket::unsent_bytes() const {
+  int bytes = 0;
+  return ioctl(fd(), SIOCOUTQNSD, &bytes) == 0 ? bytes : 0;
+}
 
 std::optional<Address> own_address_towards(const std::string& name) {
   addrinfo hints{};

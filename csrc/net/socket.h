@@ -33,6 +33,8 @@ class Socket {
   [[nodiscard]] size_t send(std::span<iovec> pieces) const;
   [[nodiscard]] size_t receive(std::span<iovec> pieces) const;
   void stop_sending() const;
+  // Of what send() took, how much the kernel has not yet begun to transmit.
+  [[nodiscard]] size_t unsent_bytes() const;
 
  private:
   PrivateFd fd_;

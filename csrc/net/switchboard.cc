@@ -86,9 +86,11 @@ bool Switchboard::answer(Incoming& incoming, std::vector<Result>& results) {
   try {
     const std::optional<Purpose> purpose = incoming.answerer.advance();
     if (!purpose) return false;
-    // When two calls cross, both sides keep the lower rank's.
-    const bool keeps = !connected_.contains(*purpose) &&
-                       !(dialling_.contains(*purpose) && credentials_.rank < purpose->peer);
+    // When two calls have both got through, both sides keep the lower rank's.
+    const auto own = dialling_.find(*purpose);
+    const bool has_crossed = own != dialling_.end() && own->second.is_answered();
+    const bool keeps =
+        !connected_.contains(*purpose) && !(has_crossed && credentials_.rank < purpose->peer);
     incoming.answerer.give_verdict(keeps);
     if (keeps) {
       dialling_.erase(*purpose);

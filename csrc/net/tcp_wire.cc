@@ -47,14 +47,20 @@ class FrameWriter {
 
     const size_t sent = send(std::span(pieces).first(count), offered);
     is_full_ = sent < offered;
+    written_ += sent;
     for (begun_ += sent; !queue_.empty() && begun_ >= queue_.front().size(); queue_.pop_front()) {
       begun_ -= queue_.front().size();
-      ++dispatched_;
     }
     return sent > 0;
   }
 
-  [[nodiscard]] uint64_t dispatched() const { return dispatched_; }
+  // What still waits in the kernel would be dropped if the process ended and a credit came.
+  bool has_dispatched(uint64_t bytes) {
+    if (dispatched_ < bytes && bytes <= written_) {
+      dispatched_ = written_ - std::min<uint64_t>(socket_.unsent_bytes(), written_);
+    }
+    return bytes <= dispatched_;
+  }
 
  private:
   static constexpr size_t kBatch = 16;
@@ -80,6 +86,7 @@ class FrameWriter {
   std::deque<Pending> queue_;
   size_t begun_ = 0;  // Bytes of the first entry that are gone.
   bool is_full_ = false;
+  uint64_t written_ = 0;  // Both count bytes of the stream.
   uint64_t dispatched_ = 0;
 };
 
@@ -147,10 +154,11 @@ class TcpWire final : public Wire {
   [[nodiscard]] bool uses_device_memory() const override { return false; }
   [[nodiscard]] bool uses_socket() const override { return true; }
 
-  void post(const Frame& frame, uint32_t offset, const std::byte* source) override {
+  uint64_t post(const Frame& frame, uint32_t offset, const std::byte* source) override {
     writer_.post(frame, outbox_ + offset, source);
+    return posted_bytes_ += sizeof(Frame) + frame.bytes;
   }
-  [[nodiscard]] uint64_t dispatched() const override { return writer_.dispatched(); }
+  bool has_dispatched(uint64_t ticket) override { return writer_.has_dispatched(ticket); }
 
   bool poll(bool is_socket_readable) override {
     const bool wrote = writer_.flush();
@@ -160,6 +168,7 @@ class TcpWire final : public Wire {
  private:
   std::byte* outbox_;
   std::string peer_;
+  uint64_t posted_bytes_ = 0;
   FrameWriter writer_;
   FrameReader reader_;
 };

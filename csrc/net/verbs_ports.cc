@@ -110,6 +110,7 @@ void add_ports_of(ibv_device* device, const NetworkSettings& settings, RdmaPorts
       if (!settings.adapters.accepts(device->name, number)) continue;
       try {
         ports.usable.push_back(describe_port(device, adapter, number, settings));
+        ports.usable.back().rail = static_cast<uint8_t>(ports.usable.size() - 1);
       } catch (const Error& error) {
         pass_over(concat(device->name, ':', number), error);
       }

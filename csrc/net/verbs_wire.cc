@@ -102,12 +102,13 @@ class VerbsWire final : public RdmaWire {
     return has_heard_of_probe_ && (direct_ || std::atomic_ref(*word).load() == probe_);
   }
 
-  void post(const Frame& frame, uint32_t offset, const std::byte* source) override {
+  uint64_t post(const Frame& frame, uint32_t offset, const std::byte* source) override {
     if (source != nullptr) std::copy_n(source, frame.bytes, outbox() + offset);
     backlog_.push_back({frame, offset});
     transmit();
+    return transmitted_ + backlog_.size();
   }
-  [[nodiscard]] uint64_t dispatched() const override { return acknowledged_; }
+  bool has_dispatched(uint64_t ticket) override { return ticket <= acknowledged_; }
 
   bool poll(bool is_socket_readable) override {
     const std::span<const ibv_wc> completions = pair_.poll();

@@ -48,10 +48,10 @@ class Wire {
   [[nodiscard]] virtual bool uses_socket() const = 0;
 
   // The payload is the outbox's slot at `offset`, unless `source` is given: that is host memory,
-  // and need not outlive the call.
-  virtual void post(const Frame& frame, uint32_t offset, const std::byte* source) = 0;
-  // How many posted frames will arrive even if this process ends now.
-  [[nodiscard]] virtual uint64_t dispatched() const = 0;
+  // and need not outlive the call. Returns a ticket.
+  virtual uint64_t post(const Frame& frame, uint32_t offset, const std::byte* source) = 0;
+  // Whether that frame has left this host, and so no longer depends on this process.
+  virtual bool has_dispatched(uint64_t ticket) = 0;
 
   // Moves frames both ways, and returns whether anything happened. Throws an Error when the
   // connection has ended, but only after recording all that came before.

@@ -196,5 +196,14 @@ TEST(Ports, FastAndNearOnesComeFirstAndEqualOnesTakeTurns) {
   EXPECT_FALSE(share_a_switch(left + "gpu", right + "b"));
 }
 
+TEST(Ports, RanksWithDifferentFavouritesSoonTryOneRail) {
+  using ::testing::Pair;
+  EXPECT_THAT(pairs_to_try("23014567", "67452301"),
+              ElementsAre(Pair(0, 0), Pair(0, 4), Pair(6, 0), Pair(1, 5), Pair(2, 6)));
+  EXPECT_THAT(pairs_to_try("01", "01"),
+              ElementsAre(Pair(0, 0), Pair(1, 1), Pair(0, 1), Pair(1, 0)));
+  EXPECT_THAT(pairs_to_try("0", "10"), ElementsAre(Pair(0, 0), Pair(0, 1)));
+}
+
 }  // namespace
 }  // namespace mycoll::test

@@ -50,6 +50,7 @@ Transcript transcript_of(const Job& job) {
     const Plan& plan = job.plans[job.channel_of(lane, job.lanes)];
     for (size_t stage = 0; stage < plan.stage_count(); ++stage) {
       for (const Step& step : plan.steps_of(stage)) {
+        if (!job.part_of(plan.operands_of(stage)[step.extent]).has_slice(pass)) continue;
         transcript[lane].push_back(line_of(pass, step, plan.operands_of(stage).data(), resolve));
       }
     }
@@ -78,6 +79,8 @@ void transcribe(const Launch& launch, const JobHeader& job, uint32_t lane, Trans
       for (uint32_t at = stage->first_step; at < stage[1].first_step; ++at) {
         const Step& step = table_at<Step>(&job, job.steps_at)[at];
         ASSERT_EQ(operands[step.first_operand].step, at - stage->first_step);
+        if (!table_at<Part>(&job, sizeof(job))[operands[step.extent].index].has_slice(pass))
+          continue;
         transcript[lane].push_back(line_of(pass, step, operands, resolve));
       }
     }
@@ -134,6 +137,16 @@ TEST(Launch, KernelsDoWhatThePlansSayHoweverLargeTheGroup) {
     }
     EXPECT_TRUE(ranks == 32 || (most_kernels > 1) == (ranks > 32)) << ranks;
   }
+}
+
+TEST(Launch, OneLongPartDoesNotMultiplyTheKernelsOfAllTheOthers) {
+  const Hosts hosts = Hosts::one_each(200);
+  Planner planner(0, hosts,
+                  {.forced = std::nullopt, .lanes = 4, .slot_bytes = 512, .min_slice = 512});
+  Call call = call_with(Collective::kAllToAll, 200, 200);
+  const int for_empty_parts = expect_kernels_to_follow(planner.prepare(call, 1), hosts);
+  call.inputs[7].bytes = 10 * 4 * 512;
+  EXPECT_EQ(expect_kernels_to_follow(planner.prepare(call, 1), hosts), for_empty_parts + 9);
 }
 
 TEST(Launch, StaysWithinItsBlocksAndGivesEveryRowAWorker) {

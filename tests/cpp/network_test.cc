@@ -117,6 +117,19 @@ TEST(Network, GetsPastAddressesThatAreSilentOrBelongToAnotherJob) {
   EXPECT_THAT(other_job->callers(), IsEmpty());
 }
 
+TEST(Network, OneDirectionThatWorksIsEnough) {
+  const Socket silent = Socket::listen(address("127.0.0.1:0"));
+  for (const int walled_in : {0, 1}) {
+    const Rank inside(walled_in);
+    const Rank outside(1 - walled_in);
+    outside.expect_peer_at(silent.own_address().text());
+    inside.expect_peer_at(outside->listing());
+    EXPECT_FALSE(outside.take());
+    EXPECT_TRUE(eventually([&] { return inside.take(); }));
+    EXPECT_TRUE(eventually([&] { return outside.take(); }));
+  }
+}
+
 TEST(Network, ARankOfAnotherJobIsTurnedAway) {
   const Rank ours(0);
   const Rank intruder(1, {1, 3});

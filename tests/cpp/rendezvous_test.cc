@@ -90,6 +90,18 @@ TEST(Rendezvous, IgnoresGarbageInTheStore) {
   }
 }
 
+TEST(Rendezvous, ARankThatDiesWhileWaitingIsNotAwaitedAsAnotherHost) {
+  MemoryStore store;
+  const Duration never = 1h;
+  const std::jthread leader([&] {
+    EXPECT_THAT([&] { Communicator(store, {{0, 3, {}}, never, {}, nullptr}); },
+                ThrowsMessage<Fault>(HasSubstr("rank 1 did not join the group within 5 s")));
+  });
+  while (store.peek("mycoll/board").empty()) std::this_thread::yield();
+  EXPECT_THROW(Communicator(store, {{1, 3, {}}, 1ms, {}, nullptr}), Fault);
+  EXPECT_THROW(Communicator(store, {{2, 3, {}}, never, {}, nullptr}), Fault);
+}
+
 TEST(Rendezvous, OneRanksTroubleWithTheNetworkIsToldToAll) {
   MemoryStore store;
   on_threads(3, [&](const Roster& roster) {

@@ -6,6 +6,7 @@ import signal
 import sys
 import tempfile
 import traceback
+from datetime import timedelta
 from pathlib import Path
 
 import torch
@@ -15,6 +16,7 @@ from mycoll import _adapter
 
 RANKS = 3
 NOBODY = 65534
+PATIENCE = timedelta(seconds=120)
 
 
 def transport_to(peer, group=None):
@@ -34,14 +36,14 @@ def train(rank):
     (expected,) = torch.autograd.grad(model(data).square().mean(), model.weight)
     model(data[rank]).square().mean().backward()
     dist.all_reduce(model.weight.grad, dist.ReduceOp.AVG)
-    torch.testing.assert_close(model.weight.grad, expected)
+    assert torch.allclose(model.weight.grad, expected, atol=1e-6)
 
 
 def fall_back_without_lockable_memory(rank):
     if rank == 1:  # Root is exempt from the limit.
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (64 << 10, resource.RLIM_INFINITY))
         os.seteuid(NOBODY)
-    group = dist.new_group()
+    group = dist.new_group(timeout=PATIENCE)
     check_sums(rank, group)
     os.seteuid(0)
     for peer in set(range(RANKS)) - {rank}:
@@ -51,7 +53,7 @@ def fall_back_without_lockable_memory(rank):
 
 def run_rank(rank, store):
     os.environ |= {"MYCOLL_HOSTID": str(rank), "MYCOLL_DEBUG": "info"}
-    dist.init_process_group("mycoll", store, world_size=RANKS, rank=rank)
+    dist.init_process_group("mycoll", store, PATIENCE, world_size=RANKS, rank=rank)
     check_sums(rank)
     train(rank)
     assert transport_to((rank + 1) % RANKS) == "ib"
@@ -83,8 +85,9 @@ def start(rank, store):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     _adapter.load()
-    os.umask(0)
     path = Path(tempfile.gettempdir(), "store")
+    path.touch()
+    path.chmod(0o666)  # One rank will give up being root.
     pids = [start(rank, path.as_uri()) for rank in range(RANKS)]
     statuses = [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
     sys.exit(statuses != [0, 0, -signal.SIGKILL])

@@ -133,6 +133,24 @@ def test_a_host_that_cannot_be_reached_is_named_with_the_addresses_tried(hosts, 
         assert re.search(rf"had not yet reached it: 203.0.113.{2 - index}:\d+: no answer", output)
 
 
+@pytest.mark.parametrize("ending", ["os._exit(0)", "dist.destroy_process_group()"])
+def test_a_finished_call_survives_its_ranks_end_on_a_slow_link(hosts, tmp_path, ending):
+    for index, host in enumerate(hosts):
+        host.add_address("wire", f"192.0.2.{index + 1}/24")
+    shaper = "tc qdisc add dev wire root tbf rate 8mbit burst 16k latency 2s"
+    output_of(*hosts[0].prefix, *shaper.split())
+    program = f"""
+        join()
+        tensor = torch.full((1 << 19,), float(rank))
+        dist.broadcast(tensor, 0)
+        assert not tensor.any()
+        {ending}
+    """
+    prefixes = [host.prefix for host in hosts]
+    env = {"MYCOLL_SOCKET_IFNAME": "wire", "NCCL_IB_DISABLE": "1"}
+    assert_all_succeed(run_ranks(program, tmp_path, prefixes=prefixes, env=env))
+
+
 def test_containers_with_different_names_still_share_memory(tmp_path, unavailable):
     if (attempt := run("unshare", "--uts", "--ipc", "true")).returncode != 0:
         unavailable(f"cannot make a namespace: {attempt.stderr.strip()}")
