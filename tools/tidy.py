@@ -29,7 +29,8 @@ def flags_for(source: Path, toolkit: Path | None) -> list[str] | None:
     """None if the source cannot be read on this machine."""
     if source.parent.name == "backend":
         return _adapter_build.compile_flags(ROOT / "csrc")
-    flags = ["-std=c++20", f"-I{ROOT / 'csrc'}"]
+    # libstdc++ 12's stable_sort calls a function that it has deprecated itself.
+    flags = ["-std=c++20", "-Wno-deprecated-declarations", f"-I{ROOT / 'csrc'}"]
     if not needs_toolkit(source):
         return flags
     if toolkit is None:

@@ -30,7 +30,7 @@ Relay::Relay(Neighbours& neighbours, Health& health)
     : neighbours_(neighbours),
       health_(health),
       flag_mask_((1U << neighbours.settings().tuning.ll_flag_bits) - 1),
-      routes_(std::in_place, neighbours, Topic::kDeviceLinks) {}
+      routes_(std::make_unique<Routes>(neighbours, Topic::kDeviceLinks)) {}
 
 void Relay::add(int peer, int stripe, const Staging& staging, std::byte* on_device) {
   const std::scoped_lock lock(mutex_);

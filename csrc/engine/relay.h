@@ -1,8 +1,8 @@
 #pragma once
 
 #include <list>
+#include <memory>
 #include <mutex>
-#include <optional>
 
 #include "base/relay_control.h"
 #include "engine/health.h"
@@ -60,7 +60,7 @@ class Relay final : public ProxyThread::Client {
   Health& health_;
   uint32_t flag_mask_;
   std::mutex mutex_;
-  std::optional<Routes> routes_;  // Empty once closed.
+  std::unique_ptr<Routes> routes_;  // Null once closed.
   std::list<Stripe> stripes_;
   uint64_t polls_ = 0;
 };

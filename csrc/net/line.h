@@ -54,7 +54,7 @@ template <class Record>
 Record record_in(std::string_view note) {
   if (note.size() != sizeof(Record)) throw Error("a note has the wrong size");
   Record record;
-  std::memcpy(&record, note.data(), sizeof(record));
+  std::memcpy(&record, note.data(), note.size());
   return record;
 }
 

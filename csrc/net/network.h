@@ -63,6 +63,9 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   // Empty unless we are still trying to reach the peer.
   [[nodiscard]] std::string account_of(int peer) const;
 
+  [[nodiscard]] int fd() const override { return epoll_.fd(); }
+  bool serve() override;
+
  private:
   // A later sign replaces an earlier one only if it tells more.
   enum class Sign : uint8_t { kLostConnection, kUnreachable, kLineEnded, kFarewell };
@@ -72,9 +75,6 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
     std::string text;
     Clock::time_point counts_from;
   };
-
-  [[nodiscard]] int fd() const override { return epoll_.fd(); }
-  bool serve() override;
 
   void admit(Switchboard::Result result);
   // Returns whether the line has ended.
