@@ -5,6 +5,8 @@
 // the other, which evens out the traffic. Within a host, one rank handles each tree and exchanges
 // directly with the rest. Rooted collectives hang the same trees from the root's host, and so need
 // no further connections between hosts.
+//
+// Two or three hosts swap their sums instead, which saves the way back and sends no more.
 
 #include <bit>
 #include <map>
@@ -18,6 +20,7 @@ namespace mycoll {
 namespace {
 
 constexpr int kTrees = 2;
+constexpr int kMostHostsThatSwap = 3;
 
 // Positions count from 1 in the order of an in-order walk, so a position's height is its number of
 // trailing zero bits, and the odd ones are the leaves. The top has no parent: 0.
@@ -159,11 +162,44 @@ Plan barrier(const PlanRequest& self, const Node& node) {
   return plan.finish();
 }
 
+// A rank cannot keep an unfinished sum, so a host's first rank makes it and its last collects them.
+Plan swap_sums(const PlanRequest& self) {
+  const Hosts& hosts = *self.hosts;
+  const std::vector<int>& members = hosts.members(hosts.host_of(self.rank));
+  Operands collectors;
+  Operands sums;
+  for (int host = 0; host < hosts.count(); ++host) {
+    const int first = hosts.members(host).front();
+    const int last = hosts.members(host).back();
+    if (last != self.rank) collectors.push_back(partial(last));
+    sums.push_back(first == self.rank ? input(0) : partial(first));
+  }
+
+  PlanBuilder plan;
+  if (self.rank == members.front()) {
+    plan.fold(contributions(self, 0, members), collectors);
+  } else {
+    contribute(plan, self, 0, {members.front()});
+  }
+  plan.next_stage();
+  if (self.rank == members.back()) {
+    plan.fold(sums, peers(hosts.mates_of(self.rank)) + output(0));
+  } else {
+    plan.copy(peer(members.back()), {output(0)});
+  }
+  plan.expect_partials();
+  return plan.finish();
+}
+
 }  // namespace
 
 Plan plan_tree(const PlanRequest& self) {
+  const int count = self.hosts->count();
+  if (self.collective == Collective::kAllReduce && count > 1 && count <= kMostHostsThatSwap) {
+    return swap_sums(self);
+  }
   // On one host, the ranks themselves form the trees.
-  const Hosts& hosts = self.hosts->count() > 1 ? *self.hosts : Hosts::one_each(self.ranks);
+  const Hosts& hosts = count > 1 ? *self.hosts : Hosts::one_each(self.ranks);
   if (self.collective == Collective::kBarrier) return barrier(self, Node(self, hosts, 0));
 
   Timetable timetable(self);

@@ -110,7 +110,7 @@ TEST(Traffic, NoHostSendsMoreThanTwiceTheBufferInATree) {
   for (int count = 2; count <= 70; ++count) {
     const Hosts hosts = Hosts::one_each(count);
     const PlanRequest request{Collective::kAllReduce, Algorithm::kTree, 0, count, 0, false, &hosts};
-    EXPECT_LE(std::ranges::max(parts_sent(request)), 4) << count;  // Halves.
+    EXPECT_LE(std::ranges::max(parts_sent(request)), 2 * make_plan(request).chunks) << count;
   }
 }
 

@@ -34,7 +34,7 @@ def transports(rank, group):
 @pytest.mark.ranks(3)
 @pytest.mark.parametrize("algorithm", ["auto", "ring", "tree"])
 def test_hosts_of_unequal_size_with_interleaved_ranks(rank, algorithm):
-    hosts = "abacbaca"[: rank.size]
+    hosts = "abacbada"[: rank.size]
     # Small slots take many passes, and a small argument cuts a plan into several kernels.
     tuning = {"net_slot_limit": 8192, "net_stripes": 2, "cuda_argument_limit": 480}
     group = placed(rank, hosts, {"MYCOLL_ALGO": algorithm, "MYCOLL_MAX_CTAS": "2"}, **tuning)

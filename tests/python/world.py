@@ -31,7 +31,7 @@ class Rank:
     index: int
     size: int
     device: torch.device
-    is_on_one_host: bool
+    is_on_one_host: bool = True
     _groups: dict = field(default_factory=dict)
 
     def new_group(self, timeout=PATIENCE, env=None, **tuning):
