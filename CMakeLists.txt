@@ -80,11 +80,12 @@ add_library(mycoll_engine SHARED
   csrc/sched/tree.cc
   csrc/sched/two_shot.cc)
 target_include_directories(mycoll_engine PUBLIC csrc)
-# Reading these takes longer than compiling most of the sources.
-foreach(header algorithm chrono deque functional list map memory mutex optional set span sstream
-               thread vector)
-  target_precompile_headers(mycoll_engine PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<${header}$<ANGLE-R>>")
-endforeach()
+# Most sources take less time than the headers that they share, so they are compiled in batches.
+# Each algorithm stays apart, since all name their functions after the same collectives.
+set_target_properties(mycoll_engine PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
+set_source_files_properties(
+  csrc/kernels/cpu_fold.cc csrc/sched/ring.cc csrc/sched/two_shot.cc csrc/sched/tree.cc
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 find_package(Threads REQUIRED)
 target_link_libraries(mycoll_engine PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
 
@@ -119,6 +120,9 @@ if(MYCOLL_CUDA)
     csrc/net/cuda_export.cc
     csrc/net/cuda_transports.cc
     csrc/net/probe_kernel.cu)
+  get_target_property(kernels mycoll_engine SOURCES)
+  list(FILTER kernels INCLUDE REGEX "[.]cu$")
+  set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   # Static and hidden, so that it neither needs nor disturbs the runtime that torch ships.
   target_link_libraries(mycoll_engine PRIVATE CUDA::cudart_static)
   target_link_options(mycoll_engine PRIVATE LINKER:--exclude-libs,ALL)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -41,25 +42,37 @@ def flags_for(source: Path, toolkit: Path | None) -> list[str] | None:
     return [*flags, "-isystem", str(toolkit / "include")]
 
 
+def in_batches(sources: Iterable[Path]) -> list[list[Path]]:
+    """Reading headers takes most of the time, so the sources of a large folder are read as one."""
+    batches: dict[object, list[Path]] = {}
+    for source in sources:
+        folder = source.parent.name
+        joins = folder in ("backend", "base", "engine", "net") and source.suffix == ".cc"
+        key = (folder, needs_toolkit(source)) if joins and "without" not in source.name else source
+        batches.setdefault(key, []).append(source)
+    return list(batches.values())
+
+
 def main(clang_tidy: str, *names: str) -> int:
     toolkit = find_toolkit()
     patterns = "csrc/backend/*.cc", "tests/cpp/*.cc", "csrc/*/*.cu", "csrc/*/*.cc"  # Slowest first.
     everything = dict.fromkeys(source for pattern in patterns for source in ROOT.glob(pattern))
 
-    def passes(source: Path) -> bool:
-        flags = flags_for(source, toolkit)
+    def passes(batch: list[Path]) -> bool:
+        flags = flags_for(batch[0], toolkit)
         if flags is None:
-            print(f"clang-tidy: skipped {source}, since there is no CUDA toolkit")
+            print(f"clang-tidy: skipped {', '.join(map(str, batch))}: there is no CUDA toolkit")
             return True
-        command = [clang_tidy, "--quiet", str(source), "--", *flags]
+        others = [f"-include{source}" for source in batch[1:]]
+        command = [clang_tidy, "--quiet", str(batch[0]), "--", *flags, *others]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode != 0:
             print(result.stdout + result.stderr, flush=True)
         return result.returncode == 0
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(passes, map(Path, names) if names else everything))
-    print(f"clang-tidy: {results.count(False)} of {len(results)} files have findings")
+        results = list(pool.map(passes, in_batches(map(Path, names) if names else everything)))
+    print(f"clang-tidy: {results.count(False)} of {len(results)} batches have findings")
     return int(not all(results))
 
 

@@ -14,6 +14,8 @@ add_executable(engine_tests
   relay_test.cc
   rendezvous_test.cc
   scheduler_test.cc)
-target_link_libraries(engine_tests PRIVATE mycoll_engine GTest::gmock_main)
-target_compile_options(engine_tests PRIVATE -O1)
+set(MYCOLL_BUILT_ENGINE mycoll_engine CACHE STRING "A library to test instead of building one")
+target_include_directories(engine_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
+target_link_libraries(engine_tests PRIVATE ${MYCOLL_BUILT_ENGINE} GTest::gmock_main)
+target_compile_options(engine_tests PRIVATE -O0)  # Optimising them takes longer than running them.
 target_precompile_headers(engine_tests PRIVATE <gmock/gmock.h> <random> <thread>)

@@ -3,7 +3,6 @@
 import os
 import resource
 import signal
-import sys
 import tempfile
 import traceback
 from datetime import timedelta
@@ -19,14 +18,14 @@ NOBODY = 65534
 PATIENCE = timedelta(seconds=120)
 
 
-def transport_to(peer, group=None):
-    return (group or dist.group.WORLD)._get_backend(torch.device("cpu"))._transport_to(peer, False)
+def transport_to(peer):
+    return dist.group.WORLD._get_backend(torch.device("cpu"))._transport_to(peer, False)
 
 
-def check_sums(rank, group=None):
+def check_sums(rank):
     for count in 1, 300_001:
         tensor = torch.arange(count) + rank
-        dist.all_reduce(tensor, group=group)
+        dist.all_reduce(tensor)
         assert torch.equal(tensor, torch.arange(count) * RANKS + sum(range(RANKS)))
 
 
@@ -39,25 +38,26 @@ def train(rank):
     assert torch.allclose(model.weight.grad, expected, atol=1e-6)
 
 
-def fall_back_without_lockable_memory(rank):
-    if rank == 1:  # Root is exempt from the limit.
-        resource.setrlimit(resource.RLIMIT_MEMLOCK, (64 << 10, resource.RLIM_INFINITY))
-        os.seteuid(NOBODY)
-    group = dist.new_group(timeout=PATIENCE)
-    check_sums(rank, group)
-    os.seteuid(0)
-    for peer in set(range(RANKS)) - {rank}:
-        assert transport_to(peer, group) == ("tcp" if 1 in (rank, peer) else "ib")
-    dist.barrier()
-
-
-def run_rank(rank, store):
+def join(rank, store):
     os.environ |= {"MYCOLL_HOSTID": str(rank), "MYCOLL_DEBUG": "info"}
     dist.init_process_group("mycoll", store, PATIENCE, world_size=RANKS, rank=rank)
     check_sums(rank)
+
+
+def fall_back_without_lockable_memory(rank, store):
+    if rank == 1:  # Root is exempt from the limit.
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (64 << 10, resource.RLIM_INFINITY))
+        os.setuid(NOBODY)
+    join(rank, store)
+    for peer in set(range(RANKS)) - {rank}:
+        assert transport_to(peer) == ("tcp" if 1 in (rank, peer) else "ib")
+    dist.barrier()
+
+
+def train_until_a_rank_is_killed(rank, store):
+    join(rank, store)
     train(rank)
     assert transport_to((rank + 1) % RANKS) == "ib"
-    fall_back_without_lockable_memory(rank)
 
     tensor = torch.ones(1 << 20)
     if rank == 2:
@@ -71,23 +71,27 @@ def run_rank(rank, store):
         print(f"rank {rank} was told: {error}", flush=True)
 
 
-def start(rank, store):
+def start(body, rank, store):
     if pid := os.fork():
         return pid
     try:
-        run_rank(rank, store)
+        body(rank, store)
         os._exit(0)
     except BaseException:
         traceback.print_exc()
         os._exit(1)
 
 
+def statuses_of(body):
+    path = Path(tempfile.gettempdir(), body.__name__)
+    path.touch()
+    path.chmod(0o666)  # A rank may give up being root.
+    pids = [start(body, rank, path.as_uri()) for rank in range(RANKS)]
+    return [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     _adapter.load()
-    path = Path(tempfile.gettempdir(), "store")
-    path.touch()
-    path.chmod(0o666)  # One rank will give up being root.
-    pids = [start(rank, path.as_uri()) for rank in range(RANKS)]
-    statuses = [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
-    sys.exit(statuses != [0, 0, -signal.SIGKILL])
+    assert statuses_of(train_until_a_rank_is_killed) == [0, 0, -signal.SIGKILL]
+    assert statuses_of(fall_back_without_lockable_memory) == [0, 0, 0]

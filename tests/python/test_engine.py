@@ -5,13 +5,16 @@ import platform
 import re
 import shlex
 import sys
+from pathlib import Path
 
 import pytest
 
+import mycoll
 from mycoll import _adapter
 from programs import ROOT, output_of, run
 
-pytestmark = [pytest.mark.engine, pytest.mark.xdist_group("engine")]
+pytestmark = pytest.mark.engine
+uses_plain_build = pytest.mark.xdist_group("plain build")
 
 RDMA_TESTS = [
     "*/ib",
@@ -19,7 +22,6 @@ RDMA_TESTS = [
     "Negotiation.*",
     "ManyHosts/*/ab",
     "ManyHosts/*/abab",
-    "ManyHosts/*/abcde",
     "Faults.*Left*",
 ]
 
@@ -32,12 +34,26 @@ def build_tests(sanitizers=""):
         f"-DMYCOLL_VERBS={_adapter.load().is_built_with_verbs()}",
         f"-DMYCOLL_SANITIZE={sanitizers}",
     ]
+    if not sanitizers:  # The very library that Python uses.
+        options.append(
+            f"-DMYCOLL_BUILT_ENGINE={Path(mycoll.__file__).parent}/_native/libmycoll_engine.so"
+        )
     output_of("cmake", "-GNinja", "-S", ROOT, "-B", folder, *options)
-    output_of("cmake", "--build", folder, "--parallel", str(len(os.sched_getaffinity(0))))
+    output_of(
+        "cmake",
+        "--build",
+        folder,
+        "--target",
+        "engine_tests",
+        "--parallel",
+        str(len(os.sched_getaffinity(0))),
+    )
     return folder / "tests/cpp/engine_tests"
 
 
-@pytest.mark.parametrize("sanitizers", ["", "address,undefined", "thread"])
+@pytest.mark.parametrize(
+    "sanitizers", [pytest.param("", marks=uses_plain_build), "address,undefined", "thread"]
+)
 def test_engine(sanitizers):
     # Older sanitizers crash at random under the address randomisation of newer kernels.
     fixed_addresses = ["setarch", platform.machine(), "--addr-no-randomize"]
@@ -45,6 +61,7 @@ def test_engine(sanitizers):
     assert "[  PASSED  ]" in output_of(*prefix, build_tests(sanitizers), "--gtest_brief=1")
 
 
+@uses_plain_build
 def test_verbs_against_the_kernels_own_stack(unavailable):
     if not _adapter.load().is_built_with_verbs():
         unavailable("mycoll was built without rdma-core's headers")

@@ -80,6 +80,6 @@ def hundred_groups(rank):
 
 
 def test_a_hundred_groups_cost_far_less_than_a_hundred_times_one(device):
-    world = World(device, 2)
+    world = World(device, "aa")
     world.run(hundred_groups, {})
     assert world.stop() == [0, 0]

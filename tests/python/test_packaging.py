@@ -1,5 +1,6 @@
-"""Installing the package, outside the checkout. Builds are for the CPU alone, which is quicker."""
+"""Installing the package, outside the checkout. Builds are unoptimised and for the CPU alone."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -60,6 +61,10 @@ class Installation:
         self.source = folder / "source"
         self.python = folder / "venv/bin/python"
         self.env = {"XDG_CACHE_HOME": str(folder / "cache"), "CUDA_HOME": str(folder / "none")}
+        compiler = folder / "c++"
+        compiler.write_text(f'#!/bin/sh\nexec {os.environ.get("CXX", "c++")} "$@" -O0\n')
+        compiler.chmod(0o755)
+        self.env["CXX"] = str(compiler)
         generated = shutil.ignore_patterns(".*", "build", "dist", "_native", "*.egg-info", "*.pyc")
         shutil.copytree(ROOT, self.source, ignore=generated)
         output_of(sys.executable, "-m", "venv", folder / "venv")
