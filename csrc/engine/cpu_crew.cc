@@ -19,7 +19,7 @@ uint32_t CpuCrew::fair_share(int ranks) {
   const int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
   const std::scoped_lock lock(mutex_);
   most_ranks_ = std::max(most_ranks_, ranks);
-  return std::clamp<uint32_t>(cores / most_ranks_, 1, kMaxCpuLanes);
+  return std::max(cores / most_ranks_, 1);
 }
 
 void CpuCrew::invite(const std::function<void()>& task, uint32_t helpers) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/cpu_crew.h"
+
 namespace mycoll {
 
 CudaRemotes::Remote::Remote(const LinkLayout& layout)
@@ -15,12 +17,16 @@ CudaRemotes::CudaRemotes(int device, Neighbours& neighbours, Health& health,
       neighbours_(neighbours),
       health_(health),
       layout_(layout),
-      pci_path_(pci_path_of(device)) {}
+      pci_path_(pci_path_of(device)),
+      // A spinning thread that shares its core loses whole time slices. One core is the program's.
+      threads_(std::max(
+          static_cast<int>(CpuCrew::instance().fair_share(neighbours.ranks_on_machine())) - 1, 1)) {
+}
 
 CudaRemotes::~CudaRemotes() {
   for (int stripe = 0; stripe < std::ssize(relays_); ++stripe) {
     relays_[stripe]->close();
-    ProxyThread::for_stripe(stripe).remove(*relays_[stripe]);
+    thread_of(stripe).remove(*relays_[stripe]);
   }
 }
 
@@ -44,7 +50,7 @@ PeerMemory CudaRemotes::connect(int peer) {
   for (int stripe = 0; stripe < neighbours_.stripes(); ++stripe) {
     if (stripe == std::ssize(relays_)) {
       relays_.push_back(std::make_shared<Relay>(neighbours_, health_));
-      ProxyThread::for_stripe(stripe).add(relays_.back());
+      thread_of(stripe).add(relays_.back());
     }
     relays_[stripe]->add(peer, stripe, remote.staging, on_device);
   }

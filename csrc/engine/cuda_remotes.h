@@ -37,11 +37,16 @@ class CudaRemotes {
     Staging staging;
   };
 
+  [[nodiscard]] ProxyThread& thread_of(int stripe) const {
+    return ProxyThread::number(stripe % threads_);
+  }
+
   int device_;
   Neighbours& neighbours_;
   Health& health_;
   LinkLayout layout_;
   std::string pci_path_;
+  int threads_;
   std::map<int, Remote> remotes_;
   std::vector<std::shared_ptr<Relay>> relays_;  // By stripe.
 };

@@ -20,7 +20,7 @@ constexpr int kPausePerNap = 256;
 
 }  // namespace
 
-ProxyThread& ProxyThread::for_stripe(int stripe) { return per_process<Threads>().at(stripe); }
+ProxyThread& ProxyThread::number(int index) { return per_process<Threads>().at(index); }
 
 void ProxyThread::wake_all() {
   for (ProxyThread& thread : per_process<Threads>()) thread.wake();

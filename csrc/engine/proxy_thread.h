@@ -22,8 +22,8 @@ class ProxyThread {
     virtual bool poll(bool is_rare) = 0;
   };
 
-  // One core cannot fill a fast network by TCP, so each stripe has a thread.
-  static ProxyThread& for_stripe(int stripe);
+  // One core cannot fill a fast network by TCP, so there are as many as there can be stripes.
+  static ProxyThread& number(int index);
   // To be called with each launch.
   static void wake_all();
 

@@ -81,7 +81,7 @@ class Rig {
   ~Rig() {
     while (!relay_->hang_up()) std::this_thread::yield();
     relay_->close();
-    ProxyThread::for_stripe(0).remove(*relay_);
+    ProxyThread::number(0).remove(*relay_);
   }
   Rig(const Rig&) = delete;
   Rig& operator=(const Rig&) = delete;
@@ -97,7 +97,7 @@ class Rig {
   // Returns where the slots were.
   std::byte* exchange() {
     relay_->add(peer_, 0, staging_, host());
-    ProxyThread::for_stripe(0).add(relay_);
+    ProxyThread::number(0).add(relay_);
     std::byte* slots = nullptr;
     for (uint32_t lane = 0; lane < kLayout.lanes; ++lane) {
       const Worker worker(host(), lane);
@@ -176,7 +176,7 @@ TEST(ProxyThread, PollsEverMoreRarelyUntilItIsWoken) {
     std::atomic<int> eager = 0;
   };
   const auto counter = std::make_shared<Counter>();
-  ProxyThread& thread = ProxyThread::for_stripe(1);
+  ProxyThread& thread = ProxyThread::number(1);
   thread.add(counter);
   spin_until([&] { return counter->rare > 10; });
   counter->eager = 0;
