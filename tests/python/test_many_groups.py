@@ -46,6 +46,14 @@ def hundred_groups(rank):
         dist.barrier()
         return dict(zip(("threads", "descriptors", "mappings", "bytes"), usage, strict=True))
 
+    def measure_at_rest():
+        """A background thread may hold on to a destroyed group for a moment."""
+        samples = []
+        for _ in range(5):
+            samples.append(measure())
+            time.sleep(0.1)
+        return min(samples, key=lambda usage: usage["mappings"])
+
     def assert_falls_to(**limits):
         """Threads end, and memory is released, only after a while."""
         for _ in range(50):
@@ -62,7 +70,7 @@ def hundred_groups(rank):
 
     for _ in range(40):  # So that torch has made its streams, and loaded what it needs.
         dist.destroy_process_group(used_group())
-    none = measure()
+    none = measure_at_rest()
     groups = [used_group()]
     one = measure()["bytes"] - none["bytes"]
     groups += [used_group() for _ in range(99)]

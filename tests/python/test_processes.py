@@ -58,10 +58,20 @@ def test_exit_handlers_may_communicate_and_daemon_threads_stay_quiet(tmp_path):
     body = """
         import atexit, threading
         tensor = torch.ones(1)
+
+        @atexit.register
+        def outlive_rank_0():  # Or its thread would be right to complain.
+            if rank == 1:
+                try:
+                    dist.recv(tensor, 0)
+                except dist.DistBackendError:
+                    pass
+
         atexit.register(lambda: print(dist.all_reduce(tensor) or tensor.item()))
         join()
-        threading.Thread(target=dist.recv, args=(torch.ones(1), 1 - rank), daemon=True).start()
-        time.sleep(0.2)
+        if rank == 0:
+            threading.Thread(target=dist.recv, args=(torch.ones(1), 1), daemon=True).start()
+            time.sleep(0.2)
     """
     assert run_ranks(body, tmp_path) == [(0, "2.0\n")] * 2
 
