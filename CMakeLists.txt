@@ -19,7 +19,10 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;-fno-trapping-math;-fno-semantic-interposition>"
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;-Xfatbin=-compress-all>")
 if(MYCOLL_SANITIZE)
-  add_compile_options(-fsanitize=${MYCOLL_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  add_compile_options(-fsanitize=${MYCOLL_SANITIZE} -fno-sanitize-recover=all -O0 -g1)
+  if(MYCOLL_SANITIZE STREQUAL "thread")  # Only here does optimising save more time than it takes.
+    add_compile_options(-O1)
+  endif()
   add_link_options(-fsanitize=${MYCOLL_SANITIZE})
 endif()
 

@@ -14,6 +14,8 @@ sys.path.insert(0, str(ROOT))
 
 from build_support import cuda  # noqa: E402
 
+BATCHED_FOLDERS = "backend", "base", "engine", "net", "cpp"
+
 
 def find_toolkit() -> Path | None:
     try:
@@ -47,7 +49,7 @@ def in_batches(sources: Iterable[Path]) -> list[list[Path]]:
     batches: dict[object, list[Path]] = {}
     for source in sources:
         folder = source.parent.name
-        joins = folder in ("backend", "base", "engine", "net") and source.suffix == ".cc"
+        joins = folder in BATCHED_FOLDERS and source.suffix == ".cc"
         key = (folder, needs_toolkit(source)) if joins and "without" not in source.name else source
         batches.setdefault(key, []).append(source)
     return list(batches.values())
@@ -56,7 +58,9 @@ def in_batches(sources: Iterable[Path]) -> list[list[Path]]:
 def main(clang_tidy: str, *names: str) -> int:
     toolkit = find_toolkit()
     patterns = "csrc/backend/*.cc", "tests/cpp/*.cc", "csrc/*/*.cu", "csrc/*/*.cc"  # Slowest first.
-    everything = dict.fromkeys(source for pattern in patterns for source in ROOT.glob(pattern))
+    everything = dict.fromkeys(
+        source for pattern in patterns for source in sorted(ROOT.glob(pattern))
+    )
 
     def passes(batch: list[Path]) -> bool:
         flags = flags_for(batch[0], toolkit)

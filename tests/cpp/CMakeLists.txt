@@ -18,4 +18,5 @@ set(MYCOLL_BUILT_ENGINE mycoll_engine CACHE STRING "A library to test instead of
 target_include_directories(engine_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
 target_link_libraries(engine_tests PRIVATE ${MYCOLL_BUILT_ENGINE} GTest::gmock_main)
 target_compile_options(engine_tests PRIVATE -O0)  # Optimising them takes longer than running them.
-target_precompile_headers(engine_tests PRIVATE <gmock/gmock.h> <random> <thread>)
+# Most of the time goes into GoogleTest's templates, which a batch instantiates once.
+set_target_properties(engine_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7)

@@ -18,23 +18,22 @@ int number_at(int source, int target, size_t index) {
 }
 
 template <Dtype kDtype>
-void append_as(Bytes& bytes, int number) {
+void store_as(std::byte* to, int number) {
   using Format = FormatOf<kDtype>;
   const auto value = Format::narrow(static_cast<typename Format::Wide>(number));
-  const auto raw = std::as_bytes(std::span(&value, 1));
-  bytes.insert(bytes.end(), raw.begin(), raw.end());
+  std::memcpy(to, &value, sizeof(value));
 }
 
 struct Type {
   Dtype dtype;
-  void (*append)(Bytes&, int);
+  void (*store)(std::byte*, int);
 };
 
-constexpr std::array<Type, 5> kTypes{{{Dtype::kUint8, append_as<Dtype::kUint8>},
-                                      {Dtype::kInt32, append_as<Dtype::kInt32>},
-                                      {Dtype::kBfloat16, append_as<Dtype::kBfloat16>},
-                                      {Dtype::kFloat32, append_as<Dtype::kFloat32>},
-                                      {Dtype::kFloat64, append_as<Dtype::kFloat64>}}};
+constexpr std::array<Type, 5> kTypes{{{Dtype::kUint8, store_as<Dtype::kUint8>},
+                                      {Dtype::kInt32, store_as<Dtype::kInt32>},
+                                      {Dtype::kBfloat16, store_as<Dtype::kBfloat16>},
+                                      {Dtype::kFloat32, store_as<Dtype::kFloat32>},
+                                      {Dtype::kFloat64, store_as<Dtype::kFloat64>}}};
 
 // One call. Ranks that use the same seed get matching ones.
 class Trial {
@@ -69,13 +68,14 @@ class Trial {
 
   // What `source` has for `target`, or the sum of what everyone has.
   [[nodiscard]] Bytes data(int source, int target, size_t count) const {
-    Bytes bytes;
+    const size_t width = size_of(type_.dtype);
+    const int first = source == kEveryone ? 0 : source;
+    const int end = source == kEveryone ? roster_.ranks : source + 1;
+    Bytes bytes(count * width);
     for (size_t index = 0; index < count; ++index) {
       int sum = 0;
-      for (int rank = 0; rank < roster_.ranks; ++rank) {
-        if (source == kEveryone || source == rank) sum += number_at(rank, target, index);
-      }
-      type_.append(bytes, sum);
+      for (int rank = first; rank < end; ++rank) sum += number_at(rank, target, index);
+      type_.store(&bytes[index * width], sum);
     }
     return bytes;
   }

@@ -12,7 +12,7 @@ namespace {
 using ::testing::ElementsAre;
 
 constexpr uint32_t kSlice = 512;
-constexpr Policy kPolicy{
+constexpr Policy kFusionPolicy{
     .forced = Algorithm::kOneShot, .lanes = 8, .slot_bytes = kSlice, .min_slice = kSlice};
 
 class Fusion : public ::testing::Test {
@@ -48,7 +48,7 @@ class Fusion : public ::testing::Test {
   std::array<std::byte, size_t{64} * kSlice> memory_{};
   size_t used_ = 0;
   Hosts hosts_ = Hosts::one(2);
-  Planner planner_{0, hosts_, kPolicy};
+  Planner planner_{0, hosts_, kFusionPolicy};
   std::vector<Call> calls_;
 };
 

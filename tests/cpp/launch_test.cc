@@ -7,7 +7,8 @@
 namespace mycoll {
 namespace {
 
-constexpr Policy kPolicy{.forced = std::nullopt, .lanes = 64, .slot_bytes = 4096, .min_slice = 512};
+constexpr Policy kLaunchPolicy{
+    .forced = std::nullopt, .lanes = 64, .slot_bytes = 4096, .min_slice = 512};
 
 LaunchHeader header_for(uint32_t lanes) {
   LaunchHeader header{};
@@ -151,13 +152,13 @@ TEST(Launch, OneLongPartDoesNotMultiplyTheKernelsOfAllTheOthers) {
 
 TEST(Launch, StaysWithinItsBlocksAndGivesEveryRowAWorker) {
   const Hosts hosts = Hosts::one(8);
-  Planner planner(0, hosts, kPolicy);
+  Planner planner(0, hosts, kLaunchPolicy);
   LaunchBuilder builder;
   for (const uint64_t bytes : {0, 2000, 1 << 30}) {
     const Job job = planner.prepare(call_with(Collective::kSend, 1, 0, {nullptr, bytes}), 0);
     for (uint32_t rows = 1; rows <= 16; ++rows) {
       for (const uint32_t max_blocks : {1, 3, 16}) {
-        builder.begin(header_for(kPolicy.lanes));
+        builder.begin(header_for(kLaunchPolicy.lanes));
         for (uint32_t row = 0; row < rows; ++row) builder.add(job, row);
         const LaunchShape shape = builder.finish(peers_of(hosts), {max_blocks, 4});
         const uint32_t per_row = static_cast<Launch*>(shape.argument)->header.workers_per_row;
@@ -172,10 +173,10 @@ TEST(Launch, StaysWithinItsBlocksAndGivesEveryRowAWorker) {
 
 TEST(Launch, RefusesAJobThatDoesNotFit) {
   const Hosts hosts = Hosts::one(2);
-  Planner planner(0, hosts, kPolicy);
+  Planner planner(0, hosts, kLaunchPolicy);
   const Job job = planner.prepare(call_with(Collective::kSend, 1, 0), 0);
   LaunchBuilder builder;
-  builder.begin(header_for(kPolicy.lanes));
+  builder.begin(header_for(kLaunchPolicy.lanes));
   int jobs = 0;
   for (; jobs < 1000 && builder.room(0) >= program_bytes_of(job); ++jobs) builder.add(job, 0);
   EXPECT_THROW(builder.add(job, 0), Error);
