@@ -25,7 +25,7 @@ struct Tuning {
   uint32_t cuda_one_shot_limit = 512 << 10;
   uint32_t cuda_streaming_from = 4 << 20;  // Calls this large keep their tensors out of the cache.
   uint32_t cuda_specialise = 1;            // Zero leaves every plan to the interpreter.
-  uint32_t cuda_argument_limit = 4096;     // Longer plans are cut into several kernels.
+  uint32_t cuda_argument_limit = 8192;     // Longer plans are cut into several kernels.
   uint32_t ll_limit = 896 << 10;  // The most bytes that a stage sends by LL, to all peers together.
   uint32_t ll_slot_payload = 2 << 10;
   uint32_t ll_flag_bits = 31;  // LL flags repeat after two to the power of this many messages.

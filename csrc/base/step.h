@@ -21,7 +21,7 @@ struct Operand {
   uint16_t step;   // The step it belongs to, counted within the stage.
 };
 
-// Waits for its sources, combines them in order in the wide type, and writes every destination.
+// Waits for its sources, combines them pairwise in the wide type, and writes every destination.
 // Its operands are adjacent: first the sources, then the destinations.
 struct Step {
   uint16_t first_operand;  // Counted within the stage.

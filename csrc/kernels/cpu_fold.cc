@@ -7,9 +7,12 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <utility>
 
+#include "base/pairwise.h"
+#include "base/step.h"
 #include "kernels/arithmetic.h"
 
 #ifdef __x86_64__
@@ -27,6 +30,25 @@ T load(const std::byte* data, size_t index) {
   std::memcpy(&value, data + index * sizeof(T), sizeof(T));
   return value;
 }
+
+// torch.set_flush_denormal() acts on one thread, whereas any thread of any rank may do a fold.
+class KeepDenormals {
+#ifdef __x86_64__
+ public:
+  KeepDenormals() {
+    if ((control_ & kFlushBits) != 0) _mm_setcsr(control_ & ~kFlushBits);
+  }
+  ~KeepDenormals() {
+    if ((control_ & kFlushBits) != 0) _mm_setcsr(control_);
+  }
+  KeepDenormals(const KeepDenormals&) = delete;
+  KeepDenormals& operator=(const KeepDenormals&) = delete;
+
+ private:
+  static constexpr unsigned kFlushBits = _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON;
+  unsigned control_ = _mm_getcsr();
+#endif
+};
 
 // Converts runs of elements, for formats that have no instructions of their own.
 template <class Format>
@@ -81,10 +103,10 @@ class Folder {
   explicit Folder(const Fold& fold) : fold_(fold) {}
 
   void run() {
+    [[maybe_unused]] const KeepDenormals keep_denormals;
     for (begin_ = 0; begin_ < fold_.count; begin_ += kTile) {
       count_ = std::min(kTile, fold_.count - begin_);
-      read(fold_.sources[0], sum_.data());
-      for (const FoldSource& source : fold_.sources.subspan(1)) accumulate(source);
+      add_up_tile();
       write();
     }
   }
@@ -94,6 +116,30 @@ class Folder {
   using Wide = typename Format::Wide;
   using Converter = ConvertOn<Format, kSimd>;
   static constexpr size_t kTile = kTileBytes / sizeof(Wide);
+  using Tile = std::array<Wide, kTile>;
+
+  // Leaves the result at the bottom of the stack.
+  void add_up_tile() {
+    const auto sources = static_cast<uint32_t>(fold_.sources.size());
+    Tile* top = stack_.data();
+    for (uint32_t index = 0; index < sources; ++index, ++top) {
+      const bool is_pair = index % 2 == 0 && index + 1 < sources &&
+                           is_plain(fold_.sources[index]) && is_plain(fold_.sources[index + 1]);
+      if (is_pair) {
+        read_pair(fold_.sources[index], fold_.sources[index + 1], *top);
+        ++index;
+      } else {
+        read(fold_.sources[index], top->data());
+      }
+      for (int left = sums_completed_by(index, sources) - (is_pair ? 1 : 0); left > 0; --left) {
+        join(*--top);
+      }
+    }
+  }
+
+  static bool is_plain(const FoldSource& source) {
+    return Converter::kElementwise && !source.partial && !source.scaled;
+  }
 
   void read(const FoldSource& source, Wide* tile) const {
     const size_t count = count_;
@@ -109,40 +155,45 @@ class Folder {
     }
   }
 
-  void accumulate(const FoldSource& source) {
+  // Saves two passes over the tile.
+  void read_pair(const FoldSource& left, const FoldSource& right, Tile& sum) const {
     const size_t count = count_;
-    const auto combine_with = [&](const auto& element) {
-      with_operator<Format>(fold_.op, [&](auto combine) {
-        for (size_t i = 0; i < count; ++i) sum_[i] = combine(sum_[i], element(i));
-      });
-    };
-    if (Converter::kElementwise && !source.partial && !source.scaled) {
-      const std::byte* data = source.data + begin_ * sizeof(Narrow);
-      combine_with([data](size_t i) { return Format::widen(load<Narrow>(data, i)); });
-    } else {
-      read(source, term_.data());
-      combine_with([this](size_t i) { return term_[i]; });
-    }
+    const std::byte* a = left.data + begin_ * sizeof(Narrow);
+    const std::byte* b = right.data + begin_ * sizeof(Narrow);
+    with_operator<Format>(fold_.op, [&](auto combine) {
+      for (size_t i = 0; i < count; ++i) {
+        sum[i] = combine(Format::widen(load<Narrow>(a, i)), Format::widen(load<Narrow>(b, i)));
+      }
+    });
+  }
+
+  // Combines a tile of the stack with the one above it.
+  void join(Tile& sum) const {
+    const size_t count = count_;
+    const Tile& right = (&sum)[1];
+    with_operator<Format>(fold_.op, [&](auto combine) {
+      for (size_t i = 0; i < count; ++i) sum[i] = combine(sum[i], right[i]);
+    });
   }
 
   void write() {
     const size_t count = count_;
+    Tile& sum = stack_[0];
     if (fold_.stays_partial) {
-      std::memcpy(fold_.destination + begin_ * sizeof(Wide), sum_.data(), count * sizeof(Wide));
+      std::memcpy(fold_.destination + begin_ * sizeof(Wide), sum.data(), count * sizeof(Wide));
       return;
     }
     if (fold_.op == ReduceOp::kAvg) {
       const int ranks = fold_.ranks;
-      for (size_t i = 0; i < count; ++i) sum_[i] = average(sum_[i], ranks);
+      for (size_t i = 0; i < count; ++i) sum[i] = average(sum[i], ranks);
     }
-    Converter::narrow(sum_.data(), fold_.destination + begin_ * sizeof(Narrow), count);
+    Converter::narrow(sum.data(), fold_.destination + begin_ * sizeof(Narrow), count);
   }
 
   const Fold& fold_;
   size_t begin_ = 0;
   size_t count_ = 0;
-  alignas(64) std::array<Wide, kTile> sum_;
-  alignas(64) std::array<Wide, kTile> term_;
+  alignas(64) std::array<Tile, std::bit_width(unsigned{kMaxRanks})> stack_;
 };
 
 template <class Format>

@@ -15,7 +15,7 @@ struct FoldSource {
   bool scaled;   // To be multiplied by the factor.
 };
 
-// Combines the sources in order. The destination may be one of them, and nothing has to be aligned.
+// Combines the sources pairwise. The destination may be one of them, and nothing has to be aligned.
 struct Fold {
   std::span<const FoldSource> sources;
   std::byte* destination;

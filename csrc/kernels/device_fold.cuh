@@ -2,6 +2,7 @@
 // starting at the thread's pack `first` and stopping short of pack `end`.
 #pragma once
 
+#include "base/pairwise.h"
 #include "kernels/access.cuh"
 #include "kernels/arithmetic.h"
 
@@ -86,12 +87,8 @@ class Accumulator {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) values_[i] = combine(values_[i], term.values_[i]);
   }
-  __device__ __forceinline__ void absorb(const Accumulator& term, bool is_first, ReduceOp op) {
-    if (is_first) {
-      *this = term;
-    } else {
-      with_operator<Format>(op, [&](auto combine) { absorb(term, combine); });
-    }
+  __device__ __forceinline__ void absorb(const Accumulator& term, ReduceOp op) {
+    with_operator<Format>(op, [&](auto combine) { absorb(term, combine); });
   }
 
   __device__ __forceinline__ void finish(const LaunchHeader& launch) {
@@ -112,12 +109,40 @@ class Accumulator {
   Wide values_[kCount];
 };
 
+// The deepest that a pairwise stack gets below its top, for a step that names every peer.
+inline constexpr int kMostSpills = 4;
+static_assert(kMaxLaunchPeers + 1 < (4 << kMostSpills) - 1);
+
+// Adds term number `index` of `count` to `sum`, which is the top of a pairwise stack. The rest of
+// the stack lies below `spill`, in local memory, and is not touched for up to three terms.
+template <class Sum>
+__device__ __forceinline__ void add_pairwise(Sum& sum, Sum*& spill, Sum term, uint32_t index,
+                                             uint32_t count, ReduceOp op) {
+  int sums = index == 0 ? 0 : sums_completed_by(index, count);
+  if (sums == 0) {
+    if (index > 0) *spill++ = sum;
+    sum = term;
+    return;
+  }
+#pragma unroll 1
+  while (true) {
+    sum.absorb(term, op);
+    if (--sums == 0) return;
+    term = sum;
+    sum = *--spill;
+  }
+}
+
 // For steps whose ports all hold elements of the stored size.
 template <class Format, class Access, int kUnroll>
 __device__ __forceinline__ void fold_tile(const Task& task, uint32_t first, uint32_t end) {
+  using Sum = Accumulator<Format, kUnroll>;
   // Sources are fetched in batches, or each would cost a full memory latency.
   constexpr uint32_t kBatch = 4;
-  Accumulator<Format, kUnroll> sum{};
+  const ReduceOp op = task.launch.op;
+  Sum sum{};
+  Sum stack[kMostSpills - 2];  // A batch is two levels of the tree.
+  Sum* spill = stack;
 #pragma unroll 1
   for (uint32_t base = 0; base < task.sources; base += kBatch) {
     typename Access::Fetched fetched[kBatch][kUnroll] = {};
@@ -129,18 +154,24 @@ __device__ __forceinline__ void fold_tile(const Task& task, uint32_t first, uint
         fetched[s][i] = Access::fetch(task, port, index);
       });
     }
-#pragma unroll
-    for (uint32_t s = 0; s < kBatch; ++s) {
-      if (base + s >= task.sources) break;
+    const auto term = [&](uint32_t s) {
       const Port port = task.ports[base + s];
-      Accumulator<Format, kUnroll> term;
+      Sum widened;
 #pragma unroll
       for (int i = 0; i < kUnroll; ++i) {
-        term.set_narrow(i, Access::take(task, port, first + i * kWarpSize, fetched[s][i]));
+        widened.set_narrow(i, Access::take(task, port, first + i * kWarpSize, fetched[s][i]));
       }
-      term.scale_if(port.scaled, task.launch);
-      sum.absorb(term, base + s == 0, task.launch.op);
+      widened.scale_if(port.scaled, task.launch);
+      return widened;
+    };
+    Sum batch = term(0);
+    if (base + 1 < task.sources) batch.absorb(term(1), op);
+    if (base + 2 < task.sources) {
+      Sum right = term(2);
+      if (base + 3 < task.sources) right.absorb(term(3), op);
+      batch.absorb(right, op);
     }
+    add_pairwise(sum, spill, batch, base / kBatch, ceil_div(task.sources, kBatch), op);
   }
   if (!task.ports[task.sources].partial) sum.finish(task.launch);
   Pack packs[kUnroll];
@@ -160,6 +191,8 @@ __device__ __forceinline__ void fold_any_pack(const Task& task, uint32_t index) 
   };
 
   Sum sum{};
+  Sum stack[kMostSpills];
+  Sum* spill = stack;
 #pragma unroll 1
   for (uint32_t source = 0; source < task.sources; ++source) {
     const Port port = task.ports[source];
@@ -171,7 +204,7 @@ __device__ __forceinline__ void fold_any_pack(const Task& task, uint32_t index) 
       term.set_narrow(0, RaggedAccess::fetch(task, port, index));
     }
     term.scale_if(port.scaled, task.launch);
-    sum.absorb(term, source == 0, task.launch.op);
+    add_pairwise(sum, spill, term, source, task.sources, task.launch.op);
   }
 
   if (!task.ports[task.sources].partial) {

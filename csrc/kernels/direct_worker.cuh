@@ -192,7 +192,13 @@ class DirectWorker {
       terms[rank].set_narrow(0, term);
     }
     with_operator<Format>(header_.op, [&](auto combine) {
-      for_peers([&](uint32_t peer) { terms[0].absorb(terms[peer + 1], combine); });
+#pragma unroll
+      for (uint32_t width = 1; width <= kPeers; width *= 2) {
+#pragma unroll
+        for (uint32_t left = 0; left + width <= kPeers; left += 2 * width) {
+          terms[left].absorb(terms[left + width], combine);
+        }
+      }
     });
     terms[0].finish(header_);
     pack = terms[0].narrow(0);

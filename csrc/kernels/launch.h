@@ -79,7 +79,8 @@ struct alignas(16) LaunchHeader {
   bool is_collective;
 };
 
-inline constexpr size_t kProgramCapacity = 4096 - sizeof(LaunchHeader);
+// Enough for a ring of 8 ranks on as many channels.
+inline constexpr size_t kProgramCapacity = 8192 - sizeof(LaunchHeader);
 
 // The program is the jobs, then their peers. Only its used bytes are passed.
 struct Launch {
