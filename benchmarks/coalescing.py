@@ -10,7 +10,8 @@ import sys
 import torch
 import torch.distributed as dist
 
-from mycoll._bench import launch, timing
+from mycoll import _launch
+from mycoll._bench import timing
 from mycoll._bench.command import make_peer, parse_size, say
 
 
@@ -53,7 +54,7 @@ def main() -> int:
     parser.add_argument("--size", type=parse_size, default="4K")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     options = parser.parse_args()
-    return launch.Job(functools.partial(run_rank, options), options.ranks, options.device).run()
+    return _launch.Job(functools.partial(run_rank, options), options.ranks, options.device).run()
 
 
 if __name__ == "__main__":

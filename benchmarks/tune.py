@@ -13,8 +13,7 @@ import sys
 import torch
 import torch.distributed as dist
 
-from mycoll import _adapter
-from mycoll._bench import launch
+from mycoll import _adapter, _launch
 from mycoll._bench.command import make_peer, measure, parse_collective, parse_size, say
 
 
@@ -61,7 +60,7 @@ def main() -> int:
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     options = parser.parse_args()
     each_rank = functools.partial(run_rank, options)
-    return launch.Job(each_rank, options.ranks, options.device, options.hosts).run()
+    return _launch.Job(each_rank, options.ranks, options.device, options.hosts).run()
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ import torch
 import torch.cuda.nccl
 import torch.distributed as dist
 
-from mycoll._bench import launch, report, timing
+from mycoll import _launch
+from mycoll._bench import report, timing
 from mycoll._bench.cases import BUS_FACTORS, make_case
 
 DTYPES = ("float32", "bfloat16", "float16", "float64", "int32", "int64")
@@ -77,13 +78,13 @@ def run(options: argparse.Namespace) -> int:
         raise BenchError("mycoll bench: torch sees no GPU; use --device cpu")
     if options.min_size > options.max_size:
         raise BenchError("mycoll bench: --min-size is larger than --max-size")
-    if launch.is_under_torchrun():
+    if _launch.is_under_torchrun():
         ranks = int(os.environ["WORLD_SIZE"])
     else:
         ranks = options.ranks or max(gpus if device_type == "cuda" else 0, 2)
     if options.hosts and options.hosts > ranks:
         raise BenchError("mycoll bench: --hosts is larger than the number of ranks")
-    if options.hosts and launch.local_ranks(ranks) < ranks:
+    if options.hosts and _launch.local_ranks(ranks) < ranks:
         raise BenchError("mycoll bench: --hosts is for ranks on one machine")
     if ranks == 1 and "sendrecv" in options.collectives:
         raise BenchError("mycoll bench: sendrecv needs at least 2 ranks")
@@ -92,10 +93,10 @@ def run(options: argparse.Namespace) -> int:
         os.environ["MYCOLL_MAX_CTAS"] = os.environ["NCCL_MAX_CTAS"] = str(options.ctas)
     # NCCL at its best: graph mixing, which is not used here, slows its replays severalfold.
     os.environ.setdefault("NCCL_GRAPH_MIXING_SUPPORT", "0")
-    if device_type == "cuda" and launch.local_ranks(ranks) > gpus:
+    if device_type == "cuda" and _launch.local_ranks(ranks) > gpus:
         os.environ.setdefault("NCCL_MULTI_RANK_GPU_ENABLE", "1")
     main = functools.partial(run_rank, options)
-    return launch.Job(main, ranks, device_type, options.hosts).run()
+    return _launch.Job(main, ranks, device_type, options.hosts).run()
 
 
 def run_rank(options: argparse.Namespace, device: torch.device) -> int:
@@ -170,7 +171,7 @@ def loaded_nccl_version() -> int:
 
 
 def shares_a_gpu() -> bool:
-    return launch.local_ranks(dist.get_world_size()) > torch.cuda.device_count()
+    return _launch.local_ranks(dist.get_world_size()) > torch.cuda.device_count()
 
 
 def describe(device: torch.device) -> str:
