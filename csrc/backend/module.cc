@@ -4,6 +4,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "backend/backend.h"
+#include "backend/diagnosis.h"
 #include "backend/errors.h"
 #include "backend/lifetime.h"
 #include "kernels/cpu_fold.h"
@@ -70,6 +71,7 @@ void define_module(pybind11::module_& module) {
   module.def("is_built_with_verbs", is_built_with_verbs);
   module.def("try_dma_buf_export", try_dma_buf_export);
   module.def("simd", [] { return name_of(best_simd()); });
+  define_diagnosis(module);
 }
 
 }  // namespace
