@@ -10,6 +10,7 @@ import torch
 from mycoll import _adapter
 from mycoll._adapter_build import BuildError
 from mycoll._bench import command as bench
+from mycoll._doctor import command as doctor
 
 
 def build(_: argparse.Namespace) -> int:
@@ -30,6 +31,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
             "bench",
             help="check and time collectives, beside Gloo or NCCL",
             description="Checks and times collectives, on its own ranks or under torchrun.",
+        )
+    )
+    doctor.add_arguments(
+        commands.add_parser(
+            "doctor",
+            help="check the hosts and their links, and say what to do about problems",
+            description="Checks hosts and measures links, on its own ranks or under torchrun.",
         )
     )
     commands.add_parser(

@@ -1,0 +1,105 @@
+"""What is known about hosts, ranks and links. Nothing here looks or judges."""
+
+from dataclasses import dataclass, field
+
+Pair = tuple[int, int]  # Two ranks, the lower first.
+
+
+@dataclass(frozen=True)
+class Build:
+    torch_version: str
+    has_cuda: bool
+    has_verbs: bool
+    simd: str
+
+
+@dataclass(frozen=True)
+class Settings:
+    host_id: str = ""
+    allows_p2p: bool = True
+    allows_ib: bool = True
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    uuid: str
+    bus_id: str  # As in sysfs: "0000:3b:00.0".
+    has_mps: bool = False
+    peers: list[str] = field(default_factory=list)  # Bus ids to which the driver offers P2P.
+    kinds: dict[str, str] = field(default_factory=dict)  # The wiring to other GPUs, by bus id.
+
+
+@dataclass(frozen=True)
+class Driver:
+    cards: int  # NVIDIA's GPUs on the PCI bus.
+    gpus: list[Gpu]  # Those that torch can use.
+    cuda: tuple[int, int] | None  # The newest that the driver supports, if there is a driver.
+    torch_cuda: tuple[int, int] | None
+    start_error: str | None = None
+    visible_devices: str | None = None
+
+
+@dataclass(frozen=True)
+class RdmaPort:
+    name: str
+    gigabits: float
+    is_roce: bool
+
+
+@dataclass(frozen=True)
+class Rdma:
+    states: dict[str, str]  # Of every port that the kernel lists, such as "mlx5_0:1": "DOWN".
+    usable: list[RdmaPort]
+    refusals: str  # Why the engine passed ports over.
+
+
+@dataclass(frozen=True)
+class GpuDirect:
+    has_dma_buf: bool
+    has_peermem: bool
+
+
+@dataclass(frozen=True)
+class Limits:
+    locked_bytes: int | None  # None if there is no limit.
+    open_files: int  # The hard limit, to which the engine raises the soft one.
+
+
+@dataclass(frozen=True)
+class Interface:
+    name: str
+    is_loopback: bool
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where a rank is, and what it can use."""
+
+    host: str  # Equal for the ranks of one host, whatever their host names.
+    host_name: str
+    gpu: Gpu | None = None
+    allows_p2p: bool = True
+    has_rdma: bool = False
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One end's view of a link."""
+
+    peer: int
+    transport: str
+    latency: float  # Seconds, one way.
+    bandwidth: float  # Bytes a second, towards the peer.
+    is_intact: bool  # Whether the peer's data arrived unchanged.
+
+
+@dataclass(frozen=True)
+class Link:
+    ranks: Pair
+    device: str
+    transport: str
+    kind: str  # Links are only compared with those of the same kind.
+    latency: float
+    bandwidth: float  # In the slower direction.
+    is_intact: bool = True

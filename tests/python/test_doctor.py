@@ -1,0 +1,390 @@
+"""`mycoll doctor`: its judgements on made-up facts, and the command as a user runs it."""
+
+import json
+import os
+import signal
+import sys
+import time
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from mycoll import _adapter
+from mycoll._adapter_build import BuildError
+from mycoll._doctor import host_checks, measuring, report, schedule, system
+from mycoll._doctor.crew import Member
+from mycoll._doctor.examination import examine
+from mycoll._doctor.facts import (
+    Build,
+    Driver,
+    Gpu,
+    GpuDirect,
+    Interface,
+    Limits,
+    Rdma,
+    RdmaPort,
+    Reading,
+    Seat,
+)
+from mycoll._doctor.findings import name_ranks, note, ok, problem
+from mycoll._doctor.isolation import Failure, run_isolated
+from mycoll._doctor.measuring import Outcome
+from mycoll._doctor.survey import take_survey
+from programs import run
+
+GPU = Gpu("H100", "uuid", "0000:01:00.0")
+PORT = RdmaPort("mlx5_0:1", 400, is_roce=False)
+
+
+def levels(findings):
+    return [finding.level for finding in findings]
+
+
+def problems(findings):
+    return [finding for finding in findings if finding.level == "problem"]
+
+
+def words(finding):
+    return f"{finding.text} {finding.remedy}"
+
+
+@pytest.mark.parametrize(
+    ("driver", "level", "expected"),
+    [
+        (Driver(0, [], None, (13, 0)), "ok", "no NVIDIA GPU"),
+        (Driver(0, [], (13, 0), (13, 0), "CUDA_ERROR_NO_DEVICE"), "ok", "no NVIDIA GPU"),
+        (Driver(1, [GPU], (12, 2), (12, 8)), "ok", "1 x H100"),
+        (Driver(8, [GPU], (13, 0), (13, 0), visible_devices="3"), "ok", "1 x H100"),
+        (Driver(8, [GPU] * 7, (13, 0), (13, 0)), "note", "has 8 GPUs, but CUDA sees 7"),
+        (Driver(1, [], (13, 0), (13, 0), "CUDA_ERROR_NO_DEVICE", ""), "note", "hides all"),
+        (Driver(1, [], (13, 0), None), "note", "torch has no CUDA"),
+        (Driver(2, [], None, (13, 0)), "problem", "Install NVIDIA's driver"),
+        (Driver(1, [], (12, 8), (13, 0)), "problem", "supports CUDA 12.8, but torch needs 13.0"),
+        (Driver(1, [], (13, 0), (13, 0), "CUDA_ERROR_NO_DEVICE", "9"), "problem", "which is '9'"),
+    ],
+)
+def test_the_driver(driver, level, expected):
+    *_, finding = host_checks.judge_driver(driver)
+    assert (finding.level, expected in words(finding)) == (level, True), finding
+
+
+def test_a_build_lacks_only_what_the_hardware_could_use():
+    bare = Build("2.11", has_cuda=False, has_verbs=False, simd="AVX2")
+    assert not problems(host_checks.judge_build(bare, has_gpu=False, has_rdma_device=False))
+    cuda, verbs = problems(host_checks.judge_build(bare, has_gpu=True, has_rdma_device=True))
+    assert "nvcc" in cuda.remedy
+    assert "libibverbs-dev" in verbs.remedy
+    full = replace(bare, has_cuda=True, has_verbs=True)
+    assert not problems(host_checks.judge_build(full, has_gpu=True, has_rdma_device=True))
+
+
+@pytest.mark.parametrize(
+    ("rdma", "level", "expected"),
+    [
+        (Rdma({}, [], "libibverbs.so.1 is not installed"), "ok", "no RDMA device"),
+        (Rdma({"mlx5_0:1": "ACTIVE"}, [PORT], ""), "ok", "InfiniBand at 400 Gb/s: mlx5_0:1"),
+        (Rdma({"b:1": "DOWN"}, [PORT], "b:1: it is not active"), "note", "b:1 is DOWN"),
+        (Rdma({"a:1": "INIT"}, [], "a:1: it is not active"), "problem", "subnet manager"),
+        (Rdma({"a:1": "ACTIVE"}, [], "there is no RDMA device"), "problem", "/dev/infiniband"),
+    ],
+)
+def test_rdma_devices(rdma, level, expected):
+    *_, finding = host_checks.judge_rdma(rdma, is_allowed=True)
+    assert (finding.level, expected in words(finding)) == (level, True), finding
+    assert not problems(host_checks.judge_rdma(rdma, is_allowed=False))
+
+
+def test_gpu_direct_names_its_way():
+    assert "by dma-buf." in host_checks.judge_gpu_direct(GpuDirect(True, False)).text
+    assert "by nvidia-peermem." in host_checks.judge_gpu_direct(GpuDirect(False, True)).text
+    assert host_checks.judge_gpu_direct(GpuDirect(False, False)).level == "note"
+
+
+def test_limits_are_judged_by_the_need():
+    low = Limits(locked_bytes=64 << 10, open_files=1024)
+    assert levels(host_checks.judge_limits(low, uses_rdma=False, ranks=2)) == ["ok"]
+    files, memory = problems(host_checks.judge_limits(low, uses_rdma=True, ranks=512))
+    assert "ulimit -Hn" in files.remedy
+    assert "only 64 KiB" in memory.text
+    assert not problems(host_checks.judge_limits(Limits(None, 1 << 16), uses_rdma=True, ranks=512))
+
+
+def test_interfaces():
+    assert host_checks.judge_interfaces([Interface("lo", True)]).level == "note"
+    chosen = [Interface(name, False) for name in ("eth1", "eth0", "eth1")]
+    assert host_checks.judge_interfaces(chosen).text.endswith("on eth1, eth0.")
+
+
+def test_cards_and_ports_are_read_from_sysfs(tmp_path):
+    files = {
+        "bus/pci/devices/gpu/vendor": "0x10de",
+        "bus/pci/devices/gpu/class": "0x030200",
+        "bus/pci/devices/nvswitch/vendor": "0x10de",
+        "bus/pci/devices/nvswitch/class": "0x068000",
+        "bus/pci/devices/unreadable/class": "0x030000",
+        "class/infiniband/mlx5_0/ports/2/state": "1: DOWN",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert system.read_driver(tmp_path).cards == 1
+    assert system.read_rdma(tmp_path).states == {"mlx5_0:2": "DOWN"}
+
+
+def survey_problems(check):
+    survey = take_survey(ranks=2, local_rank=0, store_host="")
+    (finding,) = (one for one in problems(survey.findings) if one.check == check)
+    return words(finding), bool(survey.seats)
+
+
+@pytest.mark.parametrize(
+    ("variable", "check", "can_join"),
+    [("MYCOLL_ALGO", "settings", False), ("MYCOLL_SOCKET_IFNAME", "interfaces", True)],
+)
+def test_a_bad_setting_is_a_finding(monkeypatch, variable, check, can_join):
+    monkeypatch.setenv(variable, "nonsense")
+    text, has_seats = survey_problems(check)
+    assert (variable in text, "nonsense" in text, has_seats) == (True, True, can_join)
+
+
+def fail_with(error):
+    def fail():
+        raise error
+
+    return fail
+
+
+def test_a_broken_build_is_a_finding(monkeypatch):
+    monkeypatch.setattr(_adapter, "load", fail_with(BuildError("mycoll: install g++")))
+    assert survey_problems("build") == ("mycoll does not load. install g++", False)
+
+
+def test_a_check_that_throws_stops_no_other(monkeypatch):
+    monkeypatch.setattr(system, "read_limits", fail_with(OSError("no such limit")))
+    text, has_seats = survey_problems("limits")
+    assert ("no such limit" in text, has_seats) == (True, True)
+
+
+def test_a_crash_or_a_hang_becomes_a_result():
+    tasks = [lambda: 7, fail_with(ValueError("bad")), lambda: os.kill(os.getpid(), signal.SIGKILL)]
+    ended = Failure("its process ended early (Killed)")
+    assert run_isolated(tasks, 60) == [7, Failure("bad"), ended]
+    late = Failure("it did not finish within 0.01 s")
+    assert run_isolated([lambda: time.sleep(600)], 0.01) == [late]
+
+
+def seats_on(hosts, **fields):
+    """A rank for each letter, which names its host."""
+    return [Seat(host, host, **fields) for host in hosts]
+
+
+def gpu_seats(count, **fields):
+    gpus = [Gpu("H100", f"uuid{index}", f"bus{index}", **fields) for index in range(count)]
+    return [Seat("a", "a", gpu) for gpu in gpus]
+
+
+def test_the_work_does_not_grow_with_the_job():
+    assert len(schedule.choose_pairs(seats_on("a" * 8), "cpu")) == 28
+    assert len(schedule.choose_pairs(seats_on("a" * 8, gpu=GPU), "cuda")) == 8
+    assert len(schedule.choose_pairs(seats_on("a" * 64), "cpu")) == 128
+    seats = seats_on(str(rank // 8) for rank in range(1024))
+    pairs = schedule.choose_pairs(seats, "cpu")
+    assert set(Counter(rank for pair in pairs for rank in pair).values()) == {7 + 4}
+    assert len(schedule.take_turns(pairs, seats)[0]) < 2 * (28 + 4 * 8)
+
+
+@pytest.mark.parametrize("hosts", ["aa", "ab", "abab", "aaab", "abcabca", "aabbccddeeff"])
+def test_each_pair_meets_once_and_has_its_hosts_to_itself(hosts):
+    seats = seats_on(hosts)
+    pairs = schedule.choose_pairs(seats, "cpu")
+    met = []
+    for peers in zip(*schedule.take_turns(pairs, seats), strict=True):
+        active = [(rank, peer) for rank, peer in enumerate(peers) if peer is not None]
+        assert all(peers[peer] == rank for rank, peer in active)
+        links = [(rank, peer) for rank, peer in active if rank < peer]
+        busy = [host for link in links for host in {hosts[rank] for rank in link}]
+        assert len(busy) == len(set(busy))
+        met += links
+    assert sorted(met) == pairs
+    assert {rank for pair in pairs for rank in pair} == set(range(len(hosts)))
+
+
+class MadeUpCrew:
+    """`spoil(device, rank, peer)` gives the fields in which a reading differs from a good one."""
+
+    def __init__(self, seats, spoil=lambda device, rank, peer: None):
+        self.seats, self.spoil, self.measurements = seats, spoil, 0
+
+    def survey(self):
+        return [Member([ok("build", "It loads.")], seat) for seat in self.seats]
+
+    def measure(self, orders):
+        self.measurements += 1
+        return [
+            Outcome([self.read(order.device, rank, peer) for peer in set(order.turns) - {None}])
+            for rank, order in enumerate(orders)
+        ]
+
+    def read(self, device, rank, peer):
+        local = "p2p" if device == "cuda" else "shm"
+        transport = local if self.seats[rank].host == self.seats[peer].host else "tcp"
+        good = Reading(peer, transport, 1e-5, 1e9 if transport == "tcp" else 2e10, True)
+        return replace(good, **self.spoil(device, rank, peer) or {})
+
+
+def complaints(seats, spoil):
+    return [finding.text for finding in problems(examine(MadeUpCrew(seats, spoil)).findings)]
+
+
+SLOW = {"bandwidth": 1e8}
+
+
+@pytest.mark.parametrize(
+    ("hosts", "is_slow", "subjects"),
+    [
+        ("aabbcc", lambda rank, peer: False, []),
+        ("aaaa", lambda rank, peer: (rank, peer) == (3, 1), ["The link between rank 1 on a and"]),
+        ("aaaa", lambda rank, peer: rank == 2, ["All 3 links of rank 2 on a"]),
+        ("abc", lambda rank, peer: rank == 1, ["All 2 links of host b (rank 1)"]),
+        ("aabb", lambda rank, peer: rank == 3 and peer < 2, ["All 2 links of rank 3 on b"]),
+        ("aabbccdd", lambda rank, peer: rank < 2 <= peer, ["All 6 links of host a (ranks 0-1)"]),
+        (
+            "abcdefgh",
+            lambda rank, peer: rank == 0 or (rank, peer) == (4, 5),
+            ["All 4 links of host a", "The link between rank 4 on e and rank 5 on f"],
+        ),
+    ],
+)
+def test_the_culprit_is_named(hosts, is_slow, subjects):
+    found = complaints(seats_on(hosts), lambda _, rank, peer: is_slow(rank, peer) and SLOW)
+    assert len(found) == len(subjects), found
+    assert all(map(str.startswith, found, subjects)), found
+
+
+def test_a_lagging_link_is_named():
+    (text,) = complaints(seats_on("abc"), lambda _, *pair: pair == (0, 2) and {"latency": 1e-3})
+    assert "a latency of 1000 us, where others have 10" in text
+
+
+def test_noise_raises_no_alarm():
+    crew = MadeUpCrew(seats_on("aaaa"), lambda _, rank, __: crew.measurements == rank == 1 and SLOW)
+    assert (examine(crew).problems, crew.measurements) == (0, 2)
+
+
+def test_links_are_compared_only_with_their_like():
+    def spoil(device, rank, peer):
+        return device == "cuda" and 3 in (rank, peer) and SLOW
+
+    assert "rank 3" in complaints(gpu_seats(4), spoil)[0]
+    assert not complaints(gpu_seats(4, kinds={"bus3": "host bridge"}), spoil)
+    assert not complaints(seats_on("aaaa", gpu=GPU), spoil)
+
+
+def test_changed_data_is_a_problem():
+    (text,) = complaints(seats_on("aaa"), lambda _, *pair: pair == (2, 1) and {"is_intact": False})
+    assert text == "Data arrived changed on the link between ranks 1 and 2."
+
+
+@pytest.mark.device("cpu")
+@pytest.mark.ranks(2, 2)
+def test_the_gauge_notices_changed_data(rank):
+    gauge = measuring.Gauge(rank.device, trial_seconds=0)
+    if rank.index == 0:
+        gauge._outbox[100] ^= 1
+    assert gauge.read(1 - rank.index).is_intact == (rank.index == 0)
+
+
+@pytest.mark.parametrize(
+    ("seats", "transport", "level"),
+    [
+        (gpu_seats(2), "p2p", "ok"),
+        (gpu_seats(2), "shm", "note"),
+        (gpu_seats(2, peers=["bus1"]), "shm", "problem"),
+        ([replace(seat, allows_p2p=False) for seat in gpu_seats(2, peers=["bus1"])], "shm", "note"),
+    ],
+)
+def test_p2p_is_a_problem_only_where_it_should_work(seats, transport, level):
+    findings = examine(MadeUpCrew(seats, lambda *_: {"transport": transport})).findings
+    assert levels(one for one in findings if one.check == "p2p") == [level]
+
+
+def test_tcp_is_a_problem_only_between_hosts_with_rdma():
+    seats = seats_on("ab", has_rdma=True) + seats_on("c")
+    (text,) = complaints(seats, lambda *_: None)
+    assert text.endswith("TCP is used on the link between ranks 0 and 1.")
+
+
+def test_placement_on_gpus():
+    def remarks(seats):
+        findings = examine(MadeUpCrew(seats)).findings
+        return [(one.level, one.ranks) for one in findings if one.check == "driver"]
+
+    assert remarks(gpu_seats(1) + seats_on("aa", gpu=GPU)) == [("note", (1, 2))]
+    assert remarks(seats_on("aa", gpu=replace(GPU, has_mps=True))) == []
+    assert remarks(gpu_seats(2) + seats_on("b")) == [("problem", (2,))]
+
+
+def test_a_failed_group_is_reported_once():
+    crew = MadeUpCrew(gpu_seats(3))
+    crew.measure = lambda orders: [Outcome([], "rank 1 exited")] * len(orders)
+    (finding,) = (one for one in examine(crew).findings if one.check == "links")
+    assert (finding.level, finding.ranks) == ("problem", (0, 1, 2))
+    assert finding.text.endswith("CPU tensors failed: rank 1 exited")
+
+
+def test_the_text_says_each_thing_once_and_where():
+    common, rare = note("rdma", "Everywhere."), problem("limits", "Odd \x1b[2J.", "Mend it.")
+    crew = MadeUpCrew([])
+    crew.survey = lambda: [
+        Member([common], Seat("a", "a")),
+        Member([common, rare], Seat("b", "b\x07")),
+        Member([common], None),
+    ]
+    assert [" ".join(line.split()) for line in report.as_text(examine(crew)).splitlines()] == [
+        "3 ranks",
+        "",
+        "note rdma Everywhere.",
+        r"PROBLEM limits Odd \x1b[2J.",
+        r"Where: rank 1 on b\x07",
+        "To do: Mend it.",
+        "note links Not measured, since some ranks cannot join a group.",
+        "",
+        "1 problem found.",
+    ]
+
+
+def test_ranks_are_named_in_runs():
+    assert name_ranks([8, 0, 2, 1, 10, 11]) == "ranks 0-2, 8, 10-11"
+
+
+def environment_for(device):
+    return {"NCCL_IB_DISABLE": "1"} | ({"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {})
+
+
+def test_alone_it_measures_its_own_ranks(device):
+    result = run(sys.executable, "-m", "mycoll", "doctor", "-n2", env=environment_for(device))
+    assert result.returncode == 0, result.stdout + result.stderr
+    lines = result.stdout.splitlines()
+    assert lines[0].startswith("2 ranks on 1 host")
+    rows = [line.split()[0] for line in lines if line.startswith(("CPU ", "CUDA "))]
+    assert rows == (["CPU", "CUDA"] if device == "cuda" else ["CPU"])
+    assert lines[-1] == "0 problems found."
+
+
+def test_under_torchrun_one_report_covers_all_hosts(device):
+    """Each rank acts as a host, and the second may open too few files."""
+    script = (
+        '[ "$RANK" = 1 ] && ulimit -n 500; MYCOLL_HOSTID=$RANK exec "$0" -m mycoll doctor --json'
+    )
+    torchrun = sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"
+    command = *torchrun, "--no-python", "sh", "-c", script, sys.executable
+    result = run(*command, env=environment_for(device))
+    assert result.returncode == 1, result.stdout + result.stderr
+    document = json.loads(result.stdout)
+    assert (document["format_version"], document["problems"]) == (1, 1), result.stdout
+    assert [host["ranks"] for host in document["hosts"]] == [[0], [1]]
+    ranks_of = {(one["check"], one["level"]): one["ranks"] for one in document["findings"]}
+    assert (ranks_of["build", "ok"], ranks_of["limits", "problem"]) == ([0, 1], [1])
+    links = [(link["device"], link["transport"], link["intact"]) for link in document["links"]]
+    assert links == [(name, "tcp", True) for name in sorted({"cpu", device})]
