@@ -42,7 +42,7 @@ def survey_safely(ranks: int, local_rank: int, store_host: str) -> Survey:
 
 
 def as_outcome(result: Outcome | Failure) -> Outcome:
-    return Outcome([], result.reason) if isinstance(result, Failure) else result
+    return Outcome([], result.reason, is_lost=True) if isinstance(result, Failure) else result
 
 
 class OwnRanks:

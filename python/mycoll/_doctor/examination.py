@@ -12,9 +12,10 @@ from mycoll._doctor.measuring import Order
 TRIAL_SECONDS = 0.003
 SECOND_TRIAL_SECONDS = 0.02
 
+LOST_RANK_REMEDY = "See standard error, and `dmesg` on that host for a crash or a lack of memory."
 FAILURE_REMEDIES = {
-    "cpu": "All ranks need the same mycoll and settings. Between hosts, a firewall must let them "
-    "reach each other's ephemeral ports; MYCOLL_DEBUG=info shows the addresses that are tried.",
+    "cpu": "Start with any rank that the message names. All need the same mycoll and settings, and "
+    "a firewall must let hosts reach each other's ephemeral ports. MYCOLL_DEBUG=info shows more.",
     "cuda": "See whether the GPUs are free and healthy (`nvidia-smi`, `dmesg`), and whether "
     "mycoll was built for them and with a toolkit that the driver supports.",
 }
@@ -112,7 +113,7 @@ def _measure(
         problem(
             "links",
             f"Measuring with {device.upper()} tensors failed: {outcome.error}",
-            FAILURE_REMEDIES[device],
+            LOST_RANK_REMEDY if outcome.is_lost else FAILURE_REMEDIES[device],
         ).on(rank)
         for rank, outcome in enumerate(outcomes)
         if outcome.error

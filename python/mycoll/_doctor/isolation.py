@@ -3,6 +3,7 @@
 They are forked, which saves importing torch again. So the caller must never initialise CUDA.
 """
 
+import contextlib
 import multiprocessing
 import signal
 import time
@@ -48,14 +49,15 @@ class _Child(Generic[Result]):
         return self._pipe.poll(max(deadline - time.monotonic(), 0))
 
     def result(self) -> Result | Failure:
-        try:
-            result: Result | Failure = self._pipe.recv()
-        except EOFError:
-            self._process.join(SECONDS_TO_EXIT)
-            status = self._process.exitcode or 0
-            how = signal.strsignal(-status) if status < 0 else f"status {status}"
-            return Failure(f"its process ended early ({how})")
-        return result
+        results: list[Result | Failure] = []
+        with contextlib.suppress(EOFError):
+            results.append(self._pipe.recv())
+        self._process.join(SECONDS_TO_EXIT)  # Killing a client of MPS can harm the others.
+        if results:
+            return results[0]
+        status = self._process.exitcode or 0
+        how = signal.strsignal(-status) if status < 0 else f"status {status}"
+        return Failure(f"its process ended early ({how})")
 
     def stop(self) -> None:
         self._process.kill()

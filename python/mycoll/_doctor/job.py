@@ -40,11 +40,11 @@ class JobRank:
         self.rank, self.ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         self._local_rank = int(os.environ.get("LOCAL_RANK", self.rank))
         self._address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+        self._agent_serves = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
         self._step = 0
 
     def connect(self) -> None:
-        agent_serves = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
-        self._store = self._open_store("talk", serves=self.rank == 0 and not agent_serves)
+        self._store = self._open_store("talk", serves=self.rank == 0 and not self._agent_serves)
 
     @functools.cached_property
     def member(self) -> Member:
@@ -62,7 +62,7 @@ class JobRank:
         """For rank 0."""
         self._give([asdict(order) for order in orders])
         self._carry_out(orders[0])
-        silent = Outcome([], "it did not reply")
+        silent = Outcome([], "it did not reply", is_lost=True)
         return [_outcome_from(reply) if reply else silent for reply in self._collect()]
 
     def dismiss(self, status: int) -> None:
@@ -118,11 +118,12 @@ class JobRank:
         ]
 
     def _part(self) -> None:
-        """The store ends with rank 0's host, so nobody leaves before all have the status."""
+        """Whoever could take the store along stays until all ranks have the status."""
         with contextlib.suppress(dist.DistError):
             if self._store.add("leaving", 1) == self.ranks:
                 self._store.set("all leave", "")
-            self._store.wait(["all leave"], PARTING_TIMEOUT)
+            if self.rank == 0 or self._agent_serves:
+                self._store.wait(["all leave"], PARTING_TIMEOUT)
 
 
 def _member_from(reply: dict[str, Any]) -> Member:
@@ -133,4 +134,5 @@ def _member_from(reply: dict[str, Any]) -> Member:
 
 
 def _outcome_from(reply: dict[str, Any]) -> Outcome:
-    return Outcome([Reading(**reading) for reading in reply["readings"]], reply["error"])
+    readings = [Reading(**reading) for reading in reply["readings"]]
+    return Outcome(readings, reply["error"], reply["is_lost"])

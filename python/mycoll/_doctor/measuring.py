@@ -33,6 +33,7 @@ class Order:
 class Outcome:
     readings: list[Reading]
     error: str | None = None  # What ended the work early.
+    is_lost: bool = False  # The process died or hung, rather than raise an error.
 
 
 def measure(

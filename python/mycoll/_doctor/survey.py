@@ -36,6 +36,8 @@ def take_survey(ranks: int, local_rank: int, store_host: str) -> Survey:
             return reader()
         except BuildError as error:
             findings.append(problem(check, "mycoll does not load.", message_of(error)))
+        except ValueError as error:  # The engine refuses a setting.
+            findings.append(problem(check, f"{message_of(error)}.", remedy))
         except Exception as error:
             findings.append(problem(check, f"The check failed: {message_of(error)}", remedy))
         return None
