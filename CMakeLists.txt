@@ -46,11 +46,14 @@ add_library(mycoll_engine SHARED
   csrc/engine/launch_builder.cc
   csrc/engine/nvtx_range.cc
   csrc/engine/planner.cc
+  csrc/engine/policies.cc
   csrc/engine/progress_thread.cc
   csrc/engine/proxy_thread.cc
+  csrc/engine/rehearsal.cc
   csrc/engine/relay.cc
   csrc/engine/staging_share.cc
   csrc/engine/stall_watch.cc
+  csrc/engine/surroundings.cc
   csrc/kernels/cpu_fold.cc
   csrc/net/address.cc
   csrc/net/connector.cc
@@ -74,14 +77,26 @@ add_library(mycoll_engine SHARED
   csrc/net/socket_thread.cc
   csrc/net/switchboard.cc
   csrc/net/tcp_wire.cc
+  csrc/sched/algorithms.cc
   csrc/sched/checker.cc
+  csrc/sched/cost_model.cc
   csrc/sched/hierarchical.cc
   csrc/sched/one_shot.cc
+  csrc/sched/pairwise.cc
   csrc/sched/plan.cc
+  csrc/sched/policy.cc
+  csrc/sched/pricing.cc
   csrc/sched/ring.cc
+  csrc/sched/ring_search.cc
   csrc/sched/scheduler.cc
+  csrc/sched/simulator.cc
   csrc/sched/tree.cc
-  csrc/sched/two_shot.cc)
+  csrc/sched/tree_search.cc
+  csrc/sched/two_shot.cc
+  csrc/sched/wiring.cc
+  csrc/topo/fabric.cc
+  csrc/topo/machine.cc
+  csrc/topo/numa.cc)
 target_include_directories(mycoll_engine PUBLIC csrc)
 # Most sources take less time than the headers that they share, so they are compiled in batches.
 # Each algorithm stays apart, since all name their functions after the same collectives.

@@ -11,8 +11,9 @@ import torch
 import torch.distributed as dist
 
 from mycoll import _launch
+from mycoll._arguments import parse_size
 from mycoll._bench import timing
-from mycoll._bench.command import make_peer, parse_size, say
+from mycoll._bench.command import make_peer, say
 
 
 def one_by_one(group: dist.ProcessGroup, tensors: list[torch.Tensor]) -> None:

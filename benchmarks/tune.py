@@ -1,6 +1,6 @@
 """Times all_reduce under several settings of the engine's private thresholds, side by side.
 
-    python benchmarks/tune.py --ranks 4 --sizes 64K,1M ll_limit=0 cuda_slot_limit=8K,ll_limit=1M
+    python benchmarks/tune.py --ranks 4 --sizes 64K,1M ll_limit=1 cuda_slot_limit=8K,ll_limit=1M
 
 Each argument is one variant; the names are the fields of Tuning in csrc/base/settings.h. The first
 column has the defaults, and the last Gloo or NCCL.
@@ -14,7 +14,8 @@ import torch
 import torch.distributed as dist
 
 from mycoll import _adapter, _launch
-from mycoll._bench.command import make_peer, measure, parse_collective, parse_size, say
+from mycoll._arguments import parse_size
+from mycoll._bench.command import make_peer, measure, parse_collective, say
 
 
 def group_for(variant: str) -> dist.ProcessGroup:

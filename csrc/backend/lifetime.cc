@@ -1,5 +1,7 @@
 #include "backend/lifetime.h"
 
+#include <ATen/Context.h>
+
 #include <atomic>
 #include <cstdlib>
 #include <mutex>
@@ -10,6 +12,7 @@
 #include <vector>
 
 #include "backend/callback_pool.h"
+#include "backend/planning.h"
 #include "backend/waiting.h"
 #include "base/log.h"
 #include "base/per_process.h"
@@ -73,6 +76,8 @@ std::shared_ptr<Communicator> join_group(const c10d::DistributedBackendOptions& 
   group.timeout = to_duration(options.timeout);
   group.settings = Settings::from_environment();
   group.settings.tuning = tuning;
+  group.settings.asks_for_reproducible = at::globalContext().deterministicAlgorithms();
+  group.machine = this_machine();
   if (ends_process_on_cuda_fault()) group.on_cuda_fault = end_process;
 
   TorchStore store(*options.store);

@@ -7,6 +7,7 @@
 #include "backend/diagnosis.h"
 #include "backend/errors.h"
 #include "backend/lifetime.h"
+#include "backend/planning.h"
 #include "kernels/cpu_fold.h"
 #include "net/rdma.h"
 
@@ -21,17 +22,16 @@ void define_module(pybind11::module_& module) {
       .def(py::init())
       .def_readwrite("cpu_staging_bytes", &Tuning::cpu_staging_bytes)
       .def_readwrite("cpu_slot_limit", &Tuning::cpu_slot_limit)
-      .def_readwrite("cpu_one_shot_limit", &Tuning::cpu_one_shot_limit)
       .def_readwrite("cpu_lanes", &Tuning::cpu_lanes)
       .def_readwrite("cpu_help_from", &Tuning::cpu_help_from)
       .def_readwrite("cuda_lanes_per_block", &Tuning::cuda_lanes_per_block)
       .def_readwrite("cuda_staging_bytes", &Tuning::cuda_staging_bytes)
       .def_readwrite("cuda_slot_limit", &Tuning::cuda_slot_limit)
       .def_readwrite("cuda_min_slice", &Tuning::cuda_min_slice)
-      .def_readwrite("cuda_one_shot_limit", &Tuning::cuda_one_shot_limit)
       .def_readwrite("cuda_streaming_from", &Tuning::cuda_streaming_from)
       .def_readwrite("cuda_specialise", &Tuning::cuda_specialise)
       .def_readwrite("cuda_argument_limit", &Tuning::cuda_argument_limit)
+      .def_readwrite("cuda_seat_by_rank", &Tuning::cuda_seat_by_rank)
       .def_readwrite("ll_limit", &Tuning::ll_limit)
       .def_readwrite("ll_slot_payload", &Tuning::ll_slot_payload)
       .def_readwrite("ll_flag_bits", &Tuning::ll_flag_bits)
@@ -72,6 +72,7 @@ void define_module(pybind11::module_& module) {
   module.def("try_dma_buf_export", try_dma_buf_export);
   module.def("simd", [] { return name_of(best_simd()); });
   define_diagnosis(module);
+  define_planning(module);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <ATen/ops/tensor.h>
 #include <c10/util/hash.h>
 
+#include <bit>
 #include <memory>
 #include <numeric>
 #include <utility>
@@ -18,8 +19,9 @@ namespace {
 
 class SparseSum {
  public:
-  SparseSum(const at::Tensor& tensor, bool is_average, const Roster& roster)
-      : roster_(roster),
+  SparseSum(const at::Tensor& tensor, bool is_average, const Communicator& group)
+      : roster_(group.roster()),
+        is_reproducible_(group.settings().is_reproducible),
         tensor_(tensor),
         replaced_{tensor._indices(), tensor._values()},
         is_average_(is_average) {
@@ -30,7 +32,7 @@ class SparseSum {
     digest_ =
         static_cast<int64_t>(c10::get_hash(tensor.sizes().vec(), tensor.sparse_dim(), is_average));
     cards_.own = at::tensor({entries._nnz(), digest_}).to(tensor.device());
-    cards_.all = cards_.own.new_empty({roster.ranks, 2});
+    cards_.all = cards_.own.new_empty({roster_.ranks, 2});
   }
 
   [[nodiscard]] Operation gather_counts() const {
@@ -50,11 +52,9 @@ class SparseSum {
 
   void add_up() const {
     const at::AutoDispatchBelowADInplaceOrView unseen_by_autograd;
-    const at::Tensor wide = values_.all.to(at::toOpMathType(tensor_.scalar_type()));
-    const at::Tensor sum = at::_sparse_coo_tensor_unsafe(indices_.all.t(), wide, tensor_.sizes(),
-                                                         wide.options().layout(at::kSparse))
-                               .coalesce();
-    if (is_average_) sum._values().div_(roster_.ranks);
+    const at::Tensor sum = sum_over(0, roster_.ranks);
+    // By a tensor: on the GPU, torch would multiply by a number's reciprocal.
+    if (is_average_) sum._values().div_(sum._values().new_full({}, roster_.ranks));
     tensor_.copy_(sum.to(tensor_.scalar_type()));
   }
 
@@ -64,31 +64,49 @@ class SparseSum {
     at::Tensor all;  // Every rank's, in rank order.
   };
 
-  std::vector<at::Tensor> make_room(Rows& rows) const {
+  // Coalescing adds in an order of its own, which matters only for more than two ranks.
+  [[nodiscard]] at::Tensor sum_over(int first_rank, int ranks) const {
+    if (is_reproducible_ && ranks > 2) {
+      const int left = static_cast<int>(std::bit_floor(ranks - 1U));
+      return sum_over(first_rank, left).add(sum_over(first_rank + left, ranks - left)).coalesce();
+    }
+    const auto first = counts_.begin() + first_rank;
+    const int64_t begin = std::reduce(counts_.begin(), first);
+    const int64_t count = std::reduce(first, first + ranks);
+    const at::Tensor wide =
+        values_.all.narrow(0, begin, count).to(at::toOpMathType(tensor_.scalar_type()));
+    return at::_sparse_coo_tensor_unsafe(indices_.all.narrow(0, begin, count).t(), wide,
+                                         tensor_.sizes(), wide.options().layout(at::kSparse))
+        .coalesce();
+  }
+
+  std::vector<at::Tensor> make_room(Rows& rows) {
     const at::Tensor on_host = cards_.all.cpu();
     const auto cards = on_host.accessor<int64_t, 2>();
-    std::vector<int64_t> counts;
+    counts_.clear();
     for (int rank = 0; rank < roster_.ranks; ++rank) {
       if (cards[rank][1] != digest_) {
         throw Fault(concat("ranks disagree: ", roster_.name(roster_.rank),
                            " is in all_reduce of a sparse tensor of shape ", tensor_.sizes(),
                            ", but ", roster_.name(rank), " has another shape, sparse_dim() or op"));
       }
-      counts.push_back(cards[rank][0]);
+      counts_.push_back(cards[rank][0]);
     }
     std::vector<int64_t> shape = rows.own.sizes().vec();
-    shape[0] = std::reduce(counts.begin(), counts.end());
+    shape[0] = std::reduce(counts_.begin(), counts_.end());
     rows.all = rows.own.new_empty(shape);
-    return rows.all.split_with_sizes(counts);
+    return rows.all.split_with_sizes(counts_);
   }
 
   const Roster& roster_;
+  bool is_reproducible_;
   at::Tensor tensor_;
   std::vector<at::Tensor>
       replaced_;  // Kept, as freeing them on the engine's thread may need the GIL.
   bool is_average_;
   int64_t digest_;
-  Rows cards_;  // A rank's number of entries, and its digest.
+  Rows cards_;                   // A rank's number of entries, and its digest.
+  std::vector<int64_t> counts_;  // Of entries, by rank.
   Rows indices_;
   Rows values_;
 };
@@ -128,7 +146,7 @@ WorkPtr all_reduce_sparse(Dispatcher& dispatcher, const at::Tensor& tensor,
 
   const Clock::time_point started = Clock::now();
   const Roster& roster = dispatcher.communicator().roster();
-  const auto sum = std::make_shared<SparseSum>(tensor, is_average, roster);
+  const auto sum = std::make_shared<SparseSum>(tensor, is_average, dispatcher.communicator());
   Operations operations = sum->gather_entries();
   operations.insert(operations.begin(), sum->gather_counts());
   if (tensor.is_cpu()) {

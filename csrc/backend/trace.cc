@@ -14,7 +14,7 @@ uint64_t sum_of(const std::vector<Span>& spans) {
   return bytes;
 }
 
-std::string title_of(const Communicator& communicator, const Operations& operations) {
+std::string title_of(Communicator& communicator, const Operations& operations) {
   std::set<std::string_view> names;
   std::set<std::string_view> algorithms;
   uint64_t bytes = 0;
@@ -23,32 +23,32 @@ std::string title_of(const Communicator& communicator, const Operations& operati
     names.insert(name_of(call.collective));
     bytes += std::max(sum_of(call.inputs), sum_of(call.outputs));
     if (is_point_to_point(call.collective)) continue;
-    algorithms.insert(name_of(communicator.algorithm_for(call, operation.device().is_cuda())));
+    const at::Device device = operation.device();
+    algorithms.insert(name_of(communicator.algorithm_for(
+        call, device.is_cuda() ? std::optional<int>(device.index()) : std::nullopt)));
   }
   return concat("mycoll:", c10::Join("+", names), " (",
                 operations.size() > 1 ? concat(operations.size(), " calls, ") : "", bytes, " bytes",
                 algorithms.empty() ? "" : ", ", c10::Join("+", algorithms), ')');
 }
 
-std::unique_ptr<Trace> trace_if_wanted(const Communicator& communicator,
-                                       const Operations& operations, bool is_async) {
+std::unique_ptr<Trace> trace_if_wanted(Communicator& communicator, const Operations& operations,
+                                       bool is_async) {
   if (operations.empty() || !(at::hasCallbacks() || NvtxRange::has_listener())) return nullptr;
   return std::make_unique<Trace>(communicator, operations, is_async);
 }
 
 }  // namespace
 
-std::unique_ptr<Trace> Trace::scoped(const Communicator& communicator,
-                                     const Operations& operations) {
+std::unique_ptr<Trace> Trace::scoped(Communicator& communicator, const Operations& operations) {
   return trace_if_wanted(communicator, operations, false);
 }
 
-std::unique_ptr<Trace> Trace::async(const Communicator& communicator,
-                                    const Operations& operations) {
+std::unique_ptr<Trace> Trace::async(Communicator& communicator, const Operations& operations) {
   return trace_if_wanted(communicator, operations, true);
 }
 
-Trace::Trace(const Communicator& communicator, const Operations& operations, bool is_async) {
+Trace::Trace(Communicator& communicator, const Operations& operations, bool is_async) {
   const std::string title = title_of(communicator, operations);
   range_.emplace(title, is_async);
   if (!record_.isActive()) return;

@@ -18,13 +18,11 @@ class Trace {
  public:
   // Both return null unless something is listening.
   // Lasts until it is destroyed, on this thread. Kernels launched meanwhile count as its own.
-  static std::unique_ptr<Trace> scoped(const Communicator& communicator,
-                                       const Operations& operations);
+  static std::unique_ptr<Trace> scoped(Communicator& communicator, const Operations& operations);
   // Lasts until end().
-  static std::unique_ptr<Trace> async(const Communicator& communicator,
-                                      const Operations& operations);
+  static std::unique_ptr<Trace> async(Communicator& communicator, const Operations& operations);
 
-  Trace(const Communicator& communicator, const Operations& operations, bool is_async);
+  Trace(Communicator& communicator, const Operations& operations, bool is_async);
 
   // On any thread.
   void end();

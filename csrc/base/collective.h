@@ -23,9 +23,10 @@ enum class Collective : uint8_t {
 };
 inline constexpr int kCollectiveCount = static_cast<int>(Collective::kRecv) + 1;
 
-enum class Algorithm : uint8_t { kOneShot, kTwoShot, kRing, kTree, kHierarchical };
-inline constexpr std::array kAlgorithms{Algorithm::kOneShot, Algorithm::kTwoShot, Algorithm::kRing,
-                                        Algorithm::kTree, Algorithm::kHierarchical};
+enum class Algorithm : uint8_t { kOneShot, kTwoShot, kRing, kTree, kHierarchical, kPairwise };
+inline constexpr std::array kAlgorithms{Algorithm::kOneShot,      Algorithm::kTwoShot,
+                                        Algorithm::kRing,         Algorithm::kTree,
+                                        Algorithm::kHierarchical, Algorithm::kPairwise};
 
 constexpr std::string_view name_of(Collective collective) {
   constexpr std::array<std::string_view, kCollectiveCount> kNames{
@@ -35,8 +36,8 @@ constexpr std::string_view name_of(Collective collective) {
 }
 
 constexpr std::string_view name_of(Algorithm algorithm) {
-  constexpr std::array<std::string_view, kAlgorithms.size()> kNames{"oneshot", "twoshot", "ring",
-                                                                    "tree", "hierarchical"};
+  constexpr std::array<std::string_view, kAlgorithms.size()> kNames{
+      "oneshot", "twoshot", "ring", "tree", "hierarchical", "pairwise"};
   return kNames.at(static_cast<size_t>(algorithm));
 }
 

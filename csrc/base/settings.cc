@@ -128,6 +128,7 @@ Settings Settings::from_environment() {
   Settings settings;
   settings.algorithm = read_algorithm({"MYCOLL_ALGO"});
   settings.max_ctas = Variable{"MYCOLL_MAX_CTAS"}.number(settings.max_ctas, 1, kMaxCtasLimit);
+  settings.is_reproducible = Variable{"MYCOLL_REPRODUCIBLE"}.is_on();
   settings.transports = read_transports({"MYCOLL_TRANSPORTS"});
   settings.network = read_network();
   settings.log = read_log({"MYCOLL_DEBUG", "NCCL_DEBUG"});
@@ -142,9 +143,9 @@ std::string Settings::summary() const {
   if (!transports.shm && transports.has_network())
     append_item(allowed, transports.tcp ? "tcp" : "ib", ",");
 
-  std::string text =
-      concat("MYCOLL_ALGO=", algorithm ? name_of(*algorithm) : "auto",
-             " MYCOLL_MAX_CTAS=", max_ctas, " MYCOLL_TRANSPORTS=", allowed, " tuning=");
+  std::string text = concat("MYCOLL_ALGO=", algorithm ? name_of(*algorithm) : "auto",
+                            " MYCOLL_MAX_CTAS=", max_ctas, " MYCOLL_REPRODUCIBLE=", is_reproducible,
+                            " MYCOLL_TRANSPORTS=", allowed, " tuning=");
   using Values = std::array<uint32_t, sizeof(Tuning) / sizeof(uint32_t)>;
   for (const uint32_t value : std::bit_cast<Values>(tuning)) text += concat(value, ';');
   return text;

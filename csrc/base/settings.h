@@ -14,19 +14,18 @@ namespace mycoll {
 struct Tuning {
   uint32_t cpu_staging_bytes = 2 << 20;  // One slot from each peer, together.
   uint32_t cpu_slot_limit = 64 << 10;
-  uint32_t cpu_one_shot_limit = 32 << 10;  // The most bytes that a one-shot makes a rank send.
-  uint32_t cpu_lanes = 0;                  // Zero gives a lane to each core that a rank can have.
-  uint32_t cpu_help_from = 1 << 20;        // Smaller calls end before a helper thread has woken.
+  uint32_t cpu_lanes = 0;            // Zero gives a lane to each core that a rank can have.
+  uint32_t cpu_help_from = 1 << 20;  // Smaller calls end before a helper thread has woken.
 
   uint32_t cuda_lanes_per_block = 4;
   uint32_t cuda_staging_bytes = 56 << 10;  // One slot from each peer, together, for one lane.
   uint32_t cuda_slot_limit = 32 << 10;
   uint32_t cuda_min_slice = 1 << 10;
-  uint32_t cuda_one_shot_limit = 512 << 10;
   uint32_t cuda_streaming_from = 4 << 20;  // Calls this large keep their tensors out of the cache.
   uint32_t cuda_specialise = 1;            // Zero leaves every plan to the interpreter.
   uint32_t cuda_argument_limit = 8192;     // Longer plans are cut into several kernels.
-  uint32_t ll_limit = 896 << 10;  // The most bytes that a stage sends by LL, to all peers together.
+  uint32_t cuda_seat_by_rank = 0;  // One takes a host's rank i to sit at the machine's GPU i.
+  uint32_t ll_limit = 0;  // The largest part that travels by LL. Zero leaves that to the scheduler.
   uint32_t ll_slot_payload = 2 << 10;
   uint32_t ll_flag_bits = 31;  // LL flags repeat after two to the power of this many messages.
 
@@ -68,6 +67,8 @@ struct Settings {
 
   std::optional<Algorithm> algorithm;  // MYCOLL_ALGO
   int max_ctas = 32;                   // MYCOLL_MAX_CTAS
+  bool is_reproducible = false;        // MYCOLL_REPRODUCIBLE
+  bool asks_for_reproducible = false;  // Turns that on for all ranks, if any has it.
   AllowedTransports transports;        // MYCOLL_TRANSPORTS
   NetworkSettings network;
   Log log;  // MYCOLL_DEBUG

@@ -22,13 +22,17 @@ struct Operand {
 };
 
 // Waits for its sources, combines them pairwise in the wide type, and writes every destination.
-// Its operands are adjacent: first the sources, then the destinations.
+// Its operands are adjacent: the sources, the destinations, and the extent if it is neither.
 struct Step {
   uint16_t first_operand;  // Counted within the stage.
   uint16_t sources;
   uint16_t destinations;
   uint16_t extent;  // The operand, counted within the stage, whose part gives the step its length.
   bool folds;       // False for a plain copy of the only source.
+
+  [[nodiscard]] uint32_t operand_count() const {
+    return sources + destinations + (extent == first_operand + sources + destinations ? 1 : 0);
+  }
 };
 
 // Steps that share no link and do not depend on each other, so an executor may wait for all their

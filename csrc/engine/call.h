@@ -58,7 +58,7 @@ struct Call {
   std::function<void()> copy_out = nullptr;
   // For a CPU collective whose sizes depend on the one before: replaces `outputs` in its turn.
   std::function<std::vector<Span>()> make_outputs = nullptr;
-  // For a CPU barrier: it is ordered only with other such barriers.
+  // For a CPU collective: it is ordered only with others that stand aside.
   bool stands_aside = false;
 };
 

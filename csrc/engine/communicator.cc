@@ -1,5 +1,6 @@
 #include "engine/communicator.h"
 
+#include <algorithm>
 #include <thread>
 #include <tuple>
 #include <utility>
@@ -38,7 +39,7 @@ class Communicator::Core final : public ProgressThread::Client {
   CpuExecutor cpu;
 };
 
-Communicator::Communicator(Store& store, GroupOptions options) : settings_(options.settings) {
+Communicator::Communicator(Store& store, GroupOptions options) : machine_(options.machine) {
   const Roster& roster = options.roster;
   require(roster.ranks >= 1 && roster.ranks <= kMaxRanks, "a group can have 1 to ", kMaxRanks,
           " ranks, not ", roster.ranks);
@@ -52,6 +53,8 @@ Communicator::~Communicator() { close(Duration::zero()); }
 
 const Roster& Communicator::roster() const { return core_->health.roster(); }
 
+const Settings& Communicator::settings() const { return core_->neighbours.settings(); }
+
 void Communicator::check_cpu_call(const Call& call) const { validate(call, roster()); }
 
 void Communicator::check_cuda_call(const Call& call, int device) const {
@@ -62,13 +65,45 @@ void Communicator::check_cuda_call(const Call& call, int device) const {
           " in this group, but the tensor is on cuda:", device);
 }
 
-Algorithm Communicator::algorithm_for(const Call& call, bool on_cuda) const {
-  const Tuning& tuning = settings_.tuning;
-  const Policy policy{
-      .forced = settings_.algorithm,
-      .one_shot_limit = on_cuda ? tuning.cuda_one_shot_limit : tuning.cpu_one_shot_limit};
-  const Topic links = on_cuda ? Topic::kDeviceLinks : Topic::kHostLinks;
-  return mycoll::algorithm_for(call, core_->neighbours.hosts_for(links), policy);
+// `cuda_mutex_` must be held.
+template <class Action>
+auto Communicator::with_cuda(int device, const Action& action) {
+  throw_if_failed();
+  try {
+    if (!cuda_) {
+      cuda_ = make_cuda_executor(device, *machine_, core_->neighbours, core_->health,
+                                 [this](const Seat& own) { return exchange_seats(own); });
+      cuda_device_ = device;
+    }
+    return action(*cuda_);
+  } catch (const UsageError&) {
+    throw;
+  } catch (const Error& error) {  // Peers would wait for a kernel that never comes.
+    core_->health.fail(concat(roster().name(roster().rank), ": ", error.what()));
+  }
+}
+
+// Beside the CPU collectives, which another thread may be making meanwhile.
+std::vector<Seat> Communicator::exchange_seats(Seat own) {
+  const auto span_of = [](Seat& seat) {
+    return Span{reinterpret_cast<std::byte*>(&seat), sizeof(seat)};
+  };
+  std::vector<Seat> seats(roster().ranks);
+  Call call;
+  call.collective = Collective::kAllGather;
+  call.stands_aside = true;
+  call.inputs = {span_of(own)};
+  std::ranges::transform(seats, std::back_inserter(call.outputs), span_of);
+  run(std::move(call));
+  return seats;
+}
+
+Algorithm Communicator::algorithm_for(const Call& call, std::optional<int> device) {
+  const Question question = question_for(call);
+  if (!device) return core_->cpu.scheduler().choose(question).algorithm;
+  const std::scoped_lock lock(cuda_mutex_);
+  return with_cuda(*device,
+                   [&](CudaExecutor& cuda) { return cuda.scheduler().choose(question).algorithm; });
 }
 
 void Communicator::run(Call call) {
@@ -95,19 +130,10 @@ void Communicator::launch(std::span<const Call> calls, int device, StreamHandle 
   if (calls.empty()) return;
   const std::scoped_lock lock(cuda_mutex_);
   for (const Call& call : calls) check_cuda_call(call, device);
-  throw_if_failed();
-  try {
-    if (!cuda_) {
-      cuda_ = make_cuda_executor(device, core_->neighbours, core_->health);
-      cuda_device_ = device;
-    }
-    if (is_point_to_point(calls[0].collective)) return cuda_->launch_messages(calls, stream);
-    cuda_->launch_collectives(calls, stream);
-  } catch (const UsageError&) {
-    throw;
-  } catch (const Error& error) {  // Peers would wait for a kernel that never comes.
-    core_->health.fail(concat(roster().name(roster().rank), ": ", error.what()));
-  }
+  with_cuda(device, [&](CudaExecutor& cuda) {
+    if (is_point_to_point(calls[0].collective)) return cuda.launch_messages(calls, stream);
+    cuda.launch_collectives(calls, stream);
+  });
 }
 
 std::optional<int> Communicator::cuda_device() const {

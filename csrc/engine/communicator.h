@@ -23,6 +23,7 @@ struct GroupOptions {
   // See Health::CudaFaultHandler.
   std::function<void(const std::string& report)> on_cuda_fault;
   std::shared_ptr<Transport> host_transport = make_shm_transport();
+  std::shared_ptr<const Machine> machine = std::make_shared<Machine>();
 };
 
 // One rank's handle on a group: the engine's whole interface. Thread-safe.
@@ -38,12 +39,14 @@ class Communicator {
   Communicator& operator=(const Communicator&) = delete;
 
   [[nodiscard]] const Roster& roster() const;
-  [[nodiscard]] const Settings& settings() const { return settings_; }
+  // As the group has settled them.
+  [[nodiscard]] const Settings& settings() const;
 
   // Throws what the call itself would, but starts nothing.
   void check_cpu_call(const Call& call) const;
   void check_cuda_call(const Call& call, int device) const;
-  [[nodiscard]] Algorithm algorithm_for(const Call& call, bool on_cuda) const;
+  // For a collective that is about to be made, with the GPU of its tensors if they have one.
+  Algorithm algorithm_for(const Call& call, std::optional<int> device);
 
   // A CPU call, on this thread.
   void run(Call call);
@@ -79,10 +82,13 @@ class Communicator {
  private:
   class Core;
 
+  template <class Action>
+  auto with_cuda(int device, const Action& action);
+  std::vector<Seat> exchange_seats(Seat own);
   void hang_up();
   bool drain_cuda(Clock::time_point deadline);
 
-  Settings settings_;
+  std::shared_ptr<const Machine> machine_;
   pid_t owner_ = getpid();      // A forked child must leave its parent's group alone.
   std::shared_ptr<Core> core_;  // Shared with the progress thread.
   mutable std::mutex cuda_mutex_;

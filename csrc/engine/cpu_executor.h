@@ -32,6 +32,7 @@ class CpuExecutor {
   bool drive();
 
   // As for CpuLinks.
+  Scheduler& scheduler() { return links_.scheduler(); }
   std::string_view transport_to(int peer);
   bool hang_up();
 

@@ -5,22 +5,19 @@
 
 #include "base/text.h"
 #include "engine/cpu_crew.h"
+#include "engine/policies.h"
 #include "net/host_link.h"
 #include "net/remote_link.h"
 
 namespace mycoll {
 namespace {
 
-Policy policy_for(const Settings& settings, const Hosts& hosts) {
-  const Tuning& tuning = settings.tuning;
-  Policy policy;
-  policy.forced = settings.algorithm;
-  policy.one_shot_limit = tuning.cpu_one_shot_limit;
-  policy.slot_bytes = hosts.count() > 1 ? network_slot_bytes(hosts.ranks(), tuning.net_slot_limit)
-                                        : slot_bytes_for(hosts.ranks(), tuning.cpu_staging_bytes,
-                                                         tuning.cpu_slot_limit);
-  policy.min_slice = kSlotGranule;
-  return policy;
+Wiring cpu_wiring(const Neighbours& neighbours, const Hosts& hosts) {
+  std::vector<Seat> seats(hosts.ranks());
+  for (int rank = 0; rank < hosts.ranks(); ++rank) {
+    seats[rank] = cpu_seat(hosts.place_of(rank), neighbours.rdma_ports_of(rank));
+  }
+  return Wiring(hosts, std::move(seats));
 }
 
 int cores_for(const Neighbours& neighbours) {
@@ -40,12 +37,12 @@ CpuLinks::CpuLinks(Neighbours& neighbours, Health& health, std::shared_ptr<Trans
     : neighbours_(neighbours),
       health_(health),
       hosts_(neighbours.hosts_for(Topic::kHostLinks)),
-      policy_(policy_for(neighbours.settings(), hosts_)),
+      scheduler_(cpu_policy(neighbours.settings(), hosts_), cpu_wiring(neighbours, hosts_)),
       cores_(cores_for(neighbours)),
       // On one host a lane is for a core. Across hosts it is for a pass in flight.
       collective_lanes_(hosts_.count() > 1 ? neighbours.settings().tuning.net_cpu_lanes : cores_),
       layout_{kProbeBytes, kFirstCollectiveLane + std::max(collective_lanes_, kMaxCpuLanes),
-              policy_.slot_bytes, 0},
+              scheduler_.policy().slot_bytes, 0},
       connector_(neighbours, Topic::kHostLinks, {std::move(transport)}, concat(collective_lanes_),
                  [this](const std::string& /*label*/) { return layout_.end(); }),
       contacts_(hosts_.members(hosts_.host_of(health.roster().rank))) {

@@ -30,7 +30,8 @@ class CpuLinks {
 
   [[nodiscard]] const Hosts& hosts() const { return hosts_; }
   [[nodiscard]] bool crosses_network() const { return !stripes_.empty(); }
-  [[nodiscard]] const Policy& policy() const { return policy_; }
+  // Any thread may use it.
+  [[nodiscard]] Scheduler& scheduler() { return scheduler_; }
   [[nodiscard]] uint32_t collective_lanes() const { return collective_lanes_; }
 
   // How many threads this rank can keep busy.
@@ -90,7 +91,7 @@ class CpuLinks {
   Neighbours& neighbours_;
   Health& health_;
   const Hosts& hosts_;
-  Policy policy_;
+  Scheduler scheduler_;
   int cores_;
   uint32_t collective_lanes_;
   LinkLayout layout_;

@@ -15,7 +15,7 @@ bool accepts_sender(const Call& receive, int sender) {
 
 CpuMessages::CpuMessages(Health& health, CpuLinks& links)
     : lane_(health, links, CpuLinks::kMessageLane),
-      planner_(health.roster().rank, links.hosts(), links.policy()) {}
+      planner_(health.roster().rank, links.scheduler()) {}
 
 void CpuMessages::post(RequestPtr request) {
   const Call& call = request->call;

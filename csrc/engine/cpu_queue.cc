@@ -6,7 +6,7 @@ namespace mycoll {
 
 CpuQueue::CpuQueue(Health& health, CpuLinks& links, uint32_t first_lane, uint32_t lanes,
                    uint64_t help_from)
-    : planner_(health.roster().rank, links.hosts(), links.policy()), help_from_(help_from) {
+    : planner_(health.roster().rank, links.scheduler()), help_from_(help_from) {
   lanes_.reserve(lanes);
   for (uint32_t lane = 0; lane < lanes; ++lane)
     lanes_.emplace_back(health, links, first_lane + lane);

@@ -6,23 +6,28 @@
 
 #include "base/clock.h"
 #include "engine/call.h"
+#include "topo/seat.h"
 
 namespace mycoll {
 
 class Health;
 class Neighbours;
+class Scheduler;
 
 // A cudaStream_t, for code that does not include CUDA's headers.
 using StreamHandle = void*;
 
 // Runs a group's CUDA calls on one device. Calls return once their kernel is enqueued, except that
-// the first to involve a peer on this host waits until that peer makes a CUDA call too. Not
-// thread-safe.
+// the first collective waits for all ranks, and the first message to a peer on this host until that
+// peer makes a CUDA call too. Not thread-safe.
 class CudaExecutor {
  public:
   virtual ~CudaExecutor() = default;
 
   [[nodiscard]] virtual int device() const = 0;
+
+  // For collectives. If there has been none, this waits as the first would.
+  virtual Scheduler& scheduler() = 0;
 
   // Collectives run in the order of these calls, whatever their streams. Those that are passed
   // together may be fused.
@@ -39,9 +44,13 @@ class CudaExecutor {
   [[nodiscard]] virtual std::string_view transport_to(int peer) const = 0;
 };
 
+// Takes this rank's seat, and returns every rank's.
+using SeatExchange = std::function<std::vector<Seat>(Seat)>;
+
 // Throws a UsageError in a build without CUDA.
-std::unique_ptr<CudaExecutor> make_cuda_executor(int device, Neighbours& neighbours,
-                                                 Health& health);
+std::unique_ptr<CudaExecutor> make_cuda_executor(int device, const Machine& machine,
+                                                 Neighbours& neighbours, Health& health,
+                                                 const SeatExchange& exchange);
 
 // Runs `action` on a thread of the driver once the stream gets there. It must not block or call
 // CUDA. During a graph capture it runs at once.

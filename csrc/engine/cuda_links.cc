@@ -1,13 +1,15 @@
 #include "engine/cuda_links.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <cctype>
 #include <map>
 #include <sstream>
 
 #include "base/log.h"
+#include "engine/policies.h"
 #include "net/cuda_transports.h"
-#include "sched/scheduler.h"
 
 namespace mycoll {
 namespace {
@@ -16,12 +18,24 @@ namespace {
 constexpr uint32_t kMessageShare = 4;
 
 std::vector<std::shared_ptr<Transport>> transports_for(const AllowedTransports& allowed, int device,
-                                                       cudaStream_t stream) {
+                                                       cudaStream_t stream, int numa_node) {
   std::vector<std::shared_ptr<Transport>> transports;
   if (allowed.p2p) transports.push_back(make_p2p_transport(device, stream));
   // With neither, a rank still needs a link to itself.
-  if (allowed.shm || !allowed.p2p) transports.push_back(make_pinned_shm_transport(stream));
+  if (allowed.shm || !allowed.p2p)
+    transports.push_back(make_pinned_shm_transport(stream, numa_node));
   return transports;
+}
+
+// By bus id, which holds however CUDA_VISIBLE_DEVICES has renumbered the GPUs.
+Gpu find_gpu(int device, const Machine& machine, const Neighbours& neighbours) {
+  if (neighbours.settings().tuning.cuda_seat_by_rank != 0) {
+    return machine.gpus.at(neighbours.hosts().place_of(neighbours.roster().rank));
+  }
+  std::array<char, 32> id{};
+  cuda::check(cudaDeviceGetPCIBusId(id.data(), id.size(), device), "cudaDeviceGetPCIBusId");
+  std::ranges::transform(id, id.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return machine.gpu_at(id.data());
 }
 
 }  // namespace
@@ -48,15 +62,13 @@ struct CudaLinks::Label {
   }
 };
 
-CudaLinks::CudaLinks(int device, Neighbours& neighbours, Health& health)
+CudaLinks::CudaLinks(int device, const Machine& machine, Neighbours& neighbours, Health& health)
     : health_(health),
       hosts_(neighbours.hosts_for(Topic::kDeviceLinks)),
-      tuning_(neighbours.settings().tuning),
-      network_lanes_(hosts_.count() == 1 ? 0
-                                         : std::min<uint32_t>(tuning_.net_cuda_lanes,
-                                                              neighbours.settings().max_ctas *
-                                                                  kMaxWorkersPerBlock)),
-      share_(health.roster(), neighbours.settings().max_ctas),
+      settings_(neighbours.settings()),
+      surroundings_(machine, find_gpu(device, machine, neighbours), neighbours.rdma()),
+      network_lanes_(hosts_.count() == 1 ? 0 : collective_layout(0).lanes),
+      share_(health.roster(), settings_.max_ctas),
       max_blocks_(share_.blocks()),
       label_(Label::write(share_.blocks(), device)),
       stream_(cuda::set_up_stream(device)),
@@ -68,7 +80,8 @@ CudaLinks::CudaLinks(int device, Neighbours& neighbours, Health& health)
       stopped_(cuda::make_zeroed_buffer(sizeof(uint32_t), stream_.get())),
       connector_(
           neighbours, Topic::kDeviceLinks,
-          transports_for(neighbours.settings().transports, device, stream_.get()), label_,
+          transports_for(settings_.transports, device, stream_.get(), surroundings_.numa_node()),
+          label_,
           [this](const std::string& label) { return inbox_bytes(Label::read(label).blocks); }),
       collective_peers_(health.roster().ranks),
       message_peers_(health.roster().ranks),
@@ -76,19 +89,11 @@ CudaLinks::CudaLinks(int device, Neighbours& neighbours, Health& health)
   if (network_lanes_ == 0) return;
   LinkLayout all_lanes = collective_layout(0);
   all_lanes.lanes += message_layout(0).lanes;
-  remotes_ = std::make_unique<CudaRemotes>(device, neighbours, health, all_lanes);
+  remotes_ = std::make_unique<CudaRemotes>(device, surroundings_, neighbours, health, all_lanes);
 }
 
-// A relay would have to inspect every line of an LL message, so there is no LL across hosts.
 LinkLayout CudaLinks::collective_layout(uint32_t blocks) const {
-  if (network_lanes_ != 0) {
-    return {kProbeBytes, network_lanes_, network_slot_bytes(hosts_.ranks(), tuning_.net_slot_limit),
-            0};
-  }
-  return {
-      kProbeBytes, blocks * tuning_.cuda_lanes_per_block,
-      slot_bytes_for(health_.roster().ranks, tuning_.cuda_staging_bytes, tuning_.cuda_slot_limit),
-      tuning_.ll_slot_payload};
+  return cuda_layout(settings_, hosts_, blocks);
 }
 
 // On one host it counts from the end of the collectives' lanes, which differs by inbox.
@@ -134,6 +139,14 @@ std::string_view CudaLinks::transport_to(int peer) const {
                                             : connector_[peer].transport;
 }
 
+Seat CudaLinks::seat() const {
+  Seat seat = surroundings_.seat;
+  for (const int mate : hosts_.mates_of(health_.roster().rank)) {
+    if (connector_[mate].transport != "p2p") seat.mates_without_p2p |= 1U << hosts_.place_of(mate);
+  }
+  return seat;
+}
+
 void CudaLinks::refresh() {
   const Roster& roster = health_.roster();
   std::map<std::string, uint32_t> ranks_by_gpu;
@@ -177,7 +190,7 @@ LaunchHeader CudaLinks::collective_header() const {
   header.stopped = static_cast<uint32_t*>(stopped_.get());
   header.status = static_cast<StatusPage*>(status_.on_device());
   header.ranks = static_cast<uint16_t>(hosts_.ranks());
-  header.ll_flag_mask = (1U << tuning_.ll_flag_bits) - 1;
+  header.ll_flag_mask = (1U << settings_.tuning.ll_flag_bits) - 1;
   header.is_collective = true;
   return header;
 }

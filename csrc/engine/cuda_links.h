@@ -19,7 +19,7 @@ namespace mycoll {
 // fixed. The device's context must be current for every call.
 class CudaLinks {
  public:
-  CudaLinks(int device, Neighbours& neighbours, Health& health);
+  CudaLinks(int device, const Machine& machine, Neighbours& neighbours, Health& health);
 
   [[nodiscard]] const Hosts& hosts() const { return hosts_; }
   // Null unless the group's kernels cross the network.
@@ -32,6 +32,9 @@ class CudaLinks {
   }
   [[nodiscard]] std::string_view transport_to(int peer) const;
 
+  // Complete once all ranks of the host are connected.
+  [[nodiscard]] Seat seat() const;
+
   // By rank.
   [[nodiscard]] std::span<const Peer> collective_peers() const { return collective_peers_; }
   [[nodiscard]] std::span<const Peer> message_peers() const { return message_peers_; }
@@ -43,7 +46,7 @@ class CudaLinks {
   // These give each of the collectives' lanes a worker.
   [[nodiscard]] GridLimits collective_grid() const;
   [[nodiscard]] GridLimits message_grid() const {
-    return {max_blocks_, tuning_.cuda_lanes_per_block};
+    return {max_blocks_, settings_.tuning.cuda_lanes_per_block};
   }
   [[nodiscard]] uint32_t message_lanes_to(int peer) const { return message_lanes_[peer]; }
 
@@ -60,7 +63,8 @@ class CudaLinks {
 
   Health& health_;
   const Hosts& hosts_;
-  Tuning tuning_;
+  const Settings& settings_;
+  Surroundings surroundings_;
   uint32_t network_lanes_;  // Zero on one host.
   StagingShare share_;
   // The most blocks that every rank of this host has lanes for and can keep resident at once. Ranks

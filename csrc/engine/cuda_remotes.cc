@@ -3,21 +3,31 @@
 #include <algorithm>
 
 #include "engine/cpu_crew.h"
+#include "topo/numa.h"
 
 namespace mycoll {
+namespace {
 
-CudaRemotes::Remote::Remote(const LinkLayout& layout)
-    : memory(create_shared_memory(Staging::bytes_for(layout)), Staging::bytes_for(layout)),
+Mapping memory_on(int numa_node, size_t bytes) {
+  Mapping memory(create_shared_memory(bytes), bytes);
+  prefer_numa_node(memory.data(), bytes, numa_node);
+  return memory;
+}
+
+}  // namespace
+
+CudaRemotes::Remote::Remote(const LinkLayout& layout, int numa_node)
+    : memory(memory_on(numa_node, Staging::bytes_for(layout))),
       pinned(memory.data(), Staging::bytes_for(layout)),
       staging{layout, memory.data(), {}} {}
 
-CudaRemotes::CudaRemotes(int device, Neighbours& neighbours, Health& health,
-                         const LinkLayout& layout)
+CudaRemotes::CudaRemotes(int device, const Surroundings& surroundings, Neighbours& neighbours,
+                         Health& health, const LinkLayout& layout)
     : device_(device),
+      surroundings_(surroundings),
       neighbours_(neighbours),
       health_(health),
       layout_(layout),
-      pci_path_(pci_path_of(device)),
       // A spinning thread that shares its core loses whole time slices. One core is the program's.
       threads_(std::max(
           static_cast<int>(CpuCrew::instance().fair_share(neighbours.ranks_on_machine())) - 1, 1)) {
@@ -31,11 +41,9 @@ CudaRemotes::~CudaRemotes() {
 }
 
 PeerMemory CudaRemotes::connect(int peer) {
-  Remote& remote = remotes_.try_emplace(peer, layout_).first->second;
-  const auto is_near = [&](const RdmaPort& port) {
-    return share_a_switch(pci_path_, port.pci_path);
-  };
-  if (neighbours_.has_rdma(peer) && std::ranges::any_of(neighbours_.rdma().usable, is_near)) {
+  Remote& remote = remotes_.try_emplace(peer, layout_, surroundings_.numa_node()).first->second;
+  if (neighbours_.rdma_ports_of(peer) > 0 &&
+      std::ranges::any_of(surroundings_.port_paths, &PortPath::suits_gpu_direct)) {
     try {
       remote.exported = std::make_unique<ExportedMemory>(device_, Staging::bytes_for(layout_));
       remote.staging.device = remote.exported->describe();
@@ -44,13 +52,14 @@ PeerMemory CudaRemotes::connect(int peer) {
                                       "data for the network passes through host memory");
     }
   }
-  remote.staging.device.pci_path = pci_path_;
+  remote.staging.device.ports = surroundings_.port_paths;
 
   auto* on_device = static_cast<std::byte*>(remote.pinned.on_device());
   for (int stripe = 0; stripe < neighbours_.stripes(); ++stripe) {
     if (stripe == std::ssize(relays_)) {
       relays_.push_back(std::make_shared<Relay>(neighbours_, health_));
       thread_of(stripe).add(relays_.back());
+      thread_of(stripe).move_to(surroundings_.cores);
     }
     relays_[stripe]->add(peer, stripe, remote.staging, on_device);
   }

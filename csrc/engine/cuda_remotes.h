@@ -6,6 +6,7 @@
 
 #include "base/cuda_api.h"
 #include "engine/relay.h"
+#include "engine/surroundings.h"
 #include "kernels/launch.h"
 #include "net/cuda_export.h"
 
@@ -14,7 +15,9 @@ namespace mycoll {
 // A group's GPU links over the network. The device's context must be current for every call.
 class CudaRemotes {
  public:
-  CudaRemotes(int device, Neighbours& neighbours, Health& health, const LinkLayout& layout);
+  // `surroundings` must outlive it.
+  CudaRemotes(int device, const Surroundings& surroundings, Neighbours& neighbours, Health& health,
+              const LinkLayout& layout);
   ~CudaRemotes();
   CudaRemotes(const CudaRemotes&) = delete;
   CudaRemotes& operator=(const CudaRemotes&) = delete;
@@ -29,7 +32,7 @@ class CudaRemotes {
 
  private:
   struct Remote {
-    explicit Remote(const LinkLayout& layout);
+    Remote(const LinkLayout& layout, int numa_node);
 
     Mapping memory;
     cuda::Pinned pinned;
@@ -42,10 +45,10 @@ class CudaRemotes {
   }
 
   int device_;
+  const Surroundings& surroundings_;
   Neighbours& neighbours_;
   Health& health_;
   LinkLayout layout_;
-  std::string pci_path_;
   int threads_;
   std::map<int, Remote> remotes_;
   std::vector<std::shared_ptr<Relay>> relays_;  // By stripe.

@@ -12,6 +12,7 @@
 #include "engine/fusion.h"
 #include "engine/launch_builder.h"
 #include "engine/message_order.h"
+#include "engine/policies.h"
 #include "engine/stream_order.h"
 
 namespace mycoll {
@@ -59,29 +60,38 @@ void launch(CUfunction kernel, LaunchShape shape, const StreamState& on) {
 // The executor's state, all of which needs the device's context, even to be destroyed.
 class Launcher {
  public:
-  Launcher(int device, Neighbours& neighbours, Health& health)
+  Launcher(int device, const Machine& machine, Neighbours& neighbours, Health& health,
+           SeatExchange exchange)
       : roster_(health.roster()),
         settings_(neighbours.settings()),
         kernels_(load_kernels(roster_.ranks)),
-        links_(device, neighbours, health),
+        links_(device, machine, neighbours, health),
+        exchange_(std::move(exchange)),
         builder_(settings_.tuning.cuda_argument_limit),
         message_orders_(2 * static_cast<size_t>(roster_.ranks)) {}
 
   [[nodiscard]] const CudaLinks& links() const { return links_; }
 
-  void launch_collectives(std::span<const Call> calls, const StreamState& on) {
-    if (!collective_planner_) {
+  // Its lanes and its wiring depend on every peer's GPU.
+  Scheduler& scheduler() {
+    if (!collectives_) {
       links_.connect(links_.hosts().mates_of(roster_.rank));
-      collective_planner_.emplace(roster_.rank, links_.hosts(),
-                                  policy_for(links_.collective_header().links));
+      collectives_.emplace(roster_.rank, policy_for(links_.collective_header().links),
+                           Wiring(links_.hosts(), exchange_(links_.seat())));
     }
+    return collectives_->scheduler;
+  }
+
+  void launch_collectives(std::span<const Call> calls, const StreamState& on) {
+    scheduler();
     std::vector<Job> jobs;
     for (const Call& call : calls) {
-      jobs.push_back(collective_planner_->prepare(call, ++collective_count_));
+      jobs.push_back(collectives_->planner.prepare(call, ++collective_count_));
       lane_cursor_.place(call, jobs.back());
     }
     size_t peers = roster_.ranks - 1;
-    if (links_.remotes() != nullptr) {
+    // Otherwise the plans name just the ranks that are connected already.
+    if (links_.remotes() != nullptr || settings_.algorithm == Algorithm::kPairwise) {
       std::vector<int> named = peers_of(jobs);
       peers = named.size();
       get_ready_for(std::move(named));
@@ -112,6 +122,14 @@ class Launcher {
   }
 
  private:
+  struct Planning {
+    Planning(int rank, const Policy& policy, Wiring wiring)
+        : scheduler(policy, std::move(wiring)), planner(rank, scheduler) {}
+
+    Scheduler scheduler;
+    Planner planner;
+  };
+
   void get_ready_for(std::vector<int> peers) {
     std::erase_if(peers, [&](int peer) { return links_.is_connected(peer); });
     if (!peers.empty()) links_.connect(peers);
@@ -187,24 +205,19 @@ class Launcher {
   Job prepare_message(const Call& call) {
     LinkLayout layout = links_.message_header().links;
     layout.lanes = links_.message_lanes_to(static_cast<int>(call.root));
-    return message_planners_
-        .try_emplace(layout.lanes, roster_.rank, links_.hosts(), policy_for(layout))
-        .first->second.prepare(call, 0);
+    auto known = messages_.find(layout.lanes);
+    if (known == messages_.end()) {
+      // The two ends do not know each other's seats, so both plan for a nominal pair.
+      Policy policy = policy_for(layout);
+      policy.forced = Algorithm::kOneShot;
+      known =
+          messages_.try_emplace(layout.lanes, roster_.rank, policy, Wiring(Hosts::one(2))).first;
+    }
+    return known->second.planner.prepare(call, 0);
   }
 
   [[nodiscard]] Policy policy_for(const LinkLayout& layout) const {
-    const Tuning& tuning = settings_.tuning;
-    const uint64_t ll_limit = tuning.ll_limit / std::max(roster_.ranks - 1, 1);
-    const uint64_t one_ll_pass = uint64_t{layout.lanes} * layout.ll_payload_bytes;
-    return {.forced = settings_.algorithm,
-            .one_shot_limit = tuning.cuda_one_shot_limit,
-            .lanes = layout.lanes,
-            .slot_bytes = layout.slot_bytes,
-            .min_slice =
-                links_.remotes() != nullptr ? tuning.net_cuda_min_slice : tuning.cuda_min_slice,
-            .ll_payload_bytes = layout.ll_payload_bytes,
-            .ll_limit = std::min(ll_limit, one_ll_pass),
-            .all_reduce_ll_limit = ll_limit};
+    return cuda_policy(settings_, links_.hosts(), layout);
   }
 
   [[nodiscard]] CUfunction direct_kernel_for(const Call& call, const Job& job) const {
@@ -223,21 +236,24 @@ class Launcher {
   const Settings& settings_;
   std::array<LoadedKernels, kDtypeCount> kernels_;
   CudaLinks links_;
+  SeatExchange exchange_;
   LaunchBuilder builder_;
-  std::optional<Planner> collective_planner_;  // Its lane count needs every peer's GPU.
+  std::optional<Planning> collectives_;
   uint32_t collective_count_ = 0;
   LaneCursor lane_cursor_;
   StreamOrder collective_order_;
-  std::map<uint32_t, Planner> message_planners_;  // By the number of lanes.
-  std::vector<StreamOrder> message_orders_;       // By link_of.
+  std::map<uint32_t, Planning> messages_;    // By the number of lanes.
+  std::vector<StreamOrder> message_orders_;  // By link_of.
 };
 
 class FusedExecutor final : public CudaExecutor {
  public:
-  FusedExecutor(int device, Neighbours& neighbours, Health& health) : context_(device) {
+  FusedExecutor(int device, const Machine& machine, Neighbours& neighbours, Health& health,
+                const SeatExchange& exchange)
+      : context_(device) {
     const cuda::Context::Scope scope(context_);
     const cuda::OutsideCapture outside_capture;
-    launcher_ = std::make_unique<Launcher>(device, neighbours, health);
+    launcher_ = std::make_unique<Launcher>(device, machine, neighbours, health, exchange);
   }
 
   ~FusedExecutor() override {
@@ -251,6 +267,11 @@ class FusedExecutor final : public CudaExecutor {
   }
 
   [[nodiscard]] int device() const override { return context_.device(); }
+
+  Scheduler& scheduler() override {
+    const cuda::Context::Scope scope(context_);
+    return launcher_->scheduler();
+  }
 
   void launch_collectives(std::span<const Call> calls, StreamHandle stream) override {
     const cuda::Context::Scope scope(context_);
@@ -284,19 +305,11 @@ class FusedExecutor final : public CudaExecutor {
 
 }  // namespace
 
-std::unique_ptr<CudaExecutor> make_cuda_executor(int device, Neighbours& neighbours,
-                                                 Health& health) {
-  // One step names all of a host's ranks, and across hosts up to three others.
-  const Hosts& hosts = neighbours.hosts_for(Topic::kDeviceLinks);
-  const int most = hosts.count() == 1 ? kMaxLaunchPeers : kMaxLaunchPeers - 2;
-  require(hosts.most() <= most, "CUDA tensors need a group with at most ", most,
-          " ranks on a host, but this one has ", hosts.most());
-  const Algorithm forced = neighbours.settings().algorithm.value_or(Algorithm::kRing);
-  require(hosts.ranks() <= kMaxLaunchPeers ||
-              (forced != Algorithm::kOneShot && forced != Algorithm::kTwoShot),
-          "MYCOLL_ALGO=", name_of(forced), " takes CUDA tensors on at most ", kMaxLaunchPeers,
-          " ranks");
-  return std::make_unique<FusedExecutor>(device, neighbours, health);
+std::unique_ptr<CudaExecutor> make_cuda_executor(int device, const Machine& machine,
+                                                 Neighbours& neighbours, Health& health,
+                                                 const SeatExchange& exchange) {
+  check_cuda_limits(neighbours.settings(), neighbours.hosts_for(Topic::kDeviceLinks));
+  return std::make_unique<FusedExecutor>(device, machine, neighbours, health, exchange);
 }
 
 void run_after(int device, StreamHandle stream, std::function<void()> action) {

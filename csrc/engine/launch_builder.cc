@@ -152,8 +152,7 @@ bool LaunchBuilder::take_steps(const Job& job, uint64_t first_pass, Bookmark& ne
 // A stage's steps are independent, so one that is too wide for a worker can be split.
 void LaunchBuilder::take_step(const Job& job, std::span<const Operand> stage, Step step,
                               bool opens_stage) {
-  const std::span<const Operand> operands =
-      stage.subspan(step.first_operand, step.sources + step.destinations);
+  const std::span<const Operand> operands = stage.subspan(step.first_operand, step.operand_count());
   if (opens_stage ||
       operands_.size() - stages_.back().first_operand + operands.size() > kMaxStageOperands) {
     stages_.push_back(

@@ -2,13 +2,17 @@
 
 #include <algorithm>
 
-#include "base/link_layout.h"
-
 namespace mycoll {
 namespace {
 
 Span in_place_buffer(const Call& call) {
   return is_in_place(call.collective) && !call.outputs.empty() ? call.outputs[0] : Span{};
+}
+
+// Otherwise a rank knows only the sizes of the parts that it sends or receives.
+bool are_all_sizes_known(Collective collective) {
+  return is_in_place(collective) || collective == Collective::kAllGather ||
+         collective == Collective::kReduceScatter;
 }
 
 }  // namespace
@@ -37,31 +41,46 @@ uint64_t identity_of(const Call& call, uint32_t number) {
       .pack();
 }
 
-Algorithm algorithm_for(const Call& call, const Hosts& hosts, const Policy& policy) {
-  return choose_algorithm(policy, call.collective, hosts, in_place_buffer(call).bytes);
+// A message is priced as the broadcast that it would be between two ranks.
+Question question_for(const Call& call) {
+  Question question{
+      .collective = is_point_to_point(call.collective) ? Collective::kBroadcast : call.collective,
+      .dtype = reduces(call.collective) ? call.dtype : Dtype::kOpaque,
+      .scales_inputs = call.reduction.op == ReduceOp::kPremulSum};
+  for (const std::vector<Span>* spans : {&call.inputs, &call.outputs}) {
+    for (const Span& span : *spans) question.bytes = std::max(question.bytes, span.bytes);
+  }
+  return question;
 }
 
 Job Planner::prepare(const Call& call, uint32_t number) {
   const bool in_place = is_in_place(call.collective);
   const Span whole = in_place_buffer(call);
+  const Policy& policy = scheduler_.policy();
+  const Question question = question_for(call);
+  const bool has_choice = are_all_sizes_known(call.collective);
+  const Choice choice = has_choice ? scheduler_.choose(question) : Choice();
 
   Job job;
-  job.plans = plans_for(call);
-  job.lanes = policy_.lanes;
+  job.plans = plans_for(call, question, choice);
+  job.lanes = policy.lanes;
   job.signature = {identity_of(call, number), in_place ? whole.bytes : Signature::kSizedByPart};
-  job.dtype = reduces(call.collective) ? call.dtype : Dtype::kOpaque;
+  job.dtype = question.dtype;
   job.reduction = call.reduction;
 
-  const auto widening = static_cast<uint32_t>(
-      job.plan().has_partials ? wide_size_of(job.dtype) / size_of(job.dtype) : 1);
+  const uint32_t widening = widening_of(job.dtype, job.plan().has_partials);
   const auto sliced = [&](const Span& span) {
-    return slice_part(policy_, call.collective, span.data, span.bytes, widening);
+    Protocol protocol = choice.protocol;
+    if (!has_choice && policy.ll_payload_bytes > 0) {
+      protocol = scheduler_.choose({question.collective, question.dtype, span.bytes}).protocol;
+    }
+    return slice_part(policy, protocol, span.data, span.bytes, widening);
   };
 
   if (in_place) {
     const uint64_t chunks = job.plan().chunks;
-    const uint64_t stride = round_up<uint64_t>(ceil_div(whole.bytes, chunks), kSlotGranule);
-    job.parts.assign(chunks, sliced({whole.data, std::min(stride, whole.bytes)}));
+    const uint64_t stride = chunk_bytes_of(whole.bytes, job.plan().chunks);
+    job.parts.assign(chunks, sliced({whole.data, stride}));
     for (uint64_t chunk = 1; chunk < chunks; ++chunk) {
       const uint64_t begin = std::min(chunk * stride, whole.bytes);
       job.parts[chunk].data += begin;
@@ -77,21 +96,19 @@ Job Planner::prepare(const Call& call, uint32_t number) {
   return job;
 }
 
-const std::vector<Plan>& Planner::plans_for(const Call& call) {
-  PlanRequest request{.collective = call.collective,
-                      .algorithm = algorithm_for(call, hosts_, policy_),
-                      .rank = rank_,
-                      .ranks = hosts_.ranks(),
-                      .root = static_cast<int>(call.root),
-                      .scales_inputs = call.reduction.op == ReduceOp::kPremulSum,
-                      .hosts = &hosts_};
+std::span<const Plan> Planner::plans_for(const Call& call, const Question& question,
+                                         const Choice& choice) {
+  PlanRequest request = request_for(question, choice.algorithm, scheduler_.wiring());
+  request.collective = call.collective;
+  request.rank = rank_;
+  request.root = static_cast<int>(call.root);
   std::vector<Plan>& plans = plans_[request];
-  const int channels = channels_of(request.algorithm, hosts_);
-  for (request.channel = static_cast<int>(plans.size()); request.channel < channels;
+  plans.reserve(kMostChannels);  // Earlier jobs point into it.
+  for (request.channel = static_cast<int>(plans.size()); request.channel < choice.channels;
        ++request.channel) {
     plans.push_back(make_plan(request));
   }
-  return plans;
+  return std::span(plans).first(choice.channels);
 }
 
 }  // namespace mycoll

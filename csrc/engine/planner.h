@@ -48,24 +48,22 @@ std::vector<int> peers_of(std::span<const Job> jobs);
 // The two ends of a message get the same word: both call it a send and name no peer.
 uint64_t identity_of(const Call& call, uint32_t number);
 
-Algorithm algorithm_for(const Call& call, const Hosts& hosts, const Policy& policy);
+Question question_for(const Call& call);
 
 // Turns valid calls into jobs, and owns the plans that they point to. Not thread-safe.
 class Planner {
  public:
-  // `hosts` must outlive the planner.
-  Planner(int rank, const Hosts& hosts, const Policy& policy)
-      : rank_(rank), hosts_(hosts), policy_(policy) {}
+  // `scheduler` must outlive the planner.
+  Planner(int rank, Scheduler& scheduler) : rank_(rank), scheduler_(scheduler) {}
 
   // `number` is a collective's place in the group's sequence, or a message's tag.
   Job prepare(const Call& call, uint32_t number);
 
  private:
-  const std::vector<Plan>& plans_for(const Call& call);
+  std::span<const Plan> plans_for(const Call& call, const Question& question, const Choice& choice);
 
   int rank_;
-  const Hosts& hosts_;
-  Policy policy_;
+  Scheduler& scheduler_;
   std::map<PlanRequest, std::vector<Plan>> plans_;
 };
 

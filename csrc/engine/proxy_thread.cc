@@ -9,6 +9,7 @@
 #include "base/per_process.h"
 #include "engine/backoff.h"
 #include "net/topic.h"
+#include "topo/numa.h"
 
 namespace mycoll {
 namespace {
@@ -41,9 +42,20 @@ void ProxyThread::wake() {
   bell_.ring();
 }
 
+void ProxyThread::move_to(std::vector<int> cores) {
+  const std::scoped_lock lock(moving_);
+  cores_ = std::move(cores);
+  must_move_ = true;
+}
+
 void ProxyThread::run() {
   Clock::time_point last_busy = Clock::now();
   while (const auto clients = clients_.current()) {
+    if (must_move_) {
+      const std::scoped_lock lock(moving_);
+      keep_thread_on(cores_);
+      must_move_ = false;
+    }
     const Clock::time_point now = Clock::now();
     const Duration pause = now - last_busy;
     bool moved = false;

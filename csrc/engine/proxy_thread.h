@@ -2,6 +2,8 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
+#include <vector>
 
 #include "base/client_list.h"
 #include "net/doorbell.h"
@@ -30,6 +32,8 @@ class ProxyThread {
   void add(std::shared_ptr<Client> client);
   void remove(const Client& client);
   void wake();
+  // From now on the thread runs on these cores, as far as the process may use them.
+  void move_to(std::vector<int> cores);
 
  private:
   void run();
@@ -37,6 +41,9 @@ class ProxyThread {
   ClientList<Client> clients_;
   Doorbell bell_;
   std::atomic<bool> was_woken_ = false;
+  std::mutex moving_;
+  std::vector<int> cores_;
+  std::atomic<bool> must_move_ = false;
 };
 
 }  // namespace mycoll

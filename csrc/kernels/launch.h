@@ -92,7 +92,7 @@ struct Launch {
 // copies.
 const void* fused_kernel(Dtype dtype);
 
-inline constexpr uint32_t kMaxDirectPeers = 7;
+inline constexpr uint32_t kMaxDirectPeers = kMostRanksSpecialised - 1;
 
 struct DirectPeer {
   PeerMemory memory;
@@ -113,8 +113,7 @@ struct DirectLaunch {
   DirectPeer peers[kMaxDirectPeers];  // The other ranks, in order.
 };
 
-// The kernel that takes a DirectLaunch. There is one for the dtypes of training and for groups of
-// up to 8; otherwise this is null.
+// The kernel that takes a DirectLaunch, or null unless has_specialised_all_reduce().
 const void* direct_kernel(Dtype dtype, int ranks, Algorithm algorithm);
 
 }  // namespace mycoll

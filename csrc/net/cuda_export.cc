@@ -1,10 +1,5 @@
 #include "net/cuda_export.h"
 
-#include <algorithm>
-#include <array>
-#include <cctype>
-#include <filesystem>
-
 #include "base/error.h"
 #include "base/portable.h"
 
@@ -32,14 +27,6 @@ bool needs_flush(int device) {
 
 }  // namespace
 
-std::string pci_path_of(int device) {
-  std::array<char, 32> id{};
-  check(cudaDeviceGetPCIBusId(id.data(), id.size(), device), "cudaDeviceGetPCIBusId");
-  std::ranges::transform(id, id.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  std::error_code unknown;
-  return std::filesystem::canonical(concat("/sys/bus/pci/devices/", id.data()), unknown);
-}
-
 ExportedMemory::ExportedMemory(int device, size_t bytes) : needs_flush_(needs_flush(device)) {
   const bool has_dma_buf = attribute_of(device, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0;
   if (!has_dma_buf && attribute_of(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) == 0) {
@@ -59,7 +46,7 @@ ExportedMemory::ExportedMemory(int device, size_t bytes) : needs_flush_(needs_fl
 }
 
 DeviceMemory ExportedMemory::describe() const {
-  return {static_cast<std::byte*>(buffer_.get()), dma_buf_.number(), "", needs_flush_};
+  return {static_cast<std::byte*>(buffer_.get()), dma_buf_.number(), {}, needs_flush_};
 }
 
 }  // namespace mycoll

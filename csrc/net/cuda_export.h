@@ -1,16 +1,11 @@
 // The GPU's half of GPUDirect RDMA. The device's context must be current.
 #pragma once
 
-#include <string>
-
 #include "base/cuda_api.h"
 #include "net/fd.h"
 #include "net/wire.h"
 
 namespace mycoll {
-
-// Where sysfs has the GPU. Empty if it is not shown there.
-std::string pci_path_of(int device);
 
 // GPU memory in a form that a network card can register.
 class ExportedMemory {

@@ -7,6 +7,7 @@
 
 #include "base/portable.h"
 #include "net/shared_memory.h"
+#include "topo/numa.h"
 
 namespace mycoll {
 namespace {
@@ -207,12 +208,13 @@ class PinnedRegion final : public ProbedRegion {
 
 class PinnedShmTransport final : public Transport {
  public:
-  explicit PinnedShmTransport(cudaStream_t stream) : prober_(stream) {}
+  PinnedShmTransport(cudaStream_t stream, int numa_node) : prober_(stream), numa_node_(numa_node) {}
 
   [[nodiscard]] std::string_view name() const override { return "shm"; }
 
   Offer create(size_t bytes, int writer) override {
     Fd memory = create_shared_memory(bytes);
+    prefer_numa_node(Mapping(memory, bytes).data(), bytes, numa_node_);  // It outlasts the mapping.
     return {open(memory, bytes, writer), std::move(memory)};
   }
 
@@ -222,6 +224,7 @@ class PinnedShmTransport final : public Transport {
 
  private:
   Prober prober_;
+  int numa_node_;
 };
 
 }  // namespace
@@ -230,8 +233,8 @@ std::shared_ptr<Transport> make_p2p_transport(int device, cudaStream_t stream) {
   return std::make_shared<P2pTransport>(device, stream);
 }
 
-std::shared_ptr<Transport> make_pinned_shm_transport(cudaStream_t stream) {
-  return std::make_shared<PinnedShmTransport>(stream);
+std::shared_ptr<Transport> make_pinned_shm_transport(cudaStream_t stream, int numa_node) {
+  return std::make_shared<PinnedShmTransport>(stream, numa_node);
 }
 
 }  // namespace mycoll

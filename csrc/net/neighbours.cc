@@ -52,15 +52,19 @@ Neighbours::Neighbours(Store& store, Roster roster, const Settings& settings, Du
   Rendezvous meeting(store, roster_, settings.summary(), timeout);
   const uint64_t own_label = digest_of(settings.network.host_id);
   const uint64_t own_place = digest_of(likely_place());
-  const std::vector<std::string> entries = meeting.all_gather(concat(
-      mailbox_.address().name, ' ', mailbox_.address().secret, ' ', own_label, ' ', own_place));
+  const std::vector<std::string> entries =
+      meeting.all_gather(concat(mailbox_.address().name, ' ', mailbox_.address().secret, ' ',
+                                own_label, ' ', own_place, ' ', settings.asks_for_reproducible));
 
   std::vector<int> mates;
   for (int rank = 0; rank < roster_.ranks; ++rank) {
     MailboxAddress& address = addresses_.emplace_back();
     uint64_t label = 0;
     uint64_t place = 0;
-    std::istringstream(entries[rank]) >> address.name >> address.secret >> label >> place;
+    bool asks_for_reproducible = false;
+    std::istringstream(entries[rank]) >> address.name >> address.secret >> label >> place >>
+        asks_for_reproducible;
+    settings_.is_reproducible |= asks_for_reproducible;
     const bool is_here = rank == roster_.rank || Mailbox::is_within_reach(address);
     // It has probably died while it waited for the others, and so will miss the next round.
     if (!is_here && place == own_place) meeting.hurry(std::chrono::seconds(5));

@@ -30,6 +30,7 @@ class Neighbours {
   Neighbours(Store& store, Roster roster, const Settings& settings, Duration timeout);
 
   [[nodiscard]] const Roster& roster() const { return roster_; }
+  // As the group has settled them.
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const Hosts& hosts() const { return hosts_; }
   // Whatever MYCOLL_HOSTID pretends.
@@ -42,7 +43,8 @@ class Neighbours {
   // Null if no data has to cross the network.
   [[nodiscard]] Network* network() const { return network_.get(); }
   [[nodiscard]] const RdmaPorts& rdma() const { return rdma_; }
-  [[nodiscard]] bool has_rdma(int rank) const { return port_counts_[rank] > 0; }
+  // Of its fastest kind.
+  [[nodiscard]] int rdma_ports_of(int rank) const { return network_ ? port_counts_[rank] : 0; }
   // Over how many connections the lanes to a remote peer are spread. All ranks agree on it.
   [[nodiscard]] int stripes() const { return stripes_; }
 
@@ -68,7 +70,7 @@ class Neighbours {
   Hosts apart_;
   std::shared_ptr<Network> network_;
   RdmaPorts rdma_;
-  std::vector<int> port_counts_;  // By rank, of its fastest kind of RDMA port.
+  std::vector<int> port_counts_;  // By rank.
   int stripes_ = 1;
 };
 

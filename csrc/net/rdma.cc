@@ -4,21 +4,8 @@
 #include <filesystem>
 #include <tuple>
 
-#include "base/text.h"
-
 namespace mycoll {
 namespace {
-
-// How many bridges two devices have in common, the processor's own included.
-int common_bridges(const std::string& a, const std::string& b) {
-  int count = 0;
-  const std::vector<std::string_view> ours = split(a, '/');
-  const std::vector<std::string_view> theirs = split(b, '/');
-  for (size_t at = 0; at < std::min(ours.size(), theirs.size()) && ours[at] == theirs[at]; ++at) {
-    if (ours[at].find(':') != std::string_view::npos) ++count;
-  }
-  return count;
-}
 
 bool starts_with(const Gid& gid, std::initializer_list<uint8_t> prefix) {
   return std::equal(prefix.begin(), prefix.end(), gid.bytes.begin());
@@ -39,14 +26,19 @@ int RdmaPorts::fastest_count() const {
   return static_cast<int>(std::ranges::count(usable, best, &RdmaPort::gigabits));
 }
 
-std::vector<const RdmaPort*> RdmaPorts::in_order(const std::string& pci_path, int turn) const {
+std::vector<const RdmaPort*> RdmaPorts::in_order(std::span<const PortPath> paths, int turn) const {
+  const auto path_to = [&](const RdmaPort* port) {
+    return std::ranges::find(paths, port->name, &PortPath::port);
+  };
   const auto merit = [&](const RdmaPort* port) {
-    return std::tuple(port->gigabits, common_bridges(pci_path, port->pci_path));
+    const PathKind kind = path_to(port) != paths.end() ? path_to(port)->kind : PathKind::kNetwork;
+    return std::tuple(port->gigabits, -static_cast<int>(kind));
   };
   std::vector<const RdmaPort*> ports;
   ports.reserve(usable.size());
   for (const RdmaPort& port : usable) ports.push_back(&port);
   if (ports.empty()) return ports;
+  std::ranges::stable_sort(ports, {}, path_to);
   std::ranges::stable_sort(ports, std::greater(), merit);
   const auto equals = std::ranges::count(ports, merit(ports[0]), merit);
   std::rotate(ports.begin(), ports.begin() + turn % equals, ports.begin() + equals);
@@ -87,11 +79,6 @@ std::optional<Gid> choose_gid(std::span<const Gid> table) {
   };
   const auto best = std::ranges::max_element(table, {}, merit);
   return best != table.end() && is_routable(*best) ? std::optional(*best) : std::nullopt;
-}
-
-// The host bridge, a root port, and the switch's upstream port.
-bool share_a_switch(const std::string& pci_path, const std::string& other) {
-  return common_bridges(pci_path, other) >= 3;
 }
 
 }  // namespace mycoll

@@ -25,8 +25,7 @@ struct Gid {
 
 // An active port.
 struct RdmaPort {
-  std::string name;      // For example "mlx5_0:1".
-  std::string pci_path;  // In sysfs, with links resolved. Empty if unknown.
+  std::string name;  // For example "mlx5_0:1".
   uint8_t rail = 0;  // Its place among the host's usable ports. Equal ones tend to share a network.
   double gigabits = 0;
   std::shared_ptr<Adapter> adapter;
@@ -43,8 +42,10 @@ struct RdmaPorts {
   std::string why_none;
 
   [[nodiscard]] int fastest_count() const;
-  // Those near `pci_path` and the fast ones first. `turn` spreads users over equally good ones.
-  [[nodiscard]] std::vector<const RdmaPort*> in_order(const std::string& pci_path, int turn) const;
+  // The fast ones first, and among those the near ones. `turn` spreads users over equally good
+  // ones, starting with the first in `paths`.
+  [[nodiscard]] std::vector<const RdmaPort*> in_order(std::span<const PortPath> paths,
+                                                      int turn) const;
 };
 
 // The pairs of ports that two ranks try, as places in their lists of rails, each in its order of
@@ -57,10 +58,6 @@ RdmaPorts no_rdma_ports(const std::string& why, const Log& log);
 
 // A RoCE port's best entry: neither empty nor link-local, and if possible version 2, then IPv4.
 std::optional<Gid> choose_gid(std::span<const Gid> table);
-
-// Whether traffic between two PCI devices stays below a switch. If it has to pass the processor, a
-// card reads GPU memory more slowly than host memory.
-bool share_a_switch(const std::string& pci_path, const std::string& other);
 
 // A reliable connection. Its functions are listed in the order of their use, and throw an Error
 // that says why if it does not work.

@@ -12,8 +12,9 @@
 namespace mycoll {
 
 // Covers everything that ranks exchange: cards, letters, notes, frames, status pages, signatures,
-// inboxes and the plans that fill them. Raise it with any change to one of those.
-inline constexpr int kWireVersion = 3;
+// seats, inboxes, the plans that fill them and the costs by which those are picked. Raise it with
+// any change to one of those.
+inline constexpr int kWireVersion = 4;
 
 // A group's meeting in the store, which takes each rank the same few keys however many there are.
 //

@@ -61,9 +61,11 @@ bool Route::settle() {
     if (!socket) return false;
     const int rank = neighbours_.roster().rank;
     const RdmaPorts& rdma = neighbours_.rdma();
-    const int turn = neighbours_.hosts().place_of(rank) * neighbours_.stripes() + purpose_.stripe;
+    // GPUs have been given different ports already.
+    const int place = staging_.device.ports.empty() ? neighbours_.hosts().place_of(rank) : 0;
+    const int turn = place * neighbours_.stripes() + purpose_.stripe;
     negotiation_.emplace(std::move(*socket), WireEnds{socket_, staging_, ledger_, purpose_.stripe},
-                         Negotiation::Terms{rdma.in_order(staging_.device.pci_path, turn),
+                         Negotiation::Terms{rdma.in_order(staging_.device.ports, turn),
                                             rdma.why_none, rank < purpose_.peer},
                          neighbours_.settings());
   }

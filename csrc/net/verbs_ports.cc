@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <filesystem>
 #include <fstream>
 #include <map>
 #include <mutex>
@@ -84,18 +83,15 @@ RdmaPort describe_port(ibv_device* device, const std::shared_ptr<Adapter>& adapt
                                      reinterpret_cast<_compat_ibv_port_attr*>(&attributes)),
               "ibv_query_port");
   if (attributes.state != IBV_PORT_ACTIVE) throw Error("it is not active");
-  std::error_code unknown;
-  RdmaPort port{
-      .name = concat(device->name, ':', int{number}),
-      .pci_path = std::filesystem::canonical(concat(device->ibdev_path, "/device"), unknown),
-      .gigabits = gigabits_of(attributes),
-      .adapter = adapter,
-      .number = number,
-      .is_ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET,
-      .lid = attributes.lid,
-      .mtu = static_cast<uint8_t>(attributes.active_mtu),
-      .max_message_bytes = attributes.max_msg_sz,
-      .gid = {}};
+  RdmaPort port{.name = concat(device->name, ':', int{number}),
+                .gigabits = gigabits_of(attributes),
+                .adapter = adapter,
+                .number = number,
+                .is_ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET,
+                .lid = attributes.lid,
+                .mtu = static_cast<uint8_t>(attributes.active_mtu),
+                .max_message_bytes = attributes.max_msg_sz,
+                .gid = {}};
   port.gid = gid_for(port, attributes.gid_tbl_len, settings);
   return port;
 }

@@ -136,7 +136,10 @@ class VerbsWire final : public RdmaWire {
 
   [[nodiscard]] std::unique_ptr<DirectSlots> direct_slots_if_possible() const {
     const DeviceMemory& device = ends_.staging.device;
-    if (device.data == nullptr || !share_a_switch(device.pci_path, port_.pci_path)) return nullptr;
+    const auto path = std::ranges::find(device.ports, port_.name, &PortPath::port);
+    if (device.data == nullptr || path == device.ports.end() || !path->suits_gpu_direct()) {
+      return nullptr;
+    }
     try {
       return std::make_unique<DirectSlots>(port_, ends_.staging, settings_.network);
     } catch (const Error& error) {

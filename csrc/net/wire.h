@@ -4,18 +4,29 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "net/ledger.h"
 #include "net/socket.h"
+#include "topo/machine.h"
 
 namespace mycoll {
 
+// How far an RDMA port is from a GPU.
+struct PortPath {
+  std::string port;
+  PathKind kind;
+
+  // Past the processor, a card reads GPU memory more slowly than host memory.
+  [[nodiscard]] bool suits_gpu_direct() const { return kind <= PathKind::kPcieSwitch; }
+};
+
 // GPU memory that a network card may be able to reach by itself.
 struct DeviceMemory {
-  std::byte* data = nullptr;  // Null if there is none.
-  int dma_buf = -1;           // A descriptor for it, if the driver gives one.
-  std::string pci_path;
-  bool needs_flush = false;  // A card's writes may still be on their way when it reports them.
+  std::byte* data = nullptr;    // Null if there is none.
+  int dma_buf = -1;             // A descriptor for it, if the driver gives one.
+  std::vector<PortPath> ports;  // The GPU's own first.
+  bool needs_flush = false;     // A card's writes may still be on their way when it reports them.
 };
 
 // The slots for one peer: an inbox, and after it the outbox from which the peer's inbox is filled.

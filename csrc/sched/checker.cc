@@ -1,7 +1,9 @@
 #include "sched/checker.h"
 
 #include <algorithm>
-#include <deque>
+#include <array>
+#include <bit>
+#include <functional>
 #include <map>
 #include <numeric>
 #include <set>
@@ -9,6 +11,8 @@
 #include <vector>
 
 #include "base/error.h"
+#include "sched/algorithms.h"
+#include "sched/terms.h"
 
 namespace mycoll {
 namespace {
@@ -23,16 +27,23 @@ void expect(bool condition, const Pieces&... flaw) {
   if (!condition) throw Flaw(concat(flaw...));
 }
 
-enum class Form : uint8_t { kInput, kPartial, kResult };
+enum class Form : uint8_t { kNothing, kInput, kPartial, kResult };
 
-// Slice `pass` of input part `part`, combined over `ranks`.
+// Slice `pass` of input part `part`, combined as `term` says.
 struct Value {
-  Form form;
-  int part;
-  uint32_t pass;
-  std::vector<int> ranks;
-  std::string formula;  // Equal formulas give equal bits.
+  Terms::Term term = 0;
+  uint16_t part = 0;
+  uint8_t pass = 0;
+  Form form = Form::kNothing;
 };
+
+struct Queue {
+  std::array<Value, kSlotDepth> values;
+  uint32_t size = 0;
+};
+
+// A bit for each rank.
+using RankSet = std::vector<uint64_t>;
 
 // What an output part must end up holding.
 struct Goal {
@@ -40,12 +51,19 @@ struct Goal {
   std::optional<int> from;  // Empty for the reduction over all ranks.
 };
 
-class Simulation {
+class SymbolicRun {
  public:
-  Simulation(Collective collective, int root, std::span<const Plan> plans, uint32_t depth)
-      : collective_(collective), root_(root), plans_(plans), depth_(depth), states_(plans.size()) {}
+  SymbolicRun(Collective collective, int root, std::span<const Plan> plans, uint32_t depth)
+      : collective_(collective),
+        root_(root),
+        plans_(plans),
+        depth_(depth),
+        terms_(ranks()),
+        states_(plans.size()),
+        links_(plans.size() * plans.size()) {}
 
   void run() {
+    for (int rank = 0; rank < ranks(); ++rank) prepare(rank);
     for (bool moved = true; moved;) {
       moved = false;
       for (int rank = 0; rank < ranks(); ++rank) {
@@ -60,21 +78,25 @@ class Simulation {
       throw Flaw(concat("deadlock: rank ", rank, " waits for rank ", blocker(rank).value_or(-1),
                         " in stage ", states_[rank].stage));
     }
-    for (const auto& [ends, slots] : links_) {
-      expect(slots.empty(), "rank ", ends.second, " never reads a message from rank ", ends.first);
+    for (size_t at = 0; at < links_.size(); ++at) {
+      expect(links_[at].size == 0, "rank ", at % ranks(), " never reads a message from rank ",
+             at / ranks());
     }
     for (int rank = 0; rank < ranks(); ++rank) check_outputs(rank);
+    if (is_reproducible(plans_[0].algorithm)) check_order();
   }
 
  private:
   struct State {
-    uint32_t pass = 0;
+    uint8_t pass = 0;
     size_t stage = 0;
-    std::map<std::pair<int, uint32_t>, Value> outputs;  // By part and pass.
-    std::set<int> heard_from;  // In a barrier's first pass, directly or not.
+    std::vector<Goal> goals;
+    std::vector<Value> outputs;  // By part, then pass.
+    RankSet heard_from;          // In a barrier's first pass, directly or not.
   };
 
   [[nodiscard]] int ranks() const { return static_cast<int>(plans_.size()); }
+  Queue& link(int from, int to) { return links_[size_t{1} * from * ranks() + to]; }
 
   // Enough to fill every link and to reuse its slots.
   [[nodiscard]] uint32_t passes() const { return depth_ + 2; }
@@ -83,22 +105,53 @@ class Simulation {
     return plans_[rank].stage_count() == 0 || states_[rank].pass == passes();
   }
 
+  void prepare(int rank) {
+    State& state = states_[rank];
+    state.goals = goals(rank);
+    state.outputs.resize(state.goals.size() * passes());
+    state.heard_from.resize(ceil_div(ranks(), 64));
+    state.heard_from[rank / 64] = uint64_t{1} << rank % 64;
+    for (size_t stage = 0; stage < plans_[rank].stage_count(); ++stage) {
+      check_steps_are_independent(rank, stage);
+    }
+  }
+
+  void check_steps_are_independent(int rank, size_t stage) const {
+    const Plan& plan = plans_[rank];
+    std::vector<std::pair<int, bool>> links;
+    std::map<int, int> reader_of;
+    for (const Step& step : plan.steps_of(stage)) {
+      for (const Operand& source : plan.sources_of(stage, step)) {
+        if (source.place == Place::kPeer) links.emplace_back(source.index, true);
+        if (source.place == Place::kInput && is_in_place(collective_))
+          reader_of[source.index] = source.step;
+      }
+      for (const Operand& target : plan.destinations_of(stage, step)) {
+        if (target.place == Place::kPeer) links.emplace_back(target.index, false);
+      }
+    }
+    std::ranges::sort(links);
+    expect(links.empty() || links.back().first < ranks(), "rank ", rank, " names a bad peer");
+    expect(std::ranges::adjacent_find(links) == links.end(), "rank ", rank,
+           " uses a link twice in stage ", stage);
+    for (const Operand& operand : plan.operands_of(stage)) {
+      const auto reader = reader_of.find(operand.index);
+      if (operand.place != Place::kOutput || reader == reader_of.end()) continue;
+      expect(reader->second == operand.step, "rank ", rank, " reads and writes part ",
+             operand.index, " in two steps of one stage");
+    }
+  }
+
   // The rank that keeps `rank` from running its next stage, if any.
   std::optional<int> blocker(int rank) {
     const Plan& plan = plans_[rank];
     const size_t stage = states_[rank].stage;
-    std::set<std::pair<int, int>> used;
-    const auto link = [&](int from, int to) -> const std::deque<Value>& {
-      expect(from != to && std::max(from, to) < ranks(), "rank ", rank, " names a bad peer");
-      expect(used.emplace(from, to).second, "rank ", rank, " uses a link twice in stage ", stage);
-      return links_[{from, to}];
-    };
     for (const Step& step : plan.steps_of(stage)) {
       for (const Operand& source : plan.sources_of(stage, step)) {
-        if (source.place == Place::kPeer && link(source.index, rank).empty()) return source.index;
+        if (source.place == Place::kPeer && link(source.index, rank).size == 0) return source.index;
       }
       for (const Operand& target : plan.destinations_of(stage, step)) {
-        if (target.place == Place::kPeer && link(rank, target.index).size() == depth_) {
+        if (target.place == Place::kPeer && link(rank, target.index).size == depth_) {
           return target.index;
         }
       }
@@ -109,15 +162,17 @@ class Simulation {
   void run_stage(int rank) {
     const Plan& plan = plans_[rank];
     State& state = states_[rank];
-    check_steps_are_independent(rank);
     for (const Step& step : plan.steps_of(state.stage)) {
-      std::vector<Value> sources;
+      sources_.clear();
       for (const Operand& source : plan.sources_of(state.stage, step)) {
-        sources.push_back(read(rank, source));
+        sources_.push_back(read(rank, source));
       }
       const std::span<const Operand> targets = plan.destinations_of(state.stage, step);
-      expect(step.folds || sources.size() == 1, "rank ", rank, " copies from several sources");
-      const Value value = step.folds ? fold(rank, sources, targets[0].partial) : sources[0];
+      expect(step.folds || sources_.size() == 1, "rank ", rank, " copies from several sources");
+      const Value value = step.folds ? fold(rank, targets[0].partial) : sources_[0];
+      const Operand& extent = plan.operands_of(state.stage)[step.extent];
+      expect(extent.place != Place::kInput || extent.index == value.part, "rank ", rank,
+             " takes a step's length from another part");
       for (const Operand& target : targets) write(rank, target, value);
     }
     if (++state.stage == plan.stage_count()) {
@@ -126,67 +181,67 @@ class Simulation {
     }
   }
 
-  void check_steps_are_independent(int rank) const {
-    if (!is_in_place(collective_)) return;
-    std::map<int, int> reader_of;
-    const std::span<const Operand> operands = plans_[rank].operands_of(states_[rank].stage);
-    for (const Operand& operand : operands) {
-      if (operand.place == Place::kInput) reader_of[operand.index] = operand.step;
-    }
-    for (const Operand& operand : operands) {
-      const auto reader = reader_of.find(operand.index);
-      if (operand.place != Place::kOutput || reader == reader_of.end()) continue;
-      expect(reader->second == operand.step, "rank ", rank, " reads and writes part ",
-             operand.index, " in two steps of one stage");
-    }
+  // Null if the rank has no such output.
+  Value* output_of(int rank, size_t part) {
+    State& state = states_[rank];
+    return part < state.goals.size() ? &state.outputs[part * passes() + state.pass] : nullptr;
   }
 
   Value read(int rank, const Operand& source) {
     State& state = states_[rank];
+    // A barrier's values stand for the ranks that their sender has heard from.
+    const bool is_news = collective_ == Collective::kBarrier && state.pass == 0;
     expect(source.place != Place::kOutput, "rank ", rank, " reads an output");
     if (source.place == Place::kInput) {
-      expect(!is_in_place(collective_) || !state.outputs.contains({source.index, state.pass}),
-             "rank ", rank, " reads part ", source.index, " after overwriting it");
-      std::vector<int> ranks(state.heard_from.begin(), state.heard_from.end());
-      ranks.push_back(rank);
-      return {Form::kInput, source.index, state.pass, ranks, std::to_string(rank)};
+      const Value* output = is_in_place(collective_) ? output_of(rank, source.index) : nullptr;
+      expect(output == nullptr || output->form == Form::kNothing, "rank ", rank, " reads part ",
+             source.index, " after overwriting it");
+      if (is_news) news_.push_back(state.heard_from);
+      const auto term = static_cast<Terms::Term>(is_news ? news_.size() - 1 : rank);
+      return {term, source.index, state.pass, Form::kInput};
     }
-    std::deque<Value>& slots = links_[{source.index, rank}];
-    Value value = std::move(slots.front());
-    slots.pop_front();
-    if (collective_ == Collective::kBarrier && state.pass == 0) {
-      state.heard_from.insert(value.ranks.begin(), value.ranks.end());
-      state.heard_from.erase(rank);
-    }
+    Queue& queue = link(source.index, rank);
+    const Value value = queue.values[0];
+    std::shift_left(queue.values.begin(), queue.values.end(), 1);
+    --queue.size;
     expect(value.pass == state.pass, "rank ", rank, " gets the wrong slice from rank ",
            source.index);
     expect((value.form == Form::kPartial) == source.partial, "ranks ", source.index, " and ", rank,
            " disagree on the width of a message");
+    if (is_news) {
+      std::ranges::transform(state.heard_from, news_.at(value.term), state.heard_from.begin(),
+                             std::bit_or());
+    }
     return value;
   }
 
-  static Value fold(int rank, const std::vector<Value>& sources, bool stays_partial) {
-    Value sum{
-        stays_partial ? Form::kPartial : Form::kResult, sources[0].part, sources[0].pass, {}, ""};
-    for (const Value& source : sources) {
+  Value fold(int rank, bool stays_partial) {
+    const Value& first = sources_[0];
+    summands_.clear();
+    for (const Value& source : sources_) {
       expect(source.form != Form::kResult, "rank ", rank, " would round a result a second time");
-      expect(source.part == sum.part, "rank ", rank, " combines different parts");
-      sum.ranks.insert(sum.ranks.end(), source.ranks.begin(), source.ranks.end());
-      sum.formula =
-          sum.formula.empty() ? source.formula : '(' + sum.formula + '+' + source.formula + ')';
+      expect(source.part == first.part, "rank ", rank, " combines different parts");
+      summands_.push_back(source.term);
     }
-    return sum;
+    return {terms_.sum_of(summands_), first.part, first.pass,
+            stays_partial ? Form::kPartial : Form::kResult};
   }
 
   void write(int rank, const Operand& target, const Value& value) {
-    State& state = states_[rank];
     expect(target.place != Place::kInput, "rank ", rank, " writes an input");
     expect((value.form == Form::kPartial) == target.partial, "rank ", rank,
            " writes a value in the wrong width");
-    if (target.place == Place::kPeer) return links_[{rank, target.index}].push_back(value);
-    if (collective_ == Collective::kBarrier) return;
-    expect(state.outputs.emplace(std::pair{int{target.index}, state.pass}, value).second, "rank ",
-           rank, " writes part ", target.index, " twice");
+    if (target.place == Place::kPeer) {
+      Queue& queue = link(rank, target.index);
+      queue.values.at(queue.size++) = value;
+    } else if (collective_ != Collective::kBarrier) {
+      Value* output = output_of(rank, target.index);
+      if (output == nullptr)
+        throw Flaw(concat("rank ", rank, " writes a part that is not its output"));
+      expect(output->form == Form::kNothing, "rank ", rank, " writes part ", target.index,
+             " twice");
+      *output = value;
+    }
   }
 
   [[nodiscard]] std::vector<Goal> goals(int rank) const {
@@ -228,42 +283,63 @@ class Simulation {
     expect(plans_[rank].chunks == plans_[0].chunks &&
                plans_[rank].has_partials == plans_[0].has_partials,
            "rank ", rank, " cuts the buffer differently");
-    expect(collective_ != Collective::kBarrier || std::ssize(state.heard_from) == ranks() - 1,
-           "rank ", rank, " leaves the barrier without hearing from everyone");
-
-    const std::vector<Goal> wanted = goals(rank);
-    for (int part = 0; part < std::ssize(wanted); ++part) {
-      for (uint32_t pass = 0; pass < passes(); ++pass) {
-        const auto found = state.outputs.find({part, pass});
-        expect(found != state.outputs.end(), "rank ", rank, " never writes part ", part);
-        check_output(rank, part, wanted[part], found->second);
-      }
+    int heard_from = 0;
+    for (const uint64_t word : state.heard_from) heard_from += std::popcount(word);
+    expect(collective_ != Collective::kBarrier || heard_from == ranks(), "rank ", rank,
+           " leaves the barrier without hearing from everyone");
+    for (size_t at = 0; at < state.outputs.size(); ++at) {
+      check_output(rank, at / passes(), state.outputs[at]);
     }
-    expect(state.outputs.size() == wanted.size() * passes(), "rank ", rank,
-           " writes a part that is not its output");
   }
 
-  void check_output(int rank, int part, const Goal& goal, Value value) {
-    std::vector<int> contributors(goal.from ? 1 : ranks());
-    std::iota(contributors.begin(), contributors.end(), goal.from.value_or(0));
-    std::ranges::sort(value.ranks);
-    expect(value.part == goal.input_part && value.ranks == contributors &&
-               value.form == (goal.from ? Form::kInput : Form::kResult),
-           "rank ", rank, " has the wrong value in part ", part, ": ", value.formula, " of part ",
-           value.part);
+  void check_output(int rank, size_t part, const Value& value) {
+    const Goal& goal = states_[rank].goals[part];
+    expect(value.form != Form::kNothing, "rank ", rank, " never writes part ", part);
+    const bool is_right = goal.from
+                              ? value.form == Form::kInput && std::cmp_equal(value.term, *goal.from)
+                              : value.form == Form::kResult && is_complete(value.term);
+    if (!is_right || value.part != goal.input_part) {
+      throw Flaw(concat("rank ", rank, " has the wrong value in part ", part, ": ",
+                        terms_.formula_of(value.term), " of part ", value.part));
+    }
     if (goal.from) return;
-    const std::string& first = formula_of_.emplace(value.part, value.formula).first->second;
-    expect(first == value.formula, "ranks sum part ", part, " in different orders: ", first,
-           " and ", value.formula);
+    const Terms::Term first = sum_in_.try_emplace(value.part, value.term).first->second;
+    if (first != value.term) {
+      throw Flaw(concat("ranks sum part ", part, " in different orders: ", terms_.formula_of(first),
+                        " and ", terms_.formula_of(value.term)));
+    }
+  }
+
+  bool is_complete(Terms::Term term) {
+    if (!complete_.contains(term) && terms_.has_each_rank_once(term)) complete_.insert(term);
+    return complete_.contains(term);
+  }
+
+  void check_order() {
+    std::vector<Terms::Term> everyone(ranks());
+    std::iota(everyone.begin(), everyone.end(), 0);
+    const Terms::Term pairwise = terms_.sum_of(everyone);
+    for (const auto& [part, term] : sum_in_) {
+      if (term == pairwise) continue;
+      throw Flaw(
+          concat("part ", part, " is summed as ", terms_.formula_of(term), ", not pairwise"));
+    }
   }
 
   Collective collective_;
   int root_;
   std::span<const Plan> plans_;
   uint32_t depth_;
+  Terms terms_;
   std::vector<State> states_;
-  std::map<std::pair<int, int>, std::deque<Value>> links_;  // By sender and receiver.
-  std::map<int, std::string> formula_of_;                   // By input part.
+  std::vector<Queue> links_;  // By sender, then receiver.
+  std::vector<RankSet> news_;
+  std::set<Terms::Term> complete_;
+  std::map<int, Terms::Term> sum_in_;  // By input part.
+
+  // Of the current step.
+  std::vector<Value> sources_;
+  std::vector<Terms::Term> summands_;
 };
 
 }  // namespace
@@ -271,7 +347,7 @@ class Simulation {
 std::optional<std::string> find_flaw(Collective collective, int root, std::span<const Plan> plans,
                                      uint32_t depth) {
   try {
-    Simulation(collective, root, plans, depth).run();
+    SymbolicRun(collective, root, plans, depth).run();
     return std::nullopt;
   } catch (const Flaw& flaw) {
     return flaw.what();

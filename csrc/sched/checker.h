@@ -14,7 +14,8 @@ namespace mycoll {
 // No flaw means: nothing deadlocks with `depth` slots a link, even if each stage waits for all its
 // links at once; both ends of a link agree on every message; every output holds each contribution
 // exactly once, rounded once, and in the same order on all ranks; and no input is read after an
-// in-place call has overwritten it.
+// in-place call has overwritten it. Where the plans' algorithm claims to be reproducible, that
+// order is the pairwise tree over the ranks. `depth` is at most kSlotDepth.
 std::optional<std::string> find_flaw(Collective collective, int root, std::span<const Plan> plans,
                                      uint32_t depth = kSlotDepth);
 

@@ -22,7 +22,7 @@ class Rails {
   Rails(PlanBuilder& plan, const PlanRequest& self)
       : plan_(plan),
         self_(self),
-        hosts_(*self.hosts),
+        hosts_(self.hosts()),
         host_(hosts_.host_of(self.rank)),
         members_(hosts_.members(host_)),
         place_(hosts_.place_of(self.rank)),
@@ -188,8 +188,9 @@ class Rails {
 };
 
 int chunks_for(const PlanRequest& self) {
-  if (self.collective == Collective::kAllReduce) return self.hosts->fewest() * self.hosts->count();
-  return is_in_place(self.collective) ? self.hosts->fewest() : 1;
+  if (self.collective == Collective::kAllReduce)
+    return self.hosts().fewest() * self.hosts().count();
+  return is_in_place(self.collective) ? self.hosts().fewest() : 1;
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "sched/plan.h"
 
+#include <algorithm>
 #include <optional>
 #include <stdexcept>
 #include <utility>
@@ -19,6 +20,10 @@ void PlanBuilder::fold(const Operands& sources, const Operands& destinations) {
   add_step(sources, destinations, true);
 }
 
+void PlanBuilder::fold_part(int part, const Operands& sources, const Operands& destinations) {
+  add_step(sources, destinations, true, input(part));
+}
+
 void PlanBuilder::next_stage() {
   if (plan_.stages.back().first_step == plan_.steps.size()) return;
   plan_.stages.push_back(
@@ -30,7 +35,8 @@ Plan PlanBuilder::finish() {
   return std::move(plan_);
 }
 
-void PlanBuilder::add_step(const Operands& sources, const Operands& destinations, bool folds) {
+void PlanBuilder::add_step(const Operands& sources, const Operands& destinations, bool folds,
+                           std::optional<Operand> measure) {
   if (destinations.empty()) return;
   const Stage stage = plan_.stages.back();
   const auto next_operand = [&] {
@@ -39,14 +45,15 @@ void PlanBuilder::add_step(const Operands& sources, const Operands& destinations
 
   const uint16_t first = next_operand();
   std::optional<uint16_t> extent;
-  for (const Operands* side : {&sources, &destinations}) {
-    for (Operand operand : *side) {
-      if (!extent && operand.place != Place::kPeer) extent = next_operand();
-      operand.step = static_cast<uint16_t>(plan_.steps.size() - stage.first_step);
-      plan_.has_partials |= operand.partial;
-      plan_.operands.push_back(operand);
-    }
-  }
+  const auto add = [&](Operand operand) {
+    if (!extent && operand.place != Place::kPeer) extent = next_operand();
+    operand.step = static_cast<uint16_t>(plan_.steps.size() - stage.first_step);
+    plan_.has_partials |= operand.partial;
+    plan_.operands.push_back(operand);
+  };
+  std::ranges::for_each(sources, add);
+  std::ranges::for_each(destinations, add);
+  if (!extent && measure) add(*measure);
   if (!extent) throw std::logic_error("a step has neither an input nor an output");
   plan_.steps.push_back({first, static_cast<uint16_t>(sources.size()),
                          static_cast<uint16_t>(destinations.size()), *extent, folds});

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "base/collective.h"
-#include "base/hosts.h"
 #include "base/step.h"
+#include "sched/wiring.h"
 
 namespace mycoll {
 
@@ -19,11 +20,12 @@ struct PlanRequest {
   int root = 0;  // For a send or a receive, the other rank.
   // Each rank scales its input by a factor that only it knows, so inputs travel as partials.
   bool scales_inputs = false;
-  const Hosts* hosts = nullptr;
+  const Wiring* wiring = nullptr;
   int channel = 0;
 
   auto operator<=>(const PlanRequest&) const = default;
 
+  [[nodiscard]] const Hosts& hosts() const { return wiring->hosts(); }
   // The rank `distance` places further round the group; `distance` may be negative.
   [[nodiscard]] int ahead(int distance) const { return (rank + ranks + distance % ranks) % ranks; }
 };
@@ -71,6 +73,8 @@ class PlanBuilder {
   void copy(Operand source, const Operands& destinations);
   // Finishes the reduction, unless the destinations are partials.
   void fold(const Operands& sources, const Operands& destinations);
+  // For a step that may name only peers, and then takes its length from this part of the input.
+  void fold_part(int part, const Operands& sources, const Operands& destinations);
   // Later steps may depend on the earlier ones and use their links again.
   void next_stage();
   // For an algorithm in which only some ranks see partials.
@@ -79,7 +83,8 @@ class PlanBuilder {
   Plan finish();
 
  private:
-  void add_step(const Operands& sources, const Operands& destinations, bool folds);
+  void add_step(const Operands& sources, const Operands& destinations, bool folds,
+                std::optional<Operand> measure = std::nullopt);
 
   Plan plan_;
 };

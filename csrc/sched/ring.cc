@@ -5,8 +5,8 @@
 // links per rank whatever the group's size, at the price of n-1 hops each way. Running sums travel
 // in the wide type, so that a result is still rounded only once.
 //
-// The ring visits the hosts one after another, so it enters and leaves each just once. Every
-// channel does that through another pair of ranks, and so through other network cards.
+// The ring visits the hosts one after another, so it enters and leaves each just once. Each channel
+// takes another of the orders that were found for their wiring, and so other links and NICs.
 
 #include "sched/algorithms.h"
 
@@ -15,12 +15,11 @@ namespace {
 
 class Ring {
  public:
-  explicit Ring(const PlanRequest& self) : rank(self.rank), ranks(self.ranks), root(self.root) {
-    for (int host = 0; host < self.hosts->count(); ++host) {
-      const std::vector<int>& members = self.hosts->members(host);
-      std::ranges::rotate_copy(members, members.begin() + self.channel % std::ssize(members),
-                               std::back_inserter(order_));
-    }
+  explicit Ring(const PlanRequest& self)
+      : rank(self.rank),
+        ranks(self.ranks),
+        root(self.root),
+        order_(self.wiring->ring(self.channel)) {
     std::ranges::rotate(order_, std::ranges::find(order_, rank));
   }
 

@@ -1,107 +1,111 @@
 #include "sched/scheduler.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
-
-#include "base/link_layout.h"
-#include "sched/algorithms.h"
+#include <limits>
 
 namespace mycoll {
 namespace {
 
-// A slot must hold one granule of the type that widens most.
-constexpr uint32_t kMinSlotBytes = 4 * kSlotGranule;
-
 // Up to this many ranks, a connection to each peer takes no more sockets than trees and rails.
 constexpr int kMostRanksWiredDirectly = 4;
 
-constexpr int kMostChannels = 4;
+// The estimates are no more exact than this, so anything within it goes to the simpler candidate.
+constexpr double kLeastGain = 1.02;
 
-// A tree saves hops for every further host, but each of its passes waits for a whole round trip.
-constexpr uint64_t kTreeBytesPerHost = 64 << 10;
-constexpr uint64_t kMostTreeBytes = 4 << 20;
-
-Algorithm choose_direct(const Policy& policy, Collective collective, int ranks, uint64_t bytes) {
-  if (!is_in_place(collective) || bytes * (ranks - 1) <= policy.one_shot_limit) {
-    return Algorithm::kOneShot;
-  }
-  // Between two ranks, a rooted one-shot already moves each byte just once.
-  return ranks == 2 && has_root(collective) ? Algorithm::kOneShot : Algorithm::kTwoShot;
+// Sizes within a few percent share a choice, since a program may send a new one in every call.
+Question rounded(Question question) {
+  constexpr int kSignificantBits = 6;
+  const uint64_t unit =
+      std::max<uint64_t>(std::bit_floor(question.bytes) >> (kSignificantBits - 1), 1);
+  question.bytes = round_up(question.bytes, unit);
+  return question;
 }
 
-Algorithm choose_across_hosts(const Policy& policy, Collective collective, const Hosts& hosts,
-                              uint64_t bytes) {
-  // A second shot would save arithmetic, but no traffic.
-  if (hosts.ranks() == 2) return Algorithm::kOneShot;
-  if (hosts.ranks() <= kMostRanksWiredDirectly) {
-    const Algorithm direct = choose_direct(policy, collective, hosts.ranks(), bytes);
-    const bool is_small = is_in_place(collective) && direct == Algorithm::kOneShot;
-    if (is_small || hosts.most() == 1) return direct;
-  }
-  const uint64_t tree_limit = std::min(kTreeBytesPerHost * (hosts.count() - 1), kMostTreeBytes);
-  if (collective == Collective::kBarrier || (is_in_place(collective) && bytes <= tree_limit)) {
-    return Algorithm::kTree;
-  }
-  return has_form(Algorithm::kHierarchical, collective, hosts) ? Algorithm::kHierarchical
-                                                               : Algorithm::kOneShot;
+bool has_several_forms(Collective collective, const Hosts& hosts) {
+  return has_form(Algorithm::kRing, collective, hosts) ||
+         has_form(Algorithm::kTree, collective, hosts);
 }
 
 }  // namespace
 
-bool has_form(Algorithm algorithm, Collective collective, const Hosts& hosts) {
-  if (algorithm == Algorithm::kOneShot) return true;
-  if (hosts.ranks() == 1) return false;
-  if (algorithm == Algorithm::kTree) return is_in_place(collective);
-  if (collective == Collective::kBarrier) return false;
-  if (algorithm == Algorithm::kTwoShot) return is_in_place(collective);
-  if (algorithm == Algorithm::kHierarchical && hosts.count() == 1) return false;
-  return is_in_place(collective) || collective == Collective::kAllGather ||
-         collective == Collective::kReduceScatter;
+Choice Scheduler::choose(Question question) {
+  const bool has_ll = policy_.ll_payload_bytes > 0;
+  if (!has_ll && !has_several_forms(question.collective, wiring_.hosts())) return {};
+  question = rounded(question);
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = choices_.find(question); known != choices_.end()) return known->second;
+  return choices_[question] = rank_candidates(question).front().choice;
 }
 
-Algorithm choose_algorithm(const Policy& policy, Collective collective, const Hosts& hosts,
-                           uint64_t bytes) {
-  if (policy.forced && has_form(*policy.forced, collective, hosts)) return *policy.forced;
-  if (hosts.count() > 1) return choose_across_hosts(policy, collective, hosts, bytes);
-  return choose_direct(policy, collective, hosts.ranks(), bytes);
+std::vector<Candidate> Scheduler::candidates(const Question& question) {
+  const std::scoped_lock lock(mutex_);
+  return rank_candidates(rounded(question));
 }
 
-int channels_of(Algorithm algorithm, const Hosts& hosts) {
-  const bool crosses_hosts = algorithm == Algorithm::kRing && hosts.count() > 1;
-  return crosses_hosts ? std::min(hosts.fewest(), kMostChannels) : 1;
+std::string_view Scheduler::objection_to(Algorithm algorithm, Collective collective) const {
+  const Hosts& hosts = wiring_.hosts();
+  const bool must_reproduce = policy_.is_reproducible && reduces(collective);
+  const auto is_possible = [&](Algorithm which) {
+    return has_form(which, collective, hosts) && (!must_reproduce || is_reproducible(which));
+  };
+  if (!has_form(algorithm, collective, hosts)) return "it has no form of this call";
+  if (!is_possible(algorithm)) return "its sums are not reproducible";
+  if (policy_.forced && is_possible(*policy_.forced)) {
+    return algorithm == *policy_.forced ? "" : "MYCOLL_ALGO forces another";
+  }
+  if (algorithm == Algorithm::kPairwise && (!must_reproduce || hosts.count() == 1)) {
+    return "it is for reproducible sums across hosts";
+  }
+  if (is_direct(algorithm) && has_several_forms(collective, hosts) && hosts.count() > 1 &&
+      hosts.ranks() > kMostRanksWiredDirectly) {
+    return "it would connect every pair of ranks";
+  }
+  return "";
 }
 
-Plan make_plan(const PlanRequest& request) {
-  constexpr std::array kPlanners{plan_one_shot, plan_two_shot, plan_ring, plan_tree,
-                                 plan_hierarchical};
-  static_assert(kPlanners.size() == kAlgorithms.size());
-  Plan plan = kPlanners.at(static_cast<size_t>(request.algorithm))(request);
-  plan.algorithm = request.algorithm;
-  return plan;
+std::vector<Candidate> Scheduler::rank_candidates(const Question& question) {
+  std::vector<Candidate> all;
+  for (const Algorithm algorithm : kAlgorithms) {
+    if (const std::string_view objection = objection_to(algorithm, question.collective);
+        !objection.empty()) {
+      all.push_back({{algorithm}, std::nullopt, objection});
+    } else {
+      add_variants(question, algorithm, all);
+    }
+  }
+  const auto time_of = [](const Candidate& candidate) {
+    return candidate.estimate ? candidate.estimate->microseconds
+                              : std::numeric_limits<double>::infinity();
+  };
+  const double good_enough = kLeastGain * time_of(std::ranges::min(all, {}, time_of));
+  const auto chosen = std::ranges::find_if(
+      all, [&](const Candidate& candidate) { return time_of(candidate) <= good_enough; });
+  std::iter_swap(all.begin(), chosen);
+  std::ranges::stable_sort(all.begin() + 1, all.end(), {}, time_of);
+  return all;
 }
 
-Part slice_part(const Policy& policy, Collective collective, std::byte* data, uint64_t bytes,
-                uint32_t widening) {
-  const uint64_t ll_limit =
-      collective == Collective::kAllReduce ? policy.all_reduce_ll_limit : policy.ll_limit;
-  const bool use_ll = policy.ll_payload_bytes > 0 && bytes <= ll_limit && widening == 1;
-  const uint64_t capacity = use_ll ? policy.ll_payload_bytes : policy.slot_bytes / widening;
-  // Spread the part over all lanes, in as few passes as the slots allow, and evenly.
-  const uint64_t passes = std::max<uint64_t>(ceil_div(bytes, capacity * policy.lanes), 1);
-  const uint64_t even =
-      std::max<uint64_t>(ceil_div(bytes, passes * policy.lanes), policy.min_slice);
-  const uint64_t slice = std::min(round_up<uint64_t>(even, kSlotGranule), capacity);
-  return {data, bytes, static_cast<uint32_t>(slice), use_ll ? Protocol::kLl : Protocol::kSimple};
-}
+void Scheduler::add_variants(const Question& question, Algorithm algorithm,
+                             std::vector<Candidate>& all) {
+  const PlanRequest request = request_for(question, algorithm, wiring_);
+  const Workload& workload = workloads_.try_emplace(request, request, policy_).first->second;
 
-uint32_t slot_bytes_for(int ranks, uint32_t staging_bytes, uint32_t limit) {
-  const uint32_t share = staging_bytes / static_cast<uint32_t>(std::max(ranks - 1, 1));
-  return std::max(std::bit_floor(std::min(share, limit)), kMinSlotBytes);
-}
-
-uint32_t network_slot_bytes(int ranks, uint32_t limit) {
-  return std::max(slot_bytes_for(ranks, 16 * limit, limit), limit / 4);
+  std::vector<Protocol> protocols{Protocol::kSimple};
+  if (policy_.ll_payload_bytes > 0 && widening_of(question.dtype, workload.has_partials()) == 1) {
+    const uint64_t part_bytes = workload.pricing_for(question, {algorithm}).part_bytes();
+    if (policy_.ll_limit == 0) protocols.push_back(Protocol::kLl);
+    if (policy_.ll_limit != 0 && part_bytes <= policy_.ll_limit) protocols = {Protocol::kLl};
+  }
+  for (const Protocol protocol : protocols) {
+    // Channels have runs of lanes, so a call that leaves some lanes idle would miss some channels.
+    const bool fills_lanes =
+        workload.pricing_for(question, {algorithm, protocol}).passes() >= policy_.passes_at_once;
+    for (int channels = 1; channels <= (fills_lanes ? workload.most_channels() : 1); ++channels) {
+      const Choice choice{algorithm, protocol, channels};
+      all.push_back({choice, workload.estimate(question, choice), ""});
+    }
+  }
 }
 
 }  // namespace mycoll

@@ -1,46 +1,49 @@
-// The choices behind a call: its algorithm, its plan, and how its parts are sliced. They are pure
-// functions of values that all ranks share, so ranks agree on them without talking.
 #pragma once
 
-#include <cstdint>
+#include <map>
+#include <mutex>
 #include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
 
-#include "base/part.h"
-#include "sched/plan.h"
+#include "sched/cost_model.h"
 
 namespace mycoll {
 
-// An executor's links and thresholds.
-struct Policy {
-  std::optional<Algorithm> forced;
-  uint64_t one_shot_limit = 0;  // The most bytes that a one-shot may make one rank move.
-  uint32_t lanes = 1;
-  uint32_t slot_bytes = 0;
-  uint32_t min_slice = 0;
-  uint32_t ll_payload_bytes = 0;     // Zero where there is no LL.
-  uint64_t ll_limit = 0;             // The largest part that travels by LL,
-  uint64_t all_reduce_ll_limit = 0;  // and the same for all_reduce, whose LL passes cost less.
+struct Candidate {
+  Choice choice;
+  std::optional<Estimate> estimate;
+  std::string_view objection;  // Why it has no estimate.
 };
 
-bool has_form(Algorithm algorithm, Collective collective, const Hosts& hosts);
+// Picks the algorithm, protocol and channels that the cost model expects to be fastest.
+//
+// That depends only on values that all ranks share, and on arithmetic that IEEE 754 fixes, so ranks
+// agree on it without talking. Thread-safe.
+class Scheduler {
+ public:
+  Scheduler(const Policy& policy, Wiring wiring) : policy_(policy), wiring_(std::move(wiring)) {}
 
-// `bytes` is the size of an in-place call's buffer, and is ignored for other calls.
-Algorithm choose_algorithm(const Policy& policy, Collective collective, const Hosts& hosts,
-                           uint64_t bytes);
+  [[nodiscard]] const Policy& policy() const { return policy_; }
+  [[nodiscard]] const Wiring& wiring() const { return wiring_; }
 
-// Each channel has its own plan, and a share of the lanes.
-int channels_of(Algorithm algorithm, const Hosts& hosts);
+  // Neither is for sends and receives.
+  Choice choose(Question question);
+  // All that were considered, and the chosen one first.
+  std::vector<Candidate> candidates(const Question& question);
 
-// The algorithm must have a form of the collective.
-Plan make_plan(const PlanRequest& request);
+ private:
+  // Empty if there is none.
+  [[nodiscard]] std::string_view objection_to(Algorithm algorithm, Collective collective) const;
+  std::vector<Candidate> rank_candidates(const Question& question);
+  void add_variants(const Question& question, Algorithm algorithm, std::vector<Candidate>& all);
 
-// `widening` is how many times larger than its input the plan's largest message is.
-Part slice_part(const Policy& policy, Collective collective, std::byte* data, uint64_t bytes,
-                uint32_t widening);
-
-// The slot size at which one slot from each peer fills at most `staging_bytes`.
-uint32_t slot_bytes_for(int ranks, uint32_t staging_bytes, uint32_t limit);
-// The same where a group crosses the network, on which small messages cost more.
-uint32_t network_slot_bytes(int ranks, uint32_t limit);
+  Policy policy_;
+  Wiring wiring_;
+  std::mutex mutex_;
+  std::map<PlanRequest, Workload> workloads_;
+  std::map<Question, Choice> choices_;
+};
 
 }  // namespace mycoll

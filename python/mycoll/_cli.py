@@ -1,6 +1,7 @@
 """The `mycoll` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -11,6 +12,17 @@ from mycoll import _adapter
 from mycoll._adapter_build import BuildError
 from mycoll._bench import command as bench
 from mycoll._doctor import command as doctor
+from mycoll._explain import command as explain
+from mycoll._explain.explanation import ExplainError
+from mycoll._topo import command as topo
+from mycoll._topo.model import TopologyError
+
+COMMANDS = {
+    "bench": (bench, "check and time collectives, beside Gloo or NCCL"),
+    "topo": (topo, "show how this machine is wired, with its rings and trees"),
+    "explain": (explain, "show the plan for a call, its predicted time, and why others lost"),
+    "doctor": (doctor, "check the hosts and their links, and say what to do about problems"),
+}
 
 
 def build(_: argparse.Namespace) -> int:
@@ -26,27 +38,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="mycoll", description="Collectives for PyTorch.")
     parser.add_argument("--version", action="version", version=f"mycoll {version('mycoll')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    bench.add_arguments(
-        commands.add_parser(
-            "bench",
-            help="check and time collectives, beside Gloo or NCCL",
-            description="Checks and times collectives, on its own ranks or under torchrun.",
-        )
-    )
-    doctor.add_arguments(
-        commands.add_parser(
-            "doctor",
-            help="check the hosts and their links, and say what to do about problems",
-            description="Checks hosts and measures links, on its own ranks or under torchrun.",
-        )
-    )
+    for name, (module, summary) in COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=summary, description=module.__doc__))
     commands.add_parser(
         "build", help="compile the adapter for this torch now, if needed, instead of on first use"
     ).set_defaults(run=build)
 
     options = parser.parse_args(arguments)
     try:
-        return int(options.run(options))
+        status = int(options.run(options))
+        sys.stdout.flush()
+        return status
     except (BuildError, bench.BenchError) as error:
         print(error, file=sys.stderr)
-        return 1
+    except (ExplainError, TopologyError) as error:
+        print(f"mycoll: {str(error).removeprefix('mycoll: ')}", file=sys.stderr)
+    except BrokenPipeError:  # The reader has seen enough. Python would flush again on leaving.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 1

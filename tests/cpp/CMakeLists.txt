@@ -11,6 +11,7 @@ add_executable(engine_tests
   launch_test.cc
   link_test.cc
   network_test.cc
+  numa_test.cc
   relay_test.cc
   rendezvous_test.cc
   scheduler_test.cc)

@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <random>
 
+#include "engine/surroundings.h"
+#include "machines.h"
 #include "net/interfaces.h"
 #include "threads.h"
 
@@ -173,27 +175,44 @@ TEST(Gids, RoceV2OverIpv4IsBestAndLinkLocalNeverDoes) {
   EXPECT_EQ(best_gid({{"fe80::1", true}, {"::", true}, {"::ffff:169.254.0.1", true}}), -1);
 }
 
-TEST(Ports, FastAndNearOnesComeFirstAndEqualOnesTakeTurns) {
-  const std::string left = "/sys/devices/pci0000:00/0000:00:01.0/0000:01:00.0/";
-  const std::string right = "/sys/devices/pci0000:00/0000:00:02.0/0000:09:00.0/";
+RdmaPorts ports_called(std::initializer_list<std::pair<const char*, double>> speeds) {
   RdmaPorts ports;
-  for (const auto& [name, path, gigabits] :
-       {std::tuple("storage", left, 25), std::tuple("a", left, 400), std::tuple("b", right, 400)}) {
+  for (const auto& speed : speeds) {
     RdmaPort& port = ports.usable.emplace_back();
-    std::tie(port.name, port.pci_path, port.gigabits) = std::tuple(name, path + name, gigabits);
+    std::tie(port.name, port.gigabits) = speed;
   }
-  const auto order = [&](const std::string& gpu, int turn) {
+  return ports;
+}
+
+TEST(Ports, FastAndNearOnesComeFirstAndEqualOnesTakeTurns) {
+  const RdmaPorts ports = ports_called({{"storage", 25}, {"a", 400}, {"b", 400}});
+  const auto order = [&](const std::vector<PortPath>& paths, int turn) {
     std::string names;
-    for (const RdmaPort* port : ports.in_order(gpu, turn)) names += port->name + ' ';
+    for (const RdmaPort* port : ports.in_order(paths, turn)) names += port->name + ' ';
     return names;
   };
   EXPECT_EQ(ports.fastest_count(), 2);
-  EXPECT_EQ(order("", 0), "a b storage ");
-  EXPECT_EQ(order("", 3), "b a storage ");
-  EXPECT_EQ(order(right + "gpu", 0), "b a storage ");
-  EXPECT_EQ(order(right + "gpu", 1), "b a storage ");
-  EXPECT_TRUE(share_a_switch(left + "gpu", left + "a"));
-  EXPECT_FALSE(share_a_switch(left + "gpu", right + "b"));
+  EXPECT_EQ(order({}, 0), "a b storage ");
+  EXPECT_EQ(order({}, 3), "b a storage ");
+  const PortPath near{"b", PathKind::kPcieSwitch};
+  EXPECT_EQ(order({near, {"a", PathKind::kHostBridge}}, 1), "b a storage ");
+  EXPECT_EQ(order({near, {"a", PathKind::kPcieSwitch}}, 0), "b a storage ");
+  EXPECT_EQ(order({near, {"a", PathKind::kPcieSwitch}}, 1), "a b storage ");
+}
+
+TEST(Ports, AGpuGetsTheNearestThatMayBeUsed) {
+  Machine machine = test::cube_mesh();
+  machine.cores = {{0, {0, 1}}, {1, {2, 3}}};
+  const RdmaPorts ports = ports_called({{"mlx5_0:1", 100}, {"mlx5_3:1", 100}});
+  const Surroundings beside(machine, machine.gpus[7], ports);
+  EXPECT_EQ(beside.port_paths.at(0).port, "mlx5_3:1");
+  EXPECT_TRUE(beside.port_paths.at(0).suits_gpu_direct());
+  EXPECT_EQ(beside.cores, (std::vector{2, 3}));
+  const Surroundings further(machine, machine.gpus[4], ports);
+  EXPECT_EQ(further.port_paths.at(0).port, "mlx5_3:1");
+  EXPECT_FALSE(further.port_paths.at(0).suits_gpu_direct());
+  EXPECT_EQ(further.port_paths.at(1).kind, PathKind::kAcrossSockets);
+  EXPECT_EQ(Surroundings(machine, machine.gpus[4], {}).seat.has_rdma, 0U);
 }
 
 TEST(Ports, RanksWithDifferentFavouritesSoonTryOneRail) {

@@ -140,7 +140,6 @@ Settings with_small_slots(std::optional<Algorithm> algorithm = std::nullopt) {
   Settings settings;
   settings.algorithm = algorithm;
   settings.tuning.cpu_slot_limit = 2048;
-  settings.tuning.cpu_one_shot_limit = 1024;
   settings.tuning.cpu_lanes = 3;
   settings.tuning.cpu_help_from = 8192;
   settings.tuning.net_slot_limit = 2048;

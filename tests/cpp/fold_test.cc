@@ -1,9 +1,11 @@
 #include <gtest/gtest.h>
 
+#include <bit>
 #include <cmath>
 #include <random>
 #include <vector>
 
+#include "base/step.h"
 #include "kernels/cpu_fold.h"
 #include "kernels/formats.h"
 
@@ -114,6 +116,29 @@ TEST(Fold, EveryInstructionSetGivesThePortableBits) {
       EXPECT_TRUE(same(dtype, folded(dtype, simd, op, inputs), portable)) << name_of(simd);
     }
   });
+}
+
+float pairwise_sum(std::span<const float> terms) {
+  if (terms.size() == 1) return terms[0];
+  const size_t left = std::bit_floor(terms.size() - 1);
+  return pairwise_sum(terms.first(left)) + pairwise_sum(terms.subspan(left));
+}
+
+TEST(Fold, AddsPairwiseWhateverItsSourcesAre) {
+  std::mt19937 random(3);
+  std::normal_distribution<float> normal;
+  for (size_t trial = 0; trial <= 400; ++trial) {
+    std::vector<float> terms(trial < 400 ? 1 + trial % 70 : kMaxRanks);
+    std::vector<FoldSource> sources;
+    for (float& term : terms) {
+      term = normal(random);
+      sources.push_back({reinterpret_cast<std::byte*>(&term), random() % 4 == 0, false});
+    }
+    float sum = 0;
+    fold_function(Dtype::kFloat32)(
+        {sources, reinterpret_cast<std::byte*>(&sum), false, 1, ReduceOp::kSum, 1, 1});
+    ASSERT_EQ(sum, pairwise_sum(terms)) << terms.size();
+  }
 }
 
 TEST(Fold, PassingAPartialOnLosesNothing) {

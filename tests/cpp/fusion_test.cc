@@ -47,8 +47,8 @@ class Fusion : public ::testing::Test {
  private:
   std::array<std::byte, size_t{64} * kSlice> memory_{};
   size_t used_ = 0;
-  Hosts hosts_ = Hosts::one(2);
-  Planner planner_{0, hosts_, kFusionPolicy};
+  Scheduler scheduler_{kFusionPolicy, Wiring(Hosts::one(2))};
+  Planner planner_{0, scheduler_};
   std::vector<Call> calls_;
 };
 

@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 
 #include "engine/launch_builder.h"
+#include "engine/policies.h"
+#include "machines.h"
 
 namespace mycoll {
 namespace {
@@ -33,8 +35,7 @@ template <class Resolve>
 std::string line_of(uint64_t pass, const Step& step, const Operand* stage, const Resolve& resolve) {
   std::string line =
       concat(pass, ' ', step.sources, ' ', step.folds, ' ', resolve(stage[step.extent]));
-  for (const Operand& operand :
-       std::span(stage + step.first_operand, step.sources + step.destinations)) {
+  for (const Operand& operand : std::span(stage + step.first_operand, step.operand_count())) {
     line += concat(' ', static_cast<int>(operand.place), operand.partial, resolve(operand));
   }
   return line;
@@ -116,11 +117,17 @@ TEST(Launch, KernelsDoWhatThePlansSayHoweverLargeTheGroup) {
     std::vector<int> labels(ranks);
     for (int rank = 0; rank < ranks; ++rank) labels[rank] = rank / per_host;
     const Hosts hosts(labels);
+    const Wiring wiring(hosts);
     int most_kernels = 0;
     for (const Algorithm algorithm : kAlgorithms) {
       if (ranks > kMaxLaunchPeers && algorithm < Algorithm::kRing) continue;
-      Planner planner(3, hosts,
-                      {.forced = algorithm, .lanes = 6, .slot_bytes = 512, .min_slice = 512});
+      Scheduler scheduler({.forced = algorithm,
+                           .lanes = 6,
+                           .passes_at_once = 6,
+                           .slot_bytes = 512,
+                           .min_slice = 512},
+                          wiring);
+      Planner planner(3, scheduler);
       const size_t all = ranks;
       for (Call call :
            {call_with(Collective::kAllReduce, 0, 1), call_with(Collective::kReduce, 0, 1),
@@ -140,10 +147,30 @@ TEST(Launch, KernelsDoWhatThePlansSayHoweverLargeTheGroup) {
   }
 }
 
+TEST(Launch, TheChannelsThatTheSchedulerPicksShareOneKernel) {
+  for (const int nodes : {1, 2, 4}) {
+    const Wiring wiring = wiring_of(test::cube_mesh(), nodes, 8, true);
+    const Hosts& hosts = wiring.hosts();
+    Settings settings;
+    settings.algorithm = Algorithm::kRing;
+    Scheduler scheduler(cuda_policy(settings, hosts, cuda_layout(settings, hosts, 32)), wiring);
+    Planner planner(3, scheduler);
+    std::byte anywhere{};
+    for (const Call& call :
+         {call_with(Collective::kAllReduce, 0, 1, {&anywhere, 1 << 27}),
+          call_with(Collective::kAllGather, 1, hosts.ranks(), {&anywhere, 1 << 22})}) {
+      const Job job = planner.prepare(call, 1);
+      EXPECT_GT(job.plans.size(), 1U) << nodes;
+      EXPECT_EQ(expect_kernels_to_follow(job, hosts), 1) << nodes;
+    }
+  }
+}
+
 TEST(Launch, OneLongPartDoesNotMultiplyTheKernelsOfAllTheOthers) {
   const Hosts hosts = Hosts::one_each(200);
-  Planner planner(0, hosts,
-                  {.forced = std::nullopt, .lanes = 4, .slot_bytes = 512, .min_slice = 512});
+  Scheduler scheduler({.forced = std::nullopt, .lanes = 4, .slot_bytes = 512, .min_slice = 512},
+                      Wiring(hosts));
+  Planner planner(0, scheduler);
   Call call = call_with(Collective::kAllToAll, 200, 200);
   const int for_empty_parts = expect_kernels_to_follow(planner.prepare(call, 1), hosts);
   call.inputs[7].bytes = 10 * 4 * 512;
@@ -152,7 +179,8 @@ TEST(Launch, OneLongPartDoesNotMultiplyTheKernelsOfAllTheOthers) {
 
 TEST(Launch, StaysWithinItsBlocksAndGivesEveryRowAWorker) {
   const Hosts hosts = Hosts::one(8);
-  Planner planner(0, hosts, kLaunchPolicy);
+  Scheduler scheduler(kLaunchPolicy, Wiring(hosts));
+  Planner planner(0, scheduler);
   LaunchBuilder builder;
   for (const uint64_t bytes : {0, 2000, 1 << 30}) {
     const Job job = planner.prepare(call_with(Collective::kSend, 1, 0, {nullptr, bytes}), 0);
@@ -173,7 +201,8 @@ TEST(Launch, StaysWithinItsBlocksAndGivesEveryRowAWorker) {
 
 TEST(Launch, RefusesAJobThatDoesNotFit) {
   const Hosts hosts = Hosts::one(2);
-  Planner planner(0, hosts, kLaunchPolicy);
+  Scheduler scheduler(kLaunchPolicy, Wiring(hosts));
+  Planner planner(0, scheduler);
   const Job job = planner.prepare(call_with(Collective::kSend, 1, 0), 0);
   LaunchBuilder builder;
   builder.begin(header_for(kLaunchPolicy.lanes));

@@ -271,7 +271,7 @@ TEST(Negotiation, EndsOnGarbage) {
     send_all(end.far, stream.substr(trial % 2 == 0 ? 0 : 4));
     end.far.stop_sending();
     Negotiation negotiation(std::move(end.near), {end.near, end.staging, end.ledger},
-                            {ports.in_order("", 0), "none", true}, settings);
+                            {ports.in_order({}, 0), "none", true}, settings);
     eventually([&] {
       try {
         negotiation.advance();

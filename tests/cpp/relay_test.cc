@@ -9,7 +9,6 @@ namespace {
 
 constexpr LinkLayout kLayout{kProbeBytes, 3, 8192, 0};
 constexpr uint32_t kFlagBits = 2;
-const char* const kSwitch = "/sys/devices/pci0000:00/0000:00:01.0/0000:01:00.0/";
 
 template <class T>
 std::atomic_ref<T> word_at(std::byte* address) {
@@ -88,9 +87,9 @@ class Rig {
 
   // Puts the GPU below one switch with every port.
   void offer_device_memory(std::byte* data) {
-    staging_.device = {data, -1, concat(kSwitch, "0000:02:00.0/0000:03:00.0"), true};
+    staging_.device = {data, -1, {}, true};
     for (const RdmaPort& port : neighbours_.rdma().usable) {
-      const_cast<RdmaPort&>(port).pci_path = concat(kSwitch, "0000:02:01.0/0000:04:00.0");
+      staging_.device.ports.push_back({port.name, PathKind::kPcieSwitch});
     }
   }
 

@@ -1,7 +1,5 @@
 """Seeded inputs, and the results that torch's own operators give for them."""
 
-import functools
-
 import torch
 import torch.distributed as dist
 from torch.distributed import ReduceOp
@@ -66,6 +64,14 @@ def operands(count, dtype, op, seed):
     return (torch.view_as_complex(values) if dtype.is_complex else values[:, 0].clone()).to(dtype)
 
 
+def pairwise(combine, terms):
+    """The definition of a reproducible sum."""
+    if len(terms) == 1:
+        return terms[0]
+    left = max(2**power for power in range(len(terms)) if 2**power < len(terms))
+    return combine(pairwise(combine, terms[:left]), pairwise(combine, terms[left:]))
+
+
 def reduced(inputs, op):
     dtype = inputs[0].dtype
     terms = [widen(tensor) for tensor in inputs]
@@ -73,7 +79,7 @@ def reduced(inputs, op):
         terms = [term * factor_of(rank) for rank, term in enumerate(terms)]
     if dtype == torch.uint64 and op in ("MIN", "MAX"):  # torch cannot order these itself.
         return reduced([term ^ -(2**63) for term in terms], op).bitwise_xor(-(2**63)).view(dtype)
-    result = functools.reduce(OPERATORS[op], terms)
+    result = pairwise(OPERATORS[op], terms)
     if op == "AVG":
         result = mean(result, len(inputs), dtype)
     if dtype == torch.float8_e4m3fn:  # Older versions of torch overflow to NaN.

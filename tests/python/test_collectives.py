@@ -10,7 +10,7 @@ import reference
 from reference import assert_equal, assert_same_bits
 from scenario import COLLECTIVES, MOVES, REDUCTIONS, Scenario
 
-ALGORITHMS = ["oneshot", "twoshot", "ring", "tree", "hierarchical"]
+ALGORITHMS = ["oneshot", "twoshot", "ring", "tree", "hierarchical", "pairwise"]
 
 # So that a few kilobytes take many passes through every slot, on several threads.
 TINY_SLOTS = {

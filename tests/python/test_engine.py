@@ -58,7 +58,8 @@ def test_engine(sanitizers):
     # Older sanitizers crash at random under the address randomisation of newer kernels.
     fixed_addresses = ["setarch", platform.machine(), "--addr-no-randomize"]
     prefix = fixed_addresses if run(*fixed_addresses, "true").returncode == 0 else []
-    assert "[  PASSED  ]" in output_of(*prefix, build_tests(sanitizers), "--gtest_brief=1")
+    options = ["--gtest_brief=1", *(["--gtest_filter=-AtScale.*"] if sanitizers else [])]
+    assert "[  PASSED  ]" in output_of(*prefix, build_tests(sanitizers), *options)
 
 
 @uses_plain_build

@@ -4,7 +4,6 @@ import argparse
 import ctypes
 import functools
 import os
-import re
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -12,10 +11,10 @@ import torch.cuda.nccl
 import torch.distributed as dist
 
 from mycoll import _launch
+from mycoll._arguments import DTYPES, parse_count, parse_name, parse_size
 from mycoll._bench import report, timing
 from mycoll._bench.cases import BUS_FACTORS, make_case
 
-DTYPES = ("float32", "bfloat16", "float16", "float64", "int32", "int64")
 NCCL_THAT_SHARES_A_GPU = 23000
 
 
@@ -23,25 +22,8 @@ class BenchError(Exception):
     pass
 
 
-def parse_size(text: str) -> int:
-    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmg])i?)?b?\s*", text.lower())
-    size = int(float(match[1]) * 1024 ** " kmg".index(match[2] or " ")) if match else 0
-    if size < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 4096, 64K or 1.5GiB")
-    return size
-
-
-def parse_count(text: str, least: int = 1) -> int:
-    if not text.strip().isdecimal() or int(text) < least:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least} on")
-    return int(text)
-
-
 def parse_collective(text: str) -> str:
-    by_letters = {name.replace("_", ""): name for name in BUS_FACTORS}
-    if name := by_letters.get(re.sub(r"[-_\s]", "", text.lower())):
-        return name
-    raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(BUS_FACTORS)}")
+    return parse_name(text, BUS_FACTORS)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

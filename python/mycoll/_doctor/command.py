@@ -6,7 +6,7 @@ import os
 import torch.distributed as dist
 
 from mycoll import _launch
-from mycoll._bench.command import parse_count
+from mycoll._arguments import parse_count
 from mycoll._doctor import report
 from mycoll._doctor.crew import OwnRanks
 from mycoll._doctor.examination import Diagnosis, examine

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from mycoll._doctor import link_checks, schedule, slow_links
 from mycoll._doctor.crew import Crew
 from mycoll._doctor.facts import Link, Pair, Seat
-from mycoll._doctor.findings import Finding, counted, merge, note, ok, problem
+from mycoll._doctor.findings import Finding, merge, note, ok, problem
 from mycoll._doctor.measuring import Order
+from mycoll._terminal import counted
 
 TRIAL_SECONDS = 0.003
 SECOND_TRIAL_SECONDS = 0.02

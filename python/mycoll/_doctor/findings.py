@@ -47,10 +47,6 @@ def message_of(error: Exception) -> str:
     return message.removeprefix("mycoll: ") or type(error).__name__
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def name_ranks(ranks: Iterable[int]) -> str:
     """For example "ranks 0-3, 8"."""
     ordered = sorted(ranks)

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from mycoll._doctor.facts import Build, Driver, GpuDirect, Interface, Limits, Rdma
-from mycoll._doctor.findings import Finding, counted, note, ok, problem
+from mycoll._doctor.findings import Finding, note, ok, problem
+from mycoll._terminal import counted
 
 ENOUGH_LOCKED_BYTES = 2 << 30  # An all_to_all among 256 ranks pins 1.5 GiB.
 SOCKETS_FOR_A_PEER = 9

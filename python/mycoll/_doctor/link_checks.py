@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from mycoll._doctor.facts import Link, Seat
-from mycoll._doctor.findings import Finding, counted, name_some, note, ok, problem
+from mycoll._doctor.findings import Finding, name_some, note, ok, problem
+from mycoll._terminal import counted
 
 
 def judge_placement(seats: Sequence[Seat]) -> Iterator[Finding]:

@@ -8,8 +8,9 @@ from dataclasses import asdict
 
 from mycoll._doctor.examination import Diagnosis
 from mycoll._doctor.facts import Link
-from mycoll._doctor.findings import Finding, counted, name_ranks, name_some
+from mycoll._doctor.findings import Finding, name_ranks, name_some
 from mycoll._doctor.slow_links import WITHIN_A_GPU, group_alike
+from mycoll._terminal import counted
 
 FORMAT_VERSION = 1
 WIDTH = 100

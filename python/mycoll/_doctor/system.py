@@ -20,6 +20,8 @@ from mycoll._doctor.facts import (
     RdmaPort,
     Settings,
 )
+from mycoll._topo.probe import this_machine
+from mycoll._topo.survey import survey
 
 NVIDIA = "0x10de"
 DISPLAY_CLASS = "0x03"
@@ -80,6 +82,7 @@ def _read_gpus(library: ctypes.CDLL) -> list[Gpu]:
         f"{card.pci_domain_id:04x}:{card.pci_bus_id:02x}:{card.pci_device_id:02x}.0"
         for card in cards
     ]
+    wiring = _read_wiring() if count > 1 else {}
     gpus = []
     for index, card in enumerate(cards):
         peers = [
@@ -87,8 +90,21 @@ def _read_gpus(library: ctypes.CDLL) -> list[Gpu]:
             for other, bus_id in enumerate(bus_ids)
             if other != index and torch.cuda.can_device_access_peer(index, other)
         ]
-        gpus.append(Gpu(card.name, str(card.uuid), bus_ids[index], _has_mps(library, index), peers))
+        bus_id, has_mps = bus_ids[index], _has_mps(library, index)
+        gpus.append(Gpu(card.name, str(card.uuid), bus_id, has_mps, peers, wiring.get(bus_id, {})))
     return gpus
+
+
+def _read_wiring() -> dict[str, dict[str, str]]:
+    """By the bus ids of two GPUs. Links are alike only if they should be equally fast."""
+    machine = this_machine()
+    return {
+        gpu.bus_id: {
+            other.bus_id: f"{path.kind} at {path.gigabytes_per_second:g} GB/s"
+            for other, path in zip(machine.gpus, row, strict=True)
+        }
+        for gpu, row in zip(machine.gpus, survey(machine).paths, strict=True)
+    }
 
 
 def _has_mps(library: ctypes.CDLL, index: int) -> bool:

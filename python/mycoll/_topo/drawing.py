@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 
+from mycoll._terminal import counted
 from mycoll._topo.model import Gpu, Machine, Nic
 from mycoll._topo.outline import (
     Branch,
-    counted,
     distinct_rings,
     link_name,
     notes,

@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 
+from mycoll._terminal import counted
 from mycoll._topo.model import UNKNOWN_NUMA_ID, Device, Gpu, Machine, Parent, PcieLink, PciNode
 from mycoll._topo.survey import Survey
 
@@ -57,11 +58,6 @@ def distinct_rings(survey: Survey) -> list[tuple[tuple[int, ...], int]]:
 
 def link_name(link: PcieLink) -> str:
     return f"PCIe {link.generation or '?'} x{link.width or '?'}"
-
-
-def counted(count: int, noun: str) -> str:
-    plural = "es" if noun.endswith("ch") else "s"
-    return f"{count} {noun}{'' if count == 1 else plural}"
 
 
 def _cores(cores: tuple[int, ...]) -> str:

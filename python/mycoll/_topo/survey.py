@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from mycoll import _adapter
 from mycoll._topo.model import Machine
+from mycoll._topo.native import to_native
 
 
 @dataclass(frozen=True)
@@ -22,4 +24,17 @@ class Survey:
 
 
 def survey(machine: Machine) -> Survey:
-    raise NotImplementedError
+    if not machine.gpus:
+        return Survey([], [], [], 0, [])
+    found = _adapter.load().survey(to_native(machine))
+    is_alone = len(machine.gpus) == 1
+    nics: list[tuple[str, Path] | None] = [
+        (machine.nics[index].label, Path(*path)) for index, path in found["nics"]
+    ]
+    return Survey(
+        paths=[[Path(*path) for path in row] for row in found["paths"]],
+        nics=nics or [None] * len(machine.gpus),
+        rings=[] if is_alone else found["rings"],
+        ring_gigabytes_per_second=found["ring_bandwidth"],
+        trees=[] if is_alone else list(found["trees"]),
+    )

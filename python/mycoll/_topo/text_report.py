@@ -1,12 +1,11 @@
 """A machine and its survey, for a terminal."""
 
-import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from mycoll._terminal import counted, table, wrap
 from mycoll._topo.model import Machine, printable
 from mycoll._topo.outline import (
     Branch,
-    counted,
     distinct_rings,
     link_name,
     notes,
@@ -15,7 +14,6 @@ from mycoll._topo.outline import (
 )
 from mycoll._topo.survey import Path, Survey
 
-COLUMNS = 100
 GPUS_PER_BLOCK = 8
 CODES = {
     "NVLink": "NV",
@@ -39,7 +37,7 @@ def to_text(machine: Machine, survey: Survey) -> str:
 
 def _wiring(machine: Machine) -> list[str]:
     roots = outline(machine)
-    lines = iter(_table([row for root in roots for row in _rows_below(root, "")]))
+    lines = iter(table([row for root in roots for row in _rows_below(root, "")]))
     wiring = []
     for root in roots:
         wiring.append(f"{root.title}  {root.detail}".rstrip())
@@ -67,7 +65,7 @@ def _nvlinks(machine: Machine) -> list[str]:
         if switched := [str(link.count) for link in gpu.nvlinks if link.to_switch]:
             links.append(f"{' + '.join(switched)} to NVSwitches")
         if links:
-            lines += _wrap(f"  GPU {number}: {', '.join(links)}")
+            lines += wrap(f"  GPU {number}: {', '.join(links)}")
     return ["NVLinks", *lines] if lines else []
 
 
@@ -78,7 +76,7 @@ def _paths(survey: Survey) -> list[str]:
         block = slice(first, first + GPUS_PER_BLOCK)
         rows = [["", *(f"GPU {gpu}" for gpu in gpus[block])]]
         rows += [[f"  GPU {gpu}", *map(_cell, survey.paths[gpu][block])] for gpu in gpus]
-        lines += [*_table(rows), ""]
+        lines += [*table(rows), ""]
     kinds = {path.kind for row in survey.paths for path in row}
     legend = ", ".join(f"{code} = {kind}" for kind, code in CODES.items() if kind in kinds)
     return [*lines, f"  {legend}"]
@@ -102,14 +100,14 @@ def _nics(survey: Survey) -> list[str]:
         )
         for gpu, nic in enumerate(survey.nics)
     ]
-    return ["Each GPU's NIC", *_table(rows)]
+    return ["Each GPU's NIC", *table(rows)]
 
 
 def _rings(survey: Survey) -> list[str]:
     rate = round(survey.ring_gigabytes_per_second, 1)
     lines = [f"{counted(len(survey.rings), 'ring')}, {rate:g} GB/s in all"]
     for ring, count in distinct_rings(survey):
-        lines += _wrap(f"  {count} x  {' > '.join(map(str, (*ring, ring[0])))}")
+        lines += wrap(f"  {count} x  {' > '.join(map(str, (*ring, ring[0])))}")
     return lines
 
 
@@ -122,14 +120,5 @@ def _trees(survey: Survey) -> list[str]:
             if children := [child for child, parent in enumerate(parents) if parent == gpu]:
                 families.append(f"{gpu} > {' '.join(map(str, children))}")
                 queue += children
-        lines += _wrap(f"  {';  '.join(families)}")
+        lines += wrap(f"  {';  '.join(families)}")
     return lines
-
-
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def _wrap(line: str) -> list[str]:
-    return textwrap.wrap(line, COLUMNS, subsequent_indent="      ")

@@ -1,0 +1,85 @@
+#include "engine/policies.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "kernels/launch.h"
+#include "sched/algorithms.h"
+
+namespace mycoll {
+namespace {
+
+// Fitted to ranks that shared one H200, and to a virtual Xeon with 16 cores.
+// benchmarks/predictions.py shows how well they fit another machine.
+constexpr Speeds kCudaSpeeds{.simple = {.call = 1, .stage = 2.4, .operand = 0.35},
+                             .ll = {.call = 1, .stage = 1.9, .operand = 0.25},
+                             .specialised = {.call = 1, .stage = 0.6, .operand = 0.14},
+                             .lane_bandwidth = 28,
+                             .memory_bandwidth = 3400};
+constexpr Speeds kCpuSpeeds{.simple = {.call = 11, .stage = 0.3, .operand = 0.08},
+                            .ll = {},
+                            .specialised = {},
+                            .lane_bandwidth = 20,
+                            .memory_bandwidth = 200};
+
+// What a ring's step takes of a kernel's argument, with its stage, its operands and its share of
+// parts.
+constexpr uint32_t kBytesPerStep =
+    sizeof(Stage) + sizeof(Step) + 4 * sizeof(Operand) + sizeof(Part);
+
+}  // namespace
+
+Policy cpu_policy(const Settings& settings, const Hosts& hosts) {
+  const Tuning& tuning = settings.tuning;
+  const bool crosses_network = hosts.count() > 1;
+  return {.forced = settings.algorithm,
+          .is_reproducible = settings.is_reproducible,
+          // On one host, the number of threads need not be the same in every run.
+          .passes_at_once = crosses_network ? tuning.net_cpu_lanes : 1,
+          .slot_bytes = crosses_network ? network_slot_bytes(hosts.ranks(), tuning.net_slot_limit)
+                                        : slot_bytes_for(hosts.ranks(), tuning.cpu_staging_bytes,
+                                                         tuning.cpu_slot_limit),
+          .min_slice = kSlotGranule,
+          .speeds = kCpuSpeeds};
+}
+
+void check_cuda_limits(const Settings& settings, const Hosts& hosts) {
+  // One step names all of a host's ranks, and across hosts up to three others.
+  const int most = hosts.count() == 1 ? kMaxLaunchPeers : kMaxLaunchPeers - 2;
+  require(hosts.most() <= most, "CUDA tensors need a group with at most ", most,
+          " ranks on a host, but this one has ", hosts.most());
+  const Algorithm forced = settings.algorithm.value_or(Algorithm::kRing);
+  require(hosts.ranks() <= kMaxLaunchPeers || !is_direct(forced), "MYCOLL_ALGO=", name_of(forced),
+          " takes CUDA tensors on at most ", kMaxLaunchPeers, " ranks");
+}
+
+// A relay would have to inspect every line of an LL message, so there is no LL across hosts.
+LinkLayout cuda_layout(const Settings& settings, const Hosts& hosts, uint32_t blocks) {
+  const Tuning& tuning = settings.tuning;
+  if (hosts.count() > 1) {
+    return {kProbeBytes, std::min(tuning.net_cuda_lanes, settings.max_ctas * kMaxWorkersPerBlock),
+            network_slot_bytes(hosts.ranks(), tuning.net_slot_limit), 0};
+  }
+  return {kProbeBytes, blocks * tuning.cuda_lanes_per_block,
+          slot_bytes_for(hosts.ranks(), tuning.cuda_staging_bytes, tuning.cuda_slot_limit),
+          tuning.ll_slot_payload};
+}
+
+Policy cuda_policy(const Settings& settings, const Hosts& hosts, const LinkLayout& layout) {
+  const Tuning& tuning = settings.tuning;
+  const bool crosses_network = hosts.count() > 1;
+  Speeds speeds = kCudaSpeeds;
+  if (crosses_network) speeds.lane_bandwidth *= kMaxWorkersPerBlock;  // A lane has a whole block.
+  return {.forced = settings.algorithm,
+          .is_reproducible = settings.is_reproducible,
+          .lanes = layout.lanes,
+          .passes_at_once = layout.lanes,
+          .slot_bytes = layout.slot_bytes,
+          .min_slice = crosses_network ? tuning.net_cuda_min_slice : tuning.cuda_min_slice,
+          .ll_payload_bytes = layout.ll_payload_bytes,
+          .ll_limit = tuning.ll_limit,
+          .steps_per_kernel = tuning.cuda_argument_limit / kBytesPerStep,
+          .speeds = speeds};
+}
+
+}  // namespace mycoll

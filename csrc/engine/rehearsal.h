@@ -1,0 +1,37 @@
+// What a group would do with a call, worked out without making the group.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/settings.h"
+#include "sched/scheduler.h"
+
+namespace mycoll {
+
+// For so many copies of a machine. Where it has fewer GPUs than ranks, they share them in turn.
+Wiring wiring_of(const Machine& machine, int nodes, int ranks_per_node, bool on_cuda);
+
+struct Rehearsal {
+  struct Outcome {
+    Candidate candidate;
+    std::optional<double> simulated_microseconds;  // Where that is quick to find.
+  };
+  struct Contact {
+    int rank;
+    PathKind kind;
+    double bandwidth;  // Zero within one device.
+  };
+
+  std::vector<Outcome> outcomes;        // The chosen one first. The rest is about that one.
+  std::vector<Contact> peers;           // Of rank 0.
+  std::vector<std::vector<int>> rings;  // Through the first host.
+  size_t stages = 0;
+  uint64_t passes = 0;
+  uint32_t lanes = 0;
+};
+
+// A rooted call has rank 0 as its root.
+Rehearsal rehearse(const Question& question, const Settings& settings, Wiring wiring, bool on_cuda);
+
+}  // namespace mycoll

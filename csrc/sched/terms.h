@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/pairwise.h"
+
+namespace mycoll {
+
+// Sums of ranks' contributions, each stored once: equal numbers give equal bits. The number of a
+// lone contribution is its rank.
+class Terms {
+ public:
+  using Term = uint32_t;
+
+  explicit Terms(int ranks) : ranks_(ranks) {}
+
+  // As a step would combine them.
+  Term sum_of(std::span<const Term> terms) {
+    stack_.clear();
+    for (uint32_t index = 0; index < terms.size(); ++index) {
+      Term sum = terms[index];
+      for (int left = sums_completed_by(index, terms.size()); left > 0; --left) {
+        sum = add(stack_.back(), sum);
+        stack_.pop_back();
+      }
+      stack_.push_back(sum);
+    }
+    return stack_.back();
+  }
+
+  [[nodiscard]] bool has_each_rank_once(Term term) const {
+    std::vector<bool> is_seen(ranks_);
+    uint32_t seen = 0;
+    for (std::vector<Term> open{term}; !open.empty();) {
+      const Term next = open.back();
+      open.pop_back();
+      if (next >= ranks_) {
+        open.insert(open.end(), {sums_[next - ranks_].first, sums_[next - ranks_].second});
+        continue;
+      }
+      if (is_seen[next]) return false;
+      is_seen[next] = true;
+      ++seen;
+    }
+    return seen == ranks_;
+  }
+
+  [[nodiscard]] std::string formula_of(Term term, int depth = 8) const {
+    if (term < ranks_) return std::to_string(term);
+    if (depth == 0) return "...";
+    const auto& [left, right] = sums_[term - ranks_];
+    return concat('(', formula_of(left, depth - 1), '+', formula_of(right, depth - 1), ')');
+  }
+
+ private:
+  Term add(Term left, Term right) {
+    const auto [entry, is_new] =
+        numbers_.try_emplace(uint64_t{left} << 32 | right, ranks_ + sums_.size());
+    if (is_new) sums_.emplace_back(left, right);
+    return entry->second;
+  }
+
+  uint32_t ranks_;
+  std::vector<std::pair<Term, Term>> sums_;
+  std::unordered_map<uint64_t, Term> numbers_;
+  std::vector<Term> stack_;
+};
+
+}  // namespace mycoll

@@ -1,0 +1,72 @@
+#include "topo/machine.h"
+
+#include <algorithm>
+#include <functional>
+#include <tuple>
+#include <utility>
+
+namespace mycoll {
+namespace {
+
+// Smaller is nearer. Among nested switches, the lowest one counts.
+std::pair<PathKind, std::ptrdiff_t> distance_between(const Gpu& gpu, const Nic& nic) {
+  const auto& uplinks = gpu.spot.uplinks;
+  const uint32_t meeting = meeting_point(gpu.spot, nic.spot);
+  return {pcie_path_between(gpu.spot, nic.spot),
+          std::ranges::find(uplinks, meeting, &Edge::node) - uplinks.begin()};
+}
+
+std::vector<const Nic*> fastest_of(const std::vector<Nic>& nics) {
+  const auto merit = [](const Nic& nic) { return std::tuple(nic.is_rdma, nic.bandwidth); };
+  std::vector<const Nic*> fastest;
+  const auto best = std::ranges::max_element(nics, {}, merit);
+  for (const Nic& nic : nics) {
+    if (merit(nic) == merit(*best)) fastest.push_back(&nic);
+  }
+  return fastest;
+}
+
+}  // namespace
+
+uint32_t node_for(std::string_view name) {
+  return static_cast<uint32_t>(std::hash<std::string_view>()(name)) | 1;
+}
+
+uint32_t meeting_point(const Spot& a, const Spot& b) {
+  const auto common =
+      std::ranges::find_first_of(a.uplinks, b.uplinks, {}, &Edge::node, &Edge::node);
+  return common == a.uplinks.end() ? 0 : common->node;
+}
+
+PathKind pcie_path_between(const Spot& a, const Spot& b) {
+  if (meeting_point(a, b) != 0) return PathKind::kPcieSwitch;
+  const bool are_apart = a.numa_node >= 0 && b.numa_node >= 0 && a.numa_node != b.numa_node;
+  return are_apart ? PathKind::kAcrossSockets : PathKind::kHostBridge;
+}
+
+Gpu Machine::gpu_at(std::string_view bus_id) const {
+  const auto listed = std::ranges::find(gpus, node_for(bus_id), &Gpu::node);
+  if (listed != gpus.end()) return *listed;
+  Gpu unlisted;
+  unlisted.spot.uplinks[0].node = node_for(bus_id);
+  return unlisted;
+}
+
+std::vector<const Nic*> Machine::nics_for(const Gpu& gpu) const {
+  const std::vector<const Nic*> fastest = fastest_of(nics);
+  std::map<const Nic*, int> users;
+  const auto in_order_for = [&](const Gpu& user) {
+    std::vector<const Nic*> order = fastest;
+    std::ranges::stable_sort(order, {}, [&](const Nic* nic) {
+      return std::pair(distance_between(user, *nic), users[nic]);
+    });
+    return order;
+  };
+  for (const Gpu& earlier : gpus) {
+    if (earlier.node() == gpu.node() || fastest.empty()) break;
+    ++users[in_order_for(earlier).front()];
+  }
+  return in_order_for(gpu);
+}
+
+}  // namespace mycoll

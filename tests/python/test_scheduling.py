@@ -1,0 +1,242 @@
+"""What the scheduler makes of described machines, and `mycoll explain`."""
+
+import itertools
+import json
+import random
+from collections import Counter
+from dataclasses import replace
+from unittest import mock
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import machines
+from mycoll import _cli
+from mycoll._explain.explanation import COLLECTIVES, Call, explain
+from mycoll._topo import probe
+from mycoll._topo.survey import Path, survey
+from mycoll._topo.xml_reader import from_xml
+from programs import ROOT
+from scenario import Scenario
+
+BOX, MESH, PAIRS, PCIE = (from_xml(describe()) for describe in machines.ALL)
+EACH_MACHINE = pytest.mark.parametrize(
+    "machine", [BOX, MESH, PAIRS, PCIE], ids=[describe.__name__ for describe in machines.ALL]
+)
+
+
+def only(machine, gpus):
+    return replace(machine, gpus=tuple(machine.gpus[number] for number in gpus))
+
+
+def hops_of(ring):
+    return list(zip(ring, [*ring[1:], ring[0]], strict=True))
+
+
+def edges_of(parents):
+    return [(child, parent) for child, parent in enumerate(parents) if parent >= 0]
+
+
+def kinds_on(found, hops):
+    return Counter(found.paths[a][b].kind for a, b in hops)
+
+
+def plan(machine, collective="all_reduce", size=1 << 30, nodes=1, dtype="float32"):
+    return explain(Call(collective, size, dtype, "cuda", nodes, len(machine.gpus)), machine)
+
+
+def test_paths_are_classified():
+    assert survey(BOX).paths[0][7] == Path("NVLink", 360)
+    assert survey(MESH).paths[0][1:6:2] == [
+        Path("NVLink", 20),
+        Path("NVLink", 40),
+        Path("across sockets", 12),
+    ]
+    assert survey(PAIRS).paths[0][1:3] == [Path("NVLink", 240), Path("host bridge", 24)]
+    assert [path.kind for path in survey(PCIE).paths[2][:5]] == [
+        *["host bridge"] * 2,
+        "same GPU",
+        "PCIe switch",
+        "across sockets",
+    ]
+
+
+def test_each_gpu_gets_its_nearest_nic():
+    assert [name for name, _ in survey(BOX).nics] == [f"mlx5_{n}" for n in range(8)]
+    assert [name for name, _ in survey(MESH).nics] == [f"mlx5_{n // 2}" for n in range(8)]
+    assert [name for name, _ in survey(PAIRS).nics] == ["mlx5_0"] * 4 + ["mlx5_1"] * 4
+    assert survey(PCIE).nics[7][1].kind == "across sockets"
+
+
+@pytest.mark.parametrize(("name", "nics"), [("ndv4", 8), ("ndv5", 8), ("p4d-24xl", 4)])
+def test_cloud_machines_spread_their_gpus_over_the_nics_beside_them(name, nics):
+    file = ROOT.parent / "shared/topologies" / f"{name}-topo.xml"
+    if not file.exists():
+        pytest.skip("the public topology files are not here")
+    found = survey(from_xml(file.read_text()))
+    assert list(Counter(nic for nic, _ in found.nics).values()) == [8 // nics] * nics
+    assert {path.kind for _, path in found.nics} == {"PCIe switch"}
+
+
+@pytest.mark.parametrize(
+    ("machine", "optimum", "rings"),
+    [
+        (BOX, 18 * 20, 1),  # All of a GPU's links.
+        (MESH, 6 * 20, 6),
+        (only(MESH, range(4)), 4 * 20, 4),  # GPU 0 has four links to these.
+        (only(PAIRS, range(4)), 2 * 24, 2),  # A pair leaves by both its PCIe links.
+        (only(PAIRS, range(2)), 12 * 20, 1),
+        (PAIRS, 20, 1),  # The link between the sockets.
+        (PCIE, 20, 1),
+        (only(PCIE, range(4)), 24, 1),
+    ],
+)
+def test_rings_reach_the_known_optimum_with_the_fewest_channels(machine, optimum, rings):
+    found = survey(machine)
+    assert (found.ring_gigabytes_per_second, len(found.rings)) == (optimum, rings)
+    assert all(sorted(ring) == list(range(len(machine.gpus))) for ring in found.rings)
+
+
+def test_the_cube_meshs_rings_use_each_link_once_in_each_direction():
+    used = Counter(hop for ring in survey(MESH).rings for hop in hops_of(ring))
+    assert used == machines.CUBE_MESH | {(b, a): n for (a, b), n in machines.CUBE_MESH.items()}
+
+
+@EACH_MACHINE
+def test_no_ring_leaves_nvlink_where_one_need_not(machine):
+    chance = random.Random(5)
+    for _ in range(15):
+        gpus = chance.sample(range(8), chance.randint(3, 8))
+        found = survey(only(machine, gpus))
+        orders = ([0, *rest] for rest in itertools.permutations(range(1, len(gpus))))
+        most = max(kinds_on(found, hops_of(order))["NVLink"] for order in orders)
+        assert {kinds_on(found, hops_of(ring))["NVLink"] for ring in found.rings} == {most}, gpus
+
+
+def test_the_order_of_ranks_costs_no_bandwidth():
+    chance = random.Random(6)
+    for machine in 10 * [MESH, PAIRS, PCIE]:
+        order = chance.sample(range(8), 8)
+        shuffled = survey(only(machine, order))
+        assert shuffled.ring_gigabytes_per_second == survey(machine).ring_gigabytes_per_second, (
+            order
+        )
+
+
+@pytest.mark.parametrize(
+    ("machine", "kinds"),
+    [
+        (BOX, {"NVLink": 7}),
+        (MESH, {"NVLink": 7}),
+        (PAIRS, {"NVLink": 4, "host bridge": 2, "across sockets": 1}),
+        (PCIE, {"PCIe switch": 4, "host bridge": 2, "across sockets": 1}),
+    ],
+)
+def test_trees_take_the_fewest_slow_paths(machine, kinds):
+    found = survey(machine)
+    assert [kinds_on(found, edges_of(parents)) for parents in found.trees] == [kinds] * 2
+
+
+def test_the_cube_meshs_two_trees_share_no_link():
+    used = Counter(tuple(sorted(edge)) for tree in survey(MESH).trees for edge in edges_of(tree))
+    assert all(count <= machines.CUBE_MESH[pair] for pair, count in used.items())
+
+
+@pytest.mark.parametrize(
+    ("machine", "size", "nodes", "expected"),
+    [
+        (BOX, 1 << 10, 1, ("oneshot", "LL", 1)),
+        (BOX, 1 << 30, 1, ("twoshot", "Simple", 1)),
+        (PCIE, 1 << 30, 1, ("ring", "Simple", 1)),
+        (MESH, 1 << 30, 1, ("ring", "Simple", 6)),
+        (BOX, 1 << 10, 64, ("tree", "Simple", 1)),
+        (BOX, 1 << 30, 4, ("hierarchical", "Simple", 1)),
+    ],
+)
+def test_the_choice_fits_the_wiring_and_the_size(machine, size, nodes, expected):
+    chosen = plan(machine, size=size, nodes=nodes).chosen
+    assert (chosen.algorithm, chosen.protocol, chosen.channels) == expected
+
+
+@EACH_MACHINE
+def test_the_choice_is_near_the_fastest_in_simulation(machine):
+    for collective, size, nodes in itertools.product(COLLECTIVES[:5], [1 << 12, 1 << 23], [1, 2]):
+        found = plan(machine, collective, size, nodes)
+        simulated = [
+            one.simulated_microseconds for one in found.others if one.simulated_microseconds
+        ]
+        own = found.chosen.simulated_microseconds
+        assert own < 1.3 * min(simulated, default=own), (collective, size, nodes)
+        assert 0.6 < found.chosen.microseconds / own < 1.6, (collective, size, nodes)
+
+
+@pytest.fixture
+def mycoll(tmp_path, capsys):
+    file = tmp_path / "mesh.xml"
+    file.write_text(machines.cube_mesh())
+
+    def run(*arguments, status=0):
+        assert _cli.main([*arguments, "--file", str(file)]) == status
+        return "".join(capsys.readouterr())
+
+    return run
+
+
+def test_explain_shows_the_plan_its_links_and_the_losers(mycoll):
+    text = mycoll("explain", "All-Reduce", "1G")
+    for line in (
+        "all_reduce of 1 GiB of float32 on cuda: 8 ranks on 1 node",
+        "ring, Simple, 6 channels",
+        "limited by NVLink",
+        "NVLink at 40 GB/s: 3-4",
+        "it has no form of this call",
+    ):
+        assert line in text
+    assert max(map(len, text.splitlines())) <= 100
+
+
+def test_explain_answers_for_thousands_of_ranks_as_json(mycoll, monkeypatch):
+    monkeypatch.setenv("MYCOLL_REPRODUCIBLE", "1")
+    answer = json.loads(mycoll("explain", "all_reduce", "1G", "--nodes", "512", "--json"))
+    assert (answer["format_version"], answer["chosen"]["algorithm"]) == (1, "pairwise")
+    assert len(answer["peers"]) == 7 + 4 * 3 + 1
+    objections = {other["algorithm"]: other["objection"] for other in answer["others"]}
+    assert objections["ring"] == "its sums are not reproducible"
+    assert objections["twoshot"] == "it would connect every pair of ranks"
+
+
+def test_explain_refuses_what_no_group_could_do(mycoll):
+    call = "explain", "all_reduce", "1K"
+    assert "at most 16384 ranks, not 24000" in mycoll(*call, "--nodes", "3000", status=1)
+    assert "at most 32 ranks on a host" in mycoll(*call, "--ranks-per-node", "33", status=1)
+
+
+def test_topo_shows_what_the_scheduler_found(mycoll):
+    assert "6 rings, 120 GB/s in all" in mycoll("topo")
+    assert mycoll("topo", "--svg").startswith("<")
+
+
+@pytest.mark.ranks(4)
+@pytest.mark.one_host
+@pytest.mark.device("cuda")
+@pytest.mark.parametrize("algorithm", ["auto", "ring", "tree"])
+def test_kernels_run_the_plans_for_a_cube_mesh(rank, algorithm):
+    with mock.patch.object(probe, "this_machine", return_value=MESH):
+        group = rank.new_group(env={"MYCOLL_ALGO": algorithm}, cuda_seat_by_rank=1)
+    for collective in (
+        "all_reduce",
+        "reduce",
+        "broadcast",
+        "all_gather_single",
+        "reduce_scatter_single",
+    ):
+        for count in 1000, 2_500_001:
+            Scenario(collective, count=count).check(rank, group)
+    if algorithm == "auto" and rank.size == 8:
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            dist.all_reduce(torch.ones(1 << 24, device=rank.device), group=group)
+        assert "mycoll:all_reduce (67108864 bytes, ring)" in [
+            event.name for event in profile.events()
+        ]
+    dist.destroy_process_group(group)
