@@ -13,7 +13,7 @@ namespace {
 // benchmarks/predictions.py shows how well they fit another machine.
 constexpr Speeds kCudaSpeeds{.simple = {.call = 1, .stage = 2.4, .operand = 0.35},
                              .ll = {.call = 1, .stage = 1.9, .operand = 0.25},
-                             .specialised = {.call = 1, .stage = 0.6, .operand = 0.14},
+                             .specialised = {.call = 0.7, .stage = 0.7, .operand = 0.11},
                              .lane_bandwidth = 28,
                              .memory_bandwidth = 3400};
 constexpr Speeds kCpuSpeeds{.simple = {.call = 11, .stage = 0.3, .operand = 0.08},

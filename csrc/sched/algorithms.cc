@@ -39,7 +39,9 @@ Journey longest_journey(const PlanRequest& request) {
   const int hosts = request.hosts().count();
   if (request.algorithm == Algorithm::kRing) return {request.ranks - hosts, hosts - 1};
   if (request.algorithm == Algorithm::kHierarchical) return {2, hosts - 1};
-  return {};
+  if (!is_direct(request.algorithm) || request.ranks == 1) return {};
+  const int shots = request.algorithm == Algorithm::kTwoShot ? 2 : 1;
+  return hosts > 1 ? Journey{0, shots} : Journey{shots, 0};
 }
 
 }  // namespace mycoll

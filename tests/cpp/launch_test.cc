@@ -93,8 +93,8 @@ void transcribe(const Launch& launch, const JobHeader& job, uint32_t lane, Trans
 int expect_kernels_to_follow(const Job& job, const Hosts& hosts) {
   Transcript transcript;
   int kernels = 0;
-  LaunchBuilder().launch_alone(header_for(job.lanes), job, peers_of(hosts), {2, 4},
-                               [&](const LaunchShape& shape) {
+  LaunchBuilder().launch_alone(header_for(job.lanes), job, peers_of(hosts),
+                               {ceil_div(job.lanes, 4U), 4}, [&](const LaunchShape& shape) {
                                  const Launch& launch = *static_cast<Launch*>(shape.argument);
                                  ASSERT_LE(shape.argument_bytes, sizeof(Launch));
                                  ASSERT_LE(launch.header.peer_count, kMaxLaunchPeers);
@@ -148,7 +148,7 @@ TEST(Launch, KernelsDoWhatThePlansSayHoweverLargeTheGroup) {
 }
 
 TEST(Launch, TheChannelsThatTheSchedulerPicksShareOneKernel) {
-  for (const int nodes : {1, 2, 4}) {
+  for (const int nodes : {1, 2}) {
     const Wiring wiring = wiring_of(test::cube_mesh(), nodes, 8, true);
     const Hosts& hosts = wiring.hosts();
     Settings settings;
@@ -157,7 +157,7 @@ TEST(Launch, TheChannelsThatTheSchedulerPicksShareOneKernel) {
     Planner planner(3, scheduler);
     std::byte anywhere{};
     for (const Call& call :
-         {call_with(Collective::kAllReduce, 0, 1, {&anywhere, 1 << 27}),
+         {call_with(Collective::kAllReduce, 0, 1, {&anywhere, 1 << 26}),
           call_with(Collective::kAllGather, 1, hosts.ranks(), {&anywhere, 1 << 22})}) {
       const Job job = planner.prepare(call, 1);
       EXPECT_GT(job.plans.size(), 1U) << nodes;

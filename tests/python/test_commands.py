@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from mycoll._bench import command
+from mycoll._arguments import parse_size
 from mycoll._bench.cases import BUS_FACTORS, make_case
 from mycoll._cli import main
 from programs import ROOT, output_of
@@ -73,10 +73,10 @@ def test_bench_notices_a_collective_that_did_nothing(rank, collective):
 
 def test_sizes():
     spellings = {"17": 17, "4k": 4096, " 4 KiB ": 4096, "1.5M": 3 << 19, "2GB": 2 << 30, "9B": 9}
-    assert {text: command.parse_size(text) for text in spellings} == spellings
+    assert {text: parse_size(text) for text in spellings} == spellings
     for text in "", "0", "-1", "4x", "K":
         with pytest.raises(argparse.ArgumentTypeError, match="is not a size"):
-            command.parse_size(text)
+            parse_size(text)
 
 
 def test_bench_refuses_an_empty_range(capsys):

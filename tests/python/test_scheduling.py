@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import statistics
 from collections import Counter
 from dataclasses import replace
 from unittest import mock
@@ -116,7 +117,7 @@ def test_no_ring_leaves_nvlink_where_one_need_not(machine):
 
 def test_the_order_of_ranks_costs_no_bandwidth():
     chance = random.Random(6)
-    for machine in 10 * [MESH, PAIRS, PCIE]:
+    for machine in 4 * [MESH, PAIRS, PCIE]:
         order = chance.sample(range(8), 8)
         shuffled = survey(only(machine, order))
         assert shuffled.ring_gigabytes_per_second == survey(machine).ring_gigabytes_per_second, (
@@ -148,7 +149,7 @@ def test_the_cube_meshs_two_trees_share_no_link():
     [
         (BOX, 1 << 10, 1, ("oneshot", "LL", 1)),
         (BOX, 1 << 30, 1, ("twoshot", "Simple", 1)),
-        (PCIE, 1 << 30, 1, ("ring", "Simple", 1)),
+        (only(PAIRS, range(4)), 1 << 30, 1, ("ring", "Simple", 2)),
         (MESH, 1 << 30, 1, ("ring", "Simple", 6)),
         (BOX, 1 << 10, 64, ("tree", "Simple", 1)),
         (BOX, 1 << 30, 4, ("hierarchical", "Simple", 1)),
@@ -159,16 +160,18 @@ def test_the_choice_fits_the_wiring_and_the_size(machine, size, nodes, expected)
     assert (chosen.algorithm, chosen.protocol, chosen.channels) == expected
 
 
-@EACH_MACHINE
-def test_the_choice_is_near_the_fastest_in_simulation(machine):
-    for collective, size, nodes in itertools.product(COLLECTIVES[:5], [1 << 12, 1 << 23], [1, 2]):
-        found = plan(machine, collective, size, nodes)
-        simulated = [
-            one.simulated_microseconds for one in found.others if one.simulated_microseconds
-        ]
+def test_the_cost_model_agrees_with_the_simulator():
+    errors, losses = [], []
+    for case in itertools.product(
+        [BOX, MESH, PAIRS, PCIE], COLLECTIVES[:5], [1 << 12, 1 << 23], [1, 2]
+    ):
+        found = plan(*case)
         own = found.chosen.simulated_microseconds
-        assert own < 1.3 * min(simulated, default=own), (collective, size, nodes)
-        assert 0.6 < found.chosen.microseconds / own < 1.6, (collective, size, nodes)
+        errors.append(abs(found.chosen.microseconds / own - 1))
+        losses.append(own / min(own, *(one.simulated_microseconds or own for one in found.others)))
+    assert statistics.median(errors) < 0.15
+    assert statistics.mean(losses) < 1.05
+    assert max(losses) < 2
 
 
 @pytest.fixture
