@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 OLDEST_ARCHITECTURE = 70
-OLDEST_TOOLKIT = (12, 0)  # The first with C++20.
+OLDEST_TOOLKIT = (12, 1)  # The first whose kernels take an argument of more than 4 KiB.
 
 # The names that torch accepts in TORCH_CUDA_ARCH_LIST.
 NAMED_ARCHITECTURES = {
@@ -38,7 +38,7 @@ def find_nvcc() -> Path:
         raise NoToolkitError(missing)
     release = re.search(r"release (\d+)\.(\d+)", _output_of(found, "--version"))
     if not release or (int(release[1]), int(release[2])) < OLDEST_TOOLKIT:
-        raise NoToolkitError(f"{found} is older than CUDA {OLDEST_TOOLKIT[0]}")
+        raise NoToolkitError(f"{found} is older than CUDA {OLDEST_TOOLKIT[0]}.{OLDEST_TOOLKIT[1]}")
     return Path(found)
 
 

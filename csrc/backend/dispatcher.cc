@@ -44,24 +44,25 @@ void Dispatcher::note_use(const Operations& operations) {
   }
 }
 
-void Dispatcher::run(const Operations& operations) {
+void Dispatcher::run(const Operations& operations) try {
   note_use(operations);
   const auto trace = Trace::scoped(*communicator_, operations);
   if (is_cuda(operations)) return launch_on_current_stream(*communicator_, operations);
-  try {
-    for (const Operation& operation : operations) communicator_->run(operation.call());
-  } catch (const Fault&) {
-    park_if_exiting();
-    throw;
-  }
+  for (const Operation& operation : operations) communicator_->run(operation.call());
+} catch (const Fault&) {
+  park_if_exiting();
+  throw;
 }
 
-WorkPtr Dispatcher::start(Operations operations, c10d::OpType type) {
+WorkPtr Dispatcher::start(Operations operations, c10d::OpType type) try {
   note_use(operations);
   if (!is_cuda(operations)) return CpuWork::start(communicator_, std::move(operations), type);
   const auto trace = Trace::scoped(*communicator_, operations);
   return c10::make_intrusive<CudaWork>(communicator_, operations, type, private_stream(operations),
                                        times_cuda_work_);
+} catch (const Fault&) {  // The first CUDA call waits for other ranks.
+  park_if_exiting();
+  throw;
 }
 
 // A lone message gets a stream for its peer and direction, so that an isend followed by an irecv

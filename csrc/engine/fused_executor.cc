@@ -57,6 +57,14 @@ void launch(CUfunction kernel, LaunchShape shape, const StreamState& on) {
               "cuLaunchKernel");
 }
 
+struct Planning {
+  Planning(int rank, const Policy& policy, Wiring wiring)
+      : scheduler(policy, std::move(wiring)), planner(rank, scheduler) {}
+
+  Scheduler scheduler;
+  Planner planner;
+};
+
 // The executor's state, all of which needs the device's context, even to be destroyed.
 class Launcher {
  public:
@@ -73,20 +81,20 @@ class Launcher {
   [[nodiscard]] const CudaLinks& links() const { return links_; }
 
   // Its lanes and its wiring depend on every peer's GPU.
-  Scheduler& scheduler() {
+  Planning& collective_planning() {
     if (!collectives_) {
       links_.connect(links_.hosts().mates_of(roster_.rank));
       collectives_.emplace(roster_.rank, policy_for(links_.collective_header().links),
                            Wiring(links_.hosts(), exchange_(links_.seat())));
     }
-    return collectives_->scheduler;
+    return *collectives_;
   }
 
   void launch_collectives(std::span<const Call> calls, const StreamState& on) {
-    scheduler();
+    Planner& planner = collective_planning().planner;
     std::vector<Job> jobs;
     for (const Call& call : calls) {
-      jobs.push_back(collectives_->planner.prepare(call, ++collective_count_));
+      jobs.push_back(planner.prepare(call, ++collective_count_));
       lane_cursor_.place(call, jobs.back());
     }
     size_t peers = roster_.ranks - 1;
@@ -122,14 +130,6 @@ class Launcher {
   }
 
  private:
-  struct Planning {
-    Planning(int rank, const Policy& policy, Wiring wiring)
-        : scheduler(policy, std::move(wiring)), planner(rank, scheduler) {}
-
-    Scheduler scheduler;
-    Planner planner;
-  };
-
   void get_ready_for(std::vector<int> peers) {
     std::erase_if(peers, [&](int peer) { return links_.is_connected(peer); });
     if (!peers.empty()) links_.connect(peers);
@@ -270,7 +270,7 @@ class FusedExecutor final : public CudaExecutor {
 
   Scheduler& scheduler() override {
     const cuda::Context::Scope scope(context_);
-    return launcher_->scheduler();
+    return launcher_->collective_planning().scheduler;
   }
 
   void launch_collectives(std::span<const Call> calls, StreamHandle stream) override {

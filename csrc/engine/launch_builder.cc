@@ -8,6 +8,7 @@ namespace mycoll {
 namespace {
 
 constexpr uint32_t kBytesPerThread = 16;
+constexpr uint64_t kMostDirectBytes = 1 << 30;  // Those kernels count in 31 bits.
 
 LaunchShape assign_workers(LaunchHeader& header, uint64_t slices, const GridLimits& limits) {
   const auto lanes = static_cast<uint32_t>(std::min<uint64_t>(slices, header.links.lanes));
@@ -49,6 +50,7 @@ size_t program_bytes_of(const Job& job) {
 bool suits_direct(const Job& all_reduce, const GridLimits& limits) {
   const Part& first = all_reduce.parts[0];
   return all_reduce.reduction.op != ReduceOp::kPremulSum && first.protocol == Protocol::kLl &&
+         all_reduce.signature.bytes <= kMostDirectBytes &&
          first.slice_bytes <= kBlockThreads / limits.workers_per_block * kBytesPerThread &&
          reinterpret_cast<uintptr_t>(first.data) % kBytesPerThread == 0;
 }

@@ -11,7 +11,8 @@
 namespace mycoll {
 namespace {
 
-constexpr int kMostRanksSimulated = 64;
+// Of lanes between pairs of ranks: up to 22 ranks with CUDA tensors on one host, or 64 on several.
+constexpr uint64_t kMostLinksSimulated = 1 << 16;
 
 std::vector<Seat> seats_in(const Machine& machine, int ranks, bool on_cuda) {
   require(!on_cuda || !machine.gpus.empty(), "the machine has no GPU");
@@ -77,11 +78,13 @@ Rehearsal rehearse(const Question& question, const Settings& settings, Wiring wi
       on_cuda ? cuda_policy(settings, hosts, cuda_layout(settings, hosts, settings.max_ctas))
               : cpu_policy(settings, hosts),
       std::move(wiring));
+  const uint64_t links =
+      uint64_t{scheduler.policy().passes_at_once} * hosts.ranks() * hosts.ranks();
   Rehearsal rehearsal;
   std::set<std::pair<Algorithm, Protocol>> simulated;
   for (Candidate& candidate : scheduler.candidates(question)) {
     const Choice choice = candidate.choice;
-    const bool is_simulated = candidate.estimate && hosts.ranks() <= kMostRanksSimulated &&
+    const bool is_simulated = candidate.estimate && links <= kMostLinksSimulated &&
                               simulated.emplace(choice.algorithm, choice.protocol).second;
     rehearsal.outcomes.push_back({std::move(candidate), std::nullopt});
     if (!is_simulated) continue;

@@ -38,15 +38,17 @@ Workload::Workload(const PlanRequest& request, const Policy& policy)
       journey_(longest_journey(request)) {
   const std::vector<int> ranks = sampled_ranks(wiring_);
   const int rings = request.algorithm == Algorithm::kRing ? wiring_.channels() : 1;
-  PlanRequest sample = request;
-  do {
+  const auto has_room_for = [&](int64_t channels) {
+    return channels <= rings && channels <= policy.passes_at_once &&
+           (channels == 1 || channels * most_steps_ <= policy.steps_per_kernel);
+  };
+  for (PlanRequest sample = request; has_room_for(sample.channel + 1); ++sample.channel) {
     Traffic& traffic = traffic_.emplace_back();
     for (const int rank : ranks) {
       sample.rank = rank;
       add_rank(sample, traffic);
     }
-  } while (++sample.channel < std::min<int64_t>(rings, policy.passes_at_once) &&
-           (sample.channel + 1) * most_steps_ <= policy.steps_per_kernel);
+  }
 }
 
 void Workload::add_rank(const PlanRequest& request, Traffic& traffic) {

@@ -54,7 +54,7 @@ PathKind pcie_path_between(const Spot& a, const Spot& b);
 
 struct Gpu {
   Spot spot;
-  std::array<Edge, 8> nvlinks{};  // Straight to other GPUs.
+  std::array<Edge, 16> nvlinks{};  // Straight to other GPUs.
   float nvswitch_bandwidth = 0;
 
   [[nodiscard]] uint32_t node() const { return spot.uplinks[0].node; }

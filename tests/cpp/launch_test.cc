@@ -199,6 +199,21 @@ TEST(Launch, StaysWithinItsBlocksAndGivesEveryRowAWorker) {
   }
 }
 
+TEST(Launch, KeepsHugeCallsFromTheSpecialisedKernelsEvenByLl) {
+  Policy policy = kLaunchPolicy;
+  policy.ll_payload_bytes = 2048;
+  policy.ll_limit = uint64_t{1} << 40;
+  policy.forced = Algorithm::kOneShot;
+  Scheduler scheduler(policy, Wiring(Hosts::one(2)));
+  Planner planner(0, scheduler);
+  const auto suits = [&](uint64_t bytes) {
+    return suits_direct(
+        planner.prepare(call_with(Collective::kAllReduce, 0, 1, {nullptr, bytes}), 1), {16, 4});
+  };
+  EXPECT_TRUE(suits(1 << 20));
+  EXPECT_FALSE(suits(uint64_t{1} << 31));
+}
+
 TEST(Launch, RefusesAJobThatDoesNotFit) {
   const Hosts hosts = Hosts::one(2);
   Scheduler scheduler(kLaunchPolicy, Wiring(hosts));

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -62,9 +63,13 @@ class Installation:
         self.python = folder / "venv/bin/python"
         self.env = {"XDG_CACHE_HOME": str(folder / "cache"), "CUDA_HOME": str(folder / "none")}
         compiler = folder / "c++"
-        compiler.write_text(f'#!/bin/sh\nexec {os.environ.get("CXX", "c++")} "$@" -O0\n')
+        # Both tests compile the same sources, each in a temporary folder of its own.
+        cache = (
+            f"env CCACHE_BASEDIR={tempfile.gettempdir()} ccache" if shutil.which("ccache") else ""
+        )
+        compiler.write_text(f'#!/bin/sh\nexec {cache} {os.environ.get("CXX", "c++")} "$@" -O0\n')
         compiler.chmod(0o755)
-        self.env["CXX"] = str(compiler)
+        self.env |= {"CXX": str(compiler), "CMAKE_CXX_COMPILER_LAUNCHER": ""}
         generated = shutil.ignore_patterns(".*", "build", "dist", "_native", "*.egg-info", "*.pyc")
         shutil.copytree(ROOT, self.source, ignore=generated)
         output_of(sys.executable, "-m", "venv", folder / "venv")
@@ -86,6 +91,7 @@ class Installation:
 
 
 @pytest.mark.packaging
+@pytest.mark.xdist_group("packaging")
 def test_an_isolated_build_from_a_git_url_fits_the_users_torch(tmp_path):
     user = Installation(tmp_path)
     git = "git", "-C", user.source, "-c", "user.name=test", "-c", "user.email=test@example.com"
@@ -105,6 +111,7 @@ def test_an_isolated_build_from_a_git_url_fits_the_users_torch(tmp_path):
 
 
 @pytest.mark.packaging
+@pytest.mark.xdist_group("packaging")
 def test_a_wheel_built_from_the_sdist_without_torch_adapts_on_first_use(tmp_path):
     user = Installation(tmp_path)
     assert "found no torch" in output_of(sys.executable, "-m", "build", user.source, env=user.env)

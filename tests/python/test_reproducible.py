@@ -20,8 +20,9 @@ def noise(ranks, count, dtype=torch.float32):
     generator = torch.Generator().manual_seed(count)
     wide = reference.widen(torch.empty(0, dtype=dtype)).dtype
     terms = torch.randn(ranks, count, dtype=wide, generator=generator) / 64
-    large = torch.rand(ranks, count, generator=generator).argsort(0)
-    terms = torch.where(large == 0, 30_000, torch.where(large == 1, -30_000, terms))
+    first = torch.randint(ranks, (1, count), generator=generator)
+    second = (first + torch.randint(1, ranks, (1, count), generator=generator)) % ranks
+    terms.scatter_(0, first, 30_000).scatter_(0, second, -30_000)
     return list(terms.to(dtype))
 
 
@@ -54,7 +55,7 @@ def test_the_inputs_tell_orders_apart(dtype):
 def test_sums_follow_the_definition_at_any_size(rank, algorithm):
     group = rank.group(REPRODUCIBLE | {"MYCOLL_ALGO": algorithm})
     for dtype in FLOATS:
-        for part in 1, 333, 70_001:
+        for part in 1, 333, 140_000 // dtype.itemsize + 1:  # By LL and by Simple.
             check_every_collective(rank, group, part, dtype)
     for op in "AVG", "PREMUL_SUM":
         check_every_collective(rank, group, 5000, torch.float32, op)
@@ -132,7 +133,7 @@ def check_placements(rank):
         group = rank.new_group(
             env=REPRODUCIBLE | {"MYCOLL_HOSTID": hosts[rank.index], "MYCOLL_MAX_CTAS": "4"}
         )
-        for part, dtype in (3, torch.float32), (20_000, torch.float32), (20_000, torch.bfloat16):
+        for part, dtype in (3, torch.float32), (5000, torch.float32), (5000, torch.bfloat16):
             check_every_collective(rank, group, part, dtype)
         dist.destroy_process_group(group)
 

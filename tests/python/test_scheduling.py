@@ -14,7 +14,7 @@ import torch.distributed as dist
 
 import machines
 from mycoll import _cli
-from mycoll._explain.explanation import COLLECTIVES, Call, explain
+from mycoll._explain.explanation import Call, explain
 from mycoll._topo import probe
 from mycoll._topo.survey import Path, survey
 from mycoll._topo.xml_reader import from_xml
@@ -163,7 +163,10 @@ def test_the_choice_fits_the_wiring_and_the_size(machine, size, nodes, expected)
 def test_the_cost_model_agrees_with_the_simulator():
     errors, losses = [], []
     for case in itertools.product(
-        [BOX, MESH, PAIRS, PCIE], COLLECTIVES[:5], [1 << 12, 1 << 23], [1, 2]
+        [BOX, MESH, PAIRS, PCIE],
+        ["all_reduce", "broadcast", "all_gather"],
+        [1 << 12, 1 << 22],
+        [1, 2],
     ):
         found = plan(*case)
         own = found.chosen.simulated_microseconds

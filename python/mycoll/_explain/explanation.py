@@ -95,4 +95,5 @@ def explain(call: Call, machine: Machine, tuning: object = None) -> Explanation:
 
 
 def _candidate(entry: dict[str, Any]) -> Candidate:
-    return Candidate(**entry | {"loads": [Load(*load) for load in entry.get("loads", [])]})
+    loads = [Load(*load) for load in entry.pop("loads", [])]
+    return Candidate(**entry, loads=loads)
