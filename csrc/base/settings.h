@@ -18,7 +18,7 @@ struct Tuning {
   uint32_t cpu_help_from = 1 << 20;  // Smaller calls end before a helper thread has woken.
 
   uint32_t cuda_lanes_per_block = 4;
-  uint32_t cuda_staging_bytes = 56 << 10;  // One slot from each peer, together, for one lane.
+  uint32_t cuda_staging_bytes = 112 << 10;  // One slot from each peer, together, for one lane.
   uint32_t cuda_slot_limit = 32 << 10;
   uint32_t cuda_min_slice = 1 << 10;
   uint32_t cuda_streaming_from = 4 << 20;  // Calls this large keep their tensors out of the cache.

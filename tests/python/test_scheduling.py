@@ -14,12 +14,12 @@ import torch.distributed as dist
 
 import machines
 from mycoll import _cli
+from mycoll._bench.cases import make_case
 from mycoll._explain.explanation import Call, explain
 from mycoll._topo import probe
 from mycoll._topo.survey import Path, survey
 from mycoll._topo.xml_reader import from_xml
 from programs import ROOT
-from scenario import Scenario
 
 BOX, MESH, PAIRS, PCIE = (from_xml(describe()) for describe in machines.ALL)
 EACH_MACHINE = pytest.mark.parametrize(
@@ -230,19 +230,11 @@ def test_topo_shows_what_the_scheduler_found(mycoll):
 def test_kernels_run_the_plans_for_a_cube_mesh(rank, algorithm):
     with mock.patch.object(probe, "this_machine", return_value=MESH):
         group = rank.new_group(env={"MYCOLL_ALGO": algorithm}, cuda_seat_by_rank=1)
-    for collective in (
-        "all_reduce",
-        "reduce",
-        "broadcast",
-        "all_gather_single",
-        "reduce_scatter_single",
-    ):
-        for count in 1000, 2_500_001:
-            Scenario(collective, count=count).check(rank, group)
-    if algorithm == "auto" and rank.size == 8:
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-            dist.all_reduce(torch.ones(1 << 24, device=rank.device), group=group)
-        assert "mycoll:all_reduce (67108864 bytes, ring)" in [
-            event.name for event in profile.events()
-        ]
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        for collective, size in itertools.product(COLLECTIVES[:5], [4000, 1 << 20, 17_000_000]):
+            case = make_case(collective, size, torch.float32, rank.device, group)
+            case.call()
+            assert case.count_wrong() == 0, (collective, size)
+    expected = f"mycoll:all_reduce (17000000 bytes, {'tree' if algorithm == 'tree' else 'ring'})"
+    assert expected in {event.name for event in profile.events()}
     dist.destroy_process_group(group)
