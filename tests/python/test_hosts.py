@@ -32,7 +32,7 @@ def transports(rank, group):
 
 @pytest.mark.one_host
 @pytest.mark.ranks(3)
-@pytest.mark.parametrize("algorithm", ["auto", "ring", "tree"])
+@pytest.mark.parametrize("algorithm", ["auto", "ring", "tree", "pairwise"])
 def test_hosts_of_unequal_size_with_interleaved_ranks(rank, algorithm):
     hosts = "abacbada"[: rank.size]
     # Small slots take many passes, and a small argument cuts a plan into several kernels.

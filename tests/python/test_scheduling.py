@@ -15,7 +15,7 @@ import torch.distributed as dist
 import machines
 from mycoll import _cli
 from mycoll._bench.cases import make_case
-from mycoll._explain.explanation import Call, explain
+from mycoll._explain.explanation import COLLECTIVES, Call, explain
 from mycoll._topo import probe
 from mycoll._topo.survey import Path, survey
 from mycoll._topo.xml_reader import from_xml
