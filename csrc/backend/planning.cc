@@ -79,19 +79,19 @@ py::dict survey_of(const Machine& machine) {
 py::dict describe(const Rehearsal::Outcome& outcome) {
   const Candidate& candidate = outcome.candidate;
   py::dict entry("algorithm"_a = name_of(candidate.choice.algorithm));
-  if (!candidate.estimate) {
+  if (!candidate.objection.empty()) {
     entry["objection"] = candidate.objection;
     return entry;
   }
   py::list loads;
-  for (const Estimate::Load& load : candidate.estimate->loads) {
+  for (const Estimate::Load& load : candidate.estimate.loads) {
     loads.append(
         py::make_tuple(load.conduit.name(), load.conduit.bandwidth, load.bytes, load.microseconds));
   }
   return py::dict(
       **entry, "protocol"_a = candidate.choice.protocol == Protocol::kLl ? "LL" : "Simple",
-      "channels"_a = candidate.choice.channels, "microseconds"_a = candidate.estimate->microseconds,
-      "lane_microseconds"_a = candidate.estimate->lane_microseconds,
+      "channels"_a = candidate.choice.channels, "microseconds"_a = candidate.estimate.microseconds,
+      "lane_microseconds"_a = candidate.estimate.lane_microseconds,
       "simulated_microseconds"_a = outcome.simulated_microseconds, "loads"_a = loads);
 }
 

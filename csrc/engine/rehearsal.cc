@@ -1,6 +1,7 @@
 #include "engine/rehearsal.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -81,12 +82,17 @@ Rehearsal rehearse(const Question& question, const Settings& settings, Wiring wi
   const uint64_t links =
       uint64_t{scheduler.policy().passes_at_once} * hosts.ranks() * hosts.ranks();
   Rehearsal rehearsal;
-  std::set<std::pair<Algorithm, Protocol>> simulated;
-  for (Candidate& candidate : scheduler.candidates(question)) {
+  const std::vector<Candidate> candidates = scheduler.candidates(question);
+  std::multimap<double, const Candidate*> by_time{{0, &candidates.front()}};
+  for (const Candidate& other : std::span(candidates).subspan(1))
+    by_time.emplace(other.estimate.microseconds, &other);
+  std::set<std::pair<Algorithm, Protocol>> simulated;  // Each with its best number of channels.
+  for (const auto& entry : by_time) {
+    const Candidate& candidate = *entry.second;
     const Choice choice = candidate.choice;
-    const bool is_simulated = candidate.estimate && links <= kMostLinksSimulated &&
+    const bool is_simulated = candidate.objection.empty() && links <= kMostLinksSimulated &&
                               simulated.emplace(choice.algorithm, choice.protocol).second;
-    rehearsal.outcomes.push_back({std::move(candidate), std::nullopt});
+    rehearsal.outcomes.push_back({candidate, std::nullopt});
     if (!is_simulated) continue;
     rehearsal.outcomes.back().simulated_microseconds =
         simulate(question, choice, scheduler.policy(), scheduler.wiring());

@@ -23,8 +23,8 @@ struct Rehearsal {
     double bandwidth;  // Zero within one device.
   };
 
-  std::vector<Outcome> outcomes;        // The chosen one first. The rest is about that one.
-  std::vector<Contact> peers;           // Of rank 0.
+  std::vector<Outcome> outcomes;  // The chosen one, which the rest is about, and then by time.
+  std::vector<Contact> peers;     // Of rank 0.
   std::vector<std::vector<int>> rings;  // Through the first host.
   size_t stages = 0;
   uint64_t passes = 0;

@@ -38,8 +38,9 @@ std::vector<const RdmaPort*> RdmaPorts::in_order(std::span<const PortPath> paths
   ports.reserve(usable.size());
   for (const RdmaPort& port : usable) ports.push_back(&port);
   if (ports.empty()) return ports;
-  std::ranges::stable_sort(ports, {}, path_to);
-  std::ranges::stable_sort(ports, std::greater(), merit);
+  std::ranges::sort(ports, std::greater(), [&](const RdmaPort* port) {
+    return std::tuple(merit(port), paths.end() - path_to(port), usable.data() - port);
+  });
   const auto equals = std::ranges::count(ports, merit(ports[0]), merit);
   std::rotate(ports.begin(), ports.begin() + turn % equals, ports.begin() + equals);
   return ports;

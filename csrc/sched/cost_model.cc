@@ -181,7 +181,7 @@ std::vector<Estimate::Load> Workload::loads_for(const Pricing& pricing, int chan
       *rival = load;
     }
   }
-  std::ranges::stable_sort(loads, std::greater(), &Estimate::Load::microseconds);
+  std::ranges::sort(loads, std::greater(), &Estimate::Load::microseconds);
   return loads;
 }
 

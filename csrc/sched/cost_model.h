@@ -2,6 +2,7 @@
 // algorithm. A call takes as long as its busiest lane or its busiest link, whichever is slower.
 #pragma once
 
+#include <limits>
 #include <map>
 #include <vector>
 
@@ -17,7 +18,7 @@ struct Estimate {
     double microseconds = 0;
   };
 
-  double microseconds = 0;
+  double microseconds = std::numeric_limits<double>::infinity();
   double lane_microseconds = 0;  // If no lane had to wait for a busy link.
   std::vector<Load> loads;       // The busiest conduit of each kind, and the busiest of all first.
 };

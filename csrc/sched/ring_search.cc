@@ -156,15 +156,16 @@ class RingSearch {
     return false;
   }
 
-  // The best kinds of path first, and among those the emptiest.
+  // The best kinds of path first, and among those the emptiest, and then the next.
   [[nodiscard]] std::vector<int> successors_of(int last) const {
     std::vector<int> places;
     for (int distance = 1; distance < size_; ++distance) {
       const int place = (last + distance) % size_;
       if (std::ranges::count(rings_.back(), place) == 0) places.push_back(place);
     }
-    std::ranges::stable_sort(places, {}, [&](int next) {
-      return std::tuple(hop(last, next).kind, -room_on(hop(last, next)));
+    std::ranges::sort(places, {}, [&](int next) {
+      return std::tuple(hop(last, next).kind, -room_on(hop(last, next)),
+                        (next + size_ - last) % size_);
     });
     return places;
   }

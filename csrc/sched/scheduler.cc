@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <limits>
 
 namespace mycoll {
 namespace {
@@ -69,20 +68,16 @@ std::vector<Candidate> Scheduler::rank_candidates(const Question& question) {
   for (const Algorithm algorithm : kAlgorithms) {
     if (const std::string_view objection = objection_to(algorithm, question.collective);
         !objection.empty()) {
-      all.push_back({{algorithm}, std::nullopt, objection});
+      all.push_back({{algorithm}, objection, {}});
     } else {
       add_variants(question, algorithm, all);
     }
   }
-  const auto time_of = [](const Candidate& candidate) {
-    return candidate.estimate ? candidate.estimate->microseconds
-                              : std::numeric_limits<double>::infinity();
-  };
-  const double good_enough = kLeastGain * time_of(std::ranges::min(all, {}, time_of));
+  const auto time_of = [](const Candidate& candidate) { return candidate.estimate.microseconds; };
+  const double good_enough = kLeastGain * time_of(*std::ranges::min_element(all, {}, time_of));
   const auto chosen = std::ranges::find_if(
       all, [&](const Candidate& candidate) { return time_of(candidate) <= good_enough; });
-  std::iter_swap(all.begin(), chosen);
-  std::ranges::stable_sort(all.begin() + 1, all.end(), {}, time_of);
+  if (chosen != all.begin()) std::iter_swap(all.begin(), chosen);
   return all;
 }
 
@@ -103,7 +98,7 @@ void Scheduler::add_variants(const Question& question, Algorithm algorithm,
         workload.pricing_for(question, {algorithm, protocol}).passes() >= policy_.passes_at_once;
     for (int channels = 1; channels <= (fills_lanes ? workload.most_channels() : 1); ++channels) {
       const Choice choice{algorithm, protocol, channels};
-      all.push_back({choice, workload.estimate(question, choice), ""});
+      all.push_back({choice, "", workload.estimate(question, choice)});
     }
   }
 }

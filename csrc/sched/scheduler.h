@@ -2,7 +2,6 @@
 
 #include <map>
 #include <mutex>
-#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -13,8 +12,8 @@ namespace mycoll {
 
 struct Candidate {
   Choice choice;
-  std::optional<Estimate> estimate;
-  std::string_view objection;  // Why it has no estimate.
+  std::string_view objection;  // If there is one, the estimate is infinite.
+  Estimate estimate;
 };
 
 // Picks the algorithm, protocol and channels that the cost model expects to be fastest.

@@ -57,8 +57,8 @@ std::vector<const Nic*> Machine::nics_for(const Gpu& gpu) const {
   std::map<const Nic*, int> users;
   const auto in_order_for = [&](const Gpu& user) {
     std::vector<const Nic*> order = fastest;
-    std::ranges::stable_sort(order, {}, [&](const Nic* nic) {
-      return std::pair(distance_between(user, *nic), users[nic]);
+    std::ranges::sort(order, {}, [&](const Nic* nic) {
+      return std::tuple(distance_between(user, *nic), users[nic], nic);
     });
     return order;
   };

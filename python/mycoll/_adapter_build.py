@@ -92,15 +92,17 @@ def _compile(native: Path, target: Path) -> None:
         file=sys.stderr,
         flush=True,
     )
-    sources = sorted(native.glob("csrc/backend/*.cc"))
-    flags = compile_flags(native / "csrc")
-    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+    # Relative paths let a compiler cache serve installations in any folder.
+    sources = sorted(source.relative_to(native) for source in native.glob("csrc/backend/*.cc"))
+    flags = compile_flags(Path("csrc"))
+    with tempfile.TemporaryDirectory(dir=target.parent.resolve()) as scratch:
         # Reading torch's headers is most of the time, so the sources are compiled in two lumps.
         def compile_lump(index: int) -> Path:
-            lump = Path(scratch, f"{index}.cc")
-            lump.write_text("".join(f'#include "backend/{s.name}"\n' for s in sources[index::2]))
-            _run_compiler(*flags, "-c", lump, "-o", lump.with_suffix(".o"))
-            return lump.with_suffix(".o")
+            *others, last = sources[index::2]
+            lump = Path(scratch, f"{index}.o")
+            includes = [word for source in others for word in ("-include", str(source))]
+            _run_compiler(*flags, *includes, "-c", last, "-o", lump, folder=native)
+            return lump
 
         with ThreadPoolExecutor() as pool:
             objects = list(pool.map(compile_lump, range(2)))
@@ -110,11 +112,13 @@ def _compile(native: Path, target: Path) -> None:
         linked.replace(target)
 
 
-def _run_compiler(*arguments: str | Path) -> None:
+def _run_compiler(*arguments: str | Path, folder: Path | None = None) -> None:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
+    if "/" in compiler[0]:
+        compiler[0] = str(Path(compiler[0]).absolute())
     try:
         result = subprocess.run(
-            [*compiler, *arguments], capture_output=True, text=True, check=False
+            [*compiler, *arguments], cwd=folder, capture_output=True, text=True, check=False
         )
     except OSError as error:
         raise BuildError(

@@ -4,6 +4,9 @@
 `@pytest.mark.one_host` leaves out the worlds that act as several hosts.
 """
 
+import os
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -25,6 +28,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    paths = str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     config.addinivalue_line("markers", "ranks(least, most): the world sizes that a test needs")
     config.addinivalue_line("markers", "device(type): the only device that a test is for")
     config.addinivalue_line("markers", "one_host: a test for worlds on one host")

@@ -9,7 +9,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 
 PRELUDE = """
-import os, signal, sys, time, torch, torch.distributed as dist
+import gc, os, signal, sys, time, torch, torch.distributed as dist
+gc.freeze()  # Or exiting would go through all of torch again.
 from datetime import timedelta
 rank, size, store, device = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4]
 if device == "cuda":

@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 from mycoll import _adapter
+from mycoll._topo import native, probe
 
 RANKS = 3
 NOBODY = 65534
@@ -92,6 +93,8 @@ def statuses_of(body):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    # A rank that has given up being root may be unable to import these.
     _adapter.load()
+    native.to_native(probe.this_machine())
     assert statuses_of(train_until_a_rank_is_killed) == [0, 0, -signal.SIGKILL]
     assert statuses_of(fall_back_without_lockable_memory) == [0, 0, 0]

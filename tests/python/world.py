@@ -21,7 +21,7 @@ from mycoll import _adapter
 PATIENCE = timedelta(seconds=120)
 
 SERVER = multiprocessing.get_context("forkserver")
-SERVER.set_forkserver_preload(["torch", "torch._dynamo", "pytest"])
+SERVER.set_forkserver_preload(["torch", "torch._dynamo", "pytest", "mycoll._topo.probe"])
 
 
 @dataclass
