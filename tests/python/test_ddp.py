@@ -76,6 +76,8 @@ def test_power_sgd(rank):
         wrap = in_small_buckets if rank.device.type == "cuda" else DistributedDataParallel
         together = wrap(model, process_group=group)
         state = powerSGD_hook.PowerSGDState(group, 2, start_powerSGD_iter=2, min_compression_rate=1)
+        # On a GPU, torch frees an input of the error while another stream may still be reading it.
+        state.use_error_feedback = rank.device.type == "cpu"
         together.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
         train(together, rank.device, share, steps=range(5))
         assert state.compression_stats()[0] > 1

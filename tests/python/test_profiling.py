@@ -20,7 +20,7 @@ pytestmark = pytest.mark.ranks(2, 2)
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.one_host
 def test_the_profiler_shows_name_size_and_algorithm(rank, is_async):
-    small, large = (torch.ones(shape, device=rank.device) for shape in ((2, 8), 1 << 20))
+    small, large = (torch.ones(shape, device=rank.device) for shape in ((2, 8), 1 << 24))
     ring = rank.group({"MYCOLL_ALGO": "ring"})
     with profile(activities=[ProfilerActivity.CPU], record_shapes=True) as profiler:
         works = [
@@ -35,7 +35,7 @@ def test_the_profiler_shows_name_size_and_algorithm(rank, is_async):
     events = [event for event in profiler.events() if event.name.startswith("mycoll:")]
     assert [(event.name, event.input_shapes) for event in events] == [
         ("mycoll:all_reduce (64 bytes, oneshot)", [[2, 8]]),
-        ("mycoll:all_reduce (4194304 bytes, twoshot)", [[1 << 20]]),
+        ("mycoll:all_reduce (67108864 bytes, twoshot)", [[1 << 24]]),
         ("mycoll:all_gather (128 bytes, ring)", [[16]]),
         ("mycoll:all_to_all (64 bytes, oneshot)", [[2, 8]]),
         (f"mycoll:{('send', 'recv')[rank.index]} (64 bytes)", [[2, 8]]),
