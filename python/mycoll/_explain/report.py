@@ -46,8 +46,8 @@ def _verdict(explanation: Explanation) -> list[str]:
         ("Chosen", _name(chosen)),
         (
             "Plan",
-            f"{counted(explanation.stages, 'stage')} a pass; "
-            f"{explanation.passes:,} in all, on {counted(explanation.lanes, 'lane')}",
+            f"{explanation.passes:,} x {counted(explanation.stages, 'stage')}, "
+            f"on {counted(explanation.lanes, 'lane')}",
         ),
         ("Predicted", f"{prediction}; {_limit(chosen)}"),
     ]
