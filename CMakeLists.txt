@@ -28,6 +28,7 @@ endif()
 
 add_library(mycoll_engine SHARED
   csrc/base/dtype.cc
+  csrc/base/interrupt.cc
   csrc/base/name_filter.cc
   csrc/base/settings.cc
   csrc/base/signature.cc
@@ -69,6 +70,7 @@ add_library(mycoll_engine SHARED
   csrc/net/private_fd.cc
   csrc/net/rdma.cc
   csrc/net/rendezvous.cc
+  csrc/net/roster.cc
   csrc/net/route.cc
   csrc/net/secret.cc
   csrc/net/shared_memory.cc
@@ -96,7 +98,17 @@ add_library(mycoll_engine SHARED
   csrc/sched/wiring.cc
   csrc/topo/fabric.cc
   csrc/topo/machine.cc
-  csrc/topo/numa.cc)
+  csrc/topo/numa.cc
+  csrc/watch/bulletin.cc
+  csrc/watch/grapevine.cc
+  csrc/watch/history.cc
+  csrc/watch/host_pages.cc
+  csrc/watch/progress.cc
+  csrc/watch/report.cc
+  csrc/watch/roll_call.cc
+  csrc/watch/sentry.cc
+  csrc/watch/waits.cc
+  csrc/watch/watchdog.cc)
 target_include_directories(mycoll_engine PUBLIC csrc)
 # Most sources take less time than the headers that they share, so they are compiled in batches.
 # Each algorithm stays apart, since all name their functions after the same collectives.

@@ -60,7 +60,13 @@ def loss_of(model: nn.Module, batch: Tensor) -> Tensor:
     return nn.functional.cross_entropy(model(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten())
 
 
-def parse_options(description: str) -> argparse.Namespace:
+def loss_at(step: int, model: nn.Module, text: Tensor, device: torch.device, rows: int) -> Tensor:
+    """On this rank's rows of the step's batch."""
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    return loss_of(model, draw_batch(text, step, rows * ranks).chunk(ranks)[rank].to(device))
+
+
+def parse_options(description: str, needs_torchrun: bool = True) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -68,7 +74,7 @@ def parse_options(description: str) -> argparse.Namespace:
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--batch", type=int, default=16, help="rows for each rank")
     options = parser.parse_args()
-    if "LOCAL_RANK" not in os.environ:
+    if needs_torchrun and "LOCAL_RANK" not in os.environ:
         parser.error("start this with torchrun")
     return options
 
@@ -90,8 +96,7 @@ def train(model: nn.Module, device: torch.device, options: argparse.Namespace) -
 
     began = time.perf_counter()
     for step in range(1, options.steps + 1):
-        batch = draw_batch(text, step, options.batch * ranks).chunk(ranks)[rank]
-        loss = loss_of(model, batch.to(device))
+        loss = loss_at(step, model, text, device, options.batch)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

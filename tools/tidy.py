@@ -14,7 +14,7 @@ sys.path.insert(0, str(ROOT))
 
 from build_support import cuda  # noqa: E402
 
-BATCHED_FOLDERS = "backend", "base", "engine", "net", "topo", "cpp"
+BATCHED_FOLDERS = "backend", "base", "engine", "net", "topo", "watch", "cpp"
 
 
 def find_toolkit() -> Path | None:

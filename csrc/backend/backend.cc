@@ -12,6 +12,7 @@
 #include "backend/monitored_barrier.h"
 #include "backend/sparse.h"
 #include "backend/waiting.h"
+#include "net/secret.h"
 
 namespace mycoll::backend {
 namespace {
@@ -285,6 +286,19 @@ c10::intrusive_ptr<Batch> Backend::open_batch() {
 }
 
 // A group is cheap to make, so a child shares nothing with its parent, and only its members meet.
+c10::intrusive_ptr<c10d::Backend> Backend::make_child(const std::vector<int>& members,
+                                                      c10d::DistributedBackendOptions child) {
+  // Not torch's store for it, whose prefix comes from the number of groups and may differ by rank.
+  const std::string list = c10::Join(",", members);
+  child.store = c10::make_intrusive<c10d::PrefixStore>(
+      concat("child ", std::hex, keyed_hash({}, std::as_bytes(std::span(list))), " #",
+             ++child_counts_[members]),
+      store_);
+  child.group_rank = static_cast<int>(std::ranges::find(members, rank_) - members.begin());
+  child.group_size = static_cast<int>(members.size());
+  return c10::make_intrusive<Backend>(child, communicator().settings().tuning);
+}
+
 c10::intrusive_ptr<c10d::Backend> Backend::split(
     const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
     const c10::intrusive_ptr<c10d::Backend::Options>& options) {
@@ -295,22 +309,36 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(
                       " in a group of ", size_);
     child.global_ranks_in_group.push_back(parent.global_rank_of(rank));
   }
-  const auto own_place = std::ranges::find(ranks, rank_);
-  if (own_place == ranks.end()) return nullptr;
+  if (std::ranges::count(ranks, rank_) == 0) return nullptr;
   if (auto last = last_split_.lock(); last && last_split_store_.lock() == store) return last;
 
-  // Not `store`: torch derives its prefix from the number of groups, which may differ by rank.
-  child.store = c10::make_intrusive<c10d::PrefixStore>(
-      concat("split ", c10::Join(",", ranks), " #", ++split_counts_[ranks]), store_);
-  child.group_rank = static_cast<int>(own_place - ranks.begin());
-  child.group_size = static_cast<int>(ranks.size());
   child.timeout = options->timeout;
   child.group_id = options->group_name;
-  c10::intrusive_ptr<c10d::Backend> made =
-      c10::make_intrusive<Backend>(child, communicator().settings().tuning);
+  c10::intrusive_ptr<c10d::Backend> made = make_child(ranks, std::move(child));
   last_split_store_ = store;
   last_split_ = made;
   return made;
+}
+
+c10::intrusive_ptr<c10d::Backend> Backend::shrink(
+    const std::vector<int64_t>& excluded, int flags,
+    const c10::intrusive_ptr<c10d::Backend::Options>& options) {
+  constexpr int kShrinkAbort = 1;
+  const Roster& parent = communicator().roster();
+  c10d::DistributedBackendOptions child;
+  std::vector<int> members;
+  for (int rank = 0; rank < size_; ++rank) {
+    if (std::ranges::count(excluded, rank) != 0) continue;
+    members.push_back(rank);
+    // When the world shrinks, global ranks change with it.
+    if (!parent.global_ranks.empty())
+      child.global_ranks_in_group.push_back(parent.global_ranks[rank]);
+  }
+  TORCH_CHECK_VALUE(std::ranges::count(members, rank_) != 0,
+                    "mycoll: shrink_group: ", parent.name(rank_), " cannot exclude itself");
+  if ((flags & kShrinkAbort) != 0) abort();
+  child.timeout = (options ? options : getBackendOptions())->timeout;
+  return make_child(members, std::move(child));
 }
 
 // A new object each time, since torch writes a child's options into those of its parent.

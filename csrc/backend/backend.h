@@ -86,6 +86,11 @@ class Backend final : public c10d::Backend {
       const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
       const c10::intrusive_ptr<c10d::Backend::Options>& options) override;
 
+  [[nodiscard]] bool supportsShrinking() const override { return true; }
+  c10::intrusive_ptr<c10d::Backend> shrink(
+      const std::vector<int64_t>& excluded, int flags,
+      const c10::intrusive_ptr<c10d::Backend::Options>& options) override;
+
   // NOLINTNEXTLINE(readability-const-return-type): torch declares it so.
   [[nodiscard]] const std::string getBackendName() const override { return "mycoll"; }
   c10::intrusive_ptr<c10d::Backend::Options> getBackendOptions() override;
@@ -102,10 +107,13 @@ class Backend final : public c10d::Backend {
   template <class Describe>
   WorkPtr submit(c10d::OpType type, bool is_async, const Describe& describe);
   c10::intrusive_ptr<Batch> open_batch();
+  // `child` needs only its name, timeout and global ranks.
+  c10::intrusive_ptr<c10d::Backend> make_child(const std::vector<int>& members,
+                                               c10d::DistributedBackendOptions child);
 
   std::shared_ptr<Dispatcher> dispatcher_;
   c10::intrusive_ptr<c10d::Store> store_;
-  std::map<std::vector<int>, int> split_counts_;  // By the child's members.
+  std::map<std::vector<int>, int> child_counts_;  // By their members.
   // Some versions of torch split once for each device, and keep only the first result.
   c10::weak_intrusive_ptr<c10d::Store> last_split_store_{c10::intrusive_ptr<c10d::Store>()};
   c10::weak_intrusive_ptr<c10d::Backend> last_split_{c10::intrusive_ptr<c10d::Backend>()};

@@ -76,7 +76,7 @@ Operation describe_all_to_all(const at::Tensor& output, const at::Tensor& input,
 }
 
 Operation describe_message(Collective direction, const at::Tensor& tensor, int peer, int tag) {
-  require(tag != kBarrierTag && tag != kMonitoredBarrierTag, name_of(direction), ": tag ", tag,
+  require(tag != kReservedTag && tag != kMonitoredBarrierTag, name_of(direction), ": tag ", tag,
           " is reserved");
   Operation operation(direction, peer, tag);
   if (direction == Collective::kSend) {

@@ -3,19 +3,18 @@
 #include <ATen/Context.h>
 
 #include <atomic>
-#include <cstdlib>
 #include <mutex>
-#include <string_view>
 #include <thread>
-#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
-#include <torch/csrc/distributed/c10d/TCPStore.hpp>
 #include <vector>
 
 #include "backend/callback_pool.h"
+#include "backend/ctrl_c.h"
 #include "backend/planning.h"
+#include "backend/torch_store.h"
 #include "backend/waiting.h"
 #include "base/log.h"
 #include "base/per_process.h"
+#include "net/rendezvous.h"
 
 namespace mycoll::backend {
 namespace {
@@ -27,42 +26,19 @@ struct Groups {
   std::atomic<bool> are_leaving = false;
 };
 
-class TorchStore final : public Store {
- public:
-  explicit TorchStore(c10d::Store& store) : store_(store) {}
-
-  void set(const std::string& key, const std::string& value) override { store_.set(key, value); }
-  void append(const std::string& key, const std::string& value) override {
-    store_.append(key, {value.begin(), value.end()});
-  }
-  std::string peek(const std::string& key) override {
-    return store_.check({key}) ? store_.get_to_str(key) : "";
-  }
-  std::string host() override {
-    auto* prefixed = dynamic_cast<c10d::PrefixStore*>(&store_);
-    const c10d::Store* inner =
-        prefixed != nullptr ? prefixed->getUnderlyingNonPrefixStore().get() : &store_;
-    if (const auto* tcp = dynamic_cast<const c10d::TCPStore*>(inner)) return tcp->getHost();
-    const char* named = std::getenv("MASTER_ADDR");
-    return named != nullptr ? named : "";
-  }
-
- private:
-  c10d::Store& store_;
-};
-
 // The host has run ahead of the failed kernel, so raising at the next call may be too late to keep
 // a wrong result out of a checkpoint. NCCL's watchdog ends the process for the same reason.
-void end_process(const std::string& report) {
-  if (per_process<Groups>().are_leaving) return log_line(report);
+bool announce_end_of_process(const std::string& report) {
+  if (per_process<Groups>().are_leaving) return false;
   log_line(report, "\nmycoll: ending the process, because a CUDA call gave no result; with ",
-           "TORCH_NCCL_ASYNC_ERROR_HANDLING=0 the next call raises instead");
-  std::_Exit(EXIT_FAILURE);
+           "MYCOLL_ASYNC_ERROR_HANDLING=0 the next call raises instead");
+  return true;
 }
 
-bool ends_process_on_cuda_fault() {
-  const char* setting = std::getenv("TORCH_NCCL_ASYNC_ERROR_HANDLING");
-  return setting == nullptr || std::string_view(setting) != "0";
+Roster roster_of(const c10d::DistributedBackendOptions& options) {
+  return {options.group_rank,
+          options.group_size,
+          {options.global_ranks_in_group.begin(), options.global_ranks_in_group.end()}};
 }
 
 }  // namespace
@@ -70,15 +46,15 @@ bool ends_process_on_cuda_fault() {
 std::shared_ptr<Communicator> join_group(const c10d::DistributedBackendOptions& options,
                                          const Tuning& tuning) {
   GroupOptions group;
-  group.roster = {options.group_rank,
-                  options.group_size,
-                  {options.global_ranks_in_group.begin(), options.global_ranks_in_group.end()}};
+  group.roster = roster_of(options);
   group.timeout = to_duration(options.timeout);
   group.settings = Settings::from_environment();
   group.settings.tuning = tuning;
   group.settings.asks_for_reproducible = at::globalContext().deterministicAlgorithms();
   group.machine = this_machine();
-  if (ends_process_on_cuda_fault()) group.on_cuda_fault = end_process;
+  if (group.settings.ends_process_on_cuda_fault)
+    group.hooks.on_cuda_fault = announce_end_of_process;
+  group.hooks.on_stall = renew_ctrl_c_hook;
 
   TorchStore store(*options.store);
   auto communicator = std::make_shared<Communicator>(store, std::move(group));
@@ -87,6 +63,17 @@ std::shared_ptr<Communicator> join_group(const c10d::DistributedBackendOptions& 
   std::erase_if(groups.all, [](const auto& other) { return other.expired(); });
   groups.all.push_back(communicator);
   return communicator;
+}
+
+void decline_group(const c10d::DistributedBackendOptions& options, const std::string& reason) {
+  TorchStore store(*options.store);
+  try {
+    // Our own error must not be kept waiting for long.
+    const Duration patience =
+        std::min<Duration>(to_duration(options.timeout), std::chrono::seconds(5));
+    Rendezvous(store, roster_of(options), "", patience).fail(reason);
+  } catch (const Fault&) {  // NOLINT(bugprone-empty-catch): the caller has the reason.
+  }
 }
 
 void leave_all_groups(Duration patience) {

@@ -11,6 +11,9 @@ namespace mycoll::backend {
 std::shared_ptr<Communicator> join_group(const c10d::DistributedBackendOptions& options,
                                          const Tuning& tuning);
 
+// For a rank that cannot join: tells the others why, if they turn up within a few seconds.
+void decline_group(const c10d::DistributedBackendOptions& options, const std::string& reason);
+
 // For the interpreter's exit. Unfinished calls of all groups share `patience`.
 void leave_all_groups(Duration patience);
 

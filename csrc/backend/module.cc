@@ -4,9 +4,11 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "backend/backend.h"
+#include "backend/ctrl_c.h"
 #include "backend/diagnosis.h"
 #include "backend/errors.h"
 #include "backend/lifetime.h"
+#include "backend/observing.h"
 #include "backend/planning.h"
 #include "kernels/cpu_fold.h"
 #include "net/rdma.h"
@@ -39,7 +41,9 @@ void define_module(pybind11::module_& module) {
       .def_readwrite("net_cuda_lanes", &Tuning::net_cuda_lanes)
       .def_readwrite("net_slot_limit", &Tuning::net_slot_limit)
       .def_readwrite("net_cuda_min_slice", &Tuning::net_cuda_min_slice)
-      .def_readwrite("net_stripes", &Tuning::net_stripes);
+      .def_readwrite("net_stripes", &Tuning::net_stripes)
+      .def_readwrite("first_call_number", &Tuning::first_call_number)
+      .def_readwrite("keeps_history", &Tuning::keeps_history);
 
   py::class_<Backend::Options, c10d::Backend::Options, c10::intrusive_ptr<Backend::Options>>(
       module, "Options")
@@ -51,6 +55,10 @@ void define_module(pybind11::module_& module) {
       .def_property_readonly("options", &Backend::getBackendOptions)
       // With device_id=, new_group has every rank outside the new group call this.
       .def("perform_nocolor_split", [](const Backend& /*backend*/, at::Device /*device*/) {})
+      .def(
+          "_has_failed",
+          [](Backend& backend) { return backend.getError() != c10d::ErrorType::SUCCESS; },
+          WithoutGil())
       .def("_set_timeout", &Backend::setTimeout)
       .def(
           "_transport_to",
@@ -66,12 +74,15 @@ void define_module(pybind11::module_& module) {
         return c10::make_intrusive<Backend>(options, tuning);
       },
       WithoutGil());
+  module.def("decline_group", decline_group, WithoutGil());
+  module.def("hook_ctrl_c", hook_ctrl_c);
   module.def("leave_all_groups", leave_all_groups, WithoutGil());
   module.def("is_built_with_cuda", is_built_with_cuda);
   module.def("is_built_with_verbs", is_built_with_verbs);
   module.def("try_dma_buf_export", try_dma_buf_export);
   module.def("simd", [] { return name_of(best_simd()); });
   define_diagnosis(module);
+  define_observing(module);
   define_planning(module);
 }
 

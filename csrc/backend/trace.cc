@@ -1,18 +1,11 @@
 #include "backend/trace.h"
 
-#include <algorithm>
 #include <set>
 #include <string>
 #include <vector>
 
 namespace mycoll::backend {
 namespace {
-
-uint64_t sum_of(const std::vector<Span>& spans) {
-  uint64_t bytes = 0;
-  for (const Span& span : spans) bytes += span.bytes;
-  return bytes;
-}
 
 std::string title_of(Communicator& communicator, const Operations& operations) {
   std::set<std::string_view> names;
@@ -21,7 +14,7 @@ std::string title_of(Communicator& communicator, const Operations& operations) {
   for (const Operation& operation : operations) {
     const Call& call = operation.call();
     names.insert(name_of(call.collective));
-    bytes += std::max(sum_of(call.inputs), sum_of(call.outputs));
+    bytes += call.bytes();
     if (is_point_to_point(call.collective)) continue;
     const at::Device device = operation.device();
     algorithms.insert(name_of(communicator.algorithm_for(

@@ -109,6 +109,13 @@ Log read_log(const Variable& variable) {
   variable.reject("one of none, warn, info");
 }
 
+// Of torch's modes, 0 and 2 leave the process alive.
+bool read_async_error_handling() {
+  if (const Variable ours{"MYCOLL_ASYNC_ERROR_HANDLING"}; ours.is_set()) return ours.is_on();
+  const std::string mode = Variable{"TORCH_NCCL_ASYNC_ERROR_HANDLING"}.text();
+  return mode != "0" && mode != "2";
+}
+
 NetworkSettings read_network() {
   NetworkSettings network;
   network.host_id = Variable{"MYCOLL_HOSTID", "NCCL_HOSTID"}.text();
@@ -130,6 +137,7 @@ Settings Settings::from_environment() {
   settings.max_ctas = Variable{"MYCOLL_MAX_CTAS"}.number(settings.max_ctas, 1, kMaxCtasLimit);
   settings.is_reproducible = Variable{"MYCOLL_REPRODUCIBLE"}.is_on();
   settings.transports = read_transports({"MYCOLL_TRANSPORTS"});
+  settings.ends_process_on_cuda_fault = read_async_error_handling();
   settings.network = read_network();
   settings.log = read_log({"MYCOLL_DEBUG", "NCCL_DEBUG"});
   return settings;

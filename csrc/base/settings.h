@@ -35,6 +35,9 @@ struct Tuning {
   uint32_t net_slot_limit = 256 << 10;
   uint32_t net_cuda_min_slice = 32 << 10;
   uint32_t net_stripes = 0;  // Zero picks the number of connections to a peer.
+
+  uint32_t first_call_number = 1;
+  uint32_t keeps_history = 1;  // Zero shows what that costs, and loses all that is found by it.
 };
 
 struct AllowedTransports {
@@ -65,11 +68,12 @@ struct NetworkSettings {
 struct Settings {
   static constexpr int kMaxCtasLimit = 128;
 
-  std::optional<Algorithm> algorithm;  // MYCOLL_ALGO
-  int max_ctas = 32;                   // MYCOLL_MAX_CTAS
-  bool is_reproducible = false;        // MYCOLL_REPRODUCIBLE
-  bool asks_for_reproducible = false;  // Turns that on for all ranks, if any has it.
-  AllowedTransports transports;        // MYCOLL_TRANSPORTS
+  std::optional<Algorithm> algorithm;      // MYCOLL_ALGO
+  int max_ctas = 32;                       // MYCOLL_MAX_CTAS
+  bool is_reproducible = false;            // MYCOLL_REPRODUCIBLE
+  bool asks_for_reproducible = false;      // Turns that on for all ranks, if any has it.
+  AllowedTransports transports;            // MYCOLL_TRANSPORTS
+  bool ends_process_on_cuda_fault = true;  // MYCOLL_ASYNC_ERROR_HANDLING
   NetworkSettings network;
   Log log;  // MYCOLL_DEBUG
   Tuning tuning;

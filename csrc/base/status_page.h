@@ -1,5 +1,5 @@
-// A page of shared memory that a rank, its kernels and the peers on its host can all reach, so that
-// ending a wait anywhere takes one plain store.
+// Host memory that a rank's kernels and the peers on its host can reach, so that ending a wait
+// anywhere takes one plain store.
 #pragma once
 
 #include <cstdint>
@@ -9,8 +9,8 @@
 
 namespace mycoll {
 
-// Why a wait was given up.
-enum class Trouble : uint32_t { kNone, kAborted, kPeerGone, kTimeout, kMismatch };
+// Why a wait was given up, in rising order of how much that explains.
+enum class Trouble : uint32_t { kNone, kAborted, kTimeout, kPeerGone, kMismatch };
 
 struct Incident {
   Trouble trouble;  // A kernel writes this last.
@@ -19,22 +19,29 @@ struct Incident {
   Signature theirs;  // For kMismatch.
 };
 
+// What a kernel that has waited for milliseconds shows. The host clears it when it looks.
+struct KernelStall {
+  uint64_t identity;
+  uint32_t peer;
+};
+
 struct StatusPage {
-  // Written by any rank: zero, or one more than the rank whose `report` says what went wrong.
+  static constexpr uint32_t kAwaitedPlaces = 32;
+
+  // Written by any rank: zero, or one more than the rank whose report says what went wrong.
   uint32_t aborted_by;
 
   // Written by the owner's host.
-  uint32_t left;  // Destroyed the group in good order.
-  uint32_t
-      gone_peers[kMaxRanks / 32];  // A bit for each rank that the kernels should stop waiting for.
+  uint32_t kernels_may_end;  // Until then, one that has failed holds up the users of its result.
   uint64_t timeout_ns;
-  uint64_t stalled_cpu_call;  // The identity of the last collective that had to wait long.
-  char report[1024];
+  uint32_t gone_peers[kMaxRanks / 32];  // A bit for each rank that kernels need not wait for.
 
   // Written by the owner's kernels.
-  uint64_t stalled_cuda_call;
-  uint32_t cuda_stalled;  // Asks the host to look after the peers; the host clears it.
   Incident cuda_incident;
+  KernelStall stalled_collective;
+  KernelStall stalled_message;
+  uint32_t awaited[kAwaitedPlaces];  // One more than each such rank, by its lowest bits.
+  uint64_t cuda_waited_ns;
 };
 
 }  // namespace mycoll

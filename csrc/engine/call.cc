@@ -1,5 +1,6 @@
 #include "engine/call.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -26,6 +27,15 @@ std::pair<size_t, size_t> buffer_counts(const Call& call, const Roster& roster) 
 }
 
 }  // namespace
+
+uint64_t Call::bytes() const {
+  const auto sum_of = [](const std::vector<Span>& spans) {
+    uint64_t sum = 0;
+    for (const Span& span : spans) sum += span.bytes;
+    return sum;
+  };
+  return std::max(sum_of(inputs), sum_of(outputs));
+}
 
 Call barrier_aside() {
   Call call;

@@ -4,11 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "base/collective.h"
 #include "base/dtype.h"
 #include "net/roster.h"
+#include "watch/waits.h"
 
 namespace mycoll {
 
@@ -60,6 +62,13 @@ struct Call {
   std::function<std::vector<Span>()> make_outputs = nullptr;
   // For a CPU collective: it is ordered only with others that stand aside.
   bool stands_aside = false;
+  // As for a Subject.
+  bool holds_program = false;
+  // For one that stands aside: it is the engine's own, made for the sake of this.
+  std::optional<Subject> serves = std::nullopt;
+
+  // The larger of this rank's input and output.
+  [[nodiscard]] uint64_t bytes() const;
 };
 
 Call barrier_aside();

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "engine/cpu_executor.h"
-#include "engine/proxy_thread.h"
 
 namespace mycoll {
 
@@ -15,28 +14,32 @@ class Communicator::Core final : public ProgressThread::Client {
   Core(Store& store, GroupOptions& options)
       : progress(ProgressThread::instance()),
         neighbours(store, options.roster, options.settings, options.timeout),
-        health(neighbours, progress, options.timeout, std::move(options.on_cuda_fault)),
-        cpu(neighbours, health, options.host_transport) {
+        health(neighbours, progress, options.timeout, std::move(options.hooks)),
+        cpu(connect(options.host_transport)) {
     // Rank 0 must not go on to reuse the store, or to end it, before all are done with it. On one
-    // host, connecting has proved that. This also links all hosts, for reports of faults to cross.
+    // host, connecting has proved that.
     if (neighbours.network() == nullptr) return;
     const auto barrier = std::make_shared<Request>(barrier_aside(), nullptr);
+    barrier->call.serves = Subject::start_up();
     cpu.submit(barrier);
     cpu.wait(*barrier, Clock::time_point::max());
     if (barrier->error) std::rethrow_exception(barrier->error);
   }
 
   Activity poll() override { return cpu.poll(); }
-  void tick() override {
-    // What a stalled kernel waits for must not sit out a long nap at every hop.
-    if (health.look_around() && neighbours.network() != nullptr) ProxyThread::wake_all();
-    cpu.tick();
-  }
+  void tick() override { cpu.tick(); }
 
   ProgressThread& progress;
   Neighbours neighbours;
   Health health;
   CpuExecutor cpu;
+
+ private:
+  CpuExecutor connect(std::shared_ptr<Transport> transport) try {
+    return {neighbours, health, std::move(transport)};
+  } catch (const Error& error) {  // Peers would only see us go.
+    health.fail(concat(health.roster().name(health.roster().rank), ": ", error.what()));
+  }
 };
 
 Communicator::Communicator(Store& store, GroupOptions options) : machine_(options.machine) {
@@ -72,7 +75,7 @@ auto Communicator::with_cuda(int device, const Action& action) {
   try {
     if (!cuda_) {
       cuda_ = make_cuda_executor(device, *machine_, core_->neighbours, core_->health,
-                                 [this](const Seat& own) { return exchange_seats(own); });
+                                 std::bind_front(&Communicator::exchange_seats, this));
       cuda_device_ = device;
     }
     return action(*cuda_);
@@ -84,7 +87,7 @@ auto Communicator::with_cuda(int device, const Action& action) {
 }
 
 // Beside the CPU collectives, which another thread may be making meanwhile.
-std::vector<Seat> Communicator::exchange_seats(Seat own) {
+std::vector<Seat> Communicator::exchange_seats(Seat own, const Subject& subject) {
   const auto span_of = [](Seat& seat) {
     return Span{reinterpret_cast<std::byte*>(&seat), sizeof(seat)};
   };
@@ -92,6 +95,7 @@ std::vector<Seat> Communicator::exchange_seats(Seat own) {
   Call call;
   call.collective = Collective::kAllGather;
   call.stands_aside = true;
+  call.serves = subject;
   call.inputs = {span_of(own)};
   std::ranges::transform(seats, std::back_inserter(call.outputs), span_of);
   run(std::move(call));
@@ -102,12 +106,14 @@ Algorithm Communicator::algorithm_for(const Call& call, std::optional<int> devic
   const Question question = question_for(call);
   if (!device) return core_->cpu.scheduler().choose(question).algorithm;
   const std::scoped_lock lock(cuda_mutex_);
-  return with_cuda(*device,
-                   [&](CudaExecutor& cuda) { return cuda.scheduler().choose(question).algorithm; });
+  return with_cuda(
+      *device, [&](CudaExecutor& cuda) { return cuda.scheduler(call).choose(question).algorithm; });
 }
 
 void Communicator::run(Call call) {
   check_cpu_call(call);
+  // Other threads may be busy with calls of their own, as a background checkpoint's is.
+  call.holds_program = std::this_thread::get_id() == program_thread_;
   const auto request = std::make_shared<Request>(std::move(call), nullptr);
   core_->cpu.submit(request);
   wait(*request);
@@ -158,10 +164,42 @@ Duration Communicator::timeout() const { return core_->health.timeout(); }
 
 void Communicator::set_timeout(Duration timeout) { core_->health.set_timeout(timeout); }
 
-void Communicator::abort() { abort(concat(roster().name(roster().rank), " aborted the group")); }
+std::vector<CallRecord> Communicator::last_calls(size_t count) const {
+  return core_->health.sentry().history().last(count);
+}
+
+Stats Communicator::stats() {
+  Sentry& sentry = core_->health.sentry();
+  Stats stats{sentry.history().totals(), sentry.waited(), std::nullopt};
+  stats.totals.time += cuda_busy_time() - cuda_busy_at_reset_.load();
+  if (!core_->health.has_failed()) stats.straggler = sentry.survey();
+  return stats;
+}
+
+void Communicator::reset_stats() {
+  core_->health.sentry().history().reset_totals();
+  core_->health.sentry().forget_waits();
+  cuda_busy_at_reset_ = cuda_busy_time();
+}
+
+Duration Communicator::cuda_busy_time() {
+  // Another thread may hold the lock while it waits for a peer to connect.
+  const std::unique_lock lock(cuda_mutex_, std::try_to_lock);
+  if (lock && cuda_) cuda_busy_ = cuda_->busy_time();
+  return cuda_busy_;
+}
+
+std::vector<int> Communicator::missing_ranks() const {
+  return core_->health.has_failed() ? core_->health.await_report().missing : std::vector<int>();
+}
+
+void Communicator::abort() {
+  core_->health.abort({concat(roster().name(roster().rank), " aborted the group"), {}, true});
+  core_->progress.wake();
+}
 
 void Communicator::abort(const std::string& report) {
-  core_->health.abort(report);
+  core_->health.abort({report});
   core_->progress.wake();
 }
 
@@ -170,9 +208,9 @@ void Communicator::leave(Duration patience) {
   Health& health = core_->health;
   const Clock::time_point deadline = deadline_after(patience);
   if (!core_->cpu.wait_for_collectives_and_sends(deadline) || !drain_cuda(deadline)) {
-    health.abort(concat(roster().name(roster().rank), " left the group with calls unfinished"));
+    health.abort({concat(roster().name(roster().rank), " left the group with calls unfinished"),
+                  {roster().rank}});
   }
-  health.look_around();  // A kernel that just gave up must not go unreported.
   hang_up();
   health.leave();
   core_->cpu.drive();

@@ -7,9 +7,11 @@
 #include <mutex>
 #include <span>
 #include <string>
+#include <thread>
 
 #include "base/settings.h"
 #include "engine/cuda_executor.h"
+#include "engine/health_hooks.h"
 #include "engine/request.h"
 #include "net/store.h"
 #include "net/transport.h"
@@ -20,10 +22,15 @@ struct GroupOptions {
   Roster roster;
   Duration timeout = std::chrono::minutes(30);
   Settings settings;
-  // See Health::CudaFaultHandler.
-  std::function<void(const std::string& report)> on_cuda_fault;
+  HealthHooks hooks = {};
   std::shared_ptr<Transport> host_transport = make_shm_transport();
   std::shared_ptr<const Machine> machine = std::make_shared<Machine>();
+};
+
+struct Stats {
+  CallTotals totals;
+  Duration waited;
+  std::optional<Straggler> straggler;
 };
 
 // One rank's handle on a group: the engine's whole interface. Thread-safe.
@@ -70,6 +77,14 @@ class Communicator {
   [[nodiscard]] Duration timeout() const;
   void set_timeout(Duration timeout);
 
+  // The oldest first.
+  [[nodiscard]] std::vector<CallRecord> last_calls(size_t count) const;
+  // Asks the other ranks' watchdogs for their waits, which takes up to a second.
+  Stats stats();
+  void reset_stats();
+  // Those that the group's fault is blamed on. Empty while it works.
+  [[nodiscard]] std::vector<int> missing_ranks() const;
+
   // Ends every wait of every rank, on the host and on the GPU.
   void abort();
   void abort(const std::string& report);
@@ -84,15 +99,19 @@ class Communicator {
 
   template <class Action>
   auto with_cuda(int device, const Action& action);
-  std::vector<Seat> exchange_seats(Seat own);
+  std::vector<Seat> exchange_seats(Seat own, const Subject& subject);
+  Duration cuda_busy_time();
   void hang_up();
   bool drain_cuda(Clock::time_point deadline);
 
   std::shared_ptr<const Machine> machine_;
-  pid_t owner_ = getpid();      // A forked child must leave its parent's group alone.
+  pid_t owner_ = getpid();  // A forked child must leave its parent's group alone.
+  std::thread::id program_thread_ = std::this_thread::get_id();
   std::shared_ptr<Core> core_;  // Shared with the progress thread.
   mutable std::mutex cuda_mutex_;
   std::unique_ptr<CudaExecutor> cuda_;
+  std::atomic<Duration> cuda_busy_{};  // As last read.
+  std::atomic<Duration> cuda_busy_at_reset_{};
   std::atomic<int> cuda_device_ = -1;
 };
 

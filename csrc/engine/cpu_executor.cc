@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "base/interrupt.h"
 #include "engine/backoff.h"
 
 namespace mycoll {
@@ -27,9 +28,8 @@ CpuExecutor::CpuExecutor(Neighbours& neighbours, Health& health,
     : health_(health),
       progress_(ProgressThread::instance()),
       links_(neighbours, health, std::move(transport)),
-      collectives_(health, links_, CpuLinks::kFirstCollectiveLane, links_.collective_lanes(),
-                   neighbours.settings().tuning.cpu_help_from),
-      barriers_(health, links_, CpuLinks::kBarrierLane, 1, 0),
+      collectives_(health, links_, Order::kCpu, neighbours.settings().tuning),
+      barriers_(health, links_, Order::kAside, neighbours.settings().tuning),
       messages_(health, links_) {}
 
 void CpuExecutor::submit(RequestPtr request) {
@@ -59,7 +59,9 @@ bool CpuExecutor::drive_until(const Done& done, Clock::time_point deadline) {
   if (done()) return true;
   ++waiters_;
   Backoff backoff;
+  const InterruptWatch interrupt;
   while (!done()) {
+    if (interrupt.is_due()) health_.abort_for_interrupt();
     if (drive()) {
       backoff.reset();
       continue;
@@ -164,6 +166,7 @@ void CpuExecutor::finish_requests(const std::exception_ptr& error) {
   if (finished_.empty()) return;
   for (const RequestPtr& request : finished_) {
     request->error = error ? error : copy_out(request->call);
+    if (request->ticket && !request->error) health_.sentry().history().end(*request->ticket);
     if (request->completion) std::exchange(request->completion, nullptr)(request->error);
     request->done = true;
     if (request->call.collective != Collective::kRecv) --pending_outgoing_;

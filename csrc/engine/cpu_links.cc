@@ -46,7 +46,7 @@ CpuLinks::CpuLinks(Neighbours& neighbours, Health& health, std::shared_ptr<Trans
       connector_(neighbours, Topic::kHostLinks, {std::move(transport)}, concat(collective_lanes_),
                  [this](const std::string& /*label*/) { return layout_.end(); }),
       contacts_(hosts_.members(hosts_.host_of(health.roster().rank))) {
-  connector_.connect(contacts_, health.patience());
+  connector_.connect(contacts_, health.patience(Subject::start_up()));
   for (const int mate : hosts_.mates_of(health.roster().rank)) {
     const uint32_t theirs = parse_number<uint32_t>(connector_[mate].peer_label).value_or(1);
     collective_lanes_ = std::clamp(theirs, 1U, collective_lanes_);

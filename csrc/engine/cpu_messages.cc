@@ -17,8 +17,10 @@ CpuMessages::CpuMessages(Health& health, CpuLinks& links)
     : lane_(health, links, CpuLinks::kMessageLane),
       planner_(health.roster().rank, links.scheduler()) {}
 
-void CpuMessages::post(RequestPtr request) {
+void CpuMessages::post(RequestPtr&& request) {
   const Call& call = request->call;
+  const Signature summary = summary_of(call, call.tag, Order::kCpu);
+  request->ticket = lane_.health.begin_cpu_call(summary, call.bytes());
   ++pending_;
   const auto peer = static_cast<int>(call.root);
   if (peer != kAnyRank) std::ignore = lane_[peer];  // Makes it one of the contacts.
@@ -26,8 +28,8 @@ void CpuMessages::post(RequestPtr request) {
     CpuRun run(planner_.prepare(call, call.tag));
     peers_[peer].sends.push_back({std::move(request), std::move(run)});
   } else {
-    const Signature signature{identity_of(call, call.tag), call.outputs[0].bytes};
-    receives_.push_back({std::move(request), signature, {}});
+    const Signature signature{identity_of(call, call.tag, Order::kCpu), summary.bytes};
+    receives_.push_back({std::move(request), signature, {summary}, {}});
   }
 }
 
@@ -94,6 +96,7 @@ CpuMessages::Arrival CpuMessages::begin_arrival(int sender) {
   const Signature signature = lane_[sender].incoming_signature();
   const auto receive = first_receive_for(sender, signature);
   if (receive != receives_.end()) {
+    receive->watch.moved(lane_.health);
     RequestPtr request = std::move(receive->request);
     receives_.erase(receive);
     request->call.root = sender;
@@ -139,6 +142,7 @@ void CpuMessages::deliver_early_messages(std::vector<RequestPtr>& finished) {
       lane_.health.fail(
           {Trouble::kMismatch, message->sender, receive->signature, message->signature});
     }
+    receive->watch.moved(lane_.health);
     Call& call = receive->request->call;
     std::ranges::copy(message->data, call.outputs[0].data);
     call.root = message->sender;
@@ -151,9 +155,8 @@ void CpuMessages::deliver_early_messages(std::vector<RequestPtr>& finished) {
 
 void CpuMessages::watch_receives() {
   for (Receive& receive : receives_) {
-    if (receive.request->waiters == 0) receive.watch.restart_timeout();
     receive.watch.stalled(lane_.health, static_cast<int>(receive.request->call.root),
-                          receive.signature);
+                          receive.subject, receive.request->waiters > 0);
   }
 }
 

@@ -21,7 +21,8 @@ class CpuMessages {
 
   CpuMessages(Health& health, CpuLinks& links);
 
-  void post(RequestPtr request);
+  // If this throws, the request is still the caller's.
+  void post(RequestPtr&& request);
   // Both append the requests that are over to `finished`.
   bool advance(std::vector<RequestPtr>& finished);
   void drop_all(std::vector<RequestPtr>& finished);
@@ -36,6 +37,7 @@ class CpuMessages {
   struct Receive {
     RequestPtr request;
     Signature signature;
+    Subject subject;
     StallWatch watch;
   };
 

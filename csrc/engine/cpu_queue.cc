@@ -4,9 +4,14 @@
 
 namespace mycoll {
 
-CpuQueue::CpuQueue(Health& health, CpuLinks& links, uint32_t first_lane, uint32_t lanes,
-                   uint64_t help_from)
-    : planner_(health.roster().rank, links.scheduler()), help_from_(help_from) {
+CpuQueue::CpuQueue(Health& health, CpuLinks& links, Order order, const Tuning& tuning)
+    : health_(health),
+      planner_(health.roster().rank, links.scheduler(), order),
+      help_from_(tuning.cpu_help_from),
+      next_number_(tuning.first_call_number) {
+  const bool is_aside = order == Order::kAside;
+  const uint32_t first_lane = is_aside ? CpuLinks::kBarrierLane : CpuLinks::kFirstCollectiveLane;
+  const uint32_t lanes = is_aside ? 1 : links.collective_lanes();
   lanes_.reserve(lanes);
   for (uint32_t lane = 0; lane < lanes; ++lane)
     lanes_.emplace_back(health, links, first_lane + lane);
@@ -14,7 +19,7 @@ CpuQueue::CpuQueue(Health& health, CpuLinks& links, uint32_t first_lane, uint32_
 
 bool CpuQueue::advance(std::vector<RequestPtr>& finished) {
   if (waiting_.empty()) return false;
-  if (!running_) begin(waiting_.front()->call);
+  if (!running_) begin(*waiting_.front());
   const bool moved = running_->advance();
   if (!running_->is_done()) return moved;
   running_.reset();
@@ -34,10 +39,12 @@ void CpuQueue::release_free_slots_if_idle() {
   for (CpuLane& lane : lanes_) lane.release_free_slots();
 }
 
-void CpuQueue::begin(Call& call) {
+void CpuQueue::begin(Request& request) {
+  Call& call = request.call;
   if (call.make_outputs) call.outputs = call.make_outputs();
+  Job job = planner_.prepare(call, call.serves ? 0 : next_number_++);
+  if (!call.serves) request.ticket = health_.begin_cpu_call(job.subject.summary, call.bytes());
   if (call.copy_in) call.copy_in();
-  Job job = planner_.prepare(call, ++count_);
   const bool is_large = job.total_bytes() >= help_from_;
   running_ = lanes_[0].links.crosses_network() ? make_network_collective(job, lanes_)
                                                : make_local_collective(std::move(job), lanes_);

@@ -12,8 +12,8 @@ namespace mycoll {
 // CPU collectives that run one after another, on lanes of their own.
 class CpuQueue {
  public:
-  CpuQueue(Health& health, CpuLinks& links, uint32_t first_lane, uint32_t lanes,
-           uint64_t help_from);
+  // For Order::kCpu or Order::kAside.
+  CpuQueue(Health& health, CpuLinks& links, Order order, const Tuning& tuning);
 
   void post(RequestPtr request) { waiting_.push_back(std::move(request)); }
   // Both append the requests that are over to `finished`.
@@ -22,12 +22,13 @@ class CpuQueue {
   void release_free_slots_if_idle();
 
  private:
-  void begin(Call& call);
+  void begin(Request& request);
 
+  Health& health_;
   Planner planner_;
   std::vector<CpuLane> lanes_;
   uint64_t help_from_;
-  uint32_t count_ = 0;
+  uint32_t next_number_;
   std::deque<RequestPtr> waiting_;
   std::shared_ptr<CpuCollective> running_;  // The first of those, once it has begun.
 };

@@ -29,9 +29,10 @@ bool CpuRun::advance(CpuLane& lane) {
 bool CpuRun::await_dispatch(CpuLane& lane) {
   for (const Operand& operand : plan_->operands) {
     if (operand.place != Place::kPeer || lane[operand.index].has_dispatched()) continue;
-    watch_.stalled(lane.health, operand.index, job_.signature);
+    watch_.stalled(lane.health, operand.index, job_.subject);
     return false;
   }
+  watch_.moved(lane.health);
   return true;
 }
 
@@ -46,11 +47,11 @@ bool CpuRun::run_pass(CpuLane& lane) {
       if (!part.has_slice(slice_)) continue;
       const Signature signature = job_.signature.for_part(part.bytes);
       if (const std::optional<int> peer = blocker(lane, step, signature)) {
-        if (!moved) watch_.stalled(lane.health, *peer, signature);
+        if (!moved) watch_.stalled(lane.health, *peer, job_.subject);
         return moved;
       }
       execute(lane, step, part.slice(slice_).bytes, signature);
-      watch_.moved();
+      watch_.moved(lane.health);
       moved = true;
     }
   }

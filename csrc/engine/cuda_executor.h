@@ -26,8 +26,8 @@ class CudaExecutor {
 
   [[nodiscard]] virtual int device() const = 0;
 
-  // For collectives. If there has been none, this waits as the first would.
-  virtual Scheduler& scheduler() = 0;
+  // For collectives. If there has been none, this waits as `next` would.
+  virtual Scheduler& scheduler(const Call& next) = 0;
 
   // Collectives run in the order of these calls, whatever their streams. Those that are passed
   // together may be fused.
@@ -35,6 +35,8 @@ class CudaExecutor {
   // Sends and receives that all proceed at once, but in order for each peer and direction.
   virtual void launch_messages(std::span<const Call> calls, StreamHandle stream) = 0;
 
+  // How long its kernels have run, those of graphs included.
+  virtual Duration busy_time() = 0;
   // Whether all that was launched has ended.
   virtual bool is_idle() = 0;
   // To be called until it returns true: then peers on other hosts have taken what we sent.
@@ -45,7 +47,7 @@ class CudaExecutor {
 };
 
 // Takes this rank's seat, and returns every rank's.
-using SeatExchange = std::function<std::vector<Seat>(Seat)>;
+using SeatExchange = std::function<std::vector<Seat>(Seat, const Subject&)>;
 
 // Throws a UsageError in a build without CUDA.
 std::unique_ptr<CudaExecutor> make_cuda_executor(int device, const Machine& machine,

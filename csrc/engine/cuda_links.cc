@@ -77,7 +77,7 @@ CudaLinks::CudaLinks(int device, const Machine& machine, Neighbours& neighbours,
           sizeof(LinkCounters) * health.roster().ranks *
               (collective_layout(share_.blocks()).lanes + message_layout(share_.blocks()).lanes),
           stream_.get())),
-      stopped_(cuda::make_zeroed_buffer(sizeof(uint32_t), stream_.get())),
+      state_(cuda::make_zeroed_buffer(sizeof(GroupState), stream_.get())),
       connector_(
           neighbours, Topic::kDeviceLinks,
           transports_for(settings_.transports, device, stream_.get(), surroundings_.numa_node()),
@@ -116,7 +116,7 @@ CudaLinks::Label CudaLinks::label_of(int rank) const {
   return Label::read(rank == health_.roster().rank ? label_ : connector_[rank].peer_label);
 }
 
-void CudaLinks::connect(const std::vector<int>& peers) {
+void CudaLinks::connect(const std::vector<int>& peers, const Subject& subject) {
   std::vector<int> mates;
   try {
     const cuda::OutsideCapture outside_capture;
@@ -127,7 +127,7 @@ void CudaLinks::connect(const std::vector<int>& peers) {
         add_peer({remotes_->connect(peer), static_cast<uint32_t>(peer), true}, share_.blocks());
       }
     }
-    connector_.connect(mates, health_.patience());
+    connector_.connect(mates, health_.patience(subject));
   } catch (const Error& error) {
     health_.fail(error.what());
   }
@@ -145,6 +145,15 @@ Seat CudaLinks::seat() const {
     if (connector_[mate].transport != "p2p") seat.mates_without_p2p |= 1U << hosts_.place_of(mate);
   }
   return seat;
+}
+
+Duration CudaLinks::busy_time() const {
+  GroupState state{};
+  cuda::check(
+      cudaMemcpyAsync(&state, state_.get(), sizeof(state), cudaMemcpyDeviceToHost, stream_.get()),
+      "cudaMemcpyAsync");
+  cuda::check(cudaStreamSynchronize(stream_.get()), "cudaStreamSynchronize");
+  return Duration(state.busy);
 }
 
 void CudaLinks::refresh() {
@@ -187,7 +196,7 @@ LaunchHeader CudaLinks::collective_header() const {
   LaunchHeader header{};
   header.links = collective_layout(max_blocks_);
   header.counters = static_cast<LinkCounters*>(counters_.get());
-  header.stopped = static_cast<uint32_t*>(stopped_.get());
+  header.group = static_cast<GroupState*>(state_.get());
   header.status = static_cast<StatusPage*>(status_.on_device());
   header.ranks = static_cast<uint16_t>(hosts_.ranks());
   header.ll_flag_mask = (1U << settings_.tuning.ll_flag_bits) - 1;

@@ -26,7 +26,7 @@ class CudaLinks {
   [[nodiscard]] const CudaRemotes* remotes() const { return remotes_.get(); }
 
   // Waits for the peers on this host.
-  void connect(const std::vector<int>& peers);
+  void connect(const std::vector<int>& peers, const Subject& subject);
   [[nodiscard]] bool is_connected(int peer) const {
     return collective_peers_[peer].memory.inbox != nullptr;
   }
@@ -34,6 +34,9 @@ class CudaLinks {
 
   // Complete once all ranks of the host are connected.
   [[nodiscard]] Seat seat() const;
+
+  // How long the group's kernels have run.
+  [[nodiscard]] Duration busy_time() const;
 
   // By rank.
   [[nodiscard]] std::span<const Peer> collective_peers() const { return collective_peers_; }
@@ -74,7 +77,7 @@ class CudaLinks {
   cuda::Stream stream_;
   cuda::Pinned status_;
   cuda::DeviceBuffer counters_;
-  cuda::DeviceBuffer stopped_;
+  cuda::DeviceBuffer state_;
   Connector connector_;
   std::unique_ptr<CudaRemotes> remotes_;
   std::vector<Peer> collective_peers_;

@@ -59,7 +59,7 @@ void launch(CUfunction kernel, LaunchShape shape, const StreamState& on) {
 
 struct Planning {
   Planning(int rank, const Policy& policy, Wiring wiring)
-      : scheduler(policy, std::move(wiring)), planner(rank, scheduler) {}
+      : scheduler(policy, std::move(wiring)), planner(rank, scheduler, Order::kCuda) {}
 
   Scheduler scheduler;
   Planner planner;
@@ -70,31 +70,36 @@ class Launcher {
  public:
   Launcher(int device, const Machine& machine, Neighbours& neighbours, Health& health,
            SeatExchange exchange)
-      : roster_(health.roster()),
+      : health_(health),
+        roster_(health.roster()),
         settings_(neighbours.settings()),
         kernels_(load_kernels(roster_.ranks)),
         links_(device, machine, neighbours, health),
         exchange_(std::move(exchange)),
         builder_(settings_.tuning.cuda_argument_limit),
+        next_number_(settings_.tuning.first_call_number),
         message_orders_(2 * static_cast<size_t>(roster_.ranks)) {}
 
   [[nodiscard]] const CudaLinks& links() const { return links_; }
 
   // Its lanes and its wiring depend on every peer's GPU.
-  Planning& collective_planning() {
+  Planning& collective_planning(const Call& next) {
     if (!collectives_) {
-      links_.connect(links_.hosts().mates_of(roster_.rank));
+      const Subject subject{summary_of(next, next_number_, Order::kCuda), true};
+      links_.connect(links_.hosts().mates_of(roster_.rank), subject);
       collectives_.emplace(roster_.rank, policy_for(links_.collective_header().links),
-                           Wiring(links_.hosts(), exchange_(links_.seat())));
+                           Wiring(links_.hosts(), exchange_(links_.seat(), subject)));
     }
     return *collectives_;
   }
 
   void launch_collectives(std::span<const Call> calls, const StreamState& on) {
-    Planner& planner = collective_planning().planner;
+    uint32_t number = next_number_;
+    for (const Call& call : calls) note(call, number++);
+    Planner& planner = collective_planning(calls.front()).planner;
     std::vector<Job> jobs;
     for (const Call& call : calls) {
-      jobs.push_back(planner.prepare(call, ++collective_count_));
+      jobs.push_back(planner.prepare(call, next_number_++));
       lane_cursor_.place(call, jobs.back());
     }
     size_t peers = roster_.ranks - 1;
@@ -102,7 +107,7 @@ class Launcher {
     if (links_.remotes() != nullptr || settings_.algorithm == Algorithm::kPairwise) {
       std::vector<int> named = peers_of(jobs);
       peers = named.size();
-      get_ready_for(std::move(named));
+      get_ready_for(std::move(named), jobs.front().subject);
     }
 
     collective_order_.before_launch(on);
@@ -114,8 +119,11 @@ class Launcher {
 
   void launch_messages(std::span<const Call> calls, const StreamState& on) {
     std::vector<int> peers;
-    for (const Call& call : calls) peers.push_back(static_cast<int>(call.root));
-    get_ready_for(std::move(peers));
+    for (const Call& call : calls) {
+      note(call, 0);
+      peers.push_back(static_cast<int>(call.root));
+    }
+    get_ready_for(std::move(peers), {summary_of(calls.front(), 0, Order::kCuda)});
 
     const std::vector<Exchange> exchanges = in_turns(calls, roster_);
     for (size_t done = 0; done < exchanges.size();) {
@@ -130,9 +138,13 @@ class Launcher {
   }
 
  private:
-  void get_ready_for(std::vector<int> peers) {
+  void note(const Call& call, uint32_t number) {
+    health_.begin_cuda_call(summary_of(call, number, Order::kCuda), call.bytes());
+  }
+
+  void get_ready_for(std::vector<int> peers, const Subject& subject) {
     std::erase_if(peers, [&](int peer) { return links_.is_connected(peer); });
-    if (!peers.empty()) links_.connect(peers);
+    if (!peers.empty()) links_.connect(peers, subject);
     if (links_.remotes() != nullptr) ProxyThread::wake_all();
   }
 
@@ -232,6 +244,7 @@ class Launcher {
     return kernels_.at(static_cast<size_t>(dtype));
   }
 
+  Health& health_;
   const Roster& roster_;
   const Settings& settings_;
   std::array<LoadedKernels, kDtypeCount> kernels_;
@@ -239,7 +252,7 @@ class Launcher {
   SeatExchange exchange_;
   LaunchBuilder builder_;
   std::optional<Planning> collectives_;
-  uint32_t collective_count_ = 0;
+  uint32_t next_number_;
   LaneCursor lane_cursor_;
   StreamOrder collective_order_;
   std::map<uint32_t, Planning> messages_;    // By the number of lanes.
@@ -268,9 +281,9 @@ class FusedExecutor final : public CudaExecutor {
 
   [[nodiscard]] int device() const override { return context_.device(); }
 
-  Scheduler& scheduler() override {
+  Scheduler& scheduler(const Call& next) override {
     const cuda::Context::Scope scope(context_);
-    return launcher_->collective_planning().scheduler;
+    return launcher_->collective_planning(next).scheduler;
   }
 
   void launch_collectives(std::span<const Call> calls, StreamHandle stream) override {
@@ -281,6 +294,12 @@ class FusedExecutor final : public CudaExecutor {
   void launch_messages(std::span<const Call> calls, StreamHandle stream) override {
     const cuda::Context::Scope scope(context_);
     launcher_->launch_messages(calls, StreamState(static_cast<cudaStream_t>(stream)));
+  }
+
+  Duration busy_time() override {
+    const cuda::Context::Scope scope(context_);
+    const cuda::OutsideCapture outside_capture;
+    return launcher_->links().busy_time();
   }
 
   bool is_idle() override {

@@ -1,41 +1,52 @@
 #include "engine/health.h"
 
 #include <algorithm>
-#include <cstring>
+#include <cstdlib>
+#include <thread>
 #include <utility>
 
+#include "engine/proxy_thread.h"
+
 namespace mycoll {
+namespace {
+
+constexpr size_t kCallsPrinted = 8;
+
+// After that, the program has probably dealt with it.
+bool was_just_interrupted() { return last_interrupt() > Clock::now() - std::chrono::seconds(1); }
+
+template <class Word>
+Word take_from_kernels(Word& word) {
+  const std::atomic_ref shared(word);
+  return shared.load() != 0 ? shared.exchange(0) : 0;
+}
+
+}  // namespace
 
 Health::Health(Neighbours& neighbours, ProgressThread& progress, Duration timeout,
-               CudaFaultHandler on_cuda_fault)
-    : neighbours_(neighbours), on_cuda_fault_(std::move(on_cuda_fault)) {
-  const auto member_from = [](const Fd& status, const Fd& bell) {
-    return Member{Mapping(status, sizeof(StatusPage)), Mapping(bell, sizeof(Doorbell))};
-  };
-  const Fd status = create_shared_memory(sizeof(StatusPage));
-  const Fd& doorbell = progress.doorbell_memory();
-  members_.emplace(roster().rank, member_from(status, doorbell));
-  page_ = &page_of(roster().rank);
-
-  const Patience patience{timeout};
-  std::vector<int> awaited = neighbours.hosts().mates_of(roster().rank);
-  for (const int peer : awaited) {
-    neighbours.send(peer, Topic::kHealth, {}, {status.number(), doorbell.number()}, patience);
-  }
-  while (!awaited.empty()) {
-    const Letter hello = neighbours.receive(Topic::kHealth, awaited, patience);
-    members_.emplace(hello.sender, member_from(hello.fds.at(0), hello.fds.at(1)));
-    std::erase(awaited, hello.sender);
-  }
+               HealthHooks hooks)
+    : neighbours_(neighbours),
+      hooks_(std::move(hooks)),
+      keeps_history_(neighbours.settings().tuning.keeps_history != 0),
+      pages_(neighbours, progress.doorbell_memory(), timeout),
+      sentry_(neighbours, pages_) {
   set_timeout(timeout);
   if (Network* network = neighbours.network()) {
-    network->open({[this](const std::string& report) { publish(report, true); },
-                   [&progress] { progress.wake(); }});
+    const auto adopt = [this](const std::string& bytes) {
+      try {
+        publish(decode_report(bytes, roster().ranks));
+      } catch (const Error& error) {
+        report_fault(error.what());
+      }
+    };
+    network->open({adopt, [&progress] { progress.wake(); }});
   }
+  Watchdog::instance().add(*this);
 }
 
 Health::~Health() {
-  if (Network* network = neighbours_.network()) network->close();
+  Watchdog::instance().remove(*this);
+  if (Network* network = neighbours_.network()) network->close(note_of(pages_.own().last_call()));
 }
 
 Duration Health::timeout() const { return Duration(std::atomic_ref(page().timeout_ns).load()); }
@@ -45,128 +56,182 @@ void Health::set_timeout(Duration timeout) {
   std::atomic_ref(page().timeout_ns).store(timeout.count());
 }
 
-Patience Health::patience() {
-  return {timeout(), [this] { throw_if_failed(); }};
+Patience Health::patience(const Subject& subject) {
+  return {
+      timeout(),
+      [this, subject](int peer) {
+        throw_if_failed();
+        sentry_.waits().show(subject, peer);
+      },
+      [this, subject](Trouble trouble, int peer) { fail({trouble, peer, subject.summary, {}}); }};
 }
 
-void Health::fail(const std::string& report) {
-  report_fault(report);
-  throw Fault(this->report());
+std::optional<History::Ticket> Health::begin_cpu_call(const Signature& summary, uint64_t bytes) {
+  if (!keeps_history_) return std::nullopt;
+  const History::Ticket ticket = sentry_.note_call(summary, bytes);
+  if (const auto gone = sentry_.missing_from(summary))
+    fail({Trouble::kPeerGone, *gone, summary, {}});
+  return ticket;
 }
 
-void Health::abort(const std::string& report) {
+void Health::begin_cuda_call(const Signature& summary, uint64_t bytes) {
+  if (!keeps_history_) return;
+  sentry_.note_call(summary, bytes);
+  if (const auto gone = sentry_.missing_from(summary)) {
+    sentry_.raise({Trouble::kPeerGone, *gone, summary, {}});
+  }
+}
+
+void Health::fail(const std::string& text) {
+  report_fault(text);
+  throw Fault(standing_report().text);
+}
+
+void Health::fail(const Incident& incident) {
+  sentry_.raise(incident);
+  throw Fault(await_report().text);
+}
+
+Report Health::await_report() {
+  if (!is_aborted()) Watchdog::instance().wake();
+  while (!is_aborted()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  return standing_report();
+}
+
+void Health::abort(const Report& report) {
   is_deliberate_ = true;
-  publish(report, true);
+  publish(report);
+  Watchdog::instance().wake();
+}
+
+void Health::abort_for_interrupt() {
+  abort({concat(roster().name(roster().rank), " was interrupted"), {}, true});
 }
 
 void Health::leave() {
+  if (has_failed())
+    await_report();  // The other hosts must hear of it before they hear that we left.
   is_deliberate_ = true;
-  if (has_failed()) report();  // The other hosts must hear of it before they hear that we left.
-  has_left_ = true;
-  std::atomic_ref(page().left).store(1);
-  publish("the group has been destroyed", false);
-  if (Network* network = neighbours_.network()) network->close();
-}
-
-std::string Health::fate_of(int peer) const {
-  if (members_.contains(peer)) {
-    if (std::atomic_ref(page_of(peer).left).load() != 0) return "left the group";
-    if (!neighbours_.is_alive(peer)) return "exited";
-  }
-  return neighbours_.network() != nullptr ? neighbours_.network()->fate_of(peer) : "";
+  if (has_left_.exchange(true)) return;
+  Watchdog::instance().remove(*this);
+  sentry_.sign_off();
+  pages_.own().has_left = true;
+  publish({"the group has been destroyed"}, false);
+  std::atomic_ref(page().kernels_may_end).store(1);
+  if (Network* network = neighbours_.network()) network->close(note_of(pages_.own().last_call()));
 }
 
 bool Health::is_gone(int peer) const {
-  const auto has_ended = [&](int rank) { return !fate_of(rank).empty(); };
+  const auto has_ended = [&](int rank) { return !sentry_.fate_of(rank).empty(); };
   if (peer != kAnyRank) return has_ended(peer);
-  return roster().ranks > 1 && std::ranges::all_of(roster().peers(), has_ended);
-}
-
-void Health::compare_stalled_cpu_call(uint64_t identity) {
-  std::atomic_ref(page().stalled_cpu_call).store(identity);
-  compare_stalled_calls(Topic::kHostLinks);
-}
-
-void Health::compare_stalled_calls(Topic links) {
-  const auto shown =
-      links == Topic::kHostLinks ? &StatusPage::stalled_cpu_call : &StatusPage::stalled_cuda_call;
-  const uint64_t ours = std::atomic_ref(page().*shown).load();
-  const std::optional<CallIdentity> our_call = CallIdentity::unpack(ours);
-  if (!our_call) return;
-  std::map<int, uint64_t> calls;
-  if (Network* network = neighbours_.network()) {
-    network->show_stalled_call(links, ours);
-    calls = network->stalled_calls(links);
+  for (int rank = 0; rank < roster().ranks; ++rank) {
+    if (rank != roster().rank && !has_ended(rank)) return false;
   }
-  for (const auto& [peer, member] : members_)
-    calls[peer] = std::atomic_ref(page_of(peer).*shown).load();
-  for (const auto& [peer, theirs] : calls) {
-    const std::optional<CallIdentity> their_call = CallIdentity::unpack(theirs);
-    if (!their_call || their_call->number != our_call->number || theirs == ours) continue;
-    constexpr uint64_t kUnsized = Signature::kSizedByPart;
-    return publish(explain({Trouble::kMismatch, peer, {ours, kUnsized}, {theirs, kUnsized}}), true);
-  }
+  return roster().ranks > 1;
 }
 
-bool Health::look_around() {
-  StatusPage& status = page();
-  if (has_failed() && neighbours_.network() != nullptr) report();
-  if (kernel_gave_up()) {
-    const std::string text = report();
-    if (!handled_cuda_fault_.exchange(true) && !is_deliberate_ && on_cuda_fault_) {
-      on_cuda_fault_(text);
+bool Health::look() {
+  try {
+    if (!is_aborted()) {
+      look_after_kernels();
+      look_for_interrupt();
+      if (const std::optional<Report> report = sentry_.look()) publish(*report);
     }
-  } else if (std::atomic_ref(status.cuda_stalled).exchange(0) != 0) {
-    compare_stalled_calls(Topic::kDeviceLinks);
-    for (const int peer : roster().peers()) {
-      if (is_gone(peer)) std::atomic_ref(status.gone_peers[peer / 32]) |= 1U << peer % 32;
-    }
-    return true;
+  } catch (const std::exception& error) {
+    report_fault(concat(roster().name(roster().rank), ": ", error.what()));
   }
+  if (!is_aborted()) return sentry_.is_calling_roll();
+  let_failed_kernels_end(standing_report());
   return false;
 }
 
-std::string Health::explain(const Incident& incident) const {
-  const std::string us = roster().name(roster().rank);
-  const std::string them = roster().name(incident.peer);
-  const std::string call = describe(incident.ours);
-  switch (incident.trouble) {
-    case Trouble::kMismatch:
-      return concat("ranks disagree: ", us, " is in ", call, ", but ", them, " is in ",
-                    describe(incident.theirs));
-    case Trouble::kPeerGone:
-      if (incident.peer == kAnyRank) return concat("no rank is left to send ", us, ' ', call);
-      return concat(them, ' ', fate_of(incident.peer), " while ", us, " waited for it in ", call);
-    default: {
-      const Network* network = neighbours_.network();
-      const std::string tried = network != nullptr ? network->account_of(incident.peer) : "";
-      return concat(us, " reached the timeout of ", in_seconds(timeout()), " s waiting for ", them,
-                    " in ", call, tried.empty() ? "" : ", and had not yet reached it: ", tried);
-    }
+// Shows a stalled kernel's call, tells it which of its peers are gone, and takes up its incident.
+void Health::look_after_kernels() {
+  StatusPage& status = page();
+  // A kernel knows only the size of the part that it waits for.
+  const auto summary_of = [&](uint64_t identity) {
+    const Signature unsized{identity, Signature::kSizedByPart};
+    const auto record = sentry_.history().find(unsized.call());
+    return record && record->summary.identity == identity ? record->summary : unsized;
+  };
+  for (KernelStall* stall : {&status.stalled_collective, &status.stalled_message}) {
+    const uint64_t identity = take_from_kernels(stall->identity);
+    if (identity == 0) continue;
+    const uint32_t peer = std::atomic_ref(stall->peer).load();
+    sentry_.waits().show({summary_of(identity)}, static_cast<int>(peer));
+    // What the kernel waits for must not sit out a long nap at every hop.
+    if (neighbours_.network() != nullptr) ProxyThread::wake_all();
   }
+  for (uint32_t& awaited : status.awaited) {
+    const int peer = static_cast<int>(take_from_kernels(awaited)) - 1;
+    if (peer >= 0 && is_gone(peer))
+      std::atomic_ref(status.gone_peers[peer / 32]) |= 1U << peer % 32;
+  }
+  if (!kernel_gave_up()) return;
+  Incident incident = status.cuda_incident;
+  if (incident.trouble != Trouble::kMismatch) incident.ours = summary_of(incident.ours.identity);
+  sentry_.raise(incident);
 }
 
-void Health::publish(const std::string& report, bool to_peers) {
-  const std::scoped_lock lock(publishing_);
-  if (std::atomic_ref(page().aborted_by).load() != 0) return;
-  report.copy(page().report, sizeof(page().report) - 1);
-  if (to_peers && neighbours_.network() != nullptr) neighbours_.network()->spread(page().report);
-  for (const auto& [rank, member] : members_) {
+// The program may be waiting where we cannot see it: for its GPU, or for a future.
+void Health::look_for_interrupt() {
+  const Clock::time_point now = Clock::now();
+  const std::vector<Stall> stalls = sentry_.waits().as_of(now);
+  if (!std::exchange(was_stalled_, !stalls.empty()) && was_stalled_ && hooks_.on_stall) {
+    hooks_.on_stall();
+  }
+  if (!was_just_interrupted() || !interrupt_.is_due()) return;
+  const bool is_stuck = std::ranges::any_of(
+      stalls, [&](const Stall& stall) { return now - stall.since > kGraceAfterInterrupt; });
+  const std::vector<CallRecord> last = sentry_.history().last(1);
+  const bool has_gone_on = !last.empty() && last[0].began > last_interrupt();
+  if (is_stuck && !has_gone_on) abort_for_interrupt();
+}
+
+void Health::let_failed_kernels_end(const Report& report) {
+  const std::atomic_ref may_end(page().kernels_may_end);
+  const bool is_wanted = is_deliberate_ || was_just_interrupted() || !hooks_.on_cuda_fault;
+  if (may_end.load() != 0 || !(is_wanted || kernel_gave_up())) return;
+  const bool ends_process = !is_wanted && hooks_.on_cuda_fault(report.text);
+  // Even so: under MPS, a kernel that outlives its process can take other processes along.
+  may_end.store(1);
+  if (ends_process) std::_Exit(EXIT_FAILURE);
+}
+
+void Health::publish(const Report& report, bool to_peers) {
+  const std::scoped_lock lock(reporting_);
+  if (is_aborted()) return;
+  const std::string bytes = encode(report, roster().ranks);
+  pages_.own().report.write(bytes);
+  if (to_peers && neighbours_.network() != nullptr) neighbours_.network()->spread(bytes);
+  const Hosts& hosts = neighbours_.hosts();
+  for (const int rank : hosts.members(hosts.host_of(roster().rank))) {
     if (!to_peers && rank != roster().rank) continue;
     uint32_t healthy = 0;
-    std::atomic_ref(page_of(rank).aborted_by).compare_exchange_strong(healthy, roster().rank + 1);
+    std::atomic_ref(pages_.of(rank)->status.aborted_by)
+        .compare_exchange_strong(healthy, roster().rank + 1);
     doorbell_of(rank).ring();
   }
 }
 
-std::string Health::report() {
-  if (std::atomic_ref(page().aborted_by).load() == 0) publish(explain(page().cuda_incident), true);
-  const auto author = static_cast<int>(std::atomic_ref(page().aborted_by).load() - 1);
-  if (!members_.contains(author)) return "the group's status page is damaged";
-  const StatusPage& source = page_of(author);
-  std::string text(source.report, strnlen(source.report, sizeof(source.report)));
-  if (!has_left_ && neighbours_.network() != nullptr) neighbours_.network()->spread(text);
-  return text;
+Report Health::standing_report() {
+  const std::scoped_lock lock(reporting_);
+  if (report_) return *report_;
+  const RankPage* author = pages_.of(static_cast<int>(std::atomic_ref(page().aborted_by) - 1));
+  uint64_t version = 0;
+  const std::optional<std::string> bytes =
+      author != nullptr ? author->report.read(version) : std::nullopt;
+  if (!bytes) return {"the group's status page is damaged"};
+  const Report& report = report_.emplace(decode_report(*bytes, roster().ranks));
+  if (has_left_) return report;
+
+  if (Network* network = neighbours_.network()) network->spread(*bytes);
+  if (!is_deliberate_ && !report.is_abort && neighbours_.settings().log.level >= Log::kWarn) {
+    const std::string calls = list_calls(sentry_.history().last(kCallsPrinted));
+    log_line("the group has failed: ", report.text, "\nmycoll: the last calls of ",
+             roster().name(roster().rank), ':', calls.empty() ? " none" : calls);
+  }
+  return report;
 }
 
 }  // namespace mycoll

@@ -1,102 +1,93 @@
 #pragma once
 
 #include <atomic>
-#include <functional>
-#include <map>
 #include <mutex>
 #include <string>
 
-#include "base/clock.h"
-#include "base/status_page.h"
+#include "base/interrupt.h"
+#include "engine/health_hooks.h"
 #include "engine/progress_thread.h"
-#include "net/neighbours.h"
-#include "net/shared_memory.h"
+#include "watch/sentry.h"
+#include "watch/watchdog.h"
 
 namespace mycoll {
 
-// Whether a group still works, and if not, why. The first rank to notice a fault writes a report
-// and aborts every rank, so that all of them raise the same one: those of its host through their
-// status pages, and the others by word of mouth. Thread-safe.
-class Health {
+// Whether a group still works, and if not, why. A rank that notices a fault has the roll called.
+// The first to have the answers writes a report and aborts every rank, so that all of them raise
+// the same one: those of its host through their pages, and the others by word of mouth.
+// Thread-safe.
+class Health final : Watchdog::Client {
  public:
-  // Called, from any thread, if a kernel gives up for another reason than this rank's own abort.
-  // The host has run ahead by then, so later kernels are about to use a wrong result.
-  using CudaFaultHandler = std::function<void(const std::string& report)>;
-
-  // Exchanges status pages and doorbells with the ranks of this host.
-  Health(Neighbours& neighbours, ProgressThread& progress, Duration timeout,
-         CudaFaultHandler on_cuda_fault);
-  ~Health();
+  // Exchanges pages and doorbells with the ranks of this host.
+  Health(Neighbours& neighbours, ProgressThread& progress, Duration timeout, HealthHooks hooks);
+  ~Health() override;
   Health(const Health&) = delete;
   Health& operator=(const Health&) = delete;
 
   [[nodiscard]] const Roster& roster() const { return neighbours_.roster(); }
-  [[nodiscard]] StatusPage& page() const { return *page_; }
-  [[nodiscard]] Doorbell& doorbell_of(int rank) const {
-    return members_.at(rank).bell.as<Doorbell>();
-  }
+  [[nodiscard]] StatusPage& page() const { return pages_.own().status; }
+  [[nodiscard]] Doorbell& doorbell_of(int rank) const { return pages_.doorbell_of(rank); }
+  [[nodiscard]] Sentry& sentry() { return sentry_; }
 
   [[nodiscard]] Duration timeout() const;
   void set_timeout(Duration timeout);
-  [[nodiscard]] Patience patience();
+  // For connecting.
+  [[nodiscard]] Patience patience(const Subject& subject);
+
+  // Both enter a call that is beginning into the history. One that needs a rank which has ended
+  // fails the group: a CPU call at once, and a CUDA call as it would on the GPU.
+  [[nodiscard]] std::optional<History::Ticket> begin_cpu_call(const Signature& summary,
+                                                              uint64_t bytes);
+  void begin_cuda_call(const Signature& summary, uint64_t bytes);
 
   [[nodiscard]] bool kernel_gave_up() const {
     return std::atomic_ref(page().cuda_incident.trouble).load() != Trouble::kNone;
   }
-  [[nodiscard]] bool has_failed() const {
-    return std::atomic_ref(page().aborted_by).load() != 0 || kernel_gave_up();
-  }
+  [[nodiscard]] bool has_failed() const { return is_aborted() || kernel_gave_up(); }
   void throw_if_failed() {
-    if (has_failed()) throw Fault(report());
+    if (has_failed()) throw Fault(await_report().text);
   }
+  // The group must have failed, or be about to.
+  Report await_report();
 
   // Aborts the group. If it had already failed, the earlier report stands.
-  void report_fault(const std::string& report) { publish(report, true); }
+  void report_fault(const std::string& text) { publish({text}); }
   // The same, and throws the report that stands.
-  [[noreturn]] void fail(const std::string& report);
-  [[noreturn]] void fail(const Incident& incident) { fail(explain(incident)); }
+  [[noreturn]] void fail(const std::string& text);
+  // The same, after the roll call, which can take a second.
+  [[noreturn]] void fail(const Incident& incident);
 
-  // Aborts the group on purpose.
-  void abort(const std::string& report);
-  // Ends this rank's use of the group. Peers mind only if they still wait for it.
+  // Both abort the group on purpose.
+  void abort(const Report& report);
+  void abort_for_interrupt();
+  // Ends this rank's use of the group. Peers mind only if they still need it.
   void leave();
 
   // For kAnyRank, whether all peers are.
   [[nodiscard]] bool is_gone(int peer) const;
 
-  // Ranks that disagree on a collective may share no link, and so never see each other's headers.
-  // A stalled rank therefore shows its call, and compares it with those that others show.
-  void compare_stalled_cpu_call(uint64_t identity);
-
-  // Turns a kernel's incident into a report, tells a stalled kernel which peers are gone, and
-  // passes on a report from this host to the others. To be called regularly. Returns whether a
-  // kernel is stalled.
-  bool look_around();
-
  private:
-  struct Member {
-    Mapping status;
-    Mapping bell;
-  };
+  [[nodiscard]] bool is_aborted() const { return std::atomic_ref(page().aborted_by).load() != 0; }
 
-  [[nodiscard]] StatusPage& page_of(int rank) const {
-    return members_.at(rank).status.as<StatusPage>();
-  }
-  // Such as "exited". Empty if the peer is still with us.
-  [[nodiscard]] std::string fate_of(int peer) const;
-  [[nodiscard]] std::string explain(const Incident& incident) const;
-  void compare_stalled_calls(Topic links);
-  void publish(const std::string& report, bool to_peers);
-  std::string report();
+  bool look() override;
+  void look_after_kernels();
+  void look_for_interrupt();
+  void let_failed_kernels_end(const Report& report);
+  void publish(const Report& report, bool to_peers = true);
+  // Passes it on to other hosts and prints it, if that is still to be done.
+  Report standing_report();
 
   Neighbours& neighbours_;
-  CudaFaultHandler on_cuda_fault_;
-  std::map<int, Member> members_;  // The ranks of this host.
-  StatusPage* page_ = nullptr;
-  std::mutex publishing_;
+  HealthHooks hooks_;
+  bool keeps_history_;
+  HostPages pages_;
+  Sentry sentry_;
+  std::mutex reporting_;
+  std::optional<Report> report_;
   std::atomic<bool> is_deliberate_ = false;
   std::atomic<bool> has_left_ = false;
-  std::atomic<bool> handled_cuda_fault_ = false;
+  InterruptWatch interrupt_;
+  bool was_stalled_ = false;  // The watchdog's own.
 };
 
 }  // namespace mycoll

@@ -9,6 +9,14 @@ Span in_place_buffer(const Call& call) {
   return is_in_place(call.collective) && !call.outputs.empty() ? call.outputs[0] : Span{};
 }
 
+uint64_t largest_part(const Call& call) {
+  uint64_t bytes = 0;
+  for (const std::vector<Span>* spans : {&call.inputs, &call.outputs}) {
+    for (const Span& span : *spans) bytes = std::max(bytes, span.bytes);
+  }
+  return bytes;
+}
+
 // Otherwise a rank knows only the sizes of the parts that it sends or receives.
 bool are_all_sizes_known(Collective collective) {
   return is_in_place(collective) || collective == Collective::kAllGather ||
@@ -31,26 +39,34 @@ std::vector<int> peers_of(std::span<const Job> jobs) {
   return peers;
 }
 
-uint64_t identity_of(const Call& call, uint32_t number) {
-  if (call.stands_aside) number = kBarrierTag;  // It has no number among the collectives.
-  if (is_point_to_point(call.collective) || call.stands_aside) {
-    return CallIdentity{number, Collective::kSend, call.dtype, ReduceOp::kNone, 0}.pack();
+uint64_t identity_of(const Call& call, uint32_t number, Order order) {
+  if (is_point_to_point(call.collective)) {
+    return CallIdentity{number,          Collective::kSend,     call.dtype,
+                        ReduceOp::kNone, CallIdentity::kNoPeer, order}
+        .pack();
   }
-  return CallIdentity{number, call.collective, call.dtype, call.reduction.op,
-                      static_cast<int>(call.root)}
+  return CallIdentity{number,
+                      call.collective,
+                      call.dtype,
+                      call.reduction.op,
+                      static_cast<int>(call.root),
+                      call.serves ? Order::kSetUp : order}
       .pack();
+}
+
+Signature summary_of(const Call& call, uint32_t number, Order order) {
+  const int root = call.root == kAnyRank ? CallIdentity::kNoPeer : static_cast<int>(call.root);
+  return {CallIdentity{number, call.collective, call.dtype, call.reduction.op, root, order}.pack(),
+          call.collective == Collective::kAllToAll ? Signature::kSizedByPart : largest_part(call)};
 }
 
 // A message is priced as the broadcast that it would be between two ranks.
 Question question_for(const Call& call) {
-  Question question{
+  return {
       .collective = is_point_to_point(call.collective) ? Collective::kBroadcast : call.collective,
       .dtype = reduces(call.collective) ? call.dtype : Dtype::kOpaque,
+      .bytes = largest_part(call),
       .scales_inputs = call.reduction.op == ReduceOp::kPremulSum};
-  for (const std::vector<Span>* spans : {&call.inputs, &call.outputs}) {
-    for (const Span& span : *spans) question.bytes = std::max(question.bytes, span.bytes);
-  }
-  return question;
 }
 
 Job Planner::prepare(const Call& call, uint32_t number) {
@@ -64,7 +80,9 @@ Job Planner::prepare(const Call& call, uint32_t number) {
   Job job;
   job.plans = plans_for(call, question, choice);
   job.lanes = policy.lanes;
-  job.signature = {identity_of(call, number), in_place ? whole.bytes : Signature::kSizedByPart};
+  job.signature = {identity_of(call, number, order_),
+                   in_place ? whole.bytes : Signature::kSizedByPart};
+  job.subject = call.serves.value_or(Subject{summary_of(call, number, order_), call.holds_program});
   job.dtype = question.dtype;
   job.reduction = call.reduction;
 

@@ -15,6 +15,7 @@ namespace mycoll {
 struct Job {
   std::span<const Plan> plans;  // One for each channel. They differ only in their peers and parts.
   Signature signature{};
+  Subject subject{};
   Dtype dtype = Dtype::kOpaque;  // Of the folds; opaque if there are none.
   Reduction reduction;
   std::vector<Part> parts;  // The inputs, then the outputs, unless those are the same.
@@ -46,7 +47,11 @@ struct Job {
 std::vector<int> peers_of(std::span<const Job> jobs);
 
 // The two ends of a message get the same word: both call it a send and name no peer.
-uint64_t identity_of(const Call& call, uint32_t number);
+uint64_t identity_of(const Call& call, uint32_t number, Order order);
+
+// The call as reports and other ranks get to see it: with a message's direction and peer, and with
+// the size of the largest part, if all ranks must agree on that.
+Signature summary_of(const Call& call, uint32_t number, Order order);
 
 Question question_for(const Call& call);
 
@@ -54,9 +59,10 @@ Question question_for(const Call& call);
 class Planner {
  public:
   // `scheduler` must outlive the planner.
-  Planner(int rank, Scheduler& scheduler) : rank_(rank), scheduler_(scheduler) {}
+  Planner(int rank, Scheduler& scheduler, Order order = Order::kCpu)
+      : rank_(rank), scheduler_(scheduler), order_(order) {}
 
-  // `number` is a collective's place in the group's sequence, or a message's tag.
+  // `number` is a collective's place in its order, or a message's tag.
   Job prepare(const Call& call, uint32_t number);
 
  private:
@@ -64,6 +70,7 @@ class Planner {
 
   int rank_;
   Scheduler& scheduler_;
+  Order order_;
   std::map<PlanRequest, std::vector<Plan>> plans_;
 };
 

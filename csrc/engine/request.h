@@ -4,9 +4,11 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "engine/call.h"
+#include "watch/history.h"
 
 namespace mycoll {
 
@@ -23,6 +25,7 @@ struct Request {
 
   Call call;  // A receive from any rank has its sender in `root` once it is done.
   Completion completion;
+  std::optional<History::Ticket> ticket;
   std::exception_ptr error;
   std::atomic<bool> done = false;
   // A receive times out only while something waits for it without a deadline of its own.

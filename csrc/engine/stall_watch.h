@@ -10,22 +10,24 @@ namespace mycoll {
 // Decides when a CPU operation has waited for a peer long enough.
 class StallWatch {
  public:
-  void moved() { stall_.reset(); }
-  void restart_timeout() {
-    if (stall_) stall_->since = Clock::now();
+  void moved(Health& health) {
+    if (stall_) end_stall(health);
   }
 
   // To be called after each fruitless try. Aborts the group and throws when it is time.
-  void stalled(Health& health, int peer, const Signature& signature);
+  // For as long as nobody waits for the operation, it is not late.
+  void stalled(Health& health, int peer, const Subject& subject, bool is_awaited = true);
 
  private:
-  struct Stall {
+  struct Timing {
     Clock::time_point since;
     Clock::time_point next_check;
-    bool peer_is_gone = false;
+    std::optional<int> gone_peer;
   };
 
-  std::optional<Stall> stall_;
+  void end_stall(Health& health);
+
+  std::optional<Timing> stall_;
 };
 
 }  // namespace mycoll

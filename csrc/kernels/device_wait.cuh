@@ -16,15 +16,38 @@ __device__ __forceinline__ uint64_t now_ns() {
   return time;
 }
 
+// Workers are numbered across blocks first, so that a few of them still get an SM each.
+__device__ __forceinline__ uint32_t worker_number() { return threadIdx.y * gridDim.x + blockIdx.x; }
+
+// A wait is timed from a hundred microseconds or so on. The host is asked only every few
+// milliseconds, since its memory is slow to read.
+inline constexpr uint32_t kSpinsBetweenTimings = 256;
+inline constexpr uint32_t kSpinsBetweenChecks = 32 * kSpinsBetweenTimings;
+
+__device__ __forceinline__ void count_wait(const LaunchHeader& launch, uint64_t since) {
+  const bool leads_warp = (__activemask() & ((1U << threadIdx.x % warpSize) - 1)) == 0;
+  if (worker_number() != 0 || !leads_warp) return;
+  const uint64_t now = now_ns();
+  const uint64_t from = max(uint64_t{atomicMax(&launch.group->waited_until, now)}, since);
+  if (from >= now) return;
+  shared_with_host(launch.status->cuda_waited_ns) =
+      atomicAdd(&launch.group->waited, now - from) + (now - from);
+}
+
 // Tells the host that we are stalled, and asks it whether waiting still makes sense.
 __device__ __noinline__ inline Trouble diagnose(const LaunchHeader& launch, uint64_t identity,
-                                                uint32_t peer, uint64_t stalled_since) {
+                                                uint32_t peer, uint64_t stalled_since,
+                                                uint32_t spins) {
+  count_wait(launch, stalled_since);
+  if (spins % kSpinsBetweenChecks != 0) return Trouble::kNone;
   StatusPage& status = *launch.status;
-  if (shared_with_host(*launch.stopped) != 0 || shared_with_host(status.aborted_by) != 0) {
+  if (shared_with_host(launch.group->stopped) != 0 || shared_with_host(status.aborted_by) != 0) {
     return Trouble::kAborted;
   }
-  if (launch.is_collective) shared_with_host(status.stalled_cuda_call) = identity;
-  shared_with_host(status.cuda_stalled) = 1;
+  KernelStall& stall = launch.is_collective ? status.stalled_collective : status.stalled_message;
+  shared_with_host(stall.peer) = peer;
+  shared_with_host(stall.identity) = identity;
+  shared_with_host(status.awaited[peer % StatusPage::kAwaitedPlaces]) = peer + 1;
   if ((shared_with_host(status.gone_peers[peer / 32]) >> peer % 32 & 1) != 0)
     return Trouble::kPeerGone;
   // Signed, because the timer can be set back.
@@ -36,7 +59,7 @@ __device__ __noinline__ inline Trouble diagnose(const LaunchHeader& launch, uint
 // Stops the group's kernels. The first incident is the one that the host reports.
 __device__ __noinline__ inline void give_up(const LaunchHeader& launch, Trouble trouble,
                                             uint32_t peer, Signature ours, Signature theirs) {
-  if (atomicExch(launch.stopped, 1) != 0) return;
+  if (atomicExch(&launch.group->stopped, 1) != 0) return;
   Incident& incident = launch.status->cuda_incident;
   incident.peer = static_cast<int32_t>(peer);
   incident.ours = ours;
@@ -45,8 +68,34 @@ __device__ __noinline__ inline void give_up(const LaunchHeader& launch, Trouble 
   shared_with_host(incident.trouble) = trouble;
 }
 
-// Workers are numbered across blocks first, so that a few of them still get an SM each.
-__device__ __forceinline__ uint32_t worker_number() { return threadIdx.y * gridDim.x + blockIdx.x; }
+// Keeps a kernel that has failed running, and so its result unused, until the host has found out
+// why and has decided whether the process goes on.
+__device__ __noinline__ inline void await_leave_to_end(const LaunchHeader& launch) {
+  constexpr uint32_t kNapNs = 1'000'000;
+  if (threadIdx.x % warpSize != 0) return;
+  while (shared_with_host(launch.status->kernels_may_end) == 0) __nanosleep(kNapNs);
+}
+
+// Adds the time that a kernel's first thread has run to the group's total.
+class BusyClock {
+ public:
+  __device__ __forceinline__ BusyClock() {
+    if (keeps_time()) start() = now_ns();
+  }
+  __device__ __forceinline__ void stop(const LaunchHeader& launch) const {
+    if (keeps_time()) atomicAdd(&launch.group->busy, now_ns() - start());
+  }
+
+ private:
+  __device__ __forceinline__ static bool keeps_time() {
+    return (threadIdx.x | threadIdx.y | blockIdx.x) == 0;
+  }
+  // Not in a register, which every thread would pay for.
+  __device__ __forceinline__ static volatile uint64_t& start() {
+    __shared__ uint64_t time;
+    return time;
+  }
+};
 
 // A barrier for a worker's threads, one row of the block. Returns false if any of them has failed.
 __device__ __forceinline__ bool sync_worker_unless(bool failed) {
@@ -66,8 +115,6 @@ __device__ __forceinline__ bool sync_worker_unless(bool failed) {
 template <class Ready>
 __device__ __forceinline__ bool wait_for(const LaunchHeader& launch, const Signature& signature,
                                          const uint32_t& peer, const Ready& ready) {
-  // A few milliseconds: the status page is in host memory, too slow to read on every spin.
-  constexpr uint32_t kSpinsBetweenChecks = 8192;
   uint64_t stalled_since = 0;
   Trouble trouble = Trouble::kNone;
   uint32_t suspect = 0;
@@ -77,10 +124,10 @@ __device__ __forceinline__ bool wait_for(const LaunchHeader& launch, const Signa
       give_up(launch, trouble, peer, signature, {});
       return false;
     }
-    if (spins % kSpinsBetweenChecks != 0) continue;
+    if (spins % kSpinsBetweenTimings != 0) continue;
     if (stalled_since == 0) stalled_since = now_ns();
     suspect = peer;
-    trouble = diagnose(launch, signature.identity, peer, stalled_since);
+    trouble = diagnose(launch, signature.identity, peer, stalled_since, spins);
   }
   return true;
 }

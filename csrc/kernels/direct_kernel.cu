@@ -7,7 +7,12 @@ template <class Format, uint32_t kPeers, bool kIsTwoShot>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     run_direct(const __grid_constant__ DirectLaunch launch) {
   if (device::worker_number() >= launch.header.workers_per_row) return;
-  device::DirectWorker<Format, kPeers>(launch).template run<kIsTwoShot>();
+  const device::BusyClock clock;
+  if (device::DirectWorker<Format, kPeers>(launch).template run<kIsTwoShot>()) {
+    clock.stop(launch.header);
+  } else {
+    device::await_leave_to_end(launch.header);
+  }
 }
 
 template <class Format, uint32_t kPeers = kMaxDirectPeers>

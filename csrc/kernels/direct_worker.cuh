@@ -23,9 +23,9 @@ class DirectWorker {
         link_(launch.peers[kPeers > 1 && is_link_ ? threadIdx.x % kWarpSize : 0]),
         line_(header_.links.ll_slot(lane_, 0) + LlLines::offset_of(threadIdx.x)) {}
 
-  // A warp that meets a fault just ends: the block's barrier does not wait for it.
+  // Returns false to a warp that meets a fault. Once it has ended, no barrier waits for it.
   template <bool kIsTwoShot>
-  __device__ __forceinline__ void run() {
+  __device__ __forceinline__ bool run() {
     if (is_link_) {
       counters_ = load_counters(header_, lane_, link_.rank);
       credit_ = load_relaxed(credit_in(header_, lane_, link_.memory.inbox));
@@ -36,8 +36,9 @@ class DirectWorker {
     slice_ = worker_number() * launch_.slice_bytes;
     while (kIsTwoShot ? two_shot() : one_shot()) {
       slice_ += header_.links.lanes * launch_.slice_bytes;
-      if (slice_ >= launch_.part_bytes) return;
+      if (slice_ >= launch_.part_bytes) return true;
     }
+    return false;
   }
 
  private:

@@ -11,6 +11,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   __shared__ Pack program[kProgramCapacity / kPackBytes];
   __shared__ WorkerMemory memory[kMaxWorkersPerBlock];
   const LaunchHeader& header = launch.header;
+  const BusyClock clock;
   for (uint32_t i = threadIdx.y * blockDim.x + threadIdx.x; i < header.program_bytes / kPackBytes;
        i += blockDim.x * blockDim.y) {
     program[i] = reinterpret_cast<const Pack*>(launch.program)[i];
@@ -32,9 +33,10 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
     // The two ends of a link may have different numbers of workers. Both take lanes in rising
     // order, so the lowest unfinished lane is always running on both.
     for (uint32_t lane = first_lane; lane < job.end_lane; lane += header.workers_per_row) {
-      if (lane >= job.first_lane && !worker.run(job, lane)) return;
+      if (lane >= job.first_lane && !worker.run(job, lane)) return await_leave_to_end(header);
     }
   }
+  clock.stop(header);
 }
 
 // The kernel for `dtype` if it is one of the listed, else null.

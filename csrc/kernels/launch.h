@@ -39,6 +39,15 @@ struct alignas(16) LinkCounters {
   uint64_t received;
 };
 
+// What all of a group's kernels share on the device.
+struct GroupState {
+  uint32_t stopped;  // Set by the first thread to give up.
+  // In nanoseconds, as each kernel's first worker sees them.
+  unsigned long long busy;
+  unsigned long long waited;
+  unsigned long long waited_until;  // So that threads which wait at once count once.
+};
+
 // A plan with the buffers that it runs on. Its parts follow it in the program, and then the tables
 // whose offsets, from the start of this header, are below. Operands index those parts and the
 // launch's peers.
@@ -61,7 +70,7 @@ struct alignas(16) JobHeader {
 struct alignas(16) LaunchHeader {
   LinkLayout links;
   LinkCounters* counters;  // By lane, then rank.
-  uint32_t* stopped;       // Set by the first thread of the group to give up. On the device.
+  GroupState* group;
   StatusPage* status;
   const void* factor_address;  // If not null, replaces `factor`. Points to the wide scalar type.
   double factor;

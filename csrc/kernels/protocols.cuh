@@ -86,7 +86,7 @@ __device__ __forceinline__ LinkCounters load_counters(const LaunchHeader& launch
 }
 
 __device__ __forceinline__ bool load_stopped(const LaunchHeader& launch) {
-  return shared_with_host(*launch.stopped) != 0;
+  return shared_with_host(launch.group->stopped) != 0;
 }
 
 __device__ __forceinline__ uint64_t* credit_in(const LaunchHeader& launch, uint32_t lane,

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -60,12 +61,18 @@ class Ledger {
     std::ignore = place_of(frame);
     Lane& lane = lanes_[frame.lane];
     lane.credited = frame.consumed;
-    if (frame.has_message()) lane.signatures[lane.arrived++ % kSlotDepth] = frame.signature;
+    if (!frame.has_message()) return;
+    lane.signatures[lane.arrived++ % kSlotDepth] = frame.signature;
+    last_identity_ = frame.signature.identity;
   }
+
+  // That of the last message to arrive since this was last asked, or zero.
+  uint64_t take_last_identity() { return std::exchange(last_identity_, 0); }
 
  private:
   LinkLayout layout_;
   std::vector<Lane> lanes_;
+  uint64_t last_identity_ = 0;
 };
 
 }  // namespace mycoll

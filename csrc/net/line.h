@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <exception>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,9 +21,11 @@ static_assert(std::endian::native == std::endian::little, "records travel as the
 // note, so the socket can afterwards carry something else. No call blocks.
 class Line {
  public:
-  static constexpr size_t kMaxNote = 1280;
+  static constexpr size_t kShortNote = 1280;
+  static constexpr size_t kLongNote = UINT16_MAX;
 
-  explicit Line(Socket socket) : socket_(std::move(socket)) {}
+  explicit Line(Socket socket, size_t max_note = kShortNote)
+      : socket_(std::move(socket)), max_note_(max_note) {}
 
   [[nodiscard]] const Socket& socket() const { return socket_; }
   Socket release() { return std::move(socket_); }
@@ -39,9 +42,10 @@ class Line {
   bool fill(size_t bytes);
 
   Socket socket_;
+  size_t max_note_;
   std::string outgoing_;
   std::string incoming_;
-  std::string send_error_;
+  std::exception_ptr send_error_;
 };
 
 template <class Record>

@@ -52,18 +52,20 @@ Neighbours::Neighbours(Store& store, Roster roster, const Settings& settings, Du
   Rendezvous meeting(store, roster_, settings.summary(), timeout);
   const uint64_t own_label = digest_of(settings.network.host_id);
   const uint64_t own_place = digest_of(likely_place());
-  const std::vector<std::string> entries =
-      meeting.all_gather(concat(mailbox_.address().name, ' ', mailbox_.address().secret, ' ',
-                                own_label, ' ', own_place, ' ', settings.asks_for_reproducible));
+  const Process own = Process::current();
+  const std::vector<std::string> entries = meeting.all_gather(
+      concat(mailbox_.address().name, ' ', mailbox_.address().secret, ' ', own_label, ' ',
+             own_place, ' ', settings.asks_for_reproducible, ' ', own.pid, ' ', own.host));
 
   std::vector<int> mates;
   for (int rank = 0; rank < roster_.ranks; ++rank) {
     MailboxAddress& address = addresses_.emplace_back();
+    Process& process = processes_.emplace_back();
     uint64_t label = 0;
     uint64_t place = 0;
     bool asks_for_reproducible = false;
     std::istringstream(entries[rank]) >> address.name >> address.secret >> label >> place >>
-        asks_for_reproducible;
+        asks_for_reproducible >> process.pid >> process.host;
     settings_.is_reproducible |= asks_for_reproducible;
     const bool is_here = rank == roster_.rank || Mailbox::is_within_reach(address);
     // It has probably died while it waited for the others, and so will miss the next round.
@@ -113,8 +115,8 @@ void Neighbours::send(int peer, Topic topic, const Letter& letter, const std::ve
   while (true) {
     const Mailbox::Delivery delivery = mailbox_.send(addresses_[peer], topic, letter, fds);
     if (delivery == Mailbox::Delivery::kDelivered) return;
-    patience.throw_if_aborted();
-    if (delivery == Mailbox::Delivery::kClosed) throw_gone(peer);
+    patience.note_wait(peer);
+    if (delivery == Mailbox::Delivery::kClosed) throw_gone(peer, patience);
     if (Clock::now() > deadline) throw_late({peer}, patience);
   }
 }
@@ -125,20 +127,23 @@ Letter Neighbours::receive(Topic topic, const std::vector<int>& awaited, const P
   auto gone = awaited.end();
   while (true) {
     if (auto letter = mailbox_.receive(topic, kCheckInterval)) return std::move(*letter);
-    patience.throw_if_aborted();
+    patience.note_wait(awaited.front());
     // Acted on one round late: the peer may have written just before it left.
-    if (gone != awaited.end()) throw_gone(*gone);
+    if (gone != awaited.end()) throw_gone(*gone, patience);
     gone = std::ranges::find_if_not(awaited, [&](int peer) { return is_alive(peer); });
     if (Clock::now() > deadline) throw_late(awaited, patience);
   }
 }
 
-void Neighbours::throw_gone(int peer) const {
+void Neighbours::throw_gone(int peer, const Patience& patience) const {
+  patience.give_up(Trouble::kPeerGone, peer);
   throw Fault(concat(roster_.name(peer), " exited while ", roster_.name(roster_.rank),
-                     " was connecting to it"));
+                     " was connecting to it. It was pid ", processes_[peer].pid, " on ",
+                     processes_[peer].host));
 }
 
 void Neighbours::throw_late(const std::vector<int>& peers, const Patience& patience) const {
+  patience.give_up(Trouble::kTimeout, peers.front());
   throw Fault(concat(roster_.name(roster_.rank), " reached the timeout of ",
                      in_seconds(patience.timeout), " s waiting for ", roster_.names(peers),
                      " to connect"));

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/hosts.h"
 #include "base/settings.h"
+#include "base/status_page.h"
 #include "net/mailbox.h"
 #include "net/network.h"
 #include "net/rdma.h"
@@ -18,7 +19,10 @@ namespace mycoll {
 // When to stop waiting for peers during set-up.
 struct Patience {
   Duration timeout;
-  std::function<void()> throw_if_aborted = [] {};
+  // Called regularly while a peer keeps us waiting. It may throw.
+  std::function<void(int peer)> note_wait = [](int /*peer*/) {};
+  // May throw a better account than the one that would follow.
+  std::function<void(Trouble trouble, int peer)> give_up = [](Trouble /*trouble*/, int /*peer*/) {};
 };
 
 // The group's ranks, found through the store: who shares a host, and how to reach the others.
@@ -33,6 +37,8 @@ class Neighbours {
   // As the group has settled them.
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const Hosts& hosts() const { return hosts_; }
+  // By rank.
+  [[nodiscard]] const std::vector<Process>& processes() const { return processes_; }
   // Whatever MYCOLL_HOSTID pretends.
   [[nodiscard]] int ranks_on_machine() const { return ranks_on_machine_; }
   // The hosts as data sees them: ranks that may not share memory count as apart.
@@ -58,13 +64,14 @@ class Neighbours {
 
  private:
   void join_network(Rendezvous& meeting, Store& store, int first_mate);
-  [[noreturn]] void throw_gone(int peer) const;
+  [[noreturn]] void throw_gone(int peer, const Patience& patience) const;
   [[noreturn]] void throw_late(const std::vector<int>& peers, const Patience& patience) const;
 
   Roster roster_;
   Settings settings_;
   Mailbox mailbox_;
   std::vector<MailboxAddress> addresses_;
+  std::vector<Process> processes_;
   int ranks_on_machine_ = 0;
   Hosts hosts_;
   Hosts apart_;

@@ -10,12 +10,7 @@ namespace {
 // A line's notes begin with one of these.
 constexpr char kReport = 'r';
 constexpr char kFarewell = 'f';
-constexpr char kStall = 's';
-
-struct Stall {
-  uint64_t topic;
-  uint64_t identity;
-};
+constexpr char kBulletin = 'b';
 
 // A peer's data travels on other sockets than its line, and may have to be retransmitted.
 constexpr std::chrono::seconds kTimeForLastData(1);
@@ -44,10 +39,10 @@ void Network::open(Handlers handlers) {
   SocketThread::instance().add(shared_from_this());
 }
 
-void Network::close() {
+void Network::close(const std::string& farewell) {
   const std::scoped_lock lock(handling_, mutex_);
   if (!switchboard_) return;
-  for (auto& [peer, line] : lines_) line.send({&kFarewell, 1});
+  for (auto& [peer, line] : lines_) line.send(kFarewell + farewell);
   lines_.clear();
   untaken_.clear();
   has_callers_ = false;
@@ -58,12 +53,7 @@ void Network::close() {
 std::optional<Socket> Network::take(const Purpose& purpose) {
   const std::scoped_lock lock(mutex_);
   if (switchboard_ && asked_.insert(purpose).second) {
-    std::vector<Address> addresses;
-    for (const std::string_view text : split(directory_[purpose.peer], ',')) {
-      if (const std::optional<Address> address = Address::parse(text))
-        addresses.push_back(*address);
-    }
-    addresses = worth_dialling(std::move(addresses), ours_);
+    const std::vector<Address> addresses = addresses_of(purpose.peer);
     switchboard_->call({purpose.peer, Topic::kHealth}, addresses);
     switchboard_->call(purpose, addresses);
     SocketThread::instance().wake();
@@ -90,17 +80,35 @@ void Network::spread(const std::string& report) {
   for (auto& [peer, line] : lines_) line.send(report_);
 }
 
-void Network::show_stalled_call(Topic links, uint64_t identity) {
+void Network::add_reader(int peer) {
   const std::scoped_lock lock(mutex_);
-  for (auto& [peer, line] : lines_) {
-    if (line.has_sent_all())
-      line.send(kStall + note_of(Stall{static_cast<uint64_t>(links), identity}));
-  }
+  readers_[peer] = !bulletin_.empty();
+  switchboard_->call({peer, Topic::kHealth}, addresses_of(peer));
+  SocketThread::instance().wake();
 }
 
-std::map<int, uint64_t> Network::stalled_calls(Topic links) const {
+void Network::post_bulletin(const std::string& bulletin) {
   const std::scoped_lock lock(mutex_);
-  return stalled_calls_.at(static_cast<size_t>(links));
+  bulletin_ = kBulletin + bulletin;
+  for (auto& [peer, is_owed] : readers_) is_owed = true;
+  deliver_bulletins();
+}
+
+std::map<int, std::string> Network::take_bulletins() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(bulletins_, {});
+}
+
+std::atomic<uint64_t>& Network::last_heard_from(int peer) {
+  const std::scoped_lock lock(mutex_);
+  return last_heard_[peer];
+}
+
+std::optional<Network::Ending> Network::ending_of(int peer) const {
+  const std::scoped_lock lock(mutex_);
+  if (farewells_.contains(peer)) return Ending{farewells_.at(peer), 0};
+  if (!fates_.contains(peer) || fates_.at(peer).sign != Sign::kLineEnded) return std::nullopt;
+  return Ending{std::nullopt, last_heard_.contains(peer) ? last_heard_.at(peer).load() : 0};
 }
 
 void Network::note_loss(int peer, const std::string& reason) {
@@ -133,6 +141,7 @@ bool Network::serve() {
   }
   const size_t untaken_before = untaken_.size();
   for (Switchboard::Result& result : switchboard_->serve()) admit(std::move(result));
+  deliver_bulletins();
   const bool has_new_sockets = untaken_.size() > untaken_before;
   const bool is_busy = switchboard_->is_busy();
   lock.unlock();
@@ -140,6 +149,23 @@ bool Network::serve() {
   if (!report.empty()) handlers_.on_report(report);
   if (has_new_sockets) handlers_.on_caller();
   return is_busy;
+}
+
+std::vector<Address> Network::addresses_of(int peer) const {
+  std::vector<Address> addresses;
+  for (const std::string_view text : split(directory_[peer], ',')) {
+    if (const std::optional<Address> address = Address::parse(text)) addresses.push_back(*address);
+  }
+  return worth_dialling(std::move(addresses), ours_);
+}
+
+void Network::deliver_bulletins() {
+  for (auto& [peer, is_owed] : readers_) {
+    const auto line = lines_.find(peer);
+    if (!is_owed || line == lines_.end() || !line->second.has_sent_all()) continue;
+    line->second.send(bulletin_);
+    is_owed = false;
+  }
 }
 
 void Network::admit(Switchboard::Result result) {
@@ -161,25 +187,27 @@ void Network::admit(Switchboard::Result result) {
   } catch (const Error& error) {
     return note_fate(peer, Sign::kLostConnection, concat("lost its line (", error.what(), ')'));
   }
-  Line& line = lines_.emplace(peer, std::move(result.socket)).first->second;
+  Line& line = lines_.try_emplace(peer, std::move(result.socket), Line::kLongNote).first->second;
   if (!report_.empty()) line.send(report_);
 }
 
 bool Network::read_line(int peer, Line& line, std::string& report) {
   try {
     while (const std::optional<std::string> note = line.receive()) {
-      if (note->starts_with(kFarewell)) note_fate(peer, Sign::kFarewell, "left the group");
       if (note->starts_with(kReport) && report.empty()) report = note->substr(1);
-      if (note->starts_with(kStall)) {
-        const auto stall = record_in<Stall>(note->substr(1));
-        stalled_calls_.at(stall.topic % kTopicCount)[peer] = stall.identity;
+      if (note->starts_with(kBulletin)) bulletins_[peer] = note->substr(1);
+      if (note->starts_with(kFarewell)) {
+        farewells_[peer] = note->substr(1);
+        note_fate(peer, Sign::kFarewell, "left the group");
       }
     }
     return false;
-  } catch (const Error&) {
+  } catch (const HungUp&) {
     note_fate(peer, Sign::kLineEnded, "exited");
-    return true;
+  } catch (const Error& error) {
+    note_fate(peer, Sign::kLostConnection, concat("lost its line (", error.what(), ')'));
   }
+  return true;
 }
 
 void Network::note_fate(int peer, Sign sign, std::string text) {

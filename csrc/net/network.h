@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <functional>
 #include <map>
@@ -16,8 +15,8 @@
 namespace mycoll {
 
 // A rank's sockets to the ranks that it reaches over the network. They are made on demand and in
-// the background. Beside those for data, each such peer gets a line that carries reports of faults
-// and whose end shows that the peer is gone. Thread-safe.
+// the background. Beside those for data, each such peer gets a line that carries bulletins and
+// reports of faults, and whose end shows that the peer is gone. Thread-safe.
 class Network final : public SocketThread::Client, public std::enable_shared_from_this<Network> {
  public:
   // For peers to take the last of a rank's data when it leaves. One that needs longer is stopped.
@@ -27,6 +26,11 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   struct Handlers {
     std::function<void(const std::string& report)> on_report;
     std::function<void()> on_caller;
+  };
+
+  struct Ending {
+    std::optional<std::string> farewell;  // Empty unless the peer left in good order.
+    uint64_t last_heard;
   };
 
   // Starts listening. `ours` are all of this host's interfaces.
@@ -40,7 +44,7 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   // Starts answering calls.
   void open(Handlers handlers);
   // Tells the peers that we leave, and closes all sockets that were not taken.
-  void close();
+  void close(const std::string& farewell = "");
 
   // Asks for a connection, and returns it once it is there.
   std::optional<Socket> take(const Purpose& purpose);
@@ -51,10 +55,17 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   // Sends a report to all peers with a line, now or later. Only the first report counts.
   void spread(const std::string& report);
 
-  // Tells all peers with a line which call we are stalled in, on the links of that topic.
-  void show_stalled_call(Topic links, uint64_t identity);
-  // The last that each peer has shown us.
-  [[nodiscard]] std::map<int, uint64_t> stalled_calls(Topic links) const;
+  // Makes a line to the peer, which gets our bulletins from then on.
+  void add_reader(int peer);
+  // A reader that falls behind gets only the latest.
+  void post_bulletin(const std::string& bulletin);
+  // The latest from each peer that has posted one since this was last asked.
+  std::map<int, std::string> take_bulletins();
+
+  // Where the takers of connections note the identity of the peer's latest message.
+  std::atomic<uint64_t>& last_heard_from(int peer);
+  // Empty unless the peer has hung up its line.
+  [[nodiscard]] std::optional<Ending> ending_of(int peer) const;
 
   // Notes that a connection which was taken has ended.
   void note_loss(int peer, const std::string& reason);
@@ -76,6 +87,8 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
     Clock::time_point counts_from;
   };
 
+  [[nodiscard]] std::vector<Address> addresses_of(int peer) const;
+  void deliver_bulletins();
   void admit(Switchboard::Result result);
   // Returns whether the line has ended.
   bool read_line(int peer, Line& line, std::string& report);
@@ -95,7 +108,11 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   std::atomic<bool> has_callers_ = false;
   std::map<int, Line> lines_;
   std::map<int, Fate> fates_;
-  std::array<std::map<int, uint64_t>, kTopicCount> stalled_calls_;
+  std::map<int, std::string> farewells_;
+  std::map<int, std::atomic<uint64_t>> last_heard_;
+  std::map<int, bool> readers_;  // With whether each is owed our bulletin.
+  std::string bulletin_;
+  std::map<int, std::string> bulletins_;
   std::string report_;
 };
 

@@ -149,7 +149,7 @@ std::vector<std::string> Rendezvous::lead(const Card& own) {
     } else if (is_last_try) {
       refuse(lateness_of(missing));
     }
-    std::this_thread::sleep_for(pause);
+    pause_for(pause);
   }
 }
 
@@ -174,7 +174,7 @@ std::vector<std::string> Rendezvous::follow(Card own) {
       if (auto entries = read_table(own)) return std::move(*entries);
     }
     if (is_last_try) break;
-    std::this_thread::sleep_for(pause);
+    pause_for(pause);
   }
 
   const std::vector<std::optional<Card>> cards = read_cards();
@@ -235,8 +235,22 @@ std::string Rendezvous::objection_to(const Card& card) const {
 }
 
 std::string Rendezvous::lateness_of(const std::vector<int>& missing) const {
+  std::string excuse;  // The latest that one of them has left.
+  const std::string failures = store_.peek(kFailuresKey);
+  for (const std::string_view line : split(failures, '\n')) {
+    std::istringstream words{std::string(line)};
+    int rank = -1;
+    if (words >> rank && std::ranges::binary_search(missing, rank)) {
+      excuse = concat("; ", roster_.name(rank), " last failed with: ", rest_of(words));
+    }
+  }
   return concat(roster_.names(missing), " did not join the group within ", in_seconds(timeout_),
-                " s");
+                " s", excuse);
+}
+
+void Rendezvous::pause_for(Duration pause) const {
+  if (interrupt_.is_due()) throw Fault("start-up was interrupted");
+  std::this_thread::sleep_for(pause);
 }
 
 // Thousands of waiting ranks must not swamp the store.

@@ -5,16 +5,17 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "base/interrupt.h"
 #include "net/roster.h"
 #include "net/secret.h"
 #include "net/store.h"
 
 namespace mycoll {
 
-// Covers everything that ranks exchange: cards, letters, notes, frames, status pages, signatures,
-// seats, inboxes, the plans that fill them and the costs by which those are picked. Raise it with
-// any change to one of those.
-inline constexpr int kWireVersion = 4;
+// Covers everything that ranks exchange: cards, letters, notes, frames, pages, bulletins,
+// signatures, seats, inboxes, the plans that fill them and the costs by which those are picked.
+// Raise it with any change to one of those.
+inline constexpr int kWireVersion = 5;
 
 // A group's meeting in the store, which takes each rank the same few keys however many there are.
 //
@@ -33,6 +34,10 @@ class Rendezvous {
   std::vector<std::string> all_gather(const std::string& entry);
   // Takes part in a round only to make all ranks fail for this reason.
   [[noreturn]] void fail(const std::string& reason);
+
+  // For ranks that come after this one has given up, or if it cannot take part at all: a line of
+  // its rank, a space and the reason may be appended here. It is read only if that rank is missed.
+  static constexpr const char* kFailuresKey = "mycoll/failures";
 
   // Leaves the remaining rounds at most this long.
   void hurry(Duration timeout);
@@ -54,6 +59,7 @@ class Rendezvous {
   [[noreturn]] void refuse(const std::string& reason);
   [[nodiscard]] std::string objection_to(const Card& card) const;
   [[nodiscard]] std::string lateness_of(const std::vector<int>& missing) const;
+  void pause_for(Duration pause) const;
   [[nodiscard]] Duration longest_pause() const;
 
   Store& store_;
@@ -64,6 +70,7 @@ class Rendezvous {
   uint64_t epoch_ = 0;  // Zero until rank 0 has been seen.
   Secret secret_{};
   int round_ = 0;
+  InterruptWatch interrupt_;
 };
 
 }  // namespace mycoll

@@ -9,6 +9,14 @@ namespace mycoll {
 
 inline constexpr int kAnyRank = -1;
 
+// Where a rank runs, as an operator would look for it.
+struct Process {
+  std::string host;
+  int pid = 0;
+
+  static Process current();
+};
+
 // Who is in a group, and what to call them in a message.
 struct Roster {
   int rank = 0;
@@ -19,25 +27,10 @@ struct Roster {
     return global_ranks.empty() ? member : global_ranks.at(member);
   }
 
-  [[nodiscard]] std::string name(int member) const {
-    if (member == kAnyRank) return "any rank";
-    if (global_rank_of(member) == member) return concat("rank ", member);
-    return concat("rank ", member, " (global rank ", global_rank_of(member), ')');
-  }
-
-  [[nodiscard]] std::string names(const std::vector<int>& members) const {
-    std::string text;
-    for (const int member : members) text += (text.empty() ? "" : ", ") + name(member);
-    return text;
-  }
-
-  [[nodiscard]] std::vector<int> peers() const {
-    std::vector<int> others;
-    for (int member = 0; member < ranks; ++member) {
-      if (member != rank) others.push_back(member);
-    }
-    return others;
-  }
+  [[nodiscard]] std::string name(int member) const;
+  // For example "ranks 0-2, 5". `members` must rise. A very long list is cut short.
+  [[nodiscard]] std::string names(const std::vector<int>& members) const;
+  [[nodiscard]] std::vector<int> peers() const;
 };
 
 }  // namespace mycoll

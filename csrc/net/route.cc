@@ -10,19 +10,29 @@ Route::Route(Neighbours& neighbours, const Purpose& purpose, const Staging& stag
       purpose_(purpose),
       staging_(staging),
       epoll_(epoll),
-      ledger_(staging.layout) {}
+      ledger_(staging.layout),
+      last_heard_(neighbours.network()->last_heard_from(purpose.peer)) {}
 
 bool Route::poll() {
   if (has_ended_) return false;
   try {
-    return wire_ ? wire_->poll(epoll_.has_news(socket_)) : settle();
+    const bool moved = wire_ ? wire_->poll(epoll_.has_news(socket_)) : settle();
+    note_arrivals();
+    return moved;
   } catch (const Fault&) {
     end();
     throw;
   } catch (const Error& error) {
+    note_arrivals();
     neighbours_.network()->note_loss(purpose_.peer, error.what());
     end();
     return true;
+  }
+}
+
+void Route::note_arrivals() {
+  if (const uint64_t identity = ledger_.take_last_identity()) {
+    last_heard_.store(identity, std::memory_order_relaxed);
   }
 }
 

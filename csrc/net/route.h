@@ -47,6 +47,7 @@ class Route {
   void consume(uint32_t lane);
 
  private:
+  void note_arrivals();
   bool settle();
   void adopt_wire(Negotiation& negotiation);
   void post(uint32_t lane, const Signature& signature, uint32_t bytes, const std::byte* source);
@@ -57,6 +58,7 @@ class Route {
   const Staging& staging_;
   const Epoll& epoll_;
   Ledger ledger_;
+  std::atomic<uint64_t>& last_heard_;
   Socket socket_;
   std::optional<Negotiation> negotiation_;
   std::unique_ptr<Wire> wire_;

@@ -16,7 +16,12 @@ namespace {
 
 constexpr int kFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
 
-[[noreturn]] void throw_bare_errno() { throw Error(std::generic_category().message(errno)); }
+[[noreturn]] void throw_bare_errno() {
+  const int code = errno;
+  const std::string text = std::generic_category().message(code);
+  if (code == ECONNRESET || code == EPIPE) throw HungUp(text);
+  throw Error(text);
+}
 
 Socket make_stream(int number, std::string_view call) {
   Socket made(PrivateFd(number, call));
@@ -99,7 +104,7 @@ size_t Socket::send(std::span<iovec> pieces) const {
 size_t Socket::receive(std::span<iovec> pieces) const {
   msghdr message = message_of(pieces);
   const ssize_t result = recvmsg(fd(), &message, 0);
-  if (result == 0) throw Error("closed by the other side");
+  if (result == 0) throw HungUp("closed by the other side");
   return bytes_moved(result);
 }
 

@@ -6,10 +6,17 @@
 #include <span>
 #include <utility>
 
+#include "base/error.h"
 #include "net/address.h"
 #include "net/private_fd.h"
 
 namespace mycoll {
+
+// The other side has closed the connection, or its process has ended.
+class HungUp : public Error {
+ public:
+  using Error::Error;
+};
 
 // A TCP socket. No call blocks, and each throws an Error that says what went wrong.
 class Socket {

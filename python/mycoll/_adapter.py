@@ -41,8 +41,12 @@ def find_or_build() -> Path:
     return _adapter_build.build(NATIVE, cache / "mycoll" / "adapters")
 
 
+def is_loaded() -> bool:
+    return load.cache_info().currsize > 0
+
+
 def leave_all_groups() -> None:
-    if load.cache_info().currsize == 0:
+    if not is_loaded():
         return
     # A rank that ends normally may still owe its peers data; one that crashed should not linger.
     has_crashed = hasattr(sys, "last_value")

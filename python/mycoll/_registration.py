@@ -28,12 +28,6 @@ def _at_exit() -> None:
 
 
 def _create_backend(group: object, options: object) -> Any:
-    from mycoll import _adapter, _older_torch
-    from mycoll._topo import native, probe
+    from mycoll import _joining
 
-    adapter = _adapter.load()
-    _older_torch.mend(adapter.Backend)
-    adapter.set_this_machine(native.to_native(probe.this_machine()))
-    # Anything else is another backend's options, left in a script that has only changed the name.
-    tuning = options if isinstance(options, adapter.Tuning) else adapter.Tuning()
-    return adapter.create_backend(group, tuning)
+    return _joining.create_backend(group, options)

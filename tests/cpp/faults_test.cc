@@ -16,7 +16,8 @@ TEST(Faults, EveryRankHearsOfADisagreementAndNoOutputIsTouched) {
   for (const char* hosts : {"aaaa", "abab", "aabbccddeeff"}) {
     on_hosts(hosts, {}, [](Communicator& group) {
       std::vector<int32_t> values(group.roster().rank == 2 ? 101 : 100, 1);
-      expect_fault(group, all_reduce(values), "rank 2 is in call 1, all_reduce(SUM) of 101 int32");
+      expect_fault(group, all_reduce(values),
+                   "on call 1: rank 2: all_reduce(SUM) of 101 int32; ranks 0-1, 3");
       EXPECT_THAT(values, ::testing::Each(1));
       expect_fault(group, {}, "ranks disagree");
     });
@@ -54,15 +55,18 @@ TEST(Faults, ARankThatLeftIsNamed) {
 
 TEST(Faults, SoIsOneThatLeftBeforeItWasEverConnected) {
   std::latch left(1);
-  on_hosts("abcdefgh", {}, [&](Communicator& group) {
+  std::latch told(12);
+  on_hosts("abcdefghijkl", {}, [&](Communicator& group) {
     if (group.roster().rank == 4) {
       group.close(kPatience);
       left.count_down();
     }
     left.wait();
-    if (group.roster().rank != 0) return;
-    expect_fault(group, empty_message(Collective::kRecv, 4, 0),
-                 "rank 4 had ended or could not be reached (127.0.0.1:");
+    if (group.roster().rank == 9) {
+      expect_fault(group, empty_message(Collective::kRecv, 4, 0),
+                   "rank 4 left the group while rank 9");
+    }
+    told.arrive_and_wait();
   });
 }
 
@@ -85,7 +89,7 @@ TEST(Faults, WithoutAnAllowedTransportTheReasonIsGiven) {
     on_threads(2, [&](const Roster& roster) {
       Settings own = trial.first;
       own.network.host_id = concat(roster.rank);
-      EXPECT_THAT([&] { Communicator(store, {roster, kPatience, own, nullptr}); },
+      EXPECT_THAT([&] { Communicator(store, {roster, kPatience, own, {}}); },
                   ThrowsMessage<Fault>(HasSubstr(trial.second)));
     });
   }

@@ -25,7 +25,7 @@ struct End {
   End(Store& store, const Roster& roster, const Settings& settings)
       : rank(roster.rank),
         neighbours(store, roster, settings, kPatience),
-        health(neighbours, ProgressThread::instance(), kPatience, nullptr),
+        health(neighbours, ProgressThread::instance(), kPatience, {}),
         links(neighbours, health, make_shm_transport()) {}
 
   std::unique_ptr<Link> link(uint32_t lane = 0) { return links.make_link(1 - rank, lane); }

@@ -75,7 +75,7 @@ class Rig {
  public:
   Rig(Store& store, const Roster& roster, const std::string& transport)
       : neighbours_(store, roster, settings_for(transport), kPatience),
-        health_(neighbours_, ProgressThread::instance(), kPatience, nullptr),
+        health_(neighbours_, ProgressThread::instance(), kPatience, {}),
         peer_(1 - roster.rank) {}
   ~Rig() {
     while (!relay_->hang_up()) std::this_thread::yield();

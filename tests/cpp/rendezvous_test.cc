@@ -18,7 +18,7 @@ void expect_failure(Store& store, const Roster& roster, Duration timeout, const 
 void expect_meeting(Store& store, int late_rank) {
   on_threads(3, [&](const Roster& roster) {
     if (roster.rank == late_rank) std::this_thread::sleep_for(10ms);
-    Communicator group(store, {roster, kPatience, {}, nullptr});
+    Communicator group(store, {roster, kPatience, {}});
     std::vector<int32_t> values{1};
     group.run(all_reduce(values));
     EXPECT_EQ(values[0], 3);
@@ -27,11 +27,17 @@ void expect_meeting(Store& store, int late_rank) {
 
 TEST(Rendezvous, NamesEveryMissingRank) {
   MemoryStore store;
-  expect_failure(store, {1, 3, {0, 4, 6}}, 10ms, "rank 0, rank 2 (global rank 6) did not join");
+  expect_failure(store, {1, 3, {0, 4, 6}}, 10ms, "ranks 0, 2 (global ranks 0, 6) did not join");
   on_threads(2, [&](const Roster& roster) {
     expect_failure(store, {roster.rank, 4, {}}, 500ms + roster.rank * 60s,
-                   "rank 2, rank 3 did not join the group within 0.5 s");
+                   "ranks 2-3 did not join the group within 0.5 s");
   });
+}
+
+TEST(Rendezvous, SaysWhyARankThatGaveUpEarlierIsMissing) {
+  MemoryStore store;
+  store.append(Rendezvous::kFailuresKey, "1 an older reason\n1 no disk\n0 not missing\n");
+  expect_failure(store, {0, 2, {}}, 1ms, "within 0.001 s; rank 1 last failed with: no disk");
 }
 
 TEST(Rendezvous, EveryRankHearsOfADifferenceInSettingsOrSize) {
@@ -94,12 +100,12 @@ TEST(Rendezvous, ARankThatDiesWhileWaitingIsNotAwaitedAsAnotherHost) {
   MemoryStore store;
   const Duration never = 1h;
   const std::jthread leader([&] {
-    EXPECT_THAT([&] { Communicator(store, {{0, 3, {}}, never, {}, nullptr}); },
+    EXPECT_THAT([&] { Communicator(store, {{0, 3, {}}, never, {}}); },
                 ThrowsMessage<Fault>(HasSubstr("rank 1 did not join the group within 5 s")));
   });
   while (store.peek("mycoll/board").empty()) std::this_thread::yield();
-  EXPECT_THROW(Communicator(store, {{1, 3, {}}, 1ms, {}, nullptr}), Fault);
-  EXPECT_THROW(Communicator(store, {{2, 3, {}}, never, {}, nullptr}), Fault);
+  EXPECT_THROW(Communicator(store, {{1, 3, {}}, 1ms, {}}), Fault);
+  EXPECT_THROW(Communicator(store, {{2, 3, {}}, never, {}}), Fault);
 }
 
 TEST(Rendezvous, OneRanksTroubleWithTheNetworkIsToldToAll) {
@@ -110,7 +116,7 @@ TEST(Rendezvous, OneRanksTroubleWithTheNetworkIsToldToAll) {
       settings.network.interfaces =
           NameFilter::parse("IFNAME", "=none", false).value_or(NameFilter());
     }
-    EXPECT_THAT([&] { Communicator(store, {roster, kPatience, settings, nullptr}); },
+    EXPECT_THAT([&] { Communicator(store, {roster, kPatience, settings, {}}); },
                 ThrowsMessage<Fault>(HasSubstr("rank 2: IFNAME==none matches none of the")));
   });
 }
@@ -144,7 +150,7 @@ TEST(Rendezvous, StoreRequestsDoNotGrowWithTheGroup) {
   MemoryStore shared;
   on_threads(24, [&](const Roster& roster) {
     CountingStore store(shared);
-    const Communicator group(store, {roster, kPatience, only("tcp"), nullptr});
+    const Communicator group(store, {roster, kPatience, only("tcp"), {}});
     EXPECT_LE(store.writes, roster.rank == 0 ? 8 : 3);
     EXPECT_LE(store.keys_read.size(), 2U);
   });

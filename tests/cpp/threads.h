@@ -106,7 +106,7 @@ inline void on_hosts(const std::string& hosts, const Settings& settings,
   on_threads(static_cast<int>(hosts.size()), [&](const Roster& roster) {
     Settings own = settings;
     own.network.host_id = hosts[roster.rank];
-    Communicator group(store, {roster, kPatience, own, nullptr, transport});
+    Communicator group(store, {roster, kPatience, own, {}, transport});
     ++joined;  // Or a fault that the body provokes could reach a rank that is still joining.
     const Clock::time_point deadline = deadline_after(kPatience);
     while (joined < hosts.size() && Clock::now() < deadline) std::this_thread::sleep_for(100us);

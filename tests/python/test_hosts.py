@@ -107,7 +107,9 @@ def test_a_killed_rank_on_another_host_is_named(tmp_path, device):
     results = run_ranks(program, tmp_path, device, size=3)
     for status, output in results[:2]:
         assert status == 1
-        assert re.search(r"rank 2 exited while rank [01] waited for it in call", output), output
+        assert re.search(r"rank 2 exited while rank [01] waited for it in (CUDA )?call", output), (
+            output
+        )
     assert "rank 0 listens on lo, 127.0.0.1:" in results[0][1]
     assert f"reaches rank 2 for {device.upper()} tensors by tcp to 127.0.0.1 (ib: " in results[0][1]
 

@@ -2,12 +2,12 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 
 import pytest
 
+from namespaces import two_hosts, why_no_namespaces
 from programs import ROOT, assert_all_succeed, outcomes_of, output_of, run, run_ranks
 
 REPORT_TRANSPORTS = """
@@ -22,46 +22,28 @@ REPORT_TRANSPORTS = """
 """
 
 
-class Host:
-    def __init__(self, name):
-        self.name = name
-        self.prefix = ("ip", "netns", "exec", name)
-
-    def ip(self, command):
-        output_of("ip", "-n", self.name, *command.split())
-
-    def add_address(self, interface, address):
-        self.ip(f"address add {address} dev {interface}{' nodad' if ':' in address else ''}")
-        self.ip(f"link set {interface} up")
-
-
 @pytest.fixture
 def hosts(unavailable):
     """Two hosts, each with Docker's bridge and with a decoy network that swallows all packets.
 
-    Both are listed before `wire`, which joins the hosts and has no address yet.
+    Both are listed before `wire`.
     """
-    pair = [Host(f"mycoll-{os.getpid()}-{index}") for index in range(2)]
-    if not shutil.which("ip"):
-        unavailable("iproute2 is not installed")
-    try:
+    if reason := why_no_namespaces():
+        unavailable(reason)
+    with two_hosts() as pair:
         for index, host in enumerate(pair):
-            if (attempt := run("ip", "netns", "add", host.name)).returncode != 0:
-                unavailable(f"cannot make a network namespace: {attempt.stderr.strip()}")
-            host.ip("link set lo up")
-            for interface, address in (
-                ("docker0", "172.17.0.1/16"),
-                ("decoy", f"203.0.113.{index + 1}/24"),
+            for number, (interface, address) in enumerate(
+                (
+                    ("docker0", "172.17.0.1/16"),
+                    ("decoy", f"203.0.113.{index + 1}/24"),
+                )
             ):
-                host.ip(f"link add {interface} type veth peer name {interface}-end")
+                ends = f"{interface} index {10 + number}", f"{interface}-end index {20 + number}"
+                host.ip(f"link add {ends[0]} type veth peer name {ends[1]}")
                 host.ip(f"link set {interface}-end up")
                 host.add_address(interface, address)
             host.ip(f"neighbour add 203.0.113.{2 - index} lladdr 02:00:00:00:00:01 dev decoy")
-        pair[0].ip(f"link add wire index 90 type veth peer name wire index 91 netns {pair[1].name}")
         yield pair
-    finally:
-        for host in pair:
-            run("ip", "netns", "delete", host.name)
 
 
 def test_two_torchrun_agents_train_ddp(hosts):
@@ -130,7 +112,8 @@ def test_a_host_that_cannot_be_reached_is_named_with_the_addresses_tried(hosts, 
     results = run_ranks(program, tmp_path, prefixes=prefixes, env={"NCCL_SOCKET_IFNAME": "^wire"})
     for index, (status, output) in enumerate(results):
         assert status == 1
-        assert re.search(rf"had not yet reached it: 203.0.113.{2 - index}:\d+: no answer", output)
+        tried = rf"had not yet reached rank {1 - index} \(203.0.113.{2 - index}:\d+: no answer"
+        assert re.search(tried, output), output
 
 
 @pytest.mark.parametrize("ending", ["os._exit(0)", "dist.destroy_process_group()"])

@@ -1,6 +1,7 @@
 """How programs start and end."""
 
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -57,6 +58,7 @@ def test_a_rank_that_exits_still_delivers_what_it_sent(tmp_path, device):
 def test_exit_handlers_may_communicate_and_daemon_threads_stay_quiet(tmp_path):
     body = """
         import atexit, threading
+        os.environ["MYCOLL_DEBUG"] = "none"
         tensor = torch.ones(1)
 
         @atexit.register
@@ -123,7 +125,7 @@ def test_a_killed_rank_is_named_and_leaves_nothing_behind(tmp_path, device):
     before = set(Path("/dev/shm").iterdir())
     (status, output), (killed, _) = run_ranks(body, tmp_path, device)
     assert (status, killed) == (1, -signal.SIGKILL)
-    assert "rank 1 exited while rank 0 waited for it in call" in output
+    assert re.search(r"rank 1 exited while rank 0 waited for it in (CUDA )?call", output)
     assert set(Path("/dev/shm").iterdir()) <= before
 
 

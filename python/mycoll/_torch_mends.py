@@ -1,7 +1,7 @@
-"""Mends two places where older versions of torch assume that a backend is Gloo or NCCL.
+"""Mends the places where torch assumes that a backend is Gloo or NCCL.
 
-Both wrappers leave groups of other backends to torch, and neither is installed before a mycoll
-group is made.
+The wrappers leave groups of other backends to torch, and none is installed before a mycoll group
+is made.
 """
 
 import functools
@@ -20,6 +20,8 @@ def mend(backend_type: type) -> None:
         _allow_monitored_barrier()
     if len(inspect.signature(c10d._get_split_source).parameters) == 1:
         _keep_nccl_from_splitting(backend_type)
+    if hasattr(c10d, "_create_shrunk_process_group"):
+        _keep_both_devices_when_shrinking(backend_type)
 
 
 def _allow_monitored_barrier() -> None:
@@ -49,3 +51,19 @@ def _keep_nccl_from_splitting(backend_type: type) -> None:
         return None if isinstance(source, backend_type) else source
 
     vars(c10d)["_get_split_source"] = get_split_source
+
+
+def _keep_both_devices_when_shrinking(backend_type: type) -> None:
+    """torch would register the new backend as Gloo for the CPU alone, or as NCCL for the GPU."""
+    original: Any = c10d._create_shrunk_process_group
+
+    def create_shrunk_process_group(backend: Any, *arguments: Any, **options: Any) -> object:
+        group = original(backend, *arguments, **options)
+        if isinstance(backend, backend_type):
+            custom = dist.ProcessGroup.BackendType.CUSTOM
+            for device in "cpu", "cuda":
+                group._register_backend(torch.device(device), custom, backend)
+            group._set_default_backend(custom)
+        return group
+
+    vars(c10d)["_create_shrunk_process_group"] = create_shrunk_process_group

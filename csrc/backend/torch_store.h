@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "net/store.h"
+
+namespace mycoll::backend {
+
+// torch's store, as the engine wants it.
+class TorchStore final : public Store {
+ public:
+  explicit TorchStore(c10d::Store& store) : store_(store) {}
+
+  void set(const std::string& key, const std::string& value) override;
+  void append(const std::string& key, const std::string& value) override;
+  std::string peek(const std::string& key) override;
+  std::string host() override;
+
+ private:
+  template <class Request>
+  auto ask(const Request& request);
+
+  c10d::Store& store_;
+};
+
+}  // namespace mycoll::backend

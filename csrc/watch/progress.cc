@@ -1,0 +1,122 @@
+#include "watch/progress.h"
+
+#include <ranges>
+
+namespace mycoll {
+namespace {
+
+// Long enough for a call that was made in the background to have begun.
+constexpr std::chrono::milliseconds kTimeToSettle(500);
+
+// A CUDA call holds the program only if it is the group's first, which waits for all ranks.
+bool is_gate(const Subject& subject, const CallIdentity& call) {
+  return subject.holds_program &&
+         (call.collective == Collective::kBarrier || call.order == Order::kCuda);
+}
+
+// Whether `receiver` cannot finish the call without word from `sender`.
+bool depends_on(int receiver, int sender, const CallIdentity& call) {
+  switch (call.collective) {
+    case Collective::kBroadcast:
+    case Collective::kScatter:
+      return call.root == sender;
+    case Collective::kReduce:
+    case Collective::kGather:
+    case Collective::kSend:
+      return call.root == receiver;
+    case Collective::kRecv:
+      return false;
+    default:
+      return true;
+  }
+}
+
+bool comes_after(const Departure& departure, const CallIdentity& call) {
+  if (departure.is_exact == 0 || !call.is_numbered()) return false;
+  return !departure.last_call.has_call() || call.lead_over(departure.last_call.call()) > 0;
+}
+
+std::optional<Incident> compare(const History& history, int peer, const Signature& theirs) {
+  const std::optional<CallRecord> ours = history.find(theirs.call());
+  if (!ours || ours->summary == theirs) return std::nullopt;
+  return Incident{Trouble::kMismatch, peer, ours->summary, theirs};
+}
+
+// Each rank is in a call that the other will make only after its own, as when one skips an
+// all_reduce of CUDA tensors and goes on to a barrier. Such calls have no number in common.
+std::optional<Incident> find_deadlock(const OwnView& own, int peer, const Progress& theirs) {
+  const CallIdentity gate = theirs.gate.call();
+  if (!gate.is_numbered() || own.progress.has_begun(gate)) return std::nullopt;
+  const std::optional<CallRecord> ahead = own.history.latest(gate.order);
+  if (gate.order != Order::kCuda && ahead && !ahead->took) return std::nullopt;  // Ours may queue.
+
+  for (const Stall& stall : own.stalls) {
+    const CallIdentity call = stall.subject.summary.call();
+    if (!call.is_numbered() || call.order == gate.order) continue;
+    // Our barrier would first wait for our kernels.
+    const bool is_in_the_way = stall.subject.holds_program || call.order == Order::kCuda;
+    if (is_in_the_way && !theirs.has_begun(call) && own.now - stall.since >= kTimeToSettle) {
+      return Incident{Trouble::kMismatch, peer, stall.subject.summary, theirs.gate};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Progress Progress::of(const History& history, const std::vector<Stall>& stalls) {
+  Progress progress{};
+  for (int order = 0; order < kNumberedOrders; ++order) {
+    history.list_latest(static_cast<Order>(order), progress.recent.at(order));
+  }
+  for (const Stall& stall : stalls) {
+    const CallIdentity call = stall.subject.summary.call();
+    if (!call.is_numbered()) continue;
+    progress.stalled.at(static_cast<size_t>(call.order)) = stall.subject.summary;
+    if (is_gate(stall.subject, call)) progress.gate = stall.subject.summary;
+  }
+  for (const CallRecord& record : history.last(1)) progress.last_call = record.summary;
+  return progress;
+}
+
+bool Progress::has_begun(const CallIdentity& place) const {
+  if (!place.is_numbered()) return false;
+  const CallIdentity latest = recent.at(static_cast<size_t>(place.order))[0].call();
+  return latest.lead_over(place) >= 0;
+}
+
+bool is_doomed(const Departure& departure, int rank, const Signature& summary) {
+  const CallIdentity call = summary.call();
+  return comes_after(departure, call) || depends_on(departure.rank, rank, call);
+}
+
+std::optional<Incident> find_disagreement(const OwnView& own, int peer, const Progress& theirs) {
+  for (int order = 0; order < kNumberedOrders; ++order) {
+    if (auto found = compare(own.history, peer, theirs.stalled.at(order))) return found;
+    for (const Signature& summary : std::views::reverse(theirs.recent.at(order))) {
+      if (auto found = compare(own.history, peer, summary)) return found;
+    }
+  }
+  return find_deadlock(own, peer, theirs);
+}
+
+std::optional<Signature> find_own_doomed_call(const OwnView& own, const Departure& departure) {
+  for (const Stall& stall : own.stalls) {
+    if (comes_after(departure, stall.subject.summary.call())) return stall.subject.summary;
+  }
+  return std::nullopt;
+}
+
+std::optional<Signature> find_doomed_call(const OwnView& own, const Departure& departure,
+                                          const Progress& theirs) {
+  for (const Signature& summary : theirs.stalled) {
+    const CallIdentity call = summary.call();
+    if (call.is_numbered() && !own.progress.has_begun(call) &&
+        is_doomed(departure, own.rank, summary)) {
+      return summary;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace mycoll

@@ -1,0 +1,36 @@
+#include "watch/waits.h"
+
+#include <algorithm>
+
+namespace mycoll {
+
+void Waits::show(const Subject& subject, int peer) {
+  constexpr std::chrono::milliseconds kTimeToFade(200);
+  const CallIdentity call = subject.summary.call();
+  const Clock::time_point now = Clock::now();
+
+  const std::scoped_lock lock(mutex_);
+  Shown& shown = shown_.at(call.is_numbered() ? static_cast<size_t>(call.order) : kNumberedOrders);
+  const bool goes_on = now < shown.fades_at && shown.stall.subject.summary == subject.summary;
+  shown = {{subject, peer, goes_on ? shown.stall.since : now}, now + kTimeToFade};
+}
+
+std::vector<Stall> Waits::as_of(Clock::time_point time) const {
+  std::vector<Stall> stalls;
+  const std::scoped_lock lock(mutex_);
+  for (const Shown& shown : shown_) {
+    if (time < shown.fades_at) stalls.push_back(shown.stall);
+  }
+  return stalls;
+}
+
+void Waits::add(Clock::time_point from, Clock::time_point to) {
+  Clock::time_point counted = counted_until_;
+  while (counted < to) {
+    if (!counted_until_.compare_exchange_weak(counted, to)) continue;
+    total_ns_ += (to - std::max(from, counted)).count();
+    return;
+  }
+}
+
+}  // namespace mycoll

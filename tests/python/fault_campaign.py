@@ -1,0 +1,191 @@
+"""Injects seeded faults into jobs that make random calls, and checks what every rank is told.
+
+    python tests/python/fault_campaign.py --faults 500
+
+Every result before the fault is compared with the reference. Afterwards the survivors shrink the
+group or make a new one, and must be left with none of its descriptors, mappings or threads.
+"""
+
+import argparse
+import gc
+import multiprocessing
+import os
+import re
+import shutil
+import signal
+import statistics
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+
+from fault_trial import LIMITS, Trial, serve
+from mycoll import _adapter
+from namespaces import two_hosts, why_no_namespaces
+
+PATIENCE = 120
+MOST_HEAP_GROWTH = 4 << 20
+FORK = multiprocessing.get_context("fork")  # This process has imported torch, but not used it.
+
+
+class Worker:
+    def __init__(self, machine, device, gpu):
+        self.pipe, theirs = FORK.Pipe()
+        self.process = FORK.Process(target=serve, args=(machine, device, gpu, theirs), daemon=True)
+        self.process.start()
+        theirs.close()
+        self.heap = []  # After each trial.
+
+    def expect(self, step):
+        assert self.pipe.poll(PATIENCE), f"pid {self.process.pid} hangs before {step!r}"
+        name, *news = self.pipe.recv()
+        assert name == step, (name, news)
+        return news
+
+    def signal(self, number):
+        os.kill(self.process.pid, number)
+
+
+class Campaign:
+    def __init__(self, machines, device):
+        self.machines, self.device = machines, device
+        self.workers = {}  # By machine and rank.
+        self.delays = defaultdict(list)
+        self.heap_growth = 0
+
+    def run(self, trial):
+        cast = []
+        for index, machine in enumerate(trial.machines):
+            if (machine, index) not in self.workers:
+                self.workers[machine, index] = Worker(self.machines[machine], self.device, index)
+            cast.append(self.workers[machine, index])
+        with tempfile.TemporaryDirectory() as folder:
+            for index, worker in enumerate(cast):
+                worker.pipe.send((trial, index, folder))
+            for worker in cast:
+                worker.expect("ready")
+            self.let_go(cast)
+            with ExitStack() as cure:
+                began = self.inject(trial, cast, cure)
+                self.check_reports(trial, cast, began)
+            if trial.kind == "stop":
+                cast[trial.victim].expect("told")
+            survivors = [cast[index] for index in trial.survivors]
+            self.let_go(survivors)
+            for worker in survivors:
+                leaked, heap = worker.expect("done")
+                assert not leaked, f"leaked {dict(leaked)}"
+                worker.heap.append(heap)
+        if trial.victim not in trial.survivors:
+            self.retire((trial.machines[trial.victim], trial.victim))
+
+    def let_go(self, workers):
+        for worker in workers:
+            worker.pipe.send("go on")
+
+    def inject(self, trial, cast, cure):
+        """Returns the time of the fault."""
+        victim = cast[trial.victim]
+        if trial.kind in ("exit", "mismatch", "abort", "absence"):
+            return victim.expect("fault")[0]
+        if trial.kind == "interrupt":
+            cast[trial.absentee].expect("fault")
+            time.sleep(1)
+        time.sleep(trial.moment / 100)
+        if trial.kind == "partition":
+            cure.enter_context(self.machines[0].cut_off())
+        elif trial.kind == "stop":
+            victim.signal(signal.SIGSTOP)
+            cure.callback(victim.signal, signal.SIGCONT)
+        else:
+            victim.signal(signal.SIGKILL if trial.kind == "kill" else signal.SIGINT)
+        return time.monotonic()
+
+    def check_reports(self, trial, cast, began):
+        expected = trial.expected_report(cast[trial.victim].process.pid)
+        times = []
+        for index in trial.survivors:
+            if trial.kind == "stop" and index == trial.victim:
+                continue
+            when, report, missing = cast[index].expect("told")
+            assert re.search(expected, report), (
+                f"rank {index} was told {report!r}, not {expected!r}"
+            )
+            assert missing == trial.missing_for(index), f"rank {index} misses {missing}: {report}"
+            times.append(when)
+        self.delays[trial.kind].append(max(times) - began)
+
+    def retire(self, key):
+        worker = self.workers.pop(key)
+        worker.process.join(PATIENCE)
+        assert not worker.process.is_alive(), f"pid {worker.process.pid} does not end"
+        # The first trials still load what the later ones use.
+        later = worker.heap[8:] or [0]
+        self.heap_growth = max(self.heap_growth, later[-1] - later[0])
+        return worker.process.exitcode
+
+    def finish(self):
+        for key in list(self.workers):
+            self.workers[key].pipe.send(None)
+            assert self.retire(key) == 0
+        assert self.heap_growth < MOST_HEAP_GROWTH, f"a heap grew by {self.heap_growth} bytes"
+
+    def kill_all(self):
+        for worker in self.workers.values():
+            worker.process.kill()
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--faults", type=int, default=500)
+    parser.add_argument("--seed", type=int, default=0, help="of the first fault; the rest count up")
+    parser.add_argument("--kinds", nargs="+", choices=LIMITS, default=list(LIMITS))
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--most-ranks", type=int, default=6)
+    parser.add_argument(
+        "--transports",
+        nargs="+",
+        default=["p2p,shm,tcp", "p2p,shm,tcp", "shm,tcp", "tcp"],
+        help="values of MYCOLL_TRANSPORTS to draw from",
+    )
+    parser.add_argument("--untimed", action="store_true", help="accept late reports")
+    return parser.parse_args()
+
+
+def main():
+    options = parse_options()
+    if options.device == "cuda" and "CUDA_MPS_PIPE_DIRECTORY" in os.environ:
+        sys.exit("killing a client of MPS can take the others along")
+    _adapter.load()
+    gc.freeze()
+    with ExitStack() as stack:
+        machines = [None]
+        if "partition" in options.kinds:
+            if reason := why_no_namespaces() or (not shutil.which("nft") and "nft is missing"):
+                sys.exit(f"{reason}; leave partition out of --kinds")
+            machines = stack.enter_context(two_hosts())
+            for index, machine in enumerate(machines):
+                machine.add_address("wire", f"192.0.2.{index + 1}/24")
+        campaign = Campaign(machines, options.device)
+        stack.callback(campaign.kill_all)
+        for seed in range(options.seed, options.seed + options.faults):
+            kind = options.kinds[seed % len(options.kinds)]
+            trial = Trial.draw(seed, kind, options.transports, len(machines), options.most_ranks)
+            print(trial, flush=True)
+            campaign.run(trial)
+        campaign.finish()
+
+    print(f"\n{options.faults} faults; no heap grew by more than {campaign.heap_growth} bytes")
+    print("fault      count  seconds until the last rank was told: median   most  limit")
+    for kind, delays in campaign.delays.items():
+        figures = statistics.median(delays), max(delays), LIMITS[kind]
+        print(f"{kind:10} {len(delays):5} {figures[0]:45.2f} {figures[1]:6.2f} {figures[2]:6.2f}")
+    is_late = any(max(delays) > LIMITS[kind] for kind, delays in campaign.delays.items())
+    sys.exit("a report came late" if is_late and not options.untimed else 0)
+
+
+if __name__ == "__main__":
+    main()

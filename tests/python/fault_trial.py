@@ -1,0 +1,249 @@
+"""One fault of the campaign: what it is, what the ranks do, and what they must be told."""
+
+import itertools
+import os
+import random
+import re
+import signal
+import socket
+import threading
+import time
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from pathlib import Path
+from unittest import mock
+
+import torch
+import torch.distributed as dist
+
+import mycoll
+import resources
+from scenario import COLLECTIVES, Scenario
+from world import Rank, device_for
+
+TIMEOUT = 1.5  # For the faults that take one. Others must not need it.
+NO_TIMEOUT = timedelta(seconds=600)
+
+# The seconds within which every surviving rank must be told.
+LIMITS = {
+    "kill": 2,
+    "exit": 2,
+    "mismatch": 2,
+    "stop": TIMEOUT + 2,
+    "absence": TIMEOUT + 2,
+    "partition": TIMEOUT + 2,
+    "abort": 1,
+    "interrupt": 1,
+}
+
+# With uneven parts, another count can come to the same call.
+EVEN = ["all_reduce", "reduce", "reduce_scatter_single", "broadcast", "all_gather_single"]
+ROOTED = ["reduce", "broadcast", "gather", "scatter"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    seed: int
+    kind: str
+    machines: tuple  # For each rank, the namespace in which it runs.
+    hosts: str  # And the host that it claims to be within that.
+    transports: str
+    algorithm: str
+    victim: int
+    moment: int  # The victim's calls before the fault, or tens of milliseconds.
+    shrinks: bool
+
+    @classmethod
+    def draw(cls, seed, kind, transports, machine_count, most_ranks):
+        chance = random.Random(seed)
+        size = chance.randint(2, most_ranks)
+        machines = [0] * size
+        if machine_count > 1 and (kind == "partition" or chance.random() < 0.3):
+            machines = [0, 1] + [chance.randrange(2) for _ in range(size - 2)]
+            chance.shuffle(machines)
+        letters = chance.choice(["a", "a", "ab", "abcdef"])
+        return cls(
+            seed,
+            kind,
+            tuple(machines),
+            "".join(chance.choice(letters) for _ in range(size)),
+            chance.choice(transports),
+            chance.choice(["auto", "auto", "ring", "tree", "hierarchical", "twoshot"]),
+            victim=chance.randrange(size),
+            moment=chance.randrange(12),
+            shrinks=kind in ("kill", "exit") and chance.random() < 0.5,
+        )
+
+    @property
+    def size(self):
+        return len(self.hosts)
+
+    @property
+    def survivors(self):
+        is_fatal = self.kind in ("kill", "exit")
+        return [rank for rank in range(self.size) if not (is_fatal and rank == self.victim)]
+
+    @property
+    def absentee(self):
+        """An interrupt must find the victim waiting."""
+        return {"absence": self.victim, "interrupt": (self.victim + 1) % self.size}.get(self.kind)
+
+    def call(self, index):
+        chance = random.Random(f"{self.seed} {index}")
+        return Scenario(
+            chance.choice(COLLECTIVES),
+            chance.choice([torch.float32, torch.bfloat16, torch.int64]),
+            chance.choice([1, 1000, 1000, 40_000, 150_000]),
+            is_async=chance.random() < 0.3,
+            seed=index,
+        )
+
+    def disagreement(self):
+        """What the others call, and what the victim does. None is a barrier."""
+        chance = random.Random(f"{self.seed} disagreement")
+        even = Scenario(chance.choice(EVEN), count=chance.choice([1, 1000, 40_000]))
+        rooted = replace(even, collective=chance.choice(ROOTED))
+        summed = replace(even, collective=chance.choice(EVEN[:3]))
+        other = chance.choice([name for name in EVEN + ROOTED if name != even.collective])
+        return chance.choice(
+            [
+                (even, replace(even, count=even.count + 1)),
+                (rooted, replace(rooted, count=300_000)),
+                (even, replace(even, count=300_000)),
+                (even, replace(even, dtype=torch.int32)),
+                (summed, replace(summed, op="MAX")),
+                (rooted, replace(rooted, seed=1)),
+                (even, replace(even, collective=other)),
+                (even, None),
+            ]
+        )
+
+    def missing_for(self, rank):
+        if self.kind == "partition":
+            return [
+                other for other in range(self.size) if self.machines[other] != self.machines[rank]
+            ]
+        return [] if self.kind in ("mismatch", "abort", "interrupt") else [self.victim]
+
+    def expected_report(self, victim_pid):
+        victim = f"rank {self.victim}"
+        process = f"pid {victim_pid} on {re.escape(socket.gethostname())}"
+        if self.kind == "mismatch":
+            calls = [self.call(index).collective for index in range(self.moment)]
+            number = 2 + sum("recv" not in name for name in calls)
+            return rf"ranks disagree on (CUDA )?call {number}: .*{victim}: "
+        return {
+            "kill": rf"{victim} exited while .* It was {process}, and its last (known )?call was",
+            "exit": rf"{victim} exited while .* It was {process}, and its last (known )?call was",
+            "stop": rf"timeout of {TIMEOUT} s waiting for {victim} in .*\({process}\) does not answer",
+            "absence": rf"timeout of {TIMEOUT} s waiting for {victim} in .*\({process}\) .* last call",
+            "partition": rf"timeout of {TIMEOUT} s .* stopped or cut off",
+            "abort": f"{victim} aborted the group",
+            "interrupt": f"{victim} was interrupted",
+        }[self.kind]
+
+
+class Part:
+    """A rank's side of a trial. It tells the director of each step through `pipe`."""
+
+    def __init__(self, trial, index, device, folder, pipe):
+        self.trial, self.index, self.folder, self.pipe = trial, index, folder, pipe
+        self.rank = Rank(index, trial.size, device)
+        self.is_victim = index == trial.victim
+
+    def play(self):
+        trial = self.trial
+        settings = {"MYCOLL_HOSTID": trial.hosts[self.index], "MYCOLL_ALGO": trial.algorithm}
+        with mock.patch.dict(os.environ, settings | {"MYCOLL_TRANSPORTS": trial.transports}):
+            self.join("first", range(trial.size))
+            self.meet("ready")
+            if trial.kind in ("stop", "absence", "partition"):
+                dist.group.WORLD._get_backend(self.rank.device)._set_timeout(
+                    timedelta(seconds=TIMEOUT)
+                )
+            try:
+                report = self.work_until_told()
+            except KeyboardInterrupt:
+                report = self.await_report()
+            self.meet("told", time.monotonic(), report, mycoll.missing_ranks())
+            self.recover()
+
+    def meet(self, *news):
+        self.pipe.send(news)
+        assert self.pipe.recv() == "go on"
+
+    def join(self, name, members):
+        store = Path(self.folder, name).as_uri()
+        place = members.index(self.index)
+        dist.init_process_group("mycoll", store, NO_TIMEOUT, world_size=len(members), rank=place)
+        Scenario("all_reduce").check(self.rank)
+
+    def work_until_told(self):
+        try:
+            for index in itertools.count():
+                scenario = self.trial.call(index)
+                if index == self.trial.moment:
+                    scenario = self.misbehave(scenario)
+                self.make(scenario)
+        except dist.DistBackendError as error:
+            return str(error)
+
+    def make(self, scenario):
+        try:
+            scenario.check(self.rank) if scenario else dist.barrier()
+        except AssertionError:
+            if self.rank.device.type == "cuda":  # The next call must then raise, and at once.
+                dist.all_reduce(self.rank.tensor([0.0]))
+            raise
+
+    def misbehave(self, scenario):
+        """For the faults that ranks cause themselves. Returns the call to make next."""
+        kind = self.trial.kind
+        if self.index == self.trial.absentee:
+            self.pipe.send(("fault", time.monotonic()))
+            raise dist.DistBackendError(self.await_report())
+        if self.is_victim and kind in ("exit", "mismatch", "abort"):
+            self.pipe.send(("fault", time.monotonic()))
+        if self.is_victim and kind == "exit":
+            os._exit(0)
+        if self.is_victim and kind == "abort":
+            threading.Timer(0.005, dist.group.WORLD.abort).start()
+        return self.trial.disagreement()[self.is_victim] if kind == "mismatch" else scenario
+
+    def await_report(self):
+        backend = dist.group.WORLD._get_backend(self.rank.device)
+        while not backend._has_failed():
+            time.sleep(0.005)
+        try:
+            dist.barrier()
+        except dist.DistBackendError as error:
+            return str(error)
+        return "a call succeeded after the fault"
+
+    def recover(self):
+        if self.trial.shrinks:
+            dist.shrink_group(mycoll.missing_ranks())
+        else:
+            dist.destroy_process_group()
+            self.join("second", self.trial.survivors)
+        assert dist.get_world_size() == len(self.trial.survivors)
+        Scenario("all_to_all_single", count=10_000).check(self.rank)
+        dist.destroy_process_group()
+
+
+def serve(machine, device_type, gpu, pipe):
+    """A process that plays in one trial after another, so that leaks add up."""
+    if machine:
+        machine.enter()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    torch.set_num_threads(1)
+    os.environ |= {"MYCOLL_ASYNC_ERROR_HANDLING": "0", "MYCOLL_DEBUG": "none"}
+    device = device_for(device_type, gpu)
+    dist.init_process_group("mycoll", store=dist.HashStore(), rank=0, world_size=1)
+    dist.all_reduce(torch.ones(1, device=device))
+    dist.destroy_process_group()
+    time.sleep(0.1)
+    baseline = resources.handles()
+    for trial, index, folder in iter(pipe.recv, None):
+        Part(trial, index, device, folder, pipe).play()
+        pipe.send(("done", resources.handles_beyond(baseline), resources.heap_bytes()))
