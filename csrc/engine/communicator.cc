@@ -112,8 +112,7 @@ Algorithm Communicator::algorithm_for(const Call& call, std::optional<int> devic
 
 void Communicator::run(Call call) {
   check_cpu_call(call);
-  // Other threads may be busy with calls of their own, as a background checkpoint's is.
-  call.holds_program = std::this_thread::get_id() == program_thread_;
+  call.holds_program = core_->health.is_program_thread();
   const auto request = std::make_shared<Request>(std::move(call), nullptr);
   core_->cpu.submit(request);
   wait(*request);

@@ -7,7 +7,6 @@
 #include <mutex>
 #include <span>
 #include <string>
-#include <thread>
 
 #include "base/settings.h"
 #include "engine/cuda_executor.h"
@@ -105,8 +104,7 @@ class Communicator {
   bool drain_cuda(Clock::time_point deadline);
 
   std::shared_ptr<const Machine> machine_;
-  pid_t owner_ = getpid();  // A forked child must leave its parent's group alone.
-  std::thread::id program_thread_ = std::this_thread::get_id();
+  pid_t owner_ = getpid();      // A forked child must leave its parent's group alone.
   std::shared_ptr<Core> core_;  // Shared with the progress thread.
   mutable std::mutex cuda_mutex_;
   std::unique_ptr<CudaExecutor> cuda_;

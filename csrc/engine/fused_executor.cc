@@ -85,7 +85,8 @@ class Launcher {
   // Its lanes and its wiring depend on every peer's GPU.
   Planning& collective_planning(const Call& next) {
     if (!collectives_) {
-      const Subject subject{summary_of(next, next_number_, Order::kCuda), true};
+      const Subject subject{summary_of(next, next_number_, Order::kCuda),
+                            health_.is_program_thread()};
       links_.connect(links_.hosts().mates_of(roster_.rank), subject);
       collectives_.emplace(roster_.rank, policy_for(links_.collective_header().links),
                            Wiring(links_.hosts(), exchange_(links_.seat(), subject)));

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 #include <string>
+#include <thread>
 
 #include "base/interrupt.h"
 #include "engine/health_hooks.h"
@@ -28,6 +29,9 @@ class Health final : Watchdog::Client {
   [[nodiscard]] StatusPage& page() const { return pages_.own().status; }
   [[nodiscard]] Doorbell& doorbell_of(int rank) const { return pages_.doorbell_of(rank); }
   [[nodiscard]] Sentry& sentry() { return sentry_; }
+
+  // The thread that made the group. While another waits, such as a checkpoint's, calls may go on.
+  [[nodiscard]] bool is_program_thread() const { return std::this_thread::get_id() == creator_; }
 
   [[nodiscard]] Duration timeout() const;
   void set_timeout(Duration timeout);
@@ -79,6 +83,7 @@ class Health final : Watchdog::Client {
 
   Neighbours& neighbours_;
   HealthHooks hooks_;
+  std::thread::id creator_ = std::this_thread::get_id();
   bool keeps_history_;
   HostPages pages_;
   Sentry sentry_;

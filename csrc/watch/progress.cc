@@ -38,7 +38,8 @@ bool comes_after(const Departure& departure, const CallIdentity& call) {
 
 std::optional<Incident> compare(const History& history, int peer, const Signature& theirs) {
   const std::optional<CallRecord> ours = history.find(theirs.call());
-  if (!ours || ours->summary == theirs) return std::nullopt;
+  // A graph can replay a call whose size its host has forgotten.
+  if (!ours || ours->summary == theirs.for_part(ours->summary.bytes)) return std::nullopt;
   return Incident{Trouble::kMismatch, peer, ours->summary, theirs};
 }
 

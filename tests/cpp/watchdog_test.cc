@@ -182,6 +182,19 @@ TEST(Watchdog, EveryRankFindsTheStragglerBehindAnyNumberOfHops) {
   });
 }
 
+TEST(Interrupt, EndsTheWaitForRanksThatHaveNotStarted) {
+  for (const int rank : {0, 1}) {
+    MemoryStore store;
+    const std::jthread keyboard([&] {
+      while (store.peek(rank == 0 ? "mycoll/board" : "mycoll/cards").empty())
+        std::this_thread::yield();
+      note_interrupt();
+    });
+    EXPECT_THAT([&] { Communicator(store, {{rank, 2, {}}, kPatience, {}}); },
+                ThrowsMessage<Fault>(HasSubstr("start-up was interrupted")));
+  }
+}
+
 TEST(Interrupt, EndsAWaitThatHadBegunButNoLaterOne) {
   in_group(2, {}, [](Communicator& group) {
     const bool is_first = group.roster().rank == 0;

@@ -132,12 +132,14 @@ class Trial:
             calls = [self.call(index).collective for index in range(self.moment)]
             number = 2 + sum("recv" not in name for name in calls)
             return rf"ranks disagree on (CUDA )?call {number}: .*{victim}: "
+        exited = rf"{victim} exited while .* It was {process}, and its last (known )?call was"
+        late = rf"timeout of {TIMEOUT} s waiting for {victim} in .*\({process}\)"
         return {
-            "kill": rf"{victim} exited while .* It was {process}, and its last (known )?call was",
-            "exit": rf"{victim} exited while .* It was {process}, and its last (known )?call was",
-            "stop": rf"timeout of {TIMEOUT} s waiting for {victim} in .*\({process}\) does not answer",
-            "absence": rf"timeout of {TIMEOUT} s waiting for {victim} in .*\({process}\) .* last call",
-            "partition": rf"timeout of {TIMEOUT} s .* stopped or cut off",
+            "kill": exited,
+            "exit": exited,
+            "stop": f"{late} does not answer",
+            "absence": f"{late} .* last call",
+            "partition": f"timeout of {TIMEOUT} s .* stopped or cut off",
             "abort": f"{victim} aborted the group",
             "interrupt": f"{victim} was interrupted",
         }[self.kind]

@@ -65,7 +65,8 @@ def test_a_receive_times_out_only_while_it_is_waited_for(rank):
             time.sleep(0.5)
             assert not work.is_completed()
             with pytest.raises(
-                dist.DistBackendError, match="waiting for rank 1 in a message with tag 0"
+                dist.DistBackendError,
+                match="waiting for rank 1 in a message from rank 1 with tag 0",
             ):
                 work.wait()
 

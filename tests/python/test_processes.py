@@ -129,10 +129,78 @@ def test_a_killed_rank_is_named_and_leaves_nothing_behind(tmp_path, device):
     assert set(Path("/dev/shm").iterdir()) <= before
 
 
+def test_the_stores_host_is_named_like_any_other_rank(tmp_path):
+    body = """
+        os.environ["MYCOLL_HOSTID"] = str(rank)
+        notes = dist.FileStore("notes", size)
+        if rank == 0:
+            served = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+            notes.set("port", str(served.port))
+            print(os.getpid(), flush=True)
+        client = dist.TCPStore("127.0.0.1", int(notes.get("port")))
+        dist.init_process_group("mycoll", store=client, rank=rank, world_size=size)
+        for _ in range(100):
+            dist.all_reduce(torch.ones(7))
+        if rank == 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+        dist.barrier()
+    """
+    (_, pid), *survivors = run_ranks(body, tmp_path, size=3)
+    for status, output in survivors:
+        assert status == 1
+        assert re.search(
+            rf"DistBackendError: mycoll: rank 0 exited while .* It was pid {pid.strip()} on \S+, "
+            r"and its last known call was call 100, all_reduce\(SUM\) of 7 float32",
+            output,
+        ), output
+        assert re.search(r"call 100, all_reduce.* \(took .*\n.* 101, barrier \(unfinished", output)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("setting", "is_ended"),
+    [
+        ({}, True),
+        ({"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}, False),
+        ({"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1", "MYCOLL_ASYNC_ERROR_HANDLING": "off"}, False),
+    ],
+)
+def test_a_failed_cuda_call_ends_the_process_before_its_result_is_used(tmp_path, setting, is_ended):
+    body = """
+        join()
+        tensor = torch.ones(10 + rank, device=device)
+        dist.all_reduce(tensor)
+        print("used", tensor.tolist(), flush=True)
+        dist.barrier()
+    """
+    for status, output in run_ranks(body, tmp_path, "cuda", env=setting):
+        assert status == 1
+        assert "ranks disagree on CUDA call 1" in output
+        assert ("used" not in output, "ending the process" in output) == (is_ended, is_ended)
+        assert ("DistBackendError" in output) != is_ended
+
+
 def test_a_rank_that_never_starts_is_named(tmp_path):
     status, output = run_ranks("rank == 1 or join(seconds=1)", tmp_path)[0]
     assert status == 1
     assert "DistBackendError: mycoll: rank 1 did not join the group within 1 s" in output
+
+
+def test_a_rank_that_has_failed_before_the_others_came_is_named_with_its_reason(tmp_path):
+    body = """
+        notes = dist.FileStore("notes", size)
+        if rank == 0:
+            notes.get("failed")
+            join(seconds=0.5)
+        os.environ["MYCOLL_MAX_CTAS"] = "many"
+        try:
+            join(seconds=0.1)
+        finally:
+            notes.set("failed", "yes")
+    """
+    (_, told), (_, own) = run_ranks(body, tmp_path)
+    assert "within 0.5 s; rank 1 last failed with: MYCOLL_MAX_CTAS is 'many'" in told
+    assert "ValueError: mycoll: MYCOLL_MAX_CTAS is 'many'" in own
 
 
 def test_a_tiny_dev_shm_is_enough(tmp_path):

@@ -97,9 +97,9 @@ def serve(index, hosts, device_type, store, pipe):
 
 
 class World:
-    def __init__(self, device_type, hosts):
+    def __init__(self, device_type, hosts, patience=2 * PATIENCE.seconds):
         """`hosts` has a letter for each rank, and equal letters share a host."""
-        self.device_type, self.hosts = device_type, hosts
+        self.device_type, self.hosts, self.patience = device_type, hosts, patience
         self.processes, self.pipes = [], []
 
     def start(self):
@@ -126,7 +126,7 @@ class World:
     def first_failure(self):
         busy = list(self.pipes)
         while busy:
-            ready = wait(busy, 2 * PATIENCE.total_seconds())
+            ready = wait(busy, self.patience)
             if not ready:
                 return f"ranks {[self.pipes.index(pipe) for pipe in busy]} hang"
             for pipe in ready:
