@@ -76,14 +76,18 @@ __device__ __noinline__ inline void await_leave_to_end(const LaunchHeader& launc
   while (shared_with_host(launch.status->kernels_may_end) == 0) __nanosleep(kNapNs);
 }
 
-// Adds the time that a kernel's first thread has run to the group's total.
+// Adds the time that a kernel's first thread has run to the group's total. It counts cycles, since
+// reading the GPU's timer twice would slow the smallest calls by a tenth.
 class BusyClock {
  public:
   __device__ __forceinline__ BusyClock() {
-    if (keeps_time()) start() = now_ns();
+    if (keeps_time()) start() = clock64();
   }
   __device__ __forceinline__ void stop(const LaunchHeader& launch) const {
-    if (keeps_time()) atomicAdd(&launch.group->busy, now_ns() - start());
+    if (!keeps_time()) return;
+    // A block that was preempted may have gone on by another multiprocessor's clock.
+    const long long cycles = clock64() - start();
+    if (cycles > 0) atomicAdd(&launch.group->busy_cycles, cycles);
   }
 
  private:
@@ -91,8 +95,8 @@ class BusyClock {
     return (threadIdx.x | threadIdx.y | blockIdx.x) == 0;
   }
   // Not in a register, which every thread would pay for.
-  __device__ __forceinline__ static volatile uint64_t& start() {
-    __shared__ uint64_t time;
+  __device__ __forceinline__ static volatile long long& start() {
+    __shared__ long long time;
     return time;
   }
 };

@@ -42,9 +42,9 @@ struct alignas(16) LinkCounters {
 // What all of a group's kernels share on the device.
 struct GroupState {
   uint32_t stopped;  // Set by the first thread to give up.
-  // In nanoseconds, as each kernel's first worker sees them.
-  unsigned long long busy;
-  unsigned long long waited;
+  // As each kernel's first worker sees them.
+  unsigned long long busy_cycles;
+  unsigned long long waited;        // In nanoseconds.
   unsigned long long waited_until;  // So that threads which wait at once count once.
 };
 
