@@ -63,8 +63,7 @@ struct CudaLinks::Label {
 };
 
 CudaLinks::CudaLinks(int device, const Machine& machine, Neighbours& neighbours, Health& health)
-    : device_(device),
-      health_(health),
+    : health_(health),
       hosts_(neighbours.hosts_for(Topic::kDeviceLinks)),
       settings_(neighbours.settings()),
       surroundings_(machine, find_gpu(device, machine, neighbours), neighbours.rdma()),
@@ -154,11 +153,7 @@ Duration CudaLinks::busy_time() const {
       cudaMemcpyAsync(&state, state_.get(), sizeof(state), cudaMemcpyDeviceToHost, stream_.get()),
       "cudaMemcpyAsync");
   cuda::check(cudaStreamSynchronize(stream_.get()), "cudaStreamSynchronize");
-  int kilohertz = 0;
-  cuda::check(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, device_), "its clock rate");
-  // The clock may have run slower than that.
-  const auto busy = static_cast<uint64_t>(static_cast<double>(state.busy_cycles) * 1e6 / kilohertz);
-  return Duration(std::max<uint64_t>(busy, state.waited));
+  return Duration(state.busy);
 }
 
 void CudaLinks::refresh() {

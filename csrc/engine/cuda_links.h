@@ -64,7 +64,6 @@ class CudaLinks {
   void refresh();
   void add_peer(const Peer& peer, uint32_t its_blocks);
 
-  int device_;
   Health& health_;
   const Hosts& hosts_;
   const Settings& settings_;

@@ -18,6 +18,8 @@
 namespace mycoll {
 namespace {
 
+constexpr uint64_t kTimedFrom = 4 << 20;
+
 struct LoadedKernels {
   CUfunction interpreter;
   std::array<CUfunction, kAlgorithms.size()> direct;  // Null where there is none.
@@ -160,6 +162,7 @@ class Launcher {
     header.factor = job.reduction.factor;
     header.factor_address = job.reduction.device_factor;
     header.streaming = job.total_bytes() >= settings_.tuning.cuda_streaming_from;
+    header.is_timed = call.bytes() >= kTimedFrom;
     builder_.begin(header);
     const size_t count = fusable_count(calls, jobs, builder_.room(most_peers));
     const std::span<const Peer> peers = links_.collective_peers();
@@ -175,6 +178,7 @@ class Launcher {
     } else if (CUfunction kernel = direct_kernel_for(call, job)) {
       DirectLaunch direct;
       direct.header = header;
+      direct.header.is_timed = false;
       launch(kernel, build_direct(direct, job, roster_.rank, peers, grid), on);
     } else {
       builder_.launch_alone(header, job, peers, grid, interpret);
@@ -185,7 +189,9 @@ class Launcher {
 
   // The same for exchanges.
   size_t launch_leading(std::span<const Exchange> exchanges, const StreamState& on) {
-    builder_.begin(links_.message_header());
+    LaunchHeader header = links_.message_header();
+    header.is_timed = exchanges[0][0]->bytes() >= kTimedFrom;
+    builder_.begin(header);
     const size_t message_bytes = program_bytes_of(prepare_message(*exchanges[0][0]));  // Of any.
     std::vector<const Call*> included;
     std::vector<size_t> rows;  // The link that each serves.

@@ -30,6 +30,7 @@ __device__ __forceinline__ void count_wait(const LaunchHeader& launch, uint64_t 
   const uint64_t now = now_ns();
   const uint64_t from = max(uint64_t{atomicMax(&launch.group->waited_until, now)}, since);
   if (from >= now) return;
+  if (!launch.is_timed) atomicAdd(&launch.group->busy, now - from);
   shared_with_host(launch.status->cuda_waited_ns) =
       atomicAdd(&launch.group->waited, now - from) + (now - from);
 }
@@ -76,38 +77,37 @@ __device__ __noinline__ inline void await_leave_to_end(const LaunchHeader& launc
   while (shared_with_host(launch.status->kernels_may_end) == 0) __nanosleep(kNapNs);
 }
 
-// Adds the time that a kernel's first thread has run to the group's total. It counts cycles, since
-// reading the GPU's timer twice would slow the smallest calls by a tenth.
+// Adds the time that a kernel's first thread has run to the group's total, if the launch is timed.
 class BusyClock {
  public:
-  __device__ __forceinline__ BusyClock() {
-    if (keeps_time()) start() = clock64();
+  __device__ __forceinline__ explicit BusyClock(const LaunchHeader& launch) : launch_(launch) {
+    if (keeps_time()) start() = now_ns();
   }
-  __device__ __forceinline__ void stop(const LaunchHeader& launch) const {
-    if (!keeps_time()) return;
-    // A block that was preempted may have gone on by another multiprocessor's clock.
-    const long long cycles = clock64() - start();
-    if (cycles > 0) atomicAdd(&launch.group->busy_cycles, cycles);
+  __device__ __forceinline__ void stop() const {
+    if (keeps_time()) atomicAdd(&launch_.group->busy, now_ns() - start());
   }
 
  private:
-  __device__ __forceinline__ static bool keeps_time() {
-    return (threadIdx.x | threadIdx.y | blockIdx.x) == 0;
+  __device__ __forceinline__ bool keeps_time() const {
+    return launch_.is_timed && (threadIdx.x | threadIdx.y | blockIdx.x) == 0;
   }
   // Not in a register, which every thread would pay for.
-  __device__ __forceinline__ static volatile long long& start() {
-    __shared__ long long time;
+  __device__ __forceinline__ static volatile uint64_t& start() {
+    __shared__ uint64_t time;
     return time;
   }
+
+  const LaunchHeader& launch_;
 };
 
 // A barrier for a worker's threads, one row of the block. Returns false if any of them has failed.
 __device__ __forceinline__ bool sync_worker_unless(bool failed) {
   uint32_t any_failed;
+  __syncwarp();
   asm volatile(
       "{ .reg .pred mine, any;"
       "  setp.ne.u32 mine, %1, 0;"
-      "  barrier.red.or.pred any, %2, %3, mine;"
+      "  barrier.red.or.aligned.pred any, %2, %3, mine;"
       "  selp.u32 %0, 1, 0, any; }"
       : "=r"(any_failed)
       : "r"(uint32_t{failed}), "r"(1 + threadIdx.y), "r"(blockDim.x)

@@ -7,10 +7,7 @@ template <class Format, uint32_t kPeers, bool kIsTwoShot>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     run_direct(const __grid_constant__ DirectLaunch launch) {
   if (device::worker_number() >= launch.header.workers_per_row) return;
-  const device::BusyClock clock;
-  if (device::DirectWorker<Format, kPeers>(launch).template run<kIsTwoShot>()) {
-    clock.stop(launch.header);
-  } else {
+  if (!device::DirectWorker<Format, kPeers>(launch).template run<kIsTwoShot>()) {
     device::await_leave_to_end(launch.header);
   }
 }

@@ -11,7 +11,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   __shared__ Pack program[kProgramCapacity / kPackBytes];
   __shared__ WorkerMemory memory[kMaxWorkersPerBlock];
   const LaunchHeader& header = launch.header;
-  const BusyClock clock;
+  const BusyClock clock(header);
   for (uint32_t i = threadIdx.y * blockDim.x + threadIdx.x; i < header.program_bytes / kPackBytes;
        i += blockDim.x * blockDim.y) {
     program[i] = reinterpret_cast<const Pack*>(launch.program)[i];
@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
       if (lane >= job.first_lane && !worker.run(job, lane)) return await_leave_to_end(header);
     }
   }
-  clock.stop(header);
+  clock.stop();
 }
 
 // The kernel for `dtype` if it is one of the listed, else null.

@@ -16,8 +16,8 @@ struct NoFormat {};
 struct LinkState {
   uint64_t sent;
   uint64_t received;
-  uint64_t credit;  // The peer's count of our messages, as last read.
-  std::byte* relayed_slots;
+  uint64_t credit;              // The peer's count of our messages, as last read.
+  std::byte* relayed_slots[2];  // A copy for each direction, since they have different threads.
 };
 
 // A step's share of the current pass.
@@ -82,7 +82,7 @@ class Interpreter {
     const LinkCounters counters = load_counters(launch_, lane_, peer.rank);
     const uint64_t credit = load_relaxed(credit_in(launch_, lane_, inbox));
     std::byte* slots = peer.is_relayed ? load_relayed_slots(launch_, lane_, inbox) : nullptr;
-    memory_.links[thread_] = {counters.sent, counters.received, credit, slots};
+    memory_.links[thread_] = {counters.sent, counters.received, credit, {slots, slots}};
     return !stopped;
   }
 
@@ -156,9 +156,8 @@ class Interpreter {
   // Moves the port to where the relay keeps the slots, and tells it how much to send.
   __device__ __forceinline__ bool open_relayed(const Signal& signal, Port& port, uint32_t bytes) {
     const Peer& peer = peers_[signal.peer];
-    std::byte* slots = memory_.links[signal.peer].relayed_slots;
+    std::byte*& slots = memory_.links[signal.peer].relayed_slots[signal.kind == Signal::kCredit];
     if (slots == nullptr) slots = await_relayed_slots(launch_, job_->signature, lane_, peer);
-    memory_.links[signal.peer].relayed_slots = slots;
     port.data = slots + (port.data - peer.memory.inbox);
     if (signal.kind != Signal::kCredit) {
       std::byte* header = peer.memory.outbox + launch_.links.header(lane_, signal.message);

@@ -42,9 +42,9 @@ struct alignas(16) LinkCounters {
 // What all of a group's kernels share on the device.
 struct GroupState {
   uint32_t stopped;  // Set by the first thread to give up.
-  // As each kernel's first worker sees them.
-  unsigned long long busy_cycles;
-  unsigned long long waited;        // In nanoseconds.
+  // In nanoseconds, as each kernel's first worker sees them.
+  unsigned long long busy;
+  unsigned long long waited;
   unsigned long long waited_until;  // So that threads which wait at once count once.
 };
 
@@ -86,6 +86,7 @@ struct alignas(16) LaunchHeader {
   ReduceOp op;
   bool streaming;  // Tensors are too large to be worth a place in the cache.
   bool is_collective;
+  bool is_timed;  // That would slow a small call by a tenth, so those count only their waits.
 };
 
 // Enough for a ring of 8 ranks on as many channels.
