@@ -42,6 +42,7 @@ add_library(mycoll_engine SHARED
   csrc/engine/cpu_network_collective.cc
   csrc/engine/cpu_queue.cc
   csrc/engine/cpu_run.cc
+  csrc/engine/direct_launch.cc
   csrc/engine/fusion.cc
   csrc/engine/health.cc
   csrc/engine/launch_builder.cc
@@ -54,6 +55,8 @@ add_library(mycoll_engine SHARED
   csrc/engine/relay.cc
   csrc/engine/staging_share.cc
   csrc/engine/stall_watch.cc
+  csrc/engine/stream_lowering.cc
+  csrc/engine/stream_watch.cc
   csrc/engine/surroundings.cc
   csrc/kernels/cpu_fold.cc
   csrc/net/address.cc
@@ -137,18 +140,26 @@ if(MYCOLL_CUDA)
   find_package(CUDAToolkit REQUIRED)
   target_sources(mycoll_engine PRIVATE
     csrc/base/cuda_api.cc
+    csrc/engine/allocator.cc
+    csrc/engine/cuda_executor.cc
     csrc/engine/cuda_links.cc
     csrc/engine/cuda_remotes.cc
     csrc/engine/fused_executor.cc
+    csrc/engine/kernel_library.cc
+    csrc/engine/shared_segments.cc
+    csrc/engine/stream_executor.cc
     csrc/engine/stream_order.cc
-    csrc/kernels/direct_kernel.cu
+    csrc/kernels/direct_ll.cu
+    csrc/kernels/direct_ll128.cu
     csrc/kernels/fused_float.cu
     csrc/kernels/fused_float8.cu
     csrc/kernels/fused_kernel.cu
     csrc/kernels/fused_signed.cu
     csrc/kernels/fused_unsigned.cu
+    csrc/kernels/zero_copy_kernel.cu
     csrc/net/cuda_export.cc
     csrc/net/cuda_transports.cc
+    csrc/net/device_chunk.cc
     csrc/net/probe_kernel.cu)
   get_target_property(kernels mycoll_engine SOURCES)
   list(FILTER kernels INCLUDE REGEX "[.]cu$")

@@ -12,12 +12,12 @@ import sys
 
 import torch
 import torch.distributed as dist
-from tune import group_for
 
 from mycoll import _launch
 from mycoll._bench.cases import make_case
 from mycoll._bench.command import say
 from mycoll._bench.timing import eager_trial, slowest
+from tune import group_for
 
 SIZES = 1 << 10, 64 << 10, 1 << 20
 GROUPS = 3  # Where a group's memory happens to lie matters more than what is measured here.

@@ -18,7 +18,7 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 
-from mycoll import _adapter, _launch
+from mycoll import _launch
 from mycoll._arguments import parse_size
 from mycoll._bench import timing
 from mycoll._bench.cases import make_case
@@ -26,8 +26,8 @@ from mycoll._bench.command import say
 from mycoll._explain.explanation import Call, Candidate, explain
 from mycoll._topo.probe import this_machine
 
-# As values of Tuning.ll_limit.
-PROTOCOLS = {"Simple": 1, "LL": 4 << 20}
+# The largest size that each is measured at.
+PROTOCOLS = {"Simple": 1 << 40, "LL": 4 << 20, "LL128": 1 << 40}
 
 
 @dataclass
@@ -37,24 +37,23 @@ class Row:
     microseconds: float
 
 
-def predict(options: argparse.Namespace, size: int, tuning: object = None) -> Candidate:
+def predict(options: argparse.Namespace, size: int) -> Candidate:
     hosts = options.hosts or 1
     call = Call("all_reduce", size, "float32", options.device, hosts, options.ranks // hosts)
-    return explain(call, this_machine(), tuning).chosen
+    return explain(call, this_machine()).chosen
 
 
 def measure(
     options: argparse.Namespace, device: torch.device, algorithm: str, protocol: str
 ) -> Iterator[Row]:
-    tuning = _adapter.load().Tuning()
-    tuning.ll_limit = PROTOCOLS[protocol]
     trial = timing.graph_trial if device.type == "cuda" else timing.eager_trial
-    with mock.patch.dict(os.environ, MYCOLL_ALGO=algorithm):
-        group = dist.new_group(backend="mycoll", pg_options=tuning)
+    with mock.patch.dict(os.environ, MYCOLL_ALGO=algorithm, MYCOLL_PROTO=protocol):
+        group = dist.new_group(backend="mycoll")
         assert isinstance(group, dist.ProcessGroup)
         for size in options.sizes:
-            predicted = predict(options, size, tuning)
-            if (predicted.algorithm, predicted.protocol) == (algorithm, protocol):
+            predicted = predict(options, size)
+            is_forced = (predicted.algorithm, predicted.protocol) == (algorithm, protocol)
+            if is_forced and size <= PROTOCOLS[protocol]:
                 case = make_case("all_reduce", size, torch.float32, device, group)
                 yield Row(size, predicted, 1e6 * timing.median_times([trial(case.call, device)])[0])
     dist.barrier()

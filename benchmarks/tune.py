@@ -1,14 +1,16 @@
 """Times all_reduce under several settings of the engine's private thresholds, side by side.
 
-    python benchmarks/tune.py --ranks 4 --sizes 64K,1M ll_limit=1 cuda_slot_limit=8K,ll_limit=1M
+    python benchmarks/tune.py --ranks 4 --sizes 64K,1M MYCOLL_PROTO=ll cuda_slot_limit=8K,ll_limit=1
 
-Each argument is one variant; the names are the fields of Tuning in csrc/base/settings.h. The first
-column has the defaults, and the last Gloo or NCCL.
+Each argument is one variant; the names are settings, or fields of Tuning in csrc/base/settings.h.
+The first column has the defaults, and the last Gloo or NCCL.
 """
 
 import argparse
 import functools
+import os
 import sys
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -20,10 +22,14 @@ from mycoll._bench.command import make_peer, measure, parse_collective, say
 
 def group_for(variant: str) -> dist.ProcessGroup:
     tuning = _adapter.load().Tuning()
-    for setting in filter(None, variant.split(",")):
-        name, value = setting.split("=")
-        setattr(tuning, name, 0 if value == "0" else parse_size(value))
-    group = dist.new_group(backend="mycoll", pg_options=tuning)
+    with mock.patch.dict(os.environ):
+        for setting in filter(None, variant.split(",")):
+            name, value = setting.split("=")
+            if name.isupper():
+                os.environ[name] = value
+            else:
+                setattr(tuning, name, 0 if value == "0" else parse_size(value))
+        group = dist.new_group(backend="mycoll", pg_options=tuning)
     assert isinstance(group, dist.ProcessGroup)
     return group
 

@@ -1,6 +1,7 @@
 """Runs clang-tidy on every C++ and CUDA source: `python tools/tidy.py CLANG_TIDY [FILE...]`."""
 
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -25,7 +26,12 @@ def find_toolkit() -> Path | None:
 
 
 def needs_toolkit(source: Path) -> bool:
-    return source.suffix == ".cu" or source.name.startswith(("cuda_", "fused_", "nvtx_", "stream_"))
+    """Whether CMakeLists.txt names it among the sources of a build with CUDA."""
+    with_cuda = re.search(
+        r"if\(MYCOLL_CUDA\)(.*?)else", (ROOT / "CMakeLists.txt").read_text(), re.S
+    )
+    assert with_cuda is not None
+    return f"/{source.name}" in with_cuda[1] or source.name.startswith("nvtx_")
 
 
 def flags_for(source: Path, toolkit: Path | None) -> list[str] | None:

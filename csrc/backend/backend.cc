@@ -1,5 +1,7 @@
 #include "backend/backend.h"
 
+#include <torch/csrc/utils/pybind.h>
+
 #include <algorithm>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
@@ -349,6 +351,14 @@ c10::intrusive_ptr<c10d::Backend::Options> Backend::getBackendOptions() {
   options->global_ranks_in_group.assign(members.begin(), members.end());
   options->group_name = getGroupUid();
   return options;
+}
+
+// By way of Python, since torch's memory pools are out of reach without CUDA's headers.
+at::Tensor Backend::allocateTensor(long size, at::TensorOptions options) {
+  const pybind11::gil_scoped_acquire gil;
+  const pybind11::object empty = pybind11::module_::import("mycoll._allocation").attr("empty");
+  return empty(size, c10::typeMetaToScalarType(options.dtype()), options.device())
+      .cast<at::Tensor>();
 }
 
 void Backend::setTimeout(std::chrono::milliseconds timeout) {

@@ -91,6 +91,12 @@ class Backend final : public c10d::Backend {
       const std::vector<int64_t>& excluded, int flags,
       const c10::intrusive_ptr<c10d::Backend::Options>& options) override;
 
+  // For DDP's buckets and FSDP2's buffers.
+  bool supportsTensorAlloc(c10::DeviceIndex device) override {
+    return device >= 0 && is_built_with_cuda();
+  }
+  at::Tensor allocateTensor(long size, at::TensorOptions options) override;
+
   // NOLINTNEXTLINE(readability-const-return-type): torch declares it so.
   [[nodiscard]] const std::string getBackendName() const override { return "mycoll"; }
   c10::intrusive_ptr<c10d::Backend::Options> getBackendOptions() override;

@@ -34,6 +34,12 @@ void define_module(pybind11::module_& module) {
       .def_readwrite("cuda_specialise", &Tuning::cuda_specialise)
       .def_readwrite("cuda_argument_limit", &Tuning::cuda_argument_limit)
       .def_readwrite("cuda_seat_by_rank", &Tuning::cuda_seat_by_rank)
+      .def_readwrite("cuda_overlaps_launches", &Tuning::cuda_overlaps_launches)
+      .def_readwrite("cuda_patient_from", &Tuning::cuda_patient_from)
+      .def_readwrite("cuda_zero_copy_from", &Tuning::cuda_zero_copy_from)
+      .def_readwrite("stream_staging_bytes", &Tuning::stream_staging_bytes)
+      .def_readwrite("stream_from", &Tuning::stream_from)
+      .def_readwrite("ll128_tears", &Tuning::ll128_tears)
       .def_readwrite("ll_limit", &Tuning::ll_limit)
       .def_readwrite("ll_slot_payload", &Tuning::ll_slot_payload)
       .def_readwrite("ll_flag_bits", &Tuning::ll_flag_bits)
@@ -58,6 +64,22 @@ void define_module(pybind11::module_& module) {
       .def(
           "_has_failed",
           [](Backend& backend) { return backend.getError() != c10d::ErrorType::SUCCESS; },
+          WithoutGil())
+      .def_property_readonly("mem_allocator",
+                             [](const Backend& /*backend*/) {
+                               return py::module_::import("mycoll._allocation").attr("allocator")();
+                             })
+      .def(
+          "_zero_copy_calls",
+          [](const Backend& backend) {
+            return backend.communicator().cuda_totals().zero_copy_calls;
+          },
+          WithoutGil())
+      .def(
+          "_stream_ordered_calls",
+          [](const Backend& backend) {
+            return backend.communicator().cuda_totals().stream_ordered_calls;
+          },
           WithoutGil())
       .def("_set_timeout", &Backend::setTimeout)
       .def(

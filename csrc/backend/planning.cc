@@ -88,11 +88,11 @@ py::dict describe(const Rehearsal::Outcome& outcome) {
     loads.append(
         py::make_tuple(load.conduit.name(), load.conduit.bandwidth, load.bytes, load.microseconds));
   }
-  return py::dict(
-      **entry, "protocol"_a = candidate.choice.protocol == Protocol::kLl ? "LL" : "Simple",
-      "channels"_a = candidate.choice.channels, "microseconds"_a = candidate.estimate.microseconds,
-      "lane_microseconds"_a = candidate.estimate.lane_microseconds,
-      "simulated_microseconds"_a = outcome.simulated_microseconds, "loads"_a = loads);
+  return py::dict(**entry, "protocol"_a = name_of(candidate.choice.protocol),
+                  "channels"_a = candidate.choice.channels,
+                  "microseconds"_a = candidate.estimate.microseconds,
+                  "lane_microseconds"_a = candidate.estimate.lane_microseconds,
+                  "simulated_microseconds"_a = outcome.simulated_microseconds, "loads"_a = loads);
 }
 
 py::dict explain(const Machine& machine, int nodes, int ranks_per_node, bool on_cuda,
@@ -131,8 +131,9 @@ void define_planning(py::module_& module) {
       .def_readwrite("cores", &Machine::cores)
       .def("add_gpu",
            [](Machine& machine, int numa_node, const Bandwidths& uplinks, const Bandwidths& nvlinks,
-              float nvswitch_bandwidth) {
-             machine.gpus.push_back({spot_at(numa_node, uplinks), {}, nvswitch_bandwidth});
+              float nvswitch_bandwidth, uint32_t architecture) {
+             machine.gpus.push_back(
+                 {spot_at(numa_node, uplinks), {}, nvswitch_bandwidth, architecture});
              fill(machine.gpus.back().nvlinks, nvlinks);
            })
       .def("add_nic", [](Machine& machine, int numa_node, const Bandwidths& uplinks,

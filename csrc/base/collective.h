@@ -1,4 +1,4 @@
-// The calls that a group offers and the algorithms that carry them out.
+// The calls that a group offers and the algorithms and protocols that carry them out.
 #pragma once
 
 #include <array>
@@ -28,6 +28,18 @@ inline constexpr std::array kAlgorithms{Algorithm::kOneShot,      Algorithm::kTw
                                         Algorithm::kRing,         Algorithm::kTree,
                                         Algorithm::kHierarchical, Algorithm::kPairwise};
 
+enum class Protocol : uint8_t {
+  kSimple,  // The payload, a fence, then the header.
+  kLl,      // A flag beside every 4 bytes: no fence, at half the bandwidth.
+  kLl128,   // A flag in every 128 bytes, for paths that deliver those whole.
+};
+inline constexpr std::array kProtocols{Protocol::kSimple, Protocol::kLl, Protocol::kLl128};
+
+constexpr std::string_view name_of(Protocol protocol) {
+  constexpr std::array<std::string_view, kProtocols.size()> kNames{"Simple", "LL", "LL128"};
+  return kNames.at(static_cast<size_t>(protocol));
+}
+
 constexpr std::string_view name_of(Collective collective) {
   constexpr std::array<std::string_view, kCollectiveCount> kNames{
       "all_reduce", "reduce",  "broadcast", "all_gather", "reduce_scatter", "gather", "scatter",
@@ -55,6 +67,12 @@ constexpr bool has_root(Collective collective) {
 constexpr bool is_in_place(Collective collective) {
   return collective == Collective::kAllReduce || collective == Collective::kReduce ||
          collective == Collective::kBroadcast || collective == Collective::kBarrier;
+}
+
+// Otherwise a rank knows only the sizes of the parts that it sends or receives.
+constexpr bool are_all_sizes_known(Collective collective) {
+  return is_in_place(collective) || collective == Collective::kAllGather ||
+         collective == Collective::kReduceScatter;
 }
 
 constexpr bool is_point_to_point(Collective collective) {

@@ -69,12 +69,14 @@ Context::Context(int device) : driver_(driver()), device_(device) {
 Context::~Context() { driver_.cuDevicePrimaryCtxRelease(device_); }
 
 Context::Scope::Scope(const Context& context) : driver_(context.driver_) {
-  check(driver_.cuCtxPushCurrent(context.handle_), "cuCtxPushCurrent");
+  CUcontext current = nullptr;
+  was_current_ = driver_.cuCtxGetCurrent(&current) == CUDA_SUCCESS && current == context.handle_;
+  if (!was_current_) check(driver_.cuCtxPushCurrent(context.handle_), "cuCtxPushCurrent");
 }
 
 Context::Scope::~Scope() {
   CUcontext popped = nullptr;
-  driver_.cuCtxPopCurrent(&popped);
+  if (!was_current_) driver_.cuCtxPopCurrent(&popped);
 }
 
 Stream set_up_stream(int device) {

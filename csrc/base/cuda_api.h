@@ -23,7 +23,7 @@ void check(CUresult result, std::string_view call);
   X(cuDevicePrimaryCtxRetain)       \
   X(cuGetErrorString)               \
   X(cuInit)                         \
-  X(cuLaunchKernel)                 \
+  X(cuLaunchKernelEx)               \
   X(cuMemAddressFree)               \
   X(cuMemAddressReserve)            \
   X(cuMemCreate)                    \
@@ -34,7 +34,8 @@ void check(CUresult result, std::string_view call);
   X(cuMemMap)                       \
   X(cuMemRelease)                   \
   X(cuMemSetAccess)                 \
-  X(cuMemUnmap)
+  X(cuMemUnmap)                     \
+  X(cuStreamBatchMemOp)
 
 struct Driver {
 #define MYCOLL_DECLARE(name) decltype(&::name) name;  // NOLINT(bugprone-macro-parentheses)
@@ -66,6 +67,7 @@ class Context {
 
    private:
     const Driver& driver_;
+    bool was_current_;
   };
 
  private:

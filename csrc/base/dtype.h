@@ -56,11 +56,12 @@ size_t wide_size_of(Dtype dtype);
 
 bool is_defined_on(ReduceOp op, Dtype dtype);
 
-// Small all_reduce calls on the GPU have kernels of their own for the dtypes of training.
+// On the GPU, direct plans have kernels of their own for copies and for the dtypes of training.
 inline constexpr int kMostRanksSpecialised = 8;
-constexpr bool has_specialised_all_reduce(Dtype dtype, int ranks) {
+constexpr bool has_specialised_kernels(Dtype dtype, int ranks) {
   return ranks > 1 && ranks <= kMostRanksSpecialised &&
-         (dtype == Dtype::kFloat32 || dtype == Dtype::kFloat16 || dtype == Dtype::kBfloat16);
+         (dtype == Dtype::kOpaque || dtype == Dtype::kFloat32 || dtype == Dtype::kFloat16 ||
+          dtype == Dtype::kBfloat16);
 }
 
 }  // namespace mycoll

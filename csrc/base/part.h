@@ -4,14 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/collective.h"
 #include "base/portable.h"
 
 namespace mycoll {
-
-enum class Protocol : uint8_t {
-  kSimple,  // The payload, a fence, then the header.
-  kLl,      // A flag beside every 4 bytes: no fence, at half the bandwidth.
-};
 
 struct Slice {
   std::byte* data;

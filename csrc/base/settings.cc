@@ -13,6 +13,13 @@
 namespace mycoll {
 namespace {
 
+std::string in_lower_case(std::string word) {
+  for (char& letter : word) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return word;
+}
+
 // The first of some environment variables that is not blank.
 class Variable {
  public:
@@ -29,13 +36,7 @@ class Variable {
   [[nodiscard]] bool is_set() const { return !name_.empty(); }
   [[nodiscard]] std::string text() const { return without_spaces(value_); }
 
-  [[nodiscard]] std::string keyword() const {
-    std::string word = text();
-    for (char& letter : word) {
-      letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    }
-    return word;
-  }
+  [[nodiscard]] std::string keyword() const { return in_lower_case(text()); }
 
   [[nodiscard]] int number(int fallback, int least, int most) const {
     if (!is_set()) return fallback;
@@ -71,14 +72,18 @@ class Variable {
   std::string value_;
 };
 
-std::optional<Algorithm> read_algorithm(const Variable& variable) {
+// Empty for "auto".
+template <class Choice, size_t kCount>
+std::optional<Choice> read_choice(const Variable& variable,
+                                  const std::array<Choice, kCount>& choices) {
   std::string keyword = variable.keyword();
   std::erase_if(keyword, [](char letter) { return letter == '-' || letter == '_'; });
   if (keyword.empty() || keyword == "auto") return std::nullopt;
   std::string accepted = "one of auto";
-  for (const Algorithm algorithm : kAlgorithms) {
-    if (keyword == name_of(algorithm)) return algorithm;
-    append_item(accepted, name_of(algorithm), ", ");
+  for (const Choice choice : choices) {
+    const std::string name = in_lower_case(std::string(name_of(choice)));
+    if (keyword == name) return choice;
+    if (name != "auto") append_item(accepted, name, ", ");
   }
   variable.reject(accepted);
 }
@@ -133,7 +138,9 @@ NetworkSettings read_network() {
 
 Settings Settings::from_environment() {
   Settings settings;
-  settings.algorithm = read_algorithm({"MYCOLL_ALGO"});
+  settings.algorithm = read_choice({"MYCOLL_ALGO"}, kAlgorithms);
+  settings.protocol = read_choice({"MYCOLL_PROTO"}, kProtocols);
+  settings.executor = read_choice({"MYCOLL_EXECUTOR"}, kExecutors).value_or(Executor::kAuto);
   settings.max_ctas = Variable{"MYCOLL_MAX_CTAS"}.number(settings.max_ctas, 1, kMaxCtasLimit);
   settings.is_reproducible = Variable{"MYCOLL_REPRODUCIBLE"}.is_on();
   settings.transports = read_transports({"MYCOLL_TRANSPORTS"});
@@ -151,9 +158,11 @@ std::string Settings::summary() const {
   if (!transports.shm && transports.has_network())
     append_item(allowed, transports.tcp ? "tcp" : "ib", ",");
 
-  std::string text = concat("MYCOLL_ALGO=", algorithm ? name_of(*algorithm) : "auto",
-                            " MYCOLL_MAX_CTAS=", max_ctas, " MYCOLL_REPRODUCIBLE=", is_reproducible,
-                            " MYCOLL_TRANSPORTS=", allowed, " tuning=");
+  std::string text =
+      concat("MYCOLL_ALGO=", algorithm ? name_of(*algorithm) : "auto",
+             " MYCOLL_PROTO=", protocol ? name_of(*protocol) : "auto",
+             " MYCOLL_EXECUTOR=", name_of(executor), " MYCOLL_MAX_CTAS=", max_ctas,
+             " MYCOLL_REPRODUCIBLE=", is_reproducible, " MYCOLL_TRANSPORTS=", allowed, " tuning=");
   using Values = std::array<uint32_t, sizeof(Tuning) / sizeof(uint32_t)>;
   for (const uint32_t value : std::bit_cast<Values>(tuning)) text += concat(value, ';');
   return text;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -18,16 +19,22 @@ struct Tuning {
   uint32_t cpu_help_from = 1 << 20;  // Smaller calls end before a helper thread has woken.
 
   uint32_t cuda_lanes_per_block = 4;
-  uint32_t cuda_staging_bytes = 112 << 10;  // One slot from each peer, together, for one lane.
+  uint32_t cuda_staging_bytes = 96 << 10;  // One slot from each peer, together, for one lane.
   uint32_t cuda_slot_limit = 32 << 10;
   uint32_t cuda_min_slice = 1 << 10;
   uint32_t cuda_streaming_from = 4 << 20;  // Calls this large keep their tensors out of the cache.
   uint32_t cuda_specialise = 1;            // Zero leaves every plan to the interpreter.
   uint32_t cuda_argument_limit = 8192;     // Longer plans are cut into several kernels.
-  uint32_t cuda_seat_by_rank = 0;  // One takes a host's rank i to sit at the machine's GPU i.
+  uint32_t cuda_seat_by_rank = 0;        // One takes a host's rank i to sit at the machine's GPU i.
+  uint32_t cuda_overlaps_launches = 1;   // Lets a kernel start while the one before it ends.
+  uint32_t cuda_patient_from = 4 << 20;  // Calls this large poll headers before payloads.
+  uint32_t cuda_zero_copy_from = 4 << 20;
+  uint32_t stream_staging_bytes = 8 << 20;  // One slot from each peer, together.
+  uint32_t stream_from = 4 << 20;           // For Executor::kOverlap.
   uint32_t ll_limit = 0;  // The largest part that travels by LL. Zero leaves that to the scheduler.
   uint32_t ll_slot_payload = 2 << 10;
   uint32_t ll_flag_bits = 31;  // LL flags repeat after two to the power of this many messages.
+  uint32_t ll128_tears = 0;    // One has the interpreter send flags early, as a bad path would.
 
   // In a group that crosses the network, these replace the lanes and slots above.
   uint32_t net_cpu_lanes = 4;
@@ -54,6 +61,22 @@ struct AllowedTransports {
   }
 };
 
+// Who runs a group's CUDA collectives on one host.
+enum class Executor : uint8_t {
+  kAuto,  // Stream-ordered if ranks take turns on a GPU, else fused.
+  kFused,
+  kStream,
+  kOverlap,  // As kAuto, but large calls are always stream-ordered.
+};
+inline constexpr std::array kExecutors{Executor::kAuto, Executor::kFused, Executor::kStream,
+                                       Executor::kOverlap};
+
+constexpr std::string_view name_of(Executor executor) {
+  constexpr std::array<std::string_view, kExecutors.size()> kNames{"auto", "fused", "stream",
+                                                                   "overlap"};
+  return kNames.at(static_cast<size_t>(executor));
+}
+
 // These may differ between ranks.
 struct NetworkSettings {
   std::string host_id;           // MYCOLL_HOSTID
@@ -69,6 +92,8 @@ struct Settings {
   static constexpr int kMaxCtasLimit = 128;
 
   std::optional<Algorithm> algorithm;      // MYCOLL_ALGO
+  std::optional<Protocol> protocol;        // MYCOLL_PROTO
+  Executor executor = Executor::kAuto;     // MYCOLL_EXECUTOR
   int max_ctas = 32;                       // MYCOLL_MAX_CTAS
   bool is_reproducible = false;            // MYCOLL_REPRODUCIBLE
   bool asks_for_reproducible = false;      // Turns that on for all ranks, if any has it.

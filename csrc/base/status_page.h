@@ -6,6 +6,7 @@
 
 #include "base/signature.h"
 #include "base/step.h"
+#include "base/stream_page.h"
 
 namespace mycoll {
 
@@ -42,6 +43,8 @@ struct StatusPage {
   KernelStall stalled_message;
   uint32_t awaited[kAwaitedPlaces];  // One more than each such rank, by its lowest bits.
   uint64_t cuda_waited_ns;
+
+  StreamPage stream;
 };
 
 }  // namespace mycoll

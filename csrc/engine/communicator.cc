@@ -170,7 +170,7 @@ std::vector<CallRecord> Communicator::last_calls(size_t count) const {
 Stats Communicator::stats() {
   Sentry& sentry = core_->health.sentry();
   Stats stats{sentry.history().totals(), sentry.waited(), std::nullopt};
-  stats.totals.time += cuda_busy_time() - cuda_busy_at_reset_.load();
+  stats.totals.time += cuda_totals().busy - cuda_busy_at_reset_.load();
   if (!core_->health.has_failed()) stats.straggler = sentry.survey();
   return stats;
 }
@@ -178,14 +178,15 @@ Stats Communicator::stats() {
 void Communicator::reset_stats() {
   core_->health.sentry().history().reset_totals();
   core_->health.sentry().forget_waits();
-  cuda_busy_at_reset_ = cuda_busy_time();
+  cuda_busy_at_reset_ = cuda_totals().busy;
 }
 
-Duration Communicator::cuda_busy_time() {
+CudaTotals Communicator::cuda_totals() {
+  const std::scoped_lock reading(totals_mutex_);
   // Another thread may hold the lock while it waits for a peer to connect.
   const std::unique_lock lock(cuda_mutex_, std::try_to_lock);
-  if (lock && cuda_) cuda_busy_ = cuda_->busy_time();
-  return cuda_busy_;
+  if (lock && cuda_) cuda_totals_ = cuda_->totals();
+  return cuda_totals_;
 }
 
 std::vector<int> Communicator::missing_ranks() const {

@@ -81,6 +81,8 @@ class Communicator {
   // Asks the other ranks' watchdogs for their waits, which takes up to a second.
   Stats stats();
   void reset_stats();
+  // Since the group was made.
+  CudaTotals cuda_totals();
   // Those that the group's fault is blamed on. Empty while it works.
   [[nodiscard]] std::vector<int> missing_ranks() const;
 
@@ -99,7 +101,6 @@ class Communicator {
   template <class Action>
   auto with_cuda(int device, const Action& action);
   std::vector<Seat> exchange_seats(Seat own, const Subject& subject);
-  Duration cuda_busy_time();
   void hang_up();
   bool drain_cuda(Clock::time_point deadline);
 
@@ -108,7 +109,8 @@ class Communicator {
   std::shared_ptr<Core> core_;  // Shared with the progress thread.
   mutable std::mutex cuda_mutex_;
   std::unique_ptr<CudaExecutor> cuda_;
-  std::atomic<Duration> cuda_busy_{};  // As last read.
+  std::mutex totals_mutex_;
+  CudaTotals cuda_totals_;  // As last read.
   std::atomic<Duration> cuda_busy_at_reset_{};
   std::atomic<int> cuda_device_ = -1;
 };

@@ -3,6 +3,11 @@
 #include <utility>
 
 namespace mycoll {
+namespace {
+
+constexpr uint64_t kPassesPerHelper = 4;
+
+}  // namespace
 
 CpuQueue::CpuQueue(Health& health, CpuLinks& links, Order order, const Tuning& tuning)
     : health_(health),
@@ -45,7 +50,10 @@ void CpuQueue::begin(Request& request) {
   Job job = planner_.prepare(call, call.serves ? 0 : next_number_++);
   if (!call.serves) request.ticket = health_.begin_cpu_call(job.subject.summary, call.bytes());
   if (call.copy_in) call.copy_in();
-  const bool is_large = job.total_bytes() >= help_from_;
+  // On one host, a helper with only a pass or two holds the others up while it wakes.
+  const bool has_passes =
+      lanes_[0].links.crosses_network() || job.slices >= kPassesPerHelper * lanes_.size();
+  const bool is_large = job.total_bytes() >= help_from_ && has_passes;
   running_ = lanes_[0].links.crosses_network() ? make_network_collective(job, lanes_)
                                                : make_local_collective(std::move(job), lanes_);
   if (is_large) running_->invite_helpers();

@@ -17,6 +17,13 @@ class Scheduler;
 // A cudaStream_t, for code that does not include CUDA's headers.
 using StreamHandle = void*;
 
+struct CudaTotals {
+  // These two include graphs' replays.
+  Duration busy{};
+  uint64_t zero_copy_calls = 0;
+  uint64_t stream_ordered_calls = 0;
+};
+
 // Runs a group's CUDA calls on one device. Calls return once their kernel is enqueued, except that
 // the first collective waits for all ranks, and the first message to a peer on this host until that
 // peer makes a CUDA call too. Not thread-safe.
@@ -35,8 +42,7 @@ class CudaExecutor {
   // Sends and receives that all proceed at once, but in order for each peer and direction.
   virtual void launch_messages(std::span<const Call> calls, StreamHandle stream) = 0;
 
-  // How long its kernels have run, those of graphs included.
-  virtual Duration busy_time() = 0;
+  virtual CudaTotals totals() = 0;
   // Whether all that was launched has ended.
   virtual bool is_idle() = 0;
   // To be called until it returns true: then peers on other hosts have taken what we sent.

@@ -4,7 +4,9 @@
 #include <array>
 #include <bit>
 #include <cctype>
+#include <cstdlib>
 #include <map>
+#include <set>
 #include <sstream>
 
 #include "base/log.h"
@@ -17,14 +19,25 @@ namespace {
 // A message gets a quarter of the blocks, so that several can be in flight side by side.
 constexpr uint32_t kMessageShare = 4;
 
-std::vector<std::shared_ptr<Transport>> transports_for(const AllowedTransports& allowed, int device,
-                                                       cudaStream_t stream, int numa_node) {
-  std::vector<std::shared_ptr<Transport>> transports;
-  if (allowed.p2p) transports.push_back(make_p2p_transport(device, stream));
-  // With neither, a rank still needs a link to itself.
-  if (allowed.shm || !allowed.p2p)
-    transports.push_back(make_pinned_shm_transport(stream, numa_node));
-  return transports;
+// Toolkits before 12.3 have no name for the attribute, and their drivers no answer.
+bool is_under_mps(int device) {
+  constexpr int kMpsEnabled = 133;
+  int answer = 0;
+  if (cuda::driver().cuDeviceGetAttribute(&answer, bits_as<CUdevice_attribute>(kMpsEnabled),
+                                          device) != CUDA_SUCCESS) {
+    return std::getenv("CUDA_MPS_PIPE_DIRECTORY") != nullptr;
+  }
+  return answer != 0;
+}
+
+uint32_t architecture_of(int device) {
+  int major = 0;
+  int minor = 0;
+  cuda::check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device),
+              "cudaDeviceGetAttribute");
+  cuda::check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device),
+              "cudaDeviceGetAttribute");
+  return 10 * major + minor;
 }
 
 // By bus id, which holds however CUDA_VISIBLE_DEVICES has renumbered the GPUs.
@@ -44,32 +57,37 @@ Gpu find_gpu(int device, const Machine& machine, const Neighbours& neighbours) {
 struct CudaLinks::Label {
   uint32_t blocks = 0;
   uint32_t multiprocessors = 0;
+  bool is_under_mps = false;
   std::string gpu;  // Tells it from all others.
 
   static std::string write(uint32_t blocks, int device) {
     cudaDeviceProp properties{};
     cuda::check(cudaGetDeviceProperties(&properties, device), "cudaGetDeviceProperties");
-    std::string text = concat(blocks, ' ', properties.multiProcessorCount, ' ');
+    std::string text =
+        concat(blocks, ' ', properties.multiProcessorCount, ' ', mycoll::is_under_mps(device), ' ');
     for (const unsigned char byte : properties.uuid.bytes) text += concat(int{byte}, '-');
     return text;
   }
 
   static Label read(const std::string& text) {
     Label label;
-    std::istringstream(text) >> label.blocks >> label.multiprocessors >> label.gpu;
+    std::istringstream(text) >> label.blocks >> label.multiprocessors >> label.is_under_mps >>
+        label.gpu;
     label.blocks = std::clamp<uint32_t>(label.blocks, 1, Settings::kMaxCtasLimit);
     return label;
   }
 };
 
 CudaLinks::CudaLinks(int device, const Machine& machine, Neighbours& neighbours, Health& health)
-    : health_(health),
+    : device_(device),
+      health_(health),
       hosts_(neighbours.hosts_for(Topic::kDeviceLinks)),
       settings_(neighbours.settings()),
       surroundings_(machine, find_gpu(device, machine, neighbours), neighbours.rdma()),
       network_lanes_(hosts_.count() == 1 ? 0 : collective_layout(0).lanes),
       share_(health.roster(), settings_.max_ctas),
       max_blocks_(share_.blocks()),
+      least_share_(share_.blocks()),
       label_(Label::write(share_.blocks(), device)),
       stream_(cuda::set_up_stream(device)),
       status_(&health.page(), sizeof(StatusPage)),
@@ -79,9 +97,7 @@ CudaLinks::CudaLinks(int device, const Machine& machine, Neighbours& neighbours,
           stream_.get())),
       state_(cuda::make_zeroed_buffer(sizeof(GroupState), stream_.get())),
       connector_(
-          neighbours, Topic::kDeviceLinks,
-          transports_for(settings_.transports, device, stream_.get(), surroundings_.numa_node()),
-          label_,
+          neighbours, Topic::kDeviceLinks, make_transports(), label_,
           [this](const std::string& label) { return inbox_bytes(Label::read(label).blocks); }),
       collective_peers_(health.roster().ranks),
       message_peers_(health.roster().ranks),
@@ -92,6 +108,17 @@ CudaLinks::CudaLinks(int device, const Machine& machine, Neighbours& neighbours,
   remotes_ = std::make_unique<CudaRemotes>(device, surroundings_, neighbours, health, all_lanes);
 }
 
+std::vector<std::shared_ptr<Transport>> CudaLinks::make_transports() const {
+  const AllowedTransports& allowed = settings_.transports;
+  std::vector<std::shared_ptr<Transport>> transports;
+  if (allowed.p2p) transports.push_back(make_p2p_transport(device_, stream_.get()));
+  // With neither, a rank still needs a link to itself.
+  if (allowed.shm || !allowed.p2p) {
+    transports.push_back(make_pinned_shm_transport(stream_.get(), surroundings_.numa_node()));
+  }
+  return transports;
+}
+
 LinkLayout CudaLinks::collective_layout(uint32_t blocks) const {
   return cuda_layout(settings_, hosts_, blocks);
 }
@@ -99,6 +126,7 @@ LinkLayout CudaLinks::collective_layout(uint32_t blocks) const {
 // On one host it counts from the end of the collectives' lanes, which differs by inbox.
 LinkLayout CudaLinks::message_layout(uint32_t blocks) const {
   LinkLayout layout = collective_layout(ceil_div(blocks, kMessageShare));
+  layout.ll128_slot_bytes = 0;  // The two ends do not know their path.
   layout.begin = network_lanes_ != 0 ? layout.end() : 0;
   if (network_lanes_ != 0) layout.lanes = ceil_div(network_lanes_, 2U);
   return layout;
@@ -141,24 +169,26 @@ std::string_view CudaLinks::transport_to(int peer) const {
 
 Seat CudaLinks::seat() const {
   Seat seat = surroundings_.seat;
+  seat.gpu.architecture = architecture_of(device_);
   for (const int mate : hosts_.mates_of(health_.roster().rank)) {
     if (connector_[mate].transport != "p2p") seat.mates_without_p2p |= 1U << hosts_.place_of(mate);
   }
   return seat;
 }
 
-Duration CudaLinks::busy_time() const {
+GroupState CudaLinks::read_state() const {
   GroupState state{};
   cuda::check(
       cudaMemcpyAsync(&state, state_.get(), sizeof(state), cudaMemcpyDeviceToHost, stream_.get()),
       "cudaMemcpyAsync");
   cuda::check(cudaStreamSynchronize(stream_.get()), "cudaStreamSynchronize");
-  return Duration(state.busy);
+  return state;
 }
 
 void CudaLinks::refresh() {
   const Roster& roster = health_.roster();
   std::map<std::string, uint32_t> ranks_by_gpu;
+  std::set<std::string> gpus_without_mps;
   for (const int rank : hosts_.members(hosts_.host_of(roster.rank))) {
     const Connection& connection = connector_[rank];
     if (!connection.is_ready() && rank != roster.rank) continue;
@@ -167,6 +197,9 @@ void CudaLinks::refresh() {
     const Label label = label_of(rank);
     const uint32_t resident = label.multiprocessors / std::max(++ranks_by_gpu[label.gpu], 2U);
     max_blocks_ = std::clamp(std::min(resident, label.blocks), 1U, max_blocks_);
+    least_share_ = std::min(least_share_, label.blocks);
+    if (!label.is_under_mps) gpus_without_mps.insert(label.gpu);
+    ranks_take_turns_ |= ranks_by_gpu[label.gpu] > 1 && gpus_without_mps.contains(label.gpu);
     if (!connection.is_ready() || is_connected(rank)) continue;
 
     if (rank == roster.rank + 1 && !connection.refusals.empty()) {
@@ -201,6 +234,7 @@ LaunchHeader CudaLinks::collective_header() const {
   header.ranks = static_cast<uint16_t>(hosts_.ranks());
   header.ll_flag_mask = (1U << settings_.tuning.ll_flag_bits) - 1;
   header.is_collective = true;
+  header.tears_lines = settings_.tuning.ll128_tears != 0;
   return header;
 }
 

@@ -35,8 +35,15 @@ class CudaLinks {
   // Complete once all ranks of the host are connected.
   [[nodiscard]] Seat seat() const;
 
-  // How long the group's kernels have run.
-  [[nodiscard]] Duration busy_time() const;
+  [[nodiscard]] int device() const { return device_; }
+  // Both are known once all ranks of the host are connected. Without MPS, ranks on one GPU do.
+  [[nodiscard]] bool ranks_take_turns() const { return ranks_take_turns_; }
+  [[nodiscard]] uint32_t least_share() const { return least_share_; }
+
+  // For further links to the ranks of this host.
+  [[nodiscard]] std::vector<std::shared_ptr<Transport>> make_transports() const;
+
+  [[nodiscard]] GroupState read_state() const;
 
   // By rank.
   [[nodiscard]] std::span<const Peer> collective_peers() const { return collective_peers_; }
@@ -64,6 +71,7 @@ class CudaLinks {
   void refresh();
   void add_peer(const Peer& peer, uint32_t its_blocks);
 
+  int device_;
   Health& health_;
   const Hosts& hosts_;
   const Settings& settings_;
@@ -73,6 +81,8 @@ class CudaLinks {
   // The most blocks that every rank of this host has lanes for and can keep resident at once. Ranks
   // that are connected to all of those agree on it.
   uint32_t max_blocks_;
+  uint32_t least_share_;
+  bool ranks_take_turns_ = false;
   std::string label_;
   cuda::Stream stream_;
   cuda::Pinned status_;

@@ -14,6 +14,15 @@ constexpr size_t kCallsPrinted = 8;
 // After that, the program has probably dealt with it.
 bool was_just_interrupted() { return last_interrupt() > Clock::now() - std::chrono::seconds(1); }
 
+std::vector<StreamPage*> stream_pages(const Neighbours& neighbours, const HostPages& pages) {
+  const Hosts& hosts = neighbours.hosts();
+  std::vector<StreamPage*> all;
+  for (const int rank : hosts.members(hosts.host_of(neighbours.roster().rank))) {
+    all.push_back(&pages.of(rank)->status.stream);
+  }
+  return all;
+}
+
 template <class Word>
 Word take_from_kernels(Word& word) {
   const std::atomic_ref shared(word);
@@ -28,7 +37,8 @@ Health::Health(Neighbours& neighbours, ProgressThread& progress, Duration timeou
       hooks_(std::move(hooks)),
       keeps_history_(neighbours.settings().tuning.keeps_history != 0),
       pages_(neighbours, progress.doorbell_memory(), timeout),
-      sentry_(neighbours, pages_) {
+      sentry_(neighbours, pages_),
+      stream_watch_(stream_pages(neighbours, pages_), neighbours.hosts().place_of(roster().rank)) {
   set_timeout(timeout);
   if (Network* network = neighbours.network()) {
     const auto adopt = [this](const std::string& bytes) {
@@ -113,6 +123,7 @@ void Health::leave() {
   is_deliberate_ = true;
   if (has_left_.exchange(true)) return;
   Watchdog::instance().remove(*this);
+  if (has_failed()) stream_watch_.release();
   sentry_.sign_off();
   pages_.own().has_left = true;
   publish({"the group has been destroyed"}, false);
@@ -133,6 +144,7 @@ bool Health::look() {
   try {
     if (!is_aborted()) {
       look_after_kernels();
+      look_after_stream();
       look_for_interrupt();
       if (const std::optional<Report> report = sentry_.look()) publish(*report);
     }
@@ -144,15 +156,15 @@ bool Health::look() {
   return false;
 }
 
+Signature Health::summary_of(uint64_t identity) {
+  const Signature unsized{identity, Signature::kSizedByPart};
+  const auto record = sentry_.history().find(unsized.call());
+  return record && record->summary.identity == identity ? record->summary : unsized;
+}
+
 // Shows a stalled kernel's call, tells it which of its peers are gone, and takes up its incident.
 void Health::look_after_kernels() {
   StatusPage& status = page();
-  // A kernel knows only the size of the part that it waits for.
-  const auto summary_of = [&](uint64_t identity) {
-    const Signature unsized{identity, Signature::kSizedByPart};
-    const auto record = sentry_.history().find(unsized.call());
-    return record && record->summary.identity == identity ? record->summary : unsized;
-  };
   for (KernelStall* stall : {&status.stalled_collective, &status.stalled_message}) {
     const uint64_t identity = take_from_kernels(stall->identity);
     if (identity == 0) continue;
@@ -166,10 +178,26 @@ void Health::look_after_kernels() {
     if (peer >= 0 && is_gone(peer))
       std::atomic_ref(status.gone_peers[peer / 32]) |= 1U << peer % 32;
   }
-  if (!kernel_gave_up()) return;
+  if (std::atomic_ref(status.cuda_incident.trouble).load() == Trouble::kNone) return;
   Incident incident = status.cuda_incident;
   if (incident.trouble != Trouble::kMismatch) incident.ours = summary_of(incident.ours.identity);
   sentry_.raise(incident);
+}
+
+// Does for the stream-ordered executor what a kernel does for itself.
+void Health::look_after_stream() {
+  const std::optional<StreamWatch::Wait> wait = stream_watch_.look(Clock::now());
+  if (!wait) return;
+  const Signature summary = summary_of(wait->ours.identity);
+  sentry_.waits().show({summary}, wait->peer);
+  sentry_.waits().add(wait->counted_from, Clock::now());
+  if (wait->theirs) {
+    sentry_.raise({Trouble::kMismatch, wait->peer, wait->ours, *wait->theirs});
+  } else if (is_gone(wait->peer) && stream_watch_.is_still_waiting()) {
+    sentry_.raise({Trouble::kPeerGone, wait->peer, summary, {}});
+  } else if (Clock::now() - wait->since > timeout()) {
+    sentry_.raise({Trouble::kTimeout, wait->peer, summary, {}});
+  }
 }
 
 // The program may be waiting where we cannot see it: for its GPU, or for a future.
@@ -190,10 +218,13 @@ void Health::look_for_interrupt() {
 void Health::let_failed_kernels_end(const Report& report) {
   const std::atomic_ref may_end(page().kernels_may_end);
   const bool is_wanted = is_deliberate_ || was_just_interrupted() || !hooks_.on_cuda_fault;
-  if (may_end.load() != 0 || !(is_wanted || kernel_gave_up())) return;
+  if (may_end.load() != 0) return;
+  stream_watch_.give_up_if_stuck();
+  if (!is_wanted && !kernel_gave_up()) return;
   const bool ends_process = !is_wanted && hooks_.on_cuda_fault(report.text);
   // Even so: under MPS, a kernel that outlives its process can take other processes along.
   may_end.store(1);
+  stream_watch_.release();
   if (ends_process) std::_Exit(EXIT_FAILURE);
 }
 

@@ -8,6 +8,7 @@
 #include "base/interrupt.h"
 #include "engine/health_hooks.h"
 #include "engine/progress_thread.h"
+#include "engine/stream_watch.h"
 #include "watch/sentry.h"
 #include "watch/watchdog.h"
 
@@ -27,8 +28,10 @@ class Health final : Watchdog::Client {
 
   [[nodiscard]] const Roster& roster() const { return neighbours_.roster(); }
   [[nodiscard]] StatusPage& page() const { return pages_.own().status; }
+  [[nodiscard]] StatusPage& page_of(int mate) const { return pages_.of(mate)->status; }
   [[nodiscard]] Doorbell& doorbell_of(int rank) const { return pages_.doorbell_of(rank); }
   [[nodiscard]] Sentry& sentry() { return sentry_; }
+  [[nodiscard]] const StreamWatch& stream_watch() const { return stream_watch_; }
 
   // The thread that made the group. While another waits, such as a checkpoint's, calls may go on.
   [[nodiscard]] bool is_program_thread() const { return std::this_thread::get_id() == creator_; }
@@ -45,7 +48,8 @@ class Health final : Watchdog::Client {
   void begin_cuda_call(const Signature& summary, uint64_t bytes);
 
   [[nodiscard]] bool kernel_gave_up() const {
-    return std::atomic_ref(page().cuda_incident.trouble).load() != Trouble::kNone;
+    return std::atomic_ref(page().cuda_incident.trouble).load() != Trouble::kNone ||
+           stream_watch_.has_given_up();
   }
   [[nodiscard]] bool has_failed() const { return is_aborted() || kernel_gave_up(); }
   void throw_if_failed() {
@@ -74,7 +78,10 @@ class Health final : Watchdog::Client {
   [[nodiscard]] bool is_aborted() const { return std::atomic_ref(page().aborted_by).load() != 0; }
 
   bool look() override;
+  // With the size that all ranks know, whereas the GPU knows only that of a part.
+  [[nodiscard]] Signature summary_of(uint64_t identity);
   void look_after_kernels();
+  void look_after_stream();
   void look_for_interrupt();
   void let_failed_kernels_end(const Report& report);
   void publish(const Report& report, bool to_peers = true);
@@ -87,6 +94,7 @@ class Health final : Watchdog::Client {
   bool keeps_history_;
   HostPages pages_;
   Sentry sentry_;
+  StreamWatch stream_watch_;
   std::mutex reporting_;
   std::optional<Report> report_;
   std::atomic<bool> is_deliberate_ = false;

@@ -7,20 +7,6 @@
 namespace mycoll {
 namespace {
 
-constexpr uint32_t kBytesPerThread = 16;
-constexpr uint64_t kMostDirectBytes = 1 << 30;  // Those kernels count in 31 bits.
-
-LaunchShape assign_workers(LaunchHeader& header, uint64_t slices, const GridLimits& limits) {
-  const auto lanes = static_cast<uint32_t>(std::min<uint64_t>(slices, header.links.lanes));
-  const uint32_t per_row =
-      std::clamp(limits.blocks * limits.workers_per_block / header.rows, 1U, lanes);
-  const uint32_t workers = per_row * header.rows;
-  const uint32_t blocks =
-      std::max(std::min(workers, limits.blocks), ceil_div(workers, limits.workers_per_block));
-  header.workers_per_row = static_cast<uint16_t>(per_row);
-  return {blocks, ceil_div(workers, blocks), kBlockThreads / limits.workers_per_block, nullptr, 0};
-}
-
 size_t program_bytes_for(size_t parts, size_t stages, size_t steps, size_t operands) {
   return round_up(sizeof(JobHeader) + parts * sizeof(Part) + stages * sizeof(Stage) +
                       steps * sizeof(Step) + operands * sizeof(Operand),
@@ -47,38 +33,23 @@ size_t program_bytes_of(const Job& job) {
   return bytes;
 }
 
-bool suits_direct(const Job& all_reduce, const GridLimits& limits) {
-  const Part& first = all_reduce.parts[0];
-  return all_reduce.reduction.op != ReduceOp::kPremulSum && first.protocol == Protocol::kLl &&
-         all_reduce.signature.bytes <= kMostDirectBytes &&
-         first.slice_bytes <= kBlockThreads / limits.workers_per_block * kBytesPerThread &&
-         reinterpret_cast<uintptr_t>(first.data) % kBytesPerThread == 0;
+LaunchHeader header_for(const Job& job, LaunchHeader header) {
+  header.first_lane = static_cast<uint16_t>(job.first_lane);
+  header.op = job.reduction.op;
+  header.factor = job.reduction.factor;
+  header.factor_address = job.reduction.device_factor;
+  return header;
 }
 
-LaunchShape build_direct(DirectLaunch& launch, const Job& all_reduce, int rank,
-                         std::span<const Peer> peers, const GridLimits& limits) {
-  const Part& first = all_reduce.parts[0];
-  launch.header.rows = 1;
-  launch.signature = all_reduce.signature;
-  launch.data = first.data;
-  launch.bytes = static_cast<uint32_t>(all_reduce.signature.bytes);
-  launch.part_bytes = static_cast<uint32_t>(first.bytes);
-  launch.slice_bytes = first.slice_bytes;
-  launch.rank = rank;
-  const uint32_t stride =
-      all_reduce.parts.size() > 1 ? round_up(launch.part_bytes, kSlotGranule) : 0;
-  launch.own_part_at = rank * stride;
-  DirectPeer* next = launch.peers;
-  for (uint32_t peer = 0; peer < peers.size(); ++peer) {
-    if (peer != launch.rank) *next++ = {peers[peer].memory, peer, peer * stride};
-  }
-
-  LaunchShape shape = assign_workers(launch.header, all_reduce.slices, limits);
-  shape.worker_threads =
-      round_up(std::max(first.slice(0).bytes, 1U), kSlotGranule) / kBytesPerThread;
-  shape.argument = &launch;
-  shape.argument_bytes = offsetof(DirectLaunch, peers) + (peers.size() - 1) * sizeof(DirectPeer);
-  return shape;
+LaunchShape assign_workers(LaunchHeader& header, uint64_t lanes, const GridLimits& limits) {
+  const uint32_t per_row =
+      std::clamp(limits.blocks * limits.workers_per_block / header.rows, 1U,
+                 static_cast<uint32_t>(std::min<uint64_t>(lanes, header.links.lanes)));
+  const uint32_t workers = per_row * header.rows;
+  const uint32_t blocks =
+      std::max(std::min(workers, limits.blocks), ceil_div(workers, limits.workers_per_block));
+  header.workers_per_row = static_cast<uint16_t>(per_row);
+  return {blocks, ceil_div(workers, blocks), kBlockThreads / limits.workers_per_block, nullptr, 0};
 }
 
 void LaunchBuilder::begin(const LaunchHeader& header) {

@@ -24,12 +24,14 @@ struct GridLimits {
   uint32_t workers_per_block;
 };
 
-// Whether a specialised kernel, if there is one, can run this all_reduce.
-bool suits_direct(const Job& all_reduce, const GridLimits& limits);
+// Adds the job's first lane and its reduction to the header of its links.
+LaunchHeader header_for(const Job& job, LaunchHeader header);
 
-// Fills in `launch`, whose header needs no more than what does not depend on the job.
-LaunchShape build_direct(DirectLaunch& launch, const Job& all_reduce, int rank,
-                         std::span<const Peer> peers, const GridLimits& limits);
+// For LaunchHeader::is_timed.
+inline bool is_worth_timing(const Call& call) { return call.bytes() >= 4 << 20; }
+
+// Gives each of `lanes` a worker if the limits allow, and notes in `header` how many there are.
+LaunchShape assign_workers(LaunchHeader& header, uint64_t lanes, const GridLimits& limits);
 
 // The most that a job takes of the interpreter's argument.
 size_t program_bytes_of(const Job& job);

@@ -17,10 +17,12 @@ uint64_t largest_part(const Call& call) {
   return bytes;
 }
 
-// Otherwise a rank knows only the sizes of the parts that it sends or receives.
-bool are_all_sizes_known(Collective collective) {
-  return is_in_place(collective) || collective == Collective::kAllGather ||
-         collective == Collective::kReduceScatter;
+bool has_ragged_parts(const Call& call) {
+  if (is_in_place(call.collective) || !are_all_sizes_known(call.collective)) return false;
+  const std::vector<Span>& parts = reduces(call.collective) ? call.inputs : call.outputs;
+  return std::ranges::any_of(parts, [&](const Span& part) {
+    return part.bytes != parts[0].bytes || part.bytes % kPackBytes != 0;
+  });
 }
 
 }  // namespace
@@ -66,7 +68,8 @@ Question question_for(const Call& call) {
       .collective = is_point_to_point(call.collective) ? Collective::kBroadcast : call.collective,
       .dtype = reduces(call.collective) ? call.dtype : Dtype::kOpaque,
       .bytes = largest_part(call),
-      .scales_inputs = call.reduction.op == ReduceOp::kPremulSum};
+      .scales_inputs = call.reduction.op == ReduceOp::kPremulSum,
+      .has_ragged_parts = has_ragged_parts(call)};
 }
 
 Job Planner::prepare(const Call& call, uint32_t number) {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/part.h"
@@ -72,6 +73,15 @@ class Planner {
   Scheduler& scheduler_;
   Order order_;
   std::map<PlanRequest, std::vector<Plan>> plans_;
+};
+
+// A planner with a scheduler of its own.
+struct Planning {
+  Planning(int rank, const Policy& policy, Wiring wiring, Order order)
+      : scheduler(policy, std::move(wiring)), planner(rank, scheduler, order) {}
+
+  Scheduler scheduler;
+  Planner planner;
 };
 
 }  // namespace mycoll

@@ -13,12 +13,19 @@ namespace {
 // benchmarks/predictions.py shows how well they fit another machine.
 constexpr Speeds kCudaSpeeds{.simple = {.call = 1, .stage = 2.4, .operand = 0.35},
                              .ll = {.call = 1, .stage = 1.9, .operand = 0.25},
-                             .specialised = {.call = 0.7, .stage = 0.7, .operand = 0.11},
+                             .specialised_ll = {.call = 0.7, .stage = 0.7, .operand = 0.11},
+                             .specialised_ll128 = {.call = 0.7, .stage = 1.0, .operand = 0.14},
                              .lane_bandwidth = 28,
                              .memory_bandwidth = 3400};
+constexpr Speeds kStreamSpeeds{.simple = {.call = 5, .stage = 10, .operand = 5},
+                               .ll = {},
+                               .specialised_ll = {},
+                               .lane_bandwidth = 1500,
+                               .memory_bandwidth = 3400};
+constexpr double kMicrosecondsPerTurn = 145;  // For a GPU to go on with another process.
 constexpr Speeds kCpuSpeeds{.simple = {.call = 11, .stage = 0.3, .operand = 0.08},
                             .ll = {},
-                            .specialised = {},
+                            .specialised_ll = {},
                             .lane_bandwidth = 20,
                             .memory_bandwidth = 200};
 
@@ -60,9 +67,14 @@ LinkLayout cuda_layout(const Settings& settings, const Hosts& hosts, uint32_t bl
     return {kProbeBytes, std::min(tuning.net_cuda_lanes, settings.max_ctas * kMaxWorkersPerBlock),
             network_slot_bytes(hosts.ranks(), tuning.net_slot_limit), 0};
   }
+  // What the specialised kernels can hold in registers.
+  const uint32_t ll128_slot_bytes =
+      hosts.ranks() <= kMostRanksSpecialised
+          ? kBlockThreads / kMaxWorkersPerBlock * kPackBytes * ll128_tiles_per_warp(hosts.ranks())
+          : 0;
   return {kProbeBytes, blocks * tuning.cuda_lanes_per_block,
           slot_bytes_for(hosts.ranks(), tuning.cuda_staging_bytes, tuning.cuda_slot_limit),
-          tuning.ll_slot_payload};
+          tuning.ll_slot_payload, ll128_slot_bytes};
 }
 
 Policy cuda_policy(const Settings& settings, const Hosts& hosts, const LinkLayout& layout) {
@@ -71,14 +83,35 @@ Policy cuda_policy(const Settings& settings, const Hosts& hosts, const LinkLayou
   Speeds speeds = kCudaSpeeds;
   if (crosses_network) speeds.lane_bandwidth *= kMaxWorkersPerBlock;  // A lane has a whole block.
   return {.forced = settings.algorithm,
+          .forced_protocol = settings.protocol,
           .is_reproducible = settings.is_reproducible,
           .lanes = layout.lanes,
           .passes_at_once = layout.lanes,
           .slot_bytes = layout.slot_bytes,
           .min_slice = crosses_network ? tuning.net_cuda_min_slice : tuning.cuda_min_slice,
           .ll_payload_bytes = layout.ll_payload_bytes,
+          .ll128_payload_bytes = layout.ll128_slot_bytes / kSlotGranule * kLl128TileBytes,
           .ll_limit = tuning.ll_limit,
           .steps_per_kernel = tuning.cuda_argument_limit / kBytesPerStep,
+          .speeds = speeds};
+}
+
+uint32_t stream_slot_bytes(const Settings& settings, const Hosts& hosts, uint32_t blocks) {
+  const uint64_t staging =
+      uint64_t{settings.tuning.stream_staging_bytes} * blocks / settings.max_ctas;
+  // A little less than a power of two, since the inbox also has its probe.
+  return std::max(slot_bytes_for(hosts.ranks(), staging, staging), 8 * kSlotGranule) -
+         4 * kSlotGranule;
+}
+
+Policy stream_policy(const Settings& settings, const Hosts& hosts, uint32_t slot_bytes,
+                     bool takes_turns) {
+  Speeds speeds = kStreamSpeeds;
+  if (takes_turns) speeds.simple.stage += kMicrosecondsPerTurn * (hosts.ranks() - 1);
+  return {.forced = settings.algorithm,
+          .is_reproducible = settings.is_reproducible,
+          .slot_bytes = slot_bytes,
+          .min_slice = kSlotGranule,
           .speeds = speeds};
 }
 

@@ -19,4 +19,9 @@ void check_cuda_limits(const Settings& settings, const Hosts& hosts);
 LinkLayout cuda_layout(const Settings& settings, const Hosts& hosts, uint32_t blocks);
 Policy cuda_policy(const Settings& settings, const Hosts& hosts, const LinkLayout& layout);
 
+// For the stream-ordered executor. `blocks` is the rank's share of MYCOLL_MAX_CTAS.
+uint32_t stream_slot_bytes(const Settings& settings, const Hosts& hosts, uint32_t blocks);
+Policy stream_policy(const Settings& settings, const Hosts& hosts, uint32_t slot_bytes,
+                     bool takes_turns);
+
 }  // namespace mycoll

@@ -5,14 +5,14 @@
 
 namespace mycoll::device {
 
-enum class PortKind : uint8_t { kTensor, kStreamedTensor, kSlot, kLlSlot };
+enum class PortKind : uint8_t { kTensor, kStreamedTensor, kSlot, kFlaggedSlot };
 
 // An operand, resolved for one slice.
 struct alignas(16) Port {
   std::byte* data;
   uint32_t flag;
   PortKind kind;
-  uint8_t peer;  // Its rank. Only for LL, which is for groups on one host.
+  uint8_t peer;  // Its rank. Only for flagged slots, which are for groups on one host.
   bool partial;
   bool scaled;
 };
@@ -74,35 +74,72 @@ struct RaggedAccess : AlignedAccess {
   }
 };
 
-// LL, where slots hold lines. A tensor's pack is fetched into the first of them.
-struct LlAccess {
-  using Fetched = LlLines;
+// LL and LL128. Here `index` counts threads, a warp to a tile, and whole warps take part.
+template <class Cell>
+struct FlaggedAccess {
+  using Fetched = Cell;
 
-  __device__ __forceinline__ static LlLines fetch(const Task& task, const Port& port,
-                                                  uint32_t index) {
-    if (port.kind != PortKind::kLlSlot) return {RaggedAccess::fetch(task, port, index), {}};
-    return LlLines::load(port.data + LlLines::offset_of(index));
+  __device__ __forceinline__ static Cell fetch(const Task& task, const Port& port, uint32_t index) {
+    Cell cell{};
+    if (port.kind == PortKind::kFlaggedSlot) {
+      __syncwarp();
+      cell.load(address_of(port, index));
+    } else if (pack_of(index) * kPackBytes < task.bytes) {
+      cell.pack = RaggedAccess::fetch(task, port, pack_of(index));
+    }
+    return cell;
   }
   __device__ __forceinline__ static Pack take(const Task& task, const Port& port, uint32_t index,
-                                              LlLines lines) {
-    if (port.kind != PortKind::kLlSlot) return lines.low;
-    if (lines.carry(port.flag)) return lines.payload();
-    const std::byte* address = port.data + LlLines::offset_of(index);
-    task.failed |= !await_lines(task.launch, task.signature, port.peer, address, port.flag);
-    return LlLines::load(address).payload();
+                                              Cell cell) {
+    if (port.kind != PortKind::kFlaggedSlot) return cell.pack;
+    if (!__all_sync(~0U, cell.carries(port.flag))) {
+      task.failed |=
+          !await_tile(task.launch, task.signature, port.peer, address_of(port, index), port.flag);
+      __syncwarp();
+      cell.load(address_of(port, index));
+    }
+    cell.unwrap();
+    return cell.pack;
   }
   __device__ __forceinline__ static void put(const Task& task, const Port& port, uint32_t index,
                                              Pack pack) {
-    if (port.kind != PortKind::kLlSlot) return RaggedAccess::put(task, port, index, pack);
-    LlLines::store(port.data + LlLines::offset_of(index), pack, port.flag);
+    if (port.kind != PortKind::kFlaggedSlot) {
+      if (pack_of(index) * kPackBytes < task.bytes)
+        RaggedAccess::put(task, port, pack_of(index), pack);
+      return;
+    }
+    __syncwarp();
+    if (Cell::kProtocol == Protocol::kLl128 && task.launch.tears_lines) {
+      return store_torn(address_of(port, index), pack, port.flag);
+    }
+    Cell::store(address_of(port, index), pack, port.flag);
   }
 
  private:
+  __device__ __forceinline__ static uint32_t pack_of(uint32_t index) {
+    return index / kWarpSize * (Cell::kTileBytes / kPackBytes) + Cell::place();
+  }
+  __device__ __forceinline__ static std::byte* address_of(const Port& port, uint32_t index) {
+    return port.data + (index / kWarpSize * Cell::kWireBytes + index % kWarpSize * kPackBytes);
+  }
+
   // Out of line because it is rare: the header has already arrived.
-  __device__ __noinline__ static bool await_lines(const LaunchHeader& launch,
-                                                  const Signature& signature, uint32_t peer,
-                                                  const std::byte* address, uint32_t flag) {
-    return wait_for(launch, signature, peer, [&] { return LlLines::load(address).carry(flag); });
+  __device__ __noinline__ static bool await_tile(const LaunchHeader& launch,
+                                                 const Signature& signature, uint32_t peer,
+                                                 const std::byte* address, uint32_t flag) {
+    return wait_for(launch, signature, peer, [&] {
+      Cell cell;
+      cell.load(address);
+      return cell.carries(flag);
+    });
+  }
+
+  // Shows that the tests would notice a path that tears lines.
+  __device__ __noinline__ static void store_torn(std::byte* address, Pack pack, uint32_t flag) {
+    if (Ll128Cell::ends_line()) Ll128Cell::store(address, pack, flag);
+    __syncwarp();
+    __nanosleep(1000);
+    Ll128Cell::store(address, pack, flag);
   }
 };
 

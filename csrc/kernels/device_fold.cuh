@@ -109,6 +109,44 @@ class Accumulator {
   Wide values_[kCount];
 };
 
+// The pairwise sum of up to kWidth packs from kFirst on, out of `count` that are all in registers.
+template <class Format, uint32_t kWidth, uint32_t kFirst = 0, class PackOf, class Operator>
+__device__ __forceinline__ Accumulator<Format, 1> sum_of_packs(uint32_t count,
+                                                               const PackOf& pack_of,
+                                                               Operator combine) {
+  Accumulator<Format, 1> sum;
+  if constexpr (kWidth == 1) {
+    sum.set_narrow(0, pack_of(kFirst));
+  } else {
+    constexpr uint32_t kHalf = kWidth / 2;
+    sum = sum_of_packs<Format, kHalf, kFirst>(count, pack_of, combine);
+    if (kFirst + kHalf < count) {
+      sum.absorb(sum_of_packs<Format, kHalf, kFirst + kHalf>(count, pack_of, combine), combine);
+    }
+  }
+  return sum;
+}
+
+template <uint32_t kCount, class Body>
+__device__ __forceinline__ void unrolled(const Body& body) {
+#pragma unroll
+  for (uint32_t i = 0; i < kCount; ++i) body(i);
+}
+
+// Folds kPacks columns of `count` packs each, where `pack_of(term, column)` is in a register.
+template <class Format, uint32_t kMostTerms, uint32_t kPacks, class PackOf>
+__device__ __forceinline__ void fold_packs(const LaunchHeader& launch, uint32_t count,
+                                           const PackOf& pack_of, Pack (&results)[kPacks]) {
+  with_operator<Format>(launch.op, [&](auto combine) {
+    unrolled<kPacks>([&](uint32_t column) {
+      const auto term = [&](uint32_t index) { return pack_of(index, column); };
+      auto sum = sum_of_packs<Format, kMostTerms>(count, term, combine);
+      if constexpr (std::is_same_v<decltype(combine), Add>) sum.finish(launch);
+      results[column] = sum.narrow(0);
+    });
+  });
+}
+
 // The deepest that a pairwise stack gets below its top, for a step that names every peer.
 inline constexpr int kMostSpills = 4;
 static_assert(kMaxLaunchPeers + 1 < (4 << kMostSpills) - 1);

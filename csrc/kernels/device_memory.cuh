@@ -7,13 +7,12 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/link_layout.h"
+
 namespace mycoll::device {
 
-inline constexpr uint32_t kWarpSize = 32;
-
-// The unit in which threads move data.
 using Pack = uint4;
-inline constexpr uint32_t kPackBytes = sizeof(Pack);
+static_assert(sizeof(Pack) == kPackBytes);
 
 __device__ __forceinline__ uint64_t load_relaxed(const uint64_t* address) {
   uint64_t value;
@@ -70,6 +69,24 @@ __device__ __forceinline__ void store_streaming(std::byte* address, Pack pack) {
   asm volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};"
                :
                : "l"(address), "r"(pack.x), "r"(pack.y), "r"(pack.z), "r"(pack.w));
+}
+
+__device__ __forceinline__ void prefetch(const std::byte* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
+// A kernel that is launched to overlap the one before it must call this before it touches memory.
+__device__ __forceinline__ void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Once all blocks have called this, such a kernel may take multiprocessors.
+__device__ __forceinline__ void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
 }
 
 __device__ __forceinline__ bool is_aligned(const std::byte* address, uint32_t alignment) {

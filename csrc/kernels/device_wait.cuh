@@ -116,7 +116,8 @@ __device__ __forceinline__ bool sync_worker_unless(bool failed) {
 }
 
 // Spins until `ready()`, which may change which `peer` is awaited. Returns false if it gave up.
-template <class Ready>
+// With kAsWarp, a warp's threads stay together, provided that they agree on those two.
+template <bool kAsWarp = false, class Ready>
 __device__ __forceinline__ bool wait_for(const LaunchHeader& launch, const Signature& signature,
                                          const uint32_t& peer, const Ready& ready) {
   uint64_t stalled_since = 0;
@@ -132,6 +133,8 @@ __device__ __forceinline__ bool wait_for(const LaunchHeader& launch, const Signa
     if (stalled_since == 0) stalled_since = now_ns();
     suspect = peer;
     trouble = diagnose(launch, signature.identity, peer, stalled_since, spins);
+    if constexpr (kAsWarp)
+      trouble = static_cast<Trouble>(__shfl_sync(~0U, static_cast<int>(trouble), 0));
   }
   return true;
 }

@@ -1,231 +1,297 @@
-// The one-shot and two-shot all_reduce plans over LL, specialised.
+// The direct plans over LL and LL128, specialised.
 //
-// At these sizes a call's time is its instruction count, and interpreting the plan takes several
-// times longer than moving the data. This worker sends the very messages that the interpreter
+// Interpreting a plan takes several times longer than moving a small call's data, and keeps too
+// little of a large one's in flight. This worker sends the very messages that the interpreter
 // would, so ranks may differ in which they use, and it folds in the same order with the same code.
-// But its loops over peers are unrolled against the kernel's arguments, and its state is in
-// registers: each thread owns one pack of a slice, and thread i of every warp tracks the link to
-// peer i, whose flag the others fetch by shuffle.
+// But its loops are unrolled against the kernel's arguments, and its state is in registers: each
+// thread holds its cells of every rank's slice, and thread i of every warp tracks the link to rank
+// i, whose flag the others fetch by shuffle. Warps meet only to give slots back.
 #pragma once
 
 #include "kernels/device_fold.cuh"
 
 namespace mycoll::device {
 
-template <class Format, uint32_t kPeers>
+template <class Format, class Cell, uint32_t kRanks>
 class DirectWorker {
  public:
   __device__ explicit DirectWorker(const DirectLaunch& launch)
       : launch_(launch),
         header_(launch.header),
         lane_(link_lane(header_, worker_number())),
-        is_link_(threadIdx.x % kWarpSize < kPeers),
-        link_(launch.peers[kPeers > 1 && is_link_ ? threadIdx.x % kWarpSize : 0]),
-        line_(header_.links.ll_slot(lane_, 0) + LlLines::offset_of(threadIdx.x)) {}
+        is_link_(is_peer(link_rank())),
+        slot_(header_.links.slot(lane_, 0, Cell::kProtocol) +
+              threadIdx.x % kWarpSize * kPackBytes) {}
 
-  // Returns false to a warp that meets a fault. Once it has ended, no barrier waits for it.
-  template <bool kIsTwoShot>
+  // Returns false, in all threads, after a fault.
+  template <Shape kShape>
   __device__ __forceinline__ bool run() {
     if (is_link_) {
-      counters_ = load_counters(header_, lane_, link_.rank);
-      credit_ = load_relaxed(credit_in(header_, lane_, link_.memory.inbox));
+      counters_ = load_counters(header_, lane_, link_rank());
+      credit_ = load_credit();
       stopped_ = load_stopped(header_);
     }
-    if (tail_bytes() > 0) tail_ = load_ragged(launch_.data + tail_at(), tail_bytes());
-
-    slice_ = worker_number() * launch_.slice_bytes;
-    while (kIsTwoShot ? two_shot() : one_shot()) {
-      slice_ += header_.links.lanes * launch_.slice_bytes;
-      if (slice_ >= launch_.part_bytes) return true;
+    if (has_tail(kShape) && launch_.tail_bytes > 0)
+      tail_ = load_ragged(launch_.tail, launch_.tail_bytes);
+    for (slice_ = worker_number(); slice_ < launch_.slices; slice_ += header_.links.lanes) {
+      if (!run_pass<kShape>()) return false;
     }
-    return false;
+    if (has_tail(kShape) && owns_tail_) store_ragged(launch_.tail, launch_.tail_bytes, tail_);
+    return true;
   }
 
  private:
-  // A position past every buffer.
-  static constexpr uint32_t kNowhere = 0x7fffffff;
+  static constexpr bool kIsLl = Cell::kProtocol == Protocol::kLl;
+  static constexpr uint32_t kTiles = kIsLl ? 1 : ll128_tiles_per_warp(kRanks);
 
-  __device__ __forceinline__ bool one_shot() {
-    const uint32_t at = position(0);
-    const auto own = [&](uint32_t /*peer*/) { return at; };
-    Pack pack = load(at);
-    if (!send(is_link_, own, [&](uint32_t /*peer*/) { return pack; })) return false;
-    if (!reduce(is_link_, own, pack)) return false;
-    store(at, pack);
-    release(is_link_);
-    return true;
+  __device__ static constexpr bool has_tail(Shape shape) {
+    return shape == Shape::kOneShotAllReduce || shape == Shape::kTwoShotAllReduce;
   }
 
-  __device__ __forceinline__ bool two_shot() {
-    const bool has_own = is_link_ && has_slice(launch_.own_part_at);
-    const bool has_theirs = is_link_ && has_slice(link_.part_at);
-    const uint32_t at = position(launch_.own_part_at);
-    const auto own = [&](uint32_t /*peer*/) { return at; };
-    const auto theirs = [&](uint32_t peer) { return position(launch_.peers[peer].part_at); };
+  // A warp that has failed still goes on to release(), where the others learn of it.
+  template <Shape kShape>
+  __device__ __forceinline__ bool run_pass() {
+    constexpr bool kTail = has_tail(kShape);
+    // Only a two-shot plan has parts of different sizes.
+    const auto own_bytes = [&](uint32_t /*rank*/) { return bytes_in(launch_.own); };
+    const auto their_bytes = [&](uint32_t rank) {
+      return bytes_in(kShape == Shape::kTwoShotAllReduce ? launch_.ranks[rank].part : launch_.own);
+    };
+    const bool has_own = is_link_ && (slice_ == 0 || own_bytes(0) > 0);
+    const bool has_theirs = is_link_ && (slice_ == 0 || their_bytes(link_rank() % kRanks) > 0);
 
-    Pack pack = load(at);
-    Pack parts[kPeers];
-    for_peers([&](uint32_t peer) { parts[peer] = load(theirs(peer)); });
-    if (!send(has_theirs, theirs, [&](uint32_t peer) { return parts[peer]; })) return false;
+    Cell cells[kRanks][kTiles];
+    for_ranks([&](uint32_t rank) {
+      for_tiles([&](uint32_t tile) {
+        if (kShape == Shape::kOneShotAllReduce && rank > 0) {
+          cells[rank][tile].pack = cells[0][tile].pack;
+        } else {
+          cells[rank][tile].pack = load<kTail>(launch_.ranks[rank].part, tile);
+        }
+      });
+    });
+    bool is_good = send(has_theirs, their_bytes,
+                        [&](uint32_t rank, uint32_t tile) { return cells[rank][tile].pack; });
+    if (!kIsLl) prefetch_next_slice<kShape == Shape::kOneShotAllReduce ? 1 : kRanks>();
+    is_good = is_good && receive(has_own, own_bytes, cells);
+    // Having heard from its peers, this block will end even if the next kernel fills the GPU.
+    if (is_good && has_own && slice_ + header_.links.lanes >= launch_.slices) admit_next_kernel();
 
-    if (!reduce(has_own, own, pack)) return false;
-    if (!send(has_own, own, [&](uint32_t /*peer*/) { return pack; })) return false;
-    store(at, pack);
-    release(has_own);
-
-    if (!receive(has_theirs, theirs, parts)) return false;
-    for_peers([&](uint32_t peer) { store(theirs(peer), parts[peer]); });
-    release(has_theirs);
-    return true;
+    if constexpr (kShape != Shape::kExchange) {
+      Pack sums[kTiles];
+      fold_packs<Format, kRanks>(
+          header_, header_.ranks,
+          [&](uint32_t rank, uint32_t tile) { return cells[rank][tile].pack; }, sums);
+      if (kShape == Shape::kTwoShotAllReduce) {
+        is_good = is_good && send(has_own, own_bytes,
+                                  [&](uint32_t /*rank*/, uint32_t tile) { return sums[tile]; });
+      }
+      if (is_good) for_tiles([&](uint32_t tile) { store<kTail>(launch_.own, tile, sums[tile]); });
+      if (!release(has_own, is_good)) return false;
+      if (kShape != Shape::kTwoShotAllReduce) return true;
+      for_ranks([&](uint32_t rank) { for_tiles([&](uint32_t tile) { cells[rank][tile] = {}; }); });
+      is_good = receive(has_theirs, their_bytes, cells);
+    }
+    for_ranks([&](uint32_t rank) {
+      if (!is_good || (kShape != Shape::kExchange && rank == launch_.rank)) return;
+      for_tiles([&](uint32_t tile) {
+        store<kTail>(launch_.ranks[rank].part, tile, cells[rank][tile].pack);
+      });
+    });
+    return release(has_theirs, is_good);
   }
 
   template <class Body>
-  __device__ __forceinline__ static void for_peers(const Body& body) {
-#pragma unroll
-    for (uint32_t peer = 0; peer < kPeers; ++peer) body(peer);
+  __device__ __forceinline__ static void for_ranks(const Body& body) {
+    unrolled<kRanks>(body);
+  }
+  template <class Body>
+  __device__ __forceinline__ static void for_tiles(const Body& body) {
+    unrolled<kTiles>(body);
   }
 
-  __device__ __forceinline__ bool has_slice(uint32_t part_at) const {
-    return slice_ == 0 || part_at + slice_ < launch_.bytes;
+  __device__ __forceinline__ bool is_peer(uint32_t rank) const {
+    return rank < header_.ranks && rank != launch_.rank;
   }
-  // Where this thread's pack of a part's current slice lies. It has none if that is past the end.
-  __device__ __forceinline__ uint32_t position(uint32_t part_at) const {
-    const uint32_t in_part = slice_ + threadIdx.x * kPackBytes;
-    return part_at + (in_part < launch_.part_bytes ? in_part : kNowhere);
+  __device__ __forceinline__ static uint32_t link_rank() { return threadIdx.x % kWarpSize; }
+  __device__ __forceinline__ const PeerMemory& link() const {
+    return launch_.ranks[link_rank()].memory;
+  }
+  __device__ __forceinline__ uint64_t load_credit() const {
+    return load_relaxed(credit_in(header_, lane_, link().inbox));
   }
 
-  // The buffer's last, incomplete pack is read ahead, since a call between loads serialises them.
-  __device__ __forceinline__ uint32_t tail_bytes() const { return launch_.bytes % kPackBytes; }
-  __device__ __forceinline__ uint32_t tail_at() const { return launch_.bytes - tail_bytes(); }
-  __device__ __forceinline__ Pack load(uint32_t at) const {
-    return at < tail_at() ? load_pack(launch_.data + at) : tail_;
+  // In the current slice.
+  __device__ __forceinline__ uint32_t bytes_in(const DirectPart& part) const {
+    if (slice_ < part.whole_slices) return launch_.slice_bytes;
+    return slice_ == part.whole_slices ? part.last_bytes : 0;
   }
-  __device__ __forceinline__ void store(uint32_t at, Pack pack) const {
-    if (at < tail_at()) {
-      store_pack(launch_.data + at, pack);
-    } else if (at < launch_.bytes) {
-      store_ragged(launch_.data + at, tail_bytes(), pack);
+  // Each warp has a run of the slice's tiles.
+  __device__ __forceinline__ static uint32_t number_of(uint32_t tile) {
+    return threadIdx.x / kWarpSize * kTiles + tile;
+  }
+  __device__ __forceinline__ static bool has_tile(uint32_t bytes, uint32_t tile) {
+    return number_of(tile) * Cell::kTileBytes < bytes;
+  }
+  // Of this thread's pack, in the slice and in the part.
+  __device__ __forceinline__ static uint32_t position(uint32_t tile) {
+    return number_of(tile) * Cell::kTileBytes + Cell::place() * kPackBytes;
+  }
+  __device__ __forceinline__ uint64_t offset(uint32_t tile) const {
+    return uint64_t{slice_} * launch_.slice_bytes + position(0) + tile * Cell::kTileBytes;
+  }
+
+  // The incomplete pack is read first and written last, since a call here would serialise the rest.
+  template <bool kTail>
+  __device__ __forceinline__ Pack load(const DirectPart& part, uint32_t tile) const {
+    if (position(tile) + kPackBytes > bytes_in(part)) return kTail ? tail_ : Pack{};
+    const std::byte* address = part.source + offset(tile);
+    return kIsLl ? load_pack(address) : load_streaming(address);
+  }
+  template <bool kTail>
+  __device__ __forceinline__ void store(const DirectPart& part, uint32_t tile, Pack pack) {
+    if (position(tile) + kPackBytes <= bytes_in(part)) {
+      if (kIsLl) return store_pack(part.target + offset(tile), pack);
+      store_streaming(part.target + offset(tile), pack);
+    } else if (kTail && position(tile) < bytes_in(part)) {
+      tail_ = pack;
+      owns_tail_ = true;
     }
   }
 
-  // This thread's lines in the slot of the message with `flag`, whose low bits are its number's.
-  __device__ __forceinline__ std::byte* lines_in(std::byte* box, uint32_t flag) const {
-    return box + (line_ + flag % kSlotDepth * header_.links.slot_stride());
+  template <uint32_t kParts>
+  __device__ __forceinline__ void prefetch_next_slice() const {
+    constexpr uint32_t kCacheLine = 128;
+    const uint32_t next = slice_ + header_.links.lanes;
+    const uint32_t at = threadIdx.x * kCacheLine;
+    unrolled<kParts>([&](uint32_t rank) {
+      const DirectPart& part = launch_.ranks[rank].part;
+      if (next < part.whole_slices && at < launch_.slice_bytes) {
+        prefetch(part.source + uint64_t{next} * launch_.slice_bytes + at);
+      }
+    });
   }
 
-  // Sends each peer its pack, if there is one. `has_message` is about this thread's link.
-  template <class PositionOf, class PackOf>
-  __device__ __forceinline__ bool send(bool has_message, const PositionOf& position_of,
+  // This thread's cell in the slot of the message with `flag`, whose low bits are its number's.
+  __device__ __forceinline__ std::byte* cell_in(std::byte* box, uint32_t flag,
+                                                uint32_t tile) const {
+    return box +
+           (slot_ + flag % kSlotDepth * header_.links.slot_stride() +
+            number_of(0) * Cell::kWireBytes) +
+           tile * Cell::kWireBytes;
+  }
+
+  // Sends each peer its slice. `has_message` is about this thread's link.
+  template <class BytesOf, class PackOf>
+  __device__ __forceinline__ bool send(bool has_message, const BytesOf& bytes_of,
                                        const PackOf& pack_of) {
     const uint64_t message = counters_.sent;
     if (has_message && !stopped_ && message >= credit_ + kSlotDepth) {
-      stopped_ = !wait_for(header_, launch_.signature, link_.rank, [&] {
-        credit_ = load_relaxed(credit_in(header_, lane_, link_.memory.inbox));
+      stopped_ = !wait_for(header_, launch_.signature, link_rank(), [&] {
+        credit_ = load_credit();
         return message < credit_ + kSlotDepth;
       });
     }
     if (__any_sync(~0U, stopped_)) return false;
 
     const uint32_t own_flag = flag_of(header_, message);
+    for_ranks([&](uint32_t rank) {
+      const uint32_t flag = __shfl_sync(~0U, own_flag, rank);
+      if (!is_peer(rank)) return;
+      for_tiles([&](uint32_t tile) {
+        if (!has_tile(bytes_of(rank), tile)) return;
+        Cell::store(cell_in(launch_.ranks[rank].memory.outbox, flag, tile), pack_of(rank, tile),
+                    flag);
+      });
+    });
     if (has_message && threadIdx.x < kWarpSize) {
-      write_header(link_.memory.outbox + header_.links.header(lane_, message), launch_.signature,
+      write_header(link().outbox + header_.links.header(lane_, message), launch_.signature,
                    own_flag);
     }
-    for_peers([&](uint32_t peer) {
-      const uint32_t flag = __shfl_sync(~0U, own_flag, peer);
-      if (position_of(peer) >= launch_.bytes) return;
-      LlLines::store(lines_in(launch_.peers[peer].memory.outbox, flag), pack_of(peer), flag);
-    });
     counters_.sent += has_message ? 1 : 0;
     return true;
   }
 
-  // Waits for this thread's pack from each peer that has one. Headers are polled along with the
-  // payload, which saves a round trip.
-  template <class PositionOf>
-  __device__ __forceinline__ bool receive(bool has_message, const PositionOf& position_of,
-                                          Pack (&packs)[kPeers]) const {
+  // Waits for each peer's slice, and leaves our own cells as they are.
+  template <class BytesOf>
+  __device__ __forceinline__ bool receive(bool has_message, const BytesOf& bytes_of,
+                                          Cell (&cells)[kRanks][kTiles]) {
     const uint32_t own_flag = flag_of(header_, counters_.received);
-    const std::byte* header = link_.memory.inbox + header_.links.header(lane_, counters_.received);
-    uint32_t flags[kPeers];
-    for_peers([&](uint32_t peer) { flags[peer] = __shfl_sync(~0U, own_flag, peer); });
+    uint32_t flags[kRanks];
+    for_ranks([&](uint32_t rank) { flags[rank] = __shfl_sync(~0U, own_flag, rank); });
+    const auto for_incoming = [&](const auto& body) {
+      for_ranks([&](uint32_t rank) {
+        for_tiles([&](uint32_t tile) {
+          if (is_peer(rank) && has_tile(bytes_of(rank), tile)) body(rank, tile);
+        });
+      });
+    };
 
+    bool wants_payload = kIsLl || !launch_.is_patient;
     bool agrees = true;
     uint32_t awaited = 0;
-    const bool arrived = wait_for(header_, launch_.signature, awaited, [&] {
-      // Slots are always there to be read, and asking first would cost more than the load.
-      LlLines lines[kPeers];
-      for_peers([&](uint32_t peer) {
-        lines[peer] = LlLines::load(lines_in(launch_.peers[peer].memory.inbox, flags[peer]));
-      });
-      Signature theirs = launch_.signature;
-      bool is_ready = !has_message || try_read_header<Protocol::kLl>(header, own_flag, theirs);
-      if (is_ready && !(theirs == launch_.signature)) {
-        give_up(header_, Trouble::kMismatch, link_.rank, launch_.signature, theirs);
-        agrees = false;
-        for_peers([&](uint32_t peer) { packs[peer] = {}; });
-        return true;
+    const bool arrived = wait_for<true>(header_, launch_.signature, awaited, [&] {
+      __syncwarp();
+      if (wants_payload) {
+        for_incoming([&](uint32_t rank, uint32_t tile) {
+          cells[rank][tile].load(cell_in(launch_.ranks[rank].memory.inbox, flags[rank], tile));
+        });
       }
-      awaited = link_.rank;
-      for_peers([&](uint32_t peer) {
-        packs[peer] = lines[peer].payload();
-        if (position_of(peer) >= launch_.bytes || lines[peer].carry(flags[peer])) return;
-        awaited = launch_.peers[peer].rank;
+      Signature theirs = launch_.signature;
+      bool is_ready = true;
+      if (has_message) {
+        credit_ = load_credit();  // Which saves the next send a round trip.
+        const std::byte* header = link().inbox + header_.links.header(lane_, counters_.received);
+        is_ready = try_read_header<Cell::kProtocol>(header, own_flag, theirs);
+      }
+      if (is_ready && !(theirs == launch_.signature)) {
+        give_up(header_, Trouble::kMismatch, link_rank(), launch_.signature, theirs);
+        agrees = false;
+      }
+      if (!__all_sync(~0U, agrees)) return true;
+      if (const uint32_t silent = __ballot_sync(~0U, !is_ready)) {
+        awaited = __ffs(static_cast<int>(silent)) - 1;
+        return false;
+      }
+      if (!wants_payload) {
+        wants_payload = true;
+        return false;
+      }
+      for_incoming([&](uint32_t rank, uint32_t tile) {
+        if (cells[rank][tile].carries(flags[rank])) return;
         is_ready = false;
+        awaited = rank;
       });
-      return is_ready;
+      const uint32_t lacking = __ballot_sync(~0U, !is_ready);
+      if (lacking != 0) awaited = __shfl_sync(~0U, awaited, __ffs(static_cast<int>(lacking)) - 1);
+      return lacking == 0;
     });
+    for_incoming([&](uint32_t rank, uint32_t tile) { cells[rank][tile].unwrap(); });
     return __all_sync(~0U, arrived && agrees);
   }
 
-  // Replaces our own contribution, `pack`, with the result.
-  template <class PositionOf>
-  __device__ __forceinline__ bool reduce(bool has_message, const PositionOf& position_of,
-                                         Pack& pack) const {
-    Pack packs[kPeers];
-    if (!receive(has_message, position_of, packs)) return false;
-    Accumulator<Format, 1> terms[kPeers + 1];
-#pragma unroll
-    for (uint32_t rank = 0; rank <= kPeers; ++rank) {
-      Pack term = pack;
-      if (rank < kPeers && rank < launch_.rank) term = packs[rank];
-      if (rank > 0 && rank > launch_.rank) term = packs[rank - 1];
-      terms[rank].set_narrow(0, term);
-    }
-    with_operator<Format>(header_.op, [&](auto combine) {
-#pragma unroll
-      for (uint32_t width = 1; width <= kPeers; width *= 2) {
-#pragma unroll
-        for (uint32_t left = 0; left + width <= kPeers; left += 2 * width) {
-          terms[left].absorb(terms[left + width], combine);
-        }
-      }
-    });
-    terms[0].finish(header_);
-    pack = terms[0].narrow(0);
-    return true;
-  }
-
-  // Returns the slots just read to their senders.
-  __device__ __forceinline__ void release(bool had_message) {
-    __syncthreads();
+  // Returns the slots just read to their senders, unless some warp has failed.
+  __device__ __forceinline__ bool release(bool had_message, bool is_good) {
+    if (!sync_worker_unless(!is_good)) return false;
     const uint64_t message = counters_.received;
     counters_.received += had_message ? 1 : 0;
-    if (threadIdx.x >= kPeers) return;
-    if (had_message) return_slot(header_, lane_, link_.memory, message);
-    counters_of(header_, lane_, link_.rank) = counters_;
+    if (is_link_ && threadIdx.x < kWarpSize) {
+      if (had_message) return_slot(header_, lane_, link(), message);
+      counters_of(header_, lane_, link_rank()) = counters_;
+    }
+    return true;
   }
 
   const DirectLaunch& launch_;
   const LaunchHeader& header_;
   uint32_t lane_;
   bool is_link_;
-  DirectPeer link_;
-  uint32_t line_;       // Where this thread's lines lie in an inbox's first slot.
-  uint32_t slice_ = 0;  // Where the current slice begins in every part.
+  uint32_t slot_;  // Where this thread's cell of the first tile lies in an inbox's first slot.
+  uint32_t slice_ = 0;
   LinkCounters counters_{};
   uint64_t credit_ = 0;
   bool stopped_ = false;
+  bool owns_tail_ = false;
   Pack tail_{};
 };
 

@@ -11,6 +11,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   __shared__ Pack program[kProgramCapacity / kPackBytes];
   __shared__ WorkerMemory memory[kMaxWorkersPerBlock];
   const LaunchHeader& header = launch.header;
+  if (is_superfluous(header)) return;
   const BusyClock clock(header);
   for (uint32_t i = threadIdx.y * blockDim.x + threadIdx.x; i < header.program_bytes / kPackBytes;
        i += blockDim.x * blockDim.y) {

@@ -124,31 +124,37 @@ class Interpreter {
     Port& port = memory_.ports[thread_];
     if (is_local) {
       const bool scaled = operand.place == Place::kInput && launch_.op == ReduceOp::kPremulSum;
-      port = {slice.data, 0,     launch_.streaming ? PortKind::kStreamedTensor : PortKind::kTensor,
-              0,          false, scaled};
-      awkward = !is_aligned(slice.data, kPackBytes);
+      // The stream-ordered executor passes its slots as parts, which may then hold partials.
+      const bool is_wide = operand.partial && widening() > 1;
+      port = {is_wide ? part.data + (slice.data - part.data) * widening() : slice.data,
+              0,
+              launch_.streaming ? PortKind::kStreamedTensor : PortKind::kTensor,
+              0,
+              operand.partial,
+              scaled};
+      awkward = is_wide || !is_aligned(slice.data, kPackBytes);
       return true;
     }
 
     const uint32_t peer = operand.index;
     const bool is_source = thread_ < step.first_operand + step.sources;
-    const bool ll = part.protocol == Protocol::kLl;
+    const bool is_flagged = part.protocol != Protocol::kSimple;
     LinkState& link = memory_.links[peer];
     const uint64_t message = is_source ? link.received++ : link.sent++;
     LinkCounters& counters = counters_of(launch_, lane_, peers_[peer].rank);
     (is_source ? counters.received : counters.sent) = message + 1;
 
     std::byte* box = is_source ? peers_[peer].memory.inbox : peers_[peer].memory.outbox;
-    const LinkLayout& layout = launch_.links;
-    port = {box + (ll ? layout.ll_slot(lane_, message) : layout.slot(lane_, message)),
+    port = {box + launch_.links.slot(lane_, message, part.protocol),
             flag_of(launch_, message),
-            ll ? PortKind::kLlSlot : PortKind::kSlot,
+            is_flagged ? PortKind::kFlaggedSlot : PortKind::kSlot,
             static_cast<uint8_t>(peers_[peer].rank),
             operand.partial,
             false};
     awkward = operand.partial && widening() > 1;
-    signal = {is_source ? Signal::kCredit : (ll ? Signal::kHeader : Signal::kFenceAndHeader), peer,
-              message, part.bytes};
+    signal = {
+        is_source ? Signal::kCredit : (is_flagged ? Signal::kHeader : Signal::kFenceAndHeader),
+        peer, message, part.bytes};
     if (!await_link(signal)) return false;
     return !peers_[peer].is_relayed || open_relayed(signal, port, slice.bytes);
   }
@@ -238,16 +244,14 @@ class Interpreter {
     const Task task{launch_,      job_->signature,   memory_.ports + step.first_operand,
                     step.sources, step.destinations, slice.bytes,
                     failed};
+    if (slice.protocol == Protocol::kLl) return move_flagged<LlCell>(task, step.folds, tiles);
+    if (slice.protocol == Protocol::kLl128) return move_flagged<Ll128Cell>(task, step.folds, tiles);
+
     const uint32_t packs = ceil_div(slice.bytes, kPackBytes);
-    const bool ll = slice.protocol == Protocol::kLl;
-    const uint32_t aligned = ll || is_awkward(step) ? 0 : slice.bytes / kPackBytes;
+    const uint32_t aligned = is_awkward(step) ? 0 : slice.bytes / kPackBytes;
 
     if constexpr (!std::is_same_v<Format, NoFormat>) {
       if (step.folds) {
-        if (ll) {
-          return deal<1>(0, packs, tiles,
-                         [&](uint32_t at) { fold_tile<Format, LlAccess, 1>(task, at, packs); });
-        }
         constexpr int kUnroll = 4 / widening();
         deal<kUnroll>(0, aligned, tiles, [&](uint32_t at) {
           fold_tile<Format, AlignedAccess, kUnroll>(task, at, aligned);
@@ -256,14 +260,24 @@ class Interpreter {
                        [&](uint32_t at) { fold_any_pack<Format>(task, at); });
       }
     }
-    if (ll) {
-      return deal<2>(0, packs, tiles,
-                     [&](uint32_t at) { copy_tile<LlAccess, 2>(task, at, packs); });
-    }
     deal<8>(0, aligned, tiles,
             [&](uint32_t at) { copy_tile<AlignedAccess, 8>(task, at, aligned); });
     deal<2>(aligned, packs, tiles,
             [&](uint32_t at) { copy_tile<RaggedAccess, 2>(task, at, packs); });
+  }
+
+  template <class Cell>
+  __device__ __forceinline__ void move_flagged(const Task& task, bool folds,
+                                               uint32_t& tiles) const {
+    using Access = FlaggedAccess<Cell>;
+    const uint32_t end = ceil_div(task.bytes, Cell::kTileBytes) * kWarpSize;
+    if constexpr (!std::is_same_v<Format, NoFormat>) {
+      if (folds) {
+        return deal<1>(0, end, tiles,
+                       [&](uint32_t at) { fold_tile<Format, Access, 1>(task, at, end); });
+      }
+    }
+    deal<2>(0, end, tiles, [&](uint32_t at) { copy_tile<Access, 2>(task, at, end); });
   }
 
   const LaunchHeader& launch_;

@@ -41,7 +41,9 @@ struct alignas(16) LinkCounters {
 
 // What all of a group's kernels share on the device.
 struct GroupState {
-  uint32_t stopped;  // Set by the first thread to give up.
+  uint32_t stopped;         // Set by the first thread to give up.
+  uint32_t needed_no_copy;  // The verdict of the latest zero-copy kernel.
+  unsigned long long zero_copy_calls;
   // In nanoseconds, as each kernel's first worker sees them.
   unsigned long long busy;
   unsigned long long waited;
@@ -87,6 +89,8 @@ struct alignas(16) LaunchHeader {
   bool streaming;  // Tensors are too large to be worth a place in the cache.
   bool is_collective;
   bool is_timed;  // That would slow a small call by a tenth, so those count only their waits.
+  bool follows_zero_copy;  // Then there is nothing to do if that kernel could make the call.
+  bool tears_lines;        // As Tuning::ll128_tears.
 };
 
 // Enough for a ring of 8 ranks on as many channels.
@@ -102,28 +106,86 @@ struct Launch {
 // copies.
 const void* fused_kernel(Dtype dtype);
 
-inline constexpr uint32_t kMaxDirectPeers = kMostRanksSpecialised - 1;
+// The specialised kernels are compiled for groups of up to 2, 4 and 8 ranks.
+MYCOLL_HOST_DEVICE constexpr uint32_t compiled_ranks(int ranks) {
+  return ranks <= 2 ? 2 : ranks <= 4 ? 4 : kMostRanksSpecialised;
+}
 
-struct DirectPeer {
-  PeerMemory memory;
-  uint32_t rank;
-  uint32_t part_at;  // Where the part that it reduces begins.
+// Of each rank's slice. A thread then holds 16 packs, in half of its registers.
+MYCOLL_HOST_DEVICE constexpr uint32_t ll128_tiles_per_warp(int ranks) {
+  return 16 / compiled_ranks(ranks);
+}
+
+// The plans that have specialised kernels.
+enum class Shape : uint8_t {
+  kOneShotAllReduce,
+  kTwoShotAllReduce,
+  kReduceScatter,
+  kExchange,  // all_gather and all_to_all.
+};
+inline constexpr size_t kShapeCount = static_cast<size_t>(Shape::kExchange) + 1;
+
+// What a specialised kernel has for one rank, and gets from it. Both are aligned to a pack.
+struct DirectPart {
+  const std::byte* source;
+  std::byte* target;
+  uint32_t whole_slices;
+  uint32_t last_bytes;  // After those.
 };
 
-// The argument of the specialised all_reduce.
+struct DirectRank {
+  PeerMemory memory;
+  DirectPart part;
+};
+
 struct DirectLaunch {
   LaunchHeader header;
   Signature signature;
-  std::byte* data;  // Aligned to 16 bytes.
-  uint32_t bytes;
-  uint32_t part_bytes;  // Of the first part; the last ones may be shorter.
+  DirectPart own;
+  std::byte* tail;  // The last pack of an all_reduce, if it is incomplete. No other part may be.
+  uint32_t tail_bytes;
+  uint32_t slices;
   uint32_t slice_bytes;
   uint32_t rank;
-  uint32_t own_part_at;
-  DirectPeer peers[kMaxDirectPeers];  // The other ranks, in order.
+  bool
+      is_patient;  // Payloads are read only once their headers have come: slower, but less traffic.
+  DirectRank ranks[kMostRanksSpecialised];
 };
 
-// The kernel that takes a DirectLaunch, or null unless has_specialised_all_reduce().
-const void* direct_kernel(Dtype dtype, int ranks, Algorithm algorithm);
+// The kernels that take a DirectLaunch. Null if there is none.
+const void* direct_ll_kernel(Shape shape, Dtype dtype, int ranks);
+const void* direct_ll128_kernel(Shape shape, Dtype dtype, int ranks);
+
+// How many segments of the allocator a rank can share with a group at once.
+inline constexpr uint32_t kMostSharedSegments = 1024;
+
+// Says where a rank's buffer is, at LinkLayout::offer of its peers' inboxes.
+struct BufferOffer {
+  uint64_t key;  // Written last: one more than the link's next message.
+  Signature signature;
+  uint64_t offset : 48;
+  uint64_t segment : 16;
+  // Ranks number their news of segments. By rank: the last that the sender has acted on, and for
+  // the sender itself, the one that announced this segment.
+  uint32_t news[kMostRanksSpecialised];
+};
+static_assert(sizeof(BufferOffer) <= LinkLayout::kLineBytes);
+
+// A rank reduces or copies its own part, and reads or writes that in every rank's buffer.
+struct ZeroCopyLaunch {
+  LaunchHeader header;
+  BufferOffer offer;
+  std::byte* const* segments;  // Where peers' are mapped: by rank, then segment.
+  std::byte* buffer;
+  const std::byte* source;  // If not null, it is read in the buffers' stead.
+  std::byte* target;        // Likewise, written.
+  uint64_t part_at;
+  uint64_t part_bytes;
+  uint32_t rank;
+  PeerMemory peers[kMostRanksSpecialised];
+};
+
+// Null unless has_specialised_kernels().
+const void* zero_copy_kernel(Dtype dtype, int ranks);
 
 }  // namespace mycoll

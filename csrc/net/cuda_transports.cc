@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/portable.h"
+#include "net/device_chunk.h"
 #include "net/shared_memory.h"
 #include "topo/numa.h"
 
@@ -13,7 +14,6 @@ namespace mycoll {
 namespace {
 
 using cuda::check;
-using cuda::driver;
 
 // Runs test accesses as kernels: a copy engine can succeed where an SM's stores get lost.
 class Prober {
@@ -59,51 +59,6 @@ class ProbedRegion : public Region {
   Prober& prober_;
 };
 
-// Device memory by the virtual memory API rather than legacy IPC handles: it lives as long as
-// anyone maps it, so a rank may exit while a slower peer still writes credits into its inbox.
-class Allocation {
- public:
-  explicit Allocation(CUmemGenericAllocationHandle handle) : handle_(handle) {}
-  ~Allocation() { driver().cuMemRelease(handle_); }
-  Allocation(const Allocation&) = delete;
-  Allocation& operator=(const Allocation&) = delete;
-
-  [[nodiscard]] CUmemGenericAllocationHandle handle() const { return handle_; }
-
- private:
-  CUmemGenericAllocationHandle handle_;
-};
-
-// An allocation, mapped.
-class Chunk {
- public:
-  Chunk(CUmemGenericAllocationHandle handle, size_t bytes) : allocation_(handle), bytes_(bytes) {
-    check(driver().cuMemAddressReserve(&address_, bytes, 0, 0, 0), "cuMemAddressReserve");
-  }
-  ~Chunk() {
-    if (is_mapped_) driver().cuMemUnmap(address_, bytes_);
-    driver().cuMemAddressFree(address_, bytes_);
-  }
-  Chunk(const Chunk&) = delete;
-  Chunk& operator=(const Chunk&) = delete;
-
-  void map(const CUmemLocation& user) {
-    check(driver().cuMemMap(address_, bytes_, 0, handle(), 0), "cuMemMap");
-    is_mapped_ = true;
-    const CUmemAccessDesc access{user, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    check(driver().cuMemSetAccess(address_, bytes_, &access, 1), "enabling peer access");
-  }
-
-  [[nodiscard]] CUmemGenericAllocationHandle handle() const { return allocation_.handle(); }
-  [[nodiscard]] std::byte* data() const { return bits_as<std::byte*>(address_); }
-
- private:
-  Allocation allocation_;
-  size_t bytes_;
-  CUdeviceptr address_ = 0;
-  bool is_mapped_ = false;
-};
-
 // Memory is exported in granules of 2 MiB, so the small inboxes of neighbouring writers share one.
 struct Placement {
   Placement(size_t bytes, int writer) {
@@ -121,75 +76,42 @@ struct Placement {
 
 class DeviceRegion final : public ProbedRegion {
  public:
-  DeviceRegion(Prober& prober, std::shared_ptr<Chunk> chunk, size_t offset)
+  DeviceRegion(Prober& prober, std::shared_ptr<DeviceChunk> chunk, size_t offset)
       : ProbedRegion(prober), chunk_(std::move(chunk)), offset_(offset) {}
 
   [[nodiscard]] std::byte* data() const override { return chunk_->data() + offset_; }
 
  private:
-  std::shared_ptr<Chunk> chunk_;
+  std::shared_ptr<DeviceChunk> chunk_;
   size_t offset_;
 };
 
 class P2pTransport final : public Transport {
  public:
-  P2pTransport(int device, cudaStream_t stream) : prober_(stream) {
-    properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties_.requestedHandleTypes = kHandleType;
-    properties_.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-    properties_.location.id = device;
-  }
+  P2pTransport(int device, cudaStream_t stream) : device_(device), prober_(stream) {}
 
   [[nodiscard]] std::string_view name() const override { return "p2p"; }
 
   Offer create(size_t bytes, int writer) override {
     const Placement place(bytes, writer);
-    std::shared_ptr<Chunk> chunk = own_chunks_[place.chunk].lock();
-    if (!chunk) {
-      CUmemGenericAllocationHandle handle = 0;
-      check(driver().cuMemCreate(&handle, padded(place.chunk_bytes), &properties_, 0),
-            "cuMemCreate");
-      own_chunks_[place.chunk] = chunk = map(handle, place);
-    }
+    std::shared_ptr<DeviceChunk> chunk = own_chunks_[place.chunk].lock();
+    if (!chunk) own_chunks_[place.chunk] = chunk = DeviceChunk::create(device_, place.chunk_bytes);
     auto inbox = std::make_unique<DeviceRegion>(prober_, chunk, place.offset);
     check(cudaMemsetAsync(inbox->data(), 0, bytes, prober_.stream()), "cudaMemsetAsync");
     check(cudaStreamSynchronize(prober_.stream()), "cudaStreamSynchronize");
-    int number = -1;
-    check(driver().cuMemExportToShareableHandle(&number, chunk->handle(), kHandleType, 0),
-          "cuMemExportToShareableHandle");
-    return {std::move(inbox), Fd(number)};
+    return {std::move(inbox), chunk->share()};
   }
 
   std::unique_ptr<Region> open(const Fd& fd, size_t bytes, int writer) override {
-    CUmemGenericAllocationHandle handle = 0;
-    check(driver().cuMemImportFromShareableHandle(
-              &handle, bits_as<void*>(static_cast<intptr_t>(fd.number())), kHandleType),
-          "cuMemImportFromShareableHandle");
     const Placement place(bytes, writer);
-    return std::make_unique<DeviceRegion>(prober_, map(handle, place), place.offset);
+    return std::make_unique<DeviceRegion>(
+        prober_, DeviceChunk::open(device_, fd, place.chunk_bytes), place.offset);
   }
 
  private:
-  static constexpr auto kHandleType = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-
-  [[nodiscard]] size_t padded(size_t bytes) const {
-    size_t granularity = 0;
-    check(driver().cuMemGetAllocationGranularity(&granularity, &properties_,
-                                                 CU_MEM_ALLOC_GRANULARITY_MINIMUM),
-          "cuMemGetAllocationGranularity");
-    return round_up(bytes, granularity);
-  }
-
-  [[nodiscard]] std::shared_ptr<Chunk> map(CUmemGenericAllocationHandle handle,
-                                           const Placement& place) const {
-    auto chunk = std::make_shared<Chunk>(handle, padded(place.chunk_bytes));
-    chunk->map(properties_.location);
-    return chunk;
-  }
-
+  int device_;
   Prober prober_;
-  CUmemAllocationProp properties_{};
-  std::map<size_t, std::weak_ptr<Chunk>> own_chunks_;
+  std::map<size_t, std::weak_ptr<DeviceChunk>> own_chunks_;
 };
 
 class PinnedRegion final : public ProbedRegion {

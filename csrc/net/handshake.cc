@@ -69,8 +69,8 @@ std::optional<Purpose> Answerer::advance() {
     const auto [hello, tag] = record_in<SignedHello>(*note);
     expect_tag(tag, tag_of(secret, Turn::kHello, hello, 0));
     if (hello.version != kWireVersion || hello.to != credentials_.rank || hello.from < 0 ||
-        hello.from >= credentials_.ranks || hello.from == hello.to || hello.topic >= kTopicCount ||
-        hello.stripe >= kMaxStripes) {
+        hello.from >= credentials_.ranks || hello.from == hello.to ||
+        hello.topic >= kNetworkTopicCount || hello.stripe >= kMaxStripes) {
       throw Error("the call is not meant for this rank");
     }
     hello_ = hello;

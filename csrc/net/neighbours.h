@@ -61,6 +61,13 @@ class Neighbours {
             const Patience& patience);
   // The next letter from anyone. `awaited` are the peers that owe us one.
   Letter receive(Topic topic, const std::vector<int>& awaited, const Patience& patience);
+  // Neither of these waits.
+  bool try_send(int peer, Topic topic, const Letter& letter, const std::vector<int>& fds) {
+    return mailbox_.send(addresses_[peer], topic, letter, fds) == Mailbox::Delivery::kDelivered;
+  }
+  std::optional<Letter> try_receive(Topic topic) {
+    return mailbox_.receive(topic, Duration::zero());
+  }
 
  private:
   void join_network(Rendezvous& meeting, Store& store, int first_mate);

@@ -6,8 +6,9 @@
 namespace mycoll {
 
 // Conversations between two ranks that may overlap in time.
-enum class Topic : uint8_t { kHealth, kHostLinks, kDeviceLinks };
-inline constexpr int kTopicCount = 3;
+enum class Topic : uint8_t { kHealth, kHostLinks, kDeviceLinks, kStreamLinks, kSegments };
+inline constexpr int kTopicCount = 5;
+inline constexpr int kNetworkTopicCount = 3;  // The others stay within a host.
 
 // The lanes between two ranks are spread over up to this many connections.
 inline constexpr int kMaxStripes = 4;

@@ -19,13 +19,15 @@ uint64_t chunk_bytes_of(uint64_t bytes, int chunks) {
 
 Part slice_part(const Policy& policy, Protocol protocol, std::byte* data, uint64_t bytes,
                 uint32_t widening) {
-  const uint64_t capacity =
-      protocol == Protocol::kLl ? policy.ll_payload_bytes : policy.slot_bytes / widening;
+  uint64_t capacity = policy.slot_bytes / widening;
+  if (protocol == Protocol::kLl) capacity = policy.ll_payload_bytes;
+  if (protocol == Protocol::kLl128) capacity = policy.ll128_payload_bytes;
+  const uint64_t granule = protocol == Protocol::kLl128 ? kLl128TileBytes : kSlotGranule;
   // Spread the part over all lanes, in as few passes as the slots allow, and evenly.
   const uint64_t passes = std::max<uint64_t>(ceil_div(bytes, capacity * policy.lanes), 1);
   const uint64_t even =
       std::max<uint64_t>(ceil_div(bytes, passes * policy.lanes), policy.min_slice);
-  const uint64_t slice = std::min(round_up<uint64_t>(even, kSlotGranule), capacity);
+  const uint64_t slice = std::min(round_up(even, granule), capacity);
   return {data, bytes, static_cast<uint32_t>(slice), protocol};
 }
 

@@ -20,8 +20,10 @@ struct Overheads {
 // How fast an executor is, links apart.
 struct Speeds {
   Overheads simple;
-  Overheads ll;
-  Overheads specialised;  // For the calls that have kernels of their own.
+  Overheads ll;  // LL128 too.
+  // For the calls that have kernels of their own.
+  Overheads specialised_ll;
+  Overheads specialised_ll128 = {};
   // Gigabytes a second of operands, read or written: by one lane, and by all on a device.
   double lane_bandwidth = std::numeric_limits<double>::infinity();
   double memory_bandwidth = std::numeric_limits<double>::infinity();
@@ -29,13 +31,15 @@ struct Speeds {
 
 struct Policy {
   std::optional<Algorithm> forced;
+  std::optional<Protocol> forced_protocol = std::nullopt;
   bool is_reproducible = false;
   uint32_t lanes = 1;           // Over which a small part is spread.
   uint32_t passes_at_once = 1;  // The most channels that there can be.
   uint32_t slot_bytes = 0;
   uint32_t min_slice = 0;
-  uint32_t ll_payload_bytes = 0;  // Zero where there is no LL.
-  uint64_t ll_limit = 0;          // If not zero, parts travel by LL just if they are no larger.
+  uint32_t ll_payload_bytes = 0;     // Zero where there is no LL.
+  uint32_t ll128_payload_bytes = 0;  // Likewise.
+  uint64_t ll_limit = 0;             // If not zero, parts travel by LL just if they are no larger.
   // The steps of all channels must fit a kernel, or they would run one after another.
   uint32_t steps_per_kernel = std::numeric_limits<uint32_t>::max();
   Speeds speeds = {};

@@ -5,23 +5,31 @@
 namespace mycoll {
 namespace {
 
-// By PathKind. These are the figures that NCCL tunes itself by. A hop within one device is part of
-// an executor's overheads.
-constexpr std::array<double, kPathKinds> kSimpleLatencies{0, 3.4, 5.7, 5.7, 5.7, 14};
-constexpr std::array<double, kPathKinds> kLlLatencies{0, 0.6, 1.0, 1.0, 1.0, 2.7};
+// By Protocol and PathKind. These are the figures that NCCL tunes itself by. A hop within one
+// device is part of an executor's overheads.
+constexpr std::array<std::array<double, kPathKinds>, kProtocols.size()> kLatencies{
+    {{0, 3.4, 5.7, 5.7, 5.7, 14}, {0, 0.6, 1.0, 1.0, 1.0, 2.7}, {0, 1.9, 2.5, 2.5, 2.5, 4.0}}};
 
-bool is_specialised(const Question& question, const Choice& choice, int ranks) {
-  return question.collective == Collective::kAllReduce && is_direct(choice.algorithm) &&
-         !question.scales_inputs && has_specialised_all_reduce(question.dtype, ranks);
-}
+// On the wire, for each byte of payload. By Protocol.
+constexpr std::array<double, kProtocols.size()> kWireBytes{1, 2, 128.0 / 120};
 
 Overheads overheads_of(const Question& question, const Choice& choice, const Speeds& speeds,
                        int ranks) {
   if (choice.protocol == Protocol::kSimple) return speeds.simple;
-  return is_specialised(question, choice, ranks) ? speeds.specialised : speeds.ll;
+  if (!is_specialised(question, choice.algorithm, ranks)) return speeds.ll;
+  return choice.protocol == Protocol::kLl ? speeds.specialised_ll : speeds.specialised_ll128;
 }
 
 }  // namespace
+
+bool is_specialised(const Question& question, Algorithm algorithm, int ranks) {
+  const Collective collective = question.collective;
+  const bool has_shape = collective == Collective::kAllReduce ||
+                         collective == Collective::kAllGather ||
+                         collective == Collective::kReduceScatter;
+  return has_shape && is_direct(algorithm) && !question.scales_inputs &&
+         !question.has_ragged_parts && has_specialised_kernels(question.dtype, ranks);
+}
 
 PlanRequest request_for(const Question& question, Algorithm algorithm, const Wiring& wiring) {
   return {.collective = question.collective,
@@ -50,10 +58,10 @@ Pricing::Pricing(const Question& question, const Choice& choice, const Policy& p
       slice_bytes_(static_cast<double>(question.bytes) / chunks / static_cast<double>(passes())),
       overheads_(overheads_of(question, choice, policy.speeds, wiring.hosts().ranks())),
       lane_bandwidth_(policy.speeds.lane_bandwidth),
-      latencies_(choice.protocol == Protocol::kLl ? kLlLatencies : kSimpleLatencies) {}
+      latencies_(kLatencies.at(static_cast<size_t>(choice.protocol))) {}
 
 double Pricing::bytes_in(const Volume& volume) const {
-  const double with_flags = part_.protocol == Protocol::kLl ? 2 : 1;
+  const double with_flags = kWireBytes.at(static_cast<size_t>(part_.protocol));
   return slice_bytes_ * (volume.in_tensors +
                          with_flags * (volume.narrow_messages + widening_ * volume.wide_messages));
 }

@@ -15,6 +15,7 @@ struct Question {
   Dtype dtype = Dtype::kOpaque;  // Of the folds; opaque if there are none.
   uint64_t bytes = 0;            // Of an in-place call's buffer, or else of the largest part.
   bool scales_inputs = false;
+  bool has_ragged_parts = false;  // They differ in size, or are no multiples of 16 bytes.
 
   auto operator<=>(const Question&) const = default;
 };
@@ -29,6 +30,10 @@ struct Choice {
 
 // The request for rank 0's plan, with that rank as the root.
 PlanRequest request_for(const Question& question, Algorithm algorithm, const Wiring& wiring);
+
+// Whether the GPU has kernels of their own for the call by LL and LL128, as far as all ranks can
+// tell.
+bool is_specialised(const Question& question, Algorithm algorithm, int ranks);
 
 // How many times larger than its input a plan's largest message is.
 uint32_t widening_of(Dtype dtype, bool has_partials);

@@ -81,18 +81,32 @@ std::vector<Candidate> Scheduler::rank_candidates(const Question& question) {
   return all;
 }
 
+std::vector<Protocol> Scheduler::protocols_for(const Question& question, Algorithm algorithm,
+                                               const Workload& workload) const {
+  if (policy_.ll_payload_bytes == 0 || widening_of(question.dtype, workload.has_partials()) > 1) {
+    return {Protocol::kSimple};
+  }
+  const bool has_ll128 = policy_.ll128_payload_bytes > 0 && wiring_.keeps_lines_whole();
+  if (policy_.forced_protocol && (has_ll128 || *policy_.forced_protocol != Protocol::kLl128)) {
+    return {*policy_.forced_protocol};
+  }
+  if (policy_.ll_limit != 0) {
+    const uint64_t part_bytes = workload.pricing_for(question, {algorithm}).part_bytes();
+    return {part_bytes <= policy_.ll_limit ? Protocol::kLl : Protocol::kSimple};
+  }
+  // The interpreter keeps too few lines in flight to gain by LL128.
+  if (has_ll128 && is_specialised(question, algorithm, wiring_.hosts().ranks())) {
+    return {kProtocols.begin(), kProtocols.end()};
+  }
+  return {Protocol::kSimple, Protocol::kLl};
+}
+
 void Scheduler::add_variants(const Question& question, Algorithm algorithm,
                              std::vector<Candidate>& all) {
   const PlanRequest request = request_for(question, algorithm, wiring_);
   const Workload& workload = workloads_.try_emplace(request, request, policy_).first->second;
 
-  std::vector<Protocol> protocols{Protocol::kSimple};
-  if (policy_.ll_payload_bytes > 0 && widening_of(question.dtype, workload.has_partials()) == 1) {
-    const uint64_t part_bytes = workload.pricing_for(question, {algorithm}).part_bytes();
-    if (policy_.ll_limit == 0) protocols.push_back(Protocol::kLl);
-    if (policy_.ll_limit != 0 && part_bytes <= policy_.ll_limit) protocols = {Protocol::kLl};
-  }
-  for (const Protocol protocol : protocols) {
+  for (const Protocol protocol : protocols_for(question, algorithm, workload)) {
     // Channels have runs of lanes, so a call that leaves some lanes idle would miss some channels.
     const bool fills_lanes =
         workload.pricing_for(question, {algorithm, protocol}).passes() >= policy_.passes_at_once;

@@ -36,6 +36,8 @@ class Scheduler {
   // Empty if there is none.
   [[nodiscard]] std::string_view objection_to(Algorithm algorithm, Collective collective) const;
   std::vector<Candidate> rank_candidates(const Question& question);
+  [[nodiscard]] std::vector<Protocol> protocols_for(const Question& question, Algorithm algorithm,
+                                                    const Workload& workload) const;
   void add_variants(const Question& question, Algorithm algorithm, std::vector<Candidate>& all);
 
   Policy policy_;

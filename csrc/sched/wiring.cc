@@ -100,6 +100,28 @@ double Wiring::ring_bandwidth() const {
   return channels_ * each;
 }
 
+bool Wiring::is_tightly_coupled() const {
+  if (hosts_.count() > 1) return false;
+  const Fabric paths = fabric();
+  for (int from = 0; from < hosts_.ranks(); ++from) {
+    for (int to = 0; to < hosts_.ranks(); ++to) {
+      if (from != to && paths.kind_between(from, to) > PathKind::kNvLink) return false;
+    }
+  }
+  return true;
+}
+
+bool Wiring::keeps_lines_whole() const {
+#ifdef __x86_64__  // Torn lines have been reported where GPUs are coherent with an Arm processor.
+  const uint32_t architecture = seats_[0].gpu.architecture;
+  const auto is_alike = [&](const Seat& seat) { return seat.gpu.architecture == architecture; };
+  return std::ranges::count(std::array{70U, 80U, 90U, 100U}, architecture) != 0 &&
+         std::ranges::all_of(seats_, is_alike) && is_tightly_coupled();
+#else
+  return false;
+#endif
+}
+
 std::vector<int> Wiring::typical_hosts() const {
   std::vector<int> hosts(kinds_.size());
   std::ranges::transform(kinds_, hosts.begin(), &Kind::first_host);

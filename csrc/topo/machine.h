@@ -56,6 +56,7 @@ struct Gpu {
   Spot spot;
   std::array<Edge, 16> nvlinks{};  // Straight to other GPUs.
   float nvswitch_bandwidth = 0;
+  uint32_t architecture = 0;  // 90 for compute capability 9.0. Zero if unknown.
 
   [[nodiscard]] uint32_t node() const { return spot.uplinks[0].node; }
   bool operator==(const Gpu&) const = default;

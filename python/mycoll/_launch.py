@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from torch.multiprocessing.spawn import ProcessExitedException, spawn
+from torch.multiprocessing.spawn import ProcessExitedException, start_processes
 
 from mycoll import _adapter
 
@@ -30,6 +30,7 @@ class Job:
     ranks: int
     device_type: str
     pretend_hosts: int | None = None
+    start_method: str = "spawn"  # Forking is quicker, for a process that has not used CUDA.
 
     def run(self) -> int:
         if is_under_torchrun():
@@ -37,7 +38,10 @@ class Job:
         _adapter.load()  # Here, so that a build error is reported once.
         with tempfile.TemporaryDirectory() as folder:
             try:
-                spawn(self._run_spawned, (Path(folder, "store").as_uri(),), nprocs=self.ranks)
+                store = Path(folder, "store").as_uri()
+                start_processes(  # type: ignore[no-untyped-call]
+                    self._run_spawned, (store,), self.ranks, start_method=self.start_method
+                )
             except ProcessExitedException as failure:
                 return max(int(failure.exit_code), 1)
         return 0

@@ -18,7 +18,8 @@ if(NOT MYCOLL_SANITIZE STREQUAL "thread")  # These start no thread.
     fusion_test.cc
     launch_test.cc
     roll_call_test.cc
-    scheduler_test.cc)
+    scheduler_test.cc
+    stream_test.cc)
 endif()
 set(MYCOLL_BUILT_ENGINE mycoll_engine CACHE STRING "A library to test instead of building one")
 target_include_directories(engine_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc)

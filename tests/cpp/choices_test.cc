@@ -64,6 +64,8 @@ TEST(Settings, ABadValueNamesItsVariableAndWhatItAccepts) {
            {"MYCOLL_IB_GID_INDEX", "256", "from -1 to 255"},
            {"NCCL_IB_SL", "five", "from -1 to 15"},
            {"NCCL_IB_DISABLE", "maybe", "0 or 1"},
+           {"MYCOLL_PROTO", "LL64", "one of auto, simple, ll, ll128"},
+           {"MYCOLL_EXECUTOR", "quick", "one of auto, fused, stream, overlap"},
            {"NCCL_DEBUG", "loud", "none, warn, info"},
            {"MYCOLL_IB_HCA", "mlx5_0:x", "such as mlx5_0:1"},
            {"NCCL_SOCKET_IFNAME", "^", "such as eth0"},

@@ -24,7 +24,7 @@ inline Spot below_switch(int number, std::string_view device, float bandwidth) {
 inline Machine nvswitch_box() {
   Machine machine;
   for (int at = 0; at < 8; ++at) {
-    machine.gpus.push_back({below_switch(at, concat("gpu", at), 48), {}, 18 * 20});
+    machine.gpus.push_back({below_switch(at, concat("gpu", at), 48), {}, 18 * 20, 90});
     const std::string nic = concat("mlx5_", at, ":1");
     machine.nics.push_back({nic, below_switch(at, nic, 48), 50, true});
   }

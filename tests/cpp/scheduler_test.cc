@@ -50,6 +50,32 @@ TEST(Scheduler, AvoidsPairsWhoseTestWriteFailed) {
             Algorithm::kRing);
 }
 
+TEST(Scheduler, UsesLl128OnlyOnListedPathsEvenIfItIsForced) {
+  Settings settings;
+  settings.protocol = Protocol::kLl128;
+  const Wiring box = wiring_of(test::nvswitch_box(), 1, 2, true);
+  const auto uses_ll128 = [&](const Hosts& hosts, const auto& change) {
+    std::vector<Seat> seats{box.seat(0), box.seat(1)};
+    change(seats[0], seats[1]);
+    Scheduler scheduler(cuda_policy(settings, hosts, cuda_layout(settings, hosts, 32)), Wiring(hosts, seats));
+    return scheduler.choose(sum_of(1 << 20)).protocol == Protocol::kLl128;
+  };
+  const Hosts one = Hosts::one(2);
+  EXPECT_EQ(uses_ll128(one, [](Seat& /*a*/, Seat& /*b*/) {}), box.keeps_lines_whole());
+  EXPECT_FALSE(uses_ll128(Hosts::one_each(2), [](Seat& /*a*/, Seat& /*b*/) {}));
+  EXPECT_FALSE(uses_ll128(one, [](Seat& a, Seat& /*b*/) { a.gpu.nvswitch_bandwidth = 0; }));
+  EXPECT_FALSE(uses_ll128(one, [](Seat& a, Seat& /*b*/) { a.gpu.architecture = 80; }));
+  EXPECT_FALSE(uses_ll128(one, [](Seat& a, Seat& b) { a.gpu.architecture = b.gpu.architecture = 86; }));
+  EXPECT_FALSE(uses_ll128(one, [](Seat& a, Seat& b) { a.mates_without_p2p = b.mates_without_p2p = 3; }));
+}
+
+TEST(Scheduler, SparesNvLinkTheFlagsOfLargeCalls) {
+  const Wiring wiring = wiring_of(test::nvswitch_box(), 1, 8, true);
+  Scheduler scheduler(policy_on_gpus(wiring), wiring);
+  EXPECT_EQ(scheduler.choose(sum_of(1 << 10)).protocol, Protocol::kLl);
+  EXPECT_EQ(scheduler.choose(sum_of(1 << 30)).protocol, Protocol::kSimple);
+}
+
 TEST(Scheduler, FindsRingsThatUseEveryNic) {
   EXPECT_EQ(wiring_of(test::nvswitch_box(), 3, 8, true).ring_bandwidth(), 8 * 48);
   EXPECT_EQ(wiring_of(test::cube_mesh(), 3, 8, true).ring_bandwidth(), 4 * 12);
@@ -84,7 +110,7 @@ constexpr Policy kPublishedRing{
     .slot_bytes = 512 << 10,
     .min_slice = 512,
     .ll_payload_bytes = 32 << 10,
-    .speeds = {.simple = {.call = 8.4}, .ll = {.call = 6.6}, .specialised = {}}};
+    .speeds = {.simple = {.call = 8.4}, .ll = {.call = 6.6}, .specialised_ll = {}}};
 
 TEST(Simulator, MatchesThePublishedRingOnEightH100s) {
   const Wiring wiring = wiring_of(test::nvswitch_box(), 1, 8, true);

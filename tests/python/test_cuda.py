@@ -1,6 +1,5 @@
-"""What only a GPU has: streams, transports and the LL protocol."""
+"""What only a GPU has: streams and transports."""
 
-import itertools
 import os
 import time
 import weakref
@@ -43,35 +42,6 @@ def test_p2p_is_preferred(rank):
     gpus = range(min(rank.size, torch.cuda.device_count()))
     if all(a == b or torch.cuda.can_device_access_peer(a, b) for a in gpus for b in gpus):
         assert transports(rank, dist.group.WORLD) == {"p2p"}
-
-
-@pytest.mark.parametrize("algorithm", ["oneshot", "twoshot"])
-@pytest.mark.one_host
-def test_the_specialised_all_reduce(rank, algorithm):
-    group = rank.group({"MYCOLL_ALGO": algorithm})
-    dtypes = torch.float32, torch.bfloat16, torch.float16
-    sizes = 0, 6, 1500, 4096, 40_002, 131_072, 140_000, 500_004, 900_002
-    for seed, (size, dtype) in enumerate(itertools.product(sizes, dtypes)):
-        op = ("SUM", "AVG", "PRODUCT", "MIN", "MAX")[seed % 5]
-        count, offset = (
-            size // dtype.itemsize,
-            rank.index * (seed % 4 == 3),
-        )  # Unaligned: interpreted.
-        Scenario("all_reduce", dtype, count, op, offset, seed=seed).check(rank, group)
-        Scenario("broadcast", count=count // 10, seed=seed).check(rank, group)  # Skews counters.
-
-
-@pytest.mark.ranks(2, 4)
-@pytest.mark.parametrize("specialise", [0, 1])
-def test_ll_flags_wrap(rank, specialise):
-    # Flags repeat every 8 messages here, and a long message comes just as often, so without
-    # cleaning each would find the last one's lines with the very flag that it waits for.
-    group = rank.group({"MYCOLL_MAX_CTAS": "1"}, ll_flag_bits=3, cuda_specialise=specialise)
-    steps = torch.arange(96.0, device=rank.device)
-    tensors = [step.repeat(256 if i % 8 == 0 else 1) for i, step in enumerate(steps)]
-    for tensor in tensors:
-        dist.all_reduce(tensor, group=group)
-    assert all(bool((tensor == i * rank.size).all()) for i, tensor in enumerate(tensors))
 
 
 @pytest.mark.ranks(2, 4)

@@ -9,18 +9,33 @@ import pytest
 from programs import assert_all_succeed, run_ranks
 
 PROGRAM = """
+    import mycoll
     from scenario import COLLECTIVES, Scenario
     from world import Rank
 
     join(seconds=300)
     me = Rank(rank, size, torch.device("cuda", torch.cuda.current_device()))
-    for hosts, algorithm in ("aa", "oneshot"), ("aa", "twoshot"), ("ab", "ring"):
-        settings = {"MYCOLL_HOSTID": hosts[rank], "MYCOLL_ALGO": algorithm, "MYCOLL_MAX_CTAS": "2"}
+    os.environ |= {"MYCOLL_MAX_CTAS": "2", "MYCOLL_EXECUTOR": "fused"}
+    for settings in (
+        {"MYCOLL_ALGO": "oneshot"},
+        {"MYCOLL_ALGO": "twoshot", "MYCOLL_PROTO": "ll128"},
+        {"MYCOLL_EXECUTOR": "stream"},
+        {"MYCOLL_ALGO": "ring", "MYCOLL_HOSTID": str(rank)},
+    ):
         group = me.new_group(env=settings, ll_flag_bits=2)
-        for name in COLLECTIVES if algorithm != "twoshot" else ["all_reduce", "broadcast"]:
-            Scenario(name, torch.float32, 301).check(me, group)
+        for name in COLLECTIVES:
+            Scenario(name, torch.float32, 304).check(me, group)
             Scenario(name, torch.bfloat16, 70_001, offset=1).check(me, group)
-        Scenario("all_reduce", torch.int8, 70_001, "MAX").check(me, group)
+        for dtype in torch.int8, torch.bfloat16:
+            Scenario("all_reduce", dtype, 70_001, "MAX").check(me, group)
+
+    group = me.new_group(cuda_zero_copy_from=1)
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool(mycoll.allocator())):
+        shared = torch.ones(70_001, device=device)
+    for _ in range(4):
+        dist.all_reduce(shared, group=group)
+        assert shared.min() == shared.max()
+
     for count in 100, 70_001:
         with me.doomed_group() as group:
             dist.all_reduce(torch.ones(count + rank, device=device), group=group)
@@ -36,6 +51,7 @@ def test_the_kernels_pass(tmp_path, tool):
     if not shutil.which("compute-sanitizer") or "CUDA_MPS_PIPE_DIRECTORY" in os.environ:
         pytest.skip("it needs compute-sanitizer, and no MPS")
     options = [f"--tool={tool}", "--error-exitcode=9", "--report-api-errors=no", "--print-limit=5"]
+    options.append("--show-backtrace=device")
     if tool != "initcheck":  # That one must see torch's kernels write the tensors.
         options.append("--kernel-name=kns=mycoll")
     env = {

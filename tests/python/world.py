@@ -50,9 +50,18 @@ class Rank:
         return self._groups[key]
 
     @contextmanager
-    def doomed_group(self, **options):
+    def passing_group(self, env=None, **tuning):
+        """One that is destroyed afterwards, since many would shrink the staging of later ones."""
+        group = self.new_group(env=env, **tuning)
+        yield group
+        dist.destroy_process_group(group)
+
+    @contextmanager
+    def doomed_group(self, env=None, **options):
         """A connected group that the test will break, without that ending the process."""
-        group = self.new_group(env={"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}, **options)
+        group = self.new_group(
+            env={"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"} | (env or {}), **options
+        )
         dist.all_reduce(self.tensor([0.0]), group=group)
         dist.barrier()
         yield group

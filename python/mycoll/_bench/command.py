@@ -13,7 +13,7 @@ import torch.distributed as dist
 from mycoll import _launch
 from mycoll._arguments import DTYPES, parse_count, parse_name, parse_size
 from mycoll._bench import report, timing
-from mycoll._bench.cases import BUS_FACTORS, make_case
+from mycoll._bench.cases import BUS_FACTORS, Case, make_case
 
 NCCL_THAT_SHARES_A_GPU = 23000
 
@@ -112,6 +112,10 @@ def measure(
 ) -> tuple[int, list[report.Measurement]]:
     """The number of elements, and each group's result."""
     cases = [make_case(collective, size, dtype, device, group) for group in groups]
+    return cases[0].count, measure_cases(cases, device)
+
+
+def measure_cases(cases: Sequence[Case], device: torch.device) -> list[report.Measurement]:
     wrong = torch.zeros(len(cases), dtype=torch.int64)
     for index, case in enumerate(cases):
         case.call()
@@ -121,7 +125,7 @@ def measure(
     ways = [timing.eager_trial] + ([timing.graph_trial] if device.type == "cuda" else [])
     times = timing.median_times([way(case.call, device) for case in cases for way in ways])
     best = [min(times[at : at + len(ways)]) for at in range(0, len(times), len(ways))]
-    return cases[0].count, list(map(report.Measurement, best, wrong.tolist()))
+    return list(map(report.Measurement, best, wrong.tolist()))
 
 
 def make_peer(device: torch.device) -> dict[str, dist.ProcessGroup]:

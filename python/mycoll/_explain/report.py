@@ -7,7 +7,7 @@ from itertools import groupby
 
 from mycoll._bench.cases import BUS_FACTORS
 from mycoll._explain.explanation import Candidate, Explanation
-from mycoll._terminal import counted, table, wrap
+from mycoll._terminal import counted, format_size, table, wrap
 
 FORMAT_VERSION = 1
 
@@ -30,7 +30,7 @@ def to_text(explanation: Explanation, notes: Sequence[str]) -> str:
 def _heading(explanation: Explanation) -> str:
     call = explanation.call
     return (
-        f"{call.collective} of {_size(call.bytes)} of {call.dtype} on {call.device}: "
+        f"{call.collective} of {format_size(call.bytes)} of {call.dtype} on {call.device}: "
         f"{counted(call.ranks, 'rank')} on {counted(call.nodes, 'node')}"
     )
 
@@ -71,7 +71,7 @@ def _loads(chosen: Candidate) -> list[str]:
         (
             f"  {load.link}",
             f"{load.gigabytes_per_second:g} GB/s",
-            _size(load.bytes),
+            format_size(load.bytes),
             _time(load.microseconds),
         )
         for load in chosen.loads
@@ -109,7 +109,7 @@ def _limit(candidate: Candidate) -> str:
     if candidate.microseconds != candidate.lane_microseconds and (
         2 * heaviest.microseconds > candidate.microseconds
     ):
-        return f"limited by {heaviest.link}, which carries {_size(heaviest.bytes)}"
+        return f"limited by {heaviest.link}, which carries {format_size(heaviest.bytes)}"
     return "limited by its chain of stages, not by a link"
 
 
@@ -118,11 +118,6 @@ def _runs(ranks: Sequence[int]) -> str:
         [rank for _, rank in run] for _, run in groupby(enumerate(ranks), lambda at: at[1] - at[0])
     ]
     return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-
-
-def _size(count: float) -> str:
-    power = min(max(int(count).bit_length() - 1, 0) // 10, 5)
-    return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
 
 
 def _time(microseconds: float) -> str:

@@ -17,7 +17,7 @@ def to_native(machine: Machine) -> Any:
         each = gpu.gigabytes_per_nvlink
         direct = [(link.target, link.count * each) for link in gpu.nvlinks if not link.to_switch]
         switched = sum(link.count * each for link in gpu.nvlinks if link.to_switch)
-        native.add_gpu(*place_of(gpu), direct, switched)
+        native.add_gpu(*place_of(gpu), direct, switched, gpu.sm)
     for nic in machine.nics:
         name = f"{nic.name}:{nic.port}" if nic.name and nic.is_rdma else nic.label
         native.add_nic(*place_of(nic), name, nic.megabits_per_second / 8000, nic.is_rdma)

@@ -1,0 +1,134 @@
+"""Single calls."""
+
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import torch
+import torch.distributed as dist
+
+import mycoll
+from mycoll._bench import command, timing
+from mycoll._bench.cases import Case, make_case
+from suite.arena import Arena
+
+KIB, MIB = 1 << 10, 1 << 20
+SIZES = KIB, 8 * KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB, 16 * MIB, 64 * MIB, 256 * MIB
+OTHERS = "all_gather", "reduce_scatter", "broadcast", "all_to_all", "sendrecv"
+
+
+def on_cpu(arena: Arena) -> None:
+    for size in arena.sizes(*SIZES):
+        arena.race("all_reduce", arena.cases("all_reduce", size), size)
+
+
+def on_gpu(arena: Arena) -> None:
+    first_call(arena)
+    host_time(arena)
+    memory_bandwidth(arena)
+    for dtype in "float32", "bfloat16":
+        for size in arena.sizes(*SIZES):
+            arena.race("all_reduce", arena.cases("all_reduce", size, dtype), size, dtype)
+        for size in arena.sizes(16 * MIB, 256 * MIB):
+            cases = arena.cases("all_reduce", size, dtype)
+            pool = torch.cuda.MemPool(mycoll.allocator())
+            cases["mycoll"] = pooled_case(arena, "mycoll", pool, size, dtype)
+            arena.race("all_reduce from the allocator", cases, size, dtype)
+    for collective in OTHERS:
+        for size in arena.sizes(4 * KIB, 64 * KIB, MIB, 16 * MIB, 256 * MIB):
+            arena.race(collective, arena.cases(collective, size), size)
+
+
+def pooled_case(arena: Arena, library: str, pool: Any, size: int, dtype: str) -> Case:
+    with torch.cuda.use_mem_pool(pool):
+        return make_case(
+            "all_reduce", size, getattr(torch, dtype), arena.device, arena.groups[library]
+        )
+
+
+def on_registered_buffers(arena: Arena) -> None:
+    """Each library on the buffers of its own allocator."""
+    if "NCCL" not in arena.groups:
+        return
+    dist.all_reduce(torch.zeros(1, device=arena.device), group=arena.groups["NCCL"])
+    backends: dict[str, Any] = {
+        name: group._get_backend(arena.device) for name, group in arena.groups.items()
+    }
+    for size in arena.sizes(16 * MIB, 256 * MIB):
+        pools = {name: torch.cuda.MemPool(one.mem_allocator) for name, one in backends.items()}
+        cases = {name: pooled_case(arena, name, pools[name], size, "float32") for name in pools}
+        backends["NCCL"].register_mem_pool(pools["NCCL"])
+        arena.race("all_reduce on registered buffers", cases, size)
+        arena.settle()
+        backends["NCCL"].deregister_mem_pool(pools["NCCL"])
+
+
+def taking_turns(arena: Arena) -> None:
+    """Eager calls alone, and few of them: NCCL's take many milliseconds."""
+    for size in arena.sizes(KIB, 64 * KIB, MIB):
+        cases = arena.cases("all_reduce", size)
+        for case in cases.values():
+            case.call()
+            assert case.count_wrong() == 0
+        trials = [timing.eager_trial(case.call, arena.device) for case in cases.values()]
+        times = [seconds * 1e6 for seconds in timing.median_times(trials)]
+        arena.recorder.add(
+            "all_reduce in turns", dict(zip(cases, times, strict=True)), size, "float32"
+        )
+
+
+def first_call(arena: Arena) -> None:
+    """For mycoll, with its default number of blocks, which takes the most memory."""
+    with mock.patch.dict(os.environ, MYCOLL_MAX_CTAS=""):
+        fresh = dist.new_group(backend="mycoll")
+    tensor = torch.ones(MIB, device=arena.device)
+    sharers = -(-dist.get_world_size() // torch.cuda.device_count())
+    seconds, mebibytes = {}, {}
+    for name, group in (arena.groups | {"mycoll": fresh}).items():
+        arena.settle()
+        free = torch.cuda.mem_get_info()[0]
+        arena.settle()
+        began = time.perf_counter()
+        dist.all_reduce(tensor, group=group)
+        torch.cuda.synchronize()
+        seconds[name] = timing.slowest(time.perf_counter() - began)
+        mebibytes[name] = (free - torch.cuda.mem_get_info()[0]) / sharers / MIB
+    arena.settle()
+    dist.destroy_process_group(fresh)
+    arena.recorder.add("first call", seconds, unit="s")
+    arena.recorder.add("GPU memory", mebibytes, unit="MiB")
+
+
+def host_time(arena: Arena) -> None:
+    """Beside a backend that does nothing, which shows torch's own share."""
+    import torch.testing._internal.distributed.fake_pg
+
+    tensor = torch.zeros(256, device=arena.device)
+    groups = arena.groups | {"an empty backend": dist.new_group(backend="fake")}
+
+    def trial(call: Callable[[], object], calls: int = 200) -> float:
+        call()
+        arena.settle()
+        began = time.perf_counter()
+        for _ in range(calls):
+            call()
+        return (time.perf_counter() - began) / calls * 1e6
+
+    trials = [
+        partial(trial, partial(dist.all_reduce, tensor, group=one)) for one in groups.values()
+    ]
+    arena.recorder.add(
+        "host time", dict(zip(groups, timing.median_times(trials), strict=True)), KIB
+    )
+
+
+def memory_bandwidth(arena: Arena) -> None:
+    """Of a copy with the whole GPU, counting bytes read and written."""
+    source, target = torch.empty(2, 256 * MIB, dtype=torch.uint8, device=arena.device)
+    is_alone = dist.get_rank() == 0 or not command.shares_a_gpu()
+    trial = timing.eager_trial(lambda: is_alone and target.copy_(source), arena.device)
+    gigabytes = 2 * len(source) / 1e9 / timing.median_times([trial])[0]
+    arena.recorder.add("memory bandwidth", {"a copy": gigabytes}, unit="GB/s")

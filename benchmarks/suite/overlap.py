@@ -1,0 +1,45 @@
+"""How much a matrix product slows down beside an async all_gather, as in FSDP."""
+
+import os
+import statistics
+from unittest import mock
+
+import torch
+import torch.distributed as dist
+
+from mycoll._bench import command
+from mycoll._bench.cases import all_gather_single
+from suite.arena import Arena
+
+SIZE = 256 << 20
+ROUNDS = 15
+
+
+def measure(arena: Arena) -> None:
+    with mock.patch.dict(os.environ, MYCOLL_EXECUTOR="overlap"):
+        groups = {"alone": None, "stream-ordered": dist.new_group(backend="mycoll")} | arena.groups
+    matrix = torch.randn(8192, 8192, dtype=torch.bfloat16, device=arena.device)
+    gathered = torch.zeros(SIZE, dtype=torch.uint8, device=arena.device)
+    own = gathered.chunk(dist.get_world_size())[dist.get_rank()]
+    computes = dist.get_rank() == 0 or not command.shares_a_gpu()
+
+    def one_round(group: dist.ProcessGroup | None) -> tuple[float, float]:
+        start, multiplied, done = (torch.cuda.Event(enable_timing=True) for _ in range(3))
+        arena.settle()
+        torch.cuda._sleep(4_000_000)  # Until the host has enqueued the rest.
+        dist.all_reduce(matrix[0, :8].clone())  # Ranks' GPUs leave this together.
+        start.record()
+        work = group and all_gather_single(gathered, own, group=group, async_op=True)
+        if computes:
+            torch.mm(matrix, matrix)
+        multiplied.record()
+        if work:
+            work.wait()
+        done.record()
+        done.synchronize()
+        return start.elapsed_time(multiplied) * 1e3, start.elapsed_time(done) * 1e3
+
+    rounds = [{name: one_round(group) for name, group in groups.items()} for _ in range(ROUNDS)]
+    for which, subject in enumerate(["product beside an all_gather", "product and all_gather"]):
+        times = {name: statistics.median(one[name][which] for one in rounds) for name in groups}
+        arena.recorder.add(subject, times, SIZE)

@@ -1,0 +1,53 @@
+"""The jobs that a comparison is made of."""
+
+import gc
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from suite import collectives, overlap, training
+from suite.arena import Arena
+from suite.results import Recorder
+
+
+@dataclass
+class Part:
+    name: str
+    device: str
+    measure: Callable[[Arena], None]
+    most_jobs: int | None = None  # One for each number of ranks, from the first.
+    takes_turns: bool = False  # On one GPU, without MPS.
+
+
+def compute(arena: Arena) -> None:
+    overlap.measure(arena)
+    training.measure(arena)
+
+
+ALL = [
+    Part("all_reduce", "cpu", collectives.on_cpu),
+    Part("training", "cpu", training.measure, most_jobs=1),
+    Part("collectives", "gpu", collectives.on_gpu),
+    Part("training", "gpu", compute, most_jobs=1),
+    Part("turns", "gpu", collectives.taking_turns, takes_turns=True),
+    Part("registered", "gpu", collectives.on_registered_buffers),
+]
+
+
+def limit_blocks(ranks: int) -> None:
+    """The same number for both libraries, and few enough that all fit a GPU that they share."""
+    shares = ranks > torch.cuda.device_count()
+    os.environ["MYCOLL_MAX_CTAS"] = os.environ["NCCL_MAX_CTAS"] = (
+        "16" if shares and ranks > 2 else "32"
+    )
+    os.environ["NCCL_MULTI_RANK_GPU_ENABLE"] = "1"
+    # NCCL at its best: graph mixing, which is not used here, slows its replays severalfold.
+    os.environ["NCCL_GRAPH_MIXING_SUPPORT"] = "0"
+
+
+def run_on_rank(part: Part, recorder: Recorder, device: torch.device) -> int:
+    gc.freeze()  # Or each capture of a graph may go through all of torch.
+    part.measure(Arena(recorder, device))
+    return 0

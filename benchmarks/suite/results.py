@@ -1,0 +1,96 @@
+"""Figures, as rank 0 of each job records them and as results.json holds them."""
+
+import json
+import os
+import platform
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from mycoll._terminal import format_size
+
+FORMAT_VERSION = 1
+JOURNAL = "journal.jsonl"
+
+
+@dataclass
+class Figure:
+    subject: str
+    ranks: int
+    size: int  # In bytes, or zero.
+    dtype: str
+    unit: str
+    values: dict[str, float]  # By library, each in one run with the others.
+
+    @property
+    def title(self) -> str:
+        details = f"{self.ranks} ranks", self.dtype, format_size(self.size) if self.size else ""
+        return ", ".join([self.subject, *filter(None, details)])
+
+    def speedup_over(self, peer: str) -> float:
+        return self.values[peer] / self.values["mycoll"]
+
+
+@dataclass
+class Run:
+    setting: dict[str, str] = field(default_factory=dict)
+    figures: list[Figure] = field(default_factory=list)
+    failed_parts: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Recorder:
+    folder: Path
+    ranks: int
+    is_quick: bool
+
+    def add(
+        self,
+        subject: str,
+        values: dict[str, float],
+        size: int = 0,
+        dtype: str = "",
+        unit: str = "us",
+    ) -> None:
+        rounded = {name: float(f"{value:.5g}") for name, value in values.items()}
+        figure = Figure(subject, self.ranks, size, dtype, unit, rounded)
+        if self._append({"figure": asdict(figure)}):
+            shown = ", ".join(f"{name} {value:g}" for name, value in rounded.items())
+            print(f"  {figure.title}: {shown} {unit}", flush=True)
+
+    def describe(self, **setting: str) -> None:
+        self._append({"setting": setting})
+
+    def _append(self, entry: dict[str, object]) -> bool:
+        if dist.is_initialized() and dist.get_rank() != 0:
+            return False
+        with (self.folder / JOURNAL).open("a") as journal:
+            print(json.dumps(entry), file=journal)
+        return True
+
+
+def clear(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / JOURNAL).write_text("")
+
+
+def gather(folder: Path, failed_parts: list[str]) -> Run:
+    """Turns the journal into results.json. Entries for one case are merged."""
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
+    run = Run({"processor": processor, "torch": torch.__version__}, [], failed_parts)
+    by_title: dict[str, Figure] = {}
+    for line in (folder / JOURNAL).read_text().splitlines():
+        entry = json.loads(line)
+        run.setting |= entry.get("setting", {})
+        if "figure" in entry:
+            figure = Figure(**entry["figure"])
+            by_title.setdefault(figure.title, figure).values |= figure.values
+    run.figures = list(by_title.values())
+    text = json.dumps({"version": FORMAT_VERSION} | asdict(run), indent=1)
+    (folder / "results.json").write_text(text + "\n")
+    (folder / JOURNAL).unlink()
+    return run

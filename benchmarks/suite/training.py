@@ -1,0 +1,85 @@
+"""Whole steps of GPT-2 small, on random tokens."""
+
+import os
+from functools import partial
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import fully_shard
+from torch.nn import functional
+from torch.nn.parallel import DistributedDataParallel
+
+from mycoll._bench import timing
+from suite.arena import Arena
+
+HEADS = 12
+
+
+class Block(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.attend = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.project = nn.Linear(width, width)
+        self.feed = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        query, key, value = self.attend(x).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        x = x + self.project(mixed.transpose(1, 2).flatten(2))
+        output: Tensor = x + self.feed(x)
+        return output
+
+
+class Gpt2(nn.Module):
+    """124 million parameters by default."""
+
+    def __init__(self, width: int = 768, layers: int = 12, words: int = 50257) -> None:
+        super().__init__()
+        self.words = nn.Parameter(0.02 * torch.randn(words, width))
+        self.places = nn.Parameter(0.02 * torch.randn(1024, width))
+        self.blocks = nn.Sequential(*(Block(width) for _ in range(layers)))
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        x = functional.embedding(tokens[:, :-1], self.words) + self.places[: tokens.shape[1] - 1]
+        logits = functional.linear(self.norm(self.blocks(x)), self.words)
+        return functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
+
+
+def wrap(wrapper: str, model: Gpt2, group: dist.ProcessGroup, device: torch.device) -> nn.Module:
+    if wrapper == "DDP":
+        return DistributedDataParallel(model, process_group=group, gradient_as_bucket_view=True)
+    mesh = DeviceMesh.from_group(group, device.type)
+    for module in *model.blocks, model:
+        fully_shard(module, mesh=mesh)
+    return model
+
+
+def step(model: nn.Module, optimizer: torch.optim.Optimizer, tokens: Tensor) -> None:
+    with torch.autocast("cuda", torch.bfloat16, enabled=tokens.is_cuda):
+        loss = model(tokens)
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def measure(arena: Arena) -> None:
+    device = arena.device
+    torch.set_num_threads(max(len(os.sched_getaffinity(0)) // dist.get_world_size(), 1))
+    tokens = torch.randint(1000, (4, 1025) if device.type == "cuda" else (1, 129), device=device)
+    for wrapper in "DDP", "FSDP2":
+        trials = []
+        for group in arena.groups.values():
+            with device:
+                model = Gpt2(48, 2, 1000) if arena.recorder.is_quick else Gpt2()
+            wrapped = wrap(wrapper, model, group, device)
+            optimizer = torch.optim.AdamW(wrapped.parameters(), fused=True)
+            trials.append(timing.eager_trial(partial(step, wrapped, optimizer, tokens), device))
+        times = [seconds * 1e3 for seconds in timing.median_times(trials)]
+        arena.recorder.add(
+            f"{wrapper} step", dict(zip(arena.groups, times, strict=True)), unit="ms"
+        )

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "engine/cuda_links.h"
+#include "engine/kernel_library.h"
+#include "engine/stream_lowering.h"
+
+namespace mycoll {
+
+// Runs the collectives of a group on one host as stream operations, copies and short kernels. It
+// holds no multiprocessor while it waits, so the GPU can compute meanwhile, or turn to another
+// rank. The device's context must be current.
+class StreamExecutor final : StreamSink {
+ public:
+  // Waits for all ranks. The links' ranks must all be connected.
+  StreamExecutor(const CudaLinks& links, const KernelLibrary& kernels, Neighbours& neighbours,
+                 Health& health, Wiring wiring, const Subject& subject);
+
+  [[nodiscard]] Scheduler& scheduler() { return planning_.scheduler; }
+  void launch(const Call& call, uint32_t number, cudaStream_t stream);
+
+ private:
+  std::vector<StreamPeer> connect(Health& health, const Subject& subject);
+
+  void run(std::span<const WordOperation> operations) override;
+  void copy(std::byte* to, const std::byte* from, size_t bytes) override;
+  void compute(const Job& job) override;
+
+  const CudaLinks& links_;
+  const KernelLibrary& kernels_;
+  uint32_t slot_bytes_;
+  Connector connector_;
+  std::vector<cuda::Pinned> pages_;
+  Planning planning_;
+  StreamLowering lowering_;
+  LaunchBuilder builder_;
+  std::vector<CUstreamBatchMemOpParams> batch_;
+  // Of the call that is being launched.
+  cudaStream_t stream_ = nullptr;
+  bool is_timed_ = false;
+};
+
+}  // namespace mycoll
