@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 import mycoll
-from mycoll._bench import command, timing
+from mycoll._bench import timing
 from mycoll._bench.cases import Case, make_case
 from suite.arena import Arena
 
@@ -23,6 +23,7 @@ OTHERS = "all_gather", "reduce_scatter", "broadcast", "all_to_all", "sendrecv"
 def on_cpu(arena: Arena) -> None:
     for size in arena.sizes(*SIZES):
         arena.race("all_reduce", arena.cases("all_reduce", size), size)
+    memory_bandwidth(arena)
 
 
 def on_gpu(arena: Arena) -> None:
@@ -126,9 +127,12 @@ def host_time(arena: Arena) -> None:
 
 
 def memory_bandwidth(arena: Arena) -> None:
-    """Of a copy with the whole GPU, counting bytes read and written."""
-    source, target = torch.empty(2, 256 * MIB, dtype=torch.uint8, device=arena.device)
-    is_alone = dist.get_rank() == 0 or not command.shares_a_gpu()
-    trial = timing.eager_trial(lambda: is_alone and target.copy_(source), arena.device)
-    gigabytes = 2 * len(source) / 1e9 / timing.median_times([trial])[0]
+    """Of plain copies with a whole GPU or all cores, counting bytes read and written."""
+    source, target = torch.ones(2, 256 * MIB, dtype=torch.uint8, device=arena.device)
+    copiers = dist.get_world_size() if arena.device.type == "cpu" else 1
+    takes_part = dist.get_rank() < copiers
+    torch.set_num_threads(max(len(os.sched_getaffinity(0)) // dist.get_world_size(), 1))
+    trial = timing.eager_trial(lambda: takes_part and target.copy_(source), arena.device)
+    gigabytes = 2 * copiers * len(source) / 1e9 / timing.median_times([trial])[0]
+    torch.set_num_threads(1)
     arena.recorder.add("memory bandwidth", {"a copy": gigabytes}, unit="GB/s")

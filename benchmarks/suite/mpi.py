@@ -15,7 +15,8 @@ def measure(recorder: Recorder) -> None:
         return
     sizes = SIZES[:2] if recorder.is_quick else SIZES
     source = Path(__file__).with_name("mpi_all_reduce.cc")
-    options = ["--allow-run-as-root", "--oversubscribe", "--mca", "pml", "ob1", "--mca", "btl", "self,vader"]
+    options = ["--allow-run-as-root", "--oversubscribe"]
+    options += ["--mca", "pml", "ob1", "--mca", "btl", "self,vader"]
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "all_reduce")
         _output_of("mpicxx", "-std=c++20", "-O2", "-DOMPI_SKIP_MPICXX", source, "-o", program)

@@ -13,7 +13,7 @@ from suite.results import Figure, Run
 
 
 def draw(run: Run, folder: Path) -> list[str]:
-    """Returns the names of the files: one for each collective, with a column for each group size."""
+    """Returns the files' names: one for each collective, with a column for each group size."""
     names = []
     for collective in BUS_FACTORS:
         figures = [

@@ -40,6 +40,7 @@ void define_module(pybind11::module_& module) {
       .def_readwrite("stream_staging_bytes", &Tuning::stream_staging_bytes)
       .def_readwrite("stream_from", &Tuning::stream_from)
       .def_readwrite("ll128_tears", &Tuning::ll128_tears)
+      .def_readwrite("ll128_runs", &Tuning::ll128_runs)
       .def_readwrite("ll_limit", &Tuning::ll_limit)
       .def_readwrite("ll_slot_payload", &Tuning::ll_slot_payload)
       .def_readwrite("ll_flag_bits", &Tuning::ll_flag_bits)

@@ -26,7 +26,7 @@ inline constexpr uint32_t kWarpSize = 32;
 // Slots, and so slices, are multiples of this.
 inline constexpr uint32_t kSlotGranule = kWarpSize * kPackBytes;
 
-// LL128 sends so much in a granule, and cuts slices by it.
+// LL128 sends so much in a granule.
 inline constexpr uint32_t kLl128TileBytes = kSlotGranule / 128 * 120;
 
 // Offsets into an inbox, which is a few megabytes. `message` counts the messages that a lane's link

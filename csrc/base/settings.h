@@ -27,14 +27,15 @@ struct Tuning {
   uint32_t cuda_argument_limit = 8192;     // Longer plans are cut into several kernels.
   uint32_t cuda_seat_by_rank = 0;        // One takes a host's rank i to sit at the machine's GPU i.
   uint32_t cuda_overlaps_launches = 1;   // Lets a kernel start while the one before it ends.
-  uint32_t cuda_patient_from = 4 << 20;  // Calls this large poll headers before payloads.
+  uint32_t cuda_patient_from = 8 << 20;  // Calls this large poll headers before payloads.
   uint32_t cuda_zero_copy_from = 4 << 20;
   uint32_t stream_staging_bytes = 8 << 20;  // One slot from each peer, together.
   uint32_t stream_from = 4 << 20;           // For Executor::kOverlap.
   uint32_t ll_limit = 0;  // The largest part that travels by LL. Zero leaves that to the scheduler.
   uint32_t ll_slot_payload = 2 << 10;
   uint32_t ll_flag_bits = 31;  // LL flags repeat after two to the power of this many messages.
-  uint32_t ll128_tears = 0;    // One has the interpreter send flags early, as a bad path would.
+  uint32_t ll128_runs = 4;     // In a slice, at most.
+  uint32_t ll128_tears = 0;    // One has all_gather send flags early, as a bad path would.
 
   // In a group that crosses the network, these replace the lanes and slots above.
   uint32_t net_cpu_lanes = 4;

@@ -63,8 +63,7 @@ class Launcher {
 
   [[nodiscard]] CudaTotals totals() const {
     const GroupState state = links_.read_state();
-    return {Duration(state.busy) + health_.stream_watch().waited(), state.zero_copy_calls,
-            stream_ordered_calls_};
+    return {Duration(state.busy), state.zero_copy_calls, stream_ordered_calls_};
   }
 
   [[nodiscard]] bool is_idle() const {
@@ -80,6 +79,7 @@ class Launcher {
   // The collectives' lanes, wiring and executor depend on every peer's GPU.
   void meet_peers(const Call& first) {
     if (has_met_peers_) return;
+    const cuda::OutsideCapture outside_capture;
     const Subject subject{summary_of(first, next_number_, Order::kCuda),
                           health_.is_program_thread()};
     const Hosts& hosts = links_.hosts();

@@ -234,7 +234,6 @@ LaunchHeader CudaLinks::collective_header() const {
   header.ranks = static_cast<uint16_t>(hosts_.ranks());
   header.ll_flag_mask = (1U << settings_.tuning.ll_flag_bits) - 1;
   header.is_collective = true;
-  header.tears_lines = settings_.tuning.ll128_tears != 0;
   return header;
 }
 

@@ -16,18 +16,10 @@ bool has_direct_plan(const Job& job, int ranks) {
          job.reduction.op != ReduceOp::kPremulSum;
 }
 
-uint32_t tile_bytes_of(Protocol protocol) {
-  return protocol == Protocol::kLl ? kSlotGranule : kLl128TileBytes;
-}
-
 uint32_t warps_for(const Part& part, int ranks) {
-  const uint32_t tiles = part.protocol == Protocol::kLl ? 1 : ll128_tiles_per_warp(ranks);
-  return ceil_div(std::max(part.slice(0).bytes, 1U), tiles * tile_bytes_of(part.protocol));
-}
-
-DirectPart direct_part(const Part& source, const Part& target) {
-  return {source.data, target.data, static_cast<uint32_t>(source.bytes / source.slice_bytes),
-          static_cast<uint32_t>(source.bytes % source.slice_bytes)};
+  const uint32_t run_bytes =
+      part.protocol == Protocol::kLl ? kSlotGranule : ll128_tiles_per_run(ranks) * kLl128TileBytes;
+  return ceil_div(std::max(part.slice(0).bytes, 1U), run_bytes);
 }
 
 // Empty unless the spans are equal, aligned and adjacent.
@@ -48,12 +40,14 @@ std::optional<Span> joined(const std::vector<Span>& spans) {
 std::optional<Shape> direct_shape_of(Collective collective, const Job& job, int ranks) {
   const Part& first = job.parts[0];
   if (first.protocol == Protocol::kSimple || !has_direct_plan(job, ranks) ||
-      job.slices > INT32_MAX ||
+      first.bytes > kMostBytesSpecialised ||
       warps_for(first, ranks) * kWarpSize > kBlockThreads / kMaxWorkersPerBlock) {
     return std::nullopt;
   }
   if (collective == Collective::kAllReduce) {
-    if (!is_pack_aligned(first.data)) return std::nullopt;
+    const bool has_tail = job.signature.bytes % kPackBytes != 0;
+    if (!is_pack_aligned(first.data) || (has_tail && first.protocol != Protocol::kLl))
+      return std::nullopt;
     return job.plan().algorithm == Algorithm::kOneShot ? Shape::kOneShotAllReduce
                                                        : Shape::kTwoShotAllReduce;
   }
@@ -68,7 +62,7 @@ std::optional<Shape> direct_shape_of(Collective collective, const Job& job, int 
   return std::nullopt;
 }
 
-LaunchShape build_direct(DirectLaunch& launch, Shape shape, const Job& job, int rank,
+LaunchShape build_direct(DirectLaunch& launch, const Job& job, int rank,
                          std::span<const Peer> peers, const GridLimits& limits) {
   const int ranks = static_cast<int>(peers.size());
   const std::span<const Part> parts = job.parts;
@@ -79,20 +73,22 @@ LaunchShape build_direct(DirectLaunch& launch, Shape shape, const Job& job, int 
     return all[all.size() == 1 ? 0 : which];
   };
   for (int peer = 0; peer < ranks; ++peer) {
-    launch.ranks[peer] = {peers[peer].memory,
-                          direct_part(for_rank(inputs, peer), for_rank(outputs, peer))};
+    const Part& source = for_rank(inputs, peer);
+    launch.ranks[peer] = {peers[peer].memory, source.data, for_rank(outputs, peer).data,
+                          static_cast<uint32_t>(source.bytes)};
   }
   std::fill(launch.ranks + ranks, launch.ranks + compiled_ranks(ranks), DirectRank{});
-  launch.own = launch.ranks[rank].part;
+  launch.own = launch.ranks[rank];
 
   const Part& first = parts[0];
   launch.header.rows = 1;
   launch.signature = job.signature.for_part(first.bytes);
-  const bool is_all_reduce = shape == Shape::kOneShotAllReduce || shape == Shape::kTwoShotAllReduce;
-  launch.tail_bytes = is_all_reduce ? job.signature.bytes % kPackBytes : 0;
-  launch.tail = is_all_reduce ? first.data + (job.signature.bytes - launch.tail_bytes) : nullptr;
-  launch.slices = static_cast<uint32_t>(job.slices);
+  launch.tail_bytes = launch.signature.bytes % kPackBytes;
+  launch.tail = first.data + (launch.signature.bytes - launch.tail_bytes);
+  launch.part_bytes = static_cast<uint32_t>(first.bytes);
   launch.slice_bytes = first.slice_bytes;
+  launch.round_bytes = first.slice_bytes * launch.header.links.lanes;
+  launch.slot_stride = launch.header.links.slot_stride();
   launch.rank = rank;
 
   LaunchShape grid = assign_workers(launch.header, job.slices, limits);

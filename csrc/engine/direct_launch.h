@@ -12,7 +12,7 @@ namespace mycoll {
 std::optional<Shape> direct_shape_of(Collective collective, const Job& job, int ranks);
 
 // Fills in `launch`, whose header needs no more than what does not depend on the job.
-LaunchShape build_direct(DirectLaunch& launch, Shape shape, const Job& job, int rank,
+LaunchShape build_direct(DirectLaunch& launch, const Job& job, int rank,
                          std::span<const Peer> peers, const GridLimits& limits);
 
 // The buffer that peers would read or write in a zero-copy call. Empty if the call cannot be one.

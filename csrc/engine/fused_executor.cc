@@ -96,8 +96,9 @@ void FusedExecutor::launch_alone(const Call& call, const Job& job, LaunchHeader 
     DirectLaunch direct;
     direct.header = header;
     direct.is_patient = call.bytes() >= settings_.tuning.cuda_patient_from;
+    direct.tears_lines = settings_.tuning.ll128_tears != 0;
     kernels_.direct(*shape, job.parts[0].protocol, job.dtype)
-        .launch(build_direct(direct, *shape, job, roster_.rank, peers, grid), stream);
+        .launch(build_direct(direct, job, roster_.rank, peers, grid), stream);
     return;
   }
   builder_.launch_alone(header, job, peers, grid, [&](const LaunchShape& piece) {

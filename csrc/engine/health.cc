@@ -186,16 +186,18 @@ void Health::look_after_kernels() {
 
 // Does for the stream-ordered executor what a kernel does for itself.
 void Health::look_after_stream() {
-  const std::optional<StreamWatch::Wait> wait = stream_watch_.look(Clock::now());
+  const Clock::time_point now = Clock::now();
+  const std::optional<StreamWatch::Wait> wait = stream_watch_.look(now);
   if (!wait) return;
   const Signature summary = summary_of(wait->ours.identity);
   sentry_.waits().show({summary}, wait->peer);
-  sentry_.waits().add(wait->counted_from, Clock::now());
+  sentry_.waits().add(wait->counted_from, now);
+  sentry_.history().add_time(now - wait->counted_from);
   if (wait->theirs) {
     sentry_.raise({Trouble::kMismatch, wait->peer, wait->ours, *wait->theirs});
   } else if (is_gone(wait->peer) && stream_watch_.is_still_waiting()) {
     sentry_.raise({Trouble::kPeerGone, wait->peer, summary, {}});
-  } else if (Clock::now() - wait->since > timeout()) {
+  } else if (now - wait->since > timeout()) {
     sentry_.raise({Trouble::kTimeout, wait->peer, summary, {}});
   }
 }

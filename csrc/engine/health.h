@@ -31,7 +31,6 @@ class Health final : Watchdog::Client {
   [[nodiscard]] StatusPage& page_of(int mate) const { return pages_.of(mate)->status; }
   [[nodiscard]] Doorbell& doorbell_of(int rank) const { return pages_.doorbell_of(rank); }
   [[nodiscard]] Sentry& sentry() { return sentry_; }
-  [[nodiscard]] const StreamWatch& stream_watch() const { return stream_watch_; }
 
   // The thread that made the group. While another waits, such as a checkpoint's, calls may go on.
   [[nodiscard]] bool is_program_thread() const { return std::this_thread::get_id() == creator_; }

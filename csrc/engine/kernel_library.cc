@@ -47,7 +47,7 @@ KernelLibrary::KernelLibrary(int ranks, bool overlaps_launches) {
   for (int index = 0; index < kDtypeCount; ++index) {
     const auto dtype = static_cast<Dtype>(index);
     ForDtype& kernels = by_dtype_.at(index);
-    kernels.interpreter = {fused_kernel(dtype), false};
+    kernels.interpreter = {fused_kernel(dtype), is_early};
     kernels.zero_copy = {zero_copy_kernel(dtype, ranks), is_early};
     for (size_t shape = 0; shape < kShapeCount; ++shape) {
       kernels.ll.at(shape) = {direct_ll_kernel(static_cast<Shape>(shape), dtype, ranks), is_early};

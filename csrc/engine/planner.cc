@@ -18,8 +18,9 @@ uint64_t largest_part(const Call& call) {
 }
 
 bool has_ragged_parts(const Call& call) {
-  if (is_in_place(call.collective) || !are_all_sizes_known(call.collective)) return false;
-  const std::vector<Span>& parts = reduces(call.collective) ? call.inputs : call.outputs;
+  if (call.outputs.empty() || !are_all_sizes_known(call.collective)) return false;
+  const std::vector<Span>& parts =
+      call.collective == Collective::kReduceScatter ? call.inputs : call.outputs;
   return std::ranges::any_of(parts, [&](const Span& part) {
     return part.bytes != parts[0].bytes || part.bytes % kPackBytes != 0;
   });

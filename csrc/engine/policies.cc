@@ -13,8 +13,8 @@ namespace {
 // benchmarks/predictions.py shows how well they fit another machine.
 constexpr Speeds kCudaSpeeds{.simple = {.call = 1, .stage = 2.4, .operand = 0.35},
                              .ll = {.call = 1, .stage = 1.9, .operand = 0.25},
-                             .specialised_ll = {.call = 0.7, .stage = 0.7, .operand = 0.11},
-                             .specialised_ll128 = {.call = 0.7, .stage = 1.0, .operand = 0.14},
+                             .specialised_ll = {.call = 0.7, .stage = 0.3, .operand = 0.17},
+                             .specialised_ll128 = {.call = 0.9, .stage = 0.35, .operand = 0.18},
                              .lane_bandwidth = 28,
                              .memory_bandwidth = 3400};
 constexpr Speeds kStreamSpeeds{.simple = {.call = 5, .stage = 10, .operand = 5},
@@ -67,10 +67,9 @@ LinkLayout cuda_layout(const Settings& settings, const Hosts& hosts, uint32_t bl
     return {kProbeBytes, std::min(tuning.net_cuda_lanes, settings.max_ctas * kMaxWorkersPerBlock),
             network_slot_bytes(hosts.ranks(), tuning.net_slot_limit), 0};
   }
-  // What the specialised kernels can hold in registers.
   const uint32_t ll128_slot_bytes =
       hosts.ranks() <= kMostRanksSpecialised
-          ? kBlockThreads / kMaxWorkersPerBlock * kPackBytes * ll128_tiles_per_warp(hosts.ranks())
+          ? tuning.ll128_runs * kSlotGranule * ll128_tiles_per_run(hosts.ranks())
           : 0;
   return {kProbeBytes, blocks * tuning.cuda_lanes_per_block,
           slot_bytes_for(hosts.ranks(), tuning.cuda_staging_bytes, tuning.cuda_slot_limit),
@@ -91,6 +90,7 @@ Policy cuda_policy(const Settings& settings, const Hosts& hosts, const LinkLayou
           .min_slice = crosses_network ? tuning.net_cuda_min_slice : tuning.cuda_min_slice,
           .ll_payload_bytes = layout.ll_payload_bytes,
           .ll128_payload_bytes = layout.ll128_slot_bytes / kSlotGranule * kLl128TileBytes,
+          .ll128_run_bytes = ll128_tiles_per_run(hosts.ranks()) * kLl128TileBytes,
           .ll_limit = tuning.ll_limit,
           .steps_per_kernel = tuning.cuda_argument_limit / kBytesPerStep,
           .speeds = speeds};

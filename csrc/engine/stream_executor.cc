@@ -50,7 +50,6 @@ StreamExecutor::StreamExecutor(const CudaLinks& links, const KernelLibrary& kern
                 {slot_bytes_, links.collective_header().links.lanes, !links.ranks_take_turns()}) {}
 
 std::vector<StreamPeer> StreamExecutor::connect(Health& health, const Subject& subject) {
-  const cuda::OutsideCapture outside_capture;
   const Roster& roster = health.roster();
   connector_.connect(roster.peers(), health.patience(subject));
   std::vector<StreamPeer> peers(roster.ranks);

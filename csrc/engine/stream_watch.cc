@@ -52,7 +52,6 @@ std::optional<StreamWatch::Wait> StreamWatch::look(Clock::time_point now) {
       return std::nullopt;
     }
   }
-  waited_ = waited_.load() + (now - last_look);
   return wait;
 }
 

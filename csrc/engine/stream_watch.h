@@ -10,7 +10,7 @@
 namespace mycoll {
 
 // Watches a stream that waits on a StreamPage, and so can neither time itself out nor give up. For
-// one thread at a time, apart from has_given_up() and waited().
+// one thread at a time, apart from has_given_up().
 class StreamWatch {
  public:
   struct Wait {
@@ -28,7 +28,6 @@ class StreamWatch {
   std::optional<Wait> look(Clock::time_point now);
   // Whether the wait that look() last returned still lacks its signal.
   [[nodiscard]] bool is_still_waiting() const;
-  [[nodiscard]] Duration waited() const { return waited_; }
 
   // In look()'s stead once the group has failed, since a call may still end well.
   void give_up_if_stuck();
@@ -47,7 +46,6 @@ class StreamWatch {
   StreamMark mark_{StreamMark::kIdle, 0, 0, 0};
   Clock::time_point marked_at_;
   Clock::time_point looked_at_ = Clock::now();
-  std::atomic<Duration> waited_{};
   std::atomic<bool> has_given_up_ = false;
   std::atomic<bool> is_released_ = false;
 };

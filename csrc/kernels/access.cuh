@@ -83,7 +83,7 @@ struct FlaggedAccess {
     Cell cell{};
     if (port.kind == PortKind::kFlaggedSlot) {
       __syncwarp();
-      cell.load(address_of(port, index));
+      cell.load_if(true, address_of(port, index));
     } else if (pack_of(index) * kPackBytes < task.bytes) {
       cell.pack = RaggedAccess::fetch(task, port, pack_of(index));
     }
@@ -92,14 +92,14 @@ struct FlaggedAccess {
   __device__ __forceinline__ static Pack take(const Task& task, const Port& port, uint32_t index,
                                               Cell cell) {
     if (port.kind != PortKind::kFlaggedSlot) return cell.pack;
-    if (!__all_sync(~0U, cell.carries(port.flag))) {
+    if (!__all_sync(~0U, carries(cell, port.flag))) {
       task.failed |=
           !await_tile(task.launch, task.signature, port.peer, address_of(port, index), port.flag);
       __syncwarp();
-      cell.load(address_of(port, index));
+      cell.load_if(true, address_of(port, index));
     }
-    cell.unwrap();
-    return cell.pack;
+    cell.drop_flags();
+    return Cell::whole_of(cell.pack);
   }
   __device__ __forceinline__ static void put(const Task& task, const Port& port, uint32_t index,
                                              Pack pack) {
@@ -109,13 +109,13 @@ struct FlaggedAccess {
       return;
     }
     __syncwarp();
-    if (Cell::kProtocol == Protocol::kLl128 && task.launch.tears_lines) {
-      return store_torn(address_of(port, index), pack, port.flag);
-    }
-    Cell::store(address_of(port, index), pack, port.flag);
+    Cell::send_if(true, address_of(port, index), Cell::share_of(pack), port.flag);
   }
 
  private:
+  __device__ __forceinline__ static bool carries(const Cell& cell, uint32_t flag) {
+    return !Cell::has_flag() || cell.difference_from(flag) == 0;
+  }
   __device__ __forceinline__ static uint32_t pack_of(uint32_t index) {
     return index / kWarpSize * (Cell::kTileBytes / kPackBytes) + Cell::place();
   }
@@ -128,18 +128,10 @@ struct FlaggedAccess {
                                                  const Signature& signature, uint32_t peer,
                                                  const std::byte* address, uint32_t flag) {
     return wait_for(launch, signature, peer, [&] {
-      Cell cell;
-      cell.load(address);
-      return cell.carries(flag);
+      Cell cell{};
+      cell.load_if(true, address);
+      return carries(cell, flag);
     });
-  }
-
-  // Shows that the tests would notice a path that tears lines.
-  __device__ __noinline__ static void store_torn(std::byte* address, Pack pack, uint32_t flag) {
-    if (Ll128Cell::ends_line()) Ll128Cell::store(address, pack, flag);
-    __syncwarp();
-    __nanosleep(1000);
-    Ll128Cell::store(address, pack, flag);
   }
 };
 

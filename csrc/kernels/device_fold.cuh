@@ -2,6 +2,8 @@
 // starting at the thread's pack `first` and stopping short of pack `end`.
 #pragma once
 
+#include <type_traits>
+
 #include "base/pairwise.h"
 #include "kernels/access.cuh"
 #include "kernels/arithmetic.h"
@@ -93,6 +95,14 @@ class Accumulator {
 
   __device__ __forceinline__ void finish(const LaunchHeader& launch) {
     if (launch.op != ReduceOp::kAvg) return;
+    if constexpr (std::is_same_v<Wide, float>) {
+      if ((launch.ranks & (launch.ranks - 1)) == 0) {  // The same bits as dividing, far sooner.
+        const float share = __frcp_rn(launch.ranks);
+#pragma unroll
+        for (float& value : values_) value *= share;
+        return;
+      }
+    }
 #pragma unroll
     for (Wide& value : values_) value = average(value, launch.ranks);
   }
@@ -120,7 +130,8 @@ __device__ __forceinline__ Accumulator<Format, 1> sum_of_packs(uint32_t count,
   } else {
     constexpr uint32_t kHalf = kWidth / 2;
     sum = sum_of_packs<Format, kHalf, kFirst>(count, pack_of, combine);
-    if (kFirst + kHalf < count) {
+    // The count is more than half of the most, or a narrower kernel would have been picked.
+    if (kFirst == 0 || kFirst + kHalf < count) {
       sum.absorb(sum_of_packs<Format, kHalf, kFirst + kHalf>(count, pack_of, combine), combine);
     }
   }
@@ -137,14 +148,16 @@ __device__ __forceinline__ void unrolled(const Body& body) {
 template <class Format, uint32_t kMostTerms, uint32_t kPacks, class PackOf>
 __device__ __forceinline__ void fold_packs(const LaunchHeader& launch, uint32_t count,
                                            const PackOf& pack_of, Pack (&results)[kPacks]) {
-  with_operator<Format>(launch.op, [&](auto combine) {
+  const auto fold_with = [&](auto combine, bool averages) {
     unrolled<kPacks>([&](uint32_t column) {
       const auto term = [&](uint32_t index) { return pack_of(index, column); };
       auto sum = sum_of_packs<Format, kMostTerms>(count, term, combine);
-      if constexpr (std::is_same_v<decltype(combine), Add>) sum.finish(launch);
+      if (averages) sum.finish(launch);
       results[column] = sum.narrow(0);
     });
-  });
+  };
+  if (launch.op == ReduceOp::kAvg) return fold_with(Add{}, true);
+  with_operator<Format>(launch.op, [&](auto combine) { fold_with(combine, false); });
 }
 
 // The deepest that a pairwise stack gets below its top, for a step that names every peer.

@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "base/link_layout.h"
+#include "base/portable.h"
 
 namespace mycoll::device {
 
@@ -69,6 +70,76 @@ __device__ __forceinline__ void store_streaming(std::byte* address, Pack pack) {
   asm volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};"
                :
                : "l"(address), "r"(pack.x), "r"(pack.y), "r"(pack.z), "r"(pack.w));
+}
+
+// The following hide their conditions from the compiler, which would branch around each access, and
+// so keep their addresses from being worked out side by side. A load that is not wanted leaves
+// `pack` as it is.
+
+__device__ __forceinline__ void load_pack_if(bool is_wanted, const std::byte* address, Pack& pack) {
+  auto halves = bits_as<ulonglong2>(pack);
+  asm volatile(
+      "{ .reg .pred wanted;"
+      "  setp.ne.u32 wanted, %3, 0;"
+      "  @wanted ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2]; }"
+      : "+l"(halves.x), "+l"(halves.y)
+      : "l"(address), "r"(uint32_t{is_wanted}));
+  pack = bits_as<Pack>(halves);
+}
+
+__device__ __forceinline__ void store_pack_if(bool is_wanted, std::byte* address, Pack pack) {
+  const auto halves = bits_as<ulonglong2>(pack);
+  asm volatile(
+      "{ .reg .pred wanted;"
+      "  setp.ne.u32 wanted, %3, 0;"
+      "  @wanted st.relaxed.sys.global.v2.b64 [%2], {%0, %1}; }"
+      :
+      : "l"(halves.x), "l"(halves.y), "l"(address), "r"(uint32_t{is_wanted}));
+}
+
+__device__ __forceinline__ void load_streaming_if(bool is_wanted, const std::byte* address,
+                                                  Pack& pack) {
+  asm volatile(
+      "{ .reg .pred wanted;"
+      "  setp.ne.u32 wanted, %5, 0;"
+      "  @wanted ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+      : "+r"(pack.x), "+r"(pack.y), "+r"(pack.z), "+r"(pack.w)
+      : "l"(address), "r"(uint32_t{is_wanted}));
+}
+
+__device__ __forceinline__ void store_streaming_if(bool whole, bool first_half, std::byte* address,
+                                                   Pack pack) {
+  asm volatile(
+      "{ .reg .pred whole, half;"
+      "  setp.ne.u32 whole, %5, 0;"
+      "  setp.ne.u32 half, %6, 0;"
+      "  @whole st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};"
+      "  @half st.global.cs.v2.b32 [%0], {%1, %2}; }"
+      :
+      : "l"(address), "r"(pack.x), "r"(pack.y), "r"(pack.z), "r"(pack.w), "r"(uint32_t{whole}),
+        "r"(uint32_t{first_half}));
+}
+
+// Keeps an address in a register, for accesses at constant distances from it.
+template <class T>
+__device__ __forceinline__ T* opaque(T* address) {
+  asm volatile("" : "+l"(address));
+  return address;
+}
+
+// Likewise for a number, which the assembler would otherwise work out anew at each use.
+__device__ __forceinline__ uint32_t in_register(uint32_t value) {
+  return __shfl_sync(~0U, value, static_cast<int>(threadIdx.x % kWarpSize));
+}
+
+__device__ __forceinline__ uint32_t or_across_warp(uint32_t bits) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_or_sync(~0U, bits);
+#else
+  for (int distance = 1; distance < warpSize; distance *= 2)
+    bits |= __shfl_xor_sync(~0U, bits, distance);
+  return bits;
+#endif
 }
 
 __device__ __forceinline__ void prefetch(const std::byte* address) {

@@ -4,8 +4,10 @@
 // little of a large one's in flight. This worker sends the very messages that the interpreter
 // would, so ranks may differ in which they use, and it folds in the same order with the same code.
 // But its loops are unrolled against the kernel's arguments, and its state is in registers: each
-// thread holds its cells of every rank's slice, and thread i of every warp tracks the link to rank
-// i, whose flag the others fetch by shuffle. Warps meet only to give slots back.
+// warp holds one run of every rank's slice, and its thread i tracks the link to rank i, whose flag
+// the others fetch by shuffle. Warps meet only to give slots back.
+//
+// Its time is its instruction count. So runs travel whole, and sets of ranks are bit masks.
 #pragma once
 
 #include "kernels/device_fold.cuh"
@@ -19,264 +21,293 @@ class DirectWorker {
       : launch_(launch),
         header_(launch.header),
         lane_(link_lane(header_, worker_number())),
-        is_link_(is_peer(link_rank())),
-        slot_(header_.links.slot(lane_, 0, Cell::kProtocol) +
-              threadIdx.x % kWarpSize * kPackBytes) {}
+        is_link_(link_rank() < header_.ranks && link_rank() != launch.rank),
+        link_(launch.ranks[link_rank() % kRanks]),
+        links_(header_.links),
+        cell_(in_register(links_.slot(lane_, 0, Cell::kProtocol) +
+                          threadIdx.x / kWarpSize * kTiles * Cell::kWireBytes +
+                          link_rank() * kPackBytes)) {
+    links_.begin = in_register(links_.credit(lane_));
+  }
 
   // Returns false, in all threads, after a fault.
   template <Shape kShape>
   __device__ __forceinline__ bool run() {
-    if (is_link_) {
-      counters_ = load_counters(header_, lane_, link_rank());
-      credit_ = load_credit();
-      stopped_ = load_stopped(header_);
-    }
-    if (has_tail(kShape) && launch_.tail_bytes > 0)
-      tail_ = load_ragged(launch_.tail, launch_.tail_bytes);
-    for (slice_ = worker_number(); slice_ < launch_.slices; slice_ += header_.links.lanes) {
+    if (kIsLl && launch_.tail_bytes > 0) tail_ = load_ragged(launch_.tail, launch_.tail_bytes);
+    slice_ = worker_number() * launch_.slice_bytes;
+    do {
       if (!run_pass<kShape>()) return false;
-    }
-    if (has_tail(kShape) && owns_tail_) store_ragged(launch_.tail, launch_.tail_bytes, tail_);
+      slice_ += launch_.round_bytes;
+    } while (slice_ < launch_.part_bytes);
+    if (kIsLl && owns_tail_) store_ragged(launch_.tail, launch_.tail_bytes, tail_);
     return true;
   }
 
  private:
   static constexpr bool kIsLl = Cell::kProtocol == Protocol::kLl;
-  static constexpr uint32_t kTiles = kIsLl ? 1 : ll128_tiles_per_warp(kRanks);
+  static constexpr uint32_t kTiles = kIsLl ? 1 : ll128_tiles_per_run(kRanks);
 
-  __device__ static constexpr bool has_tail(Shape shape) {
-    return shape == Shape::kOneShotAllReduce || shape == Shape::kTwoShotAllReduce;
-  }
+  // Whom a step concerns.
+  struct Links {
+    bool has_message;  // On this thread's link.
+    uint32_t has_run;  // A bit for each peer whose message has data for this warp.
+  };
 
   // A warp that has failed still goes on to release(), where the others learn of it.
   template <Shape kShape>
   __device__ __forceinline__ bool run_pass() {
-    constexpr bool kTail = has_tail(kShape);
-    // Only a two-shot plan has parts of different sizes.
-    const auto own_bytes = [&](uint32_t /*rank*/) { return bytes_in(launch_.own); };
-    const auto their_bytes = [&](uint32_t rank) {
-      return bytes_in(kShape == Shape::kTwoShotAllReduce ? launch_.ranks[rank].part : launch_.own);
-    };
-    const bool has_own = is_link_ && (slice_ == 0 || own_bytes(0) > 0);
-    const bool has_theirs = is_link_ && (slice_ == 0 || their_bytes(link_rank() % kRanks) > 0);
+    constexpr bool kIsTwoShot = kShape == Shape::kTwoShotAllReduce;
+    const Links own = links_for(launch_.own.bytes);
+    const Links theirs = kIsTwoShot ? links_for(link_.bytes) : own;  // Its parts differ in size.
 
     Cell cells[kRanks][kTiles];
     for_ranks([&](uint32_t rank) {
-      for_tiles([&](uint32_t tile) {
-        if (kShape == Shape::kOneShotAllReduce && rank > 0) {
-          cells[rank][tile].pack = cells[0][tile].pack;
-        } else {
-          cells[rank][tile].pack = load<kTail>(launch_.ranks[rank].part, tile);
-        }
-      });
-    });
-    bool is_good = send(has_theirs, their_bytes,
-                        [&](uint32_t rank, uint32_t tile) { return cells[rank][tile].pack; });
-    if (!kIsLl) prefetch_next_slice<kShape == Shape::kOneShotAllReduce ? 1 : kRanks>();
-    is_good = is_good && receive(has_own, own_bytes, cells);
-    // Having heard from its peers, this block will end even if the next kernel fills the GPU.
-    if (is_good && has_own && slice_ + header_.links.lanes >= launch_.slices) admit_next_kernel();
-
-    if constexpr (kShape != Shape::kExchange) {
-      Pack sums[kTiles];
-      fold_packs<Format, kRanks>(
-          header_, header_.ranks,
-          [&](uint32_t rank, uint32_t tile) { return cells[rank][tile].pack; }, sums);
-      if (kShape == Shape::kTwoShotAllReduce) {
-        is_good = is_good && send(has_own, own_bytes,
-                                  [&](uint32_t /*rank*/, uint32_t tile) { return sums[tile]; });
+      if (kShape == Shape::kOneShotAllReduce && rank > 0) {
+        for_tiles([&](uint32_t tile) { cells[rank][tile].pack = cells[0][tile].pack; });
+      } else {
+        load(cells[rank], launch_.ranks[rank].source, launch_.ranks[rank].bytes);
       }
-      if (is_good) for_tiles([&](uint32_t tile) { store<kTail>(launch_.own, tile, sums[tile]); });
-      if (!release(has_own, is_good)) return false;
-      if (kShape != Shape::kTwoShotAllReduce) return true;
-      for_ranks([&](uint32_t rank) { for_tiles([&](uint32_t tile) { cells[rank][tile] = {}; }); });
-      is_good = receive(has_theirs, their_bytes, cells);
-    }
-    for_ranks([&](uint32_t rank) {
-      if (!is_good || (kShape != Shape::kExchange && rank == launch_.rank)) return;
-      for_tiles([&](uint32_t tile) {
-        store<kTail>(launch_.ranks[rank].part, tile, cells[rank][tile].pack);
-      });
     });
-    return release(has_theirs, is_good);
+    // Only now, or these would have to return before the tensor is read.
+    if (is_link_ && slice_ < launch_.round_bytes) {
+      counters_ = load_counters(header_, lane_, link_rank());
+      credit_ = load_credit();
+      stopped_ = shared_with_host(header_.group->stopped);
+    }
+    if (!kIsLl && kShape == Shape::kOneShotAllReduce) prefetch_next_slice();
+    for_ranks([&](uint32_t rank) {
+      for_tiles(
+          [&](uint32_t tile) { cells[rank][tile].pack = Cell::share_of(cells[rank][tile].pack); });
+    });
+    if (!kIsLl && kShape == Shape::kExchange && launch_.tears_lines) send_flags_ahead(theirs);
+    bool is_good =
+        send(theirs, [&](uint32_t rank, uint32_t tile) { return cells[rank][tile].pack; }) &&
+        receive(own, cells);
+    // Having heard from its peers, this block will end even if the next kernel fills the GPU.
+    if (is_good && own.has_message && slice_ + launch_.round_bytes >= launch_.part_bytes)
+      admit_next_kernel();
+
+    if constexpr (kShape == Shape::kExchange) {
+      if (is_good) store_parts(own.has_run | 1U << launch_.rank, cells);
+      return release(own, is_good);
+    } else {
+      Pack sums[kTiles] = {};
+      const auto term = [&](uint32_t rank, uint32_t tile) { return cells[rank][tile].pack; };
+      const auto sum = [&](uint32_t /*rank*/, uint32_t tile) { return sums[tile]; };
+      fold_packs<Format, kRanks>(header_, header_.ranks, term, sums);
+      if (kIsTwoShot) is_good = is_good && send(own, sum);
+      if (is_good)
+        store(launch_.own.target, launch_.own.bytes, [&](uint32_t tile) { return sums[tile]; });
+      return release(own, is_good) && (!kIsTwoShot || collect(theirs));
+    }
   }
 
-  template <class Body>
-  __device__ __forceinline__ static void for_ranks(const Body& body) {
-    unrolled<kRanks>(body);
+  __device__ __forceinline__ bool collect(const Links& links) {
+    Cell cells[kRanks][kTiles] = {};
+    const bool is_good = receive(links, cells);
+    if (is_good) store_parts(links.has_run, cells);
+    return release(links, is_good);
   }
+
+  __device__ __forceinline__ void store_parts(uint32_t ranks, const Cell (&cells)[kRanks][kTiles]) {
+    for_ranks([&](uint32_t rank) {
+      const DirectRank& part = launch_.ranks[rank];
+      store(part.target, has(ranks, rank) ? part.bytes : 0,
+            [&](uint32_t tile) { return cells[rank][tile].pack; });
+    });
+  }
+
   template <class Body>
   __device__ __forceinline__ static void for_tiles(const Body& body) {
     unrolled<kTiles>(body);
   }
-
-  __device__ __forceinline__ bool is_peer(uint32_t rank) const {
-    return rank < header_.ranks && rank != launch_.rank;
+  template <class Body>
+  __device__ __forceinline__ static void for_ranks(const Body& body) {
+    unrolled<kRanks>(body);
   }
+  __device__ __forceinline__ static bool has(uint32_t ranks, uint32_t rank) {
+    return (ranks >> rank & 1) != 0;
+  }
+
   __device__ __forceinline__ static uint32_t link_rank() { return threadIdx.x % kWarpSize; }
-  __device__ __forceinline__ const PeerMemory& link() const {
-    return launch_.ranks[link_rank()].memory;
-  }
   __device__ __forceinline__ uint64_t load_credit() const {
-    return load_relaxed(credit_in(header_, lane_, link().inbox));
+    return load_relaxed(reinterpret_cast<const uint64_t*>(link_.memory.inbox + links_.credit(0)));
   }
 
-  // In the current slice.
-  __device__ __forceinline__ uint32_t bytes_in(const DirectPart& part) const {
-    if (slice_ < part.whole_slices) return launch_.slice_bytes;
-    return slice_ == part.whole_slices ? part.last_bytes : 0;
+  // Where in a part this warp's run begins, and this thread's first pack.
+  __device__ __forceinline__ uint32_t run_at() const {
+    return slice_ + threadIdx.x / kWarpSize * kTiles * Cell::kTileBytes;
   }
-  // Each warp has a run of the slice's tiles.
-  __device__ __forceinline__ static uint32_t number_of(uint32_t tile) {
-    return threadIdx.x / kWarpSize * kTiles + tile;
+  __device__ __forceinline__ uint32_t position() const {
+    return run_at() + Cell::place() * kPackBytes;
   }
-  __device__ __forceinline__ static bool has_tile(uint32_t bytes, uint32_t tile) {
-    return number_of(tile) * Cell::kTileBytes < bytes;
+  __device__ __forceinline__ int32_t bytes_left(uint32_t bytes) const {
+    return static_cast<int32_t>(bytes - position());
   }
-  // Of this thread's pack, in the slice and in the part.
-  __device__ __forceinline__ static uint32_t position(uint32_t tile) {
-    return number_of(tile) * Cell::kTileBytes + Cell::place() * kPackBytes;
-  }
-  __device__ __forceinline__ uint64_t offset(uint32_t tile) const {
-    return uint64_t{slice_} * launch_.slice_bytes + position(0) + tile * Cell::kTileBytes;
+
+  __device__ __forceinline__ Links links_for(uint32_t bytes) const {
+    return {is_link_ && (slice_ == 0 || slice_ < bytes),
+            __ballot_sync(~0U, is_link_ && run_at() < bytes)};
   }
 
   // The incomplete pack is read first and written last, since a call here would serialise the rest.
-  template <bool kTail>
-  __device__ __forceinline__ Pack load(const DirectPart& part, uint32_t tile) const {
-    if (position(tile) + kPackBytes > bytes_in(part)) return kTail ? tail_ : Pack{};
-    const std::byte* address = part.source + offset(tile);
-    return kIsLl ? load_pack(address) : load_streaming(address);
+  __device__ __forceinline__ void load(Cell (&cells)[kTiles], const std::byte* part,
+                                       uint32_t bytes) const {
+    const std::byte* address = opaque(part + position());
+    for_tiles([&](uint32_t tile) {
+      const bool is_whole =
+          bytes_left(bytes) >= static_cast<int32_t>(tile * Cell::kTileBytes + kPackBytes);
+      cells[tile] = {kIsLl ? tail_ : Pack{}};
+      (kIsLl ? load_pack_if : load_streaming_if)(is_whole, address + tile * Cell::kTileBytes,
+                                                 cells[tile].pack);
+    });
   }
-  template <bool kTail>
-  __device__ __forceinline__ void store(const DirectPart& part, uint32_t tile, Pack pack) {
-    if (position(tile) + kPackBytes <= bytes_in(part)) {
-      if (kIsLl) return store_pack(part.target + offset(tile), pack);
-      store_streaming(part.target + offset(tile), pack);
-    } else if (kTail && position(tile) < bytes_in(part)) {
-      tail_ = pack;
+  template <class PackOf>
+  __device__ __forceinline__ void store(std::byte* part, uint32_t bytes, const PackOf& pack_of) {
+    std::byte* address = opaque(part + (position() + Cell::share_at()));
+    for_tiles([&](uint32_t tile) {
+      const bool is_whole =
+          bytes_left(bytes) >= static_cast<int32_t>(tile * Cell::kTileBytes + kPackBytes);
+      Cell::store_share_if(is_whole, address + tile * Cell::kTileBytes, pack_of(tile));
+      if (!kIsLl || is_whole || bytes_left(bytes) <= 0) return;
+      tail_ = pack_of(tile);
       owns_tail_ = true;
-    }
+    });
   }
 
-  template <uint32_t kParts>
+  // With a part for each rank, the cache has no room for this.
   __device__ __forceinline__ void prefetch_next_slice() const {
     constexpr uint32_t kCacheLine = 128;
-    const uint32_t next = slice_ + header_.links.lanes;
-    const uint32_t at = threadIdx.x * kCacheLine;
-    unrolled<kParts>([&](uint32_t rank) {
-      const DirectPart& part = launch_.ranks[rank].part;
-      if (next < part.whole_slices && at < launch_.slice_bytes) {
-        prefetch(part.source + uint64_t{next} * launch_.slice_bytes + at);
-      }
-    });
+    const uint32_t at = slice_ + launch_.round_bytes + threadIdx.x * kCacheLine;
+    if (threadIdx.x * kCacheLine < launch_.slice_bytes && at < launch_.own.bytes)
+      prefetch(launch_.own.source + at);
   }
 
-  // This thread's cell in the slot of the message with `flag`, whose low bits are its number's.
-  __device__ __forceinline__ std::byte* cell_in(std::byte* box, uint32_t flag,
-                                                uint32_t tile) const {
-    return box +
-           (slot_ + flag % kSlotDepth * header_.links.slot_stride() +
-            number_of(0) * Cell::kWireBytes) +
-           tile * Cell::kWireBytes;
+  // This thread's first cell in the slot of the message with `flag`, whose low bits are its
+  // number's.
+  __device__ __forceinline__ std::byte* cell_in(std::byte* box, uint32_t flag) const {
+    return opaque(box + (cell_ + flag % kSlotDepth * launch_.slot_stride));
   }
 
-  // Sends each peer its slice. `has_message` is about this thread's link.
-  template <class BytesOf, class PackOf>
-  __device__ __forceinline__ bool send(bool has_message, const BytesOf& bytes_of,
-                                       const PackOf& pack_of) {
-    const uint64_t message = counters_.sent;
-    if (has_message && !stopped_ && message >= credit_ + kSlotDepth) {
-      stopped_ = !wait_for(header_, launch_.signature, link_rank(), [&] {
+  __device__ __forceinline__ bool await_room(const Links& links) {
+    const auto has_room = [&] { return counters_.sent < credit_ + kSlotDepth; };
+    if (links.has_message && stopped_ == 0 && !has_room()) {
+      const bool got_room = wait_for(header_, launch_.signature, link_rank(), [&] {
         credit_ = load_credit();
-        return message < credit_ + kSlotDepth;
+        return has_room();
       });
+      stopped_ = got_room ? 0 : 1;
     }
-    if (__any_sync(~0U, stopped_)) return false;
+    return !__any_sync(~0U, stopped_ != 0);
+  }
 
-    const uint32_t own_flag = flag_of(header_, message);
-    for_ranks([&](uint32_t rank) {
-      const uint32_t flag = __shfl_sync(~0U, own_flag, rank);
-      if (!is_peer(rank)) return;
-      for_tiles([&](uint32_t tile) {
-        if (!has_tile(bytes_of(rank), tile)) return;
-        Cell::store(cell_in(launch_.ranks[rank].memory.outbox, flag, tile), pack_of(rank, tile),
-                    flag);
-      });
-    });
-    if (has_message && threadIdx.x < kWarpSize) {
-      write_header(link().outbox + header_.links.header(lane_, message), launch_.signature,
+  template <class PackOf>
+  __device__ __forceinline__ bool send(const Links& links, const PackOf& pack_of) {
+    if (!await_room(links)) return false;
+    const uint32_t own_flag = flag_of(header_, counters_.sent);
+    send_runs(links.has_run, own_flag, pack_of);
+    if (links.has_message && threadIdx.x < kWarpSize) {
+      write_header(link_.memory.outbox + links_.header(0, counters_.sent), launch_.signature,
                    own_flag);
     }
-    counters_.sent += has_message ? 1 : 0;
+    counters_.sent += links.has_message ? 1 : 0;
     return true;
   }
 
-  // Waits for each peer's slice, and leaves our own cells as they are.
-  template <class BytesOf>
-  __device__ __forceinline__ bool receive(bool has_message, const BytesOf& bytes_of,
-                                          Cell (&cells)[kRanks][kTiles]) {
-    const uint32_t own_flag = flag_of(header_, counters_.received);
+  // Passes each rank, its link's flag, and whether it is among `ranks`. A branch saves more than it
+  // costs only if it skips several accesses.
+  template <class Body>
+  __device__ __forceinline__ static void for_links(uint32_t ranks, uint32_t own_flag,
+                                                   const Body& body) {
     uint32_t flags[kRanks];
-    for_ranks([&](uint32_t rank) { flags[rank] = __shfl_sync(~0U, own_flag, rank); });
-    const auto for_incoming = [&](const auto& body) {
-      for_ranks([&](uint32_t rank) {
-        for_tiles([&](uint32_t tile) {
-          if (is_peer(rank) && has_tile(bytes_of(rank), tile)) body(rank, tile);
-        });
-      });
-    };
+    if (kIsLl) for_ranks([&](uint32_t rank) { flags[rank] = __shfl_sync(~0U, own_flag, rank); });
+    for_ranks([&](uint32_t rank) {
+      if (kIsLl) return body(rank, flags[rank], has(ranks, rank));
+      if (has(ranks, rank)) body(rank, __shfl_sync(~0U, own_flag, rank), true);
+    });
+  }
 
-    bool wants_payload = kIsLl || !launch_.is_patient;
+  template <class PackOf>
+  __device__ __forceinline__ void send_runs(uint32_t ranks, uint32_t own_flag,
+                                            const PackOf& pack_of, bool takes_part = true) const {
+    for_links(ranks, own_flag, [&](uint32_t rank, uint32_t flag, bool is_wanted) {
+      std::byte* address = cell_in(launch_.ranks[rank].memory.outbox, flag);
+      for_tiles([&](uint32_t tile) {
+        Cell::send_if(is_wanted && takes_part, address + tile * Cell::kWireBytes,
+                      pack_of(rank, tile), flag);
+      });
+    });
+  }
+
+  // As a path that tears lines might, which shows that the tests would notice one.
+  __device__ __forceinline__ void send_flags_ahead(const Links& links) {
+    if (!await_room(links) || threadIdx.x < kWarpSize) return;
+    send_runs(
+        links.has_run, flag_of(header_, counters_.sent),
+        [](uint32_t /*rank*/, uint32_t /*tile*/) { return Pack{}; }, Cell::has_flag());
+    __nanosleep(2000);
+  }
+
+  // Waits for each peer's run, and leaves our own cells as they are.
+  __device__ __forceinline__ bool receive(const Links& links, Cell (&cells)[kRanks][kTiles]) {
+    const uint32_t own_flag = flag_of(header_, counters_.received);
+    const std::byte* header = link_.memory.inbox + links_.header(0, counters_.received);
     bool agrees = true;
+    uint32_t polled = kIsLl || !launch_.is_patient ? links.has_run : 0;
     uint32_t awaited = 0;
     const bool arrived = wait_for<true>(header_, launch_.signature, awaited, [&] {
-      __syncwarp();
-      if (wants_payload) {
-        for_incoming([&](uint32_t rank, uint32_t tile) {
-          cells[rank][tile].load(cell_in(launch_.ranks[rank].memory.inbox, flags[rank], tile));
+      for_links(polled, own_flag, [&](uint32_t rank, uint32_t flag, bool is_wanted) {
+        const std::byte* address = cell_in(launch_.ranks[rank].memory.inbox, flag);
+        for_tiles([&](uint32_t tile) {
+          cells[rank][tile].load_if(is_wanted, address + tile * Cell::kWireBytes);
         });
-      }
+      });
       Signature theirs = launch_.signature;
-      bool is_ready = true;
-      if (has_message) {
+      bool has_header = true;
+      if (links.has_message) {
         credit_ = load_credit();  // Which saves the next send a round trip.
-        const std::byte* header = link().inbox + header_.links.header(lane_, counters_.received);
-        is_ready = try_read_header<Cell::kProtocol>(header, own_flag, theirs);
+        has_header = try_read_header<Cell::kProtocol>(header, own_flag, theirs);
       }
-      if (is_ready && !(theirs == launch_.signature)) {
+      if (has_header && !(theirs == launch_.signature)) {
         give_up(header_, Trouble::kMismatch, link_rank(), launch_.signature, theirs);
         agrees = false;
       }
       if (!__all_sync(~0U, agrees)) return true;
-      if (const uint32_t silent = __ballot_sync(~0U, !is_ready)) {
-        awaited = __ffs(static_cast<int>(silent)) - 1;
-        return false;
+
+      uint32_t missing = __ballot_sync(~0U, !has_header);
+      if (missing == 0) {
+        missing = links.has_run & (~polled | incomplete_runs(cells, own_flag));
+        polled = links.has_run;
       }
-      if (!wants_payload) {
-        wants_payload = true;
-        return false;
-      }
-      for_incoming([&](uint32_t rank, uint32_t tile) {
-        if (cells[rank][tile].carries(flags[rank])) return;
-        is_ready = false;
-        awaited = rank;
-      });
-      const uint32_t lacking = __ballot_sync(~0U, !is_ready);
-      if (lacking != 0) awaited = __shfl_sync(~0U, awaited, __ffs(static_cast<int>(lacking)) - 1);
-      return lacking == 0;
+      awaited = __ffs(static_cast<int>(missing)) - 1;
+      return missing == 0;
     });
-    for_incoming([&](uint32_t rank, uint32_t tile) { cells[rank][tile].unwrap(); });
+    for_ranks([&](uint32_t rank) {
+      if (has(links.has_run, rank))
+        for_tiles([&](uint32_t tile) { cells[rank][tile].drop_flags(); });
+    });
     return __all_sync(~0U, arrived && agrees);
   }
 
+  __device__ __forceinline__ static uint32_t incomplete_runs(const Cell (&cells)[kRanks][kTiles],
+                                                             uint32_t own_flag) {
+    uint32_t ranks = 0;
+    for_ranks([&](uint32_t rank) {
+      const uint32_t flag = __shfl_sync(~0U, own_flag, rank);
+      uint32_t difference = 0;
+      for_tiles([&](uint32_t tile) { difference |= cells[rank][tile].difference_from(flag); });
+      ranks |= (difference != 0 ? 1U : 0U) << rank;
+    });
+    return or_across_warp(Cell::has_flag() ? ranks : 0);
+  }
+
   // Returns the slots just read to their senders, unless some warp has failed.
-  __device__ __forceinline__ bool release(bool had_message, bool is_good) {
+  __device__ __forceinline__ bool release(const Links& links, bool is_good) {
     if (!sync_worker_unless(!is_good)) return false;
     const uint64_t message = counters_.received;
-    counters_.received += had_message ? 1 : 0;
+    counters_.received += links.has_message ? 1 : 0;
     if (is_link_ && threadIdx.x < kWarpSize) {
-      if (had_message) return_slot(header_, lane_, link(), message);
+      if (links.has_message) return_slot(header_, lane_, link_.memory, message);
       counters_of(header_, lane_, link_rank()) = counters_;
     }
     return true;
@@ -286,11 +317,13 @@ class DirectWorker {
   const LaunchHeader& header_;
   uint32_t lane_;
   bool is_link_;
-  uint32_t slot_;  // Where this thread's cell of the first tile lies in an inbox's first slot.
-  uint32_t slice_ = 0;
+  const DirectRank link_;
+  LinkLayout links_;    // From our lane on.
+  uint32_t cell_;       // Where this thread's first cell lies in an inbox's first slot.
+  uint32_t slice_ = 0;  // Where the current slice begins in every part.
   LinkCounters counters_{};
   uint64_t credit_ = 0;
-  bool stopped_ = false;
+  uint32_t stopped_ = 0;
   bool owns_tail_ = false;
   Pack tail_{};
 };

@@ -11,13 +11,14 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   __shared__ Pack program[kProgramCapacity / kPackBytes];
   __shared__ WorkerMemory memory[kMaxWorkersPerBlock];
   const LaunchHeader& header = launch.header;
-  if (is_superfluous(header)) return;
-  const BusyClock clock(header);
   for (uint32_t i = threadIdx.y * blockDim.x + threadIdx.x; i < header.program_bytes / kPackBytes;
        i += blockDim.x * blockDim.y) {
     program[i] = reinterpret_cast<const Pack*>(launch.program)[i];
   }
   __syncthreads();
+  await_previous_kernel();
+  if (is_superfluous(header)) return;
+  const BusyClock clock(header);
 
   const uint32_t number = worker_number();
   const uint32_t row = header.rows == 1 ? 0 : number % header.rows;

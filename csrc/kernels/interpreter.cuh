@@ -270,7 +270,8 @@ class Interpreter {
   __device__ __forceinline__ void move_flagged(const Task& task, bool folds,
                                                uint32_t& tiles) const {
     using Access = FlaggedAccess<Cell>;
-    const uint32_t end = ceil_div(task.bytes, Cell::kTileBytes) * kWarpSize;
+    const uint32_t run = Cell::kProtocol == Protocol::kLl ? 1 : ll128_tiles_per_run(launch_.ranks);
+    const uint32_t end = round_up(ceil_div(task.bytes, Cell::kTileBytes), run) * kWarpSize;
     if constexpr (!std::is_same_v<Format, NoFormat>) {
       if (folds) {
         return deal<1>(0, end, tiles,

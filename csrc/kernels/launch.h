@@ -90,7 +90,6 @@ struct alignas(16) LaunchHeader {
   bool is_collective;
   bool is_timed;  // That would slow a small call by a tenth, so those count only their waits.
   bool follows_zero_copy;  // Then there is nothing to do if that kernel could make the call.
-  bool tears_lines;        // As Tuning::ll128_tears.
 };
 
 // Enough for a ring of 8 ranks on as many channels.
@@ -111,8 +110,9 @@ MYCOLL_HOST_DEVICE constexpr uint32_t compiled_ranks(int ranks) {
   return ranks <= 2 ? 2 : ranks <= 4 ? 4 : kMostRanksSpecialised;
 }
 
-// Of each rank's slice. A thread then holds 16 packs, in half of its registers.
-MYCOLL_HOST_DEVICE constexpr uint32_t ll128_tiles_per_warp(int ranks) {
+// LL128 pads a slice to whole runs of tiles, each a warp's. With one for each rank, a thread holds
+// 16 packs, in half of its registers.
+MYCOLL_HOST_DEVICE constexpr uint32_t ll128_tiles_per_run(int ranks) {
   return 16 / compiled_ranks(ranks);
 }
 
@@ -126,29 +126,27 @@ enum class Shape : uint8_t {
 inline constexpr size_t kShapeCount = static_cast<size_t>(Shape::kExchange) + 1;
 
 // What a specialised kernel has for one rank, and gets from it. Both are aligned to a pack.
-struct DirectPart {
-  const std::byte* source;
-  std::byte* target;
-  uint32_t whole_slices;
-  uint32_t last_bytes;  // After those.
-};
-
 struct DirectRank {
   PeerMemory memory;
-  DirectPart part;
+  const std::byte* source;
+  std::byte* target;
+  uint32_t bytes;
 };
 
 struct DirectLaunch {
   LaunchHeader header;
   Signature signature;
-  DirectPart own;
-  std::byte* tail;  // The last pack of an all_reduce, if it is incomplete. No other part may be.
+  DirectRank own;
+  std::byte* tail;  // The last pack of an all_reduce by LL, if it is incomplete. No other may be.
   uint32_t tail_bytes;
-  uint32_t slices;
+  uint32_t part_bytes;  // Of the longest.
   uint32_t slice_bytes;
+  uint32_t round_bytes;  // A slice for each lane.
+  uint32_t slot_stride;
   uint32_t rank;
   bool
       is_patient;  // Payloads are read only once their headers have come: slower, but less traffic.
+  bool tears_lines;  // As Tuning::ll128_tears.
   DirectRank ranks[kMostRanksSpecialised];
 };
 

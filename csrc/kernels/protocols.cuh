@@ -45,8 +45,8 @@ __device__ __forceinline__ bool try_read_header(const std::byte* header, uint32_
   return has_flag(first, flag) && has_flag(second, flag);
 }
 
-// The two types below are a thread's share of a tile, which is what one warp sends at a time. After
-// load() and unwrap(), `pack` is the payload.
+// The two types below are a thread's cell in a tile, which is what a warp sends with one access.
+// The thread reads the pack at place() and sends its share_of() that.
 
 // A pack travels as two lines, a warp's width apart so that each store instruction is dense.
 struct LlCell {
@@ -54,63 +54,76 @@ struct LlCell {
   static constexpr uint32_t kTileBytes = kSlotGranule;
   static constexpr uint32_t kWireBytes = 2 * kSlotGranule;
 
-  // Which of the tile's packs is this thread's.
+  __device__ __forceinline__ static bool has_flag() { return true; }
   __device__ __forceinline__ static uint32_t place() { return threadIdx.x % kWarpSize; }
+  __device__ __forceinline__ static uint32_t share_at() { return 0; }
+  __device__ __forceinline__ static Pack share_of(Pack pack) { return pack; }
+  __device__ __forceinline__ static Pack whole_of(Pack share) { return share; }
+  __device__ __forceinline__ static void store_share_if(bool is_wanted, std::byte* address,
+                                                        Pack share) {
+    store_pack_if(is_wanted, address, share);
+  }
 
-  __device__ __forceinline__ static void store(std::byte* address, Pack pack, uint32_t flag) {
-    store_pack(address, {pack.x, flag, pack.y, flag});
-    store_pack(address + kSlotGranule, {pack.z, flag, pack.w, flag});
+  __device__ __forceinline__ static void send_if(bool is_wanted, std::byte* address, Pack share,
+                                                 uint32_t flag) {
+    store_pack_if(is_wanted, address, {share.x, flag, share.y, flag});
+    store_pack_if(is_wanted, address + kSlotGranule, {share.z, flag, share.w, flag});
   }
-  __device__ __forceinline__ void load(const std::byte* address) {
-    pack = load_pack(address);
-    second = load_pack(address + kSlotGranule);
+  __device__ __forceinline__ void load_if(bool is_wanted, const std::byte* address) {
+    load_pack_if(is_wanted, address, pack);
+    load_pack_if(is_wanted, address + kSlotGranule, second);
   }
-  __device__ __forceinline__ bool carries(uint32_t flag) const {
-    return ((pack.y ^ flag) | (pack.w ^ flag) | (second.y ^ flag) | (second.w ^ flag)) == 0;
+  __device__ __forceinline__ uint32_t difference_from(uint32_t flag) const {
+    return (pack.y ^ flag) | (pack.w ^ flag) | (second.y ^ flag) | (second.w ^ flag);
   }
-  __device__ __forceinline__ void unwrap() { pack = {pack.x, pack.z, second.x, second.z}; }
+  // Leaves the share in `pack`.
+  __device__ __forceinline__ void drop_flags() { pack = {pack.x, pack.z, second.x, second.z}; }
 
   Pack pack;
   Pack second;
 };
 
-// Eight threads write 128 bytes with one instruction, and the last of them sends half a pack and
-// the flag. Two such threads share a pack, so a tile has 30. A warp must call all of this together,
-// and a tile has arrived only if carries() holds in every thread.
+// Eight threads write a line of 128 bytes with one instruction. The last of them has the flag, and
+// half a pack as its share, so a tile has 30 packs. A warp must send and load together, and a tile
+// has arrived only once all its flags have.
 struct Ll128Cell {
   static constexpr Protocol kProtocol = Protocol::kLl128;
   static constexpr uint32_t kTileBytes = kLl128TileBytes;
   static constexpr uint32_t kWireBytes = kSlotGranule;
 
-  __device__ __forceinline__ static bool ends_line() { return threadIdx.x % 8 == 7; }
+  __device__ __forceinline__ static bool has_flag() { return threadIdx.x % 8 == 7; }
   __device__ __forceinline__ static uint32_t place() {
     const uint32_t thread = threadIdx.x % kWarpSize;
-    return ends_line() ? 28 + thread / 16 : thread - thread / 8;
+    return has_flag() ? 28 + thread / 16 : thread - thread / 8;
+  }
+  __device__ __forceinline__ static uint32_t share_at() {
+    return threadIdx.x % 16 == 15 ? kPackBytes / 2 : 0;
+  }
+  __device__ __forceinline__ static Pack share_of(Pack pack) {
+    return share_at() != 0 ? Pack{pack.z, pack.w, pack.z, pack.w} : pack;
+  }
+  __device__ __forceinline__ static Pack whole_of(Pack share) {
+    const uint32_t x = __shfl_xor_sync(~0U, share.x, 8);
+    const uint32_t y = __shfl_xor_sync(~0U, share.y, 8);
+    if (!has_flag()) return share;
+    return share_at() != 0 ? Pack{x, y, share.x, share.y} : Pack{share.x, share.y, x, y};
+  }
+  __device__ __forceinline__ static void store_share_if(bool is_wanted, std::byte* address,
+                                                        Pack share) {
+    store_streaming_if(is_wanted && !has_flag(), is_wanted && has_flag(), address, share);
   }
 
-  __device__ __forceinline__ static void store(std::byte* address, Pack pack, uint32_t flag) {
-    store_pack(address, wrapped(pack, flag));
+  __device__ __forceinline__ static void send_if(bool is_wanted, std::byte* address, Pack share,
+                                                 uint32_t flag) {
+    if (is_wanted) store_pack(address, {share.x, share.y, share.z, has_flag() ? flag : share.w});
   }
-  __device__ __forceinline__ static Pack wrapped(Pack pack, uint32_t flag) {
-    const bool is_upper = ends_line() && has_upper_half();
-    return {is_upper ? pack.z : pack.x, is_upper ? pack.w : pack.y, ends_line() ? flag : pack.z,
-            ends_line() ? flag : pack.w};
+  __device__ __forceinline__ void load_if(bool is_wanted, const std::byte* address) {
+    if (is_wanted) pack = load_pack(address);
   }
-  __device__ __forceinline__ void load(const std::byte* address) { pack = load_pack(address); }
-  __device__ __forceinline__ bool carries(uint32_t flag) const {
-    return !ends_line() || pack.w == flag;
-  }
-  __device__ __forceinline__ void unwrap() {
-    const uint32_t x = __shfl_xor_sync(~0U, pack.x, 8);
-    const uint32_t y = __shfl_xor_sync(~0U, pack.y, 8);
-    if (ends_line())
-      pack = has_upper_half() ? Pack{x, y, pack.x, pack.y} : Pack{pack.x, pack.y, x, y};
-  }
+  __device__ __forceinline__ uint32_t difference_from(uint32_t flag) const { return pack.w ^ flag; }
+  __device__ __forceinline__ void drop_flags() {}
 
   Pack pack;
-
- private:
-  __device__ __forceinline__ static bool has_upper_half() { return (threadIdx.x & 8) != 0; }
 };
 
 // Which of the links' lanes is the kernel's lane with this number.

@@ -170,7 +170,7 @@ std::vector<Estimate::Load> Workload::loads_for(const Pricing& pricing, int chan
   std::vector<Estimate::Load> loads;
   for (const auto& [index, volume] : together) {
     const Conduit& conduit = fabric_[index];
-    const double bytes = passes_each * pricing.bytes_in(volume);
+    const double bytes = passes_each * pricing.bytes_on(conduit, volume);
     const Estimate::Load load{conduit, bytes,
                               conduit.microseconds_for(bytes, passes_each * volume.messages())};
     const auto rival = std::ranges::find(

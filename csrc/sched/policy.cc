@@ -22,7 +22,7 @@ Part slice_part(const Policy& policy, Protocol protocol, std::byte* data, uint64
   uint64_t capacity = policy.slot_bytes / widening;
   if (protocol == Protocol::kLl) capacity = policy.ll_payload_bytes;
   if (protocol == Protocol::kLl128) capacity = policy.ll128_payload_bytes;
-  const uint64_t granule = protocol == Protocol::kLl128 ? kLl128TileBytes : kSlotGranule;
+  const uint64_t granule = protocol == Protocol::kLl128 ? policy.ll128_run_bytes : kSlotGranule;
   // Spread the part over all lanes, in as few passes as the slots allow, and evenly.
   const uint64_t passes = std::max<uint64_t>(ceil_div(bytes, capacity * policy.lanes), 1);
   const uint64_t even =

@@ -39,6 +39,7 @@ struct Policy {
   uint32_t min_slice = 0;
   uint32_t ll_payload_bytes = 0;     // Zero where there is no LL.
   uint32_t ll128_payload_bytes = 0;  // Likewise.
+  uint32_t ll128_run_bytes = 0;      // Its slices are multiples of this.
   uint64_t ll_limit = 0;             // If not zero, parts travel by LL just if they are no larger.
   // The steps of all channels must fit a kernel, or they would run one after another.
   uint32_t steps_per_kernel = std::numeric_limits<uint32_t>::max();

@@ -16,19 +16,20 @@ constexpr std::array<double, kProtocols.size()> kWireBytes{1, 2, 128.0 / 120};
 Overheads overheads_of(const Question& question, const Choice& choice, const Speeds& speeds,
                        int ranks) {
   if (choice.protocol == Protocol::kSimple) return speeds.simple;
-  if (!is_specialised(question, choice.algorithm, ranks)) return speeds.ll;
+  if (!is_specialised(question, choice, ranks)) return speeds.ll;
   return choice.protocol == Protocol::kLl ? speeds.specialised_ll : speeds.specialised_ll128;
 }
 
 }  // namespace
 
-bool is_specialised(const Question& question, Algorithm algorithm, int ranks) {
-  const Collective collective = question.collective;
-  const bool has_shape = collective == Collective::kAllReduce ||
-                         collective == Collective::kAllGather ||
-                         collective == Collective::kReduceScatter;
-  return has_shape && is_direct(algorithm) && !question.scales_inputs &&
-         !question.has_ragged_parts && has_specialised_kernels(question.dtype, ranks);
+bool is_specialised(const Question& question, const Choice& choice, int ranks) {
+  const bool is_all_reduce = question.collective == Collective::kAllReduce;
+  const bool has_shape = is_all_reduce || question.collective == Collective::kAllGather ||
+                         question.collective == Collective::kReduceScatter;
+  const bool may_be_ragged = is_all_reduce && choice.protocol == Protocol::kLl;
+  return has_shape && is_direct(choice.algorithm) && !question.scales_inputs &&
+         (may_be_ragged || !question.has_ragged_parts) && question.bytes <= kMostBytesSpecialised &&
+         has_specialised_kernels(question.dtype, ranks);
 }
 
 PlanRequest request_for(const Question& question, Algorithm algorithm, const Wiring& wiring) {
@@ -64,6 +65,13 @@ double Pricing::bytes_in(const Volume& volume) const {
   const double with_flags = kWireBytes.at(static_cast<size_t>(part_.protocol));
   return slice_bytes_ * (volume.in_tensors +
                          with_flags * (volume.narrow_messages + widening_ * volume.wide_messages));
+}
+
+double Pricing::bytes_on(const Conduit& conduit, const Volume& volume) const {
+  if (conduit.kind != Conduit::kMemory || part_.protocol != Protocol::kLl128)
+    return bytes_in(volume);
+  constexpr double kCachedCost = 0.75;  // Its slots are small enough to stay in the cache.
+  return bytes_in({volume.in_tensors, kCachedCost * volume.narrow_messages});
 }
 
 }  // namespace mycoll

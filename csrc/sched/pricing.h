@@ -33,7 +33,7 @@ PlanRequest request_for(const Question& question, Algorithm algorithm, const Wir
 
 // Whether the GPU has kernels of their own for the call by LL and LL128, as far as all ranks can
 // tell.
-bool is_specialised(const Question& question, Algorithm algorithm, int ranks);
+bool is_specialised(const Question& question, const Choice& choice, int ranks);
 
 // How many times larger than its input a plan's largest message is.
 uint32_t widening_of(Dtype dtype, bool has_partials);
@@ -66,6 +66,7 @@ class Pricing {
   [[nodiscard]] double call() const { return overheads_.call; }
 
   [[nodiscard]] double bytes_in(const Volume& volume) const;
+  [[nodiscard]] double bytes_on(const Conduit& conduit, const Volume& volume) const;
   [[nodiscard]] double overhead_of(double stages, const Volume& volume) const {
     return stages * overheads_.stage + volume.operands() * overheads_.operand;
   }

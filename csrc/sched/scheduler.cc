@@ -95,7 +95,8 @@ std::vector<Protocol> Scheduler::protocols_for(const Question& question, Algorit
     return {part_bytes <= policy_.ll_limit ? Protocol::kLl : Protocol::kSimple};
   }
   // The interpreter keeps too few lines in flight to gain by LL128.
-  if (has_ll128 && is_specialised(question, algorithm, wiring_.hosts().ranks())) {
+  if (has_ll128 &&
+      is_specialised(question, {algorithm, Protocol::kLl128}, wiring_.hosts().ranks())) {
     return {kProtocols.begin(), kProtocols.end()};
   }
   return {Protocol::kSimple, Protocol::kLl};

@@ -164,7 +164,8 @@ class TimedRun {
     is_idle_at_.resize(fabric_.size());
     return is_idle_at_[conduit] =
                std::max(is_idle_at_[conduit], now) +
-               fabric_[conduit].microseconds_for(pricing_.bytes_in(volume), volume.messages());
+               fabric_[conduit].microseconds_for(pricing_.bytes_on(fabric_[conduit], volume),
+                                                 volume.messages());
   }
 
   using Event = std::pair<double, size_t>;  // A time and a worker.

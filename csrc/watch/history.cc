@@ -70,6 +70,11 @@ std::vector<CallRecord> History::last(size_t count) const {
   return records;
 }
 
+void History::add_time(Duration time) {
+  const std::scoped_lock lock(mutex_);
+  totals_.time += time;
+}
+
 CallTotals History::totals() const {
   const std::scoped_lock lock(mutex_);
   return totals_;

@@ -39,6 +39,8 @@ class History {
   // Numbered calls must come in their order.
   Ticket begin(const Signature& summary, uint64_t bytes);
   void end(const Ticket& ticket);
+  // For a call whose end the host does not see.
+  void add_time(Duration time);
 
   // This rank's call with the same order and number, unless it is yet to come or forgotten.
   [[nodiscard]] std::optional<CallRecord> find(const CallIdentity& place) const;

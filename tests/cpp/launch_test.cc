@@ -200,29 +200,30 @@ TEST(Launch, StaysWithinItsBlocksAndGivesEveryRowAWorker) {
   }
 }
 
-TEST(Launch, TheSpecialisedKernelsTakeAlignedAndEvenCallsOfAnySize) {
+TEST(Launch, TheSpecialisedKernelsTakeOnlyAlignedAndEvenCallsThatTheyCanCount) {
   const Wiring wiring = wiring_of(test::nvswitch_box(), 1, 3, true);
   Settings settings;
   settings.protocol = Protocol::kLl128;
   settings.algorithm = Algorithm::kTwoShot;
-  Planning planning(2, cuda_policy(settings, wiring.hosts(), cuda_layout(settings, wiring.hosts(), 32)), wiring, Order::kCuda);
-  const auto shape_of = [&](const Call& call) { return direct_shape_of(call.collective, planning.planner.prepare(call, 1), 3); };
-  const auto span = [](uintptr_t address, uint64_t bytes) { return Span{bits_as<std::byte*>(address), bytes}; };
-  EXPECT_EQ(shape_of(call_with(Collective::kReduceScatter, 3, 1, span(16, 48))), Shape::kReduceScatter);
+  Planning planning(
+      2, cuda_policy(settings, wiring.hosts(), cuda_layout(settings, wiring.hosts(), 32)), wiring,
+      Order::kCuda);
+  const auto shape_of = [&](const Call& call) {
+    return direct_shape_of(call.collective, planning.planner.prepare(call, 1), 3);
+  };
+  const auto span = [](uintptr_t address, uint64_t bytes) {
+    return Span{bits_as<std::byte*>(address), bytes};
+  };
+  EXPECT_EQ(shape_of(call_with(Collective::kReduceScatter, 3, 1, span(16, 48))),
+            Shape::kReduceScatter);
   EXPECT_EQ(shape_of(call_with(Collective::kReduceScatter, 3, 1, span(16, 44))), std::nullopt);
   EXPECT_EQ(shape_of(call_with(Collective::kAllReduce, 0, 1, span(20, 48))), std::nullopt);
 
-  const uint64_t bytes = (uint64_t{1} << 35) + 4;
-  const Call huge = call_with(Collective::kAllReduce, 0, 1, span(16, bytes));
-  ASSERT_EQ(shape_of(huge), Shape::kTwoShotAllReduce);
-  DirectLaunch launch{};
-  launch.header = header_for(128);
-  build_direct(launch, Shape::kTwoShotAllReduce, planning.planner.prepare(huge, 1), 2, peers_of(wiring.hosts()), {32, 4});
-  uint64_t covered = 0;
-  for (const DirectRank& rank : launch.ranks) covered += uint64_t{rank.part.whole_slices} * launch.slice_bytes + rank.part.last_bytes;
-  EXPECT_EQ(covered, bytes);
-  EXPECT_EQ(bits_as<uintptr_t>(launch.tail), 16 + bytes - launch.tail_bytes);
-  EXPECT_EQ(launch.tail_bytes, 4U);
+  EXPECT_EQ(shape_of(call_with(Collective::kAllReduce, 0, 1, span(16, 44))), std::nullopt);
+  EXPECT_EQ(shape_of(call_with(Collective::kAllReduce, 0, 1, span(16, 1 << 30))),
+            Shape::kTwoShotAllReduce);
+  EXPECT_EQ(shape_of(call_with(Collective::kAllReduce, 0, 1, span(16, uint64_t{1} << 33))),
+            std::nullopt);
 }
 
 TEST(Launch, RefusesAJobThatDoesNotFit) {
