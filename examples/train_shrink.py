@@ -14,6 +14,7 @@ import signal
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed import TCPStore  # type: ignore[attr-defined]
 from torch.nn.parallel import DistributedDataParallel
 
 import mycoll
@@ -64,7 +65,7 @@ def run_rank(rank: int, port: int, options: argparse.Namespace) -> None:
     os.environ |= {"MYCOLL_ASYNC_ERROR_HANDLING": "0", "LOCAL_RANK": str(rank)}
     torch.set_num_threads(1)
     trainer = Trainer(options, is_doomed=rank == RANKS - 1)
-    store = dist.TCPStore("127.0.0.1", port)
+    store = TCPStore("127.0.0.1", port)
     dist.init_process_group("mycoll", store=store, rank=rank, world_size=RANKS)
     while trainer.done < options.steps:
         try:
@@ -72,14 +73,14 @@ def run_rank(rank: int, port: int, options: argparse.Namespace) -> None:
         except dist.DistBackendError:
             if not (missing := mycoll.missing_ranks()):
                 raise
-            dist.shrink_group(missing)  # type: ignore[attr-defined]
+            dist.shrink_group(missing)
     dist.destroy_process_group()
 
 
 def main() -> None:
     options = parse_options(__doc__, needs_torchrun=False)
     # The survivors meet in the store again, so no rank may be its server.
-    store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
     start = multiprocessing.get_context("spawn").Process
     ranks = [start(target=run_rank, args=(rank, store.port, options)) for rank in range(RANKS)]
     for process in ranks:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -13,7 +12,7 @@ import torch.distributed as dist
 import mycoll
 from mycoll._bench import timing
 from mycoll._bench.cases import Case, make_case
-from suite.arena import Arena
+from suite.arena import Arena, group_with
 
 KIB, MIB = 1 << 10, 1 << 20
 SIZES = KIB, 8 * KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB, 16 * MIB, 64 * MIB, 256 * MIB
@@ -83,8 +82,7 @@ def taking_turns(arena: Arena) -> None:
 
 def first_call(arena: Arena) -> None:
     """For mycoll, with its default number of blocks, which takes the most memory."""
-    with mock.patch.dict(os.environ, MYCOLL_MAX_CTAS=""):
-        fresh = dist.new_group(backend="mycoll")
+    fresh = group_with(MYCOLL_MAX_CTAS="")
     tensor = torch.ones(MIB, device=arena.device)
     sharers = -(-dist.get_world_size() // torch.cuda.device_count())
     seconds, mebibytes = {}, {}

@@ -14,7 +14,8 @@ namespace {
 
 double seconds_for(std::vector<float>& data, int calls) {
   const auto call = [&] {
-    MPI_Allreduce(MPI_IN_PLACE, data.data(), static_cast<int>(data.size()), MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, data.data(), static_cast<int>(data.size()), MPI_FLOAT, MPI_SUM,
+                  MPI_COMM_WORLD);
   };
   MPI_Barrier(MPI_COMM_WORLD);
   call();

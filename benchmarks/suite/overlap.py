@@ -1,23 +1,20 @@
 """How much a matrix product slows down beside an async all_gather, as in FSDP."""
 
-import os
 import statistics
-from unittest import mock
 
 import torch
 import torch.distributed as dist
 
 from mycoll._bench import command
 from mycoll._bench.cases import all_gather_single
-from suite.arena import Arena
+from suite.arena import Arena, group_with
 
 SIZE = 256 << 20
 ROUNDS = 15
 
 
 def measure(arena: Arena) -> None:
-    with mock.patch.dict(os.environ, MYCOLL_EXECUTOR="overlap"):
-        groups = {"alone": None, "stream-ordered": dist.new_group(backend="mycoll")} | arena.groups
+    groups = {"alone": None, "stream-ordered": group_with(MYCOLL_EXECUTOR="overlap")} | arena.groups
     matrix = torch.randn(8192, 8192, dtype=torch.bfloat16, device=arena.device)
     gathered = torch.zeros(SIZE, dtype=torch.uint8, device=arena.device)
     own = gathered.chunk(dist.get_world_size())[dist.get_rank()]

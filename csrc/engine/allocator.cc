@@ -54,6 +54,6 @@ void* mycoll_allocate(size_t bytes, int device, cudaStream_t /*stream*/) noexcep
 
 void mycoll_free(void* data, size_t /*bytes*/, int device, cudaStream_t /*stream*/) noexcept try {
   mycoll::free_segment(data, device);
-} catch (
-    const std::exception&) {  // NOLINT(bugprone-empty-catch): the driver has shut down already.
+} catch (const std::exception&) {
+  return;  // The driver has shut down already.
 }

@@ -111,7 +111,7 @@ class Communicator {
   std::unique_ptr<CudaExecutor> cuda_;
   std::mutex totals_mutex_;
   CudaTotals cuda_totals_;  // As last read.
-  std::atomic<Duration> cuda_busy_at_reset_{};
+  std::atomic<Duration> cuda_busy_at_reset_ = Duration::zero();
   std::atomic<int> cuda_device_ = -1;
 };
 

@@ -128,7 +128,11 @@ LinkLayout CudaLinks::message_layout(uint32_t blocks) const {
   LinkLayout layout = collective_layout(ceil_div(blocks, kMessageShare));
   layout.ll128_slot_bytes = 0;  // The two ends do not know their path.
   layout.begin = network_lanes_ != 0 ? layout.end() : 0;
-  if (network_lanes_ != 0) layout.lanes = ceil_div(network_lanes_, 2U);
+  if (network_lanes_ != 0) {
+    layout.lanes = ceil_div(network_lanes_, 2U);
+  } else if (layout.slot_bytes < settings_.tuning.cuda_slot_limit) {
+    layout.slot_bytes *= 2;  // A message has one link to fill, where a collective has all.
+  }
   return layout;
 }
 

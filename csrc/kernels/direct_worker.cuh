@@ -215,14 +215,16 @@ class DirectWorker {
   }
 
   // Passes each rank, its link's flag, and whether it is among `ranks`. A branch saves more than it
-  // costs only if it skips several accesses.
+  // costs only if it skips a good share of the accesses.
   template <class Body>
   __device__ __forceinline__ static void for_links(uint32_t ranks, uint32_t own_flag,
                                                    const Body& body) {
+    constexpr bool kBranches = !kIsLl || kRanks == 2;
     uint32_t flags[kRanks];
-    if (kIsLl) for_ranks([&](uint32_t rank) { flags[rank] = __shfl_sync(~0U, own_flag, rank); });
+    if (!kBranches)
+      for_ranks([&](uint32_t rank) { flags[rank] = __shfl_sync(~0U, own_flag, rank); });
     for_ranks([&](uint32_t rank) {
-      if (kIsLl) return body(rank, flags[rank], has(ranks, rank));
+      if (!kBranches) return body(rank, flags[rank], has(ranks, rank));
       if (has(ranks, rank)) body(rank, __shfl_sync(~0U, own_flag, rank), true);
     });
   }
@@ -253,7 +255,7 @@ class DirectWorker {
     const uint32_t own_flag = flag_of(header_, counters_.received);
     const std::byte* header = link_.memory.inbox + links_.header(0, counters_.received);
     bool agrees = true;
-    uint32_t polled = kIsLl || !launch_.is_patient ? links.has_run : 0;
+    uint32_t polled = kIsLl || launch_.nap_ns == 0 ? links.has_run : 0;
     uint32_t awaited = 0;
     const bool arrived = wait_for<true>(header_, launch_.signature, awaited, [&] {
       for_links(polled, own_flag, [&](uint32_t rank, uint32_t flag, bool is_wanted) {
@@ -265,7 +267,7 @@ class DirectWorker {
       Signature theirs = launch_.signature;
       bool has_header = true;
       if (links.has_message) {
-        credit_ = load_credit();  // Which saves the next send a round trip.
+        if (kIsLl || polled != 0) credit_ = load_credit();  // Saves the next send a round trip.
         has_header = try_read_header<Cell::kProtocol>(header, own_flag, theirs);
       }
       if (has_header && !(theirs == launch_.signature)) {
@@ -278,6 +280,8 @@ class DirectWorker {
       if (missing == 0) {
         missing = links.has_run & (~polled | incomplete_runs(cells, own_flag));
         polled = links.has_run;
+      } else if (!kIsLl && launch_.nap_ns > 1) {
+        __nanosleep(launch_.nap_ns);
       }
       awaited = __ffs(static_cast<int>(missing)) - 1;
       return missing == 0;

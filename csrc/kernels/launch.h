@@ -144,8 +144,9 @@ struct DirectLaunch {
   uint32_t round_bytes;  // A slice for each lane.
   uint32_t slot_stride;
   uint32_t rank;
-  bool
-      is_patient;  // Payloads are read only once their headers have come: slower, but less traffic.
+  // Unless it is zero, payloads are read only once their headers have come, and those are polled
+  // with such pauses. That is slower, but leaves the memory to the data.
+  uint32_t nap_ns;
   bool tears_lines;  // As Tuning::ll128_tears.
   DirectRank ranks[kMostRanksSpecialised];
 };

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <cstring>
 #include <map>
 #include <optional>
 #include <string>
@@ -26,7 +27,9 @@ class Board {
     size_ = bytes.size();
     bytes.resize(round_up(bytes.size(), kWord));
     for (size_t at = 0; at < bytes.size(); at += kWord) {
-      words_[at / kWord].store(record_in<uint64_t>({&bytes[at], kWord}), std::memory_order_release);
+      uint64_t word = 0;
+      std::memcpy(&word, &bytes[at], kWord);
+      words_[at / kWord].store(word, std::memory_order_release);
     }
     ++version_;
   }

@@ -14,7 +14,8 @@ struct Report {
   static constexpr size_t kMaxText = 4096;  // Longer text is cut on its way.
 
   std::string text;
-  std::vector<int> missing = {};  // Those that the others would go on without, in rising order.
+  // Those that the others would go on without, in rising order.
+  std::vector<int> missing = {};  // NOLINT(readability-redundant-member-init): g++ wants it.
   bool is_abort = false;          // The program asked for it, so there is nothing to explain.
 };
 

@@ -60,7 +60,7 @@ class Sentry {
   RankPage& page_;
   History history_;
   Waits waits_;
-  std::atomic<Duration> forgotten_wait_{};
+  std::atomic<Duration> forgotten_wait_ = Duration::zero();
   Departure departure_{};  // Set once, before the flag.
   std::atomic<bool> knows_departure_ = false;
 

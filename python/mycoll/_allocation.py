@@ -15,7 +15,7 @@ def allocator() -> Any:
         raise RuntimeError("mycoll: this build is for CPU tensors only, so it has no allocator")
     engine = str(_adapter.NATIVE / _adapter_build.ENGINE)
     pluggable = torch.cuda.memory.CUDAPluggableAllocator(engine, "mycoll_allocate", "mycoll_free")
-    return pluggable.allocator()  # type: ignore[no-untyped-call]
+    return pluggable.allocator()
 
 
 def empty(size: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:

@@ -39,7 +39,7 @@ class Job:
         with tempfile.TemporaryDirectory() as folder:
             try:
                 store = Path(folder, "store").as_uri()
-                start_processes(  # type: ignore[no-untyped-call]
+                start_processes(
                     self._run_spawned, (store,), self.ranks, start_method=self.start_method
                 )
             except ProcessExitedException as failure:

@@ -47,8 +47,9 @@ class Gossip {
   [[nodiscard]] Report report() const {
     for (const auto& [rank, roll] : rolls_) EXPECT_TRUE(roll == rolls_.at(0)) << rank;
     const Bulletin sent{{}, std::nullopt, rolls_.at(0)};
-    return report_on(decode_bulletin(encode(sent), roster_.ranks).roll.value(), roster_,
-                     processes_);  // NOLINT
+    const RollCall nothing({}, "", roster_.ranks);
+    return report_on(decode_bulletin(encode(sent), roster_.ranks).roll.value_or(nothing), roster_,
+                     processes_);
   }
 
   int rounds = 0;

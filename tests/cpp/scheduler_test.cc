@@ -57,7 +57,8 @@ TEST(Scheduler, UsesLl128OnlyOnListedPathsEvenIfItIsForced) {
   const auto uses_ll128 = [&](const Hosts& hosts, const auto& change) {
     std::vector<Seat> seats{box.seat(0), box.seat(1)};
     change(seats[0], seats[1]);
-    Scheduler scheduler(cuda_policy(settings, hosts, cuda_layout(settings, hosts, 32)), Wiring(hosts, seats));
+    Scheduler scheduler(cuda_policy(settings, hosts, cuda_layout(settings, hosts, 32)),
+                        Wiring(hosts, seats));
     return scheduler.choose(sum_of(1 << 20)).protocol == Protocol::kLl128;
   };
   const Hosts one = Hosts::one(2);
@@ -65,8 +66,10 @@ TEST(Scheduler, UsesLl128OnlyOnListedPathsEvenIfItIsForced) {
   EXPECT_FALSE(uses_ll128(Hosts::one_each(2), [](Seat& /*a*/, Seat& /*b*/) {}));
   EXPECT_FALSE(uses_ll128(one, [](Seat& a, Seat& /*b*/) { a.gpu.nvswitch_bandwidth = 0; }));
   EXPECT_FALSE(uses_ll128(one, [](Seat& a, Seat& /*b*/) { a.gpu.architecture = 80; }));
-  EXPECT_FALSE(uses_ll128(one, [](Seat& a, Seat& b) { a.gpu.architecture = b.gpu.architecture = 86; }));
-  EXPECT_FALSE(uses_ll128(one, [](Seat& a, Seat& b) { a.mates_without_p2p = b.mates_without_p2p = 3; }));
+  EXPECT_FALSE(
+      uses_ll128(one, [](Seat& a, Seat& b) { a.gpu.architecture = b.gpu.architecture = 86; }));
+  EXPECT_FALSE(
+      uses_ll128(one, [](Seat& a, Seat& b) { a.mates_without_p2p = b.mates_without_p2p = 3; }));
 }
 
 TEST(Scheduler, SparesNvLinkTheFlagsOfLargeCalls) {

@@ -26,7 +26,8 @@ class PretendStream final : public StreamSink {
           std::memcpy(&word, operation.address, sizeof(word));
           return word >= static_cast<int64_t>(operation.value);
         }
-        std::memcpy(operation.address, &operation.value, operation.kind == WordOperation::kWrite32 ? 4 : 8);
+        std::memcpy(operation.address, &operation.value,
+                    operation.kind == WordOperation::kWrite32 ? 4 : 8);
         return true;
       });
     }
@@ -38,10 +39,12 @@ class PretendStream final : public StreamSink {
     tasks.emplace_back([plan = job.plan(), parts = job.parts] {
       for (const Step& step : plan.steps) {
         std::vector<FoldSource> sources;
-        for (const Operand& source : plan.sources_of(0, step)) sources.push_back({parts[source.index].data, false, false});
+        for (const Operand& source : plan.sources_of(0, step))
+          sources.push_back({parts[source.index].data, false, false});
         const std::span<const Operand> targets = plan.destinations_of(0, step);
         std::vector<std::byte> sum(parts[targets[0].index].bytes);
-        fold_function(Dtype::kInt32)({sources, sum.data(), false, sum.size() / 4, ReduceOp::kSum, 1, 1});
+        fold_function(Dtype::kInt32)(
+            {sources, sum.data(), false, sum.size() / 4, ReduceOp::kSum, 1, 1});
         for (const Operand& target : targets) std::ranges::copy(sum, parts[target.index].data);
       }
       return true;
@@ -84,12 +87,14 @@ class PretendHost {
     const auto inbox = [&](int owner, int writer) {
       return &memory_[StreamLowering::inbox_bytes(kSlotBytes) * (owner * count + writer)];
     };
-    std::vector<StreamPage*> pages;
-    for (StreamPage& page : pages_) pages.push_back(&page);
+    std::vector<StreamPage*> pages(count);
+    for (int rank = 0; rank < count; ++rank) pages[rank] = &pages_[rank];
     for (int rank = 0; rank < count; ++rank) {
       std::vector<StreamPeer> peers(count);
-      for (int peer = 0; peer < count; ++peer) peers[peer] = {pages[peer], {inbox(rank, peer), inbox(peer, rank)}};
-      ranks.emplace_back(rank, stream_policy(settings, hosts, kSlotBytes, false), hosts, peers, pages, rank % 2 == 0);
+      for (int peer = 0; peer < count; ++peer)
+        peers[peer] = {pages[peer], {inbox(rank, peer), inbox(peer, rank)}};
+      ranks.emplace_back(rank, stream_policy(settings, hosts, kSlotBytes, false), hosts, peers,
+                         pages, rank % 2 == 0);
     }
   }
 
@@ -97,7 +102,10 @@ class PretendHost {
     Rank& rank = ranks[index];
     rank.data.assign(count, 1);
     const Span span{reinterpret_cast<std::byte*>(rank.data.data()), 4 * count};
-    rank.lowering.lower(rank.planning.planner.prepare({Collective::kAllReduce, Dtype::kInt32, {}, {span}, {ReduceOp::kSum}}, 1), rank.stream);
+    rank.lowering.lower(
+        rank.planning.planner.prepare(
+            {Collective::kAllReduce, Dtype::kInt32, {}, {span}, {ReduceOp::kSum}}, 1),
+        rank.stream);
   }
 
   // Each stream runs as far ahead as it can.
@@ -106,7 +114,9 @@ class PretendHost {
     }
   }
 
-  std::optional<StreamWatch::Wait> wait_of(int rank) { return ranks[rank].watch.look(Clock::now()); }
+  std::optional<StreamWatch::Wait> wait_of(int rank) {
+    return ranks[rank].watch.look(Clock::now());
+  }
 
   std::deque<Rank> ranks;
 
@@ -125,7 +135,8 @@ TEST(StreamOrdered, PlansGiveTheirSumsAndReplay) {
           host.enqueue_sum(rank, count);
           std::deque<PretendStream::Task>& tasks = host.ranks[rank].stream.tasks;
           const std::deque graph = tasks;
-          for (int replay = 0; replay < 2; ++replay) tasks.insert(tasks.end(), graph.begin(), graph.end());
+          for (int replay = 0; replay < 2; ++replay)
+            tasks.insert(tasks.end(), graph.begin(), graph.end());
         }
         host.run();
         for (int rank = 0; rank < ranks; ++rank) {
