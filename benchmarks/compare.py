@@ -14,9 +14,10 @@ import sys
 from pathlib import Path
 
 import torch
+from torch.multiprocessing.spawn import ProcessRaisedException
 
 from mycoll import _launch
-from suite import mpi, parts, plots, report, results
+from suite import mpi, parts, report, results
 
 WITH_MPS = Path(__file__).resolve().parents[1] / "tools" / "with-mps"
 NAMES = [part.name for part in parts.ALL]
@@ -33,7 +34,7 @@ def parse_options() -> argparse.Namespace:
     add("--only", nargs="+", choices=sorted(set(NAMES)), help="these parts")
     add("--nccl", type=Path, help="a libnccl.so.2 to use instead of torch's")
     add("--quick", action="store_true", help="only the smallest cases, to try it out")
-    add("--part", help=argparse.SUPPRESS)
+    add("--sharing", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.nccl and not options.nccl.is_file():
         parser.error(f"there is no file {options.nccl}")
@@ -51,22 +52,25 @@ def rank_counts(options: argparse.Namespace) -> list[int]:
     return list(options.ranks or usual)
 
 
-def run_part(part: parts.Part, options: argparse.Namespace) -> int:
-    """In a process of its own, which is under MPS if the part wants that."""
-    status, device = 0, "cuda" if options.device == "gpu" else "cpu"
-    if part.takes_turns:
-        os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[
-            0
-        ]
-    for ranks in rank_counts(options)[: part.most_jobs]:
-        recorder = results.Recorder(options.out, ranks, options.quick)
-        if device == "cuda":
-            parts.limit_blocks(ranks)
-        main = functools.partial(parts.run_on_rank, part, recorder)
-        status |= _launch.Job(main, ranks, device, start_method="fork").run()
-        if part.name == "all_reduce":
-            mpi.measure(recorder)
-    return status
+def run_parts(chosen: list[parts.Part], options: argparse.Namespace) -> None:
+    """In a process of their own, which has the peer preloaded and may be under MPS."""
+    device = "cuda" if options.device == "gpu" else "cpu"
+    for part in chosen:
+        for ranks in rank_counts(options)[: part.most_jobs]:
+            print(f"{part.name}, on {ranks} ranks", flush=True)
+            recorder = results.Recorder(options.out, ranks, options.quick)
+            if device == "cuda":
+                parts.limit_blocks(ranks)
+            main = functools.partial(parts.run_on_rank, part, recorder)
+            try:
+                status = _launch.Job(main, ranks, device, start_method="fork").run()
+            except ProcessRaisedException as error:
+                print(error, file=sys.stderr)
+                status = 1
+            if status != 0:
+                recorder.note_failure(part.name)
+            elif part.name == "all_reduce":
+                mpi.measure(recorder)
 
 
 def main() -> int:
@@ -76,24 +80,27 @@ def main() -> int:
         for part in parts.ALL
         if part.device == options.device and part.name in (options.only or NAMES)
     ]
-    if options.part:
-        return run_part(next(part for part in chosen if part.name == options.part), options)
+    if options.sharing:
+        in_turns = options.sharing == "turns"
+        run_parts([part for part in chosen if part.takes_turns == in_turns], options)
+        return 0
 
     results.clear(options.out)
+    command = [sys.executable, *sys.argv, "--sharing"]
     environment = os.environ | ({"LD_PRELOAD": str(options.nccl.resolve())} if options.nccl else {})
+    if any(part.takes_turns for part in chosen):
+        first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+        on_one_gpu = environment | {"CUDA_VISIBLE_DEVICES": first_gpu}
+        subprocess.run([*command, "turns"], env=on_one_gpu, check=True)
     shares = options.device == "gpu" and max(rank_counts(options)) > torch.cuda.device_count()
-    failed = []
-    for number, part in enumerate(chosen, 1):
-        print(f"[{number}/{len(chosen)}] {part.name}", flush=True)
-        command = [sys.executable, *sys.argv, "--part", part.name]
-        prefix = [str(WITH_MPS)] if shares and not part.takes_turns else []
-        if subprocess.run([*prefix, *command], env=environment, check=False).returncode != 0:
-            failed.append(part.name)
+    subprocess.run([*[str(WITH_MPS)] * shares, *command, "concurrent"], env=environment, check=True)
 
-    run = results.gather(options.out, failed)
+    from suite import plots  # Only here, since it is slow to import.
+
+    run = results.gather(options.out)
     (options.out / "report.md").write_text(report.write(run, plots.draw(run, options.out)))
     print(f"{report.verdicts(run)}\n\nThe report is {options.out / 'report.md'}")
-    return int(bool(failed))
+    return int(bool(run.failed_parts))
 
 
 if __name__ == "__main__":

@@ -50,20 +50,18 @@ def pooled_case(arena: Arena, library: str, pool: Any, size: int, dtype: str) ->
 
 
 def on_registered_buffers(arena: Arena) -> None:
-    """Each library on the buffers of its own allocator."""
+    """Both on mycoll's allocator: torch offers NCCL's own only on GPUs with multicast."""
     if "NCCL" not in arena.groups:
         return
     dist.all_reduce(torch.zeros(1, device=arena.device), group=arena.groups["NCCL"])
-    backends: dict[str, Any] = {
-        name: group._get_backend(arena.device) for name, group in arena.groups.items()
-    }
+    nccl: Any = arena.groups["NCCL"]._get_backend(arena.device)
     for size in arena.sizes(16 * MIB, 256 * MIB):
-        pools = {name: torch.cuda.MemPool(one.mem_allocator) for name, one in backends.items()}
+        pools = {name: torch.cuda.MemPool(mycoll.allocator()) for name in arena.groups}
         cases = {name: pooled_case(arena, name, pools[name], size, "float32") for name in pools}
-        backends["NCCL"].register_mem_pool(pools["NCCL"])
+        nccl.register_mem_pool(pools["NCCL"])
         arena.race("all_reduce on registered buffers", cases, size)
         arena.settle()
-        backends["NCCL"].deregister_mem_pool(pools["NCCL"])
+        nccl.deregister_mem_pool(pools["NCCL"])
 
 
 def taking_turns(arena: Arena) -> None:

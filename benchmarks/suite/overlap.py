@@ -1,4 +1,4 @@
-"""How much a matrix product slows down beside an async all_gather, as in FSDP."""
+"""How much matrix products slow down beside an async all_gather, as in FSDP."""
 
 import statistics
 
@@ -11,11 +11,12 @@ from suite.arena import Arena, group_with
 
 SIZE = 256 << 20
 ROUNDS = 15
+PRODUCTS = 8  # In a row, as in a model's layers. Beside one alone, the all_gather would just wait.
 
 
 def measure(arena: Arena) -> None:
     groups = {"alone": None, "stream-ordered": group_with(MYCOLL_EXECUTOR="overlap")} | arena.groups
-    matrix = torch.randn(8192, 8192, dtype=torch.bfloat16, device=arena.device)
+    matrix = torch.randn(4096, 4096, dtype=torch.bfloat16, device=arena.device)
     gathered = torch.zeros(SIZE, dtype=torch.uint8, device=arena.device)
     own = gathered.chunk(dist.get_world_size())[dist.get_rank()]
     computes = dist.get_rank() == 0 or not command.shares_a_gpu()
@@ -23,11 +24,11 @@ def measure(arena: Arena) -> None:
     def one_round(group: dist.ProcessGroup | None) -> tuple[float, float]:
         start, multiplied, done = (torch.cuda.Event(enable_timing=True) for _ in range(3))
         arena.settle()
-        torch.cuda._sleep(4_000_000)  # Until the host has enqueued the rest.
+        torch.cuda._sleep(10_000_000)  # Until the host has enqueued the rest.
         dist.all_reduce(matrix[0, :8].clone())  # Ranks' GPUs leave this together.
         start.record()
         work = group and all_gather_single(gathered, own, group=group, async_op=True)
-        if computes:
+        for _ in range(PRODUCTS * computes):
             torch.mm(matrix, matrix)
         multiplied.record()
         if work:
@@ -37,6 +38,6 @@ def measure(arena: Arena) -> None:
         return start.elapsed_time(multiplied) * 1e3, start.elapsed_time(done) * 1e3
 
     rounds = [{name: one_round(group) for name, group in groups.items()} for _ in range(ROUNDS)]
-    for which, subject in enumerate(["product beside an all_gather", "product and all_gather"]):
+    for which, subject in enumerate(["products beside an all_gather", "products and all_gather"]):
         times = {name: statistics.median(one[name][which] for one in rounds) for name in groups}
         arena.recorder.add(subject, times, SIZE)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
+from mycoll._bench import timing
 from suite import collectives, overlap, training
 from suite.arena import Arena
 from suite.results import Recorder
@@ -49,5 +50,7 @@ def limit_blocks(ranks: int) -> None:
 
 def run_on_rank(part: Part, recorder: Recorder, device: torch.device) -> int:
     gc.freeze()  # Or each capture of a graph may go through all of torch.
+    if device.type == "cuda":
+        timing.REPEAT_SECONDS = 0.01  # A GPU's times vary less than a processor's.
     part.measure(Arena(recorder, device))
     return 0

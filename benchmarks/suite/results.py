@@ -64,6 +64,9 @@ class Recorder:
     def describe(self, **setting: str) -> None:
         self._append({"setting": setting})
 
+    def note_failure(self, part: str) -> None:
+        self._append({"failures": [f"{part} on {self.ranks} ranks"]})
+
     def _append(self, entry: dict[str, object]) -> bool:
         if dist.is_initialized() and dist.get_rank() != 0:
             return False
@@ -77,15 +80,16 @@ def clear(folder: Path) -> None:
     (folder / JOURNAL).write_text("")
 
 
-def gather(folder: Path, failed_parts: list[str]) -> Run:
+def gather(folder: Path) -> Run:
     """Turns the journal into results.json. Entries for one case are merged."""
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     processor = f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
-    run = Run({"processor": processor, "torch": torch.__version__}, [], failed_parts)
+    run = Run({"processor": processor, "torch": torch.__version__})
     by_title: dict[str, Figure] = {}
     for line in (folder / JOURNAL).read_text().splitlines():
         entry = json.loads(line)
         run.setting |= entry.get("setting", {})
+        run.failed_parts += entry.get("failures", [])
         if "figure" in entry:
             figure = Figure(**entry["figure"])
             by_title.setdefault(figure.title, figure).values |= figure.values

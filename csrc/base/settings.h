@@ -28,7 +28,6 @@ struct Tuning {
   uint32_t cuda_seat_by_rank = 0;        // One takes a host's rank i to sit at the machine's GPU i.
   uint32_t cuda_overlaps_launches = 1;   // Lets a kernel start while the one before it ends.
   uint32_t cuda_patient_from = 8 << 20;  // Calls this large poll headers before payloads.
-  uint32_t cuda_nap_ns = 1;              // Between their polls. One stands for none.
   uint32_t cuda_zero_copy_from = 4 << 20;
   uint32_t stream_staging_bytes = 8 << 20;  // One slot from each peer, together.
   uint32_t stream_from = 4 << 20;           // For Executor::kOverlap.

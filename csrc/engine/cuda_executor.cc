@@ -44,7 +44,7 @@ class Launcher {
     while (!calls.empty()) {
       size_t count = 1;
       if (StreamExecutor* stream = stream_executor_for(calls.front())) {
-        stream->launch(calls.front(), next_number_, on.stream);
+        stream->launch(calls.front(), next_number_, on);
         ++stream_ordered_calls_;
       } else {
         while (count < calls.size() && stream_executor_for(calls[count]) == nullptr) ++count;

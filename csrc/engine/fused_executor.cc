@@ -95,8 +95,7 @@ void FusedExecutor::launch_alone(const Call& call, const Job& job, LaunchHeader 
   if (shape && settings_.tuning.cuda_specialise != 0) {
     DirectLaunch direct;
     direct.header = header;
-    direct.nap_ns =
-        call.bytes() >= settings_.tuning.cuda_patient_from ? settings_.tuning.cuda_nap_ns : 0;
+    direct.is_patient = call.bytes() >= settings_.tuning.cuda_patient_from;
     direct.tears_lines = settings_.tuning.ll128_tears != 0;
     kernels_.direct(*shape, job.parts[0].protocol, job.dtype)
         .launch(build_direct(direct, job, roster_.rank, peers, grid), stream);

@@ -39,13 +39,15 @@ constexpr uint32_t kBytesPerStep =
 Policy cpu_policy(const Settings& settings, const Hosts& hosts) {
   const Tuning& tuning = settings.tuning;
   const bool crosses_network = hosts.count() > 1;
+  // With many peers, a pass's slots would no longer stay in a core's cache.
+  const uint32_t slot_limit = tuning.cpu_slot_limit / (hosts.ranks() > 4 ? 2 : 1);
   return {.forced = settings.algorithm,
           .is_reproducible = settings.is_reproducible,
           // On one host, the number of threads need not be the same in every run.
           .passes_at_once = crosses_network ? tuning.net_cpu_lanes : 1,
-          .slot_bytes = crosses_network ? network_slot_bytes(hosts.ranks(), tuning.net_slot_limit)
-                                        : slot_bytes_for(hosts.ranks(), tuning.cpu_staging_bytes,
-                                                         tuning.cpu_slot_limit),
+          .slot_bytes = crosses_network
+                            ? network_slot_bytes(hosts.ranks(), tuning.net_slot_limit)
+                            : slot_bytes_for(hosts.ranks(), tuning.cpu_staging_bytes, slot_limit),
           .min_slice = kSlotGranule,
           .speeds = kCpuSpeeds};
 }

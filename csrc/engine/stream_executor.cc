@@ -29,6 +29,31 @@ CUstreamBatchMemOpParams for_driver(const WordOperation& operation) {
   return params;
 }
 
+// Within a GPU, a plain cudaMemcpyAsync runs as a kernel. Returns false if it copied nothing.
+bool try_copy_engines([[maybe_unused]] std::span<const Copy> copies,
+                      [[maybe_unused]] cudaStream_t stream) {
+#if CUDART_VERSION >= 13000
+  std::vector<void*> targets;
+  std::vector<const void*> sources;
+  std::vector<size_t> sizes;
+  for (const Copy& copy : copies) {
+    targets.push_back(copy.to);
+    sources.push_back(copy.from);
+    sizes.push_back(copy.bytes);
+  }
+  cudaMemcpyAttributes attributes{};
+  attributes.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
+  attributes.flags = cudaMemcpyFlagPreferOverlapWithCompute;
+  size_t first = 0;
+  if (cudaMemcpyBatchAsync(targets.data(), sources.data(), sizes.data(), copies.size(), &attributes,
+                           &first, 1, stream) == cudaSuccess) {
+    return true;
+  }
+  cudaGetLastError();
+#endif
+  return false;
+}
+
 }  // namespace
 
 // Switching to a copy engine and back would cost ranks that take turns another turn.
@@ -62,8 +87,9 @@ std::vector<StreamPeer> StreamExecutor::connect(Health& health, const Subject& s
   return peers;
 }
 
-void StreamExecutor::launch(const Call& call, uint32_t number, cudaStream_t stream) {
-  stream_ = stream;
+void StreamExecutor::launch(const Call& call, uint32_t number, const StreamState& on) {
+  stream_ = on.stream;
+  is_captured_ = on.capture != 0;
   is_timed_ = is_worth_timing(call);
   const Job job = planning_.planner.prepare(call, number);
   if (call.copy_in) call.copy_in();
@@ -81,8 +107,13 @@ void StreamExecutor::run(std::span<const WordOperation> operations) {
   }
 }
 
-void StreamExecutor::copy(std::byte* to, const std::byte* from, size_t bytes) {
-  cuda::check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_), "cudaMemcpyAsync");
+void StreamExecutor::copy(std::span<const Copy> copies) {
+  // Neither a graph nor the default stream takes a batch.
+  if (!is_captured_ && stream_ != nullptr && try_copy_engines(copies, stream_)) return;
+  for (const Copy& copy : copies) {
+    cuda::check(cudaMemcpyAsync(copy.to, copy.from, copy.bytes, cudaMemcpyDefault, stream_),
+                "cudaMemcpyAsync");
+  }
 }
 
 void StreamExecutor::compute(const Job& job) {

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "engine/cuda_links.h"
 #include "engine/kernel_library.h"
 #include "engine/stream_lowering.h"
+#include "engine/stream_order.h"
 
 namespace mycoll {
 
@@ -19,13 +19,13 @@ class StreamExecutor final : StreamSink {
                  Health& health, Wiring wiring, const Subject& subject);
 
   [[nodiscard]] Scheduler& scheduler() { return planning_.scheduler; }
-  void launch(const Call& call, uint32_t number, cudaStream_t stream);
+  void launch(const Call& call, uint32_t number, const StreamState& on);
 
  private:
   std::vector<StreamPeer> connect(Health& health, const Subject& subject);
 
   void run(std::span<const WordOperation> operations) override;
-  void copy(std::byte* to, const std::byte* from, size_t bytes) override;
+  void copy(std::span<const Copy> copies) override;
   void compute(const Job& job) override;
 
   const CudaLinks& links_;
@@ -39,6 +39,7 @@ class StreamExecutor final : StreamSink {
   std::vector<CUstreamBatchMemOpParams> batch_;
   // Of the call that is being launched.
   cudaStream_t stream_ = nullptr;
+  bool is_captured_ = false;
   bool is_timed_ = false;
 };
 

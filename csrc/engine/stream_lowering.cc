@@ -57,7 +57,7 @@ class Moves {
   }
 
   void send_to(StreamSink& sink, const Job& whole) {
-    for (const Copy& copy : copies_) sink.copy(copy.to, copy.from, copy.bytes);
+    if (!copies_.empty()) sink.copy(copies_);
     if (parts_.empty()) return;
     const Plan plan = plan_.finish();
     Job job;
@@ -72,12 +72,6 @@ class Moves {
   }
 
  private:
-  struct Copy {
-    std::byte* to;
-    const std::byte* from;
-    size_t bytes;
-  };
-
   const StreamLowering::Options& options_;
   std::vector<Copy> copies_;
   std::vector<Part> parts_;

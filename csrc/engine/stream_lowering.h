@@ -19,13 +19,20 @@ struct WordOperation {
   uint64_t value;
 };
 
+struct Copy {
+  std::byte* to;
+  const std::byte* from;
+  size_t bytes;
+};
+
 // Takes a stream's work, in order.
 class StreamSink {
  public:
   virtual ~StreamSink() = default;
 
   virtual void run(std::span<const WordOperation> operations) = 0;
-  virtual void copy(std::byte* to, const std::byte* from, size_t bytes) = 0;
+  // In any order.
+  virtual void copy(std::span<const Copy> copies) = 0;
   // The job's plan names no peer.
   virtual void compute(const Job& job) = 0;
 };

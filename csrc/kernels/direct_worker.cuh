@@ -255,7 +255,7 @@ class DirectWorker {
     const uint32_t own_flag = flag_of(header_, counters_.received);
     const std::byte* header = link_.memory.inbox + links_.header(0, counters_.received);
     bool agrees = true;
-    uint32_t polled = kIsLl || launch_.nap_ns == 0 ? links.has_run : 0;
+    uint32_t polled = kIsLl || !launch_.is_patient ? links.has_run : 0;
     uint32_t awaited = 0;
     const bool arrived = wait_for<true>(header_, launch_.signature, awaited, [&] {
       for_links(polled, own_flag, [&](uint32_t rank, uint32_t flag, bool is_wanted) {
@@ -280,8 +280,6 @@ class DirectWorker {
       if (missing == 0) {
         missing = links.has_run & (~polled | incomplete_runs(cells, own_flag));
         polled = links.has_run;
-      } else if (!kIsLl && launch_.nap_ns > 1) {
-        __nanosleep(launch_.nap_ns);
       }
       awaited = __ffs(static_cast<int>(missing)) - 1;
       return missing == 0;

@@ -144,9 +144,8 @@ struct DirectLaunch {
   uint32_t round_bytes;  // A slice for each lane.
   uint32_t slot_stride;
   uint32_t rank;
-  // Unless it is zero, payloads are read only once their headers have come, and those are polled
-  // with such pauses. That is slower, but leaves the memory to the data.
-  uint32_t nap_ns;
+  // Payloads are then read only once their headers have come: slower, but less traffic.
+  bool is_patient;
   bool tears_lines;  // As Tuning::ll128_tears.
   DirectRank ranks[kMostRanksSpecialised];
 };

@@ -13,6 +13,12 @@ constexpr std::array<std::array<double, kPathKinds>, kProtocols.size()> kLatenci
 // On the wire, for each byte of payload. By Protocol.
 constexpr std::array<double, kProtocols.size()> kWireBytes{1, 2, 128.0 / 120};
 
+// The plan reads it to send it, and again to sum it.
+bool reads_input_once(const Question& question, const Choice& choice, int ranks) {
+  return question.collective == Collective::kAllReduce && choice.algorithm == Algorithm::kOneShot &&
+         choice.protocol != Protocol::kSimple && is_specialised(question, choice, ranks);
+}
+
 Overheads overheads_of(const Question& question, const Choice& choice, const Speeds& speeds,
                        int ranks) {
   if (choice.protocol == Protocol::kSimple) return speeds.simple;
@@ -57,13 +63,14 @@ Pricing::Pricing(const Question& question, const Choice& choice, const Policy& p
       part_(slice_part(policy, choice.protocol, nullptr, chunk_bytes_of(question.bytes, chunks),
                        widening_)),
       slice_bytes_(static_cast<double>(question.bytes) / chunks / static_cast<double>(passes())),
+      tensor_share_(reads_input_once(question, choice, wiring.hosts().ranks()) ? 2.0 / 3 : 1),
       overheads_(overheads_of(question, choice, policy.speeds, wiring.hosts().ranks())),
       lane_bandwidth_(policy.speeds.lane_bandwidth),
       latencies_(kLatencies.at(static_cast<size_t>(choice.protocol))) {}
 
 double Pricing::bytes_in(const Volume& volume) const {
   const double with_flags = kWireBytes.at(static_cast<size_t>(part_.protocol));
-  return slice_bytes_ * (volume.in_tensors +
+  return slice_bytes_ * (tensor_share_ * volume.in_tensors +
                          with_flags * (volume.narrow_messages + widening_ * volume.wide_messages));
 }
 

@@ -80,7 +80,8 @@ class Pricing {
  private:
   uint32_t widening_;
   Part part_;
-  double slice_bytes_;  // On average.
+  double slice_bytes_;   // On average.
+  double tensor_share_;  // Of a plan's accesses to tensors, those that are really made.
   Overheads overheads_;
   double lane_bandwidth_;
   std::array<double, kPathKinds> latencies_{};

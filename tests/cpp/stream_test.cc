@@ -32,8 +32,10 @@ class PretendStream final : public StreamSink {
       });
     }
   }
-  void copy(std::byte* to, const std::byte* from, size_t bytes) override {
-    tasks.emplace_back([=] { return std::memcpy(to, from, bytes) != nullptr; });
+  void copy(std::span<const Copy> copies) override {
+    for (const Copy copy : copies) {
+      tasks.emplace_back([=] { return std::memcpy(copy.to, copy.from, copy.bytes) != nullptr; });
+    }
   }
   void compute(const Job& job) override {
     tasks.emplace_back([plan = job.plan(), parts = job.parts] {

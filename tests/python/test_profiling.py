@@ -88,12 +88,13 @@ def test_cuda_work_is_timed_on_request(rank):
 @pytest.mark.device("cuda")
 def test_small_coalesced_calls_are_one_kernel(rank):
     tensors = list(torch.ones(10, 256, device=rank.device))
-    dist.all_reduce(tensors[0])
+    group = rank.group({"MYCOLL_EXECUTOR": "fused"})
+    dist.all_reduce(tensors[0], group=group)
     torch.cuda.synchronize()
     with profile() as profiler:
-        with dist._coalescing_manager():
+        with dist._coalescing_manager(group):
             for tensor in tensors:
-                dist.all_reduce(tensor)
+                dist.all_reduce(tensor, group=group)
         torch.cuda.synchronize()
     names = [event.name for event in profiler.events() if event.device_type.name == "CUDA"]
     assert sum("mycoll::" in name for name in names) == 1, names

@@ -26,7 +26,8 @@ def test_every_collective(rank, algorithm):
     settings = STREAM | {"MYCOLL_ALGO": algorithm}
     with rank.passing_group(settings, stream_staging_bytes=64 << 10) as group:
         for seed, (name, count) in enumerate(itertools.product(COLLECTIVES, [3, 50_001])):
-            Scenario(name, torch.bfloat16, count, offset=seed % 2, seed=seed).check(rank, group)
+            options = {"offset": seed % 2, "is_async": seed % 3 > 0, "seed": seed}
+            Scenario(name, torch.bfloat16, count, **options).check(rank, group)
         for name, op in zip(REDUCTIONS, itertools.cycle(["AVG", "PREMUL_SUM"])):
             Scenario(name, torch.float16, 30_001, op).check(rank, group)
         assert calls_in_stream(rank, group) == 2 * (len(COLLECTIVES) - 2) + len(REDUCTIONS)

@@ -20,7 +20,8 @@ from test_faults import assert_fails
 
 pytestmark = [pytest.mark.device("cuda"), pytest.mark.one_host, pytest.mark.ranks(2, 8)]
 
-SETTINGS = {"MYCOLL_EXECUTOR": "fused", "MYCOLL_MAX_CTAS": "4"}
+# With very few blocks, as among many groups, a tree may be picked, which has no zero-copy form.
+SETTINGS = {"MYCOLL_EXECUTOR": "fused", "MYCOLL_ALGO": "twoshot", "MYCOLL_MAX_CTAS": "4"}
 GUARD = 64
 
 
