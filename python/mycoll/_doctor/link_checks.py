@@ -23,7 +23,7 @@ def judge_placement(seats: Sequence[Seat]) -> Iterator[Finding]:
     if sharing := [rank for ranks in ranks_by_gpu.values() if len(ranks) > 1 for rank in ranks]:
         yield note(
             "driver",
-            "Ranks share a GPU without MPS, so they take turns and each call costs milliseconds.",
+            "Ranks share a GPU without MPS, so they take turns and each call costs 0.2 ms or more.",
             "Run one rank for each GPU, or start MPS with `nvidia-cuda-mps-control -d`.",
         ).on(*sharing)
 

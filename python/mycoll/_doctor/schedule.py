@@ -26,7 +26,7 @@ def choose_pairs(seats: Sequence[Seat], device: str) -> list[Pair]:
     for ranks in hosts:
         gpus = [gpu.uuid for rank in ranks if (gpu := seats[rank].gpu)]
         if device == "cuda" and len(set(gpus)) < len(gpus):
-            reach = 1  # Ranks that take turns on a GPU need milliseconds for each call.
+            reach = 1  # Ranks that take turns on a GPU are slow to finish a call.
         else:
             reach = len(ranks) // 2 if len(ranks) <= MOST_RANKS_FOR_ALL_PAIRS else 2
         for step in range(1, reach + 1):
