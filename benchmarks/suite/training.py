@@ -1,6 +1,7 @@
 """Whole steps of GPT-2 small, on random tokens."""
 
 import os
+import time
 from functools import partial
 
 import torch
@@ -59,12 +60,20 @@ def wrap(wrapper: str, model: Gpt2, group: dist.ProcessGroup, device: torch.devi
     return model
 
 
-def step(model: nn.Module, optimizer: torch.optim.Optimizer, tokens: Tensor) -> None:
-    with torch.autocast("cuda", torch.bfloat16, enabled=tokens.is_cuda):
-        loss = model(tokens)
-    loss.backward()
-    optimizer.step()
-    optimizer.zero_grad()
+def time_steps(
+    arena: Arena, model: nn.Module, optimizer: torch.optim.Optimizer, tokens: Tensor
+) -> float:
+    steps = 5 if tokens.is_cuda else 1
+    arena.settle()
+    began = time.perf_counter()
+    for _ in range(steps):
+        with torch.autocast("cuda", torch.bfloat16, enabled=tokens.is_cuda):
+            loss = model(tokens)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    arena.settle()
+    return (time.perf_counter() - began) / steps
 
 
 def measure(arena: Arena) -> None:
@@ -78,7 +87,9 @@ def measure(arena: Arena) -> None:
                 model = Gpt2(48, 2, 1000) if arena.recorder.is_quick else Gpt2()
             wrapped = wrap(wrapper, model, group, device)
             optimizer = torch.optim.AdamW(wrapped.parameters(), fused=True)
-            trials.append(timing.eager_trial(partial(step, wrapped, optimizer, tokens), device))
+            trials.append(partial(time_steps, arena, wrapped, optimizer, tokens))
+            for _ in range(2):  # DDP rearranges its buckets in the second step.
+                trials[-1]()
         times = [seconds * 1e3 for seconds in timing.median_times(trials)]
         arena.recorder.add(
             f"{wrapper} step", dict(zip(arena.groups, times, strict=True)), unit="ms"

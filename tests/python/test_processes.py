@@ -168,6 +168,7 @@ def test_the_stores_host_is_named_like_any_other_rank(tmp_path):
 def test_a_failed_cuda_call_ends_the_process_before_its_result_is_used(tmp_path, setting, is_ended):
     body = """
         join()
+        dist.all_reduce(torch.ones(1, device=device))  # The first would fail on the host.
         tensor = torch.ones(10 + rank, device=device)
         dist.all_reduce(tensor)
         print("used", tensor.tolist(), flush=True)
@@ -175,8 +176,8 @@ def test_a_failed_cuda_call_ends_the_process_before_its_result_is_used(tmp_path,
     """
     for status, output in run_ranks(body, tmp_path, "cuda", env=setting):
         assert status == 1
-        assert "ranks disagree on CUDA call 1" in output
-        assert ("used" not in output, "ending the process" in output) == (is_ended, is_ended)
+        assert "ranks disagree on CUDA call 2" in output
+        assert ("used" not in output, "ending the process" in output) == (is_ended,) * 2, output
         assert ("DistBackendError" in output) != is_ended
 
 

@@ -21,11 +21,11 @@ pytestmark = pytest.mark.ranks(2, 2)
 @pytest.mark.one_host
 def test_the_profiler_shows_name_size_and_algorithm(rank, is_async):
     small, large = (torch.ones(shape, device=rank.device) for shape in ((2, 8), 1 << 24))
-    ring = rank.group({"MYCOLL_ALGO": "ring"})
+    ring, two_shot = (rank.group({"MYCOLL_ALGO": name}) for name in ("ring", "twoshot"))
     with profile(activities=[ProfilerActivity.CPU], record_shapes=True) as profiler:
         works = [
             dist.all_reduce(small, async_op=is_async),
-            dist.all_reduce(large, async_op=is_async),
+            dist.all_reduce(large, group=two_shot, async_op=is_async),
             all_gather_single(large[:32], small.view(-1), ring, is_async),
             dist.all_to_all_single(small + 0, small, group=ring, async_op=is_async),
             [dist.isend, dist.irecv][rank.index](small + 0, 1 - rank.index),
