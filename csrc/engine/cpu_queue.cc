@@ -3,11 +3,6 @@
 #include <utility>
 
 namespace mycoll {
-namespace {
-
-constexpr uint64_t kPassesPerHelper = 4;
-
-}  // namespace
 
 CpuQueue::CpuQueue(Health& health, CpuLinks& links, Order order, const Tuning& tuning)
     : health_(health),
@@ -50,9 +45,9 @@ void CpuQueue::begin(Request& request) {
   Job job = planner_.prepare(call, call.serves ? 0 : next_number_++);
   if (!call.serves) request.ticket = health_.begin_cpu_call(job.subject.summary, call.bytes());
   if (call.copy_in) call.copy_in();
-  // On one host, a helper with only a pass or two holds the others up while it wakes.
-  const bool has_passes =
-      lanes_[0].links.crosses_network() || job.slices >= kPassesPerHelper * lanes_.size();
+  // On one host, every rank waits for the last helper to wake, so more ranks need more work.
+  const bool has_passes = lanes_[0].links.crosses_network() ||
+                          std::cmp_greater_equal(job.slices, health_.roster().ranks);
   const bool is_large = job.total_bytes() >= help_from_ && has_passes;
   running_ = lanes_[0].links.crosses_network() ? make_network_collective(job, lanes_)
                                                : make_local_collective(std::move(job), lanes_);
