@@ -1,8 +1,6 @@
 """What every measurement starts from: a group of each library, and a way to record."""
 
-import os
 from collections.abc import Sequence
-from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -10,13 +8,6 @@ import torch.distributed as dist
 from mycoll._bench import command
 from mycoll._bench.cases import Case, make_case
 from suite.results import Recorder
-
-
-def group_with(**settings: str) -> dist.ProcessGroup:
-    with mock.patch.dict(os.environ, settings):
-        group = dist.new_group(backend="mycoll")
-    assert isinstance(group, dist.ProcessGroup)
-    return group
 
 
 class Arena:

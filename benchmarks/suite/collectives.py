@@ -12,7 +12,8 @@ import torch.distributed as dist
 import mycoll
 from mycoll._bench import timing
 from mycoll._bench.cases import Case, make_case
-from suite.arena import Arena, group_with
+from suite.arena import Arena
+from tune import group_for
 
 KIB, MIB = 1 << 10, 1 << 20
 SIZES = KIB, 8 * KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB, 16 * MIB, 64 * MIB, 256 * MIB
@@ -80,7 +81,7 @@ def taking_turns(arena: Arena) -> None:
 
 def first_call(arena: Arena) -> None:
     """For mycoll, with its default number of blocks, which takes the most memory."""
-    fresh = group_with(MYCOLL_MAX_CTAS="")
+    fresh = group_for("MYCOLL_MAX_CTAS=")
     tensor = torch.ones(MIB, device=arena.device)
     sharers = -(-dist.get_world_size() // torch.cuda.device_count())
     seconds, mebibytes = {}, {}

@@ -7,7 +7,8 @@ import torch.distributed as dist
 
 from mycoll._bench import command
 from mycoll._bench.cases import all_gather_single
-from suite.arena import Arena, group_with
+from suite.arena import Arena
+from tune import group_for
 
 SIZE = 256 << 20
 ROUNDS = 15
@@ -15,7 +16,7 @@ PRODUCTS = 8  # In a row, as in a model's layers. Beside one alone, the all_gath
 
 
 def measure(arena: Arena) -> None:
-    groups = {"alone": None, "stream-ordered": group_with(MYCOLL_EXECUTOR="overlap")} | arena.groups
+    groups = {"alone": None, "stream-ordered": group_for("MYCOLL_EXECUTOR=overlap")} | arena.groups
     matrix = torch.randn(4096, 4096, dtype=torch.bfloat16, device=arena.device)
     gathered = torch.zeros(SIZE, dtype=torch.uint8, device=arena.device)
     own = gathered.chunk(dist.get_world_size())[dist.get_rank()]
