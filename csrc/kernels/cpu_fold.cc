@@ -31,6 +31,11 @@ T load(const std::byte* data, size_t index) {
   return value;
 }
 
+template <class T>
+void store(std::byte* data, size_t index, T value) {
+  std::memcpy(data + index * sizeof(T), &value, sizeof(T));
+}
+
 // torch.set_flush_denormal() acts on one thread, whereas any thread of any rank may do a fold.
 class KeepDenormals {
 #ifdef __x86_64__
@@ -61,10 +66,7 @@ struct Convert {
     for (size_t i = 0; i < count; ++i) to[i] = Format::widen(load<Narrow>(from, i));
   }
   static void narrow(const Wide* from, std::byte* to, size_t count) {
-    for (size_t i = 0; i < count; ++i) {
-      const Narrow value = Format::narrow(from[i]);
-      std::memcpy(to + i * sizeof(Narrow), &value, sizeof(Narrow));
-    }
+    for (size_t i = 0; i < count; ++i) store(to, i, Format::narrow(from[i]));
   }
 };
 
@@ -104,6 +106,7 @@ class Folder {
 
   void run() {
     [[maybe_unused]] const KeepDenormals keep_denormals;
+    if (is_one_plain_pair()) return fold_pair();
     for (begin_ = 0; begin_ < fold_.count; begin_ += kTile) {
       count_ = std::min(kTile, fold_.count - begin_);
       add_up_tile();
@@ -117,6 +120,24 @@ class Folder {
   using Converter = ConvertOn<Format, kSimd>;
   static constexpr size_t kTile = kTileBytes / sizeof(Wide);
   using Tile = std::array<Wide, kTile>;
+
+  [[nodiscard]] bool is_one_plain_pair() const {
+    return fold_.sources.size() == 2 && std::ranges::all_of(fold_.sources, is_plain) &&
+           !fold_.stays_partial && fold_.op != ReduceOp::kAvg;
+  }
+
+  // While a tile is written, nothing is being fetched from the peer's core. So this has none.
+  void fold_pair() const {
+    const size_t count = fold_.count;
+    const std::byte* a = fold_.sources[0].data;
+    const std::byte* b = fold_.sources[1].data;
+    std::byte* to = fold_.destination;
+    with_operator<Format>(fold_.op, [&](auto combine) {
+      for (size_t i = 0; i < count; ++i) {
+        store(to, i, Format::narrow(combine(Format::widen(load<Narrow>(a, i)), Format::widen(load<Narrow>(b, i)))));
+      }
+    });
+  }
 
   // Leaves the result at the bottom of the stack.
   void add_up_tile() {
