@@ -8,6 +8,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/clock.h"
 #include "base/per_process.h"
 
 namespace mycoll {
@@ -31,8 +32,18 @@ void CpuCrew::invite(const std::function<void()>& task, uint32_t helpers) {
   }
   // Older invitations have gone unanswered, so their callers have done the work by now, or will.
   tasks_.assign(helpers, task);
+  is_wanted_ = !tasks_.empty();
   lock.unlock();
   has_tasks_.notify_all();
+}
+
+std::unique_lock<std::mutex> CpuCrew::linger() {
+  std::unique_lock lock(mutex_, std::defer_lock);
+  for (const auto end = Clock::now() + kLinger; Clock::now() < end; std::this_thread::yield()) {
+    if (is_wanted_ && lock.try_lock()) return lock;
+  }
+  lock.lock();
+  return lock;
 }
 
 void CpuCrew::serve() {
@@ -43,9 +54,10 @@ void CpuCrew::serve() {
   while (has_tasks_.wait_for(lock, kIdleLife, [&] { return !tasks_.empty(); })) {
     std::function<void()> task = std::move(tasks_.front());
     tasks_.pop_front();
+    is_wanted_ = !tasks_.empty();
     lock.unlock();
     std::exchange(task, nullptr)();
-    lock.lock();
+    lock = linger();
   }
   --threads_;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -14,6 +16,10 @@ inline constexpr uint32_t kMaxCpuLanes = 4;
 // groups of a process share them. They start on demand and end when idle.
 class CpuCrew {
  public:
+  // Waking a thread takes as long as a call of half a megabyte, so helpers await the next one
+  // awake.
+  static constexpr std::chrono::microseconds kLinger{100};
+
   static CpuCrew& instance();
 
   // How many threads a rank of a group this large can keep busy without taking another rank's core.
@@ -24,10 +30,12 @@ class CpuCrew {
 
  private:
   void serve();
+  std::unique_lock<std::mutex> linger();
 
   std::mutex mutex_;
   std::condition_variable has_tasks_;
   std::deque<std::function<void()>> tasks_;
+  std::atomic<bool> is_wanted_ = false;  // Whether there are any, for those who linger.
   uint32_t threads_ = 0;
   int most_ranks_ = 1;  // In any group so far: a subgroup's ranks share the host with the others.
 };

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "engine/cpu_crew.h"
+
 namespace mycoll {
 
 CpuQueue::CpuQueue(Health& health, CpuLinks& links, Order order, const Tuning& tuning)
@@ -23,6 +25,7 @@ bool CpuQueue::advance(std::vector<RequestPtr>& finished) {
   const bool moved = running_->advance();
   if (!running_->is_done()) return moved;
   running_.reset();
+  if (is_sizeable_) last_sizeable_end_ = Clock::now();
   finished.push_back(std::move(waiting_.front()));
   waiting_.pop_front();
   return true;
@@ -39,19 +42,26 @@ void CpuQueue::release_free_slots_if_idle() {
   for (CpuLane& lane : lanes_) lane.release_free_slots();
 }
 
+bool CpuQueue::gains_by_helpers(const Job& job) const {
+  const bool is_large = job.total_bytes() >= help_from_;
+  if (lanes_[0].links.crosses_network()) return is_large;
+  // Every rank waits for the last helper to wake, so more ranks need more work. In a run of calls,
+  // only the first has to wake them.
+  return (is_large && std::cmp_greater_equal(job.slices, health_.roster().ranks)) ||
+         (is_sizeable_ && Clock::now() < last_sizeable_end_ + CpuCrew::kLinger);
+}
+
 void CpuQueue::begin(Request& request) {
   Call& call = request.call;
   if (call.make_outputs) call.outputs = call.make_outputs();
   Job job = planner_.prepare(call, call.serves ? 0 : next_number_++);
   if (!call.serves) request.ticket = health_.begin_cpu_call(job.subject.summary, call.bytes());
   if (call.copy_in) call.copy_in();
-  // On one host, every rank waits for the last helper to wake, so more ranks need more work.
-  const bool has_passes = lanes_[0].links.crosses_network() ||
-                          std::cmp_greater_equal(job.slices, health_.roster().ranks);
-  const bool is_large = job.total_bytes() >= help_from_ && has_passes;
+  is_sizeable_ = job.total_bytes() >= help_from_ / 4;
+  const bool invites = gains_by_helpers(job);
   running_ = lanes_[0].links.crosses_network() ? make_network_collective(job, lanes_)
                                                : make_local_collective(std::move(job), lanes_);
-  if (is_large) running_->invite_helpers();
+  if (invites) running_->invite_helpers();
 }
 
 }  // namespace mycoll

@@ -22,6 +22,7 @@ class CpuQueue {
   void release_free_slots_if_idle();
 
  private:
+  [[nodiscard]] bool gains_by_helpers(const Job& job) const;
   void begin(Request& request);
 
   Health& health_;
@@ -31,6 +32,8 @@ class CpuQueue {
   uint32_t next_number_;
   std::deque<RequestPtr> waiting_;
   std::shared_ptr<CpuCollective> running_;  // The first of those, once it has begun.
+  bool is_sizeable_ = false;                // Whether it would gain by helpers that are awake.
+  Clock::time_point last_sizeable_end_;
 };
 
 }  // namespace mycoll
