@@ -42,6 +42,27 @@ __device__ __forceinline__ void copy_tile(const Task& task, uint32_t first, uint
   put_everywhere<Access>(task, first, end, packs);
 }
 
+// From Ampere on, one quick instruction rounds two 16-bit floats, where one alone takes a slow one.
+template <class Format>
+inline constexpr bool kNarrowsPairs =
+#if __CUDA_ARCH__ >= 800
+    std::is_base_of_v<Float16, Format> || std::is_base_of_v<Bfloat16, Format>;
+#else
+    false;
+#endif
+
+__device__ __forceinline__ uint32_t narrow_pair(Float16 /*format*/, float low, float high) {
+  uint32_t codes;
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(codes) : "f"(low), "f"(high));
+  return codes;
+}
+
+__device__ __forceinline__ uint32_t narrow_pair(Bfloat16 /*format*/, float low, float high) {
+  uint32_t codes;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(codes) : "f"(low), "f"(high));
+  return codes;
+}
+
 // The elements of kPacks packs, widened.
 template <class Format, int kPacks>
 class Accumulator {
@@ -52,16 +73,30 @@ class Accumulator {
   static constexpr int kWidening = sizeof(Wide) / sizeof(Narrow);
 
   __device__ __forceinline__ void set_narrow(int pack, Pack bits) {
-    const auto elements = bits_as<Elements<Narrow>>(bits);
+    Wide* values = values_ + pack * kPerPack;
+    if constexpr (std::is_base_of_v<Bfloat16, Format>) {  // Unpacking first takes twice as long.
+      const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
 #pragma unroll
-    for (int i = 0; i < kPerPack; ++i) values_[pack * kPerPack + i] = Format::widen(elements.at[i]);
+      for (int i = 0; i < kPerPack; ++i)
+        values[i] = bits_as<float>(i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xffff0000);
+    } else {
+      const auto elements = bits_as<Elements<Narrow>>(bits);
+#pragma unroll
+      for (int i = 0; i < kPerPack; ++i) values[i] = Format::widen(elements.at[i]);
+    }
   }
   __device__ __forceinline__ Pack narrow(int pack) const {
-    Elements<Narrow> elements;
+    const Wide* values = values_ + pack * kPerPack;
+    if constexpr (kNarrowsPairs<Format>) {
+      return {
+          narrow_pair(Format(), values[0], values[1]), narrow_pair(Format(), values[2], values[3]),
+          narrow_pair(Format(), values[4], values[5]), narrow_pair(Format(), values[6], values[7])};
+    } else {
+      Elements<Narrow> elements;
 #pragma unroll
-    for (int i = 0; i < kPerPack; ++i)
-      elements.at[i] = Format::narrow(values_[pack * kPerPack + i]);
-    return bits_as<Pack>(elements);
+      for (int i = 0; i < kPerPack; ++i) elements.at[i] = Format::narrow(values[i]);
+      return bits_as<Pack>(elements);
+    }
   }
 
   // `pack` counts packs of wide elements, of which there are kWidening times as many.
