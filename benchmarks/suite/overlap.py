@@ -18,8 +18,9 @@ PRODUCTS = 8  # In a row, as in a model's layers. Beside one alone, the all_gath
 def measure(arena: Arena) -> None:
     groups = {"alone": None, "stream-ordered": group_for("MYCOLL_EXECUTOR=overlap")} | arena.groups
     matrix = torch.randn(4096, 4096, dtype=torch.bfloat16, device=arena.device)
-    gathered = torch.zeros(SIZE, dtype=torch.uint8, device=arena.device)
-    own = gathered.chunk(dist.get_world_size())[dist.get_rank()]
+    ranks = dist.get_world_size()
+    gathered = torch.zeros(SIZE - SIZE % (16 * ranks), dtype=torch.uint8, device=arena.device)
+    own = gathered.chunk(ranks)[dist.get_rank()]
     computes = dist.get_rank() == 0 or not command.shares_a_gpu()
 
     def one_round(group: dist.ProcessGroup | None) -> tuple[float, float]:

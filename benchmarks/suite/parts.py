@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from mycoll._bench import timing
+from mycoll._bench import command, timing
 from suite import collectives, overlap, training
 from suite.arena import Arena
 from suite.results import Recorder
@@ -43,9 +43,7 @@ def limit_blocks(ranks: int) -> None:
     os.environ["MYCOLL_MAX_CTAS"] = os.environ["NCCL_MAX_CTAS"] = (
         "16" if shares and ranks > 2 else "32"
     )
-    os.environ["NCCL_MULTI_RANK_GPU_ENABLE"] = "1"
-    # NCCL at its best: graph mixing, which is not used here, slows its replays severalfold.
-    os.environ["NCCL_GRAPH_MIXING_SUPPORT"] = "0"
+    os.environ.update(command.nccl_at_its_best(ranks_share_a_gpu=True))
 
 
 def run_on_rank(part: Part, recorder: Recorder, device: torch.device) -> int:

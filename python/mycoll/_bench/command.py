@@ -73,12 +73,17 @@ def run(options: argparse.Namespace) -> int:
 
     if options.ctas:
         os.environ["MYCOLL_MAX_CTAS"] = os.environ["NCCL_MAX_CTAS"] = str(options.ctas)
-    # NCCL at its best: graph mixing, which is not used here, slows its replays severalfold.
-    os.environ.setdefault("NCCL_GRAPH_MIXING_SUPPORT", "0")
-    if device_type == "cuda" and _launch.local_ranks(ranks) > gpus:
-        os.environ.setdefault("NCCL_MULTI_RANK_GPU_ENABLE", "1")
+    shares = device_type == "cuda" and _launch.local_ranks(ranks) > gpus
+    for name, value in nccl_at_its_best(shares).items():
+        os.environ.setdefault(name, value)
     main = functools.partial(run_rank, options)
     return _launch.Job(main, ranks, device_type, options.hosts).run()
+
+
+def nccl_at_its_best(ranks_share_a_gpu: bool) -> dict[str, str]:
+    """Graph mixing, which is not used here, slows its replays severalfold."""
+    sharing = {"NCCL_MULTI_RANK_GPU_ENABLE": "1"} if ranks_share_a_gpu else {}
+    return {"NCCL_GRAPH_MIXING_SUPPORT": "0"} | sharing
 
 
 def run_rank(options: argparse.Namespace, device: torch.device) -> int:
