@@ -11,12 +11,14 @@ namespace {
 
 // Fitted to ranks that shared one H200, and to a virtual Xeon with 16 cores.
 // benchmarks/predictions.py shows how well they fit another machine.
-constexpr Speeds kCudaSpeeds{.simple = {.call = 1, .stage = 2.4, .operand = 0.35},
-                             .ll = {.call = 1, .stage = 1.9, .operand = 0.25},
-                             .specialised_ll = {.call = 0.7, .stage = 0.3, .operand = 0.17},
-                             .specialised_ll128 = {.call = 0.9, .stage = 0.35, .operand = 0.18},
-                             .lane_bandwidth = 28,
-                             .memory_bandwidth = 3400};
+constexpr Speeds kCudaSpeeds{
+    .simple = {.call = 1, .stage = 2.4, .operand = 0.35},
+    .ll = {.call = 1, .stage = 1.9, .operand = 0.25},
+    .specialised_ll = {.call = 1.2, .stage = 0.35, .message = 0.2},
+    .specialised_ll128 = {.call = 1, .stage = 0.55, .message = 0.19, .conversions = 0.5},
+    .transfers = {.call = 1, .stage = 0.3, .message = 0.05},
+    .lane_bandwidth = 28,
+    .memory_bandwidth = 3400};
 constexpr Speeds kStreamSpeeds{.simple = {.call = 5, .stage = 10, .operand = 5},
                                .ll = {},
                                .specialised_ll = {},

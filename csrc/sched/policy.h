@@ -15,6 +15,8 @@ struct Overheads {
   double call = 0;
   double stage = 0;
   double operand = 0;
+  double message = 0;  // More, for an operand that is one.
+  double conversions = 0;  // More for a call that sums in a wider type.
 };
 
 // How fast an executor is, links apart.
@@ -24,6 +26,7 @@ struct Speeds {
   // For the calls that have kernels of their own.
   Overheads specialised_ll;
   Overheads specialised_ll128 = {};
+  Overheads transfers = {};
   // Gigabytes a second of operands, read or written: by one lane, and by all on a device.
   double lane_bandwidth = std::numeric_limits<double>::infinity();
   double memory_bandwidth = std::numeric_limits<double>::infinity();

@@ -19,11 +19,24 @@ bool reads_input_once(const Question& question, const Choice& choice, int ranks)
          choice.protocol != Protocol::kSimple && is_specialised(question, choice, ranks);
 }
 
-Overheads overheads_of(const Question& question, const Choice& choice, const Speeds& speeds,
-                       int ranks) {
+// Every slice for every receiver must have a worker.
+bool is_transfer(const Question& question, const Choice& choice, const Policy& policy, int ranks,
+                 uint64_t passes) {
+  return question.collective == Collective::kBroadcast && choice.algorithm == Algorithm::kOneShot &&
+         choice.protocol == Protocol::kLl && has_specialised_kernels(question.dtype, ranks) &&
+         passes * (ranks - 1) <= policy.lanes;
+}
+
+Overheads overheads_of(const Question& question, const Choice& choice, const Policy& policy,
+                       int ranks, uint64_t passes) {
+  const Speeds& speeds = policy.speeds;
   if (choice.protocol == Protocol::kSimple) return speeds.simple;
+  if (is_transfer(question, choice, policy, ranks, passes)) return speeds.transfers;
   if (!is_specialised(question, choice, ranks)) return speeds.ll;
-  return choice.protocol == Protocol::kLl ? speeds.specialised_ll : speeds.specialised_ll128;
+  Overheads overheads =
+      choice.protocol == Protocol::kLl ? speeds.specialised_ll : speeds.specialised_ll128;
+  if (widening_of(question.dtype, reduces(question.collective)) > 1) overheads.call += overheads.conversions;
+  return overheads;
 }
 
 }  // namespace
@@ -64,7 +77,7 @@ Pricing::Pricing(const Question& question, const Choice& choice, const Policy& p
                        widening_)),
       slice_bytes_(static_cast<double>(question.bytes) / chunks / static_cast<double>(passes())),
       tensor_share_(reads_input_once(question, choice, wiring.hosts().ranks()) ? 2.0 / 3 : 1),
-      overheads_(overheads_of(question, choice, policy.speeds, wiring.hosts().ranks())),
+      overheads_(overheads_of(question, choice, policy, wiring.hosts().ranks(), passes())),
       lane_bandwidth_(policy.speeds.lane_bandwidth),
       latencies_(kLatencies.at(static_cast<size_t>(choice.protocol))) {}
 

@@ -31,8 +31,7 @@ struct Choice {
 // The request for rank 0's plan, with that rank as the root.
 PlanRequest request_for(const Question& question, Algorithm algorithm, const Wiring& wiring);
 
-// Whether the GPU has kernels of their own for the call by LL and LL128, as far as all ranks can
-// tell.
+// Whether the GPU has direct kernels for the call by LL and LL128, as far as all ranks can tell.
 bool is_specialised(const Question& question, const Choice& choice, int ranks);
 
 // How many times larger than its input a plan's largest message is.
@@ -68,7 +67,7 @@ class Pricing {
   [[nodiscard]] double bytes_in(const Volume& volume) const;
   [[nodiscard]] double bytes_on(const Conduit& conduit, const Volume& volume) const;
   [[nodiscard]] double overhead_of(double stages, const Volume& volume) const {
-    return stages * overheads_.stage + volume.operands() * overheads_.operand;
+    return stages * overheads_.stage + volume.operands() * overheads_.operand + volume.messages() * overheads_.message;
   }
   [[nodiscard]] double lane_time_for(const Volume& volume) const {
     return bytes_in(volume) / (1e3 * lane_bandwidth_);
