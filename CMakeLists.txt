@@ -43,6 +43,7 @@ add_library(mycoll_engine SHARED
   csrc/engine/cpu_queue.cc
   csrc/engine/cpu_run.cc
   csrc/engine/direct_launch.cc
+  csrc/engine/transfer_launch.cc
   csrc/engine/fusion.cc
   csrc/engine/health.cc
   csrc/engine/launch_builder.cc
@@ -156,6 +157,7 @@ if(MYCOLL_CUDA)
     csrc/kernels/fused_kernel.cu
     csrc/kernels/fused_signed.cu
     csrc/kernels/fused_unsigned.cu
+    csrc/kernels/transfer_kernel.cu
     csrc/kernels/zero_copy_kernel.cu
     csrc/net/cuda_export.cc
     csrc/net/cuda_transports.cc

@@ -5,6 +5,7 @@
 
 #include "engine/direct_launch.h"
 #include "engine/policies.h"
+#include "engine/transfer_launch.h"
 
 namespace mycoll {
 
@@ -19,6 +20,7 @@ FusedExecutor::FusedExecutor(CudaLinks& links, const KernelLibrary& kernels, Nei
 
 void FusedExecutor::plan_for(Wiring wiring) {
   if (wiring.is_tightly_coupled()) segments_.emplace(links_.device(), neighbours_);
+  is_on_one_gpu_ = wiring.lies_within(PathKind::kSameDevice);
   collectives_ = std::make_unique<Planning>(
       roster_.rank, cuda_policy(settings_, links_.hosts(), links_.collective_header().links),
       std::move(wiring), Order::kCuda);
@@ -101,6 +103,7 @@ void FusedExecutor::launch_alone(const Call& call, const Job& job, LaunchHeader 
         .launch(build_direct(direct, job, roster_.rank, peers, grid), stream);
     return;
   }
+  if (try_transfers({&job, 1}, header, peers, grid, stream)) return;
   builder_.launch_alone(header, job, peers, grid, [&](const LaunchShape& piece) {
     kernels_.interpreter(job.dtype).launch(piece, stream);
   });
@@ -117,9 +120,22 @@ bool FusedExecutor::try_zero_copy(const Call& call, const Job& job, const Launch
   launch.header = header;
   launch.offer = *offer;
   launch.segments = segments_->table();
+  launch.prefetches = is_on_one_gpu_ && call.collective == Collective::kAllReduce &&
+                      call.bytes() >= settings_.tuning.cuda_prefetch_from;
   kernels_.zero_copy(job.dtype).launch(
       build_zero_copy(launch, call, job, roster_.rank, links_.collective_peers(), grid), stream);
   return true;
+}
+
+bool FusedExecutor::try_transfers(std::span<const Job> jobs, const LaunchHeader& header,
+                                  std::span<const Peer> peers, const GridLimits& grid,
+                                  cudaStream_t stream) const {
+  if (settings_.tuning.cuda_specialise == 0) return false;
+  TransferLaunch launch;
+  launch.header = header;
+  const std::optional<LaunchShape> shape = build_transfers(launch, jobs, peers, grid);
+  if (shape) kernels_.transfers().launch(*shape, stream);
+  return shape.has_value();
 }
 
 size_t FusedExecutor::launch_leading(std::span<const Exchange> exchanges, const StreamState& on) {
@@ -130,13 +146,14 @@ size_t FusedExecutor::launch_leading(std::span<const Exchange> exchanges, const 
   std::vector<const Call*> included;
   std::vector<size_t> rows;  // The link that each serves.
   size_t count = 0;
+  jobs_.clear();
   for (; count < exchanges.size() && exchanges[count].size() * message_bytes <= builder_.room(2);
        ++count) {
     for (const Call* call : exchanges[count]) {
       const auto row =
           static_cast<uint32_t>(std::ranges::find(rows, link_of(*call)) - rows.begin());
       if (row == rows.size()) rows.push_back(link_of(*call));
-      builder_.add(prepare_message(*call), row);
+      builder_.add(jobs_.emplace_back(prepare_message(*call)), row);
       included.push_back(call);
     }
   }
@@ -145,8 +162,10 @@ size_t FusedExecutor::launch_leading(std::span<const Exchange> exchanges, const 
   for (const Call* call : included) {
     if (call->copy_in) call->copy_in();
   }
-  kernels_.interpreter(Dtype::kOpaque)
-      .launch(builder_.finish(links_.message_peers(), links_.message_grid()), on.stream);
+  const std::span<const Peer> peers = links_.message_peers();
+  const GridLimits grid = links_.message_grid();
+  if (!try_transfers(jobs_, header, peers, grid, on.stream))
+    kernels_.interpreter(Dtype::kOpaque).launch(builder_.finish(peers, grid), on.stream);
   for (const Call* call : included) {
     if (call->copy_out) call->copy_out();
   }

@@ -36,8 +36,12 @@ class FusedExecutor {
                         cudaStream_t stream);
   size_t launch_leading(std::span<const Exchange> exchanges, const StreamState& on);
   void launch_alone(const Call& call, const Job& job, LaunchHeader header, cudaStream_t stream);
+  // Both return whether their kernel suits, and so was launched.
   bool try_zero_copy(const Call& call, const Job& job, const LaunchHeader& header,
                      cudaStream_t stream);
+  bool try_transfers(std::span<const Job> jobs, const LaunchHeader& header,
+                     std::span<const Peer> peers, const GridLimits& grid,
+                     cudaStream_t stream) const;
   Job prepare_message(const Call& call);
 
   CudaLinks& links_;
@@ -48,6 +52,7 @@ class FusedExecutor {
   LaunchBuilder builder_;
   std::unique_ptr<Planning> collectives_;
   std::optional<SharedSegments> segments_;  // If peers' memory is quick to read.
+  bool is_on_one_gpu_ = false;
   LaneCursor lane_cursor_;
   std::vector<Job> jobs_;                    // Kept for its memory.
   std::map<uint32_t, Planning> messages_;    // By the number of lanes.

@@ -44,6 +44,7 @@ void Kernel::launch(LaunchShape shape, cudaStream_t stream) const {
 
 KernelLibrary::KernelLibrary(int ranks, bool overlaps_launches) {
   const bool is_early = overlaps_launches && can_overlap_launches();
+  transfers_ = {transfer_kernel(), is_early};
   for (int index = 0; index < kDtypeCount; ++index) {
     const auto dtype = static_cast<Dtype>(index);
     ForDtype& kernels = by_dtype_.at(index);

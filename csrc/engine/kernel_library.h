@@ -28,6 +28,7 @@ class KernelLibrary {
 
   [[nodiscard]] const Kernel& interpreter(Dtype dtype) const { return of(dtype).interpreter; }
   [[nodiscard]] const Kernel& zero_copy(Dtype dtype) const { return of(dtype).zero_copy; }
+  [[nodiscard]] const Kernel& transfers() const { return transfers_; }
   [[nodiscard]] const Kernel& direct(Shape shape, Protocol protocol, Dtype dtype) const {
     return (protocol == Protocol::kLl ? of(dtype).ll : of(dtype).ll128)
         .at(static_cast<size_t>(shape));
@@ -46,6 +47,7 @@ class KernelLibrary {
   }
 
   std::array<ForDtype, kDtypeCount> by_dtype_;
+  Kernel transfers_;
 };
 
 }  // namespace mycoll

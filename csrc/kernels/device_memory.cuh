@@ -57,6 +57,21 @@ __device__ __forceinline__ void store_pack(std::byte* address, Pack pack) {
       : "l"(address), "r"(pack.x), "r"(pack.y), "r"(pack.z), "r"(pack.w));
 }
 
+// For a slot's last reading. The cache then drops that copy first, and keeps those still unread.
+__device__ __forceinline__ Pack load_spent(const std::byte* address) {
+#if __CUDA_ARCH__ >= 800
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  ulonglong2 halves;
+  asm volatile("ld.relaxed.sys.global.L2::cache_hint.v2.b64 {%0, %1}, [%2], %3;"
+               : "=l"(halves.x), "=l"(halves.y)
+               : "l"(address), "l"(policy));
+  return bits_as<Pack>(halves);
+#else
+  return load_pack(address);
+#endif
+}
+
 // For tensors that are touched once: they are evicted first, which leaves the slots in the cache.
 __device__ __forceinline__ Pack load_streaming(const std::byte* address) {
   Pack pack;
@@ -141,6 +156,8 @@ __device__ __forceinline__ uint32_t or_across_warp(uint32_t bits) {
   return bits;
 #endif
 }
+
+inline constexpr uint32_t kCacheLine = 128;
 
 __device__ __forceinline__ void prefetch(const std::byte* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/direct_worker.cuh"
+#include "kernels/specialising.cuh"
 
 namespace mycoll::device {
 
@@ -15,24 +16,12 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   clock.stop();
 }
 
-template <class Format, class Cell, Shape kShape>
-const void* direct_kernel_for(int ranks) {
-  if (compiled_ranks(ranks) == 2)
-    return reinterpret_cast<const void*>(run_direct<Format, Cell, 2, kShape>);
-  if (compiled_ranks(ranks) == 4)
-    return reinterpret_cast<const void*>(run_direct<Format, Cell, 4, kShape>);
-  return reinterpret_cast<const void*>(run_direct<Format, Cell, kMostRanksSpecialised, kShape>);
-}
-
 template <class Cell, Shape kShape>
 const void* direct_reduction_for(Dtype dtype, int ranks) {
-  if (dtype == Dtype::kFloat32)
-    return direct_kernel_for<FormatOf<Dtype::kFloat32>, Cell, kShape>(ranks);
-  if (dtype == Dtype::kFloat16)
-    return direct_kernel_for<FormatOf<Dtype::kFloat16>, Cell, kShape>(ranks);
-  if (dtype == Dtype::kBfloat16)
-    return direct_kernel_for<FormatOf<Dtype::kBfloat16>, Cell, kShape>(ranks);
-  return nullptr;
+  return by_format_and_ranks(dtype, ranks, [](auto format, auto compiled) {
+    return reinterpret_cast<const void*>(
+        run_direct<decltype(format), Cell, decltype(compiled)::value, kShape>);
+  });
 }
 
 template <class Cell>
@@ -46,8 +35,11 @@ const void* direct_kernel(Shape shape, Dtype dtype, int ranks) {
     case Shape::kReduceScatter:
       return direct_reduction_for<Cell, Shape::kReduceScatter>(dtype, ranks);
     default:
-      return dtype == Dtype::kOpaque ? direct_kernel_for<void, Cell, Shape::kExchange>(ranks)
-                                     : nullptr;
+      if (dtype != Dtype::kOpaque) return nullptr;
+      return by_ranks(ranks, [](auto compiled) {
+        return reinterpret_cast<const void*>(
+            run_direct<void, Cell, decltype(compiled)::value, Shape::kExchange>);
+      });
   }
 }
 

@@ -154,6 +154,26 @@ struct DirectLaunch {
 const void* direct_ll_kernel(Shape shape, Dtype dtype, int ranks);
 const void* direct_ll128_kernel(Shape shape, Dtype dtype, int ranks);
 
+// A part that goes over one link, by LL and in a single pass.
+struct Transfer {
+  PeerMemory memory;
+  Signature signature;
+  Part part;
+  uint32_t peer;
+  bool is_outgoing;
+};
+
+// Enough for the root of a host's broadcast, or for a rank with four neighbours.
+inline constexpr uint32_t kMostTransfers = 8;
+
+// Has a transfer for each of the header's rows.
+struct TransferLaunch {
+  LaunchHeader header;
+  Transfer transfers[kMostTransfers];
+};
+
+const void* transfer_kernel();
+
 // How many segments of the allocator a rank can share with a group at once.
 inline constexpr uint32_t kMostSharedSegments = 1024;
 
@@ -180,6 +200,7 @@ struct ZeroCopyLaunch {
   uint64_t part_at;
   uint64_t part_bytes;
   uint32_t rank;
+  bool prefetches;  // For an all_reduce whose buffers are all in this GPU, and exceed its cache.
   PeerMemory peers[kMostRanksSpecialised];
 };
 

@@ -118,7 +118,7 @@ struct Ll128Cell {
     if (is_wanted) store_pack(address, {share.x, share.y, share.z, has_flag() ? flag : share.w});
   }
   __device__ __forceinline__ void load_if(bool is_wanted, const std::byte* address) {
-    if (is_wanted) pack = load_pack(address);
+    if (is_wanted) pack = load_spent(address);
   }
   __device__ __forceinline__ uint32_t difference_from(uint32_t flag) const { return pack.w ^ flag; }
   __device__ __forceinline__ void drop_flags() {}

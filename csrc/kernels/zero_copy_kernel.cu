@@ -7,6 +7,7 @@
 // attempt. Each block comes to that verdict on its own lane, and all come to the same.
 
 #include "kernels/device_fold.cuh"
+#include "kernels/specialising.cuh"
 
 namespace mycoll {
 namespace device {
@@ -101,18 +102,12 @@ class ZeroCopyWorker {
 
   __device__ void move() const {
     const uint64_t whole = launch_.part_bytes / kPackBytes * kPackBytes;
-    constexpr uint32_t kRowBytes = kBlockThreads * kPackBytes;
-    for (uint64_t at = uint64_t{blockIdx.x} * kPacks * kRowBytes + threadIdx.x * kPackBytes;
-         at < whole; at += gridDim.x * kPacks * kRowBytes) {
-      const auto rows =
-          static_cast<uint32_t>(min(ceil_div<uint64_t>(whole - at, kRowBytes), uint64_t{kPacks}));
-      move_packs<kPacks>(
-          [&](const std::byte* part, uint32_t row) {
-            return row < rows ? load_pack(part + at + row * kRowBytes) : Pack{};
-          },
-          [&](std::byte* part, uint32_t row, Pack pack) {
-            if (row < rows) store_pack(part + at + row * kRowBytes, pack);
-          });
+    // Beyond the cache, a GPU's own memory is fastest with few accesses in flight, where NVLink
+    // needs many. Groups of 8 bring so many blocks that this gains them nothing.
+    if (kRanks <= 4 && launch_.prefetches) {
+      move_rows<ceil_div(kPacks, 4U), true>(whole);
+    } else {
+      move_rows<kPacks, false>(whole);
     }
     const auto tail = static_cast<uint32_t>(launch_.part_bytes - whole);
     if (tail == 0 || (threadIdx.x | blockIdx.x) != 0) return;
@@ -121,6 +116,29 @@ class ZeroCopyWorker {
         [&](std::byte* part, uint32_t /*row*/, Pack pack) {
           store_ragged(part + whole, tail, pack);
         });
+  }
+
+  template <uint32_t kRows, bool kPrefetches>
+  __device__ __forceinline__ void move_rows(uint64_t end) const {
+    constexpr uint32_t kRowBytes = kBlockThreads * kPackBytes;
+    const uint32_t stride = gridDim.x * kRows * kRowBytes;
+    for (uint64_t at = uint64_t{blockIdx.x} * kRows * kRowBytes + threadIdx.x * kPackBytes;
+         at < end; at += stride) {
+      const auto rows =
+          static_cast<uint32_t>(min(ceil_div<uint64_t>(end - at, kRowBytes), uint64_t{kRows}));
+      const uint64_t ahead = at + stride + threadIdx.x * (kCacheLine - kPackBytes);
+      const bool prefetches =
+          kPrefetches && threadIdx.x < kRows * kRowBytes / kCacheLine && ahead < end;
+      move_packs<kRows>(
+          [&](const std::byte* part, uint32_t row) {
+            const Pack pack = row < rows ? load_pack(part + at + row * kRowBytes) : Pack{};
+            if (row == kRows - 1 && prefetches) prefetch(part + ahead);
+            return pack;
+          },
+          [&](std::byte* part, uint32_t row, Pack pack) {
+            if (row < rows) store_pack(part + at + row * kRowBytes, pack);
+          });
+    }
   }
 
   template <uint32_t kRows, class Load, class Store>
@@ -186,22 +204,16 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   clock.stop();
 }
 
-template <Dtype kDtype>
-const void* kernel_for(int ranks) {
-  using Format = FormatOf<kDtype>;
-  if (compiled_ranks(ranks) == 2) return reinterpret_cast<const void*>(run_zero_copy<Format, 2>);
-  if (compiled_ranks(ranks) == 4) return reinterpret_cast<const void*>(run_zero_copy<Format, 4>);
-  return reinterpret_cast<const void*>(run_zero_copy<Format, kMostRanksSpecialised>);
-}
-
 }  // namespace
 }  // namespace device
 
 const void* zero_copy_kernel(Dtype dtype, int ranks) {
   if (!has_specialised_kernels(dtype, ranks)) return nullptr;
-  if (dtype == Dtype::kFloat16) return device::kernel_for<Dtype::kFloat16>(ranks);
-  if (dtype == Dtype::kBfloat16) return device::kernel_for<Dtype::kBfloat16>(ranks);
-  return device::kernel_for<Dtype::kFloat32>(ranks);  // Any of them can copy.
+  if (dtype == Dtype::kOpaque) dtype = Dtype::kFloat32;  // Any of them can copy.
+  return device::by_format_and_ranks(dtype, ranks, [](auto format, auto compiled) {
+    return reinterpret_cast<const void*>(
+        device::run_zero_copy<decltype(format), decltype(compiled)::value>);
+  });
 }
 
 }  // namespace mycoll

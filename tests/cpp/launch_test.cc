@@ -5,6 +5,7 @@
 #include "engine/direct_launch.h"
 #include "engine/launch_builder.h"
 #include "engine/policies.h"
+#include "engine/transfer_launch.h"
 #include "machines.h"
 
 namespace mycoll {
@@ -224,6 +225,40 @@ TEST(Launch, TheSpecialisedKernelsTakeOnlyAlignedAndEvenCallsThatTheyCanCount) {
             Shape::kTwoShotAllReduce);
   EXPECT_EQ(shape_of(call_with(Collective::kAllReduce, 0, 1, span(16, uint64_t{1} << 33))),
             std::nullopt);
+}
+
+TEST(Launch, TheTransferKernelTakesOnlyWhatGivesEverySliceAWorkerAndALinkOfItsOwn) {
+  const Wiring wiring = wiring_of(test::nvswitch_box(), 1, 4, true);
+  Settings settings;
+  settings.protocol = Protocol::kLl;
+  settings.algorithm = Algorithm::kOneShot;
+  Planning planning(0,
+                    cuda_policy(settings, wiring.hosts(), cuda_layout(settings, wiring.hosts(), 2)),
+                    wiring, Order::kCuda);
+  const auto job = [&](Collective collective, uint64_t bytes, int root) {
+    const bool sends = collective == Collective::kSend;
+    Call call = call_with(collective, sends ? 1 : 0, sends ? 0 : 1, {nullptr, bytes});
+    call.root = root;
+    return planning.planner.prepare(call, 1);
+  };
+  const auto transfers_of = [&](const std::vector<Job>& jobs) {
+    TransferLaunch launch{.header = header_for(8), .transfers = {}};
+    if (!build_transfers(launch, jobs, peers_of(wiring.hosts()), {2, 4}))
+      return std::string("none");
+    std::string text;
+    for (const Transfer& transfer : std::span(launch.transfers, launch.header.rows))
+      text += concat(transfer.is_outgoing ? '>' : '<', transfer.peer);
+    return text;
+  };
+  using enum Collective;
+  EXPECT_EQ(transfers_of({job(kSend, 4096, 1), job(kRecv, 0, 1)}), ">1<1");
+  EXPECT_EQ(transfers_of({job(kSend, 4097, 1), job(kRecv, 0, 1)}), "none");
+  EXPECT_EQ(transfers_of({job(kSend, 8, 1), job(kSend, 8, 1)}), "none");
+  EXPECT_EQ(transfers_of({job(kRecv, 16384, 3)}), "<3");
+  EXPECT_EQ(transfers_of({job(kRecv, 16385, 3)}), "none");
+  EXPECT_EQ(transfers_of({job(kBroadcast, 8, 0)}), ">1>2>3");
+  EXPECT_EQ(transfers_of({job(kBroadcast, 8, 2)}), "<2");
+  EXPECT_EQ(transfers_of({job(kReduce, 8, 0)}), "none");
 }
 
 TEST(Launch, RefusesAJobThatDoesNotFit) {

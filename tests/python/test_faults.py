@@ -82,6 +82,28 @@ def test_a_pair_that_disagrees_on_one_part(rank):
         assert_fails(rank, group, message, lambda: dist.all_to_all(received, sent, group))
 
 
+@pytest.mark.parametrize("count", [99, 101, 5_000_000])
+def test_a_message_of_another_size_than_expected(rank, count):
+    tensor = torch.ones(count if rank.index == 0 else 100, device=rank.device)
+    exchange = [dist.send, dist.recv, lambda *_: None][rank.index]
+    message = f"disagree(?=.* {count} float32)(?=.* 100)"
+    with rank.doomed_group() as group:
+        assert_fails(rank, group, message, lambda: exchange(tensor, 1 - rank.index, group))
+
+
+@pytest.mark.device("cuda")
+@pytest.mark.parametrize("exchange", ["send", "recv"])
+def test_small_messages_that_the_peer_never_matches(rank, exchange):
+    def thrice():  # A link has room for two.
+        for _ in range(3):
+            getattr(dist, exchange)(rank.tensor([0]), 1, group)
+
+    with rank.doomed_group() as group:
+        group._get_backend(rank.device)._set_timeout(timedelta(seconds=0.3))
+        if rank.index == 0:
+            assert_fails(rank, group, "timeout of 0.3 s waiting for rank 1 in .*message", thrice)
+
+
 @pytest.mark.parametrize("is_first_call", [False, True])
 def test_a_rank_that_skips_a_call_and_goes_on_to_a_barrier(rank, is_first_call):
     group = rank.new_group(env={"MYCOLL_ASYNC_ERROR_HANDLING": "0"})

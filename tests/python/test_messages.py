@@ -1,5 +1,6 @@
 """Point-to-point calls."""
 
+import itertools
 import time
 from datetime import timedelta
 
@@ -40,6 +41,48 @@ def test_batched_and_plain_calls_match_in_order(rank):
         for tensor in tensors:
             dist.recv(tensor, 0)
     assert all(bool((tensor == i).all()) for i, tensor in enumerate(tensors))
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("beside_a_large_one", [False, True])
+def test_small_messages_of_any_length_and_alignment(rank, beside_a_large_one):
+    """On a GPU, the large one has ranks 0 and 1 interpret what their other neighbours do not."""
+    lengths = 0, 1, 15, 16, 511, 513, 1024, 1500, 4099, 16_384, 65_536
+
+    def message(sender, length):
+        return ((torch.arange(length, device=rank.device) * 7 + sender + length) % 251).byte()
+
+    for length, offset in itertools.product(lengths, [0, 3]):
+        memory = torch.full((2, length + 32), 255, dtype=torch.uint8, device=rank.device)
+        sent, received = memory[:, offset : offset + length]
+        sent.copy_(message(rank.index, length))
+        ops = [
+            dist.P2POp(dist.isend, sent, rank.neighbour(1)),
+            dist.P2POp(dist.irecv, received, rank.neighbour(-1)),
+        ]
+        if beside_a_large_one and rank.index < 2:
+            direction = dist.irecv if rank.index else dist.isend
+            ops.append(dist.P2POp(direction, filled(rank, 0, 100_000), 1 - rank.index))
+        for work in dist.batch_isend_irecv(ops):
+            work.wait()
+        assert torch.equal(received, message(rank.neighbour(-1), length))
+        assert int((memory[1] == 255).sum()) == 32
+
+
+@pytest.mark.ranks(2, 2)
+def test_a_send_that_has_no_room_does_not_hold_up_the_receive_beside_it(rank):
+    """A link holds two messages, so each rank's third needs the other to have taken its first."""
+    peer = 1 - rank.index
+    sent = [rank.tensor([10 * rank.index + i]) for i in range(3)]
+    received = [rank.tensor([-1]) for _ in sent]
+    works = [dist.isend(tensor, peer) for tensor in sent[:2]]
+    works += dist.batch_isend_irecv(
+        [dist.P2POp(dist.isend, sent[2], peer), dist.P2POp(dist.irecv, received[0], peer)]
+    )
+    works += [dist.irecv(tensor, peer) for tensor in received[1:]]
+    for work in works:
+        work.wait()
+    assert torch.cat(received).tolist() == [10 * peer + i for i in range(3)]
 
 
 @pytest.mark.ranks(2)

@@ -75,6 +75,25 @@ def test_flags_wrap(rank, protocol, specialise):
         assert all(bool((tensor == i * rank.size).all()) for i, tensor in enumerate(tensors))
 
 
+@pytest.mark.ranks(2, 4)
+@pytest.mark.parametrize("interpreted_on", [0, 1])
+def test_transfers_and_the_interpreter_understand_each_other(rank, interpreted_on):
+    """A rank that coalesces its broadcasts interprets them. Flags wrap on the way."""
+    settings = forcing("ll", MYCOLL_MAX_CTAS="1", MYCOLL_ALGO="oneshot")
+    with rank.passing_group(settings, ll_flag_bits=3) as group:
+        steps = torch.arange(96.0, device=rank.device) + (1000 if rank.index else 0)
+        tensors = [step.repeat(256 if i % 8 == 0 else 1) for i, step in enumerate(steps)]
+        if rank.index == interpreted_on:
+            with dist._coalescing_manager(group, rank.device, async_ops=True) as manager:
+                for tensor in tensors:
+                    dist.broadcast(tensor, 0, group, async_op=True)
+            manager.wait()
+        else:
+            for tensor in tensors:
+                dist.broadcast(tensor, 0, group)
+        assert all(bool((tensor == i).all()) for i, tensor in enumerate(tensors))
+
+
 def count_stale_words(rank, group, rounds):
     """Every word differs from the last few in its slot, while other traffic loads the memory."""
     words = torch.arange(1 << 19, dtype=torch.int32, device=rank.device)
