@@ -103,9 +103,9 @@ class ZeroCopyWorker {
   __device__ void move() const {
     const uint64_t whole = launch_.part_bytes / kPackBytes * kPackBytes;
     // Beyond the cache, a GPU's own memory is fastest with few accesses in flight, where NVLink
-    // needs many. Groups of 8 bring so many blocks that this gains them nothing.
-    if (kRanks <= 4 && launch_.prefetches) {
-      move_rows<ceil_div(kPacks, 4U), true>(whole);
+    // needs many. Larger groups lose by this.
+    if (kRanks == 2 && launch_.prefetches) {
+      move_rows<2, true>(whole);
     } else {
       move_rows<kPacks, false>(whole);
     }
