@@ -15,7 +15,7 @@ namespace mycoll {
 // Covers everything that ranks exchange: cards, letters, notes, frames, pages, bulletins,
 // signatures, seats, inboxes, the plans that fill them and the costs by which those are picked.
 // Raise it with any change to one of those.
-inline constexpr int kWireVersion = 6;
+inline constexpr int kWireVersion = 7;
 
 // A group's meeting in the store, which takes each rank the same few keys however many there are.
 //
