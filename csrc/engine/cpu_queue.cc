@@ -45,10 +45,11 @@ void CpuQueue::release_free_slots_if_idle() {
 bool CpuQueue::gains_by_helpers(const Job& job) const {
   const bool is_large = job.total_bytes() >= help_from_;
   if (lanes_[0].links.crosses_network()) return is_large;
-  // Every rank waits for the last helper to wake, so more ranks need more work. In a run of calls,
-  // only the first has to wake them.
-  return (is_large && std::cmp_greater_equal(job.slices, health_.roster().ranks)) ||
-         (is_sizeable_ && Clock::now() < last_sizeable_end_ + CpuCrew::kLinger);
+  // Every rank waits for the last helper to get a core, so more ranks need far more work.
+  const uint64_t ranks = health_.roster().ranks;
+  if (2 * job.slices < ranks * ranks) return false;
+  // In a run of calls, only the first has to wake them.
+  return is_large || (is_sizeable_ && Clock::now() < last_sizeable_end_ + CpuCrew::kLinger);
 }
 
 void CpuQueue::begin(Request& request) {
