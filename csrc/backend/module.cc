@@ -37,7 +37,6 @@ void define_module(pybind11::module_& module) {
       .def_readwrite("cuda_overlaps_launches", &Tuning::cuda_overlaps_launches)
       .def_readwrite("cuda_patient_from", &Tuning::cuda_patient_from)
       .def_readwrite("cuda_zero_copy_from", &Tuning::cuda_zero_copy_from)
-      .def_readwrite("cuda_prefetch_from", &Tuning::cuda_prefetch_from)
       .def_readwrite("stream_staging_bytes", &Tuning::stream_staging_bytes)
       .def_readwrite("stream_from", &Tuning::stream_from)
       .def_readwrite("ll128_tears", &Tuning::ll128_tears)

@@ -29,7 +29,6 @@ struct Tuning {
   uint32_t cuda_overlaps_launches = 1;   // Lets a kernel start while the one before it ends.
   uint32_t cuda_patient_from = 8 << 20;  // Calls this large poll headers before payloads.
   uint32_t cuda_zero_copy_from = 4 << 20;
-  uint32_t cuda_prefetch_from = 32 << 20;   // For zero-copy within one GPU.
   uint32_t stream_staging_bytes = 8 << 20;  // One slot from each peer, together.
   uint32_t stream_from = 4 << 20;           // For Executor::kOverlap.
   uint32_t ll_limit = 0;  // The largest part that travels by LL. Zero leaves that to the scheduler.

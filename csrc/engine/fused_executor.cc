@@ -20,7 +20,6 @@ FusedExecutor::FusedExecutor(CudaLinks& links, const KernelLibrary& kernels, Nei
 
 void FusedExecutor::plan_for(Wiring wiring) {
   if (wiring.is_tightly_coupled()) segments_.emplace(links_.device(), neighbours_);
-  is_on_one_gpu_ = wiring.lies_within(PathKind::kSameDevice);
   collectives_ = std::make_unique<Planning>(
       roster_.rank, cuda_policy(settings_, links_.hosts(), links_.collective_header().links),
       std::move(wiring), Order::kCuda);
@@ -120,8 +119,6 @@ bool FusedExecutor::try_zero_copy(const Call& call, const Job& job, const Launch
   launch.header = header;
   launch.offer = *offer;
   launch.segments = segments_->table();
-  launch.prefetches = is_on_one_gpu_ && call.collective == Collective::kAllReduce &&
-                      call.bytes() >= settings_.tuning.cuda_prefetch_from;
   kernels_.zero_copy(job.dtype).launch(
       build_zero_copy(launch, call, job, roster_.rank, links_.collective_peers(), grid), stream);
   return true;

@@ -52,7 +52,6 @@ class FusedExecutor {
   LaunchBuilder builder_;
   std::unique_ptr<Planning> collectives_;
   std::optional<SharedSegments> segments_;  // If peers' memory is quick to read.
-  bool is_on_one_gpu_ = false;
   LaneCursor lane_cursor_;
   std::vector<Job> jobs_;                    // Kept for its memory.
   std::map<uint32_t, Planning> messages_;    // By the number of lanes.

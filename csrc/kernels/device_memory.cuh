@@ -157,8 +157,6 @@ __device__ __forceinline__ uint32_t or_across_warp(uint32_t bits) {
 #endif
 }
 
-inline constexpr uint32_t kCacheLine = 128;
-
 __device__ __forceinline__ void prefetch(const std::byte* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }

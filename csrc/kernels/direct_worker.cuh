@@ -177,6 +177,7 @@ class DirectWorker {
 
   // With a part for each rank, the cache has no room for this.
   __device__ __forceinline__ void prefetch_next_slice() const {
+    constexpr uint32_t kCacheLine = 128;
     const uint32_t at = slice_ + launch_.round_bytes + threadIdx.x * kCacheLine;
     if (threadIdx.x * kCacheLine < launch_.slice_bytes && at < launch_.own.bytes)
       prefetch(launch_.own.source + at);

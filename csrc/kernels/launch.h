@@ -43,6 +43,7 @@ struct alignas(16) LinkCounters {
 struct GroupState {
   uint32_t stopped;         // Set by the first thread to give up.
   uint32_t needed_no_copy;  // The verdict of the latest zero-copy kernel.
+  uint32_t runs_drawn;      // By its warps. Zero between kernels.
   unsigned long long zero_copy_calls;
   // In nanoseconds, as each kernel's first worker sees them.
   unsigned long long busy;
@@ -200,7 +201,6 @@ struct ZeroCopyLaunch {
   uint64_t part_at;
   uint64_t part_bytes;
   uint32_t rank;
-  bool prefetches;  // For an all_reduce whose buffers are all in this GPU, and exceed its cache.
   PeerMemory peers[kMostRanksSpecialised];
 };
 

@@ -102,13 +102,7 @@ class ZeroCopyWorker {
 
   __device__ void move() const {
     const uint64_t whole = launch_.part_bytes / kPackBytes * kPackBytes;
-    // Beyond the cache, a GPU's own memory is fastest with few accesses in flight, where NVLink
-    // needs many. Larger groups lose by this.
-    if (kRanks == 2 && launch_.prefetches) {
-      move_rows<2, true>(whole);
-    } else {
-      move_rows<kPacks, false>(whole);
-    }
+    move_runs(whole);
     const auto tail = static_cast<uint32_t>(launch_.part_bytes - whole);
     if (tail == 0 || (threadIdx.x | blockIdx.x) != 0) return;
     move_packs<1>(
@@ -118,26 +112,26 @@ class ZeroCopyWorker {
         });
   }
 
-  template <uint32_t kRows, bool kPrefetches>
-  __device__ __forceinline__ void move_rows(uint64_t end) const {
-    constexpr uint32_t kRowBytes = kBlockThreads * kPackBytes;
-    const uint32_t stride = gridDim.x * kRows * kRowBytes;
-    for (uint64_t at = uint64_t{blockIdx.x} * kRows * kRowBytes + threadIdx.x * kPackBytes;
-         at < end; at += stride) {
-      const auto rows =
-          static_cast<uint32_t>(min(ceil_div<uint64_t>(end - at, kRowBytes), uint64_t{kRows}));
-      const uint64_t ahead = at + stride + threadIdx.x * (kCacheLine - kPackBytes);
-      const bool prefetches =
-          kPrefetches && threadIdx.x < kRows * kRowBytes / kCacheLine && ahead < end;
-      move_packs<kRows>(
+  // Warps draw their runs from a counter, which keeps them within one stretch of memory and has
+  // them end together. Given equal shares, they take a sixth longer. Each run makes one draw, so
+  // the last one wraps the counter to zero.
+  __device__ __forceinline__ void move_runs(uint64_t end) const {
+    constexpr uint32_t kWarps = kBlockThreads / kWarpSize;
+    const auto runs = static_cast<uint32_t>(ceil_div<uint64_t>(end, kPacks * kSlotGranule));
+    const uint32_t place = threadIdx.x % kWarpSize;
+    for (uint32_t run = threadIdx.x / kWarpSize * gridDim.x + blockIdx.x; run < runs;) {
+      const uint32_t drawn = place == 0 ? atomicInc(&header_.group->runs_drawn, runs - 1) : 0;
+      const uint64_t at = uint64_t{run} * kPacks * kSlotGranule + place * kPackBytes;
+      const auto rows = static_cast<uint32_t>(
+          min(ceil_div<uint64_t>(end - min(at, end), kSlotGranule), uint64_t{kPacks}));
+      move_packs<kPacks>(
           [&](const std::byte* part, uint32_t row) {
-            const Pack pack = row < rows ? load_pack(part + at + row * kRowBytes) : Pack{};
-            if (row == kRows - 1 && prefetches) prefetch(part + ahead);
-            return pack;
+            return row < rows ? load_pack(part + at + row * kSlotGranule) : Pack{};
           },
           [&](std::byte* part, uint32_t row, Pack pack) {
-            if (row < rows) store_pack(part + at + row * kRowBytes, pack);
+            if (row < rows) store_pack(part + at + row * kSlotGranule, pack);
           });
+      run = gridDim.x * kWarps + __shfl_sync(~0U, drawn, 0);
     }
   }
 

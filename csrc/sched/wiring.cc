@@ -100,12 +100,12 @@ double Wiring::ring_bandwidth() const {
   return channels_ * each;
 }
 
-bool Wiring::lies_within(PathKind worst) const {
+bool Wiring::is_tightly_coupled() const {
   if (hosts_.count() > 1) return false;
   const Fabric paths = fabric();
   for (int from = 0; from < hosts_.ranks(); ++from) {
     for (int to = 0; to < hosts_.ranks(); ++to) {
-      if (from != to && paths.kind_between(from, to) > worst) return false;
+      if (from != to && paths.kind_between(from, to) > PathKind::kNvLink) return false;
     }
   }
   return true;

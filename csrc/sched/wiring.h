@@ -32,9 +32,8 @@ class Wiring {
   // The most hops from a host's top to one of its ranks.
   [[nodiscard]] int tree_depth() const { return tree_depth_; }
 
-  // Whether all ranks are on one host, and reach each other by no worse a path.
-  [[nodiscard]] bool lies_within(PathKind worst) const;
-  [[nodiscard]] bool is_tightly_coupled() const { return lies_within(PathKind::kNvLink); }
+  // Whether all ranks are on one host, and reach each other within a GPU or straight by NVLink.
+  [[nodiscard]] bool is_tightly_coupled() const;
   // Whether every path is known to deliver a warp's aligned 128 bytes whole. One that does not
   // would corrupt LL128 silently, so this is a list of what is allowed.
   [[nodiscard]] bool keeps_lines_whole() const;

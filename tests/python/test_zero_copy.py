@@ -43,9 +43,9 @@ def show_to_peers(tensor, group):
 
 
 @contextmanager
-def sharing(rank, count, dtype=torch.float32, **tuning):
+def sharing(rank, count, dtype=torch.float32):
     pool = torch.cuda.MemPool(mycoll.allocator())
-    with rank.passing_group(SETTINGS, cuda_zero_copy_from=1, **tuning) as group:
+    with rank.passing_group(SETTINGS, cuda_zero_copy_from=1) as group:
         memory = from_pool(rank, pool, count, dtype)
         show_to_peers(memory, group)
         yield group, memory
@@ -54,14 +54,10 @@ def sharing(rank, count, dtype=torch.float32, **tuning):
 @pytest.mark.parametrize(
     ("dtype", "op"), [(torch.float32, "SUM"), (torch.bfloat16, "AVG"), (torch.float16, "MAX")]
 )
-@pytest.mark.parametrize("prefetch_from", [1, 1 << 30])
-def test_results_are_those_of_ordinary_tensors(rank, dtype, op, prefetch_from):
-    part, op_code = 40_008, getattr(dist.ReduceOp, op)
+def test_results_are_those_of_ordinary_tensors(rank, dtype, op):
+    part, op_code = 400_008, getattr(dist.ReduceOp, op)  # Each warp makes several runs.
     whole = rank.size * part
-    with sharing(rank, whole + 20 * GUARD, dtype, cuda_prefetch_from=prefetch_from) as (
-        group,
-        memory,
-    ):
+    with sharing(rank, whole + 20 * GUARD, dtype) as (group, memory):
         start = GUARD * (1 + rank.index)
 
         def check(call, count):
