@@ -134,7 +134,9 @@ class Folder {
     std::byte* to = fold_.destination;
     with_operator<Format>(fold_.op, [&](auto combine) {
       for (size_t i = 0; i < count; ++i) {
-        store(to, i, Format::narrow(combine(Format::widen(load<Narrow>(a, i)), Format::widen(load<Narrow>(b, i)))));
+        store(to, i,
+              Format::narrow(
+                  combine(Format::widen(load<Narrow>(a, i)), Format::widen(load<Narrow>(b, i)))));
       }
     });
   }

@@ -15,8 +15,8 @@ struct Overheads {
   double call = 0;
   double stage = 0;
   double operand = 0;
-  double message = 0;  // More, for an operand that is one.
-  double conversions = 0;  // More for a call that sums in a wider type.
+  double message = 0;      // More, for an operand that is one.
+  double conversions = 0;  // More, for a call that sums in a wider type.
 };
 
 // How fast an executor is, links apart.

@@ -35,7 +35,8 @@ Overheads overheads_of(const Question& question, const Choice& choice, const Pol
   if (!is_specialised(question, choice, ranks)) return speeds.ll;
   Overheads overheads =
       choice.protocol == Protocol::kLl ? speeds.specialised_ll : speeds.specialised_ll128;
-  if (widening_of(question.dtype, reduces(question.collective)) > 1) overheads.call += overheads.conversions;
+  if (widening_of(question.dtype, reduces(question.collective)) > 1)
+    overheads.call += overheads.conversions;
   return overheads;
 }
 

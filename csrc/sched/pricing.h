@@ -67,7 +67,8 @@ class Pricing {
   [[nodiscard]] double bytes_in(const Volume& volume) const;
   [[nodiscard]] double bytes_on(const Conduit& conduit, const Volume& volume) const;
   [[nodiscard]] double overhead_of(double stages, const Volume& volume) const {
-    return stages * overheads_.stage + volume.operands() * overheads_.operand + volume.messages() * overheads_.message;
+    return stages * overheads_.stage + volume.operands() * overheads_.operand +
+           volume.messages() * overheads_.message;
   }
   [[nodiscard]] double lane_time_for(const Volume& volume) const {
     return bytes_in(volume) / (1e3 * lane_bandwidth_);
