@@ -10,7 +10,7 @@
 
 namespace mycoll {
 
-inline constexpr uint32_t kMaxCpuLanes = 4;
+inline constexpr uint32_t kMaxCpuLanes = 8;
 
 // Threads that help with large CPU collectives, because one core cannot saturate the memory. All
 // groups of a process share them. They start on demand and end when idle.

@@ -41,7 +41,8 @@ CpuLinks::CpuLinks(Neighbours& neighbours, Health& health, std::shared_ptr<Trans
       cores_(cores_for(neighbours)),
       // On one host a lane is for a core. Across hosts it is for a pass in flight.
       collective_lanes_(hosts_.count() > 1 ? neighbours.settings().tuning.net_cpu_lanes : cores_),
-      layout_{kProbeBytes, kFirstCollectiveLane + std::max(collective_lanes_, kMaxCpuLanes),
+      layout_{kProbeBytes,
+              kFirstCollectiveLane + (hosts_.count() > 1 ? collective_lanes_ : kMaxCpuLanes),
               scheduler_.policy().slot_bytes, 0},
       connector_(neighbours, Topic::kHostLinks, {std::move(transport)}, concat(collective_lanes_),
                  [this](const std::string& /*label*/) { return layout_.end(); }),
