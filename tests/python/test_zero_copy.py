@@ -120,7 +120,7 @@ def test_peers_let_go_of_freed_memory(rank):
         for step in range(8):
             pool = torch.cuda.MemPool(mycoll.allocator())
             tensor = from_pool(rank, pool, 64 << 20)
-            show_to_peers(tensor, group)
+            show_to_peers(tensor[: 1 << 20], group)  # Staging all takes long for ranks in turns.
             before = zero_copy_calls(rank, group)
             dist.all_reduce(tensor.fill_(step), group=group)
             assert tensor.min() == tensor.max() == 2 * step
