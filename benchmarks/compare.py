@@ -17,7 +17,7 @@ import torch
 from torch.multiprocessing.spawn import ProcessRaisedException
 
 from mycoll import _launch
-from suite import mpi, parts, report, results
+from suite import compiled, parts, report, results
 
 WITH_MPS = Path(__file__).resolve().parents[1] / "tools" / "with-mps"
 NAMES = [part.name for part in parts.ALL]
@@ -70,7 +70,7 @@ def run_parts(chosen: list[parts.Part], options: argparse.Namespace) -> None:
             if status != 0:
                 recorder.note_failure(part.name)
             elif part.name == "all_reduce":
-                mpi.measure(recorder)
+                compiled.measure(recorder)
 
 
 def main() -> int:

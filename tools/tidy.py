@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -40,6 +41,11 @@ def flags_for(source: Path, toolkit: Path | None) -> list[str] | None:
         return _adapter_build.compile_flags(ROOT / "csrc")
     # libstdc++ 12's stable_sort calls a function that it has deprecated itself.
     flags = ["-std=c++20", "-Wno-deprecated-declarations", f"-I{ROOT / 'csrc'}"]
+    if source.name.startswith("mpi_"):
+        if not shutil.which("mpicxx"):
+            return None
+        folders = subprocess.check_output(["mpicxx", "--showme:incdirs"], text=True).split()
+        return [*flags, "-DOMPI_SKIP_MPICXX", *(f"-isystem{folder}" for folder in folders)]
     if not needs_toolkit(source):
         return flags
     if toolkit is None:
@@ -65,13 +71,17 @@ def main(clang_tidy: str, *names: str) -> int:
     toolkit = find_toolkit()
     patterns = "csrc/backend/*.cc", "tests/cpp/*.cc", "csrc/*/*.cu", "csrc/*/*.cc"  # Slowest first.
     everything = dict.fromkeys(
-        source for pattern in patterns for source in sorted(ROOT.glob(pattern))
+        source
+        for pattern in (*patterns, "benchmarks/*/*.cc")
+        for source in sorted(ROOT.glob(pattern))
     )
 
     def passes(batch: list[Path]) -> bool:
         flags = flags_for(batch[0], toolkit)
         if flags is None:
-            print(f"clang-tidy: skipped {', '.join(map(str, batch))}: there is no CUDA toolkit")
+            print(
+                f"clang-tidy: skipped {', '.join(map(str, batch))}: its headers are not installed"
+            )
             return True
         others = [f"-include{source}" for source in batch[1:]]
         command = [clang_tidy, "--quiet", str(batch[0]), "--", *flags, *others]

@@ -23,6 +23,7 @@ OTHERS = "all_gather", "reduce_scatter", "broadcast", "all_to_all", "sendrecv"
 def on_cpu(arena: Arena) -> None:
     for size in arena.sizes(*SIZES):
         arena.race("all_reduce", arena.cases("all_reduce", size), size)
+    host_time(arena)
     memory_bandwidth(arena)
 
 

@@ -1,6 +1,7 @@
 """The comparison with peers, at its smallest."""
 
 import json
+import os
 import sys
 
 from programs import ROOT, output_of, run
@@ -17,6 +18,8 @@ def test_the_comparison_writes_its_figures_a_report_and_a_plot(tmp_path):
     speedups = [one["values"]["Gloo"] / one["values"]["mycoll"] for one in results["figures"][:2]]
     verdict = f"| 1 KiB to 8 KiB | Gloo | 25 | {min(speedups):.2f} to {max(speedups):.2f} |"
     assert verdict in (tmp_path / "report.md").read_text()
+    bare = [one["size"] for one in results["figures"] if one["subject"] == "bare all_reduce"]
+    assert bare == ([1024, 8192] if len(os.sched_getaffinity(0)) > 1 else [])
     assert (tmp_path / "all_reduce.png").read_bytes().startswith(b"\x89PNG")
 
 
