@@ -16,8 +16,7 @@ inline constexpr uint32_t kMaxCpuLanes = 8;
 // groups of a process share them. They start on demand and end when idle.
 class CpuCrew {
  public:
-  // Waking a thread takes as long as a call of half a megabyte, so helpers await the next one
-  // awake.
+  // Waking a thread costs tens of microseconds, so helpers stay up this long for the next call.
   static constexpr std::chrono::microseconds kLinger{100};
 
   static CpuCrew& instance();

@@ -9,7 +9,7 @@
 namespace mycoll {
 namespace {
 
-// Fitted to ranks that shared one H200, and to a virtual Xeon with 16 cores.
+// Fitted to ranks that shared one H100 or H200, and to a virtual Xeon with 16 cores.
 // benchmarks/predictions.py shows how well they fit another machine.
 constexpr Speeds kCudaSpeeds{
     .simple = {.call = 1, .stage = 2.4, .operand = 0.35},
