@@ -68,7 +68,14 @@ Answer Answer::of(const OwnView& own, const Concern& concern) {
     return {is_in_it ? Standing::kWaiting : Standing::kMade, 0, 0, 0,
             record ? record->summary : Signature{}};
   }
-  if (!own.stalls.empty()) return waiting_in(Standing::kElsewhere, own.stalls.front());
+  for (const Stall& stall : own.stalls) {
+    // One that has yet to finish its set-up or an earlier call is late, and does not disagree.
+    const CallIdentity call = stall.subject.summary.call();
+    const bool is_on_its_way =
+        call.order == Order::kSetUp || call.lead_over(subject).value_or(0) < 0;
+    if (!is_on_its_way || concern.incident.trouble != Trouble::kMismatch)
+      return waiting_in(Standing::kElsewhere, stall);
+  }
   return {Standing::kBehind, 0, 0, 0, own.progress.last_call};
 }
 

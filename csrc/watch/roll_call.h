@@ -40,7 +40,7 @@ enum class Standing : uint16_t {
   kWaiting,    // It is in the call.
   kMade,       // It has finished the call, or for all that its host can tell, only enqueued it.
   kElsewhere,  // It waits in another call.
-  kBehind,     // It is in no call, and answers with its last.
+  kBehind,     // It has not come to the call yet, and answers with its last.
 };
 
 struct Answer {

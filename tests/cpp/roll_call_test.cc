@@ -127,6 +127,21 @@ TEST(RollCall, TheOddOnesOutComeFirst) {
             "all_reduce(SUM) of 1000 float32; rank 5: not there yet");
 }
 
+TEST(RollCall, ARankOnItsWayToTheCallIsNotSaidToDisagree) {
+  const auto standing_in = [](const Subject& stalled, Trouble trouble) {
+    const History history;
+    const std::vector<Stall> stalls{{stalled, 0, Clock::now()}};
+    const Progress progress = Progress::of(history, stalls);
+    const Concern concern{{trouble, 2, sum_of(100), sum_of(101)}, 0, 0, 0};
+    return Answer::of({3, history, stalls, progress, Clock::now()}, concern).standing;
+  };
+  for (const Subject& earlier : {Subject::start_up(), Subject{sum_of(100, 6)}}) {
+    EXPECT_EQ(standing_in(earlier, Trouble::kMismatch), Standing::kBehind);
+    EXPECT_EQ(standing_in(earlier, Trouble::kTimeout), Standing::kElsewhere);
+  }
+  EXPECT_EQ(standing_in({sum_of(100, 1, Order::kAside)}, Trouble::kMismatch), Standing::kElsewhere);
+}
+
 TEST(RollCall, StaysSmallIfEveryRankHasCalledSomethingElse) {
   const Gossip gossip(Hosts::one(60), {Trouble::kMismatch, 1, sum_of(0), sum_of(1)},
                       [](int rank) { return standing(Standing::kWaiting, sum_of(rank)); });
