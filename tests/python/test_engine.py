@@ -66,6 +66,8 @@ def test_engine(sanitizers):
 def test_verbs_against_the_kernels_own_stack(unavailable):
     if not _adapter.load().is_built_with_verbs():
         unavailable("mycoll was built without rdma-core's headers")
+    if Path(sys.prefix).is_relative_to("/tmp") and not Path(sys.prefix).is_relative_to(ROOT):
+        unavailable(f"the guest has a /tmp of its own, and so cannot see {sys.prefix}")
     suite = shlex.join([str(build_tests()), f"--gtest_filter={':'.join(RDMA_TESTS)}"])
     job = shlex.join([sys.executable, "tests/python/rdma_job.py"])
     # Side by side, since the job spends most of its time importing torch.
