@@ -1,5 +1,6 @@
 """Three ranks on three hosts, over Soft-RoCE. They are forks, as importing torch is slow there."""
 
+import importlib
 import os
 import resource
 import signal
@@ -94,6 +95,7 @@ def statuses_of(body):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     # A rank that has given up being root may be unable to import these.
+    importlib.import_module("mycoll._joining")
     _adapter.load()
     native.to_native(probe.this_machine())
     assert statuses_of(train_until_a_rank_is_killed) == [0, 0, -signal.SIGKILL]
