@@ -128,17 +128,9 @@ class Folder {
 
   // While a tile is written, nothing is being fetched from the peer's core. So this has none.
   void fold_pair() const {
-    const size_t count = fold_.count;
-    const std::byte* a = fold_.sources[0].data;
-    const std::byte* b = fold_.sources[1].data;
     std::byte* to = fold_.destination;
-    with_operator<Format>(fold_.op, [&](auto combine) {
-      for (size_t i = 0; i < count; ++i) {
-        store(to, i,
-              Format::narrow(
-                  combine(Format::widen(load<Narrow>(a, i)), Format::widen(load<Narrow>(b, i)))));
-      }
-    });
+    combine_pair(fold_.sources[0], fold_.sources[1], fold_.count,
+                 [to](size_t i, Wide sum) { store(to, i, Format::narrow(sum)); });
   }
 
   // Leaves the result at the bottom of the stack.
@@ -149,7 +141,8 @@ class Folder {
       const bool is_pair = index % 2 == 0 && index + 1 < sources &&
                            is_plain(fold_.sources[index]) && is_plain(fold_.sources[index + 1]);
       if (is_pair) {
-        read_pair(fold_.sources[index], fold_.sources[index + 1], *top);
+        combine_pair(fold_.sources[index], fold_.sources[index + 1], count_,
+                     [top](size_t i, Wide sum) { (*top)[i] = sum; });
         ++index;
       } else {
         read(fold_.sources[index], top->data());
@@ -178,14 +171,15 @@ class Folder {
     }
   }
 
-  // Saves two passes over the tile.
-  void read_pair(const FoldSource& left, const FoldSource& right, Tile& sum) const {
-    const size_t count = count_;
+  // Passes `put` each index and its result. Saves two passes over the tile.
+  template <class Put>
+  void combine_pair(const FoldSource& left, const FoldSource& right, size_t count,
+                    const Put& put) const {
     const std::byte* a = left.data + begin_ * sizeof(Narrow);
     const std::byte* b = right.data + begin_ * sizeof(Narrow);
     with_operator<Format>(fold_.op, [&](auto combine) {
       for (size_t i = 0; i < count; ++i) {
-        sum[i] = combine(Format::widen(load<Narrow>(a, i)), Format::widen(load<Narrow>(b, i)));
+        put(i, combine(Format::widen(load<Narrow>(a, i)), Format::widen(load<Narrow>(b, i))));
       }
     });
   }
