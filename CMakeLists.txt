@@ -43,7 +43,6 @@ add_library(mycoll_engine SHARED
   csrc/engine/cpu_queue.cc
   csrc/engine/cpu_run.cc
   csrc/engine/direct_launch.cc
-  csrc/engine/transfer_launch.cc
   csrc/engine/fusion.cc
   csrc/engine/health.cc
   csrc/engine/launch_builder.cc
@@ -59,6 +58,7 @@ add_library(mycoll_engine SHARED
   csrc/engine/stream_lowering.cc
   csrc/engine/stream_watch.cc
   csrc/engine/surroundings.cc
+  csrc/engine/transfer_launch.cc
   csrc/kernels/cpu_fold.cc
   csrc/net/address.cc
   csrc/net/connector.cc

@@ -69,11 +69,16 @@ def in_batches(sources: Iterable[Path]) -> list[list[Path]]:
 
 def main(clang_tidy: str, *names: str) -> int:
     toolkit = find_toolkit()
-    patterns = "csrc/backend/*.cc", "tests/cpp/*.cc", "csrc/*/*.cu", "csrc/*/*.cc"  # Slowest first.
+    # Slowest first.
+    patterns = (
+        "csrc/backend/*.cc",
+        "tests/cpp/*.cc",
+        "csrc/*/*.cu",
+        "csrc/*/*.cc",
+        "benchmarks/*/*.cc",
+    )
     everything = dict.fromkeys(
-        source
-        for pattern in (*patterns, "benchmarks/*/*.cc")
-        for source in sorted(ROOT.glob(pattern))
+        source for pattern in patterns for source in sorted(ROOT.glob(pattern))
     )
 
     def passes(batch: list[Path]) -> bool:
