@@ -28,89 +28,89 @@ endif()
 
 add_library(mycoll_engine SHARED
   csrc/base/dtype.cc
+  csrc/base/group_ranks.cc
   csrc/base/interrupt.cc
+  csrc/base/layout/signature.cc
   csrc/base/name_filter.cc
   csrc/base/settings.cc
-  csrc/base/signature.cc
   csrc/engine/call.cc
   csrc/engine/communicator.cc
-  csrc/engine/cpu_crew.cc
-  csrc/engine/cpu_executor.cc
-  csrc/engine/cpu_links.cc
-  csrc/engine/cpu_local_collective.cc
-  csrc/engine/cpu_messages.cc
-  csrc/engine/cpu_network_collective.cc
-  csrc/engine/cpu_queue.cc
-  csrc/engine/cpu_run.cc
-  csrc/engine/direct_launch.cc
-  csrc/engine/fusion.cc
+  csrc/engine/cpu/executor.cc
+  csrc/engine/cpu/links.cc
+  csrc/engine/cpu/local_collective.cc
+  csrc/engine/cpu/messages.cc
+  csrc/engine/cpu/network_collective.cc
+  csrc/engine/cpu/queue.cc
+  csrc/engine/cpu/run.cc
+  csrc/engine/cpu/stall_watch.cc
+  csrc/engine/cuda/fused/coalescing.cc
+  csrc/engine/cuda/fused/direct_launch.cc
+  csrc/engine/cuda/fused/transfer_launch.cc
+  csrc/engine/cuda/gpu_affinity.cc
+  csrc/engine/cuda/launch_builder.cc
+  csrc/engine/cuda/proxy/proxy.cc
+  csrc/engine/cuda/proxy/proxy_thread.cc
+  csrc/engine/cuda/staging_share.cc
+  csrc/engine/cuda/stream/lowering.cc
+  csrc/engine/executor_profiles.cc
+  csrc/engine/explanation.cc
   csrc/engine/health.cc
-  csrc/engine/launch_builder.cc
   csrc/engine/nvtx_range.cc
   csrc/engine/planner.cc
-  csrc/engine/policies.cc
-  csrc/engine/progress_thread.cc
-  csrc/engine/proxy_thread.cc
-  csrc/engine/rehearsal.cc
-  csrc/engine/relay.cc
-  csrc/engine/staging_share.cc
-  csrc/engine/stall_watch.cc
-  csrc/engine/stream_lowering.cc
-  csrc/engine/stream_watch.cc
-  csrc/engine/surroundings.cc
-  csrc/engine/transfer_launch.cc
-  csrc/kernels/cpu_fold.cc
-  csrc/net/address.cc
-  csrc/net/connector.cc
-  csrc/net/dialling.cc
-  csrc/net/doorbell.cc
-  csrc/net/handshake.cc
-  csrc/net/interfaces.cc
-  csrc/net/line.cc
-  csrc/net/mailbox.cc
-  csrc/net/negotiation.cc
-  csrc/net/neighbours.cc
-  csrc/net/network.cc
-  csrc/net/private_fd.cc
-  csrc/net/rdma.cc
-  csrc/net/rendezvous.cc
-  csrc/net/roster.cc
-  csrc/net/route.cc
+  csrc/engine/progress/progress_thread.cc
+  csrc/engine/progress/worker_pool.cc
+  csrc/kernels/cpu/fold.cc
+  csrc/net/bootstrap/bootstrap.cc
+  csrc/net/bootstrap/rendezvous.cc
+  csrc/net/control/connect_attempt.cc
+  csrc/net/control/connection_manager.cc
+  csrc/net/control/control_socket.cc
+  csrc/net/control/handshake.cc
+  csrc/net/control/interfaces.cc
+  csrc/net/control/network.cc
+  csrc/net/control/socket_thread.cc
+  csrc/net/local/connector.cc
+  csrc/net/local/ipc_socket.cc
+  csrc/net/local/shm_transport.cc
+  csrc/net/remote/connection.cc
+  csrc/net/remote/negotiation.cc
+  csrc/net/remote/rdma.cc
+  csrc/net/remote/tcp_transport.cc
   csrc/net/secret.cc
-  csrc/net/shared_memory.cc
-  csrc/net/shm_transport.cc
-  csrc/net/socket.cc
-  csrc/net/socket_thread.cc
-  csrc/net/switchboard.cc
-  csrc/net/tcp_wire.cc
-  csrc/sched/algorithms.cc
+  csrc/os/address.cc
+  csrc/os/doorbell.cc
+  csrc/os/numa.cc
+  csrc/os/private_fd.cc
+  csrc/os/shared_memory.cc
+  csrc/os/socket.cc
+  csrc/sched/algorithms/algorithms.cc
+  csrc/sched/algorithms/hierarchical.cc
+  csrc/sched/algorithms/one_shot.cc
+  csrc/sched/algorithms/pairwise.cc
+  csrc/sched/algorithms/ring.cc
+  csrc/sched/algorithms/tree.cc
+  csrc/sched/algorithms/two_shot.cc
   csrc/sched/checker.cc
-  csrc/sched/cost_model.cc
-  csrc/sched/hierarchical.cc
-  csrc/sched/one_shot.cc
-  csrc/sched/pairwise.cc
+  csrc/sched/cost/cost_model.cc
+  csrc/sched/cost/pricing.cc
+  csrc/sched/cost/simulator.cc
+  csrc/sched/executor_caps.cc
+  csrc/sched/group_topology.cc
   csrc/sched/plan.cc
-  csrc/sched/policy.cc
-  csrc/sched/pricing.cc
-  csrc/sched/ring.cc
-  csrc/sched/ring_search.cc
   csrc/sched/scheduler.cc
-  csrc/sched/simulator.cc
-  csrc/sched/tree.cc
-  csrc/sched/tree_search.cc
-  csrc/sched/two_shot.cc
-  csrc/sched/wiring.cc
+  csrc/sched/search/ring_search.cc
+  csrc/sched/search/tree_search.cc
   csrc/topo/fabric.cc
   csrc/topo/machine.cc
-  csrc/topo/numa.cc
-  csrc/watch/bulletin.cc
-  csrc/watch/grapevine.cc
+  csrc/watch/fault_detector.cc
+  csrc/watch/gossip/gossip.cc
+  csrc/watch/gossip/host_pages.cc
+  csrc/watch/gossip/rank_status.cc
   csrc/watch/history.cc
-  csrc/watch/host_pages.cc
   csrc/watch/progress.cc
   csrc/watch/report.cc
-  csrc/watch/roll_call.cc
-  csrc/watch/sentry.cc
+  csrc/watch/status_query.cc
+  csrc/watch/stream_watch.cc
   csrc/watch/waits.cc
   csrc/watch/watchdog.cc)
 target_include_directories(mycoll_engine PUBLIC csrc)
@@ -118,7 +118,7 @@ target_include_directories(mycoll_engine PUBLIC csrc)
 # Each algorithm stays apart, since all name their functions after the same collectives.
 set_target_properties(mycoll_engine PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
 set_source_files_properties(
-  csrc/kernels/cpu_fold.cc csrc/sched/ring.cc csrc/sched/two_shot.cc csrc/sched/tree.cc
+  csrc/kernels/cpu/fold.cc csrc/sched/algorithms/ring.cc csrc/sched/algorithms/two_shot.cc csrc/sched/algorithms/tree.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 find_package(Threads REQUIRED)
 target_link_libraries(mycoll_engine PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
@@ -126,13 +126,13 @@ target_link_libraries(mycoll_engine PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_L
 # Only the headers are needed here. The library is loaded at run time.
 if(MYCOLL_VERBS)
   target_sources(mycoll_engine PRIVATE
-    csrc/net/verbs_api.cc
-    csrc/net/verbs_direct.cc
-    csrc/net/verbs_ports.cc
-    csrc/net/verbs_queue_pair.cc
-    csrc/net/verbs_wire.cc)
+    csrc/net/remote/ib/gpu_direct.cc
+    csrc/net/remote/ib/ib_transport.cc
+    csrc/net/remote/ib/ports.cc
+    csrc/net/remote/ib/queue_pair.cc
+    csrc/net/remote/ib/verbs_api.cc)
 else()
-  target_sources(mycoll_engine PRIVATE csrc/net/without_verbs.cc)
+  target_sources(mycoll_engine PRIVATE csrc/net/remote/ib/without_verbs.cc)
 endif()
 
 if(MYCOLL_CUDA)
@@ -140,29 +140,29 @@ if(MYCOLL_CUDA)
   enable_language(CUDA)
   find_package(CUDAToolkit REQUIRED)
   target_sources(mycoll_engine PRIVATE
-    csrc/base/cuda_api.cc
-    csrc/engine/allocator.cc
-    csrc/engine/cuda_executor.cc
-    csrc/engine/cuda_links.cc
-    csrc/engine/cuda_remotes.cc
-    csrc/engine/fused_executor.cc
-    csrc/engine/kernel_library.cc
-    csrc/engine/shared_segments.cc
-    csrc/engine/stream_executor.cc
-    csrc/engine/stream_order.cc
-    csrc/kernels/direct_ll.cu
-    csrc/kernels/direct_ll128.cu
-    csrc/kernels/fused_float.cu
-    csrc/kernels/fused_float8.cu
-    csrc/kernels/fused_kernel.cu
-    csrc/kernels/fused_signed.cu
-    csrc/kernels/fused_unsigned.cu
-    csrc/kernels/transfer_kernel.cu
-    csrc/kernels/zero_copy_kernel.cu
-    csrc/net/cuda_export.cc
-    csrc/net/cuda_transports.cc
-    csrc/net/device_chunk.cc
-    csrc/net/probe_kernel.cu)
+    csrc/engine/cuda/executor.cc
+    csrc/engine/cuda/fused/executor.cc
+    csrc/engine/cuda/kernel_library.cc
+    csrc/engine/cuda/links.cc
+    csrc/engine/cuda/proxy/remotes.cc
+    csrc/engine/cuda/stream/executor.cc
+    csrc/engine/cuda/stream_order.cc
+    csrc/engine/cuda/zero_copy/allocator.cc
+    csrc/engine/cuda/zero_copy/shared_segments.cc
+    csrc/kernels/cuda/interpreter/float.cu
+    csrc/kernels/cuda/interpreter/float8.cu
+    csrc/kernels/cuda/interpreter/kernel.cu
+    csrc/kernels/cuda/interpreter/signed.cu
+    csrc/kernels/cuda/interpreter/unsigned.cu
+    csrc/kernels/cuda/specialised/direct_ll.cu
+    csrc/kernels/cuda/specialised/direct_ll128.cu
+    csrc/kernels/cuda/specialised/transfer_kernel.cu
+    csrc/kernels/cuda/specialised/zero_copy_kernel.cu
+    csrc/net/local/cuda_transports.cc
+    csrc/net/local/device_chunk.cc
+    csrc/net/local/probe_kernel.cu
+    csrc/net/remote/cuda_export.cc
+    csrc/os/cuda_api.cc)
   get_target_property(kernels mycoll_engine SOURCES)
   list(FILTER kernels INCLUDE REGEX "[.]cu$")
   set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -170,7 +170,7 @@ if(MYCOLL_CUDA)
   target_link_libraries(mycoll_engine PRIVATE CUDA::cudart_static)
   target_link_options(mycoll_engine PRIVATE LINKER:--exclude-libs,ALL)
 else()
-  target_sources(mycoll_engine PRIVATE csrc/engine/without_cuda.cc)
+  target_sources(mycoll_engine PRIVATE csrc/engine/cuda/without_cuda.cc)
 endif()
 
 if(MYCOLL_TESTS)

@@ -79,7 +79,7 @@ class BuildNative(build_ext):
         shutil.copy(folder / "libmycoll_engine.so", native)
 
     def copy_adapter_sources(self, native: Path) -> None:
-        for source in [*ROOT.glob("csrc/*/*.h"), *ROOT.glob("csrc/backend/*.cc")]:
+        for source in [*ROOT.glob("csrc/**/*.h"), *ROOT.glob("csrc/backend/**/*.cc")]:
             target = native / source.relative_to(ROOT)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, target)

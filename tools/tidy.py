@@ -16,7 +16,11 @@ sys.path.insert(0, str(ROOT))
 
 from build_support import cuda  # noqa: E402
 
-BATCHED_FOLDERS = "backend", "base", "engine", "net", "topo", "watch", "cpp"
+# Reading headers takes most of the time, so the .cc files below each of these are read as one.
+BATCHED_FOLDERS = [
+    *(ROOT / "csrc" / name for name in ("backend", "base", "engine", "net", "os", "topo", "watch")),
+    ROOT / "tests/cpp",
+]
 
 
 def find_toolkit() -> Path | None:
@@ -32,15 +36,17 @@ def needs_toolkit(source: Path) -> bool:
         r"if\(MYCOLL_CUDA\)(.*?)else", (ROOT / "CMakeLists.txt").read_text(), re.S
     )
     assert with_cuda is not None
-    return f"/{source.name}" in with_cuda[1] or source.name.startswith("nvtx_")
+    return source.relative_to(ROOT).as_posix() in with_cuda[1] or source.name.startswith("nvtx_")
 
 
 def flags_for(source: Path, toolkit: Path | None) -> list[str] | None:
     """None if the source cannot be read on this machine."""
-    if source.parent.name == "backend":
+    if source.is_relative_to(ROOT / "csrc/backend"):
         return _adapter_build.compile_flags(ROOT / "csrc")
     # libstdc++ 12's stable_sort calls a function that it has deprecated itself.
     flags = ["-std=c++20", "-Wno-deprecated-declarations", f"-I{ROOT / 'csrc'}"]
+    if source.is_relative_to(ROOT / "tests/cpp"):
+        flags.append(f"-I{ROOT / 'tests/cpp'}")
     if source.name.startswith("mpi_"):
         if not shutil.which("mpicxx"):
             return None
@@ -57,29 +63,30 @@ def flags_for(source: Path, toolkit: Path | None) -> list[str] | None:
 
 
 def in_batches(sources: Iterable[Path]) -> list[list[Path]]:
-    """Reading headers takes most of the time, so the sources of a large folder are read as one."""
     batches: dict[object, list[Path]] = {}
     for source in sources:
-        folder = source.parent.name
-        joins = folder in BATCHED_FOLDERS and source.suffix == ".cc"
+        folder = next(filter(source.is_relative_to, BATCHED_FOLDERS), None)
+        joins = folder is not None and source.suffix == ".cc"
         key = (folder, needs_toolkit(source)) if joins and "without" not in source.name else source
         batches.setdefault(key, []).append(source)
     return list(batches.values())
 
 
+def all_sources() -> list[Path]:
+    """The slowest come first, so that no core is left idle at the end."""
+    patterns = (
+        "csrc/backend/**/*.cc",
+        "tests/cpp/**/*.cc",
+        "csrc/**/*.cu",
+        "csrc/**/*.cc",
+        "benchmarks/**/*.cc",
+    )
+    return list(dict.fromkeys(path for pattern in patterns for path in sorted(ROOT.glob(pattern))))
+
+
 def main(clang_tidy: str, *names: str) -> int:
     toolkit = find_toolkit()
-    # Slowest first.
-    patterns = (
-        "csrc/backend/*.cc",
-        "tests/cpp/*.cc",
-        "csrc/*/*.cu",
-        "csrc/*/*.cc",
-        "benchmarks/*/*.cc",
-    )
-    everything = dict.fromkeys(
-        source for pattern in patterns for source in sorted(ROOT.glob(pattern))
-    )
+    sources = [Path(name).resolve() for name in names] or all_sources()
 
     def passes(batch: list[Path]) -> bool:
         flags = flags_for(batch[0], toolkit)
@@ -96,7 +103,7 @@ def main(clang_tidy: str, *names: str) -> int:
         return result.returncode == 0
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(passes, in_batches(map(Path, names) if names else everything)))
+        results = list(pool.map(passes, in_batches(sources)))
     print(f"clang-tidy: {results.count(False)} of {len(results)} batches have findings")
     return int(not all(results))
 

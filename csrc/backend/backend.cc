@@ -13,7 +13,7 @@
 #include "backend/lifetime.h"
 #include "backend/monitored_barrier.h"
 #include "backend/sparse.h"
-#include "backend/waiting.h"
+#include "backend/work/waiting.h"
 #include "net/secret.h"
 
 namespace mycoll::backend {

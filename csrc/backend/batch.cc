@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "backend/errors.h"
-#include "backend/waiting.h"
+#include "backend/work/waiting.h"
 
 namespace mycoll::backend {
 

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <csignal>
 
-#include "backend/callback_pool.h"
+#include "backend/work/callback_pool.h"
 #include "base/interrupt.h"
 
 namespace mycoll::backend {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/signature.h"
+#include "base/layout/signature.h"
 
 namespace mycoll::backend {
 namespace {

@@ -6,11 +6,11 @@
 #include <optional>
 #include <utility>
 
-#include "backend/cpu_work.h"
-#include "backend/cuda_work.h"
 #include "backend/lifetime.h"
-#include "backend/trace.h"
-#include "engine/message_order.h"
+#include "backend/work/cpu_work.h"
+#include "backend/work/cuda_work.h"
+#include "backend/work/trace.h"
+#include "engine/cuda/fused/message_order.h"
 
 namespace mycoll::backend {
 namespace {

@@ -7,14 +7,14 @@
 #include <thread>
 #include <vector>
 
-#include "backend/callback_pool.h"
+#include "backend/bindings/planning.h"
 #include "backend/ctrl_c.h"
-#include "backend/planning.h"
 #include "backend/torch_store.h"
-#include "backend/waiting.h"
+#include "backend/work/callback_pool.h"
+#include "backend/work/waiting.h"
 #include "base/log.h"
 #include "base/per_process.h"
-#include "net/rendezvous.h"
+#include "net/bootstrap/rendezvous.h"
 
 namespace mycoll::backend {
 namespace {

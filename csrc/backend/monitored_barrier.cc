@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "base/signature.h"
+#include "base/layout/signature.h"
 
 namespace mycoll::backend {
 namespace {

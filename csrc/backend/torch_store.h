@@ -3,7 +3,7 @@
 #include <string>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
-#include "net/store.h"
+#include "net/bootstrap/store.h"
 
 namespace mycoll::backend {
 

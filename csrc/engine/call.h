@@ -9,7 +9,7 @@
 
 #include "base/collective.h"
 #include "base/dtype.h"
-#include "net/roster.h"
+#include "base/group_ranks.h"
 #include "watch/waits.h"
 
 namespace mycoll {

@@ -5,7 +5,7 @@
 #include <tuple>
 #include <utility>
 
-#include "engine/cpu_executor.h"
+#include "engine/cpu/executor.h"
 
 namespace mycoll {
 

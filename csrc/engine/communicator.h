@@ -9,11 +9,11 @@
 #include <string>
 
 #include "base/settings.h"
-#include "engine/cuda_executor.h"
+#include "engine/cuda/executor.h"
 #include "engine/health_hooks.h"
 #include "engine/request.h"
-#include "net/store.h"
-#include "net/transport.h"
+#include "net/bootstrap/store.h"
+#include "net/local/transport.h"
 
 namespace mycoll {
 

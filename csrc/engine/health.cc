@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "engine/proxy_thread.h"
+#include "engine/cuda/proxy/proxy_thread.h"
 
 namespace mycoll {
 namespace {

@@ -7,9 +7,9 @@
 
 #include "base/interrupt.h"
 #include "engine/health_hooks.h"
-#include "engine/progress_thread.h"
-#include "engine/stream_watch.h"
-#include "watch/sentry.h"
+#include "engine/progress/progress_thread.h"
+#include "watch/fault_detector.h"
+#include "watch/stream_watch.h"
 #include "watch/watchdog.h"
 
 namespace mycoll {

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "base/part.h"
-#include "base/signature.h"
+#include "base/layout/part.h"
+#include "base/layout/signature.h"
 #include "engine/call.h"
 #include "sched/scheduler.h"
 

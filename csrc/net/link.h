@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <span>
 
-#include "base/signature.h"
+#include "base/layout/signature.h"
 
 namespace mycoll {
 

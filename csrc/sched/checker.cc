@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "base/error.h"
-#include "sched/algorithms.h"
-#include "sched/terms.h"
+#include "sched/algorithms/algorithms.h"
+#include "sched/sum_terms.h"
 
 namespace mycoll {
 namespace {

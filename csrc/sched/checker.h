@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "base/link_layout.h"
+#include "base/layout/link_layout.h"
 #include "sched/plan.h"
 
 namespace mycoll {

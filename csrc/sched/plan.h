@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/collective.h"
-#include "base/step.h"
-#include "sched/wiring.h"
+#include "base/layout/step.h"
+#include "sched/group_topology.h"
 
 namespace mycoll {
 

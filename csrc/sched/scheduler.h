@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "sched/cost_model.h"
+#include "sched/cost/cost_model.h"
 
 namespace mycoll {
 

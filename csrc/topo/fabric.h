@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/hosts.h"
-#include "topo/seat.h"
+#include "topo/rank_topology.h"
 
 namespace mycoll {
 

@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/status_page.h"
+#include "base/layout/status_page.h"
 #include "watch/history.h"
 #include "watch/waits.h"
 

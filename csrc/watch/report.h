@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "net/roster.h"
+#include "base/group_ranks.h"
 #include "watch/history.h"
-#include "watch/roll_call.h"
+#include "watch/status_query.h"
 
 namespace mycoll {
 

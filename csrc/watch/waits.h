@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/clock.h"
-#include "base/signature.h"
+#include "base/layout/signature.h"
 
 namespace mycoll {
 

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <vector>
 
-#include "net/doorbell.h"
+#include "os/doorbell.h"
 
 namespace mycoll {
 

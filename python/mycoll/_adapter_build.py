@@ -33,7 +33,7 @@ def file_name(native: Path) -> str:
     digest = hashlib.sha256(Path(__file__).read_bytes())
     for fact in torch.__version__, torch.version.git_version, sysconfig.get_config_var("SOABI"):
         digest.update(f"{fact}\0".encode())
-    for source in sorted(native.glob("csrc/*/*")):
+    for source in sorted(filter(Path.is_file, native.glob("csrc/**/*"))):
         digest.update(source.read_bytes())
     return f"adapter-{digest.hexdigest()[:20]}.so"
 
@@ -93,7 +93,7 @@ def _compile(native: Path, target: Path) -> None:
         flush=True,
     )
     # Relative paths let a compiler cache serve installations in any folder.
-    sources = sorted(source.relative_to(native) for source in native.glob("csrc/backend/*.cc"))
+    sources = sorted(path.relative_to(native) for path in native.glob("csrc/backend/**/*.cc"))
     flags = compile_flags(Path("csrc"))
     with tempfile.TemporaryDirectory(dir=target.parent.resolve()) as scratch:
         # Reading torch's headers is most of the time, so the sources are compiled in two lumps.

@@ -1,28 +1,28 @@
 find_package(GTest REQUIRED)
 
 add_executable(engine_tests
-  collectives_test.cc
-  connector_test.cc
-  faults_test.cc
-  link_test.cc
-  network_test.cc
-  numa_test.cc
-  relay_test.cc
-  rendezvous_test.cc
-  watchdog_test.cc)
+  engine/collectives_test.cc
+  engine/faults_test.cc
+  engine/proxy_test.cc
+  net/connector_test.cc
+  net/link_test.cc
+  net/network_test.cc
+  net/rendezvous_test.cc
+  os/numa_test.cc
+  watch/watchdog_test.cc)
 if(NOT MYCOLL_SANITIZE STREQUAL "thread")  # These start no thread.
   target_sources(engine_tests PRIVATE
-    checker_test.cc
-    choices_test.cc
-    fold_test.cc
-    fusion_test.cc
-    launch_test.cc
-    roll_call_test.cc
-    scheduler_test.cc
-    stream_test.cc)
+    base/settings_test.cc
+    engine/coalescing_test.cc
+    engine/launch_test.cc
+    engine/stream_test.cc
+    kernels/fold_test.cc
+    sched/checker_test.cc
+    sched/scheduler_test.cc
+    watch/status_query_test.cc)
 endif()
 set(MYCOLL_BUILT_ENGINE mycoll_engine CACHE STRING "A library to test instead of building one")
-target_include_directories(engine_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
+target_include_directories(engine_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc .)
 target_link_libraries(engine_tests PRIVATE ${MYCOLL_BUILT_ENGINE} GTest::gmock_main)
 target_compile_options(engine_tests PRIVATE -O0)  # Optimising them takes longer than running them.
 # Most of the time goes into GoogleTest's templates, which a batch instantiates once.

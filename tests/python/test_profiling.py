@@ -105,7 +105,7 @@ def test_nvtx_ranges(tmp_path, device):
     headers = Path(cpp_extension.CUDA_HOME or "", "include")
     if not (headers / "nvtx3").is_dir() or not _adapter.load().is_built_with_cuda():
         pytest.skip("needs the CUDA toolkit's NVTX headers")
-    listener, source = tmp_path / "listener.so", ROOT / "tests/cpp/nvtx_listener.cc"
+    listener, source = tmp_path / "listener.so", ROOT / "tests/cpp/support/nvtx_listener.cc"
     output_of("c++", "-shared", "-fPIC", f"-I{headers}", source, "-o", listener)
     body = """
         join()

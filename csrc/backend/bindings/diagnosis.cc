@@ -1,0 +1,60 @@
+#include "backend/bindings/diagnosis.h"
+
+#include <string>
+#include <vector>
+
+#include "backend/errors.h"
+#include "base/settings.h"
+#include "net/control/interfaces.h"
+#include "net/remote/rdma.h"
+#include "os/socket.h"
+
+namespace mycoll::backend {
+namespace {
+
+pybind11::dict read_settings() {
+  const Settings settings = with_torch_errors(Settings::from_environment);
+  return pybind11::dict(pybind11::arg("host_id") = settings.network.host_id,
+                        pybind11::arg("allows_p2p") = settings.transports.p2p,
+                        pybind11::arg("allows_ib") = settings.transports.ib);
+}
+
+// The usable ports, and why others were passed over.
+pybind11::tuple list_rdma_ports() {
+  const RdmaPorts ports = with_torch_errors([] {
+    Settings settings = Settings::from_environment();
+    settings.log = {Log::kNone};  // The caller reports what the warning would.
+    return find_rdma_ports(settings);
+  });
+  pybind11::list usable;
+  for (const RdmaPort& port : ports.usable) {
+    usable.append(pybind11::dict(pybind11::arg("name") = port.name,
+                                 pybind11::arg("gigabits") = port.gigabits,
+                                 pybind11::arg("is_roce") = port.is_ethernet));
+  }
+  return pybind11::make_tuple(usable, ports.why_none);
+}
+
+// Where a rank would listen for other machines, most promising first.
+pybind11::list list_chosen_interfaces(const std::string& store_host) {
+  const std::vector<Interface> chosen = with_torch_errors([&] {
+    return choose_interfaces(list_interfaces(), Settings::from_environment().network.interfaces,
+                             own_address_towards(store_host), false);
+  });
+  pybind11::list interfaces;
+  for (const Interface& one : chosen) {
+    interfaces.append(pybind11::dict(pybind11::arg("name") = one.name,
+                                     pybind11::arg("is_loopback") = one.address.is_loopback()));
+  }
+  return interfaces;
+}
+
+}  // namespace
+
+void define_diagnosis(pybind11::module_& module) {
+  module.def("read_settings", read_settings);
+  module.def("list_rdma_ports", list_rdma_ports);
+  module.def("list_chosen_interfaces", list_chosen_interfaces);
+}
+
+}  // namespace mycoll::backend

@@ -1,0 +1,115 @@
+// The Python module. All of it is private to the mycoll package and its tests.
+
+#include <pybind11/chrono.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "backend/backend.h"
+#include "backend/bindings/diagnosis.h"
+#include "backend/bindings/observing.h"
+#include "backend/bindings/planning.h"
+#include "backend/ctrl_c.h"
+#include "backend/errors.h"
+#include "backend/lifetime.h"
+#include "kernels/cpu/fold.h"
+#include "net/remote/rdma.h"
+
+namespace mycoll::backend {
+namespace {
+
+void define_module(pybind11::module_& module) {
+  namespace py = pybind11;
+  using WithoutGil = py::call_guard<py::gil_scoped_release>;
+
+  py::class_<Tuning>(module, "Tuning")
+      .def(py::init())
+      .def_readwrite("cpu_staging_bytes", &Tuning::cpu_staging_bytes)
+      .def_readwrite("cpu_slot_limit", &Tuning::cpu_slot_limit)
+      .def_readwrite("cpu_lanes", &Tuning::cpu_lanes)
+      .def_readwrite("cpu_help_from", &Tuning::cpu_help_from)
+      .def_readwrite("cuda_lanes_per_block", &Tuning::cuda_lanes_per_block)
+      .def_readwrite("cuda_staging_bytes", &Tuning::cuda_staging_bytes)
+      .def_readwrite("cuda_slot_limit", &Tuning::cuda_slot_limit)
+      .def_readwrite("cuda_min_slice", &Tuning::cuda_min_slice)
+      .def_readwrite("cuda_streaming_from", &Tuning::cuda_streaming_from)
+      .def_readwrite("cuda_specialise", &Tuning::cuda_specialise)
+      .def_readwrite("cuda_argument_limit", &Tuning::cuda_argument_limit)
+      .def_readwrite("cuda_seat_by_rank", &Tuning::cuda_seat_by_rank)
+      .def_readwrite("cuda_overlaps_launches", &Tuning::cuda_overlaps_launches)
+      .def_readwrite("cuda_patient_from", &Tuning::cuda_patient_from)
+      .def_readwrite("cuda_zero_copy_from", &Tuning::cuda_zero_copy_from)
+      .def_readwrite("stream_staging_bytes", &Tuning::stream_staging_bytes)
+      .def_readwrite("stream_from", &Tuning::stream_from)
+      .def_readwrite("ll128_tears", &Tuning::ll128_tears)
+      .def_readwrite("ll128_runs", &Tuning::ll128_runs)
+      .def_readwrite("ll_limit", &Tuning::ll_limit)
+      .def_readwrite("ll_slot_payload", &Tuning::ll_slot_payload)
+      .def_readwrite("ll_flag_bits", &Tuning::ll_flag_bits)
+      .def_readwrite("net_cpu_lanes", &Tuning::net_cpu_lanes)
+      .def_readwrite("net_cuda_lanes", &Tuning::net_cuda_lanes)
+      .def_readwrite("net_slot_limit", &Tuning::net_slot_limit)
+      .def_readwrite("net_cuda_min_slice", &Tuning::net_cuda_min_slice)
+      .def_readwrite("net_stripes", &Tuning::net_stripes)
+      .def_readwrite("first_call_number", &Tuning::first_call_number)
+      .def_readwrite("keeps_history", &Tuning::keeps_history);
+
+  py::class_<Backend::Options, c10d::Backend::Options, c10::intrusive_ptr<Backend::Options>>(
+      module, "Options")
+      .def("__deepcopy__", [](const Backend::Options& options, const py::dict& /*memo*/) {
+        return c10::make_intrusive<Backend::Options>(options);
+      });
+
+  py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
+      .def_property_readonly("options", &Backend::getBackendOptions)
+      // With device_id=, new_group has every rank outside the new group call this.
+      .def("perform_nocolor_split", [](const Backend& /*backend*/, at::Device /*device*/) {})
+      .def(
+          "_has_failed",
+          [](Backend& backend) { return backend.getError() != c10d::ErrorType::SUCCESS; },
+          WithoutGil())
+      .def_property_readonly("mem_allocator",
+                             [](const Backend& /*backend*/) {
+                               return py::module_::import("mycoll._allocation").attr("allocator")();
+                             })
+      .def(
+          "_zero_copy_calls",
+          [](const Backend& backend) {
+            return backend.communicator().cuda_totals().zero_copy_calls;
+          },
+          WithoutGil())
+      .def(
+          "_stream_ordered_calls",
+          [](const Backend& backend) {
+            return backend.communicator().cuda_totals().stream_ordered_calls;
+          },
+          WithoutGil())
+      .def("_set_timeout", &Backend::setTimeout)
+      .def(
+          "_transport_to",
+          [](const Backend& backend, int peer, bool on_cuda) {
+            return with_torch_errors(
+                [&] { return backend.communicator().transport_to(peer, on_cuda); });
+          },
+          WithoutGil());
+
+  module.def(
+      "create_backend",
+      [](const c10d::DistributedBackendOptions& options, const Tuning& tuning) {
+        return c10::make_intrusive<Backend>(options, tuning);
+      },
+      WithoutGil());
+  module.def("decline_group", decline_group, WithoutGil());
+  module.def("hook_ctrl_c", hook_ctrl_c);
+  module.def("leave_all_groups", leave_all_groups, WithoutGil());
+  module.def("is_built_with_cuda", is_built_with_cuda);
+  module.def("is_built_with_verbs", is_built_with_verbs);
+  module.def("try_dma_buf_export", try_dma_buf_export);
+  module.def("simd", [] { return name_of(best_simd()); });
+  define_diagnosis(module);
+  define_observing(module);
+  define_planning(module);
+}
+
+}  // namespace
+}  // namespace mycoll::backend
+
+PYBIND11_MODULE(_mycoll_adapter, module) { mycoll::backend::define_module(module); }

@@ -1,0 +1,61 @@
+#include "backend/bindings/observing.h"
+
+#include <pybind11/stl.h>
+
+#include "backend/backend.h"
+#include "backend/errors.h"
+
+namespace mycoll::backend {
+namespace {
+
+namespace py = pybind11;
+
+py::list history_of(const Backend& backend, size_t count) {
+  const std::vector<CallRecord> records = backend.communicator().last_calls(count);
+  const Duration to_epoch =
+      std::chrono::system_clock::now().time_since_epoch() - Clock::now().time_since_epoch();
+  py::list calls;
+  for (const CallRecord& record : records) {
+    const CallIdentity call = record.summary.call();
+    calls.append(py::dict(
+        py::arg("description") = describe(record.summary),
+        py::arg("name") = name_of(call.collective),
+        py::arg("number") = call.is_numbered() ? std::optional(call.number) : std::nullopt,
+        py::arg("bytes") = record.bytes,
+        py::arg("began") = in_seconds(record.began.time_since_epoch() + to_epoch),
+        py::arg("seconds") = record.took ? std::optional(in_seconds(*record.took)) : std::nullopt));
+  }
+  return calls;
+}
+
+py::dict stats_of(const Backend& backend) {
+  const Stats stats = with_torch_errors([&] {
+    const py::gil_scoped_release without_gil;
+    return backend.communicator().stats();
+  });
+  const std::optional<Straggler>& straggler = stats.straggler;
+  return py::dict(py::arg("calls") = stats.totals.calls, py::arg("bytes") = stats.totals.bytes,
+                  py::arg("seconds") = in_seconds(stats.totals.time),
+                  py::arg("waited") = in_seconds(stats.waited),
+                  py::arg("straggler") = straggler ? std::optional(straggler->rank) : std::nullopt,
+                  py::arg("delay") = straggler ? in_seconds(straggler->delay) : 0.0);
+}
+
+}  // namespace
+
+void define_observing(py::module_& module) {
+  using WithoutGil = py::call_guard<py::gil_scoped_release>;
+  module.def("history", history_of);
+  module.def("stats", stats_of);
+  module.def(
+      "reset_stats",
+      [](const Backend& backend) {
+        with_torch_errors([&] { backend.communicator().reset_stats(); });
+      },
+      WithoutGil());
+  module.def(
+      "missing_ranks",
+      [](const Backend& backend) { return backend.communicator().missing_ranks(); }, WithoutGil());
+}
+
+}  // namespace mycoll::backend

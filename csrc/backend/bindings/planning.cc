@@ -1,0 +1,152 @@
+#include "backend/bindings/planning.h"
+
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "backend/errors.h"
+#include "base/per_process.h"
+#include "engine/explanation.h"
+
+namespace mycoll::backend {
+namespace {
+
+namespace py = pybind11;
+using py::literals::operator""_a;
+
+struct Described {
+  std::mutex mutex;
+  std::shared_ptr<const Machine> machine = std::make_shared<Machine>();
+};
+
+// By the bus id at one end.
+using Bandwidths = std::vector<std::pair<std::string, float>>;
+
+template <size_t kCount>
+void fill(std::array<Edge, kCount>& edges, const Bandwidths& bandwidths) {
+  for (size_t at = 0; at < std::min(kCount, bandwidths.size()); ++at) {
+    edges.at(at) = {node_for(bandwidths[at].first), bandwidths[at].second};
+  }
+}
+
+Spot spot_at(int numa_node, const Bandwidths& uplinks) {
+  Spot spot{numa_node};
+  fill(spot.uplinks, uplinks);
+  return spot;
+}
+
+template <class Enum>
+Enum named(const std::string& name, int count) {
+  for (int code = 0; code < count; ++code) {
+    if (name_of(static_cast<Enum>(code)) == name) return static_cast<Enum>(code);
+  }
+  throw py::value_error("mycoll does not know " + name);
+}
+
+py::tuple describe_path(const Fabric& fabric, PathKind kind, const Path& path) {
+  return py::make_tuple(name_of(kind), path.empty() ? 0 : fabric[fabric.narrowest(path)].bandwidth);
+}
+
+py::dict survey_of(const Machine& machine) {
+  const int gpus = static_cast<int>(machine.gpus.size());
+  const Wiring wiring = wiring_of(machine, 1, gpus, true);
+  Fabric fabric = wiring.fabric();
+  py::list paths;
+  py::list nics;
+  for (int from = 0; from < gpus; ++from) {
+    py::list row;
+    for (int to = 0; to < gpus; ++to) {
+      row.append(describe_path(fabric, fabric.kind_between(from, to), fabric.path(from, to)));
+    }
+    paths.append(row);
+    if (const std::vector<const Nic*> near = machine.nics_for(machine.gpus[from]); !near.empty()) {
+      nics.append(
+          py::make_tuple(near[0] - machine.nics.data(),
+                         describe_path(fabric, fabric.kind_to_nic(from), fabric.way_out(from))));
+    }
+  }
+  py::list rings;
+  for (int channel = 0; channel < wiring.channels(); ++channel) rings.append(wiring.ring(channel));
+  return py::dict("paths"_a = paths, "nics"_a = nics, "rings"_a = rings,
+                  "ring_bandwidth"_a = wiring.ring_bandwidth(),
+                  "trees"_a = py::make_tuple(wiring.tree(0, 0), wiring.tree(0, 1)));
+}
+
+py::dict describe(const Rehearsal::Outcome& outcome) {
+  const Candidate& candidate = outcome.candidate;
+  py::dict entry("algorithm"_a = name_of(candidate.choice.algorithm));
+  if (!candidate.objection.empty()) {
+    entry["objection"] = candidate.objection;
+    return entry;
+  }
+  py::list loads;
+  for (const Estimate::Load& load : candidate.estimate.loads) {
+    loads.append(
+        py::make_tuple(load.conduit.name(), load.conduit.bandwidth, load.bytes, load.microseconds));
+  }
+  return py::dict(**entry, "protocol"_a = name_of(candidate.choice.protocol),
+                  "channels"_a = candidate.choice.channels,
+                  "microseconds"_a = candidate.estimate.microseconds,
+                  "lane_microseconds"_a = candidate.estimate.lane_microseconds,
+                  "simulated_microseconds"_a = outcome.simulated_microseconds, "loads"_a = loads);
+}
+
+py::dict explain(const Machine& machine, int nodes, int ranks_per_node, bool on_cuda,
+                 const std::string& collective, const std::string& dtype, uint64_t bytes,
+                 const Tuning& tuning) {
+  Question question{named<Collective>(collective, kCollectiveCount), Dtype::kOpaque, bytes};
+  if (reduces(question.collective)) question.dtype = named<Dtype>(dtype, kDtypeCount);
+  const Rehearsal rehearsal = with_torch_errors([&] {
+    Settings settings = Settings::from_environment();
+    settings.tuning = tuning;
+    return rehearse(question, settings, wiring_of(machine, nodes, ranks_per_node, on_cuda),
+                    on_cuda);
+  });
+  py::list candidates;
+  for (const Rehearsal::Outcome& outcome : rehearsal.outcomes) candidates.append(describe(outcome));
+  py::list peers;
+  for (const Rehearsal::Contact& peer : rehearsal.peers) {
+    peers.append(py::make_tuple(peer.rank, name_of(peer.kind), peer.bandwidth));
+  }
+  return py::dict("candidates"_a = candidates, "peers"_a = peers, "rings"_a = rehearsal.rings,
+                  "stages"_a = rehearsal.stages, "passes"_a = rehearsal.passes,
+                  "lanes"_a = rehearsal.lanes);
+}
+
+}  // namespace
+
+std::shared_ptr<const Machine> this_machine() {
+  auto& described = per_process<Described>();
+  const std::scoped_lock lock(described.mutex);
+  return described.machine;
+}
+
+void define_planning(py::module_& module) {
+  py::class_<Machine>(module, "Machine")
+      .def(py::init())
+      .def_readwrite("cores", &Machine::cores)
+      .def("add_gpu",
+           [](Machine& machine, int numa_node, const Bandwidths& uplinks, const Bandwidths& nvlinks,
+              float nvswitch_bandwidth, uint32_t architecture) {
+             machine.gpus.push_back(
+                 {spot_at(numa_node, uplinks), {}, nvswitch_bandwidth, architecture});
+             fill(machine.gpus.back().nvlinks, nvlinks);
+           })
+      .def("add_nic", [](Machine& machine, int numa_node, const Bandwidths& uplinks,
+                         const std::string& name, float bandwidth, bool is_rdma) {
+        machine.nics.push_back({name, spot_at(numa_node, uplinks), bandwidth, is_rdma});
+      });
+  module.def("set_this_machine", [](const Machine& machine) {
+    auto& described = per_process<Described>();
+    const std::scoped_lock lock(described.mutex);
+    described.machine = std::make_shared<Machine>(machine);
+  });
+  module.def("survey", survey_of);
+  module.def("explain", explain);
+}
+
+}  // namespace mycoll::backend

@@ -1,0 +1,104 @@
+#include "backend/work/cpu_work.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backend/errors.h"
+#include "backend/lifetime.h"
+#include "backend/work/callback_pool.h"
+#include "backend/work/waiting.h"
+
+namespace mycoll::backend {
+
+c10::intrusive_ptr<CpuWork> CpuWork::start(std::shared_ptr<Communicator> communicator,
+                                           Operations operations, c10d::OpType type) {
+  auto work = c10::make_intrusive<CpuWork>(std::move(communicator), std::move(operations), type);
+  for (const Operation& operation : work->operations_) {
+    work->requests_.push_back(work->communicator_->start(
+        operation.call(),
+        [self = work](const auto& error) mutable { end_operation(std::move(self), error); }));
+  }
+  return work;
+}
+
+CpuWork::CpuWork(std::shared_ptr<Communicator> communicator, Operations operations,
+                 c10d::OpType type)
+    : Work(communicator->roster().rank, type),
+      communicator_(std::move(communicator)),
+      operations_(std::move(operations)),
+      trace_(Trace::async(*communicator_, operations_)),
+      unfinished_(operations_.size()) {}
+
+void CpuWork::end_operation(c10::intrusive_ptr<CpuWork> self, const std::exception_ptr& error) {
+  std::exception_ptr failure = torch_error_from([&] {
+    if (error) std::rethrow_exception(error);
+  });
+  c10::intrusive_ptr<c10::ivalue::Future> future;
+  bool is_last = false;
+  {
+    const std::scoped_lock lock(self->mutex_);
+    if (!self->exception_) self->exception_ = failure;
+    failure = self->exception_;
+    if (--self->unfinished_ == 0) {
+      future = self->future_;
+      self->ended_ = Clock::now();
+      is_last = true;
+    }
+  }
+  if (is_last && self->trace_) self->trace_->end();
+  CallbackPool::instance().post([self = std::move(self), future = std::move(future), failure] {
+    if (future) self->complete(*future, failure);
+  });
+}
+
+void CpuWork::complete(c10::ivalue::Future& future, const std::exception_ptr& error) {
+  if (error) return future.setError(error);
+  future.markCompleted(result());
+}
+
+bool CpuWork::isCompleted() { return std::ranges::all_of(requests_, &Request::is_done); }
+
+bool CpuWork::wait(std::chrono::milliseconds timeout) {
+  const Clock::time_point deadline = deadline_for(timeout);
+  for (const RequestPtr& request : requests_) {
+    if (!communicator_->wait(*request, deadline)) throw_wait_timed_out(*this, timeout);
+  }
+  park_if_exiting();
+  std::unique_lock lock(mutex_);
+  const auto future = future_;
+  const std::exception_ptr error = exception_;
+  lock.unlock();
+  if (future) future->wait();  // Whoever holds it may read its value as soon as we return.
+  if (error) std::rethrow_exception(error);
+  synchronize();
+  return true;
+}
+
+int CpuWork::sourceRank() const {
+  TORCH_CHECK(requests_.size() == 1 && requests_[0]->call.collective == Collective::kRecv &&
+                  requests_[0]->is_done(),
+              "mycoll: only a finished receive has a source rank");
+  return static_cast<int>(requests_[0]->call.root);
+}
+
+std::vector<at::Tensor> CpuWork::result() { return results_of(operations_); }
+
+c10::intrusive_ptr<c10::ivalue::Future> CpuWork::getFuture() {
+  const std::scoped_lock lock(mutex_);
+  if (!future_) {
+    future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+    for (const RequestPtr& request : requests_) ++request->waiters;  // We cannot tell when.
+    if (unfinished_ == 0) complete(*future_, exception_);
+  }
+  return future_;
+}
+
+void CpuWork::abort() { communicator_->abort(); }
+
+float CpuWork::getDuration() const {
+  const std::scoped_lock lock(mutex_);
+  TORCH_CHECK(unfinished_ == 0, kNoDurationYet);
+  return std::chrono::duration<float, std::milli>(ended_ - started_).count();
+}
+
+}  // namespace mycoll::backend

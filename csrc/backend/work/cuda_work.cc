@@ -1,0 +1,135 @@
+#include "backend/work/cuda_work.h"
+
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <thread>
+#include <utility>
+
+#include "backend/errors.h"
+#include "backend/work/callback_pool.h"
+#include "backend/work/waiting.h"
+
+namespace mycoll::backend {
+namespace {
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"  // torch 2.11 has no other name for it.
+constexpr c10::EventFlag kTimed = c10::EventFlag::BACKEND_DEFAULT;
+#pragma GCC diagnostic pop
+
+// Such as CuPy's, by way of DLPack. Its owner knows nothing of torch's streams.
+bool wraps_foreign_memory(const at::Tensor& tensor) { return !tensor.storage().resizable(); }
+
+}  // namespace
+
+c10::Stream current_stream(at::Device device) {
+  return c10::impl::VirtualGuardImpl(at::kCUDA).getStream(device);
+}
+
+void launch_on_current_stream(Communicator& communicator, const Operations& operations) {
+  const at::Device device = operations.front().device();
+  StreamHandle stream = current_stream(device).native_handle();
+  if (operations.size() == 1) {
+    communicator.launch({&operations.front().call(), 1}, device.index(), stream);
+  } else {
+    std::vector<Call> calls;
+    for (const Operation& operation : operations) calls.push_back(operation.call());
+    communicator.launch(calls, device.index(), stream);
+  }
+}
+
+CudaWork::CudaWork(std::shared_ptr<Communicator> communicator, const Operations& operations,
+                   c10d::OpType type, c10::Stream stream, bool is_timed)
+    : Work(communicator->roster().rank, type),
+      communicator_(std::move(communicator)),
+      origin_(current_stream(stream.device())),
+      stream_(stream),
+      end_(at::kCUDA, is_timed ? kTimed : c10::EventFlag::PYTORCH_DEFAULT),
+      results_(results_of(operations)),
+      future_(c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(),
+                                                       std::vector{stream.device()})) {
+  c10::Event inputs_ready(at::kCUDA);
+  inputs_ready.record(origin_);
+  inputs_ready.block(stream);
+
+  const c10::StreamGuard on_private_stream(stream);
+  if (is_timed) start_.emplace(at::kCUDA, kTimed).record(stream);
+  launch_on_current_stream(*communicator_, operations);
+  for (const Operation& operation : operations) {
+    held_.insert(held_.end(), operation.held().begin(), operation.held().end());
+  }
+  end_.record(stream);
+  // The future records its own event here, which its waiters and callbacks then wait for.
+  future_->markCompleted(results_);
+}
+
+// An error here means that the device is lost or shutting down, and so uses no memory any more.
+CudaWork::~CudaWork() {
+  torch_error_from([this] { release_tensors(false); });
+}
+
+void CudaWork::release_tensors(bool is_reuse_ordered) {
+  std::unique_lock lock(mutex_);
+  const std::vector<at::Tensor> released = std::exchange(held_, {});
+  lock.unlock();
+  if (is_reuse_ordered) return;
+  std::vector<at::Tensor> foreign;
+  for (const at::Tensor& tensor : released) {
+    if (wraps_foreign_memory(tensor)) {
+      foreign.push_back(tensor);
+    } else {
+      c10::impl::VirtualGuardImpl(at::kCUDA).recordDataPtrOnStream(tensor.storage().data_ptr(),
+                                                                   stream_);
+    }
+  }
+  if (foreign.empty()) return;
+  run_after(stream_.device_index(), stream_.native_handle(),
+            [foreign = std::move(foreign)]() mutable {
+              CallbackPool::instance().post([dropped = std::move(foreign)] {});
+            });
+}
+
+bool CudaWork::isCompleted() { return end_.query(); }
+
+bool CudaWork::isSuccess() const { return !exception(); }
+
+std::exception_ptr CudaWork::exception() const {
+  return torch_error_from([&] { communicator_->throw_if_cuda_failed(); });
+}
+
+bool CudaWork::wait(std::chrono::milliseconds timeout) {
+  if (timeout > kNoTimeout) {
+    const Clock::time_point deadline = deadline_for(timeout);
+    while (!isCompleted()) {
+      if (Clock::now() > deadline) throw_wait_timed_out(*this, timeout);
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+  }
+  synchronize();
+  with_torch_errors([&] { communicator_->throw_if_cuda_failed(); });
+  return true;
+}
+
+void CudaWork::synchronize() {
+  blockCurrentStream();
+  Work::synchronize();
+  release_tensors(current_stream(stream_.device()) == origin_);
+}
+
+void CudaWork::blockCurrentStream() { end_.block(current_stream(stream_.device())); }
+
+std::vector<at::Tensor> CudaWork::result() { return results_; }
+
+c10::intrusive_ptr<c10::ivalue::Future> CudaWork::getFuture() { return future_; }
+
+void CudaWork::abort() { communicator_->abort(); }
+
+float CudaWork::getDuration() const {
+  TORCH_CHECK(start_, "mycoll: CUDA work is timed only after group._enable_collectives_timing(), ",
+              "or with TORCH_NCCL_ENABLE_TIMING=1");
+  TORCH_CHECK(end_.query(), kNoDurationYet);
+  return static_cast<float>(start_->elapsedTime(end_));
+}
+
+}  // namespace mycoll::backend

@@ -1,0 +1,60 @@
+#include "base/group_ranks.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <climits>
+
+#include "base/text.h"
+
+namespace mycoll {
+namespace {
+
+std::string in_runs(const std::vector<int>& numbers) {
+  constexpr int kMostRuns = 16;
+  std::string text;
+  size_t first = 0;
+  for (int runs = 0; first < numbers.size() && runs < kMostRuns; ++runs) {
+    size_t last = first;
+    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
+    append_item(text, concat(numbers[first]), ", ");
+    if (last > first) text += concat('-', numbers[last]);
+    first = last + 1;
+  }
+  return first < numbers.size() ? concat(text, " and ", numbers.size() - first, " more") : text;
+}
+
+}  // namespace
+
+Process Process::current() {
+  std::array<char, HOST_NAME_MAX + 1> buffer{};
+  gethostname(buffer.data(), HOST_NAME_MAX);
+  std::string host = buffer.data();
+  // It travels as one word, and ends up on other people's terminals.
+  std::ranges::replace_if(host, [](unsigned char letter) { return !std::isgraph(letter); }, '?');
+  return {host.empty() ? "?" : host, getpid()};
+}
+
+std::string Roster::name(int member) const {
+  return member == kAnyRank ? "any rank" : names({member});
+}
+
+std::string Roster::names(const std::vector<int>& members) const {
+  const char* const noun = members.size() == 1 ? "rank " : "ranks ";
+  std::vector<int> globals = members;
+  for (int& member : globals) member = global_rank_of(member);
+  if (globals == members) return noun + in_runs(members);
+  return concat(noun, in_runs(members), " (global ", noun, in_runs(globals), ')');
+}
+
+std::vector<int> Roster::peers() const {
+  std::vector<int> others;
+  for (int member = 0; member < ranks; ++member) {
+    if (member != rank) others.push_back(member);
+  }
+  return others;
+}
+
+}  // namespace mycoll

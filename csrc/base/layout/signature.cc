@@ -1,0 +1,93 @@
+#include "base/layout/signature.h"
+
+#include "base/error.h"
+#include "base/layout/step.h"
+
+namespace mycoll {
+namespace {
+
+constexpr int kCollectiveShift = 32;
+constexpr int kDtypeShift = 36;
+constexpr int kOpShift = 42;
+constexpr int kRootShift = 46;
+constexpr int kOrderShift = 61;
+// Always set, so that zeroed memory is never taken for a call.
+constexpr int kValidShift = 63;
+
+static_assert(kMaxRanks <= CallIdentity::kNoPeer);
+static_assert(CallIdentity::kNoPeer < 1 << (kOrderShift - kRootShift));
+
+int field(uint64_t word, int from, int to) {
+  return static_cast<int>((word >> from) & ((uint64_t{1} << (to - from)) - 1));
+}
+
+std::string describe_data(const CallIdentity& call, uint64_t bytes) {
+  if (bytes == Signature::kSizedByPart) return concat(" of ", name_of(call.dtype));
+  return concat(" of ", bytes / size_of(call.dtype), ' ', name_of(call.dtype));
+}
+
+std::string describe_message(const CallIdentity& call, uint64_t bytes) {
+  const auto tag = static_cast<int32_t>(call.number);
+  if (tag == kMonitoredBarrierTag) return "a monitored barrier";
+  std::string text = call.order == Order::kCuda ? "a CUDA message" : "a message";
+  if (call.root != CallIdentity::kNoPeer) {
+    text += concat(call.collective == Collective::kSend ? " to" : " from", " rank ", call.root);
+  }
+  if (call.order != Order::kCuda) text += concat(" with tag ", tag);
+  return text + describe_data(call, bytes);
+}
+
+}  // namespace
+
+uint64_t CallIdentity::pack() const {
+  return number | static_cast<uint64_t>(collective) << kCollectiveShift |
+         static_cast<uint64_t>(dtype) << kDtypeShift | static_cast<uint64_t>(op) << kOpShift |
+         static_cast<uint64_t>(root) << kRootShift | static_cast<uint64_t>(order) << kOrderShift |
+         uint64_t{1} << kValidShift;
+}
+
+std::optional<CallIdentity> CallIdentity::unpack(uint64_t word) {
+  const int collective = field(word, kCollectiveShift, kDtypeShift);
+  const int dtype = field(word, kDtypeShift, kOpShift);
+  const int op = field(word, kOpShift, kRootShift);
+  if (word >> kValidShift == 0 || collective >= kCollectiveCount || dtype >= kDtypeCount ||
+      op >= kReduceOpCount) {
+    return std::nullopt;
+  }
+  return CallIdentity{static_cast<uint32_t>(word),
+                      static_cast<Collective>(collective),
+                      static_cast<Dtype>(dtype),
+                      static_cast<ReduceOp>(op),
+                      field(word, kRootShift, kOrderShift),
+                      static_cast<Order>(field(word, kOrderShift, kValidShift))};
+}
+
+std::string describe_place(const Signature& signature) {
+  const CallIdentity call = signature.call();
+  if (!call.is_numbered()) return "";
+  if (call.order == Order::kAside) return concat("barrier ", call.number);
+  return concat(call.order == Order::kCuda ? "CUDA call " : "call ", call.number);
+}
+
+std::string describe_work(const Signature& signature) {
+  const CallIdentity call = signature.call();
+  if (!signature.has_call()) return "a call that cannot be read";
+  if (call.is_message()) return describe_message(call, signature.bytes);
+  if (call.order == Order::kSetUp) return "the group's set-up";
+
+  std::string text(name_of(call.collective));
+  if (call.collective == Collective::kBarrier) return text;
+  if (call.op != ReduceOp::kNone) text += concat('(', name_of(call.op), ')');
+  text += describe_data(call, signature.bytes);
+  if (has_root(call.collective)) text += concat(" with root ", call.root);
+  return text;
+}
+
+std::string describe(const Signature& signature) {
+  const CallIdentity call = signature.call();
+  if (!call.is_numbered()) return describe_work(signature);
+  if (call.order == Order::kAside) return describe_place(signature);
+  return concat(describe_place(signature), ", ", describe_work(signature));
+}
+
+}  // namespace mycoll

@@ -1,0 +1,180 @@
+#include "engine/cpu/executor.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/interrupt.h"
+#include "engine/progress/backoff.h"
+
+namespace mycoll {
+namespace {
+
+constexpr std::chrono::seconds kIdleBeforeRelease(1);
+
+std::exception_ptr copy_out(const Call& call) {
+  try {
+    if (call.copy_out) call.copy_out();
+    return nullptr;
+  } catch (...) {
+    return std::current_exception();
+  }
+}
+
+}  // namespace
+
+CpuExecutor::CpuExecutor(Neighbours& neighbours, Health& health,
+                         std::shared_ptr<Transport> transport)
+    : health_(health),
+      progress_(ProgressThread::instance()),
+      links_(neighbours, health, std::move(transport)),
+      collectives_(health, links_, Order::kCpu, neighbours.settings().tuning),
+      barriers_(health, links_, Order::kAside, neighbours.settings().tuning),
+      messages_(health, links_) {}
+
+void CpuExecutor::submit(RequestPtr request) {
+  const std::scoped_lock lock(submitting_);
+  // Checked under the lock, so that no request slips in after the last ones were failed.
+  health_.throw_if_failed();
+  if (request->call.collective != Collective::kRecv) ++pending_outgoing_;
+  submitted_.push_back(std::move(request));
+  has_submitted_ = true;
+  ++pending_;
+}
+
+bool CpuExecutor::wait(const Request& request, Clock::time_point deadline) {
+  const int waiters = deadline == Clock::time_point::max() ? 1 : 0;
+  request.waiters += waiters;
+  const bool is_done = drive_until([&] { return request.is_done(); }, deadline);
+  request.waiters -= waiters;
+  return is_done;
+}
+
+bool CpuExecutor::wait_for_collectives_and_sends(Clock::time_point deadline) {
+  return drive_until([&] { return pending_outgoing_ == 0; }, deadline);
+}
+
+template <class Done>
+bool CpuExecutor::drive_until(const Done& done, Clock::time_point deadline) {
+  if (done()) return true;
+  ++waiters_;
+  Backoff backoff;
+  const InterruptWatch interrupt;
+  while (!done()) {
+    if (interrupt.is_due()) health_.abort_for_interrupt();
+    if (drive()) {
+      backoff.reset();
+      continue;
+    }
+    const Duration left = deadline - Clock::now();
+    if (left <= Duration::zero()) break;
+    const auto has_news = [&] { return drive() || done(); };
+    backoff.pause(progress_.doorbell(), has_news, links_.crosses_network(), left);
+  }
+  --waiters_;
+  if (pending_ > 0 || links_.is_connecting()) progress_.wake();
+  return done();
+}
+
+Activity CpuExecutor::poll() {
+  const bool has_work = pending_ > 0 || (links_.is_connecting() && !health_.has_failed());
+  if (!has_work || waiters_ > 0) return Activity::kIdle;
+  if (drive()) return Activity::kMoving;
+  return links_.crosses_network() ? Activity::kPolling : Activity::kWaiting;
+}
+
+void CpuExecutor::tick() {
+  const std::unique_lock lock(driving_, std::try_to_lock);
+  if (!lock) return;
+  try {
+    // A peer may be waiting for room in a socket, or for us to hang up.
+    if (!health_.has_failed()) links_.look_around();
+    release_memory_if_idle();
+  } catch (const std::exception& error) {
+    health_.report_fault(error.what());
+  }
+}
+
+void CpuExecutor::release_memory_if_idle() {
+  if (was_busy_.exchange(false)) release_at_ = Clock::now() + kIdleBeforeRelease;
+  if (Clock::now() < release_at_) return;
+  collectives_.release_free_slots_if_idle();
+  messages_.release_free_slots();
+  release_at_ = Clock::time_point::max();
+}
+
+std::string_view CpuExecutor::transport_to(int peer) {
+  const std::scoped_lock lock(driving_);
+  return links_.transport_to(peer);
+}
+
+bool CpuExecutor::hang_up() {
+  const std::scoped_lock lock(driving_);
+  return links_.hang_up();
+}
+
+bool CpuExecutor::drive() {
+  const std::scoped_lock lock(driving_);
+  try {
+    health_.throw_if_failed();
+    if (has_submitted_) admit_submitted();
+    bool moved = links_.is_connecting() && links_.look_around();
+    moved |= links_.serve(0, [&] {
+      const std::array all{collectives_.advance(finished_), barriers_.advance(finished_),
+                           messages_.advance(finished_)};
+      return std::ranges::any_of(all, std::identity());
+    });
+    finish_requests(nullptr);
+    return moved;
+  } catch (const std::exception& error) {
+    health_.report_fault(error.what());  // Anything else than a Fault leaves links half used, too.
+    finish_requests(nullptr);
+    drop_all();
+    const bool dropped_any = !finished_.empty();
+    finish_requests(std::make_exception_ptr(Fault(error.what())));
+    return dropped_any;
+  }
+}
+
+void CpuExecutor::admit_submitted() {
+  const std::scoped_lock lock(submitting_);
+  for (RequestPtr& request : submitted_) {
+    if (is_point_to_point(request->call.collective)) {
+      if (request->call.copy_in) request->call.copy_in();
+      messages_.post(std::move(request));
+    } else {
+      CpuQueue& queue = request->call.stands_aside ? barriers_ : collectives_;
+      queue.post(std::move(request));
+    }
+  }
+  submitted_.clear();
+  has_submitted_ = false;
+}
+
+void CpuExecutor::drop_all() {
+  collectives_.drop_all(finished_);
+  barriers_.drop_all(finished_);
+  messages_.drop_all(finished_);
+  const std::scoped_lock lock(submitting_);
+  for (RequestPtr& request : submitted_) {
+    if (request) finished_.push_back(std::move(request));
+  }
+  submitted_.clear();
+}
+
+void CpuExecutor::finish_requests(const std::exception_ptr& error) {
+  if (finished_.empty()) return;
+  for (const RequestPtr& request : finished_) {
+    request->error = error ? error : copy_out(request->call);
+    if (request->ticket && !request->error) health_.sentry().history().end(*request->ticket);
+    if (request->completion) std::exchange(request->completion, nullptr)(request->error);
+    request->done = true;
+    if (request->call.collective != Collective::kRecv) --pending_outgoing_;
+    --pending_;
+  }
+  finished_.clear();
+  was_busy_.store(true, std::memory_order_relaxed);
+  progress_.doorbell().ring();  // Another thread may be waiting for one of them.
+}
+
+}  // namespace mycoll

@@ -1,0 +1,113 @@
+// Across hosts all lanes run at once, which hides the network's latency. The driving thread starts
+// with all of them. A helper takes over the lanes of one stripe, and that stripe's sockets too.
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <list>
+#include <mutex>
+#include <tuple>
+
+#include "engine/cpu/collective.h"
+#include "engine/cpu/worker_loop.h"
+#include "engine/progress/worker_pool.h"
+
+namespace mycoll {
+namespace {
+
+class NetworkCollective final : public CpuCollective,
+                                public std::enable_shared_from_this<NetworkCollective> {
+ public:
+  NetworkCollective(const Job& job, std::span<CpuLane> lanes) : links_(lanes[0].links) {
+    for (uint32_t index = 0; index < std::min<uint64_t>(lanes.size(), job.slices); ++index) {
+      CpuLane& lane = lanes[index];
+      // Only the driving thread may make links.
+      for (const Operand& operand : job.plans[job.channel_of(index, lanes.size())].operands) {
+        if (operand.place == Place::kPeer) std::ignore = lane[operand.index];
+      }
+      shares_.at(lane.stripe()).runs.emplace_back(lane, CpuRun(job, index, lanes.size()));
+      stripes_ = std::max(stripes_, lane.stripe() + 1);
+    }
+    unfinished_ = stripes_;
+  }
+
+  void invite_helpers() override {
+    const int helpers = std::min(stripes_, links_.cores()) - 1;
+    if (helpers > 0)
+      CpuCrew::instance().invite([self = shared_from_this()] { self->help(); }, helpers);
+  }
+
+  bool advance() override {
+    bool moved = false;
+    for (int stripe = 0; stripe < stripes_; ++stripe) {
+      Share& share = shares_.at(stripe);
+      if (share.has_helper) continue;
+      const std::unique_lock lock(share.mutex, std::try_to_lock);
+      if (!lock || share.runs.empty()) continue;
+      moved |= advance_share(stripe);
+      if (share.runs.empty()) --unfinished_;
+    }
+    return moved;
+  }
+
+  [[nodiscard]] bool is_done() const override { return unfinished_ == 0; }
+
+  void abandon() override {
+    for (Share& share : shares_) {
+      const std::scoped_lock lock(share.mutex);
+      share.runs.clear();
+    }
+  }
+
+ private:
+  struct Run {
+    CpuLane& lane;
+    CpuRun run;
+  };
+
+  struct Share {
+    std::mutex mutex;
+    std::list<Run> runs;  // Once there are none, the group may be gone.
+    std::atomic<bool> has_helper = false;
+  };
+
+  bool advance_share(int stripe) {
+    std::list<Run>& runs = shares_.at(stripe).runs;
+    const auto advance_runs = [&] {
+      bool moved = false;
+      for (Run& one : runs) moved |= one.run.advance(one.lane);
+      runs.remove_if([](const Run& one) { return one.run.is_done(); });
+      return moved;
+    };
+    // The executor is serving the first stripe already.
+    return stripe == 0 ? advance_runs() : links_.serve(stripe, advance_runs);
+  }
+
+  void help() {
+    const int stripe = ++helpers_;
+    Share& share = shares_.at(stripe);
+    share.has_helper = true;
+    const std::scoped_lock lock(share.mutex);
+    if (share.runs.empty()) return;
+    if (help_until(
+            share.runs.front().lane, [&] { return share.runs.empty(); },
+            [&] { return advance_share(stripe); })) {
+      --unfinished_;
+    }
+    ProgressThread::instance().doorbell().ring();
+  }
+
+  CpuLinks& links_;
+  std::array<Share, kMaxStripes> shares_;
+  int stripes_ = 0;  // Those that have a pass.
+  std::atomic<int> unfinished_ = 0;
+  std::atomic<int> helpers_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<CpuCollective> make_network_collective(const Job& job, std::span<CpuLane> lanes) {
+  return std::make_shared<NetworkCollective>(job, lanes);
+}
+
+}  // namespace mycoll

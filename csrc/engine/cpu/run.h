@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "engine/cpu/lane.h"
+#include "engine/cpu/stall_watch.h"
+#include "engine/planner.h"
+
+namespace mycoll {
+
+// The CPU's interpreter: a job and how far it has come. It never blocks and can always be resumed.
+class CpuRun {
+ public:
+  explicit CpuRun(Job job, uint64_t first_pass = 0, uint32_t stride = 1);
+
+  // Runs the steps that are ready, up to the end of a pass so that other work gets its turn.
+  // Returns whether any ran. Throws a Fault if a peer disagrees, is gone or is too late.
+  bool advance(CpuLane& lane);
+
+  [[nodiscard]] bool is_done() const { return is_done_; }
+
+ private:
+  bool run_pass(CpuLane& lane);
+  // A call must not end while its data would be lost with the process.
+  bool await_dispatch(CpuLane& lane);
+  // The peer that the step must wait for, if any.
+  std::optional<int> blocker(CpuLane& lane, const Step& step, const Signature& signature) const;
+  void execute(CpuLane& lane, const Step& step, uint32_t bytes, const Signature& signature) const;
+  // Returns the step's result, which it writes to `target` unless it lies somewhere already.
+  std::span<const std::byte> produce(CpuLane& lane, const Step& step, const Operand& target,
+                                     uint32_t bytes) const;
+  [[nodiscard]] std::byte* address_of(CpuLane& lane, const Operand& target) const;
+
+  Job job_;
+  const Plan* plan_;
+  FoldFunction fold_;
+  uint64_t slice_;
+  uint32_t stride_;
+  size_t stage_ = 0;
+  size_t step_ = 0;
+  bool is_done_ = false;
+  StallWatch watch_;
+};
+
+}  // namespace mycoll

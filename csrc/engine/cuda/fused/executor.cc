@@ -1,0 +1,190 @@
+#include "engine/cuda/fused/executor.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/cuda/fused/direct_launch.h"
+#include "engine/cuda/fused/transfer_launch.h"
+#include "engine/executor_profiles.h"
+
+namespace mycoll {
+
+FusedExecutor::FusedExecutor(CudaLinks& links, const KernelLibrary& kernels, Neighbours& neighbours)
+    : links_(links),
+      kernels_(kernels),
+      neighbours_(neighbours),
+      roster_(neighbours.roster()),
+      settings_(neighbours.settings()),
+      builder_(settings_.tuning.cuda_argument_limit),
+      message_orders_(2 * static_cast<size_t>(roster_.ranks)) {}
+
+void FusedExecutor::plan_for(Wiring wiring) {
+  if (wiring.is_tightly_coupled()) segments_.emplace(links_.device(), neighbours_);
+  collectives_ = std::make_unique<Planning>(
+      roster_.rank, cuda_policy(settings_, links_.hosts(), links_.collective_header().links),
+      std::move(wiring), Order::kCuda);
+}
+
+void FusedExecutor::launch_collectives(std::span<const Call> calls, uint32_t number,
+                                       cudaStream_t stream) {
+  jobs_.clear();
+  for (const Call& call : calls) {
+    jobs_.push_back(collectives_->planner.prepare(call, number++));
+    lane_cursor_.place(call, jobs_.back());
+  }
+  size_t peers = roster_.ranks - 1;
+  // Otherwise the plans name just the ranks that are connected already.
+  if (links_.remotes() != nullptr || settings_.algorithm == Algorithm::kPairwise) {
+    std::vector<int> named = peers_of(jobs_);
+    peers = named.size();
+    get_ready_for(std::move(named), jobs_.front().subject);
+  }
+  for (size_t done = 0; done < calls.size();) {
+    done += launch_leading(calls.subspan(done), std::span(jobs_).subspan(done), peers, stream);
+  }
+}
+
+void FusedExecutor::launch_messages(std::span<const Call> calls, const StreamState& on) {
+  std::vector<int> peers;
+  for (const Call& call : calls) peers.push_back(static_cast<int>(call.root));
+  get_ready_for(std::move(peers), {summary_of(calls.front(), 0, Order::kCuda)});
+
+  const std::vector<Exchange> exchanges = in_turns(calls, roster_);
+  for (size_t done = 0; done < exchanges.size();) {
+    done += launch_leading(std::span(exchanges).subspan(done), on);
+  }
+}
+
+bool FusedExecutor::are_messages_done() const {
+  return std::ranges::all_of(message_orders_, &StreamOrder::is_idle);
+}
+
+void FusedExecutor::get_ready_for(std::vector<int> peers, const Subject& subject) {
+  std::erase_if(peers, [&](int peer) { return links_.is_connected(peer); });
+  if (!peers.empty()) links_.connect(peers, subject);
+  if (links_.remotes() != nullptr) ProxyThread::wake_all();
+}
+
+size_t FusedExecutor::launch_leading(std::span<const Call> calls, std::span<const Job> jobs,
+                                     size_t most_peers, cudaStream_t stream) {
+  const Call& call = calls.front();
+  const Job& job = jobs.front();
+  LaunchHeader header = header_for(job, links_.collective_header());
+  header.streaming = job.total_bytes() >= settings_.tuning.cuda_streaming_from;
+  header.is_timed = is_worth_timing(call);
+  builder_.begin(header);
+  const size_t count = jobs.size() == 1 ? 1 : fusable_count(calls, jobs, builder_.room(most_peers));
+
+  if (call.copy_in) call.copy_in();
+  if (count > 1) {
+    for (const Job& fused : jobs.first(count)) builder_.add(fused, 0);
+    kernels_.interpreter(job.dtype).launch(
+        builder_.finish(links_.collective_peers(), links_.collective_grid()), stream);
+  } else {
+    launch_alone(call, job, header, stream);
+  }
+  if (call.copy_out) call.copy_out();
+  return count;
+}
+
+void FusedExecutor::launch_alone(const Call& call, const Job& job, LaunchHeader header,
+                                 cudaStream_t stream) {
+  header.follows_zero_copy = try_zero_copy(call, job, header, stream);
+  const std::span<const Peer> peers = links_.collective_peers();
+  const GridLimits grid = links_.collective_grid();
+  const std::optional<Shape> shape = direct_shape_of(call.collective, job, roster_.ranks);
+  if (shape && settings_.tuning.cuda_specialise != 0) {
+    DirectLaunch direct;
+    direct.header = header;
+    direct.is_patient = call.bytes() >= settings_.tuning.cuda_patient_from;
+    direct.tears_lines = settings_.tuning.ll128_tears != 0;
+    kernels_.direct(*shape, job.parts[0].protocol, job.dtype)
+        .launch(build_direct(direct, job, roster_.rank, peers, grid), stream);
+    return;
+  }
+  if (try_transfers({&job, 1}, header, peers, grid, stream)) return;
+  builder_.launch_alone(header, job, peers, grid, [&](const LaunchShape& piece) {
+    kernels_.interpreter(job.dtype).launch(piece, stream);
+  });
+}
+
+bool FusedExecutor::try_zero_copy(const Call& call, const Job& job, const LaunchHeader& header,
+                                  cudaStream_t stream) {
+  if (!segments_ || call.bytes() < settings_.tuning.cuda_zero_copy_from) return false;
+  const GridLimits grid = links_.collective_grid();
+  const std::optional<Span> buffer = zero_copy_buffer_of(call, job, roster_.ranks, grid);
+  const std::optional<BufferOffer> offer = buffer ? segments_->offer_for(*buffer) : std::nullopt;
+  if (!offer) return false;
+  ZeroCopyLaunch launch;
+  launch.header = header;
+  launch.offer = *offer;
+  launch.segments = segments_->table();
+  kernels_.zero_copy(job.dtype).launch(
+      build_zero_copy(launch, call, job, roster_.rank, links_.collective_peers(), grid), stream);
+  return true;
+}
+
+bool FusedExecutor::try_transfers(std::span<const Job> jobs, const LaunchHeader& header,
+                                  std::span<const Peer> peers, const GridLimits& grid,
+                                  cudaStream_t stream) const {
+  if (settings_.tuning.cuda_specialise == 0) return false;
+  TransferLaunch launch;
+  launch.header = header;
+  const std::optional<LaunchShape> shape = build_transfers(launch, jobs, peers, grid);
+  if (shape) kernels_.transfers().launch(*shape, stream);
+  return shape.has_value();
+}
+
+size_t FusedExecutor::launch_leading(std::span<const Exchange> exchanges, const StreamState& on) {
+  LaunchHeader header = links_.message_header();
+  header.is_timed = is_worth_timing(*exchanges[0][0]);
+  builder_.begin(header);
+  const size_t message_bytes = program_bytes_of(prepare_message(*exchanges[0][0]));  // Of any.
+  std::vector<const Call*> included;
+  std::vector<size_t> rows;  // The link that each serves.
+  size_t count = 0;
+  jobs_.clear();
+  for (; count < exchanges.size() && exchanges[count].size() * message_bytes <= builder_.room(2);
+       ++count) {
+    for (const Call* call : exchanges[count]) {
+      const auto row =
+          static_cast<uint32_t>(std::ranges::find(rows, link_of(*call)) - rows.begin());
+      if (row == rows.size()) rows.push_back(link_of(*call));
+      builder_.add(jobs_.emplace_back(prepare_message(*call)), row);
+      included.push_back(call);
+    }
+  }
+
+  for (const size_t link : rows) message_orders_[link].before_launch(on);
+  for (const Call* call : included) {
+    if (call->copy_in) call->copy_in();
+  }
+  const std::span<const Peer> peers = links_.message_peers();
+  const GridLimits grid = links_.message_grid();
+  if (!try_transfers(jobs_, header, peers, grid, on.stream))
+    kernels_.interpreter(Dtype::kOpaque).launch(builder_.finish(peers, grid), on.stream);
+  for (const Call* call : included) {
+    if (call->copy_out) call->copy_out();
+  }
+  for (const size_t link : rows) message_orders_[link].after_launch(on);
+  return count;
+}
+
+// As with NCCL, tags play no part: messages match in order.
+Job FusedExecutor::prepare_message(const Call& call) {
+  LinkLayout layout = links_.message_header().links;
+  layout.lanes = links_.message_lanes_to(static_cast<int>(call.root));
+  auto known = messages_.find(layout.lanes);
+  if (known == messages_.end()) {
+    // The two ends do not know each other's seats, so both plan for a nominal pair.
+    Policy policy = cuda_policy(settings_, links_.hosts(), layout);
+    policy.forced = Algorithm::kOneShot;
+    known =
+        messages_
+            .try_emplace(layout.lanes, roster_.rank, policy, Wiring(Hosts::one(2)), Order::kCuda)
+            .first;
+  }
+  return known->second.planner.prepare(call, 0);
+}
+
+}  // namespace mycoll

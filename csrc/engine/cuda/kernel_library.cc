@@ -1,0 +1,61 @@
+#include "engine/cuda/kernel_library.h"
+
+namespace mycoll {
+namespace {
+
+// Earlier drivers cannot capture such a launch.
+bool can_overlap_launches() {
+  int version = 0;
+  return cudaDriverGetVersion(&version) == cudaSuccess && version >= 12030;
+}
+
+}  // namespace
+
+Kernel::Kernel(const void* code, bool may_start_early) {
+  if (code == nullptr) return;
+  cudaFuncAttributes attributes{};
+  cuda::check(cudaFuncGetAttributes(&attributes, code), "loading mycoll's kernels");
+  cuda::check(cudaGetFuncBySymbol(&function_, code), "cudaGetFuncBySymbol");
+  // Code for an older architecture would not wait, even on a GPU that can.
+  starts_early_ = may_start_early && attributes.ptxVersion >= 90;
+}
+
+// Through the driver, which unlike the runtime can pass less than the argument's declared size.
+void Kernel::launch(LaunchShape shape, cudaStream_t stream) const {
+  std::array<void*, 5> argument{CU_LAUNCH_PARAM_BUFFER_POINTER, shape.argument,
+                                CU_LAUNCH_PARAM_BUFFER_SIZE, &shape.argument_bytes,
+                                CU_LAUNCH_PARAM_END};
+  CUlaunchAttribute early{};
+  early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  early.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config{shape.blocks,
+                              1,
+                              1,
+                              shape.worker_threads,
+                              shape.workers_per_block,
+                              1,
+                              0,
+                              stream,
+                              &early,
+                              starts_early_ ? 1U : 0U};
+  cuda::check(cuda::driver().cuLaunchKernelEx(&config, function_, nullptr, argument.data()),
+              "cuLaunchKernelEx");
+}
+
+KernelLibrary::KernelLibrary(int ranks, bool overlaps_launches) {
+  const bool is_early = overlaps_launches && can_overlap_launches();
+  transfers_ = {transfer_kernel(), is_early};
+  for (int index = 0; index < kDtypeCount; ++index) {
+    const auto dtype = static_cast<Dtype>(index);
+    ForDtype& kernels = by_dtype_.at(index);
+    kernels.interpreter = {fused_kernel(dtype), is_early};
+    kernels.zero_copy = {zero_copy_kernel(dtype, ranks), is_early};
+    for (size_t shape = 0; shape < kShapeCount; ++shape) {
+      kernels.ll.at(shape) = {direct_ll_kernel(static_cast<Shape>(shape), dtype, ranks), is_early};
+      kernels.ll128.at(shape) = {direct_ll128_kernel(static_cast<Shape>(shape), dtype, ranks),
+                                 is_early};
+    }
+  }
+}
+
+}  // namespace mycoll

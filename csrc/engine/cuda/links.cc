@@ -1,0 +1,252 @@
+#include "engine/cuda/links.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cctype>
+#include <cstdlib>
+#include <map>
+#include <set>
+#include <sstream>
+
+#include "base/log.h"
+#include "engine/executor_profiles.h"
+#include "net/local/cuda_transports.h"
+
+namespace mycoll {
+namespace {
+
+// A message gets a quarter of the blocks, so that several can be in flight side by side.
+constexpr uint32_t kMessageShare = 4;
+
+// Toolkits before 12.3 have no name for the attribute, and their drivers no answer.
+bool is_under_mps(int device) {
+  constexpr int kMpsEnabled = 133;
+  int answer = 0;
+  if (cuda::driver().cuDeviceGetAttribute(&answer, bits_as<CUdevice_attribute>(kMpsEnabled),
+                                          device) != CUDA_SUCCESS) {
+    return std::getenv("CUDA_MPS_PIPE_DIRECTORY") != nullptr;
+  }
+  return answer != 0;
+}
+
+uint32_t architecture_of(int device) {
+  int major = 0;
+  int minor = 0;
+  cuda::check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device),
+              "cudaDeviceGetAttribute");
+  cuda::check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device),
+              "cudaDeviceGetAttribute");
+  return 10 * major + minor;
+}
+
+// By bus id, which holds however CUDA_VISIBLE_DEVICES has renumbered the GPUs.
+Gpu find_gpu(int device, const Machine& machine, const Neighbours& neighbours) {
+  if (neighbours.settings().tuning.cuda_seat_by_rank != 0) {
+    return machine.gpus.at(neighbours.hosts().place_of(neighbours.roster().rank));
+  }
+  std::array<char, 32> id{};
+  cuda::check(cudaDeviceGetPCIBusId(id.data(), id.size(), device), "cudaDeviceGetPCIBusId");
+  std::ranges::transform(id, id.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return machine.gpu_at(id.data());
+}
+
+}  // namespace
+
+// What a rank tells its peers about itself.
+struct CudaLinks::Label {
+  uint32_t blocks = 0;
+  uint32_t multiprocessors = 0;
+  bool is_under_mps = false;
+  std::string gpu;  // Tells it from all others.
+
+  static std::string write(uint32_t blocks, int device) {
+    cudaDeviceProp properties{};
+    cuda::check(cudaGetDeviceProperties(&properties, device), "cudaGetDeviceProperties");
+    std::string text =
+        concat(blocks, ' ', properties.multiProcessorCount, ' ', mycoll::is_under_mps(device), ' ');
+    for (const unsigned char byte : properties.uuid.bytes) text += concat(int{byte}, '-');
+    return text;
+  }
+
+  static Label read(const std::string& text) {
+    Label label;
+    std::istringstream(text) >> label.blocks >> label.multiprocessors >> label.is_under_mps >>
+        label.gpu;
+    label.blocks = std::clamp<uint32_t>(label.blocks, 1, Settings::kMaxCtasLimit);
+    return label;
+  }
+};
+
+CudaLinks::CudaLinks(int device, const Machine& machine, Neighbours& neighbours, Health& health)
+    : device_(device),
+      health_(health),
+      hosts_(neighbours.hosts_for(Topic::kDeviceLinks)),
+      settings_(neighbours.settings()),
+      surroundings_(machine, find_gpu(device, machine, neighbours), neighbours.rdma()),
+      network_lanes_(hosts_.count() == 1 ? 0 : collective_layout(0).lanes),
+      share_(health.roster(), settings_.max_ctas),
+      max_blocks_(share_.blocks()),
+      least_share_(share_.blocks()),
+      label_(Label::write(share_.blocks(), device)),
+      stream_(cuda::set_up_stream(device)),
+      status_(&health.page(), sizeof(StatusPage)),
+      counters_(cuda::make_zeroed_buffer(
+          sizeof(LinkCounters) * health.roster().ranks *
+              (collective_layout(share_.blocks()).lanes + message_layout(share_.blocks()).lanes),
+          stream_.get())),
+      state_(cuda::make_zeroed_buffer(sizeof(GroupState), stream_.get())),
+      connector_(
+          neighbours, Topic::kDeviceLinks, make_transports(), label_,
+          [this](const std::string& label) { return inbox_bytes(Label::read(label).blocks); }),
+      collective_peers_(health.roster().ranks),
+      message_peers_(health.roster().ranks),
+      message_lanes_(health.roster().ranks) {
+  if (network_lanes_ == 0) return;
+  LinkLayout all_lanes = collective_layout(0);
+  all_lanes.lanes += message_layout(0).lanes;
+  remotes_ = std::make_unique<CudaRemotes>(device, surroundings_, neighbours, health, all_lanes);
+}
+
+std::vector<std::shared_ptr<Transport>> CudaLinks::make_transports() const {
+  const AllowedTransports& allowed = settings_.transports;
+  std::vector<std::shared_ptr<Transport>> transports;
+  if (allowed.p2p) transports.push_back(make_p2p_transport(device_, stream_.get()));
+  // With neither, a rank still needs a link to itself.
+  if (allowed.shm || !allowed.p2p) {
+    transports.push_back(make_pinned_shm_transport(stream_.get(), surroundings_.numa_node()));
+  }
+  return transports;
+}
+
+LinkLayout CudaLinks::collective_layout(uint32_t blocks) const {
+  return cuda_layout(settings_, hosts_, blocks);
+}
+
+// On one host it counts from the end of the collectives' lanes, which differs by inbox.
+LinkLayout CudaLinks::message_layout(uint32_t blocks) const {
+  LinkLayout layout = collective_layout(ceil_div(blocks, kMessageShare));
+  layout.ll128_slot_bytes = 0;  // The two ends do not know their path.
+  layout.begin = network_lanes_ != 0 ? layout.end() : 0;
+  if (network_lanes_ != 0) {
+    layout.lanes = ceil_div(network_lanes_, 2U);
+  } else if (layout.slot_bytes < settings_.tuning.cuda_slot_limit) {
+    layout.slot_bytes *= 2;  // A message has one link to fill, where a collective has all.
+  }
+  return layout;
+}
+
+size_t CudaLinks::inbox_bytes(uint32_t blocks) const {
+  return messages_at(blocks) + message_layout(blocks).end();
+}
+
+size_t CudaLinks::messages_at(uint32_t blocks) const {
+  return network_lanes_ != 0 ? 0 : collective_layout(blocks).end();
+}
+
+CudaLinks::Label CudaLinks::label_of(int rank) const {
+  return Label::read(rank == health_.roster().rank ? label_ : connector_[rank].peer_label);
+}
+
+void CudaLinks::connect(const std::vector<int>& peers, const Subject& subject) {
+  std::vector<int> mates;
+  try {
+    const cuda::OutsideCapture outside_capture;
+    for (const int peer : peers) {
+      if (hosts_.are_together(peer, health_.roster().rank)) {
+        mates.push_back(peer);
+      } else if (!is_connected(peer)) {
+        add_peer({remotes_->connect(peer), static_cast<uint32_t>(peer), true}, share_.blocks());
+      }
+    }
+    connector_.connect(mates, health_.patience(subject));
+  } catch (const Error& error) {
+    health_.fail(error.what());
+  }
+  refresh();
+}
+
+std::string_view CudaLinks::transport_to(int peer) const {
+  return collective_peers_[peer].is_relayed ? remotes_->transport_to(peer)
+                                            : connector_[peer].transport;
+}
+
+Seat CudaLinks::seat() const {
+  Seat seat = surroundings_.seat;
+  seat.gpu.architecture = architecture_of(device_);
+  for (const int mate : hosts_.mates_of(health_.roster().rank)) {
+    if (connector_[mate].transport != "p2p") seat.mates_without_p2p |= 1U << hosts_.place_of(mate);
+  }
+  return seat;
+}
+
+GroupState CudaLinks::read_state() const {
+  GroupState state{};
+  cuda::check(
+      cudaMemcpyAsync(&state, state_.get(), sizeof(state), cudaMemcpyDeviceToHost, stream_.get()),
+      "cudaMemcpyAsync");
+  cuda::check(cudaStreamSynchronize(stream_.get()), "cudaStreamSynchronize");
+  return state;
+}
+
+void CudaLinks::refresh() {
+  const Roster& roster = health_.roster();
+  std::map<std::string, uint32_t> ranks_by_gpu;
+  std::set<std::string> gpus_without_mps;
+  for (const int rank : hosts_.members(hosts_.host_of(roster.rank))) {
+    const Connection& connection = connector_[rank];
+    if (!connection.is_ready() && rank != roster.rank) continue;
+    // A block fills a multiprocessor. Kernels that wait for each other deadlock unless all their
+    // blocks are resident, and a GPU with one rank still keeps half for other groups and compute.
+    const Label label = label_of(rank);
+    const uint32_t resident = label.multiprocessors / std::max(++ranks_by_gpu[label.gpu], 2U);
+    max_blocks_ = std::clamp(std::min(resident, label.blocks), 1U, max_blocks_);
+    least_share_ = std::min(least_share_, label.blocks);
+    if (!label.is_under_mps) gpus_without_mps.insert(label.gpu);
+    ranks_take_turns_ |= ranks_by_gpu[label.gpu] > 1 && gpus_without_mps.contains(label.gpu);
+    if (!connection.is_ready() || is_connected(rank)) continue;
+
+    if (rank == roster.rank + 1 && !connection.refusals.empty()) {
+      log_line(roster.name(roster.rank), " reaches ", roster.name(rank), " through host memory (",
+               connection.refusals, ')');
+    }
+    add_peer(
+        {{connection.inbox->data(), connection.outbox->data()}, static_cast<uint32_t>(rank), false},
+        label.blocks);
+  }
+}
+
+void CudaLinks::add_peer(const Peer& peer, uint32_t its_blocks) {
+  collective_peers_[peer.rank] = message_peers_[peer.rank] = peer;
+  message_peers_[peer.rank].memory.inbox += messages_at(share_.blocks());
+  message_peers_[peer.rank].memory.outbox += messages_at(its_blocks);
+  message_lanes_[peer.rank] = message_layout(std::min(share_.blocks(), its_blocks)).lanes;
+}
+
+GridLimits CudaLinks::collective_grid() const {
+  if (network_lanes_ == 0) return message_grid();
+  const uint32_t blocks = std::max(max_blocks_, ceil_div(network_lanes_, kMaxWorkersPerBlock));
+  return {blocks, std::bit_ceil(ceil_div(network_lanes_, blocks))};
+}
+
+LaunchHeader CudaLinks::collective_header() const {
+  LaunchHeader header{};
+  header.links = collective_layout(max_blocks_);
+  header.counters = static_cast<LinkCounters*>(counters_.get());
+  header.group = static_cast<GroupState*>(state_.get());
+  header.status = static_cast<StatusPage*>(status_.on_device());
+  header.ranks = static_cast<uint16_t>(hosts_.ranks());
+  header.ll_flag_mask = (1U << settings_.tuning.ll_flag_bits) - 1;
+  header.is_collective = true;
+  return header;
+}
+
+LaunchHeader CudaLinks::message_header() const {
+  LaunchHeader header = collective_header();
+  header.links = message_layout(share_.blocks());
+  header.counters += size_t{collective_layout(share_.blocks()).lanes} * health_.roster().ranks;
+  header.is_collective = false;
+  return header;
+}
+
+}  // namespace mycoll

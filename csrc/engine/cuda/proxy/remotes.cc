@@ -1,0 +1,81 @@
+#include "engine/cuda/proxy/remotes.h"
+
+#include <algorithm>
+
+#include "engine/progress/worker_pool.h"
+#include "os/numa.h"
+
+namespace mycoll {
+namespace {
+
+Mapping memory_on(int numa_node, size_t bytes) {
+  Mapping memory(create_shared_memory(bytes), bytes);
+  prefer_numa_node(memory.data(), bytes, numa_node);
+  return memory;
+}
+
+}  // namespace
+
+CudaRemotes::Remote::Remote(const LinkLayout& layout, int numa_node)
+    : memory(memory_on(numa_node, Staging::bytes_for(layout))),
+      pinned(memory.data(), Staging::bytes_for(layout)),
+      staging{layout, memory.data(), {}} {}
+
+CudaRemotes::CudaRemotes(int device, const Surroundings& surroundings, Neighbours& neighbours,
+                         Health& health, const LinkLayout& layout)
+    : device_(device),
+      surroundings_(surroundings),
+      neighbours_(neighbours),
+      health_(health),
+      layout_(layout),
+      // A spinning thread that shares its core loses whole time slices. One core is the program's.
+      threads_(std::max(
+          static_cast<int>(CpuCrew::instance().fair_share(neighbours.ranks_on_machine())) - 1, 1)) {
+}
+
+CudaRemotes::~CudaRemotes() {
+  for (int stripe = 0; stripe < std::ssize(relays_); ++stripe) {
+    relays_[stripe]->close();
+    thread_of(stripe).remove(*relays_[stripe]);
+  }
+}
+
+PeerMemory CudaRemotes::connect(int peer) {
+  Remote& remote = remotes_.try_emplace(peer, layout_, surroundings_.numa_node()).first->second;
+  if (neighbours_.rdma_ports_of(peer) > 0 &&
+      std::ranges::any_of(surroundings_.port_paths, &PortPath::suits_gpu_direct)) {
+    try {
+      remote.exported = std::make_unique<ExportedMemory>(device_, Staging::bytes_for(layout_));
+      remote.staging.device = remote.exported->describe();
+    } catch (const Error& error) {
+      neighbours_.settings().log.warn(error.what(),
+                                      "data for the network passes through host memory");
+    }
+  }
+  remote.staging.device.ports = surroundings_.port_paths;
+
+  auto* on_device = static_cast<std::byte*>(remote.pinned.on_device());
+  for (int stripe = 0; stripe < neighbours_.stripes(); ++stripe) {
+    if (stripe == std::ssize(relays_)) {
+      relays_.push_back(std::make_shared<Relay>(neighbours_, health_));
+      thread_of(stripe).add(relays_.back());
+      thread_of(stripe).move_to(surroundings_.cores);
+    }
+    relays_[stripe]->add(peer, stripe, remote.staging, on_device);
+  }
+  return {on_device, on_device + layout_.end()};
+}
+
+bool CudaRemotes::has_dispatched_all() const {
+  return std::ranges::all_of(relays_, &Relay::has_dispatched_all);
+}
+
+std::string_view CudaRemotes::transport_to(int peer) const {
+  return relays_.empty() ? "" : relays_[0]->transport_to(peer);
+}
+
+bool CudaRemotes::hang_up() const {
+  return std::ranges::count_if(relays_, &Relay::hang_up) == std::ssize(relays_);
+}
+
+}  // namespace mycoll

@@ -1,0 +1,127 @@
+#include "engine/cuda/stream/executor.h"
+
+#include <utility>
+
+#include "engine/executor_profiles.h"
+
+namespace mycoll {
+namespace {
+
+CUstreamBatchMemOpParams for_driver(const WordOperation& operation) {
+  CUstreamBatchMemOpParams params{};
+  const auto address = bits_as<CUdeviceptr>(operation.address);
+  if (operation.kind == WordOperation::kAwaitAtLeast) {
+    params.operation = CU_STREAM_MEM_OP_WAIT_VALUE_64;
+    params.waitValue.address = address;
+    params.waitValue.value64 = operation.value;
+    params.waitValue.flags = CU_STREAM_WAIT_VALUE_GEQ;
+    return params;
+  }
+  // Each write has a system-wide fence before it.
+  params.writeValue.address = address;
+  if (operation.kind == WordOperation::kWrite32) {
+    params.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
+    params.writeValue.value = static_cast<uint32_t>(operation.value);
+  } else {
+    params.operation = CU_STREAM_MEM_OP_WRITE_VALUE_64;
+    params.writeValue.value64 = operation.value;
+  }
+  return params;
+}
+
+// Within a GPU, a plain cudaMemcpyAsync runs as a kernel. Returns false if it copied nothing.
+bool try_copy_engines([[maybe_unused]] std::span<const Copy> copies,
+                      [[maybe_unused]] cudaStream_t stream) {
+#if CUDART_VERSION >= 13000
+  std::vector<void*> targets;
+  std::vector<const void*> sources;
+  std::vector<size_t> sizes;
+  for (const Copy& copy : copies) {
+    targets.push_back(copy.to);
+    sources.push_back(copy.from);
+    sizes.push_back(copy.bytes);
+  }
+  cudaMemcpyAttributes attributes{};
+  attributes.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
+  attributes.flags = cudaMemcpyFlagPreferOverlapWithCompute;
+  size_t first = 0;
+  if (cudaMemcpyBatchAsync(targets.data(), sources.data(), sizes.data(), copies.size(), &attributes,
+                           &first, 1, stream) == cudaSuccess) {
+    return true;
+  }
+  cudaGetLastError();
+#endif
+  return false;
+}
+
+}  // namespace
+
+// Switching to a copy engine and back would cost ranks that take turns another turn.
+StreamExecutor::StreamExecutor(const CudaLinks& links, const KernelLibrary& kernels,
+                               Neighbours& neighbours, Health& health, Wiring wiring,
+                               const Subject& subject)
+    : links_(links),
+      kernels_(kernels),
+      slot_bytes_(stream_slot_bytes(neighbours.settings(), links.hosts(), links.least_share())),
+      connector_(neighbours, Topic::kStreamLinks, links.make_transports(), "",
+                 [this](const std::string& /*label*/) {
+                   return StreamLowering::inbox_bytes(slot_bytes_);
+                 }),
+      planning_(health.roster().rank,
+                stream_policy(neighbours.settings(), links.hosts(), slot_bytes_,
+                              links.ranks_take_turns()),
+                std::move(wiring), Order::kCuda),
+      lowering_(health.roster().rank, connect(health, subject),
+                {slot_bytes_, links.collective_header().links.lanes, !links.ranks_take_turns()}) {}
+
+std::vector<StreamPeer> StreamExecutor::connect(Health& health, const Subject& subject) {
+  const Roster& roster = health.roster();
+  connector_.connect(roster.peers(), health.patience(subject));
+  std::vector<StreamPeer> peers(roster.ranks);
+  peers[roster.rank].page = &links_.collective_header().status->stream;
+  for (const int peer : roster.peers()) {
+    void* page = pages_.emplace_back(&health.page_of(peer), sizeof(StatusPage)).on_device();
+    peers[peer] = {&static_cast<StatusPage*>(page)->stream,
+                   {connector_[peer].inbox->data(), connector_[peer].outbox->data()}};
+  }
+  return peers;
+}
+
+void StreamExecutor::launch(const Call& call, uint32_t number, const StreamState& on) {
+  stream_ = on.stream;
+  is_captured_ = on.capture != 0;
+  is_timed_ = is_worth_timing(call);
+  const Job job = planning_.planner.prepare(call, number);
+  if (call.copy_in) call.copy_in();
+  lowering_.lower(job, *this);
+  if (call.copy_out) call.copy_out();
+}
+
+void StreamExecutor::run(std::span<const WordOperation> operations) {
+  constexpr size_t kLongestBatch = 255;
+  for (size_t done = 0; done < operations.size(); done += batch_.size()) {
+    batch_.resize(std::min(operations.size() - done, kLongestBatch));
+    std::ranges::transform(operations.subspan(done, batch_.size()), batch_.begin(), for_driver);
+    cuda::check(cuda::driver().cuStreamBatchMemOp(stream_, batch_.size(), batch_.data(), 0),
+                "cuStreamBatchMemOp");
+  }
+}
+
+void StreamExecutor::copy(std::span<const Copy> copies) {
+  // Neither a graph nor the default stream takes a batch.
+  if (!is_captured_ && stream_ != nullptr && try_copy_engines(copies, stream_)) return;
+  for (const Copy& copy : copies) {
+    cuda::check(cudaMemcpyAsync(copy.to, copy.from, copy.bytes, cudaMemcpyDefault, stream_),
+                "cudaMemcpyAsync");
+  }
+}
+
+void StreamExecutor::compute(const Job& job) {
+  LaunchHeader header = header_for(job, links_.collective_header());
+  header.is_timed = is_timed_;
+  builder_.launch_alone(header, job, {}, links_.collective_grid(), [&](const LaunchShape& shape) {
+    kernels_.interpreter(job.dtype).launch(shape, stream_);
+  });
+}
+
+}  // namespace mycoll

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/cuda/kernel_library.h"
+#include "engine/cuda/links.h"
+#include "engine/cuda/stream/lowering.h"
+#include "engine/cuda/stream_order.h"
+
+namespace mycoll {
+
+// Runs the collectives of a group on one host as stream operations, copies and short kernels. It
+// holds no multiprocessor while it waits, so the GPU can compute meanwhile, or turn to another
+// rank. The device's context must be current.
+class StreamExecutor final : StreamSink {
+ public:
+  // Waits for all ranks. The links' ranks must all be connected.
+  StreamExecutor(const CudaLinks& links, const KernelLibrary& kernels, Neighbours& neighbours,
+                 Health& health, Wiring wiring, const Subject& subject);
+
+  [[nodiscard]] Scheduler& scheduler() { return planning_.scheduler; }
+  void launch(const Call& call, uint32_t number, const StreamState& on);
+
+ private:
+  std::vector<StreamPeer> connect(Health& health, const Subject& subject);
+
+  void run(std::span<const WordOperation> operations) override;
+  void copy(std::span<const Copy> copies) override;
+  void compute(const Job& job) override;
+
+  const CudaLinks& links_;
+  const KernelLibrary& kernels_;
+  uint32_t slot_bytes_;
+  Connector connector_;
+  std::vector<cuda::Pinned> pages_;
+  Planning planning_;
+  StreamLowering lowering_;
+  LaunchBuilder builder_;
+  std::vector<CUstreamBatchMemOpParams> batch_;
+  // Of the call that is being launched.
+  cudaStream_t stream_ = nullptr;
+  bool is_captured_ = false;
+  bool is_timed_ = false;
+};
+
+}  // namespace mycoll

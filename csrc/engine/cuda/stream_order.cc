@@ -1,0 +1,99 @@
+#include "engine/cuda/stream_order.h"
+
+#include <utility>
+
+namespace mycoll {
+namespace {
+
+using cuda::check;
+
+// CUDA 13 gave these functions an argument for the edges' attributes.
+#if CUDART_VERSION >= 13000
+#define MYCOLL_PLAIN_EDGES nullptr,
+#else
+#define MYCOLL_PLAIN_EDGES
+#endif
+
+struct CaptureFront {
+  cudaGraph_t graph;
+  std::vector<cudaGraphNode_t> nodes;
+};
+
+CaptureFront front_of(cudaStream_t stream) {
+  cudaStreamCaptureStatus status{};
+  cudaGraph_t graph = nullptr;
+  const cudaGraphNode_t* nodes = nullptr;
+  size_t count = 0;
+  check(cudaStreamGetCaptureInfo(stream, &status, nullptr, &graph, &nodes,
+                                 MYCOLL_PLAIN_EDGES & count),
+        "cudaStreamGetCaptureInfo");
+  return {graph, {nodes, nodes + count}};
+}
+
+void add_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to) {
+  check(cudaGraphAddDependencies(graph, &from, &to, MYCOLL_PLAIN_EDGES 1),
+        "cudaGraphAddDependencies");
+}
+
+void remove_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to) {
+  check(cudaGraphRemoveDependencies(graph, &from, &to, MYCOLL_PLAIN_EDGES 1),
+        "cudaGraphRemoveDependencies");
+}
+
+#undef MYCOLL_PLAIN_EDGES
+
+void wait(cudaStream_t stream, const cuda::Event& event, unsigned flags = cudaEventWaitDefault) {
+  check(cudaStreamWaitEvent(stream, event.get(), flags), "cudaStreamWaitEvent");
+}
+
+}  // namespace
+
+StreamState::StreamState(cudaStream_t stream) : stream(stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamGetCaptureInfo(stream, &status, &capture), "cudaStreamGetCaptureInfo");
+  if (status == cudaStreamCaptureStatusNone) capture = 0;
+}
+
+void StreamOrder::before_launch(const StreamState& on) {
+  if (!end_) end_ = cuda::make_event();
+  if (on.capture == 0) {
+    // Once there is a graph, it may have been replayed on any stream without our knowledge.
+    if (on.stream != last_stream_ || capture_.id != 0) wait(on.stream, end_);
+  } else if (on.capture != capture_.id) {
+    wait(on.stream, end_, cudaEventWaitExternal);
+    capture_ = {};
+    capture_.id = on.capture;
+  } else if (on.stream != capture_.stream) {
+    wait(on.stream, captured_end_);
+  }
+}
+
+void StreamOrder::after_launch(const StreamState& on) {
+  if (on.capture == 0) {
+    check(cudaEventRecord(end_.get(), on.stream), "cudaEventRecord");
+    last_stream_ = on.stream;
+    return;
+  }
+  if (!captured_end_) captured_end_ = cuda::make_event();
+  check(cudaEventRecord(captured_end_.get(), on.stream), "cudaEventRecord");
+  capture_.stream = on.stream;
+  move_record_behind(on.stream);
+}
+
+// Any launch may be the capture's last.
+void StreamOrder::move_record_behind(cudaStream_t stream) {
+  CaptureFront front = front_of(stream);
+  if (capture_.record == nullptr) {
+    check(cudaGraphAddEventRecordNode(&capture_.record, front.graph, nullptr, 0, end_.get()),
+          "cudaGraphAddEventRecordNode");
+  }
+  for (cudaGraphNode_t node : capture_.last_nodes) remove_edge(front.graph, node, capture_.record);
+  for (cudaGraphNode_t node : front.nodes) add_edge(front.graph, node, capture_.record);
+  capture_.last_nodes = std::move(front.nodes);
+}
+
+bool StreamOrder::is_idle() const {
+  return !end_ || cudaEventQuery(end_.get()) != cudaErrorNotReady;
+}
+
+}  // namespace mycoll

@@ -1,0 +1,25 @@
+// Takes the place of the CUDA executor in a build for CPUs only.
+
+#include "base/error.h"
+#include "engine/cuda/executor.h"
+
+namespace mycoll {
+
+std::unique_ptr<CudaExecutor> make_cuda_executor(int /*device*/, const Machine& /*machine*/,
+                                                 Neighbours& /*neighbours*/, Health& /*health*/,
+                                                 const SeatExchange& /*exchange*/) {
+  throw UsageError(
+      "mycoll was built for CPU tensors only; reinstall it with a CUDA build of torch, and with "
+      "nvcc on PATH or CUDA_HOME set");
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the other definition keeps it.
+void run_after(int /*device*/, StreamHandle /*stream*/, std::function<void()> action) { action(); }
+
+bool is_built_with_cuda() { return false; }
+
+uint64_t try_dma_buf_export(int /*device*/, size_t /*bytes*/) { return 0; }
+
+bool has_cuda_context() { return false; }
+
+}  // namespace mycoll

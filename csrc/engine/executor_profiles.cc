@@ -1,0 +1,122 @@
+#include "engine/executor_profiles.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/layout/launch.h"
+#include "sched/algorithms/algorithms.h"
+
+namespace mycoll {
+namespace {
+
+// Fitted to ranks that shared one H100 or H200, and to a virtual Xeon with 16 cores.
+// benchmarks/predictions.py shows how well they fit another machine.
+constexpr Speeds kCudaSpeeds{
+    .simple = {.call = 1, .stage = 2.4, .operand = 0.35},
+    .ll = {.call = 1, .stage = 1.9, .operand = 0.25},
+    .specialised_ll = {.call = 1.2, .stage = 0.35, .message = 0.2},
+    .specialised_ll128 = {.call = 1, .stage = 0.55, .message = 0.19, .conversions = 0.5},
+    .transfers = {.call = 1, .stage = 0.3, .message = 0.05},
+    .lane_bandwidth = 28,
+    .memory_bandwidth = 3400};
+constexpr Speeds kStreamSpeeds{.simple = {.call = 5, .stage = 10, .operand = 5},
+                               .ll = {},
+                               .specialised_ll = {},
+                               .lane_bandwidth = 1500,
+                               .memory_bandwidth = 3400};
+constexpr double kMicrosecondsPerTurn = 145;  // For a GPU to go on with another process.
+constexpr Speeds kCpuSpeeds{.simple = {.call = 11, .stage = 0.3, .operand = 0.08},
+                            .ll = {},
+                            .specialised_ll = {},
+                            .lane_bandwidth = 20,
+                            .memory_bandwidth = 200};
+
+// What a ring's step takes of a kernel's argument, with its stage, its operands and its share of
+// parts.
+constexpr uint32_t kBytesPerStep =
+    sizeof(Stage) + sizeof(Step) + 4 * sizeof(Operand) + sizeof(Part);
+
+}  // namespace
+
+Policy cpu_policy(const Settings& settings, const Hosts& hosts) {
+  const Tuning& tuning = settings.tuning;
+  const bool crosses_network = hosts.count() > 1;
+  // With many peers, a pass's slots would no longer stay in a core's cache.
+  const uint32_t slot_limit = tuning.cpu_slot_limit / (hosts.ranks() > 4 ? 2 : 1);
+  return {.forced = settings.algorithm,
+          .is_reproducible = settings.is_reproducible,
+          // On one host, the number of threads need not be the same in every run.
+          .passes_at_once = crosses_network ? tuning.net_cpu_lanes : 1,
+          .slot_bytes = crosses_network
+                            ? network_slot_bytes(hosts.ranks(), tuning.net_slot_limit)
+                            : slot_bytes_for(hosts.ranks(), tuning.cpu_staging_bytes, slot_limit),
+          .min_slice = kSlotGranule,
+          .speeds = kCpuSpeeds};
+}
+
+void check_cuda_limits(const Settings& settings, const Hosts& hosts) {
+  // One step names all of a host's ranks, and across hosts up to three others.
+  const int most = hosts.count() == 1 ? kMaxLaunchPeers : kMaxLaunchPeers - 2;
+  require(hosts.most() <= most, "CUDA tensors need a group with at most ", most,
+          " ranks on a host, but this one has ", hosts.most());
+  const Algorithm forced = settings.algorithm.value_or(Algorithm::kRing);
+  require(hosts.ranks() <= kMaxLaunchPeers || !is_direct(forced), "MYCOLL_ALGO=", name_of(forced),
+          " takes CUDA tensors on at most ", kMaxLaunchPeers, " ranks");
+}
+
+// A relay would have to inspect every line of an LL message, so there is no LL across hosts.
+LinkLayout cuda_layout(const Settings& settings, const Hosts& hosts, uint32_t blocks) {
+  const Tuning& tuning = settings.tuning;
+  if (hosts.count() > 1) {
+    return {kProbeBytes, std::min(tuning.net_cuda_lanes, settings.max_ctas * kMaxWorkersPerBlock),
+            network_slot_bytes(hosts.ranks(), tuning.net_slot_limit), 0};
+  }
+  const uint32_t ll128_slot_bytes =
+      hosts.ranks() <= kMostRanksSpecialised
+          ? tuning.ll128_runs * kSlotGranule * ll128_tiles_per_run(hosts.ranks())
+          : 0;
+  return {kProbeBytes, blocks * tuning.cuda_lanes_per_block,
+          slot_bytes_for(hosts.ranks(), tuning.cuda_staging_bytes, tuning.cuda_slot_limit),
+          tuning.ll_slot_payload, ll128_slot_bytes};
+}
+
+Policy cuda_policy(const Settings& settings, const Hosts& hosts, const LinkLayout& layout) {
+  const Tuning& tuning = settings.tuning;
+  const bool crosses_network = hosts.count() > 1;
+  Speeds speeds = kCudaSpeeds;
+  if (crosses_network) speeds.lane_bandwidth *= kMaxWorkersPerBlock;  // A lane has a whole block.
+  return {.forced = settings.algorithm,
+          .forced_protocol = settings.protocol,
+          .is_reproducible = settings.is_reproducible,
+          .lanes = layout.lanes,
+          .passes_at_once = layout.lanes,
+          .slot_bytes = layout.slot_bytes,
+          .min_slice = crosses_network ? tuning.net_cuda_min_slice : tuning.cuda_min_slice,
+          .ll_payload_bytes = layout.ll_payload_bytes,
+          .ll128_payload_bytes = layout.ll128_slot_bytes / kSlotGranule * kLl128TileBytes,
+          .ll128_run_bytes = ll128_tiles_per_run(hosts.ranks()) * kLl128TileBytes,
+          .ll_limit = tuning.ll_limit,
+          .steps_per_kernel = tuning.cuda_argument_limit / kBytesPerStep,
+          .speeds = speeds};
+}
+
+uint32_t stream_slot_bytes(const Settings& settings, const Hosts& hosts, uint32_t blocks) {
+  const uint64_t staging =
+      uint64_t{settings.tuning.stream_staging_bytes} * blocks / settings.max_ctas;
+  // A little less than a power of two, since the inbox also has its probe.
+  return std::max(slot_bytes_for(hosts.ranks(), staging, staging), 8 * kSlotGranule) -
+         4 * kSlotGranule;
+}
+
+Policy stream_policy(const Settings& settings, const Hosts& hosts, uint32_t slot_bytes,
+                     bool takes_turns) {
+  Speeds speeds = kStreamSpeeds;
+  if (takes_turns) speeds.simple.stage += kMicrosecondsPerTurn * (hosts.ranks() - 1);
+  return {.forced = settings.algorithm,
+          .is_reproducible = settings.is_reproducible,
+          .slot_bytes = slot_bytes,
+          .min_slice = kSlotGranule,
+          .speeds = speeds};
+}
+
+}  // namespace mycoll

@@ -1,0 +1,65 @@
+#include "engine/progress/worker_pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+#include "base/clock.h"
+#include "base/per_process.h"
+
+namespace mycoll {
+
+CpuCrew& CpuCrew::instance() { return per_process<CpuCrew>(); }
+
+uint32_t CpuCrew::fair_share(int ranks) {
+  cpu_set_t allowed{};
+  const int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  const std::scoped_lock lock(mutex_);
+  most_ranks_ = std::max(most_ranks_, ranks);
+  return std::max(cores / most_ranks_, 1);
+}
+
+void CpuCrew::invite(const std::function<void()>& task, uint32_t helpers) {
+  std::unique_lock lock(mutex_);
+  try {
+    for (; threads_ < helpers; ++threads_) std::thread([this] { serve(); }).detach();
+  } catch (const std::system_error&) {
+    helpers = threads_;  // The caller does what nobody helps with.
+  }
+  // Older invitations have gone unanswered, so their callers have done the work by now, or will.
+  tasks_.assign(helpers, task);
+  is_wanted_ = !tasks_.empty();
+  lock.unlock();
+  has_tasks_.notify_all();
+}
+
+std::unique_lock<std::mutex> CpuCrew::linger() {
+  std::unique_lock lock(mutex_, std::defer_lock);
+  for (const auto end = Clock::now() + kLinger; Clock::now() < end; std::this_thread::yield()) {
+    if (is_wanted_ && lock.try_lock()) return lock;
+  }
+  lock.lock();
+  return lock;
+}
+
+void CpuCrew::serve() {
+  constexpr std::chrono::seconds kIdleLife(1);
+  pthread_setname_np(pthread_self(), "mycoll-crew");
+
+  std::unique_lock lock(mutex_);
+  while (has_tasks_.wait_for(lock, kIdleLife, [&] { return !tasks_.empty(); })) {
+    std::function<void()> task = std::move(tasks_.front());
+    tasks_.pop_front();
+    is_wanted_ = !tasks_.empty();
+    lock.unlock();
+    std::exchange(task, nullptr)();
+    lock = linger();
+  }
+  --threads_;
+}
+
+}  // namespace mycoll

@@ -1,0 +1,138 @@
+// How the interpreter's inner loops reach their operands.
+#pragma once
+
+#include "kernels/cuda/protocols.cuh"
+
+namespace mycoll::device {
+
+enum class PortKind : uint8_t { kTensor, kStreamedTensor, kSlot, kFlaggedSlot };
+
+// An operand, resolved for one slice.
+struct alignas(16) Port {
+  std::byte* data;
+  uint32_t flag;
+  PortKind kind;
+  uint8_t peer;  // Its rank. Only for flagged slots, which are for groups on one host.
+  bool partial;
+  bool scaled;
+};
+
+// One step on one slice, as a thread sees it.
+struct Task {
+  const LaunchHeader& launch;
+  const Signature& signature;
+  const Port* ports;  // The sources, then the destinations.
+  uint32_t sources;
+  uint32_t destinations;
+  uint32_t bytes;
+  bool& failed;
+};
+
+// The access policies below move pack `index` of a port. Reading is split into `fetch` and `take`
+// so that a thread can have many loads in flight before it looks at the first.
+
+// Simple, where every port is aligned and every pack is whole: the path for bulk data.
+struct AlignedAccess {
+  using Fetched = Pack;
+
+  __device__ __forceinline__ static Pack fetch(const Task& /*task*/, const Port& port,
+                                               uint32_t index) {
+    const std::byte* address = port.data + index * kPackBytes;
+    return port.kind == PortKind::kStreamedTensor ? load_streaming(address) : load_pack(address);
+  }
+  __device__ __forceinline__ static Pack take(const Task& /*task*/, const Port& /*port*/,
+                                              uint32_t /*index*/, Pack fetched) {
+    return fetched;
+  }
+  __device__ __forceinline__ static void put(const Task& /*task*/, const Port& port, uint32_t index,
+                                             Pack pack) {
+    std::byte* address = port.data + index * kPackBytes;
+    if (port.kind == PortKind::kStreamedTensor) return store_streaming(address, pack);
+    store_pack(address, pack);
+  }
+};
+
+// Simple, for any alignment and length. Slots are aligned and padded, so only tensors need care.
+struct RaggedAccess : AlignedAccess {
+  __device__ __forceinline__ static Pack fetch(const Task& task, const Port& port, uint32_t index) {
+    const std::byte* address = port.data + index * kPackBytes;
+    if (is_whole(task, port, index)) return load_pack(address);
+    return load_ragged(address, task.bytes - index * kPackBytes);
+  }
+  __device__ __forceinline__ static void put(const Task& task, const Port& port, uint32_t index,
+                                             Pack pack) {
+    std::byte* address = port.data + index * kPackBytes;
+    if (is_whole(task, port, index)) return store_pack(address, pack);
+    store_ragged(address, min(task.bytes - index * kPackBytes, kPackBytes), pack);
+  }
+
+ private:
+  __device__ __forceinline__ static bool is_whole(const Task& task, const Port& port,
+                                                  uint32_t index) {
+    return port.kind == PortKind::kSlot ||
+           (is_aligned(port.data, kPackBytes) && (index + 1) * kPackBytes <= task.bytes);
+  }
+};
+
+// LL and LL128. Here `index` counts threads, a warp to a tile, and whole warps take part.
+template <class Cell>
+struct FlaggedAccess {
+  using Fetched = Cell;
+
+  __device__ __forceinline__ static Cell fetch(const Task& task, const Port& port, uint32_t index) {
+    Cell cell{};
+    if (port.kind == PortKind::kFlaggedSlot) {
+      __syncwarp();
+      cell.load_if(true, address_of(port, index));
+    } else if (pack_of(index) * kPackBytes < task.bytes) {
+      cell.pack = RaggedAccess::fetch(task, port, pack_of(index));
+    }
+    return cell;
+  }
+  __device__ __forceinline__ static Pack take(const Task& task, const Port& port, uint32_t index,
+                                              Cell cell) {
+    if (port.kind != PortKind::kFlaggedSlot) return cell.pack;
+    if (!__all_sync(~0U, carries(cell, port.flag))) {
+      task.failed |=
+          !await_tile(task.launch, task.signature, port.peer, address_of(port, index), port.flag);
+      __syncwarp();
+      cell.load_if(true, address_of(port, index));
+    }
+    cell.drop_flags();
+    return Cell::whole_of(cell.pack);
+  }
+  __device__ __forceinline__ static void put(const Task& task, const Port& port, uint32_t index,
+                                             Pack pack) {
+    if (port.kind != PortKind::kFlaggedSlot) {
+      if (pack_of(index) * kPackBytes < task.bytes)
+        RaggedAccess::put(task, port, pack_of(index), pack);
+      return;
+    }
+    __syncwarp();
+    Cell::send_if(true, address_of(port, index), Cell::share_of(pack), port.flag);
+  }
+
+ private:
+  __device__ __forceinline__ static bool carries(const Cell& cell, uint32_t flag) {
+    return !Cell::has_flag() || cell.difference_from(flag) == 0;
+  }
+  __device__ __forceinline__ static uint32_t pack_of(uint32_t index) {
+    return index / kWarpSize * (Cell::kTileBytes / kPackBytes) + Cell::place();
+  }
+  __device__ __forceinline__ static std::byte* address_of(const Port& port, uint32_t index) {
+    return port.data + (index / kWarpSize * Cell::kWireBytes + index % kWarpSize * kPackBytes);
+  }
+
+  // Out of line because it is rare: the header has already arrived.
+  __device__ __noinline__ static bool await_tile(const LaunchHeader& launch,
+                                                 const Signature& signature, uint32_t peer,
+                                                 const std::byte* address, uint32_t flag) {
+    return wait_for(launch, signature, peer, [&] {
+      Cell cell{};
+      cell.load_if(true, address);
+      return carries(cell, flag);
+    });
+  }
+};
+
+}  // namespace mycoll::device

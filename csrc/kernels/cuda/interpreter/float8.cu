@@ -1,0 +1,10 @@
+#include "kernels/cuda/interpreter/kernel.cuh"
+
+namespace mycoll::device {
+
+const void* float8_kernel(Dtype dtype) {
+  return kernel_among<Dtype::kFloat8E4m3fn, Dtype::kFloat8E4m3fnuz, Dtype::kFloat8E5m2,
+                      Dtype::kFloat8E5m2fnuz>(dtype);
+}
+
+}  // namespace mycoll::device

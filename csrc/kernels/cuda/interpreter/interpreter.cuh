@@ -1,0 +1,292 @@
+// A worker, that is a group of threads, that interprets a plan for one lane at a time.
+//
+// A stage has three phases. One thread per operand waits for its link and resolves it to a port;
+// then all threads move the data; then each operand's thread signals its link.
+#pragma once
+
+#include <type_traits>
+
+#include "kernels/cuda/fold.cuh"
+
+namespace mycoll::device {
+
+// Stands in for a format in the kernel that only copies.
+struct NoFormat {};
+
+struct LinkState {
+  uint64_t sent;
+  uint64_t received;
+  uint64_t credit;              // The peer's count of our messages, as last read.
+  std::byte* relayed_slots[2];  // A copy for each direction, since they have different threads.
+};
+
+// A step's share of the current pass.
+struct StepSlice {
+  uint32_t bytes;
+  Protocol protocol;
+};
+
+struct WorkerMemory {
+  Port ports[kMaxStageOperands];
+  LinkState links[kMaxLaunchPeers];
+  StepSlice slices[kMaxStageOperands / 2];
+  // Which operands keep their step off the aligned path.
+  uint32_t awkward[kBlockThreads / kWarpSize];
+};
+
+template <class Format>
+class Interpreter {
+ public:
+  __device__ Interpreter(const LaunchHeader& launch, const Peer* peers, WorkerMemory& memory)
+      : launch_(launch), peers_(peers), memory_(memory), thread_(threadIdx.x) {}
+
+  // Runs the passes of `job` that fall to `lane`. Returns false, in all threads, after a fault.
+  __device__ __forceinline__ bool run(const JobHeader& job, uint32_t lane) {
+    job_ = &job;
+    lane_ = link_lane(launch_, lane);
+    if (!sync_worker_unless(!load_links())) return false;
+    for (uint64_t slice = job.first_slice + lane - job.first_lane; slice < job.end_slice;
+         slice += job.stride) {
+      for (uint32_t stage = 0; stage < job.stage_count; ++stage) {
+        if (!run_stage(table<Stage>(job.stages_at) + stage, slice)) return false;
+      }
+    }
+    return true;
+  }
+
+ private:
+  // What an operand's thread owes its link once the data has moved.
+  struct Signal {
+    enum Kind : uint8_t { kNothing, kHeader, kFenceAndHeader, kCredit };
+    Kind kind = kNothing;
+    uint32_t peer = 0;
+    uint64_t message = 0;
+    uint64_t part_bytes = 0;
+  };
+
+  template <class T>
+  __device__ __forceinline__ const T* table(uint32_t offset) const {
+    return reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(job_) + offset);
+  }
+
+  __device__ __forceinline__ const Part& part_of(const Operand& operand) const {
+    return table<Part>(sizeof(JobHeader))[operand.index];
+  }
+
+  // Returns false if the group has been stopped.
+  __device__ __forceinline__ bool load_links() {
+    if (thread_ >= launch_.peer_count) return true;
+    const Peer& peer = peers_[thread_];
+    std::byte* inbox = peer.memory.inbox;
+    const bool stopped = load_stopped(launch_);
+    const LinkCounters counters = load_counters(launch_, lane_, peer.rank);
+    const uint64_t credit = load_relaxed(credit_in(launch_, lane_, inbox));
+    std::byte* slots = peer.is_relayed ? load_relayed_slots(launch_, lane_, inbox) : nullptr;
+    memory_.links[thread_] = {counters.sent, counters.received, credit, {slots, slots}};
+    return !stopped;
+  }
+
+  __device__ __forceinline__ bool run_stage(const Stage* stage, uint64_t slice) {
+    const Step* steps = table<Step>(job_->steps_at) + stage[0].first_step;
+    const Operand* operands = table<Operand>(job_->operands_at) + stage[0].first_operand;
+    const uint32_t step_count = stage[1].first_step - stage[0].first_step;
+    const uint32_t operand_count = stage[1].first_operand - stage[0].first_operand;
+
+    Signal signal;
+    bool failed = false;
+    bool awkward = false;
+    if (thread_ < operand_count) failed = !open_port(steps, operands, slice, signal, awkward);
+    const uint32_t awkward_in_warp = __ballot_sync(~0U, awkward);
+    if (thread_ % kWarpSize == 0) memory_.awkward[thread_ / kWarpSize] = awkward_in_warp;
+    if (!sync_worker_unless(failed)) return false;
+
+    uint32_t tiles = 0;
+    for (uint32_t step = 0; step < step_count; ++step) {
+      move(steps[step], memory_.slices[step], tiles, failed);
+    }
+    if (!sync_worker_unless(failed)) return false;
+
+    send(signal);
+    return true;
+  }
+
+  __device__ __forceinline__ bool open_port(const Step* steps, const Operand* operands,
+                                            uint64_t index, Signal& signal, bool& awkward) {
+    const Operand operand = operands[thread_];
+    const Step step = steps[operand.step];
+    const bool is_local = operand.place != Place::kPeer;
+    const Part part = part_of(is_local ? operand : operands[step.extent]);
+    const bool active = part.has_slice(index);
+    const Slice slice = active ? part.slice(index) : Slice{};
+    if (thread_ == step.extent) memory_.slices[operand.step] = {slice.bytes, part.protocol};
+    if (!active) return true;
+
+    Port& port = memory_.ports[thread_];
+    if (is_local) {
+      const bool scaled = operand.place == Place::kInput && launch_.op == ReduceOp::kPremulSum;
+      // The stream-ordered executor passes its slots as parts, which may then hold partials.
+      const bool is_wide = operand.partial && widening() > 1;
+      port = {is_wide ? part.data + (slice.data - part.data) * widening() : slice.data,
+              0,
+              launch_.streaming ? PortKind::kStreamedTensor : PortKind::kTensor,
+              0,
+              operand.partial,
+              scaled};
+      awkward = is_wide || !is_aligned(slice.data, kPackBytes);
+      return true;
+    }
+
+    const uint32_t peer = operand.index;
+    const bool is_source = thread_ < step.first_operand + step.sources;
+    const bool is_flagged = part.protocol != Protocol::kSimple;
+    LinkState& link = memory_.links[peer];
+    const uint64_t message = is_source ? link.received++ : link.sent++;
+    LinkCounters& counters = counters_of(launch_, lane_, peers_[peer].rank);
+    (is_source ? counters.received : counters.sent) = message + 1;
+
+    std::byte* box = is_source ? peers_[peer].memory.inbox : peers_[peer].memory.outbox;
+    port = {box + launch_.links.slot(lane_, message, part.protocol),
+            flag_of(launch_, message),
+            is_flagged ? PortKind::kFlaggedSlot : PortKind::kSlot,
+            static_cast<uint8_t>(peers_[peer].rank),
+            operand.partial,
+            false};
+    awkward = operand.partial && widening() > 1;
+    signal = {
+        is_source ? Signal::kCredit : (is_flagged ? Signal::kHeader : Signal::kFenceAndHeader),
+        peer, message, part.bytes};
+    if (!await_link(signal)) return false;
+    return !peers_[peer].is_relayed || open_relayed(signal, port, slice.bytes);
+  }
+
+  // Moves the port to where the relay keeps the slots, and tells it how much to send.
+  __device__ __forceinline__ bool open_relayed(const Signal& signal, Port& port, uint32_t bytes) {
+    const Peer& peer = peers_[signal.peer];
+    std::byte*& slots = memory_.links[signal.peer].relayed_slots[signal.kind == Signal::kCredit];
+    if (slots == nullptr) slots = await_relayed_slots(launch_, job_->signature, lane_, peer);
+    port.data = slots + (port.data - peer.memory.inbox);
+    if (signal.kind != Signal::kCredit) {
+      std::byte* header = peer.memory.outbox + launch_.links.header(lane_, signal.message);
+      const bool is_widened = port.partial && widening() > 1;
+      store_relaxed(&reinterpret_cast<RelayedHeader*>(header)->payload_bytes,
+                    is_widened ? round_up(bytes, kSlotGranule) * widening() : bytes);
+    }
+    return slots != nullptr;
+  }
+
+  // Waits for a source's header or for a destination's free slot. One loop serves both, so that
+  // the threads of a warp poll together instead of taking turns.
+  __device__ __forceinline__ bool await_link(const Signal& signal) {
+    const bool is_source = signal.kind == Signal::kCredit;
+    std::byte* inbox = peers_[signal.peer].memory.inbox;
+    const uint32_t& rank = peers_[signal.peer].rank;
+    const std::byte* header = inbox + launch_.links.header(lane_, signal.message);
+    const uint32_t flag = flag_of(launch_, signal.message);
+    uint64_t& credit = memory_.links[signal.peer].credit;
+    const Signature ours = job_->signature.for_part(signal.part_bytes);
+    Signature theirs = ours;
+
+    if (!is_source && signal.message < credit + kSlotDepth) return true;
+    const bool arrived = wait_for(launch_, ours, rank, [&] {
+      if (is_source) return try_read_header<Protocol::kSimple>(header, flag, theirs);
+      credit = load_relaxed(credit_in(launch_, lane_, inbox));
+      return signal.message < credit + kSlotDepth;
+    });
+    if (!arrived || theirs == ours) return arrived;
+    give_up(launch_, Trouble::kMismatch, rank, ours, theirs);
+    return false;
+  }
+
+  __device__ __forceinline__ void send(const Signal& signal) {
+    if (signal.kind == Signal::kNothing) return;
+    const PeerMemory& peer = peers_[signal.peer].memory;
+    if (signal.kind == Signal::kCredit) return return_slot(launch_, lane_, peer, signal.message);
+    if (signal.kind == Signal::kFenceAndHeader) release_fence();
+    write_header(peer.outbox + launch_.links.header(lane_, signal.message),
+                 job_->signature.for_part(signal.part_bytes), flag_of(launch_, signal.message));
+  }
+
+  __device__ static constexpr int widening() {
+    if constexpr (std::is_same_v<Format, NoFormat>) {
+      return 1;
+    } else {
+      return Accumulator<Format, 1>::kWidening;
+    }
+  }
+
+  __device__ __forceinline__ bool is_awkward(const Step& step) const {
+    const uint32_t end = step.first_operand + step.sources + step.destinations;
+    for (uint32_t at = step.first_operand; at < end; at = (at / kWarpSize + 1) * kWarpSize) {
+      const uint32_t count = min(end - at, kWarpSize);
+      if (memory_.awkward[at / kWarpSize] >> (at % kWarpSize) << (kWarpSize - count)) return true;
+    }
+    return false;
+  }
+
+  // Deals the packs from `begin` to `end` out to the warps. `tiles` counts those dealt so far in
+  // the stage, so that short steps land on different warps and overlap their latencies.
+  template <int kUnroll, class Body>
+  __device__ __forceinline__ void deal(uint32_t begin, uint32_t end, uint32_t& tiles,
+                                       const Body& body) const {
+    constexpr uint32_t kTilePacks = kUnroll * kWarpSize;
+    const uint32_t warps = blockDim.x / kWarpSize;  // A power of two.
+    const uint32_t tile = (thread_ / kWarpSize - tiles) & (warps - 1);
+#pragma unroll 1
+    for (uint32_t first = begin + tile * kTilePacks + thread_ % kWarpSize; first < end;
+         first += warps * kTilePacks) {
+      body(first);
+    }
+    tiles += ceil_div(end - begin, kTilePacks);
+  }
+
+  __device__ __forceinline__ void move(const Step& step, StepSlice slice, uint32_t& tiles,
+                                       bool& failed) const {
+    const Task task{launch_,      job_->signature,   memory_.ports + step.first_operand,
+                    step.sources, step.destinations, slice.bytes,
+                    failed};
+    if (slice.protocol == Protocol::kLl) return move_flagged<LlCell>(task, step.folds, tiles);
+    if (slice.protocol == Protocol::kLl128) return move_flagged<Ll128Cell>(task, step.folds, tiles);
+
+    const uint32_t packs = ceil_div(slice.bytes, kPackBytes);
+    const uint32_t aligned = is_awkward(step) ? 0 : slice.bytes / kPackBytes;
+
+    if constexpr (!std::is_same_v<Format, NoFormat>) {
+      if (step.folds) {
+        constexpr int kUnroll = 4 / widening();
+        deal<kUnroll>(0, aligned, tiles, [&](uint32_t at) {
+          fold_tile<Format, AlignedAccess, kUnroll>(task, at, aligned);
+        });
+        return deal<1>(aligned, packs, tiles,
+                       [&](uint32_t at) { fold_any_pack<Format>(task, at); });
+      }
+    }
+    deal<8>(0, aligned, tiles,
+            [&](uint32_t at) { copy_tile<AlignedAccess, 8>(task, at, aligned); });
+    deal<2>(aligned, packs, tiles,
+            [&](uint32_t at) { copy_tile<RaggedAccess, 2>(task, at, packs); });
+  }
+
+  template <class Cell>
+  __device__ __forceinline__ void move_flagged(const Task& task, bool folds,
+                                               uint32_t& tiles) const {
+    using Access = FlaggedAccess<Cell>;
+    const uint32_t run = Cell::kProtocol == Protocol::kLl ? 1 : ll128_tiles_per_run(launch_.ranks);
+    const uint32_t end = round_up(ceil_div(task.bytes, Cell::kTileBytes), run) * kWarpSize;
+    if constexpr (!std::is_same_v<Format, NoFormat>) {
+      if (folds) {
+        return deal<1>(0, end, tiles,
+                       [&](uint32_t at) { fold_tile<Format, Access, 1>(task, at, end); });
+      }
+    }
+    deal<2>(0, end, tiles, [&](uint32_t at) { copy_tile<Access, 2>(task, at, end); });
+  }
+
+  const LaunchHeader& launch_;
+  const Peer* peers_;
+  WorkerMemory& memory_;
+  uint32_t thread_;
+  const JobHeader* job_ = nullptr;
+  uint32_t lane_ = 0;
+};
+
+}  // namespace mycoll::device

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "kernels/cuda/interpreter/interpreter.cuh"
+
+namespace mycoll::device {
+
+template <class Format>
+__global__ void __launch_bounds__(kBlockThreads, 1)
+    run_jobs(const __grid_constant__ Launch launch) {
+  // Threads read the tables at different addresses, which the constant cache would serialise.
+  __shared__ Pack program[kProgramCapacity / kPackBytes];
+  __shared__ WorkerMemory memory[kMaxWorkersPerBlock];
+  const LaunchHeader& header = launch.header;
+  for (uint32_t i = threadIdx.y * blockDim.x + threadIdx.x; i < header.program_bytes / kPackBytes;
+       i += blockDim.x * blockDim.y) {
+    program[i] = reinterpret_cast<const Pack*>(launch.program)[i];
+  }
+  __syncthreads();
+  await_previous_kernel();
+  if (is_superfluous(header)) return;
+  const BusyClock clock(header);
+
+  const uint32_t number = worker_number();
+  const uint32_t row = header.rows == 1 ? 0 : number % header.rows;
+  const uint32_t first_lane = header.rows == 1 ? number : number / header.rows;
+  if (first_lane >= header.workers_per_row) return;
+
+  const auto* bytes = reinterpret_cast<const std::byte*>(program);
+  Interpreter<Format> worker(header, reinterpret_cast<const Peer*>(bytes + header.peers_at),
+                             memory[threadIdx.y]);
+  for (uint32_t at = 0; at < header.peers_at;) {
+    const auto& job = *reinterpret_cast<const JobHeader*>(bytes + at);
+    at += job.bytes;
+    if (job.row != row) continue;
+    // The two ends of a link may have different numbers of workers. Both take lanes in rising
+    // order, so the lowest unfinished lane is always running on both.
+    for (uint32_t lane = first_lane; lane < job.end_lane; lane += header.workers_per_row) {
+      if (lane >= job.first_lane && !worker.run(job, lane)) return await_leave_to_end(header);
+    }
+  }
+  clock.stop();
+}
+
+// The kernel for `dtype` if it is one of the listed, else null.
+template <Dtype kDtype, Dtype... kOthers>
+const void* kernel_among(Dtype dtype) {
+  if (dtype == kDtype) return reinterpret_cast<const void*>(run_jobs<FormatOf<kDtype>>);
+  if constexpr (sizeof...(kOthers) > 0) return kernel_among<kOthers...>(dtype);
+  return nullptr;
+}
+
+// The kernels are spread over files so that they compile in parallel.
+const void* float_kernel(Dtype dtype);
+const void* float8_kernel(Dtype dtype);
+const void* signed_kernel(Dtype dtype);
+const void* unsigned_kernel(Dtype dtype);
+
+}  // namespace mycoll::device

@@ -1,0 +1,9 @@
+#include "kernels/cuda/interpreter/kernel.cuh"
+
+namespace mycoll::device {
+
+const void* signed_kernel(Dtype dtype) {
+  return kernel_among<Dtype::kInt8, Dtype::kInt16, Dtype::kInt32, Dtype::kInt64>(dtype);
+}
+
+}  // namespace mycoll::device

@@ -1,0 +1,9 @@
+#include "kernels/cuda/specialised/direct_kernel.cuh"
+
+namespace mycoll {
+
+const void* direct_ll_kernel(Shape shape, Dtype dtype, int ranks) {
+  return device::direct_kernel<device::LlCell>(shape, dtype, ranks);
+}
+
+}  // namespace mycoll

@@ -1,0 +1,9 @@
+#include "kernels/cuda/specialised/direct_kernel.cuh"
+
+namespace mycoll {
+
+const void* direct_ll128_kernel(Shape shape, Dtype dtype, int ranks) {
+  return device::direct_kernel<device::Ll128Cell>(shape, dtype, ranks);
+}
+
+}  // namespace mycoll

@@ -1,0 +1,333 @@
+// The direct plans over LL and LL128, specialised.
+//
+// Interpreting a plan takes several times longer than moving a small call's data, and keeps too
+// little of a large one's in flight. This worker sends the very messages that the interpreter
+// would, so ranks may differ in which they use, and it folds in the same order with the same code.
+// But its loops are unrolled against the kernel's arguments, and its state is in registers: each
+// warp holds one run of every rank's slice, and its thread i tracks the link to rank i, whose flag
+// the others fetch by shuffle. Warps meet only to give slots back.
+//
+// Its time is its instruction count. So runs travel whole, and sets of ranks are bit masks.
+#pragma once
+
+#include "kernels/cuda/fold.cuh"
+
+namespace mycoll::device {
+
+template <class Format, class Cell, uint32_t kRanks>
+class DirectWorker {
+ public:
+  __device__ explicit DirectWorker(const DirectLaunch& launch)
+      : launch_(launch),
+        header_(launch.header),
+        lane_(link_lane(header_, worker_number())),
+        is_link_(link_rank() < header_.ranks && link_rank() != launch.rank),
+        link_(launch.ranks[link_rank() % kRanks]),
+        links_(header_.links),
+        cell_(in_register(links_.slot(lane_, 0, Cell::kProtocol) +
+                          threadIdx.x / kWarpSize * kTiles * Cell::kWireBytes +
+                          link_rank() * kPackBytes)) {
+    links_.begin = in_register(links_.credit(lane_));
+  }
+
+  // Returns false, in all threads, after a fault.
+  template <Shape kShape>
+  __device__ __forceinline__ bool run() {
+    if (kIsLl && launch_.tail_bytes > 0) tail_ = load_ragged(launch_.tail, launch_.tail_bytes);
+    slice_ = worker_number() * launch_.slice_bytes;
+    do {
+      if (!run_pass<kShape>()) return false;
+      slice_ += launch_.round_bytes;
+    } while (slice_ < launch_.part_bytes);
+    if (kIsLl && owns_tail_) store_ragged(launch_.tail, launch_.tail_bytes, tail_);
+    return true;
+  }
+
+ private:
+  static constexpr bool kIsLl = Cell::kProtocol == Protocol::kLl;
+  static constexpr uint32_t kTiles = kIsLl ? 1 : ll128_tiles_per_run(kRanks);
+
+  // Whom a step concerns.
+  struct Links {
+    bool has_message;  // On this thread's link.
+    uint32_t has_run;  // A bit for each peer whose message has data for this warp.
+  };
+
+  // A warp that has failed still goes on to release(), where the others learn of it.
+  template <Shape kShape>
+  __device__ __forceinline__ bool run_pass() {
+    constexpr bool kIsTwoShot = kShape == Shape::kTwoShotAllReduce;
+    const Links own = links_for(launch_.own.bytes);
+    const Links theirs = kIsTwoShot ? links_for(link_.bytes) : own;  // Its parts differ in size.
+
+    Cell cells[kRanks][kTiles];
+    for_ranks([&](uint32_t rank) {
+      if (kShape == Shape::kOneShotAllReduce && rank > 0) {
+        for_tiles([&](uint32_t tile) { cells[rank][tile].pack = cells[0][tile].pack; });
+      } else {
+        load(cells[rank], launch_.ranks[rank].source, launch_.ranks[rank].bytes);
+      }
+    });
+    // Only now, or these would have to return before the tensor is read.
+    if (is_link_ && slice_ < launch_.round_bytes) {
+      counters_ = load_counters(header_, lane_, link_rank());
+      credit_ = load_credit();
+      stopped_ = shared_with_host(header_.group->stopped);
+    }
+    if (!kIsLl && kShape == Shape::kOneShotAllReduce) prefetch_next_slice();
+    for_ranks([&](uint32_t rank) {
+      for_tiles(
+          [&](uint32_t tile) { cells[rank][tile].pack = Cell::share_of(cells[rank][tile].pack); });
+    });
+    if (!kIsLl && kShape == Shape::kExchange && launch_.tears_lines) send_flags_ahead(theirs);
+    bool is_good =
+        send(theirs, [&](uint32_t rank, uint32_t tile) { return cells[rank][tile].pack; }) &&
+        receive(own, cells);
+    // Having heard from its peers, this block will end even if the next kernel fills the GPU.
+    if (is_good && own.has_message && slice_ + launch_.round_bytes >= launch_.part_bytes)
+      admit_next_kernel();
+
+    if constexpr (kShape == Shape::kExchange) {
+      if (is_good) store_parts(own.has_run | 1U << launch_.rank, cells);
+      return release(own, is_good);
+    } else {
+      Pack sums[kTiles] = {};
+      const auto term = [&](uint32_t rank, uint32_t tile) { return cells[rank][tile].pack; };
+      const auto sum = [&](uint32_t /*rank*/, uint32_t tile) { return sums[tile]; };
+      fold_packs<Format, kRanks>(header_, header_.ranks, term, sums);
+      if (kIsTwoShot) is_good = is_good && send(own, sum);
+      if (is_good)
+        store(launch_.own.target, launch_.own.bytes, [&](uint32_t tile) { return sums[tile]; });
+      return release(own, is_good) && (!kIsTwoShot || collect(theirs));
+    }
+  }
+
+  __device__ __forceinline__ bool collect(const Links& links) {
+    Cell cells[kRanks][kTiles] = {};
+    const bool is_good = receive(links, cells);
+    if (is_good) store_parts(links.has_run, cells);
+    return release(links, is_good);
+  }
+
+  __device__ __forceinline__ void store_parts(uint32_t ranks, const Cell (&cells)[kRanks][kTiles]) {
+    for_ranks([&](uint32_t rank) {
+      const DirectRank& part = launch_.ranks[rank];
+      store(part.target, has(ranks, rank) ? part.bytes : 0,
+            [&](uint32_t tile) { return cells[rank][tile].pack; });
+    });
+  }
+
+  template <class Body>
+  __device__ __forceinline__ static void for_tiles(const Body& body) {
+    unrolled<kTiles>(body);
+  }
+  template <class Body>
+  __device__ __forceinline__ static void for_ranks(const Body& body) {
+    unrolled<kRanks>(body);
+  }
+  __device__ __forceinline__ static bool has(uint32_t ranks, uint32_t rank) {
+    return (ranks >> rank & 1) != 0;
+  }
+
+  __device__ __forceinline__ static uint32_t link_rank() { return threadIdx.x % kWarpSize; }
+  __device__ __forceinline__ uint64_t load_credit() const {
+    return load_relaxed(reinterpret_cast<const uint64_t*>(link_.memory.inbox + links_.credit(0)));
+  }
+
+  // Where in a part this warp's run begins, and this thread's first pack.
+  __device__ __forceinline__ uint32_t run_at() const {
+    return slice_ + threadIdx.x / kWarpSize * kTiles * Cell::kTileBytes;
+  }
+  __device__ __forceinline__ uint32_t position() const {
+    return run_at() + Cell::place() * kPackBytes;
+  }
+  __device__ __forceinline__ int32_t bytes_left(uint32_t bytes) const {
+    return static_cast<int32_t>(bytes - position());
+  }
+
+  __device__ __forceinline__ Links links_for(uint32_t bytes) const {
+    return {is_link_ && (slice_ == 0 || slice_ < bytes),
+            __ballot_sync(~0U, is_link_ && run_at() < bytes)};
+  }
+
+  // The incomplete pack is read first and written last, since a call here would serialise the rest.
+  __device__ __forceinline__ void load(Cell (&cells)[kTiles], const std::byte* part,
+                                       uint32_t bytes) const {
+    const std::byte* address = opaque(part + position());
+    for_tiles([&](uint32_t tile) {
+      const bool is_whole =
+          bytes_left(bytes) >= static_cast<int32_t>(tile * Cell::kTileBytes + kPackBytes);
+      cells[tile] = {kIsLl ? tail_ : Pack{}};
+      (kIsLl ? load_pack_if : load_streaming_if)(is_whole, address + tile * Cell::kTileBytes,
+                                                 cells[tile].pack);
+    });
+  }
+  template <class PackOf>
+  __device__ __forceinline__ void store(std::byte* part, uint32_t bytes, const PackOf& pack_of) {
+    std::byte* address = opaque(part + (position() + Cell::share_at()));
+    for_tiles([&](uint32_t tile) {
+      const bool is_whole =
+          bytes_left(bytes) >= static_cast<int32_t>(tile * Cell::kTileBytes + kPackBytes);
+      Cell::store_share_if(is_whole, address + tile * Cell::kTileBytes, pack_of(tile));
+      if (!kIsLl || is_whole || bytes_left(bytes) <= 0) return;
+      tail_ = pack_of(tile);
+      owns_tail_ = true;
+    });
+  }
+
+  // With a part for each rank, the cache has no room for this.
+  __device__ __forceinline__ void prefetch_next_slice() const {
+    constexpr uint32_t kCacheLine = 128;
+    const uint32_t at = slice_ + launch_.round_bytes + threadIdx.x * kCacheLine;
+    if (threadIdx.x * kCacheLine < launch_.slice_bytes && at < launch_.own.bytes)
+      prefetch(launch_.own.source + at);
+  }
+
+  // This thread's first cell in the slot of the message with `flag`, whose low bits are its
+  // number's.
+  __device__ __forceinline__ std::byte* cell_in(std::byte* box, uint32_t flag) const {
+    return opaque(box + (cell_ + flag % kSlotDepth * launch_.slot_stride));
+  }
+
+  __device__ __forceinline__ bool await_room(const Links& links) {
+    const auto has_room = [&] { return counters_.sent < credit_ + kSlotDepth; };
+    if (links.has_message && stopped_ == 0 && !has_room()) {
+      const bool got_room = wait_for(header_, launch_.signature, link_rank(), [&] {
+        credit_ = load_credit();
+        return has_room();
+      });
+      stopped_ = got_room ? 0 : 1;
+    }
+    return !__any_sync(~0U, stopped_ != 0);
+  }
+
+  template <class PackOf>
+  __device__ __forceinline__ bool send(const Links& links, const PackOf& pack_of) {
+    if (!await_room(links)) return false;
+    const uint32_t own_flag = flag_of(header_, counters_.sent);
+    send_runs(links.has_run, own_flag, pack_of);
+    if (links.has_message && threadIdx.x < kWarpSize) {
+      write_header(link_.memory.outbox + links_.header(0, counters_.sent), launch_.signature,
+                   own_flag);
+    }
+    counters_.sent += links.has_message ? 1 : 0;
+    return true;
+  }
+
+  // Passes each rank, its link's flag, and whether it is among `ranks`. A branch saves more than it
+  // costs only if it skips a good share of the accesses.
+  template <class Body>
+  __device__ __forceinline__ static void for_links(uint32_t ranks, uint32_t own_flag,
+                                                   const Body& body) {
+    constexpr bool kBranches = !kIsLl || kRanks == 2;
+    uint32_t flags[kRanks];
+    if (!kBranches)
+      for_ranks([&](uint32_t rank) { flags[rank] = __shfl_sync(~0U, own_flag, rank); });
+    for_ranks([&](uint32_t rank) {
+      if (!kBranches) return body(rank, flags[rank], has(ranks, rank));
+      if (has(ranks, rank)) body(rank, __shfl_sync(~0U, own_flag, rank), true);
+    });
+  }
+
+  template <class PackOf>
+  __device__ __forceinline__ void send_runs(uint32_t ranks, uint32_t own_flag,
+                                            const PackOf& pack_of, bool takes_part = true) const {
+    for_links(ranks, own_flag, [&](uint32_t rank, uint32_t flag, bool is_wanted) {
+      std::byte* address = cell_in(launch_.ranks[rank].memory.outbox, flag);
+      for_tiles([&](uint32_t tile) {
+        Cell::send_if(is_wanted && takes_part, address + tile * Cell::kWireBytes,
+                      pack_of(rank, tile), flag);
+      });
+    });
+  }
+
+  // As a path that tears lines might, which shows that the tests would notice one.
+  __device__ __forceinline__ void send_flags_ahead(const Links& links) {
+    if (!await_room(links) || threadIdx.x < kWarpSize) return;
+    send_runs(
+        links.has_run, flag_of(header_, counters_.sent),
+        [](uint32_t /*rank*/, uint32_t /*tile*/) { return Pack{}; }, Cell::has_flag());
+    __nanosleep(2000);
+  }
+
+  // Waits for each peer's run, and leaves our own cells as they are.
+  __device__ __forceinline__ bool receive(const Links& links, Cell (&cells)[kRanks][kTiles]) {
+    const uint32_t own_flag = flag_of(header_, counters_.received);
+    const std::byte* header = link_.memory.inbox + links_.header(0, counters_.received);
+    bool agrees = true;
+    uint32_t polled = kIsLl || !launch_.is_patient ? links.has_run : 0;
+    uint32_t awaited = 0;
+    const bool arrived = wait_for<true>(header_, launch_.signature, awaited, [&] {
+      for_links(polled, own_flag, [&](uint32_t rank, uint32_t flag, bool is_wanted) {
+        const std::byte* address = cell_in(launch_.ranks[rank].memory.inbox, flag);
+        for_tiles([&](uint32_t tile) {
+          cells[rank][tile].load_if(is_wanted, address + tile * Cell::kWireBytes);
+        });
+      });
+      Signature theirs = launch_.signature;
+      bool has_header = true;
+      if (links.has_message) {
+        if (kIsLl || polled != 0) credit_ = load_credit();  // Saves the next send a round trip.
+        has_header = try_read_header<Cell::kProtocol>(header, own_flag, theirs);
+      }
+      if (has_header && !(theirs == launch_.signature)) {
+        give_up(header_, Trouble::kMismatch, link_rank(), launch_.signature, theirs);
+        agrees = false;
+      }
+      if (!__all_sync(~0U, agrees)) return true;
+
+      uint32_t missing = __ballot_sync(~0U, !has_header);
+      if (missing == 0) {
+        missing = links.has_run & (~polled | incomplete_runs(cells, own_flag));
+        polled = links.has_run;
+      }
+      awaited = __ffs(static_cast<int>(missing)) - 1;
+      return missing == 0;
+    });
+    for_ranks([&](uint32_t rank) {
+      if (has(links.has_run, rank))
+        for_tiles([&](uint32_t tile) { cells[rank][tile].drop_flags(); });
+    });
+    return __all_sync(~0U, arrived && agrees);
+  }
+
+  __device__ __forceinline__ static uint32_t incomplete_runs(const Cell (&cells)[kRanks][kTiles],
+                                                             uint32_t own_flag) {
+    uint32_t ranks = 0;
+    for_ranks([&](uint32_t rank) {
+      const uint32_t flag = __shfl_sync(~0U, own_flag, rank);
+      uint32_t difference = 0;
+      for_tiles([&](uint32_t tile) { difference |= cells[rank][tile].difference_from(flag); });
+      ranks |= (difference != 0 ? 1U : 0U) << rank;
+    });
+    return or_across_warp(Cell::has_flag() ? ranks : 0);
+  }
+
+  // Returns the slots just read to their senders, unless some warp has failed.
+  __device__ __forceinline__ bool release(const Links& links, bool is_good) {
+    if (!sync_worker_unless(!is_good)) return false;
+    const uint64_t message = counters_.received;
+    counters_.received += links.has_message ? 1 : 0;
+    if (is_link_ && threadIdx.x < kWarpSize) {
+      if (links.has_message) return_slot(header_, lane_, link_.memory, message);
+      counters_of(header_, lane_, link_rank()) = counters_;
+    }
+    return true;
+  }
+
+  const DirectLaunch& launch_;
+  const LaunchHeader& header_;
+  uint32_t lane_;
+  bool is_link_;
+  const DirectRank link_;
+  LinkLayout links_;    // From our lane on.
+  uint32_t cell_;       // Where this thread's first cell lies in an inbox's first slot.
+  uint32_t slice_ = 0;  // Where the current slice begins in every part.
+  LinkCounters counters_{};
+  uint64_t credit_ = 0;
+  uint32_t stopped_ = 0;
+  bool owns_tail_ = false;
+  Pack tail_{};
+};
+
+}  // namespace mycoll::device

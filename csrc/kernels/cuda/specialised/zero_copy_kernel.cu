@@ -1,0 +1,213 @@
+// all_reduce, all_gather and reduce_scatter on buffers that peers read and write in place.
+//
+// Hosts do not wait for each other, so none knows whether all ranks' buffers are shared. The GPUs
+// settle that: a rank whose buffer is runs this kernel ahead of the usual one, and offers it to its
+// peers. If all do, and all have mapped them, the call is made here and the usual kernel returns at
+// once. A rank without such a buffer just starts on the usual messages, and one of those ends the
+// attempt. Each block comes to that verdict on its own lane, and all come to the same.
+
+#include "kernels/cuda/fold.cuh"
+#include "kernels/cuda/specialised/dispatch.cuh"
+
+namespace mycoll {
+namespace device {
+namespace {
+
+template <class Format, uint32_t kRanks>
+class ZeroCopyWorker {
+ public:
+  struct Memory {
+    BufferOffer offers[kRanks];
+    std::byte* parts[kRanks];  // Ours, in each rank's buffer.
+  };
+
+  __device__ ZeroCopyWorker(const ZeroCopyLaunch& launch, Memory& memory)
+      : launch_(launch),
+        header_(launch.header),
+        memory_(memory),
+        lane_(link_lane(header_, blockIdx.x)),
+        peer_(threadIdx.x),
+        is_link_(peer_ < header_.ranks && peer_ != launch.rank) {}
+
+  // Returns false, in all threads, after a fault.
+  __device__ bool run() {
+    bool has_offer = true;
+    if (peer_ == launch_.rank) memory_.offers[peer_] = launch_.offer;
+    if (!sync_worker_unless(is_link_ && !exchange_offers(has_offer))) return withdraw_offer();
+    const bool is_agreed = sync_worker_unless(!has_offer) && sync_worker_unless(!locate_part());
+    if ((threadIdx.x | blockIdx.x) == 0) header_.group->needed_no_copy = is_agreed ? 1 : 0;
+    if (!is_agreed) return true;
+    if ((threadIdx.x | blockIdx.x) == 0) atomicAdd(&header_.group->zero_copy_calls, 1);
+
+    move();
+    sync_worker_unless(false);
+    return sync_worker_unless(is_link_ && !sign_off()) || withdraw_offer();
+  }
+
+ private:
+  static constexpr uint32_t kPacks = 16 / kRanks;  // Of each source, in flight.
+
+  __device__ const PeerMemory& link() const { return launch_.peers[peer_]; }
+  __device__ BufferOffer* offer_in(std::byte* box) const {
+    return reinterpret_cast<BufferOffer*>(box + header_.links.offer(lane_));
+  }
+  __device__ bool has_message(Signature& signature) const {
+    return try_read_header<Protocol::kSimple>(
+        link().inbox + header_.links.header(lane_, counters_.received),
+        flag_of(header_, counters_.received), signature);
+  }
+
+  __device__ bool exchange_offers(bool& has_offer) {
+    constexpr uint32_t kWords = sizeof(BufferOffer) / sizeof(uint64_t);
+    if (load_stopped(header_)) return false;
+    counters_ = load_counters(header_, lane_, peer_);
+    auto* outgoing = reinterpret_cast<uint64_t*>(offer_in(link().outbox));
+    for (uint32_t i = 1; i < kWords; ++i) {
+      store_relaxed(outgoing + i, reinterpret_cast<const uint64_t*>(&launch_.offer)[i]);
+    }
+    release_fence();
+    store_relaxed(outgoing, counters_.sent + 1);
+
+    const auto* incoming = reinterpret_cast<const uint64_t*>(offer_in(link().inbox));
+    const bool has_heard = wait_for(header_, launch_.offer.signature, peer_, [&] {
+      // In this order, since a peer that has made an offer may be sending its next message.
+      Signature unused;
+      const bool has_begun = has_message(unused);
+      has_offer = load_acquire(incoming) == counters_.received + 1;
+      return has_offer || has_begun;
+    });
+    for (uint32_t i = 1; i < kWords; ++i) {
+      reinterpret_cast<uint64_t*>(&memory_.offers[peer_])[i] = load_relaxed(incoming + i);
+    }
+    return has_heard;
+  }
+
+  // False unless every rank has mapped the buffer of this thread's rank. A disagreement is left for
+  // the usual kernel to report.
+  __device__ bool locate_part() const {
+    if (peer_ >= header_.ranks) return true;
+    const BufferOffer& offer = memory_.offers[peer_];
+    bool is_known =
+        offer.signature == launch_.offer.signature && offer.segment < kMostSharedSegments;
+    for (uint32_t rank = 0; rank < header_.ranks; ++rank) {
+      is_known &= memory_.offers[rank].news[peer_] >= offer.news[peer_];
+    }
+    if (!is_known) return false;
+    std::byte* buffer =
+        is_link_ ? launch_.segments[peer_ * kMostSharedSegments + offer.segment] + offer.offset
+                 : launch_.buffer;
+    memory_.parts[peer_] = buffer + launch_.part_at;
+    return true;
+  }
+
+  __device__ void move() const {
+    const uint64_t whole = launch_.part_bytes / kPackBytes * kPackBytes;
+    move_runs(whole);
+    const auto tail = static_cast<uint32_t>(launch_.part_bytes - whole);
+    if (tail == 0 || (threadIdx.x | blockIdx.x) != 0) return;
+    move_packs<1>(
+        [&](const std::byte* part, uint32_t /*row*/) { return load_ragged(part + whole, tail); },
+        [&](std::byte* part, uint32_t /*row*/, Pack pack) {
+          store_ragged(part + whole, tail, pack);
+        });
+  }
+
+  // Warps draw their runs from a counter, which keeps them within one stretch of memory and has
+  // them end together. Given equal shares, they take a sixth longer. Each run makes one draw, so
+  // the last one wraps the counter to zero.
+  __device__ __forceinline__ void move_runs(uint64_t end) const {
+    constexpr uint32_t kWarps = kBlockThreads / kWarpSize;
+    const auto runs = static_cast<uint32_t>(ceil_div<uint64_t>(end, kPacks * kSlotGranule));
+    const uint32_t place = threadIdx.x % kWarpSize;
+    for (uint32_t run = threadIdx.x / kWarpSize * gridDim.x + blockIdx.x; run < runs;) {
+      const uint32_t drawn = place == 0 ? atomicInc(&header_.group->runs_drawn, runs - 1) : 0;
+      const uint64_t at = uint64_t{run} * kPacks * kSlotGranule + place * kPackBytes;
+      const auto rows = static_cast<uint32_t>(
+          min(ceil_div<uint64_t>(end - min(at, end), kSlotGranule), uint64_t{kPacks}));
+      move_packs<kPacks>(
+          [&](const std::byte* part, uint32_t row) {
+            return row < rows ? load_pack(part + at + row * kSlotGranule) : Pack{};
+          },
+          [&](std::byte* part, uint32_t row, Pack pack) {
+            if (row < rows) store_pack(part + at + row * kSlotGranule, pack);
+          });
+      run = gridDim.x * kWarps + __shfl_sync(~0U, drawn, 0);
+    }
+  }
+
+  template <uint32_t kRows, class Load, class Store>
+  __device__ __forceinline__ void move_packs(const Load& load, const Store& store) const {
+    Pack results[kRows];
+    if (launch_.source != nullptr) {
+      unrolled<kRows>([&](uint32_t row) { results[row] = load(launch_.source, row); });
+    } else {
+      Pack packs[kRanks][kRows] = {};
+      unrolled<kRanks>([&](uint32_t rank) {
+        if (rank >= header_.ranks) return;
+        unrolled<kRows>([&](uint32_t row) { packs[rank][row] = load(memory_.parts[rank], row); });
+      });
+      fold_packs<Format, kRanks>(
+          header_, header_.ranks, [&](uint32_t rank, uint32_t row) { return packs[rank][row]; },
+          results);
+    }
+    const uint32_t targets = launch_.target != nullptr ? 1 : header_.ranks;
+    for (uint32_t i = 0, rank = launch_.rank; i < targets;
+         ++i, rank = rank + 1 < targets ? rank + 1 : 0) {
+      std::byte* part = launch_.target != nullptr ? launch_.target : memory_.parts[rank];
+      unrolled<kRows>([&](uint32_t row) { store(part, row, results[row]); });
+    }
+  }
+
+  // Tells the peer that we are done with its buffer, and waits until it is with ours.
+  __device__ bool sign_off() {
+    const Signature& signature = launch_.offer.signature;
+    // The peer has consumed all earlier messages before it made its offer, so there is room.
+    release_fence();
+    write_header(link().outbox + header_.links.header(lane_, counters_.sent), signature,
+                 flag_of(header_, counters_.sent));
+    Signature unused;
+    if (!wait_for(header_, signature, peer_, [&] { return has_message(unused); })) return false;
+    return_slot(header_, lane_, link(), counters_.received);
+    counters_of(header_, lane_, peer_) = {counters_.sent + 1, counters_.received + 1};
+    return true;
+  }
+
+  // Or a peer that comes late would write a buffer that has found another use. Returns false.
+  __device__ bool withdraw_offer() const {
+    if (is_link_) store_relaxed(&offer_in(link().outbox)->key, 0);
+    return false;
+  }
+
+  const ZeroCopyLaunch& launch_;
+  const LaunchHeader& header_;
+  Memory& memory_;
+  uint32_t lane_;
+  uint32_t peer_;  // Whose link this thread serves.
+  bool is_link_;
+  LinkCounters counters_{};
+};
+
+template <class Format, uint32_t kRanks>
+__global__ void __launch_bounds__(kBlockThreads, 1)
+    run_zero_copy(const __grid_constant__ ZeroCopyLaunch launch) {
+  using Worker = ZeroCopyWorker<Format, kRanks>;
+  __shared__ typename Worker::Memory memory;
+  await_previous_kernel();
+  const BusyClock clock(launch.header);
+  if (!Worker(launch, memory).run()) return await_leave_to_end(launch.header);
+  clock.stop();
+}
+
+}  // namespace
+}  // namespace device
+
+const void* zero_copy_kernel(Dtype dtype, int ranks) {
+  if (!has_specialised_kernels(dtype, ranks)) return nullptr;
+  if (dtype == Dtype::kOpaque) dtype = Dtype::kFloat32;  // Any of them can copy.
+  return device::by_format_and_ranks(dtype, ranks, [](auto format, auto compiled) {
+    return reinterpret_cast<const void*>(
+        device::run_zero_copy<decltype(format), decltype(compiled)::value>);
+  });
+}
+
+}  // namespace mycoll

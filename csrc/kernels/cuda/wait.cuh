@@ -1,0 +1,142 @@
+// Every spin loop in the kernels, and the ways in which one ends without what it waited for.
+#pragma once
+
+#include "base/layout/launch.h"
+
+namespace mycoll::device {
+
+template <class T>
+__device__ __forceinline__ volatile T& shared_with_host(T& word) {
+  return word;
+}
+
+__device__ __forceinline__ uint64_t now_ns() {
+  uint64_t time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+}
+
+// Workers are numbered across blocks first, so that a few of them still get an SM each.
+__device__ __forceinline__ uint32_t worker_number() { return threadIdx.y * gridDim.x + blockIdx.x; }
+
+// A wait is timed from a hundred microseconds or so on. The host is asked only every few
+// milliseconds, since its memory is slow to read.
+inline constexpr uint32_t kSpinsBetweenTimings = 256;
+inline constexpr uint32_t kSpinsBetweenChecks = 32 * kSpinsBetweenTimings;
+
+__device__ __forceinline__ void count_wait(const LaunchHeader& launch, uint64_t since) {
+  const bool leads_warp = (__activemask() & ((1U << threadIdx.x % warpSize) - 1)) == 0;
+  if (worker_number() != 0 || !leads_warp) return;
+  const uint64_t now = now_ns();
+  const uint64_t from = max(uint64_t{atomicMax(&launch.group->waited_until, now)}, since);
+  if (from >= now) return;
+  if (!launch.is_timed) atomicAdd(&launch.group->busy, now - from);
+  shared_with_host(launch.status->cuda_waited_ns) =
+      atomicAdd(&launch.group->waited, now - from) + (now - from);
+}
+
+// Tells the host that we are stalled, and asks it whether waiting still makes sense.
+__device__ __noinline__ inline Trouble diagnose(const LaunchHeader& launch, uint64_t identity,
+                                                uint32_t peer, uint64_t stalled_since,
+                                                uint32_t spins) {
+  count_wait(launch, stalled_since);
+  if (spins % kSpinsBetweenChecks != 0) return Trouble::kNone;
+  StatusPage& status = *launch.status;
+  if (shared_with_host(launch.group->stopped) != 0 || shared_with_host(status.aborted_by) != 0) {
+    return Trouble::kAborted;
+  }
+  KernelStall& stall = launch.is_collective ? status.stalled_collective : status.stalled_message;
+  shared_with_host(stall.peer) = peer;
+  shared_with_host(stall.identity) = identity;
+  shared_with_host(status.awaited[peer % StatusPage::kAwaitedPlaces]) = peer + 1;
+  if ((shared_with_host(status.gone_peers[peer / 32]) >> peer % 32 & 1) != 0)
+    return Trouble::kPeerGone;
+  // Signed, because the timer can be set back.
+  const auto waited = static_cast<int64_t>(now_ns() - stalled_since);
+  const auto timeout = static_cast<int64_t>(shared_with_host(status.timeout_ns));
+  return waited > timeout ? Trouble::kTimeout : Trouble::kNone;
+}
+
+// Stops the group's kernels. The first incident is the one that the host reports.
+__device__ __noinline__ inline void give_up(const LaunchHeader& launch, Trouble trouble,
+                                            uint32_t peer, Signature ours, Signature theirs) {
+  if (atomicExch(&launch.group->stopped, 1) != 0) return;
+  Incident& incident = launch.status->cuda_incident;
+  incident.peer = static_cast<int32_t>(peer);
+  incident.ours = ours;
+  incident.theirs = theirs;
+  __threadfence_system();
+  shared_with_host(incident.trouble) = trouble;
+}
+
+// Keeps a kernel that has failed running, and so its result unused, until the host has found out
+// why and has decided whether the process goes on.
+__device__ __noinline__ inline void await_leave_to_end(const LaunchHeader& launch) {
+  constexpr uint32_t kNapNs = 1'000'000;
+  if (threadIdx.x % warpSize != 0) return;
+  while (shared_with_host(launch.status->kernels_may_end) == 0) __nanosleep(kNapNs);
+}
+
+// Adds the time that a kernel's first thread has run to the group's total, if the launch is timed.
+class BusyClock {
+ public:
+  __device__ __forceinline__ explicit BusyClock(const LaunchHeader& launch) : launch_(launch) {
+    if (keeps_time()) start() = now_ns();
+  }
+  __device__ __forceinline__ void stop() const {
+    if (keeps_time()) atomicAdd(&launch_.group->busy, now_ns() - start());
+  }
+
+ private:
+  __device__ __forceinline__ bool keeps_time() const {
+    return launch_.is_timed && (threadIdx.x | threadIdx.y | blockIdx.x) == 0;
+  }
+  // Not in a register, which every thread would pay for.
+  __device__ __forceinline__ static volatile uint64_t& start() {
+    __shared__ uint64_t time;
+    return time;
+  }
+
+  const LaunchHeader& launch_;
+};
+
+// A barrier for a worker's threads, one row of the block. Returns false if any of them has failed.
+__device__ __forceinline__ bool sync_worker_unless(bool failed) {
+  uint32_t any_failed;
+  __syncwarp();
+  asm volatile(
+      "{ .reg .pred mine, any;"
+      "  setp.ne.u32 mine, %1, 0;"
+      "  barrier.red.or.aligned.pred any, %2, %3, mine;"
+      "  selp.u32 %0, 1, 0, any; }"
+      : "=r"(any_failed)
+      : "r"(uint32_t{failed}), "r"(1 + threadIdx.y), "r"(blockDim.x)
+      : "memory");
+  return any_failed == 0;
+}
+
+// Spins until `ready()`, which may change which `peer` is awaited. Returns false if it gave up.
+// With kAsWarp, a warp's threads stay together, provided that they agree on those two.
+template <bool kAsWarp = false, class Ready>
+__device__ __forceinline__ bool wait_for(const LaunchHeader& launch, const Signature& signature,
+                                         const uint32_t& peer, const Ready& ready) {
+  uint64_t stalled_since = 0;
+  Trouble trouble = Trouble::kNone;
+  uint32_t suspect = 0;
+  for (uint32_t spins = 1; !ready(); ++spins) {
+    // Acted on one poll late: a peer may have delivered just before it left.
+    if (trouble != Trouble::kNone && peer == suspect) {
+      give_up(launch, trouble, peer, signature, {});
+      return false;
+    }
+    if (spins % kSpinsBetweenTimings != 0) continue;
+    if (stalled_since == 0) stalled_since = now_ns();
+    suspect = peer;
+    trouble = diagnose(launch, signature.identity, peer, stalled_since, spins);
+    if constexpr (kAsWarp)
+      trouble = static_cast<Trouble>(__shfl_sync(~0U, static_cast<int>(trouble), 0));
+  }
+  return true;
+}
+
+}  // namespace mycoll::device

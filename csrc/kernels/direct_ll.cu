@@ -1,9 +1,0 @@
-#include "kernels/direct_kernel.cuh"
-
-namespace mycoll {
-
-const void* direct_ll_kernel(Shape shape, Dtype dtype, int ranks) {
-  return device::direct_kernel<device::LlCell>(shape, dtype, ranks);
-}
-
-}  // namespace mycoll

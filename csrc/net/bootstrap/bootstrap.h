@@ -1,0 +1,91 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/hosts.h"
+#include "base/layout/status_page.h"
+#include "base/settings.h"
+#include "net/bootstrap/rendezvous.h"
+#include "net/control/network.h"
+#include "net/local/ipc_socket.h"
+#include "net/remote/rdma.h"
+
+namespace mycoll {
+
+// When to stop waiting for peers during set-up.
+struct Patience {
+  Duration timeout;
+  // Called regularly while a peer keeps us waiting. It may throw.
+  std::function<void(int peer)> note_wait = [](int /*peer*/) {};
+  // May throw a better account than the one that would follow.
+  std::function<void(Trouble trouble, int peer)> give_up = [](Trouble /*trouble*/, int /*peer*/) {};
+};
+
+// The group's ranks, found through the store: who shares a host, and how to reach the others.
+//
+// Two ranks share a host if one can reach the other's mailbox, over which they then pass memory.
+// Names play no part, since containers may share one and nothing else, or the reverse.
+class Neighbours {
+ public:
+  Neighbours(Store& store, Roster roster, const Settings& settings, Duration timeout);
+
+  [[nodiscard]] const Roster& roster() const { return roster_; }
+  // As the group has settled them.
+  [[nodiscard]] const Settings& settings() const { return settings_; }
+  [[nodiscard]] const Hosts& hosts() const { return hosts_; }
+  // By rank.
+  [[nodiscard]] const std::vector<Process>& processes() const { return processes_; }
+  // Whatever MYCOLL_HOSTID pretends.
+  [[nodiscard]] int ranks_on_machine() const { return ranks_on_machine_; }
+  // The hosts as data sees them: ranks that may not share memory count as apart.
+  [[nodiscard]] const Hosts& hosts_for(Topic links) const {
+    return settings_.transports.is_local(links == Topic::kDeviceLinks) ? hosts_ : apart_;
+  }
+
+  // Null if no data has to cross the network.
+  [[nodiscard]] Network* network() const { return network_.get(); }
+  [[nodiscard]] const RdmaPorts& rdma() const { return rdma_; }
+  // Of its fastest kind.
+  [[nodiscard]] int rdma_ports_of(int rank) const { return network_ ? port_counts_[rank] : 0; }
+  // Over how many connections the lanes to a remote peer are spread. All ranks agree on it.
+  [[nodiscard]] int stripes() const { return stripes_; }
+
+  // The rest is for the ranks of this host. No wait outlasts its patience or a peer's life; each
+  // throws a Fault that names the peer.
+  [[nodiscard]] bool is_alive(int peer) const { return Mailbox::is_open(addresses_[peer]); }
+  void send(int peer, Topic topic, const Letter& letter, const std::vector<int>& fds,
+            const Patience& patience);
+  // The next letter from anyone. `awaited` are the peers that owe us one.
+  Letter receive(Topic topic, const std::vector<int>& awaited, const Patience& patience);
+  // Neither of these waits.
+  bool try_send(int peer, Topic topic, const Letter& letter, const std::vector<int>& fds) {
+    return mailbox_.send(addresses_[peer], topic, letter, fds) == Mailbox::Delivery::kDelivered;
+  }
+  std::optional<Letter> try_receive(Topic topic) {
+    return mailbox_.receive(topic, Duration::zero());
+  }
+
+ private:
+  void join_network(Rendezvous& meeting, Store& store, int first_mate);
+  [[noreturn]] void throw_gone(int peer, const Patience& patience) const;
+  [[noreturn]] void throw_late(const std::vector<int>& peers, const Patience& patience) const;
+
+  Roster roster_;
+  Settings settings_;
+  Mailbox mailbox_;
+  std::vector<MailboxAddress> addresses_;
+  std::vector<Process> processes_;
+  int ranks_on_machine_ = 0;
+  Hosts hosts_;
+  Hosts apart_;
+  std::shared_ptr<Network> network_;
+  RdmaPorts rdma_;
+  std::vector<int> port_counts_;  // By rank.
+  int stripes_ = 1;
+};
+
+}  // namespace mycoll

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "net/control/connection_manager.h"
+#include "net/control/socket_thread.h"
+
+namespace mycoll {
+
+// A rank's sockets to the ranks that it reaches over the network. They are made on demand and in
+// the background. Beside those for data, each such peer gets a line that carries bulletins and
+// reports of faults, and whose end shows that the peer is gone. Thread-safe.
+class Network final : public SocketThread::Client, public std::enable_shared_from_this<Network> {
+ public:
+  // For peers to take the last of a rank's data when it leaves. One that needs longer is stopped.
+  static constexpr std::chrono::seconds kTimeToHangUp{5};
+
+  // They run on the socket thread, and never after close() has returned.
+  struct Handlers {
+    std::function<void(const std::string& report)> on_report;
+    std::function<void()> on_caller;
+  };
+
+  struct Ending {
+    std::optional<std::string> farewell;  // Empty unless the peer left in good order.
+    uint64_t last_heard;
+  };
+
+  // Starts listening. `ours` are all of this host's interfaces.
+  Network(const Credentials& credentials, const std::vector<Interface>& chosen,
+          std::vector<Interface> ours, Log log);
+
+  // What peers need to call us: addresses, separated by commas.
+  [[nodiscard]] std::string listing() const;
+  // Takes every rank's listing.
+  void set_directory(std::vector<std::string> listings);
+  // Starts answering calls.
+  void open(Handlers handlers);
+  // Tells the peers that we leave, and closes all sockets that were not taken.
+  void close(const std::string& farewell = "");
+
+  // Asks for a connection, and returns it once it is there.
+  std::optional<Socket> take(const Purpose& purpose);
+  // Peers whose connections for the CPU's links wait to be taken.
+  [[nodiscard]] bool has_callers() const { return has_callers_; }
+  [[nodiscard]] std::vector<int> callers() const;
+
+  // Sends a report to all peers with a line, now or later. Only the first report counts.
+  void spread(const std::string& report);
+
+  // Makes a line to the peer, which gets our bulletins from then on.
+  void add_reader(int peer);
+  // A reader that falls behind gets only the latest.
+  void post_bulletin(const std::string& bulletin);
+  // The latest from each peer that has posted one since this was last asked.
+  std::map<int, std::string> take_bulletins();
+
+  // Where the takers of connections note the identity of the peer's latest message.
+  std::atomic<uint64_t>& last_heard_from(int peer);
+  // Empty unless the peer has hung up its line.
+  [[nodiscard]] std::optional<Ending> ending_of(int peer) const;
+
+  // Notes that a connection which was taken has ended.
+  void note_loss(int peer, const std::string& reason);
+  // What became of a peer, such as "exited". Empty until its last data has had time to arrive.
+  [[nodiscard]] std::string fate_of(int peer) const;
+  // Empty unless we are still trying to reach the peer.
+  [[nodiscard]] std::string account_of(int peer) const;
+
+  [[nodiscard]] int fd() const override { return epoll_.fd(); }
+  bool serve() override;
+
+ private:
+  // A later sign replaces an earlier one only if it tells more.
+  enum class Sign : uint8_t { kLostConnection, kUnreachable, kLineEnded, kFarewell };
+
+  struct Fate {
+    Sign sign;
+    std::string text;
+    Clock::time_point counts_from;
+  };
+
+  [[nodiscard]] std::vector<Address> addresses_of(int peer) const;
+  void deliver_bulletins();
+  void admit(Switchboard::Result result);
+  // Returns whether the line has ended.
+  bool read_line(int peer, Line& line, std::string& report);
+  void note_fate(int peer, Sign sign, std::string text);
+  void count_callers();
+
+  std::mutex handling_;  // Held while handlers run, which may call back. Taken before mutex_.
+  Handlers handlers_;
+
+  mutable std::mutex mutex_;
+  Epoll epoll_;
+  std::unique_ptr<Switchboard> switchboard_;  // Null once closed.
+  std::vector<Interface> ours_;
+  std::vector<std::string> directory_;
+  std::set<Purpose> asked_;
+  std::map<Purpose, Socket> untaken_;
+  std::atomic<bool> has_callers_ = false;
+  std::map<int, Line> lines_;
+  std::map<int, Fate> fates_;
+  std::map<int, std::string> farewells_;
+  std::map<int, std::atomic<uint64_t>> last_heard_;
+  std::map<int, bool> readers_;  // With whether each is owed our bulletin.
+  std::string bulletin_;
+  std::map<int, std::string> bulletins_;
+  std::string report_;
+};
+
+}  // namespace mycoll

@@ -1,0 +1,141 @@
+#include "net/local/connector.h"
+
+#include <utility>
+
+#include "base/error.h"
+
+namespace mycoll {
+namespace {
+
+uint64_t probe_from(int rank) { return 0x6d79636f6c6c0000ULL + static_cast<uint64_t>(rank); }
+
+// Runs `action` unless there already is a problem, and notes the one that it throws.
+template <class Action>
+void attempt(std::string& problem, const Action& action) {
+  if (!problem.empty()) return;
+  try {
+    action();
+  } catch (const Error& error) {
+    problem = error.what();
+  }
+}
+
+Letter report(const std::string& problem, const std::string& text_if_none = "") {
+  return {0, problem.empty(), problem.empty() ? text_if_none : problem, {}};
+}
+
+}  // namespace
+
+Connector::Connector(Neighbours& neighbours, Topic topic,
+                     std::vector<std::shared_ptr<Transport>> transports, std::string label,
+                     InboxBytes inbox_bytes)
+    : neighbours_(neighbours),
+      topic_(topic),
+      transports_(std::move(transports)),
+      label_(std::move(label)),
+      inbox_bytes_(std::move(inbox_bytes)),
+      pairs_(neighbours.roster().ranks) {}
+
+void Connector::connect(const std::vector<int>& peers, const Patience& patience) {
+  for (const int peer : peers) {
+    const Pair& pair = pairs_[peer];
+    if (pair.connection.is_ready() || pair.expecting != Expecting::kNothing) continue;
+    if (peer == neighbours_.roster().rank) {
+      connect_to_self();
+    } else {
+      send_offer(peer, patience);
+    }
+  }
+  while (true) {
+    std::vector<int> awaited;
+    for (int peer = 0; peer < std::ssize(pairs_); ++peer) {
+      if (pairs_[peer].expecting != Expecting::kNothing) awaited.push_back(peer);
+    }
+    if (awaited.empty()) return;
+    answer(neighbours_.receive(topic_, awaited, patience), patience);
+  }
+}
+
+void Connector::connect_to_self() {
+  const int self = neighbours_.roster().rank;
+  Pair& pair = pairs_[self];
+  while (true) {
+    Transport& transport = *transports_[pair.attempt];
+    attempt(pair.problem,
+            [&] { pair.connection.inbox = transport.create(inbox_bytes_(label_), self).inbox; });
+    if (pair.problem.empty()) break;
+    pass_over(self);
+  }
+  pair.connection.outbox = pair.connection.inbox;
+  pair.connection.transport = transports_[pair.attempt]->name();
+}
+
+void Connector::send_offer(int peer, const Patience& patience) {
+  Pair& pair = pairs_[peer];
+  Transport::Offer offer;
+  attempt(pair.problem,
+          [&] { offer = transports_[pair.attempt]->create(inbox_bytes_(label_), peer); });
+  pair.connection.inbox = std::move(offer.inbox);
+  pair.expecting = Expecting::kOffer;
+  std::vector<int> fds;
+  if (offer.handle.is_open()) fds.push_back(offer.handle.number());
+  neighbours_.send(peer, topic_, report(pair.problem, label_), fds, patience);
+}
+
+void Connector::answer(const Letter& letter, const Patience& patience) {
+  const int peer = letter.sender;
+  Pair& pair = pairs_[peer];
+  Connection& connection = pair.connection;
+  if (connection.is_ready()) return;
+  if (pair.expecting == Expecting::kNothing) send_offer(peer, patience);
+  if (!letter.ok && pair.problem.empty()) pair.problem = letter.text;
+
+  if (pair.expecting == Expecting::kVerdict) return conclude(peer, patience);
+  if (pair.expecting == Expecting::kOffer) {
+    attempt(pair.problem, [&] {
+      if (letter.fds.size() != 1) throw Error("an offer came without its memory");
+      connection.peer_label = letter.text;
+      const int self = neighbours_.roster().rank;
+      connection.outbox =
+          transports_[pair.attempt]->open(letter.fds[0], inbox_bytes_(letter.text), self);
+      connection.outbox->write_probe(probe_from(self));
+    });
+    pair.expecting = Expecting::kWritten;
+  } else {
+    attempt(pair.problem, [&] {
+      if (connection.inbox->read_probe() != probe_from(peer)) {
+        throw Error("a test write did not arrive");
+      }
+    });
+    pair.expecting = Expecting::kVerdict;
+  }
+  neighbours_.send(peer, topic_, report(pair.problem), {}, patience);
+}
+
+void Connector::conclude(int peer, const Patience& patience) {
+  Pair& pair = pairs_[peer];
+  pair.expecting = Expecting::kNothing;
+  if (pair.problem.empty()) {
+    pair.connection.transport = transports_[pair.attempt]->name();
+  } else {
+    pass_over(peer);
+    send_offer(peer, patience);
+  }
+}
+
+void Connector::pass_over(int peer) {
+  Pair& pair = pairs_[peer];
+  Connection& connection = pair.connection;
+  connection.inbox = connection.outbox = nullptr;
+  connection.refusals += concat(connection.refusals.empty() ? "" : "; ",
+                                transports_[pair.attempt]->name(), ": ", pair.problem);
+  pair.problem.clear();
+  if (pair.attempt + 1 == transports_.size()) {
+    const Roster& roster = neighbours_.roster();
+    throw Fault(concat("no transport links ", roster.name(roster.rank), " and ", roster.name(peer),
+                       " (", connection.refusals, ')'));
+  }
+  ++pair.attempt;
+}
+
+}  // namespace mycoll

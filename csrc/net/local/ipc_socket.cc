@@ -1,0 +1,159 @@
+#include "net/local/ipc_socket.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+#include "net/secret.h"
+
+namespace mycoll {
+namespace {
+
+struct Datagram {
+  uint64_t secret;
+  int32_t sender;
+  uint8_t topic;
+  uint8_t ok;
+  uint16_t text_bytes;
+  std::array<char, Letter::kMaxText> text;
+};
+
+// A datagram with room for descriptors, in the shape that sendmsg and recvmsg want.
+struct Envelope {
+  Envelope() {
+    header.msg_iov = &body;
+    header.msg_iovlen = 1;
+    header.msg_control = control.data();
+    header.msg_controllen = control.size();
+  }
+  Envelope(const Envelope&) = delete;
+  Envelope& operator=(const Envelope&) = delete;
+
+  Datagram datagram{};
+  iovec body{&datagram, sizeof(datagram)};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(Letter::kMaxFds * sizeof(int))> control{};
+  msghdr header{};
+};
+
+struct SocketName {
+  explicit SocketName(const MailboxAddress& mailbox) {
+    const std::string name = concat('\0', "mycoll-", std::hex, mailbox.name);
+    address.sun_family = AF_UNIX;
+    std::ranges::copy(name, address.sun_path);
+    bytes = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + name.size());
+  }
+  [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address); }
+
+  sockaddr_un address{};
+  socklen_t bytes;
+};
+
+// Zero, or why a letter could not be sent there.
+int obstacle_to(const MailboxAddress& address) {
+  const SocketName name(address);
+  const Fd probe(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return connect(probe.number(), name.get(), name.bytes) == 0 ? 0 : errno;
+}
+
+}  // namespace
+
+Mailbox::Mailbox(int rank, int ranks)
+    : rank_(rank),
+      ranks_(ranks),
+      address_{random_word(), random_word()},
+      socket_(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket") {
+  const SocketName name(address_);
+  if (bind(socket_.number(), name.get(), name.bytes) != 0) throw_errno("bind");
+}
+
+bool Mailbox::is_within_reach(const MailboxAddress& address) { return obstacle_to(address) == 0; }
+
+// Only a refusal proves anything: we may merely have run out of descriptors.
+bool Mailbox::is_open(const MailboxAddress& address) {
+  return obstacle_to(address) != ECONNREFUSED;
+}
+
+Mailbox::Delivery Mailbox::send(const MailboxAddress& to, Topic topic, const Letter& letter,
+                                const std::vector<int>& fds) {
+  Envelope envelope;
+  Datagram& datagram = envelope.datagram;
+  datagram.secret = to.secret;
+  datagram.sender = rank_;
+  datagram.topic = static_cast<uint8_t>(topic);
+  datagram.ok = letter.ok ? 1 : 0;
+  datagram.text_bytes = letter.text.copy(datagram.text.data(), datagram.text.size());
+
+  SocketName name(to);
+  envelope.header.msg_name = &name.address;
+  envelope.header.msg_namelen = name.bytes;
+  if (!fds.empty()) {
+    cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    rights->cmsg_len = CMSG_LEN(fds.size() * sizeof(int));
+    std::memcpy(CMSG_DATA(rights), fds.data(), fds.size() * sizeof(int));
+  }
+  envelope.header.msg_controllen = fds.empty() ? 0 : CMSG_SPACE(fds.size() * sizeof(int));
+
+  if (sendmsg(socket_.number(), &envelope.header, MSG_NOSIGNAL) >= 0) return Delivery::kDelivered;
+  if (errno == ECONNREFUSED) return Delivery::kClosed;
+  if (errno != EAGAIN && errno != EINTR && errno != ETOOMANYREFS) throw_errno("sendmsg");
+  // Queues are short. Empty our own, since the receiver may be stuck sending to us.
+  collect(std::chrono::milliseconds(1));
+  return Delivery::kTryAgain;
+}
+
+std::optional<Letter> Mailbox::receive(Topic topic, Duration limit) {
+  std::deque<Letter>& letters = arrived_.at(static_cast<size_t>(topic));
+  if (letters.empty()) collect(limit);
+  if (letters.empty()) return std::nullopt;
+  Letter letter = std::move(letters.front());
+  letters.pop_front();
+  return letter;
+}
+
+void Mailbox::collect(Duration limit) {
+  pollfd readable{socket_.number(), POLLIN, 0};
+  poll(&readable, 1, static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(limit).count()));
+  while (collect_one()) {
+  }
+}
+
+bool Mailbox::collect_one() {
+  Envelope envelope;
+  const ssize_t bytes = recvmsg(socket_.number(), &envelope.header, MSG_CMSG_CLOEXEC);
+  if (bytes < 0 && errno != EAGAIN && errno != EINTR) throw_errno("recvmsg");
+  if (bytes < 0) return false;
+
+  // Descriptors are adopted first, so that those of a stray letter get closed.
+  Letter letter;
+  const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+  if (rights != nullptr && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
+    for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= rights->cmsg_len; at += sizeof(int)) {
+      int number = -1;
+      std::memcpy(&number, CMSG_DATA(rights) + at, sizeof(int));
+      letter.fds.emplace_back(number);
+    }
+  }
+
+  const Datagram& datagram = envelope.datagram;
+  if (bytes != sizeof(datagram) || datagram.secret != address_.secret || datagram.sender < 0 ||
+      datagram.sender >= ranks_ || datagram.topic >= arrived_.size() ||
+      datagram.text_bytes > datagram.text.size()) {
+    return true;
+  }
+  if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) {
+    throw Error("too many open files to receive a peer's memory; raise `ulimit -n`");
+  }
+  letter.sender = datagram.sender;
+  letter.ok = datagram.ok != 0;
+  letter.text.assign(datagram.text.data(), datagram.text_bytes);
+  arrived_.at(datagram.topic).push_back(std::move(letter));
+  return true;
+}
+
+}  // namespace mycoll

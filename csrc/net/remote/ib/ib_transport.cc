@@ -1,0 +1,248 @@
+// Frames over RDMA: the payload is written straight into the peer's slot, and the frame follows as
+// a message. Its completion proves that the payload is in place, which polling memory would not
+// under adaptive routing.
+
+#include <algorithm>
+#include <atomic>
+#include <deque>
+#include <utility>
+
+#include "net/control/control_socket.h"
+#include "net/remote/ib/gpu_direct.h"
+#include "net/secret.h"
+
+namespace mycoll {
+namespace {
+
+constexpr uint32_t kMaxFramesInFlight = 64;
+
+// What one connection can have in flight on this device.
+struct Window {
+  Window(const RdmaPort& port, const LinkLayout& layout)
+      : write_bytes(std::clamp(port.max_message_bytes, 1U, layout.slot_bytes)),
+        requests_per_frame(ceil_div(layout.slot_bytes, write_bytes) + 1),
+        frames(std::min({kMaxFramesInFlight,
+                         static_cast<uint32_t>(port.adapter->limits.max_qp_wr) / requests_per_frame,
+                         static_cast<uint32_t>(port.adapter->limits.max_cqe) / 2})) {
+    if (frames == 0) throw Error("the device's queues are too short");
+  }
+
+  uint32_t write_bytes;
+  uint32_t requests_per_frame;
+  uint32_t frames;
+};
+
+// Shared memory, because a fork must not copy what a device has registered.
+struct Control {
+  std::array<Frame, kMaxFramesInFlight> incoming;
+  std::array<Frame, kMaxFramesInFlight> outgoing;
+  uint64_t probe;
+};
+
+struct WireCard {
+  uint64_t inbox;
+  uint64_t probe;  // The value that we expect.
+  uint32_t key;
+  QueuePair::Card pair;
+};
+
+class VerbsWire final : public RdmaWire {
+ public:
+  VerbsWire(const RdmaPort& port, const WireEnds& ends, const Settings& settings)
+      : port_(port),
+        ends_(ends),
+        settings_(settings),
+        window_(port, ends.staging.layout),
+        direct_(direct_slots_if_possible()),
+        host_slots_(direct_ ? nullptr
+                            : register_memory(port, ends.staging.host, ends.staging.bytes(),
+                                              IBV_ACCESS_REMOTE_WRITE)),
+        inbox_(direct_ ? ends.staging.device.data : ends.staging.host),
+        control_memory_(create_shared_memory(sizeof(Control)), sizeof(Control)),
+        control_registration_(register_memory(port, control_memory_.data(), sizeof(Control), 0)),
+        pair_(port, window_.frames * window_.requests_per_frame, window_.frames,
+              2 * window_.frames) {
+    for (uint32_t place = 0; place < window_.frames; ++place) listen_at(place);
+  }
+
+  [[nodiscard]] std::string_view name() const override { return "ib"; }
+  [[nodiscard]] std::string description() const override {
+    return concat("ib on ", port_.name, port_.is_ethernet ? " (RoCE, GID " : " (InfiniBand, GID ",
+                  port_.gid.index, ')', direct_ ? ", GPUDirect by " : "",
+                  direct_ ? direct_->method() : "");
+  }
+  [[nodiscard]] bool uses_device_memory() const override { return direct_ != nullptr; }
+  [[nodiscard]] bool uses_socket() const override { return false; }
+
+  [[nodiscard]] std::string card() const override {
+    return note_of(
+        WireCard{reinterpret_cast<uintptr_t>(inbox_), probe_, slots()->rkey, pair_.card()});
+  }
+
+  void connect(std::string_view peers_card) override {
+    peer_ = record_in<WireCard>(peers_card);
+    pair_.connect(peer_.pair, settings_.network);
+  }
+
+  bool has_written_probe() override {
+    if (!std::exchange(has_begun_probe_, true)) {
+      control().probe = peer_.probe;
+      const QueuePair::Buffer word{&control().probe, sizeof(uint64_t), control_registration_};
+      pair_.post_write(word, {peer_.inbox + probe_offset(), peer_.key});
+      pair_.post_send(word);
+    }
+    take_probe_completions();
+    return has_written_probe_;
+  }
+
+  // The processor cannot read GPU memory, but DirectSlots has tested that already.
+  bool has_read_probe() override {
+    take_probe_completions();
+    auto* word = reinterpret_cast<uint64_t*>(inbox_ + probe_offset());
+    return has_heard_of_probe_ && (direct_ || std::atomic_ref(*word).load() == probe_);
+  }
+
+  uint64_t post(const Frame& frame, uint32_t offset, const std::byte* source) override {
+    if (source != nullptr) std::copy_n(source, frame.bytes, outbox() + offset);
+    backlog_.push_back({frame, offset});
+    transmit();
+    return transmitted_ + backlog_.size();
+  }
+  bool has_dispatched(uint64_t ticket) override { return ticket <= acknowledged_; }
+
+  bool poll(bool is_socket_readable) override {
+    const std::span<const ibv_wc> completions = pair_.poll();
+    for (const ibv_wc& completion : completions) {
+      if (completion.opcode == IBV_WC_RECV) {
+        receive(completion);
+      } else {
+        ++acknowledged_;
+      }
+    }
+    transmit();
+    const bool moved = deliver() || !completions.empty();
+    // The peer hangs up after its last frame is acknowledged, and so is in our queue.
+    if (has_peer_hung_up_ && !moved && arrived_.empty()) throw Error("closed by the other side");
+    if (!failure_.empty() && !moved && arrived_.empty()) throw Error(failure_);
+    has_peer_hung_up_ |= is_socket_readable;
+    return moved || has_peer_hung_up_;
+  }
+
+ private:
+  struct Pending {
+    Frame frame;
+    uint32_t offset;
+  };
+
+  [[nodiscard]] std::unique_ptr<DirectSlots> direct_slots_if_possible() const {
+    const DeviceMemory& device = ends_.staging.device;
+    const auto path = std::ranges::find(device.ports, port_.name, &PortPath::port);
+    if (device.data == nullptr || path == device.ports.end() || !path->suits_gpu_direct()) {
+      return nullptr;
+    }
+    try {
+      return std::make_unique<DirectSlots>(port_, ends_.staging, settings_.network);
+    } catch (const Error& error) {
+      settings_.log.warn(error.what(), port_.name,
+                         " cannot reach the GPU's memory, so data passes through the host's");
+      return nullptr;
+    }
+  }
+
+  [[nodiscard]] const Registration& slots() const {
+    return direct_ ? direct_->registration() : host_slots_;
+  }
+  [[nodiscard]] Control& control() const { return control_memory_.as<Control>(); }
+  [[nodiscard]] std::byte* outbox() const { return inbox_ + ends_.staging.layout.end(); }
+  [[nodiscard]] size_t probe_offset() const { return ends_.stripe * sizeof(uint64_t); }
+
+  void listen_at(uint64_t place) {
+    pair_.post_receive(place,
+                       {&control().incoming.at(place), sizeof(Frame), control_registration_});
+  }
+
+  void take_probe_completions() {
+    for (const ibv_wc& completion : pair_.poll()) {
+      const bool is_theirs = completion.opcode == IBV_WC_RECV;
+      (is_theirs ? has_heard_of_probe_ : has_written_probe_) = true;
+      if (is_theirs) listen_at(completion.wr_id);
+    }
+  }
+
+  // Posting must not throw at the executor, so a failure waits for poll().
+  void transmit() {
+    try {
+      for (; failure_.empty() && !backlog_.empty() && transmitted_ < acknowledged_ + window_.frames;
+           backlog_.pop_front()) {
+        const auto& [frame, offset] = backlog_.front();
+        for (uint32_t done = 0; done < frame.bytes; done += window_.write_bytes) {
+          pair_.post_write({outbox() + offset + done,
+                            std::min(frame.bytes - done, window_.write_bytes), slots()},
+                           {peer_.inbox + offset + done, peer_.key});
+        }
+        Frame& copy = control().outgoing.at(transmitted_++ % window_.frames) = frame;
+        pair_.post_send({&copy, sizeof(Frame), control_registration_});
+      }
+    } catch (const Error& error) {
+      failure_ = error.what();
+    }
+  }
+
+  void receive(const ibv_wc& completion) {
+    if (completion.byte_len != sizeof(Frame)) throw Error("a frame has the wrong size");
+    arrived_.push_back(control().incoming.at(completion.wr_id));
+    listen_at(completion.wr_id);
+  }
+
+  // Records the frames whose payloads have landed. One flush covers all that came before it.
+  bool deliver() {
+    const bool must_flush = direct_ && ends_.staging.device.needs_flush;
+    size_t landed = must_flush ? 0 : arrived_.size();
+    if (being_flushed_ > 0 && direct_->has_flushed()) landed = std::exchange(being_flushed_, 0);
+    const size_t before = arrived_.size();
+    while (!arrived_.empty() && (before - arrived_.size() < landed ||
+                                 (being_flushed_ == 0 && arrived_.front().bytes == 0))) {
+      ends_.ledger.record(arrived_.front());
+      arrived_.pop_front();
+    }
+    if (being_flushed_ == 0 && !arrived_.empty()) {
+      direct_->start_flush();
+      being_flushed_ = arrived_.size();
+    }
+    return arrived_.size() < before;
+  }
+
+  const RdmaPort& port_;
+  WireEnds ends_;
+  const Settings& settings_;
+  Window window_;
+  std::unique_ptr<DirectSlots> direct_;
+  Registration host_slots_;
+  std::byte* inbox_;
+  Mapping control_memory_;
+  Registration control_registration_;
+  QueuePair pair_;  // After the memory, which it uses until it is destroyed.
+  WireCard peer_{};
+
+  uint64_t probe_ = random_word();
+  bool has_begun_probe_ = false;
+  bool has_written_probe_ = false;
+  bool has_heard_of_probe_ = false;
+
+  std::deque<Pending> backlog_;
+  uint64_t transmitted_ = 0;
+  uint64_t acknowledged_ = 0;
+  std::string failure_;
+  std::deque<Frame> arrived_;
+  size_t being_flushed_ = 0;  // So many of the first of those.
+  bool has_peer_hung_up_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<RdmaWire> make_rdma_wire(const RdmaPort& port, const WireEnds& ends,
+                                         const Settings& settings) {
+  return std::make_unique<VerbsWire>(port, ends, settings);
+}
+
+}  // namespace mycoll

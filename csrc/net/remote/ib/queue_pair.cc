@@ -1,0 +1,138 @@
+#include "net/remote/ib/queue_pair.h"
+
+#include <algorithm>
+
+#include "net/secret.h"
+
+namespace mycoll {
+namespace {
+
+// 4.096 us times two to this power: a second, which a congested fabric can need.
+constexpr uint8_t kAckTimeout = 18;
+// Seven would mean "for ever" to some drivers.
+constexpr uint8_t kRetries = 6;
+// Here seven does mean that: a receiver that is out of buffers is only busy.
+constexpr uint8_t kRetriesWhileReceiverIsBusy = 7;
+constexpr uint8_t kBusyReceiverPause = 12;  // 0.64 ms
+
+ibv_sge piece_of(const QueuePair::Buffer& buffer) {
+  return {reinterpret_cast<uintptr_t>(buffer.data), static_cast<uint32_t>(buffer.bytes),
+          buffer.registration->lkey};
+}
+
+}  // namespace
+
+QueuePair::QueuePair(const RdmaPort& port, uint32_t sends, uint32_t receives, uint32_t completions)
+    : port_(port),
+      completions_(
+          checked(verbs().ibv_create_cq(port.adapter->context.get(), static_cast<int>(completions),
+                                        nullptr, nullptr, 0),
+                  "ibv_create_cq")) {
+  // A device does not say how much it can send inline, other than by refusing.
+  for (const uint32_t inline_bytes : {uint32_t{sizeof(Frame)}, 0U}) {
+    ibv_qp_init_attr wishes{};
+    wishes.send_cq = wishes.recv_cq = completions_.get();
+    wishes.cap = {sends, receives, 1, 1, inline_bytes};
+    wishes.qp_type = IBV_QPT_RC;
+    pair_.reset(verbs().ibv_create_qp(port.adapter->domain.get(), &wishes));
+    inline_bytes_ = inline_bytes;
+    if (pair_) break;
+  }
+  checked(pair_.get(), "ibv_create_qp");
+
+  ibv_qp_attr attributes{};
+  attributes.port_num = port.number;
+  attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+  modify(attributes, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  card_ = {port.gid.bytes, pair_->qp_num, static_cast<uint32_t>(random_word() & 0xffffff),
+           port.lid,       port.mtu,      static_cast<uint8_t>(port.is_ethernet)};
+}
+
+void QueuePair::connect(const Card& theirs, const NetworkSettings& settings) {
+  if (theirs.is_ethernet != card_.is_ethernet)
+    throw Error("one port is InfiniBand and one is RoCE");
+  ibv_qp_attr attributes{};
+  attributes.path_mtu = static_cast<ibv_mtu>(std::min(card_.mtu, theirs.mtu));
+  attributes.dest_qp_num = theirs.number;
+  attributes.rq_psn = theirs.first_packet;
+  attributes.max_dest_rd_atomic = 1;
+  attributes.min_rnr_timer = kBusyReceiverPause;
+
+  ibv_ah_attr& path = attributes.ah_attr;
+  path.port_num = port_.number;
+  path.dlid = theirs.lid;
+  path.sl = settings.service_level;
+  // Within an InfiniBand subnet, which the first half of a GID names, the LID is enough.
+  if (port_.is_ethernet ||
+      !std::equal(card_.gid.begin(), card_.gid.begin() + 8, theirs.gid.begin())) {
+    path.is_global = 1;
+    std::ranges::copy(theirs.gid, path.grh.dgid.raw);
+    path.grh.sgid_index = port_.gid.index;
+    path.grh.hop_limit = 255;
+    path.grh.traffic_class = settings.traffic_class;
+  }
+  modify(attributes, IBV_QPS_RTR,
+         IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+             IBV_QP_MIN_RNR_TIMER);
+
+  attributes.timeout = kAckTimeout;
+  attributes.retry_cnt = kRetries;
+  attributes.rnr_retry = kRetriesWhileReceiverIsBusy;
+  attributes.sq_psn = card_.first_packet;
+  attributes.max_rd_atomic = 1;
+  modify(attributes, IBV_QPS_RTS,
+         IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
+             IBV_QP_MAX_QP_RD_ATOMIC);
+}
+
+void QueuePair::post_receive(uint64_t id, const Buffer& buffer) {
+  ibv_sge piece = piece_of(buffer);
+  ibv_recv_wr request{id, nullptr, &piece, 1};
+  ibv_recv_wr* refused = nullptr;
+  check_verbs(ibv_post_recv(pair_.get(), &request, &refused), "ibv_post_recv");
+}
+
+void QueuePair::post_send(const Buffer& buffer) { post(IBV_WR_SEND, buffer, {}); }
+
+void QueuePair::post_write(const Buffer& buffer, const Remote& remote) {
+  post(IBV_WR_RDMA_WRITE, buffer, remote);
+}
+
+void QueuePair::post_read(const Buffer& buffer, const Remote& remote) {
+  post(IBV_WR_RDMA_READ, buffer, remote);
+}
+
+std::span<const ibv_wc> QueuePair::poll() {
+  if (failure_ != IBV_WC_SUCCESS)
+    throw Error(concat("RDMA: ", verbs().ibv_wc_status_str(failure_)));
+  const int count =
+      ibv_poll_cq(completions_.get(), static_cast<int>(polled_.size()), polled_.data());
+  if (count < 0) throw Error("ibv_poll_cq failed");
+  const auto end = polled_.begin() + count;
+  const auto failed = std::find_if(polled_.begin(), end,
+                                   [](const ibv_wc& one) { return one.status != IBV_WC_SUCCESS; });
+  if (failed != end) failure_ = failed->status;
+  return {polled_.begin(), failed};
+}
+
+void QueuePair::modify(ibv_qp_attr& attributes, ibv_qp_state state, int mask) {
+  attributes.qp_state = state;
+  check_verbs(verbs().ibv_modify_qp(pair_.get(), &attributes, IBV_QP_STATE | mask),
+              "ibv_modify_qp");
+}
+
+void QueuePair::post(ibv_wr_opcode opcode, const Buffer& buffer, const Remote& remote) {
+  ibv_sge piece = piece_of(buffer);
+  ibv_send_wr request{};
+  request.sg_list = &piece;
+  request.num_sge = 1;
+  request.opcode = opcode;
+  if (opcode != IBV_WR_RDMA_WRITE) request.send_flags |= IBV_SEND_SIGNALED;
+  // The processor copies inline data, so that is not for writes, which may come from a GPU.
+  if (opcode == IBV_WR_SEND && buffer.bytes <= inline_bytes_) request.send_flags |= IBV_SEND_INLINE;
+  request.wr.rdma = {remote.address, remote.key};
+  ibv_send_wr* refused = nullptr;
+  check_verbs(ibv_post_send(pair_.get(), &request, &refused), "ibv_post_send");
+}
+
+}  // namespace mycoll

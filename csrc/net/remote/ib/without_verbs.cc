@@ -1,0 +1,23 @@
+// Stands in for the verbs transport in a build that found no headers for it.
+
+#include "base/error.h"
+#include "net/remote/rdma.h"
+
+namespace mycoll {
+namespace {
+
+const char* const kLack =
+    "mycoll was built without rdma-core's headers; install libibverbs-dev and reinstall mycoll";
+
+}  // namespace
+
+bool is_built_with_verbs() { return false; }
+
+RdmaPorts find_rdma_ports(const Settings& settings) { return no_rdma_ports(kLack, settings.log); }
+
+std::unique_ptr<RdmaWire> make_rdma_wire(const RdmaPort& /*port*/, const WireEnds& /*ends*/,
+                                         const Settings& /*settings*/) {
+  throw Error(kLack);
+}
+
+}  // namespace mycoll

@@ -1,0 +1,102 @@
+#include "net/remote/negotiation.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+
+namespace mycoll {
+namespace {
+
+// A note begins with one of these.
+constexpr char kResult = '+';
+constexpr char kProblem = '-';
+
+constexpr std::chrono::seconds kTimeForProbe(3);
+
+}  // namespace
+
+Negotiation::Negotiation(Socket socket, const WireEnds& ends, Terms terms, const Settings& settings)
+    : line_(std::move(socket)), ends_(ends), terms_(std::move(terms)), settings_(settings) {}
+
+bool Negotiation::advance() {
+  bool moved = false;
+  while (!is_over()) {
+    if (ours_.empty()) {
+      try {
+        const std::optional<std::string> result = act();
+        if (!result) break;
+        ours_ = kResult + *result;
+      } catch (const Error& error) {
+        ours_ = concat(kProblem, step_ == Step::kRails ? "" : port().name + ": ", error.what());
+      }
+      line_.send(ours_);
+      moved = true;
+    }
+    const std::optional<std::string> theirs = line_.receive();
+    if (!theirs) break;
+    if (theirs->empty()) throw Error("a note is empty");
+    conclude(*theirs);
+    moved = true;
+  }
+  return moved;
+}
+
+std::optional<std::string> Negotiation::act() {
+  switch (step_) {
+    case Step::kRails: {
+      if (terms_.ports.empty()) throw Error(terms_.why_no_ports);
+      std::string rails;
+      for (const RdmaPort* one : terms_.ports) rails += static_cast<char>(one->rail);
+      return rails;
+    }
+    case Step::kCard:
+      wire_ = make_rdma_wire(port(), ends_, settings_);
+      return wire_->card();
+    case Step::kConnect:
+      wire_->connect(theirs_);
+      return "";
+    case Step::kWrite:
+      // The other card acknowledges this, so a peer that is slow to run cannot make it fail.
+      return await(wire_->has_written_probe(), "a test write was not acknowledged");
+    default:
+      return await(wire_->has_read_probe(), "a test write did not arrive");
+  }
+}
+
+std::optional<std::string> Negotiation::await(bool is_done, const char* complaint) const {
+  if (is_done) return "";
+  if (Clock::now() > deadline_) throw Error(complaint);
+  return std::nullopt;
+}
+
+void Negotiation::conclude(const std::string& theirs) {
+  const std::string ours = std::exchange(ours_, {});
+  if (ours[0] == kResult && theirs[0] == kResult) {
+    theirs_ = theirs.substr(1);
+    if (step_ == Step::kRails) plan_attempts(ours.substr(1), theirs_);
+    return enter(static_cast<Step>(static_cast<int>(step_) + 1));
+  }
+
+  const std::string problem =
+      ours[0] == kProblem ? ours.substr(1) : "at the peer, " + theirs.substr(1);
+  if (refusals_.find(problem) == std::string::npos) append_item(refusals_, problem, "; ");
+  wire_.reset();
+  enter(step_ != Step::kRails && ++attempt_ < attempts_.size() ? Step::kCard : Step::kOver);
+}
+
+void Negotiation::enter(Step step) {
+  step_ = step;
+  deadline_ = Clock::now() + kTimeForProbe;
+}
+
+void Negotiation::plan_attempts(std::string_view our_rails, std::string_view their_rails) {
+  if (their_rails.empty()) throw Error("a note lists no ports");
+  const bool is_lower = terms_.is_lower_rank;
+  for (const auto& [lower, higher] :
+       is_lower ? pairs_to_try(our_rails, their_rails) : pairs_to_try(their_rails, our_rails)) {
+    attempts_.push_back(terms_.ports[is_lower ? lower : higher]);
+  }
+}
+
+}  // namespace mycoll

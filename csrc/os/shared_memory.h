@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "os/fd.h"
+
+namespace mycoll {
+
+// Zeroed memory to share by passing its descriptor. It has no name, so it does not count against
+// the size of /dev/shm, and the kernel frees it when its last user exits, however that happens.
+Fd create_shared_memory(size_t bytes);
+
+// Frees the whole pages within a range of mapped shared memory, which then read as zeroes.
+void release_pages(std::byte* data, size_t bytes);
+
+class Mapping {
+ public:
+  // Throws unless `memory` has exactly this size: it may come from a peer.
+  Mapping(const Fd& memory, size_t bytes);
+
+  [[nodiscard]] std::byte* data() const { return data_.get(); }
+  template <class T>
+  [[nodiscard]] T& as() const {
+    return *reinterpret_cast<T*>(data());
+  }
+
+ private:
+  struct Unmap {
+    size_t bytes;
+    void operator()(std::byte* data) const;
+  };
+
+  std::unique_ptr<std::byte, Unmap> data_;
+};
+
+}  // namespace mycoll

@@ -1,0 +1,188 @@
+#include "sched/cost/cost_model.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace mycoll {
+namespace {
+
+constexpr size_t kMostHostsSampled = 4;
+constexpr size_t kMostRanksSampledOnAHost = 32;
+
+// A step in the middle of a chain: it keeps what it passes on.
+constexpr Volume kRelayingStep{.in_tensors = 1, .narrow_messages = 2};
+constexpr Volume kOneMessage{.narrow_messages = 1};
+
+// Host 0 has the root and is a leaf of the first tree; host 1 is neither.
+std::vector<int> sampled_ranks(const Wiring& wiring) {
+  std::vector<int> hosts = wiring.typical_hosts();
+  if (wiring.hosts().count() > 1 && std::ranges::count(hosts, 1) == 0) {
+    hosts.insert(hosts.begin() + 1, 1);
+  }
+  hosts.resize(std::min(hosts.size(), kMostHostsSampled));
+  std::vector<int> ranks;
+  for (const int host : hosts) {
+    const std::vector<int>& members = wiring.hosts().members(host);
+    std::copy_n(members.begin(), std::min(members.size(), kMostRanksSampledOnAHost),
+                std::back_inserter(ranks));
+  }
+  return ranks;
+}
+
+}  // namespace
+
+Workload::Workload(const PlanRequest& request, const Policy& policy)
+    : wiring_(*request.wiring),
+      policy_(policy),
+      fabric_(wiring_.fabric()),
+      journey_(longest_journey(request)) {
+  const std::vector<int> ranks = sampled_ranks(wiring_);
+  const int rings = request.algorithm == Algorithm::kRing ? wiring_.channels() : 1;
+  const auto has_room_for = [&](int64_t channels) {
+    return channels <= rings && channels <= policy.passes_at_once &&
+           (channels == 1 || channels * most_steps_ <= policy.steps_per_kernel);
+  };
+  for (PlanRequest sample = request; has_room_for(sample.channel + 1); ++sample.channel) {
+    Traffic& traffic = traffic_.emplace_back();
+    for (const int rank : ranks) {
+      sample.rank = rank;
+      add_rank(sample, traffic);
+    }
+  }
+}
+
+void Workload::add_rank(const PlanRequest& request, Traffic& traffic) {
+  const Plan plan = make_plan(request);
+  chunks_ = plan.chunks;
+  has_partials_ |= plan.has_partials;
+  most_steps_ = std::max(most_steps_, plan.steps.size());
+
+  RankWork& work = ranks_.emplace_back();
+  work.stages = static_cast<double>(plan.stage_count());
+  std::map<int, Volume> sent;
+  std::map<int, Volume> received;
+  for (size_t stage = 0; stage < plan.stage_count(); ++stage) {
+    std::optional<std::pair<PathKind, Operand>> awaited;
+    for (const Step& step : plan.steps_of(stage)) {
+      for (const Operand& source : plan.sources_of(stage, step)) {
+        work.volume.add(source);
+        if (source.place != Place::kPeer) continue;
+        received[source.index].add(source);
+        const PathKind kind = fabric_.kind_between(source.index, request.rank);
+        if (!awaited || kind > awaited->first) awaited = {kind, source};
+      }
+      for (const Operand& target : plan.destinations_of(stage, step)) {
+        work.volume.add(target);
+        if (target.place == Place::kPeer) sent[target.index].add(target);
+      }
+    }
+    if (!awaited) continue;
+    ++work.waits.at(static_cast<size_t>(awaited->first));
+    if (awaited->first == PathKind::kNetwork) work.remote_waits.add(awaited->second);
+  }
+  traffic[fabric_.memory_of(request.rank, policy_.speeds.memory_bandwidth)] += work.volume;
+  add_messages(request.rank, sent, received, traffic);
+}
+
+// Only this host's half of a path over the network is counted, as the other host may not be
+// sampled.
+void Workload::add_messages(int rank, const std::map<int, Volume>& sent,
+                            const std::map<int, Volume>& received, Traffic& traffic) {
+  const auto add = [&](const Path& path, const Volume& volume) {
+    for (const uint32_t conduit : path) traffic[conduit] += volume;
+  };
+  Volume leaving;
+  Volume arriving;
+  for (const auto& [peer, volume] : sent) {
+    const PathKind kind = fabric_.kind_between(rank, peer);
+    if (kind == PathKind::kNetwork) {
+      leaving += volume;
+    } else {
+      worst_local_path_ = std::max(worst_local_path_, kind);
+      add(fabric_.path(rank, peer), volume);
+    }
+  }
+  for (const auto& [peer, volume] : received) {
+    if (!wiring_.hosts().are_together(rank, peer)) arriving += volume;
+  }
+  if (leaving.messages() + arriving.messages() == 0) return;
+  add(fabric_.way_out(rank), leaving);
+  add(fabric_.way_in(rank), arriving);
+  const Conduit exit = fabric_[fabric_.narrowest(fabric_.way_out(rank))];
+  if (!slowest_exit_ || exit.bandwidth < slowest_exit_->bandwidth) slowest_exit_ = exit;
+}
+
+Estimate Workload::estimate(const Question& question, const Choice& choice) const {
+  const Pricing pricing = pricing_for(question, choice);
+  const auto rounds =
+      static_cast<double>(ceil_div<uint64_t>(pricing.passes(), policy_.passes_at_once));
+  const double pass = pass_time(pricing, true);
+  const double first_round = std::max(pass, journey_time(pricing, true));
+  // Slices that go one way follow each other closely. Otherwise a lane awaits its result.
+  const double further_round = has_root(question.collective) ? pass : first_round;
+  const auto kernels_a_round =
+      static_cast<double>(ceil_div<size_t>(most_steps_, policy_.steps_per_kernel));
+  const double launches = pricing.call() * (kernels_a_round > 1 ? rounds * kernels_a_round : 1);
+
+  Estimate estimate{.lane_microseconds = launches + first_round + (rounds - 1) * further_round,
+                    .loads = loads_for(pricing, choice.channels)};
+  const double latency = std::max(pass_time(pricing, false), journey_time(pricing, false));
+  estimate.microseconds =
+      std::max(estimate.lane_microseconds, launches + latency + estimate.loads[0].microseconds);
+  return estimate;
+}
+
+double Workload::pass_time(const Pricing& pricing, bool is_loaded) const {
+  double longest = 0;
+  for (const RankWork& work : ranks_) {
+    double time = pricing.overhead_of(work.stages, work.volume);
+    for (size_t kind = 0; kind < kPathKinds; ++kind) {
+      time += work.waits.at(kind) * pricing.latency_of(static_cast<PathKind>(kind));
+    }
+    if (is_loaded) time += pricing.lane_time_for(work.volume);
+    // A message leaves a host only when it is whole.
+    if (is_loaded && slowest_exit_) {
+      time += slowest_exit_->microseconds_for(pricing.bytes_in(work.remote_waits),
+                                              work.remote_waits.messages());
+    }
+    longest = std::max(longest, time);
+  }
+  return longest;
+}
+
+double Workload::journey_time(const Pricing& pricing, bool is_loaded) const {
+  const double step = pricing.overhead_of(1, kRelayingStep) +
+                      (is_loaded ? pricing.lane_time_for(kRelayingStep) : 0);
+  double crossing = pricing.latency_of(PathKind::kNetwork);
+  if (is_loaded && slowest_exit_) {
+    crossing += slowest_exit_->microseconds_for(pricing.bytes_in(kOneMessage), 1);
+  }
+  return step + journey_.within_hosts * (step + pricing.latency_of(worst_local_path_)) +
+         journey_.between_hosts * (step + crossing);
+}
+
+std::vector<Estimate::Load> Workload::loads_for(const Pricing& pricing, int channels) const {
+  Traffic together;
+  for (const Traffic& traffic : std::span(traffic_).first(channels)) {
+    for (const auto& [conduit, volume] : traffic) together[conduit] += volume;
+  }
+  const double passes_each = static_cast<double>(pricing.passes()) / channels;
+  std::vector<Estimate::Load> loads;
+  for (const auto& [index, volume] : together) {
+    const Conduit& conduit = fabric_[index];
+    const double bytes = passes_each * pricing.bytes_on(conduit, volume);
+    const Estimate::Load load{conduit, bytes,
+                              conduit.microseconds_for(bytes, passes_each * volume.messages())};
+    const auto rival = std::ranges::find(
+        loads, conduit.kind, [](const Estimate::Load& other) { return other.conduit.kind; });
+    if (rival == loads.end()) {
+      loads.push_back(load);
+    } else if (load.microseconds > rival->microseconds) {
+      *rival = load;
+    }
+  }
+  std::ranges::sort(loads, std::greater(), &Estimate::Load::microseconds);
+  return loads;
+}
+
+}  // namespace mycoll

@@ -1,0 +1,206 @@
+#include "sched/cost/simulator.h"
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <map>
+#include <optional>
+#include <queue>
+#include <stdexcept>
+#include <utility>
+
+#include "base/layout/link_layout.h"
+#include "sched/algorithms/algorithms.h"
+
+namespace mycoll {
+namespace {
+
+constexpr uint64_t kMostRoundsRun = 8;
+
+using PlansByChannel = std::vector<std::vector<Plan>>;
+
+class TimedRun {
+ public:
+  TimedRun(const PlansByChannel& plans, const Pricing& pricing, const Policy& policy,
+           const Wiring& wiring, uint64_t passes)
+      : pricing_(pricing),
+        speeds_(policy.speeds),
+        fabric_(wiring.fabric()),
+        ranks_(wiring.hosts().ranks()) {
+    const uint32_t lanes = policy.passes_at_once;
+    for (uint32_t lane = 0; lane < std::min<uint64_t>(lanes, passes); ++lane) {
+      for (int rank = 0; rank < ranks_; ++rank) {
+        const Plan& plan = plans[lane * plans.size() / lanes][rank];
+        const uint64_t own_passes = ceil_div<uint64_t>(passes - lane, lanes);
+        agenda_.emplace(0, workers_.size());
+        workers_.push_back({&plan, rank, lane, own_passes * plan.stage_count()});
+      }
+    }
+  }
+
+  double finish() {
+    while (!agenda_.empty()) {
+      const auto [now, index] = agenda_.top();
+      agenda_.pop();
+      Worker& worker = workers_[index];
+      if (worker.stages_done == worker.stages) continue;
+      const std::optional<double> ready = ready_time(worker);
+      worker.is_parked = !ready;
+      if (ready) agenda_.emplace(*ready > now ? *ready : run_stage(worker, now), index);
+    }
+    if (std::ranges::any_of(workers_, &Worker::is_parked))
+      throw std::logic_error("a plan deadlocks");
+    return end_;
+  }
+
+ private:
+  struct Worker {
+    const Plan* plan;
+    int rank;
+    uint32_t lane;
+    uint64_t stages;
+    uint64_t stages_done = 0;
+    bool is_parked = false;  // Until a peer has run a stage.
+
+    [[nodiscard]] size_t stage() const { return stages_done % plan->stage_count(); }
+  };
+
+  struct Slots {
+    uint64_t sent = 0;
+    uint64_t consumed = 0;
+    std::array<double, kSlotDepth> arrives_at{};
+    std::array<double, kSlotDepth> is_free_at{};
+  };
+
+  struct Pair {
+    Path path;
+    PathKind kind;
+    std::vector<Slots> lanes;
+  };
+
+  // Visits the sources and destinations of the worker's next stage.
+  template <class Visit>
+  static void for_operands(const Worker& worker, const Visit& visit) {
+    const size_t stage = worker.stage();
+    for (const Step& step : worker.plan->steps_of(stage)) {
+      for (const Operand& source : worker.plan->sources_of(stage, step)) visit(source, true);
+      for (const Operand& target : worker.plan->destinations_of(stage, step)) visit(target, false);
+    }
+  }
+
+  Pair& pair_for(const Worker& worker, const Operand& operand, bool is_source) {
+    const int from = is_source ? operand.index : worker.rank;
+    const int to = is_source ? worker.rank : operand.index;
+    const auto [entry, is_new] = pairs_.try_emplace({from, to});
+    if (is_new) {
+      entry->second = {fabric_.path(from, to), fabric_.kind_between(from, to),
+                       std::vector<Slots>(workers_.size() / ranks_)};
+    }
+    return entry->second;
+  }
+
+  // Empty while that depends on a stage that has not run.
+  std::optional<double> ready_time(const Worker& worker) {
+    double ready = 0;
+    bool is_known = true;
+    for_operands(worker, [&](const Operand& operand, bool is_source) {
+      if (operand.place != Place::kPeer || !is_known) return;
+      const Slots& slots = pair_for(worker, operand, is_source).lanes[worker.lane];
+      is_known = is_source ? slots.consumed < slots.sent : slots.sent < slots.consumed + kSlotDepth;
+      ready = std::max(ready, is_source ? slots.arrives_at.at(slots.consumed % kSlotDepth)
+                                        : slots.is_free_at.at(slots.sent % kSlotDepth));
+    });
+    return is_known ? std::optional(ready) : std::nullopt;
+  }
+
+  // Returns when it ends. A lane itself writes to peers on its host, and so waits for those links.
+  double run_stage(Worker& worker, double now) {
+    Volume volume;
+    double moved_at = now;
+    for_operands(worker, [&](const Operand& operand, bool is_source) {
+      volume.add(operand);
+      if (operand.place != Place::kPeer || is_source) return;
+      const Pair& pair = pair_for(worker, operand, false);
+      if (pair.kind != PathKind::kNetwork) moved_at = std::max(moved_at, carry(pair, operand, now));
+    });
+    const uint32_t memory = fabric_.memory_of(worker.rank, speeds_.memory_bandwidth);
+    const double end =
+        pricing_.overhead_of(1, volume) +
+        std::max({moved_at, now + pricing_.lane_time_for(volume), occupy(memory, volume, now)});
+
+    for_operands(worker, [&](const Operand& operand, bool is_source) {
+      if (operand.place == Place::kPeer) signal(worker, operand, is_source, now, end);
+    });
+    ++worker.stages_done;
+    end_ = std::max(end_, end);
+    return end;
+  }
+
+  void signal(const Worker& worker, const Operand& operand, bool is_source, double now,
+              double end) {
+    Pair& pair = pair_for(worker, operand, is_source);
+    Slots& slots = pair.lanes[worker.lane];
+    const double latency = pricing_.latency_of(pair.kind);
+    if (is_source) {
+      slots.is_free_at.at(slots.consumed++ % kSlotDepth) = end + latency;
+    } else {
+      const double left_at = pair.kind == PathKind::kNetwork ? carry(pair, operand, end) : end;
+      slots.arrives_at.at(slots.sent++ % kSlotDepth) = left_at + latency;
+    }
+    const size_t peer = size_t{worker.lane} * ranks_ + operand.index;
+    if (std::exchange(workers_[peer].is_parked, false)) agenda_.emplace(now, peer);
+  }
+
+  // Both return when the data is through. A conduit serves its users in turn.
+  double carry(const Pair& pair, const Operand& message, double now) {
+    Volume volume;
+    volume.add(message);
+    double through = now;
+    for (const uint32_t conduit : pair.path)
+      through = std::max(through, occupy(conduit, volume, now));
+    return through;
+  }
+  double occupy(uint32_t conduit, const Volume& volume, double now) {
+    is_idle_at_.resize(fabric_.size());
+    return is_idle_at_[conduit] =
+               std::max(is_idle_at_[conduit], now) +
+               fabric_[conduit].microseconds_for(pricing_.bytes_on(fabric_[conduit], volume),
+                                                 volume.messages());
+  }
+
+  using Event = std::pair<double, size_t>;  // A time and a worker.
+
+  const Pricing& pricing_;
+  const Speeds& speeds_;
+  Fabric fabric_;
+  int ranks_;
+  std::vector<Worker> workers_;  // By lane, then rank.
+  std::map<std::pair<int, int>, Pair> pairs_;
+  std::vector<double> is_idle_at_;  // By conduit.
+  std::priority_queue<Event, std::vector<Event>, std::greater<>> agenda_;
+  double end_ = 0;
+};
+
+}  // namespace
+
+double simulate(const Question& question, const Choice& choice, const Policy& policy,
+                const Wiring& wiring) {
+  PlansByChannel plans;
+  PlanRequest request = request_for(question, choice.algorithm, wiring);
+  for (; request.channel < choice.channels; ++request.channel)
+    plans.push_back(make_all_plans(request));
+  const Pricing pricing(question, choice, policy, wiring, plans[0][0].chunks,
+                        plans[0][0].has_partials);
+  const auto time_for = [&](uint64_t passes) {
+    return pricing.call() + TimedRun(plans, pricing, policy, wiring, passes).finish();
+  };
+
+  const uint64_t most = kMostRoundsRun * policy.passes_at_once;
+  if (pricing.passes() <= most) return time_for(pricing.passes());
+  const double whole = time_for(most);
+  const double second_half = whole - time_for(most / 2);
+  return whole +
+         2 * second_half * static_cast<double>(pricing.passes() - most) / static_cast<double>(most);
+}
+
+}  // namespace mycoll

@@ -1,0 +1,144 @@
+#include "sched/group_topology.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <utility>
+
+namespace mycoll {
+namespace {
+
+// Only groups of CPU tensors have larger hosts, and to them all orders are alike.
+constexpr int kMostRanksSearched = 64;
+
+Parents heap_of(int size, bool is_reversed) {
+  const auto place = [&](int index) { return is_reversed ? size - 1 - index : index; };
+  Parents parents(size, -1);
+  for (int index = 1; index < size; ++index) parents[place(index)] = place((index - 1) / 2);
+  return parents;
+}
+
+// All that the searches can tell of a host. Bus ids differ between hosts that are wired alike.
+std::vector<double> fingerprint_of(const Hosts& hosts, std::span<const Seat> seats, int host) {
+  std::vector<double> print;
+  std::map<uint32_t, size_t> numbers{{0, 0}};
+  const auto add = [&](std::span<const Edge> edges) {
+    for (const Edge& edge : edges) {
+      print.push_back(
+          static_cast<double>(numbers.try_emplace(edge.node, numbers.size()).first->second));
+      print.push_back(edge.bandwidth > 0 ? edge.bandwidth : 0);
+    }
+  };
+  for (const int rank : hosts.members(host)) {
+    const Seat& seat = seats[rank];
+    add(seat.gpu.spot.uplinks);
+    add(seat.gpu.nvlinks);
+    add(seat.nic_spot.uplinks);
+    add(std::array{seat.nic, Edge{0, seat.gpu.nvswitch_bandwidth}});
+    print.push_back(seat.gpu.spot.numa_node);
+    print.push_back(seat.nic_spot.numa_node);
+    print.push_back(seat.has_rdma);
+    print.push_back(seat.mates_without_p2p);
+  }
+  return print;
+}
+
+}  // namespace
+
+int depth_in(const Parents& parents, int node) {
+  int depth = 0;
+  for (int above = parents[node]; above != -1; above = parents[above]) ++depth;
+  return depth;
+}
+
+Wiring::Wiring(Hosts hosts, std::vector<Seat> seats)
+    : hosts_(std::move(hosts)), seats_(std::move(seats)) {
+  seats_.resize(hosts_.ranks());
+  std::map<std::vector<double>, size_t> known;
+  for (int host = 0; host < hosts_.count(); ++host) {
+    const auto [entry, is_new] =
+        known.try_emplace(fingerprint_of(hosts_, seats_, host), known.size());
+    if (is_new) kinds_.push_back(search(host));
+    kind_of_.push_back(entry->second);
+  }
+  for (const Kind& kind : kinds_) {
+    channels_ = std::max(channels_, static_cast<int>(kind.rings.size()));
+    for (const Parents& parents : kind.trees) {
+      for (int place = 0; place < std::ssize(parents); ++place) {
+        tree_depth_ = std::max(tree_depth_, depth_in(parents, place));
+      }
+    }
+  }
+}
+
+std::vector<int> Wiring::ring(int channel) const {
+  std::vector<int> ranks;
+  ranks.reserve(hosts_.ranks());
+  for (int host = 0; host < hosts_.count(); ++host) {
+    const std::vector<RingOrder>& rings = kinds_[kind_of_[host]].rings;
+    for (const int place : rings[channel % rings.size()])
+      ranks.push_back(hosts_.members(host)[place]);
+  }
+  return ranks;
+}
+
+double Wiring::ring_bandwidth() const {
+  Fabric paths = fabric();
+  std::map<uint32_t, int> users;
+  for (int channel = 0; channel < channels_; ++channel) {
+    const std::vector<int> order = ring(channel);
+    for (size_t at = 0; at < order.size(); ++at) {
+      for (const uint32_t conduit : paths.path(order[at], order[(at + 1) % order.size()]))
+        ++users[conduit];
+    }
+  }
+  double each = 0;
+  for (const auto& [conduit, count] : users) {
+    if (each == 0 || paths[conduit].bandwidth / count < each)
+      each = paths[conduit].bandwidth / count;
+  }
+  return channels_ * each;
+}
+
+bool Wiring::is_tightly_coupled() const {
+  if (hosts_.count() > 1) return false;
+  const Fabric paths = fabric();
+  for (int from = 0; from < hosts_.ranks(); ++from) {
+    for (int to = 0; to < hosts_.ranks(); ++to) {
+      if (from != to && paths.kind_between(from, to) > PathKind::kNvLink) return false;
+    }
+  }
+  return true;
+}
+
+bool Wiring::keeps_lines_whole() const {
+#ifdef __x86_64__  // Torn lines have been reported where GPUs are coherent with an Arm processor.
+  const uint32_t architecture = seats_[0].gpu.architecture;
+  const auto is_alike = [&](const Seat& seat) { return seat.gpu.architecture == architecture; };
+  return std::ranges::count(std::array{70U, 80U, 90U, 100U}, architecture) != 0 &&
+         std::ranges::all_of(seats_, is_alike) && is_tightly_coupled();
+#else
+  return false;
+#endif
+}
+
+std::vector<int> Wiring::typical_hosts() const {
+  std::vector<int> hosts(kinds_.size());
+  std::ranges::transform(kinds_, hosts.begin(), &Kind::first_host);
+  return hosts;
+}
+
+Wiring::Kind Wiring::search(int host) const {
+  const std::vector<int>& members = hosts_.members(host);
+  if (const int size = hosts_.size(host); size > kMostRanksSearched) {
+    RingOrder in_order(size);
+    std::iota(in_order.begin(), in_order.end(), 0);
+    return {host, {in_order}, {heap_of(size, false), heap_of(size, true)}};
+  }
+  Fabric paths = fabric();
+  const bool crosses_network = hosts_.count() > 1;
+  return {host, search_rings(paths, members, crosses_network),
+          search_trees(paths, members, crosses_network)};
+}
+
+}  // namespace mycoll

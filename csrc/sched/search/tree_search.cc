@@ -1,0 +1,98 @@
+// Each tree grows from its top by the best kind of path that reaches a new rank, as a minimum
+// spanning tree does. It therefore takes as few bad paths as any tree can.
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <tuple>
+
+#include "sched/search/search.h"
+
+namespace mycoll {
+namespace {
+
+class TreeSearch {
+ public:
+  // Across hosts the network limits the bandwidth, so a host's tree may as well be flat.
+  TreeSearch(Fabric& fabric, const std::vector<int>& members, bool crosses_network)
+      : fabric_(fabric),
+        members_(members),
+        most_children_(crosses_network ? std::ssize(members) : 2) {}
+
+  // `order` has all places, the top first, and settles ties.
+  Parents grow(std::vector<int> order) {
+    Parents parents(order.size(), -1);
+    std::vector<int> depths(order.size());
+    std::vector<int> children(order.size());
+    for (auto outside = order.begin() + 1; outside != order.end(); ++outside) {
+      const auto cost_of = [&](int parent, int child) {
+        return std::tuple(fabric_.kind_between(members_[parent], members_[child]),
+                          children[parent] >= most_children_, depths[parent],
+                          crowding_on(parent, child));
+      };
+      auto parent = order.begin();
+      auto child = outside;
+      auto least = cost_of(*parent, *child);
+      for (auto above = order.begin(); above != outside; ++above) {
+        for (auto below = outside; below != order.end(); ++below) {
+          const auto cost = cost_of(*above, *below);
+          if (cost < least) std::tie(least, parent, child) = std::tie(cost, above, below);
+        }
+      }
+      parents[*child] = *parent;
+      depths[*child] = depths[*parent] + 1;
+      ++children[*parent];
+      for (const Path& path : {path_between(*parent, *child), path_between(*child, *parent)}) {
+        for (const uint32_t conduit : path) ++users_[conduit];
+      }
+      std::rotate(outside, child, child + 1);
+    }
+    return parents;
+  }
+
+ private:
+  Path path_between(int from, int to) { return fabric_.path(members_[from], members_[to]); }
+
+  double crowding_on(int from, int to) {
+    double worst = 0;
+    for (const uint32_t conduit : path_between(from, to)) {
+      worst = std::max(worst, (users_[conduit] + 1) / fabric_[conduit].bandwidth);
+    }
+    return worst;
+  }
+
+  Fabric& fabric_;
+  const std::vector<int>& members_;
+  std::ptrdiff_t most_children_;
+  std::map<uint32_t, int> users_;  // By conduit, in both trees.
+};
+
+// Moves to the front the place with the nearest NIC, if possible another than `other`'s.
+void lead_with_best_exit(std::vector<int>& order, Fabric& fabric, const std::vector<int>& members,
+                         std::optional<int> other) {
+  const auto nic_of = [&](int place) { return fabric.way_out(members[place]).back(); };
+  const auto best = std::ranges::min_element(order, {}, [&](int place) {
+    return std::tuple(place == other, other && nic_of(place) == nic_of(*other),
+                      fabric.kind_to_nic(members[place]));
+  });
+  std::rotate(order.begin(), best, best + 1);
+}
+
+}  // namespace
+
+std::array<Parents, 2> search_trees(Fabric& fabric, const std::vector<int>& members,
+                                    bool crosses_network) {
+  std::vector<int> forwards(members.size());
+  std::iota(forwards.begin(), forwards.end(), 0);
+  // So that the leaves of one tree tend to be the inner nodes of the other.
+  std::vector<int> backwards(forwards.rbegin(), forwards.rend());
+  if (crosses_network) {
+    lead_with_best_exit(forwards, fabric, members, std::nullopt);
+    lead_with_best_exit(backwards, fabric, members, forwards.front());
+  }
+  TreeSearch search(fabric, members, crosses_network);
+  return {search.grow(forwards), search.grow(backwards)};
+}
+
+}  // namespace mycoll

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "net/bootstrap/bootstrap.h"
+#include "net/control/control_socket.h"
+#include "os/doorbell.h"
+#include "os/shared_memory.h"
+#include "watch/gossip/rank_status.h"
+
+namespace mycoll {
+
+// Bytes in shared memory, which one writer replaces. Nobody waits, since either side may be
+// stopped or killed at any moment.
+template <size_t kCapacity>
+class Board {
+ public:
+  // Longer contents are cut.
+  void write(std::string bytes) {
+    bytes.resize(std::min(bytes.size(), kCapacity));
+    ++version_;  // Odd while it is being written.
+    size_ = bytes.size();
+    bytes.resize(round_up(bytes.size(), kWord));
+    for (size_t at = 0; at < bytes.size(); at += kWord) {
+      uint64_t word = 0;
+      std::memcpy(&word, &bytes[at], kWord);
+      words_[at / kWord].store(word, std::memory_order_release);
+    }
+    ++version_;
+  }
+
+  // Empty if the version is still `seen`, or if a write got in the way.
+  std::optional<std::string> read(uint64_t& seen) const {
+    const uint64_t version = version_;
+    if (version == seen || version % 2 != 0) return std::nullopt;
+    const size_t size = std::min<size_t>(size_, kCapacity);
+    std::string bytes;
+    for (size_t at = 0; at < size; at += kWord) bytes += note_of(words_[at / kWord].load());
+    if (version_ != version) return std::nullopt;
+    seen = version;
+    return bytes.substr(0, size);
+  }
+
+ private:
+  static constexpr size_t kWord = sizeof(uint64_t);
+
+  std::atomic<uint64_t> version_;
+  std::atomic<uint64_t> size_;
+  std::array<std::atomic<uint64_t>, kCapacity / kWord> words_;
+};
+
+// What a rank shows the others of its host. It outlives the rank.
+struct RankPage {
+  StatusPage status;
+  alignas(64) std::atomic<uint64_t> last_identity;  // Of its latest call.
+  std::atomic<uint64_t> last_bytes;
+  alignas(64) std::atomic<uint64_t> heartbeat;
+  std::atomic<bool> has_left;
+  Board<kMaxReportBytes> report;
+  Board<Bulletin::kMaxBytes> bulletin;
+
+  [[nodiscard]] Signature last_call() const { return {last_identity, last_bytes}; }
+};
+
+// The pages and doorbells of a host's ranks.
+class HostPages {
+ public:
+  // Returns when all of them have exchanged theirs.
+  HostPages(Neighbours& neighbours, const Fd& doorbell, Duration timeout);
+
+  [[nodiscard]] RankPage& own() const { return *own_; }
+  // Null for a rank of another host.
+  [[nodiscard]] RankPage* of(int rank) const {
+    const auto found = members_.find(rank);
+    return found != members_.end() ? &found->second.page.as<RankPage>() : nullptr;
+  }
+  [[nodiscard]] Doorbell& doorbell_of(int rank) const {
+    return members_.at(rank).bell.as<Doorbell>();
+  }
+
+ private:
+  struct Member {
+    Member(const Fd& page, const Fd& bell)
+        : page(page, sizeof(RankPage)), bell(bell, sizeof(Doorbell)) {}
+
+    Mapping page;
+    Mapping bell;
+  };
+
+  std::map<int, Member> members_;
+  RankPage* own_;
+};
+
+}  // namespace mycoll

@@ -1,0 +1,192 @@
+// The relay, with threads in the place of kernels and host memory in the place of the GPU's.
+
+#include "engine/cuda/proxy/proxy.h"
+
+#include "support/threads.h"
+
+namespace mycoll::test {
+namespace {
+
+constexpr LinkLayout kLayout{kProbeBytes, 3, 8192, 0};
+constexpr uint32_t kFlagBits = 2;
+
+template <class T>
+std::atomic_ref<T> word_at(std::byte* address) {
+  return std::atomic_ref(*reinterpret_cast<T*>(address));
+}
+
+template <class Condition>
+void spin_until(const Condition& is_met) {
+  const Clock::time_point deadline = deadline_after(kPatience);
+  while (!is_met()) {
+    if (Clock::now() > deadline) throw Error("waited in vain");
+    std::this_thread::yield();
+  }
+}
+
+// Follows the kernels' protocol on one lane.
+class Worker {
+ public:
+  Worker(std::byte* inbox, uint32_t lane)
+      : inbox_(inbox), outbox_(inbox + kLayout.end()), lane_(lane) {
+    const auto shown =
+        word_at<std::byte*>(inbox + kLayout.credit(lane) + offsetof(RelayedCredit, slots));
+    spin_until([&] { return (slots_ = shown.load()) != nullptr; });
+  }
+
+  [[nodiscard]] std::byte* slots() const { return slots_; }
+
+  void send(uint64_t message, const Signature& signature, std::byte value) const {
+    const auto credit = word_at<uint64_t>(inbox_ + kLayout.credit(lane_));
+    spin_until([&] { return message < credit.load() + kSlotDepth; });
+    std::fill_n(slots_ + kLayout.end() + kLayout.slot(lane_, message), signature.bytes, value);
+    RelayedHeader& header = header_in(outbox_, message);
+    header.payload_bytes = signature.bytes;
+    const RelayedHeader::Words words = words_for(message, signature);
+    for (size_t at = 0; at < words.size(); ++at) std::atomic_ref(header.words[at]).store(words[at]);
+  }
+
+  void expect(uint64_t message, const Signature& signature, std::byte value) const {
+    spin_until([&] {
+      return std::ranges::equal(header_in(inbox_, message).words, words_for(message, signature), {},
+                                [](uint64_t& word) { return std::atomic_ref(word).load(); });
+    });
+    const std::span payload(slots_ + kLayout.slot(lane_, message), signature.bytes);
+    EXPECT_EQ(std::ranges::count(payload, value), std::ssize(payload));
+    word_at<uint64_t>(outbox_ + kLayout.credit(lane_)).store(message + 1);
+  }
+
+ private:
+  static RelayedHeader::Words words_for(uint64_t message, const Signature& signature) {
+    return RelayedHeader::words_of(signature, flag_of((1 << kFlagBits) - 1, message));
+  }
+  [[nodiscard]] RelayedHeader& header_in(std::byte* box, uint64_t message) const {
+    return *reinterpret_cast<RelayedHeader*>(box + kLayout.header(lane_, message));
+  }
+
+  std::byte* inbox_;
+  std::byte* outbox_;
+  uint32_t lane_;
+  std::byte* slots_ = nullptr;
+};
+
+// One of two ranks.
+class Rig {
+ public:
+  Rig(Store& store, const Roster& roster, const std::string& transport)
+      : neighbours_(store, roster, settings_for(transport), kPatience),
+        health_(neighbours_, ProgressThread::instance(), kPatience, {}),
+        peer_(1 - roster.rank) {}
+  ~Rig() {
+    while (!relay_->hang_up()) std::this_thread::yield();
+    relay_->close();
+    ProxyThread::number(0).remove(*relay_);
+  }
+  Rig(const Rig&) = delete;
+  Rig& operator=(const Rig&) = delete;
+
+  // Puts the GPU below one switch with every port.
+  void offer_device_memory(std::byte* data) {
+    staging_.device = {data, -1, {}, true};
+    for (const RdmaPort& port : neighbours_.rdma().usable) {
+      staging_.device.ports.push_back({port.name, PathKind::kPcieSwitch});
+    }
+  }
+
+  // Returns where the slots were.
+  std::byte* exchange() {
+    relay_->add(peer_, 0, staging_, host());
+    ProxyThread::number(0).add(relay_);
+    std::byte* slots = nullptr;
+    for (uint32_t lane = 0; lane < kLayout.lanes; ++lane) {
+      const Worker worker(host(), lane);
+      for (uint64_t message = 0; message < 12; ++message) {
+        const Signature signature{~message, (message * 2731 + lane) % (kLayout.slot_bytes + 1)};
+        worker.send(message, signature, std::byte(message + 1 - peer_));
+        worker.expect(message, signature, std::byte(message + peer_));
+      }
+      slots = worker.slots();
+    }
+    spin_until([&] { return relay_->has_dispatched_all(); });
+    return slots;
+  }
+
+  [[nodiscard]] std::byte* host() const { return memory_.data(); }
+  [[nodiscard]] std::string_view transport() const { return relay_->transport_to(peer_); }
+
+  static Mapping make_memory() {
+    return {create_shared_memory(Staging::bytes_for(kLayout)), Staging::bytes_for(kLayout)};
+  }
+
+ private:
+  static Settings settings_for(const std::string& transport) {
+    Settings settings = only(transport);
+    settings.tuning.ll_flag_bits = kFlagBits;
+    settings.tuning.net_stripes = 1;
+    return settings;
+  }
+
+  Neighbours neighbours_;
+  Health health_;
+  int peer_;
+  Mapping memory_ = make_memory();
+  Staging staging_{kLayout, memory_.data(), {}};
+  std::shared_ptr<Relay> relay_ = std::make_shared<Relay>(neighbours_, health_);
+};
+
+void on_two_rigs(const std::string& transport, const std::function<void(Rig&, int rank)>& body) {
+  MemoryStore store;
+  on_threads(2, [&](const Roster& roster) {
+    Rig rig(store, roster, transport);
+    body(rig, roster.rank);
+    EXPECT_EQ(rig.transport(), transport);
+  });
+}
+
+TEST(Relay, StagesThroughHostMemoryOverTcpEvenIfTheGpusIsOffered) {
+  const std::array device{Rig::make_memory(), Rig::make_memory()};
+  on_two_rigs("tcp", [&](Rig& rig, int rank) {
+    rig.offer_device_memory(device.at(rank).data());
+    EXPECT_EQ(rig.exchange(), rig.host());
+  });
+}
+
+// Rank 1's memory cannot be registered, as a GPU's cannot without dma-buf or nvidia-peermem.
+TEST(Relay, UsesDeviceMemoryOverIbWhereItCanBeRegistered) {
+  if (!has_rdma()) GTEST_SKIP() << "there is no RDMA device";
+  const Mapping device = Rig::make_memory();
+  ::testing::internal::CaptureStderr();
+  on_two_rigs("ib", [&](Rig& rig, int rank) {
+    rig.offer_device_memory(rank == 0 ? device.data() : bits_as<std::byte*>(uintptr_t{4096}));
+    EXPECT_EQ(rig.exchange(), rank == 0 ? device.data() : rig.host());
+  });
+  EXPECT_THAT(
+      ::testing::internal::GetCapturedStderr(),
+      HasSubstr("cannot reach the GPU's memory, so data passes through the host's (dma-buf:"));
+}
+
+TEST(ProxyThread, PollsEverMoreRarelyUntilItIsWoken) {
+  struct Counter final : ProxyThread::Client {
+    bool poll(bool is_rare) override {
+      ++(is_rare ? rare : eager);
+      return false;
+    }
+    std::atomic<int> rare = 0;
+    std::atomic<int> eager = 0;
+  };
+  const auto counter = std::make_shared<Counter>();
+  ProxyThread& thread = ProxyThread::number(1);
+  thread.add(counter);
+  spin_until([&] { return counter->rare > 10; });
+  counter->eager = 0;
+  spin_until([&] { return counter->rare > 20; });
+  EXPECT_EQ(counter->eager, 0);
+  spin_until([&] {
+    thread.wake();
+    return counter->eager > 0;
+  });
+  thread.remove(*counter);
+}
+
+}  // namespace
+}  // namespace mycoll::test

@@ -1,0 +1,124 @@
+#include "net/local/connector.h"
+
+#include <latch>
+
+#include "os/shared_memory.h"
+#include "support/threads.h"
+
+namespace mycoll::test {
+namespace {
+
+constexpr size_t kInboxBytes = 4096;
+
+// Ranks' inboxes differ in size, and a mapping of the wrong size fails.
+size_t inbox_bytes_for(const std::string& label) { return kInboxBytes + label.back(); }
+
+enum class Defect : uint8_t { kNone, kCannotCreate, kCannotOpen, kLosesWrites };
+
+class DefectiveTransport final : public Transport {
+ public:
+  explicit DefectiveTransport(Defect defect) : defect_(defect) {}
+
+  [[nodiscard]] std::string_view name() const override { return "fast"; }
+  Offer create(size_t bytes, int writer) override {
+    if (defect_ == Defect::kCannotCreate) throw Error("out of memory");
+    return shm_->create(bytes, writer);
+  }
+  std::unique_ptr<Region> open(const Fd& handle, size_t bytes, int writer) override {
+    if (defect_ == Defect::kCannotOpen) throw Error("no peer access");
+    return defect_ == Defect::kLosesWrites ? shm_->create(bytes, writer).inbox
+                                           : shm_->open(handle, bytes, writer);
+  }
+
+ private:
+  Defect defect_;
+  std::shared_ptr<Transport> shm_ = make_shm_transport();
+};
+
+using Transports = std::vector<std::shared_ptr<Transport>>;
+
+void with_connectors(int ranks, const std::function<Transports(int rank)>& transports_for,
+                     const std::function<void(const Roster&, Connector&)>& body) {
+  MemoryStore store;
+  std::latch finished(ranks);
+  on_threads(ranks, [&](const Roster& roster) {
+    Neighbours neighbours(store, roster, {}, kPatience);
+    Connector connector(neighbours, Topic::kDeviceLinks, transports_for(roster.rank),
+                        concat("device ", roster.rank), inbox_bytes_for);
+    EXPECT_NO_THROW(body(roster, connector));
+    finished.arrive_and_wait();
+  });
+}
+
+Transports only_shm(int /*rank*/) { return {make_shm_transport()}; }
+
+TEST(Connector, GivesEachPairItsOwnZeroedInboxes) {
+  constexpr int kRanks = 14;  // More letters than a socket's queue holds by default.
+  std::latch written(kRanks);
+  with_connectors(kRanks, only_shm, [&](const Roster& roster, Connector& connector) {
+    connector.connect(roster.peers(), {kPatience});
+    for (const int peer : roster.peers()) {
+      EXPECT_EQ(connector[peer].peer_label, concat("device ", peer));
+      EXPECT_EQ(connector[peer].inbox->data()[kInboxBytes - 2], std::byte{0});
+      connector[peer].outbox->data()[kInboxBytes - 1] = std::byte(kRanks * roster.rank + peer);
+    }
+    written.arrive_and_wait();
+    for (const int peer : roster.peers()) {
+      EXPECT_EQ(connector[peer].inbox->data()[kInboxBytes - 1],
+                std::byte(kRanks * peer + roster.rank));
+    }
+  });
+}
+
+TEST(Connector, RanksThatEachWaitForTheNextDoNotDeadlock) {
+  with_connectors(5, only_shm, [](const Roster& roster, Connector& connector) {
+    connector.connect({(roster.rank + 1) % 5}, {kPatience});
+    connector.connect({(roster.rank + 4) % 5}, {kPatience});
+    EXPECT_FALSE(connector[(roster.rank + 2) % 5].is_ready());
+  });
+}
+
+TEST(Connector, BothSidesFallBackWhenEitherFindsADefect) {
+  for (const auto& trial : {std::pair{Defect::kCannotCreate, "fast: out of memory"},
+                            std::pair{Defect::kCannotOpen, "fast: no peer access"},
+                            std::pair{Defect::kLosesWrites, "fast: a test write did not arrive"}}) {
+    const auto defective_on_rank_2 = [&](int rank) -> Transports {
+      return {std::make_shared<DefectiveTransport>(rank == 2 ? trial.first : Defect::kNone),
+              make_shm_transport()};
+    };
+    with_connectors(3, defective_on_rank_2, [&](const Roster& roster, Connector& connector) {
+      connector.connect(roster.peers(), {kPatience});
+      for (const int peer : roster.peers()) {
+        const bool is_affected = peer == 2 || roster.rank == 2;
+        EXPECT_EQ(connector[peer].transport, is_affected ? "shm" : "fast");
+        EXPECT_EQ(connector[peer].refusals, is_affected ? trial.second : "");
+      }
+    });
+  }
+}
+
+TEST(Connector, SaysWhyWhenNoTransportWorks) {
+  const auto only_lossy = [](int /*rank*/) -> Transports {
+    return {std::make_shared<DefectiveTransport>(Defect::kLosesWrites)};
+  };
+  with_connectors(2, only_lossy, [](const Roster& roster, Connector& connector) {
+    EXPECT_THAT([&] { connector.connect(roster.peers(), {kPatience}); },
+                ThrowsMessage<Fault>(HasSubstr("(fast: a test write did not arrive)")));
+  });
+}
+
+TEST(Connector, NamesThePeerThatDoesNotAnswer) {
+  with_connectors(2, only_shm, [](const Roster& roster, Connector& connector) {
+    if (roster.rank == 1) return;
+    EXPECT_THAT([&] { connector.connect({1}, {50ms}); },
+                ThrowsMessage<Fault>(HasSubstr("for rank 1 to connect")));
+  });
+}
+
+TEST(SharedMemory, RefusesMemoryOfAnotherSize) {
+  EXPECT_THAT([] { Mapping(create_shared_memory(100), 4096); },
+              ThrowsMessage<Error>(HasSubstr("100 bytes instead of 4096")));
+}
+
+}  // namespace
+}  // namespace mycoll::test
