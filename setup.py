@@ -85,7 +85,7 @@ class BuildNative(build_ext):
             shutil.copy(source, target)
 
     def build_adapter(self, native: Path) -> None:
-        builder = ROOT / "python" / "mycoll" / "_adapter_build.py"
+        builder = ROOT / "python" / "mycoll" / "_torch" / "adapter_build.py"
         result = user_python.run(builder, native, ROOT / "build" / "adapters")
         if result.returncode == 0:
             shutil.copy(result.stdout.splitlines()[-1], native)

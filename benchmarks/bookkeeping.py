@@ -13,10 +13,10 @@ import sys
 import torch
 import torch.distributed as dist
 
-from mycoll import _launch
-from mycoll._bench.cases import make_case
-from mycoll._bench.command import say
-from mycoll._bench.timing import eager_trial, slowest
+from mycoll._cli import launch
+from mycoll._cli.bench.cases import make_case
+from mycoll._cli.bench.command import say
+from mycoll._cli.bench.timing import eager_trial, slowest
 from tune import group_for
 
 SIZES = 1 << 10, 64 << 10, 1 << 20
@@ -51,7 +51,7 @@ def main() -> int:
     )
     parser.add_argument("--ranks", type=int, default=2)
     ranks = parser.parse_args().ranks
-    return _launch.Job(run_rank, ranks, "cuda" if torch.cuda.is_available() else "cpu").run()
+    return launch.Job(run_rank, ranks, "cuda" if torch.cuda.is_available() else "cpu").run()
 
 
 if __name__ == "__main__":

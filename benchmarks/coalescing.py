@@ -10,10 +10,10 @@ import sys
 import torch
 import torch.distributed as dist
 
-from mycoll import _launch
-from mycoll._arguments import parse_size
-from mycoll._bench import timing
-from mycoll._bench.command import make_peer, say
+from mycoll._cli import launch
+from mycoll._cli.arguments import parse_size
+from mycoll._cli.bench import timing
+from mycoll._cli.bench.command import make_peer, say
 
 
 def one_by_one(group: dist.ProcessGroup, tensors: list[torch.Tensor]) -> None:
@@ -55,7 +55,7 @@ def main() -> int:
     parser.add_argument("--size", type=parse_size, default="4K")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     options = parser.parse_args()
-    return _launch.Job(functools.partial(run_rank, options), options.ranks, options.device).run()
+    return launch.Job(functools.partial(run_rank, options), options.ranks, options.device).run()
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 from torch.multiprocessing.spawn import ProcessRaisedException
 
-from mycoll import _launch
+from mycoll._cli import launch
 from suite import compiled, parts, report, results
 
 WITH_MPS = Path(__file__).resolve().parents[1] / "tools" / "with-mps"
@@ -63,7 +63,7 @@ def run_parts(chosen: list[parts.Part], options: argparse.Namespace) -> None:
                 parts.limit_blocks(ranks)
             main = functools.partial(parts.run_on_rank, part, recorder)
             try:
-                status = _launch.Job(main, ranks, device, start_method="fork").run()
+                status = launch.Job(main, ranks, device, start_method="fork").run()
             except ProcessRaisedException as error:
                 print(error, file=sys.stderr)
                 status = 1

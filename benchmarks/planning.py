@@ -11,7 +11,7 @@ import os
 import sys
 import time
 
-from mycoll._explain.explanation import COLLECTIVES, Call, explain
+from mycoll._cli.explain.explanation import COLLECTIVES, Call, explain
 from mycoll._topo.xml_reader import read_file
 
 

@@ -18,12 +18,12 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 
-from mycoll import _launch
-from mycoll._arguments import parse_size
-from mycoll._bench import timing
-from mycoll._bench.cases import make_case
-from mycoll._bench.command import say
-from mycoll._explain.explanation import Call, Candidate, explain
+from mycoll._cli import launch
+from mycoll._cli.arguments import parse_size
+from mycoll._cli.bench import timing
+from mycoll._cli.bench.cases import make_case
+from mycoll._cli.bench.command import say
+from mycoll._cli.explain.explanation import Call, Candidate, explain
 from mycoll._topo.probe import this_machine
 
 # The largest size that each is measured at.
@@ -126,7 +126,7 @@ def main() -> int:
     options = parser.parse_args()
     os.environ["MYCOLL_MAX_CTAS"] = options.ctas
     each_rank = functools.partial(run_rank, options)
-    return _launch.Job(each_rank, options.ranks, options.device, options.hosts).run()
+    return launch.Job(each_rank, options.ranks, options.device, options.hosts).run()
 
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ import sys
 import torch
 import torch.distributed as dist
 
-from mycoll import _launch
-from mycoll._bench.command import measure, say
+from mycoll._cli import launch
+from mycoll._cli.bench.command import measure, say
 
 SIZES = 1 << 10, 1 << 20, 32 << 20
 
@@ -53,9 +53,7 @@ def main() -> int:
     parser.add_argument("--ctas", default="32", help="thread blocks")
     options = parser.parse_args()
     os.environ["MYCOLL_MAX_CTAS"] = options.ctas
-    return _launch.Job(
-        run_rank, options.ranks, "cuda" if torch.cuda.is_available() else "cpu"
-    ).run()
+    return launch.Job(run_rank, options.ranks, "cuda" if torch.cuda.is_available() else "cpu").run()
 
 
 if __name__ == "__main__":

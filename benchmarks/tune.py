@@ -15,13 +15,14 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 
-from mycoll import _adapter, _launch
-from mycoll._arguments import parse_size
-from mycoll._bench.command import make_peer, measure, parse_collective, say
+from mycoll._cli import launch
+from mycoll._cli.arguments import parse_size
+from mycoll._cli.bench.command import make_peer, measure, parse_collective, say
+from mycoll._torch import loader
 
 
 def group_for(variant: str) -> dist.ProcessGroup:
-    tuning = _adapter.load().Tuning()
+    tuning = loader.load().Tuning()
     with mock.patch.dict(os.environ):
         for setting in filter(None, variant.split(",")):
             name, value = setting.split("=")
@@ -67,7 +68,7 @@ def main() -> int:
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     options = parser.parse_args()
     each_rank = functools.partial(run_rank, options)
-    return _launch.Job(each_rank, options.ranks, options.device, options.hosts).run()
+    return launch.Job(each_rank, options.ranks, options.device, options.hosts).run()
 
 
 if __name__ == "__main__":

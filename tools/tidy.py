@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from mycoll import _adapter_build
+from mycoll._torch import adapter_build
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
@@ -42,7 +42,7 @@ def needs_toolkit(source: Path) -> bool:
 def flags_for(source: Path, toolkit: Path | None) -> list[str] | None:
     """None if the source cannot be read on this machine."""
     if source.is_relative_to(ROOT / "csrc/backend"):
-        return _adapter_build.compile_flags(ROOT / "csrc")
+        return adapter_build.compile_flags(ROOT / "csrc")
     # libstdc++ 12's stable_sort calls a function that it has deprecated itself.
     flags = ["-std=c++20", "-Wno-deprecated-declarations", f"-I{ROOT / 'csrc'}"]
     if source.is_relative_to(ROOT / "tests/cpp"):

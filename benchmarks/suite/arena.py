@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 import torch.distributed as dist
 
-from mycoll._bench import command
-from mycoll._bench.cases import Case, make_case
+from mycoll._cli.bench import command
+from mycoll._cli.bench.cases import Case, make_case
 from suite.results import Recorder
 
 

@@ -10,8 +10,8 @@ import torch
 import torch.distributed as dist
 
 import mycoll
-from mycoll._bench import timing
-from mycoll._bench.cases import Case, make_case
+from mycoll._cli.bench import timing
+from mycoll._cli.bench.cases import Case, make_case
 from suite.arena import Arena
 from tune import group_for
 

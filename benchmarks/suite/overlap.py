@@ -5,8 +5,8 @@ import statistics
 import torch
 import torch.distributed as dist
 
-from mycoll._bench import command
-from mycoll._bench.cases import all_gather_single
+from mycoll._cli.bench import command
+from mycoll._cli.bench.cases import all_gather_single
 from suite.arena import Arena
 from tune import group_for
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from mycoll._bench import command, timing
+from mycoll._cli.bench import command, timing
 from suite import collectives, overlap, training
 from suite.arena import Arena
 from suite.results import Recorder

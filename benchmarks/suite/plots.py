@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import FuncFormatter, LogLocator
 
-from mycoll._bench.cases import BUS_FACTORS
-from mycoll._terminal import format_size
+from mycoll._cli.bench.cases import BUS_FACTORS
+from mycoll._cli.terminal import format_size
 from suite.results import Figure, Run
 
 

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from mycoll._terminal import format_size
+from mycoll._cli.terminal import format_size
 from suite.collectives import KIB, MIB, OTHERS
 from suite.results import Figure, Run
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from mycoll._terminal import format_size
+from mycoll._cli.terminal import format_size
 
 FORMAT_VERSION = 1
 JOURNAL = "journal.jsonl"

@@ -12,7 +12,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
-from mycoll._bench import timing
+from mycoll._cli.bench import timing
 from suite.arena import Arena
 
 HEADS = 12

@@ -356,7 +356,8 @@ c10::intrusive_ptr<c10d::Backend::Options> Backend::getBackendOptions() {
 // By way of Python, since torch's memory pools are out of reach without CUDA's headers.
 at::Tensor Backend::allocateTensor(long size, at::TensorOptions options) {
   const pybind11::gil_scoped_acquire gil;
-  const pybind11::object empty = pybind11::module_::import("mycoll._allocation").attr("empty");
+  const pybind11::object empty =
+      pybind11::module_::import("mycoll._torch.allocation").attr("empty");
   return empty(size, c10::typeMetaToScalarType(options.dtype()), options.device())
       .cast<at::Tensor>();
 }

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from mycoll import _registration
 
 if TYPE_CHECKING:
-    from mycoll._allocation import allocator
-    from mycoll._observing import Call, Stats, history, missing_ranks, reset_stats, stats
+    from mycoll._torch.allocation import allocator
+    from mycoll._torch.observing import Call, Stats, history, missing_ranks, reset_stats, stats
 
 __all__ = ["Call", "Stats", "allocator", "history", "missing_ranks", "reset_stats", "stats"]
 
@@ -21,9 +21,9 @@ def __getattr__(name: str) -> object:
     """This module is imported by every `import torch`, so the rest is loaded on demand."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from mycoll import _allocation, _observing
+    from mycoll._torch import allocation, observing
 
-    return getattr(_allocation if name == "allocator" else _observing, name)
+    return getattr(allocation if name == "allocator" else observing, name)
 
 
 def __dir__() -> list[str]:

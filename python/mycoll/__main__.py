@@ -1,6 +1,6 @@
 import sys
 
-from mycoll._cli import main
+from mycoll._cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -23,11 +23,11 @@ def register() -> None:
 
 
 def _at_exit() -> None:
-    if adapter := sys.modules.get("mycoll._adapter"):
+    if adapter := sys.modules.get("mycoll._torch.loader"):
         adapter.leave_all_groups()
 
 
 def _create_backend(group: object, options: object) -> Any:
-    from mycoll import _joining
+    from mycoll._torch import joining
 
-    return _joining.create_backend(group, options)
+    return joining.create_backend(group, options)

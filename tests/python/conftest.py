@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from mycoll import _adapter
+from mycoll._torch import loader
 from world import World
 
 
@@ -95,7 +95,7 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda"):
         if not torch.cuda.is_available():
             pytest.skip("torch sees no GPU")
-        if not _adapter.load().is_built_with_cuda():
+        if not loader.load().is_built_with_cuda():
             pytest.skip("mycoll was built without CUDA")
 
 

@@ -21,7 +21,7 @@ from collections import defaultdict
 from contextlib import ExitStack
 
 from fault_trial import LIMITS, Trial, serve
-from mycoll import _adapter
+from mycoll._torch import loader
 from namespaces import two_hosts, why_no_namespaces
 
 PATIENCE = 120
@@ -159,7 +159,7 @@ def main():
     options = parse_options()
     if options.device == "cuda" and "CUDA_MPS_PIPE_DIRECTORY" in os.environ:
         sys.exit("killing a client of MPS can take the others along")
-    _adapter.load()
+    loader.load()
     gc.freeze()
     with ExitStack() as stack:
         machines = [None]

@@ -12,8 +12,8 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from mycoll import _adapter
 from mycoll._topo import native, probe
+from mycoll._torch import loader
 
 RANKS = 3
 NOBODY = 65534
@@ -95,8 +95,8 @@ def statuses_of(body):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     # A rank that has given up being root may be unable to import these.
-    importlib.import_module("mycoll._joining")
-    _adapter.load()
+    importlib.import_module("mycoll._torch.joining")
+    loader.load()
     native.to_native(probe.this_machine())
     assert statuses_of(train_until_a_rank_is_killed) == [0, 0, -signal.SIGKILL]
     assert statuses_of(fall_back_without_lockable_memory) == [0, 0, 0]

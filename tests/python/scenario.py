@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 import layouts
 import reference
-from mycoll._bench.cases import all_gather_single, reduce_scatter_single
+from mycoll._cli.bench.cases import all_gather_single, reduce_scatter_single
 
 REDUCTIONS = ["all_reduce", "reduce", "reduce_scatter", "reduce_scatter_single"]
 MOVES = [

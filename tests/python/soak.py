@@ -16,7 +16,7 @@ import torch.distributed as dist
 
 import mycoll
 import resources
-from mycoll._bench.cases import all_gather_single, reduce_scatter_single
+from mycoll._cli.bench.cases import all_gather_single, reduce_scatter_single
 from world import World
 
 # Histories and plan caches fill up at first: ours, and the recorder that torch keeps.

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from mycoll._bench.cases import all_gather_single, reduce_scatter_single
+from mycoll._cli.bench.cases import all_gather_single, reduce_scatter_single
 from scenario import COLLECTIVES, Run, Scenario
 
 pytestmark = pytest.mark.ranks(1, 4)

@@ -8,9 +8,9 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from mycoll._arguments import parse_size
-from mycoll._bench.cases import BUS_FACTORS, make_case
-from mycoll._cli import main
+from mycoll._cli.arguments import parse_size
+from mycoll._cli.bench.cases import BUS_FACTORS, make_case
+from mycoll._cli.main import main
 from programs import ROOT, output_of
 
 TORCHRUN = (sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2")

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from layouts import ForeignBuffer
-from mycoll._bench.cases import all_gather_single
+from mycoll._cli.bench.cases import all_gather_single
 from scenario import COLLECTIVES, Scenario
 from test_work import wait_until
 

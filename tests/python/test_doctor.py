@@ -10,12 +10,9 @@ from dataclasses import replace
 
 import pytest
 
-from mycoll import _adapter
-from mycoll._adapter_build import BuildError
-from mycoll._doctor import host_checks, measuring, report, schedule, system
-from mycoll._doctor.crew import Member
-from mycoll._doctor.examination import examine
-from mycoll._doctor.facts import (
+from mycoll._cli.doctor import host_checks, measuring, report, schedule, system
+from mycoll._cli.doctor.examination import examine
+from mycoll._cli.doctor.facts import (
     Build,
     Driver,
     Gpu,
@@ -27,10 +24,13 @@ from mycoll._doctor.facts import (
     Reading,
     Seat,
 )
-from mycoll._doctor.findings import name_ranks, note, ok, problem
-from mycoll._doctor.isolation import Failure, run_isolated
-from mycoll._doctor.measuring import Outcome
-from mycoll._doctor.survey import take_survey
+from mycoll._cli.doctor.findings import name_ranks, note, ok, problem
+from mycoll._cli.doctor.isolation import Failure, run_isolated
+from mycoll._cli.doctor.measuring import Outcome
+from mycoll._cli.doctor.rank_pool import Member
+from mycoll._cli.doctor.survey import take_survey
+from mycoll._torch import loader
+from mycoll._torch.adapter_build import BuildError
 from programs import run
 
 GPU = Gpu("H100", "uuid", "0000:01:00.0")
@@ -156,7 +156,7 @@ def fail_with(error):
 
 
 def test_a_broken_build_is_a_finding(monkeypatch):
-    monkeypatch.setattr(_adapter, "load", fail_with(BuildError("mycoll: install g++")))
+    monkeypatch.setattr(loader, "load", fail_with(BuildError("mycoll: install g++")))
     assert survey_problems("build") == ("mycoll does not load. install g++", False)
 
 

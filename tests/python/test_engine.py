@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import mycoll
-from mycoll import _adapter
+from mycoll._torch import loader
 from programs import ROOT, output_of, run
 
 pytestmark = pytest.mark.engine
@@ -31,7 +31,7 @@ def build_tests(sanitizers=""):
     options = [
         "-DCMAKE_BUILD_TYPE=Release",
         "-DMYCOLL_TESTS=ON",
-        f"-DMYCOLL_VERBS={_adapter.load().is_built_with_verbs()}",
+        f"-DMYCOLL_VERBS={loader.load().is_built_with_verbs()}",
         f"-DMYCOLL_SANITIZE={sanitizers}",
     ]
     if not sanitizers:  # The very library that Python uses.
@@ -64,7 +64,7 @@ def test_engine(sanitizers):
 
 @uses_plain_build
 def test_verbs_against_the_kernels_own_stack(unavailable):
-    if not _adapter.load().is_built_with_verbs():
+    if not loader.load().is_built_with_verbs():
         unavailable("mycoll was built without rdma-core's headers")
     if Path(sys.prefix).is_relative_to("/tmp") and not Path(sys.prefix).is_relative_to(ROOT):
         unavailable(f"the guest has a /tmp of its own, and so cannot see {sys.prefix}")

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from mycoll import _adapter
+from mycoll._torch import loader
 from programs import assert_all_succeed, run_ranks
 from scenario import COLLECTIVES, Scenario
 
@@ -129,7 +129,7 @@ def test_a_rank_that_exits_at_once_still_delivers_across_hosts(tmp_path, device)
 @pytest.mark.device("cuda")
 @pytest.mark.ranks(1, 1)
 def test_gpu_memory_is_exported_as_a_dma_buf(rank):
-    exported = _adapter.load().try_dma_buf_export(rank.device.index, 5 << 20)
+    exported = loader.load().try_dma_buf_export(rank.device.index, 5 << 20)
     if exported == 0:
         pytest.skip("this GPU or its driver has no dma-buf")
     assert exported == 6 << 20

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from build_support import cuda
-from mycoll import _adapter_build
+from mycoll._torch import adapter_build
 from programs import ROOT, assert_all_succeed, output_of, run, run_ranks
 
 ALL_REDUCE = """
@@ -51,7 +51,7 @@ def test_bad_architectures(wish, message):
 def test_torchs_headers_are_found(tmp_path, monkeypatch, root):
     (tmp_path / root / "include/torch/csrc").mkdir(parents=True)
     monkeypatch.setattr(torch, "__file__", str(tmp_path / "lib/site-packages/torch/__init__.py"))
-    assert str(tmp_path / root / "include") in _adapter_build.compile_flags(tmp_path)
+    assert str(tmp_path / root / "include") in adapter_build.compile_flags(tmp_path)
 
 
 class Installation:
@@ -86,7 +86,9 @@ class Installation:
         return "".join(output for _, output in results)
 
     def build_without_a_compiler(self, prelude=""):
-        program = f"import torch, mycoll._cli\n{prelude}\nexit(mycoll._cli.main(['build']))"
+        program = (
+            f"import torch\nfrom mycoll._cli.main import main\n{prelude}\nexit(main(['build']))"
+        )
         return run(self.python, "-c", program, env=self.env | {"CXX": "no-such-c++"}, cwd="/")
 
 

@@ -9,8 +9,8 @@ import torch.distributed as dist
 from torch.profiler import ProfilerActivity, profile
 from torch.utils import cpp_extension
 
-from mycoll import _adapter
-from mycoll._bench.cases import all_gather_single
+from mycoll._cli.bench.cases import all_gather_single
+from mycoll._torch import loader
 from programs import ROOT, assert_all_succeed, output_of, run_ranks
 from test_work import wait_until
 
@@ -103,7 +103,7 @@ def test_small_coalesced_calls_are_one_kernel(rank):
 
 def test_nvtx_ranges(tmp_path, device):
     headers = Path(cpp_extension.CUDA_HOME or "", "include")
-    if not (headers / "nvtx3").is_dir() or not _adapter.load().is_built_with_cuda():
+    if not (headers / "nvtx3").is_dir() or not loader.load().is_built_with_cuda():
         pytest.skip("needs the CUDA toolkit's NVTX headers")
     listener, source = tmp_path / "listener.so", ROOT / "tests/cpp/support/nvtx_listener.cc"
     output_of("c++", "-shared", "-fPIC", f"-I{headers}", source, "-o", listener)

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from mycoll._bench.cases import all_gather_single
+from mycoll._cli.bench.cases import all_gather_single
 from scenario import COLLECTIVES, Scenario
 
 pytestmark = [pytest.mark.device("cuda"), pytest.mark.one_host, pytest.mark.ranks(2)]

@@ -6,7 +6,7 @@ import torch.distributed as dist
 from torch.distributed import ReduceOp
 
 import reference
-from mycoll._bench.cases import all_gather_single, reduce_scatter_single
+from mycoll._cli.bench.cases import all_gather_single, reduce_scatter_single
 from scenario import Scenario
 
 pytestmark = pytest.mark.ranks(2, 2)

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 import reference
-from mycoll._bench.cases import reduce_scatter_single
+from mycoll._cli.bench.cases import reduce_scatter_single
 from reference import assert_same_bits
 from world import World
 

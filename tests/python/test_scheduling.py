@@ -13,9 +13,9 @@ import torch
 import torch.distributed as dist
 
 import machines
-from mycoll import _cli
-from mycoll._bench.cases import make_case
-from mycoll._explain.explanation import COLLECTIVES, Call, explain
+from mycoll._cli.bench.cases import make_case
+from mycoll._cli.explain.explanation import COLLECTIVES, Call, explain
+from mycoll._cli.main import main
 from mycoll._topo import probe
 from mycoll._topo.survey import Path, survey
 from mycoll._topo.xml_reader import from_xml
@@ -183,7 +183,7 @@ def mycoll(tmp_path, capsys):
     file.write_text(machines.cube_mesh())
 
     def run(*arguments, status=0):
-        assert _cli.main([*arguments, "--file", str(file)]) == status
+        assert main([*arguments, "--file", str(file)]) == status
         return "".join(capsys.readouterr())
 
     return run

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 import layouts
-from mycoll._bench.cases import all_gather_single, reduce_scatter_single
+from mycoll._cli.bench.cases import all_gather_single, reduce_scatter_single
 from reference import assert_equal
 from scenario import COLLECTIVES, Scenario
 

@@ -8,12 +8,12 @@ from xml.etree import ElementTree
 import pytest
 
 import machines
-from mycoll._topo import command
-from mycoll._topo.drawing import PATH_COLOURS, to_svg
-from mycoll._topo.json_report import to_json
+from mycoll._cli.topo import command
+from mycoll._cli.topo.drawing import PATH_COLOURS, to_svg
+from mycoll._cli.topo.json_report import to_json
+from mycoll._cli.topo.text_report import to_text
 from mycoll._topo.probe import probe
 from mycoll._topo.survey import Path, Survey
-from mycoll._topo.text_report import to_text
 from mycoll._topo.xml_reader import from_xml
 from mycoll._topo.xml_writer import to_xml
 

@@ -16,7 +16,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from mycoll import _adapter
+from mycoll._torch import loader
 
 PATIENCE = timedelta(seconds=120)
 
@@ -36,7 +36,7 @@ class Rank:
 
     def new_group(self, timeout=PATIENCE, env=None, **tuning):
         """A group of all ranks, with these environment variables and private thresholds."""
-        options = _adapter.load().Tuning()
+        options = loader.load().Tuning()
         for name, value in tuning.items():
             setattr(options, name, value)
         with mock.patch.dict(os.environ, env or {}):
@@ -101,7 +101,7 @@ def serve(index, hosts, device_type, store, pipe):
         except BaseException:
             pipe.send(traceback.format_exc())
             # Frees the peers. Killing a rank inside a kernel would break MPS for all later tests.
-            return _adapter.load().leave_all_groups(timedelta())
+            return loader.load().leave_all_groups(timedelta())
     return dist.destroy_process_group()
 
 
@@ -112,7 +112,7 @@ class World:
         self.processes, self.pipes = [], []
 
     def start(self):
-        _adapter.find_or_build()
+        loader.find_or_build()
         self.folder = tempfile.TemporaryDirectory()
         store = Path(self.folder.name, "store").as_uri()
         for index in range(len(self.hosts)):

@@ -66,10 +66,11 @@ void define_module(pybind11::module_& module) {
           "_has_failed",
           [](Backend& backend) { return backend.getError() != c10d::ErrorType::SUCCESS; },
           WithoutGil())
-      .def_property_readonly("mem_allocator",
-                             [](const Backend& /*backend*/) {
-                               return py::module_::import("mycoll._allocation").attr("allocator")();
-                             })
+      .def_property_readonly(
+          "mem_allocator",
+          [](const Backend& /*backend*/) {
+            return py::module_::import("mycoll._torch.allocation").attr("allocator")();
+          })
       .def(
           "_zero_copy_calls",
           [](const Backend& backend) {

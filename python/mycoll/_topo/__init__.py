@@ -1,1 +1,1 @@
-"""How a machine is wired, and `mycoll topo`."""
+"""How a machine is wired: probing it, and reading and writing topology files."""

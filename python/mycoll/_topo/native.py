@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from mycoll import _adapter
 from mycoll._topo.model import Device, Machine
+from mycoll._torch import loader
 
 
 def to_native(machine: Machine) -> Any:
@@ -11,7 +11,7 @@ def to_native(machine: Machine) -> Any:
         uplinks = [(node.bus_id, node.link.gigabytes_per_second) for node in machine.chain(device)]
         return machine.numa_node_of(device).id, uplinks
 
-    native = _adapter.load().Machine()
+    native = loader.load().Machine()
     native.cores = {node.id: node.cores for node in machine.numa_nodes.values()}
     for gpu in machine.gpus:
         each = gpu.gigabytes_per_nvlink

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from mycoll import _adapter
 from mycoll._topo.model import Machine
 from mycoll._topo.native import to_native
+from mycoll._torch import loader
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Survey:
 def survey(machine: Machine) -> Survey:
     if not machine.gpus:
         return Survey([], [], [], 0, [])
-    found = _adapter.load().survey(to_native(machine))
+    found = loader.load().survey(to_native(machine))
     is_alone = len(machine.gpus) == 1
     nics: list[tuple[str, Path] | None] = [
         (machine.nics[index].label, Path(*path)) for index, path in found["nics"]

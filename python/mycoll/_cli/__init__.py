@@ -1,0 +1,1 @@
+"""The `mycoll` command, with a package for each subcommand."""

@@ -1,0 +1,122 @@
+"""The course of an examination: the hosts, then the links, then suspect links again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from mycoll._cli.doctor import link_checks, schedule, slow_links
+from mycoll._cli.doctor.facts import Link, Pair, Seat
+from mycoll._cli.doctor.findings import Finding, merge, note, ok, problem
+from mycoll._cli.doctor.measuring import Order
+from mycoll._cli.doctor.rank_pool import Crew
+from mycoll._cli.terminal import counted
+
+TRIAL_SECONDS = 0.003
+SECOND_TRIAL_SECONDS = 0.02
+
+LOST_RANK_REMEDY = "See standard error, and `dmesg` on that host for a crash or a lack of memory."
+FAILURE_REMEDIES = {
+    "cpu": "Start with any rank that the message names. All need the same mycoll and settings, and "
+    "a firewall must let hosts reach each other's ephemeral ports. MYCOLL_DEBUG=info shows more.",
+    "cuda": "See whether the GPUs are free and healthy (`nvidia-smi`, `dmesg`), and whether "
+    "mycoll was built for them and with a toolkit that the driver supports.",
+}
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    seats: Sequence[Seat | None]
+    findings: list[Finding]
+    links: list[Link] = field(default_factory=list)
+
+    @property
+    def problems(self) -> int:
+        return sum(finding.level == "problem" for finding in self.findings)
+
+
+def examine(crew: Crew) -> Diagnosis:
+    members = crew.survey()
+    findings = [one.on(rank) for rank, member in enumerate(members) for one in member.findings]
+    seats = [member.seat for member in members if member.seat]
+    if len(seats) < len(members):
+        findings.append(note("links", "Not measured, since some ranks cannot join a group."))
+        return Diagnosis([member.seat for member in members], merge(findings))
+    if len(seats) == 1:
+        return Diagnosis(seats, merge([*findings, note("links", "A single rank has none.")]))
+
+    links: list[Link] = []
+    failures: list[Finding] = []
+    for device in ["cpu", "cuda"] if all(seat.gpu for seat in seats) else ["cpu"]:
+        measured, failures = _measure_with_care(crew, seats, device)
+        links += measured
+        if failures:  # CUDA links need the CPU's, and would only fail after another timeout.
+            break
+
+    # A link that could not be measured again is not blamed.
+    verdicts = failures or list(slow_links.judge_speed(links, seats))
+    verdicts += link_checks.judge_data(links)
+    sound = f"Measured {counted(len(links), 'link')}: the data is intact, and none stands out."
+    findings += verdicts or [ok("links", sound)]
+    findings += link_checks.judge_placement(seats)
+    findings += link_checks.judge_p2p(links, seats)
+    findings += link_checks.judge_rdma_use(links, seats)
+    return Diagnosis(seats, merge(findings), links)
+
+
+def _measure_with_care(
+    crew: Crew, seats: list[Seat], device: str
+) -> tuple[list[Link], list[Finding]]:
+    """Noise only ever slows a link, so a slow one gets a second, longer chance."""
+    pairs = schedule.choose_pairs(seats, device)
+    links, failures = _measure(crew, seats, device, pairs, TRIAL_SECONDS)
+    repeated: set[Pair] = set()
+    # Better figures can raise the norm, and so make new suspects.
+    while not failures and (
+        suspects := {link.ranks for link in slow_links.find_slow(links.values())} - repeated
+    ):
+        again, failures = _measure(crew, seats, device, sorted(suspects), SECOND_TRIAL_SECONDS)
+        links |= {pair: _best_of(links[pair], link) for pair, link in again.items()}
+        repeated |= suspects
+    return list(links.values()), failures
+
+
+def _best_of(first: Link, second: Link) -> Link:
+    return replace(
+        max(first, second, key=lambda link: link.bandwidth),
+        latency=min(first.latency, second.latency),
+        is_intact=first.is_intact and second.is_intact,
+    )
+
+
+def _measure(
+    crew: Crew, seats: list[Seat], device: str, pairs: list[Pair], trial_seconds: float
+) -> tuple[dict[Pair, Link], list[Finding]]:
+    orders = [Order(device, turns, trial_seconds) for turns in schedule.take_turns(pairs, seats)]
+    outcomes = crew.measure(orders)
+    readings = {
+        (rank, reading.peer): reading
+        for rank, outcome in enumerate(outcomes)
+        for reading in outcome.readings
+    }
+    links = {}
+    for first, second in pairs:
+        if (out := readings.get((first, second))) and (back := readings.get((second, first))):
+            links[first, second] = Link(
+                (first, second),
+                device,
+                out.transport,
+                slow_links.kind_of(device, seats[first], seats[second]),
+                # The end that begins the exchange sees whole round trips.
+                out.latency,
+                min(out.bandwidth, back.bandwidth),
+                out.is_intact and back.is_intact,
+            )
+    failures = [
+        problem(
+            "links",
+            f"Measuring with {device.upper()} tensors failed: {outcome.error}",
+            LOST_RANK_REMEDY if outcome.is_lost else FAILURE_REMEDIES[device],
+        ).on(rank)
+        for rank, outcome in enumerate(outcomes)
+        if outcome.error
+    ]
+    return links, failures

@@ -1,0 +1,138 @@
+"""The ranks of a job that torchrun started. Rank 0 gives orders, and the others reply.
+
+They talk through PyTorch's store, which works even where mycoll does not.
+"""
+
+import contextlib
+import functools
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
+
+from mycoll._cli.doctor.facts import Gpu, Reading, Seat
+from mycoll._cli.doctor.findings import Finding, problem
+from mycoll._cli.doctor.isolation import run_isolated
+from mycoll._cli.doctor.measuring import Order, Outcome, measure
+from mycoll._cli.doctor.rank_pool import STEP_SECONDS, Member, as_outcome, survey_safely
+
+CONNECT_TIMEOUT = timedelta(seconds=60)
+REPLY_TIMEOUT = timedelta(seconds=STEP_SECONDS + 20)
+ORDER_TIMEOUT = timedelta(seconds=STEP_SECONDS) + REPLY_TIMEOUT  # Rank 0 works, and then waits.
+PARTING_TIMEOUT = timedelta(seconds=5)
+
+SILENT = problem(
+    "ranks",
+    f"No report came within {REPLY_TIMEOUT.seconds} s.",
+    "Start the same command on every host, and see what torchrun printed there.",
+)
+
+
+class JobRank:
+    """Its methods raise a DistError if the store or rank 0 is lost."""
+
+    def __init__(self) -> None:
+        self.rank, self.ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        self._local_rank = int(os.environ.get("LOCAL_RANK", self.rank))
+        self._address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+        self._agent_serves = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+        self._step = 0
+
+    def connect(self) -> None:
+        self._store = self._open_store("talk", serves=self.rank == 0 and not self._agent_serves)
+
+    @functools.cached_property
+    def member(self) -> Member:
+        survey = survey_safely(self.ranks, self._local_rank, self._address[0])
+        return Member(survey.findings, survey.seat_of(self._local_rank))
+
+    def survey(self) -> list[Member]:
+        """For rank 0."""
+        self._reply(asdict(self.member))
+        return [
+            _member_from(reply) if reply else Member([SILENT], None) for reply in self._collect()
+        ]
+
+    def measure(self, orders: Sequence[Order]) -> list[Outcome]:
+        """For rank 0."""
+        self._give([asdict(order) for order in orders])
+        self._carry_out(orders[0])
+        silent = Outcome([], "it did not reply", is_lost=True)
+        return [_outcome_from(reply) if reply else silent for reply in self._collect()]
+
+    def dismiss(self, status: int) -> None:
+        """For rank 0, once the report is out: torchrun ends all ranks when the first one fails."""
+        with contextlib.suppress(dist.DistError):
+            self._give([status] * self.ranks)
+            self._part()
+
+    def follow(self) -> int:
+        """For the other ranks. Returns the exit status."""
+        self._reply(asdict(self.member))
+        while isinstance(order := self._await_order(), dict):
+            self._carry_out(Order(**order))
+        self._part()
+        return int(order)
+
+    def _open_store(self, topic: str, serves: bool = False) -> Store:
+        store = TCPStore(
+            *self._address, is_master=serves, timeout=CONNECT_TIMEOUT, wait_for_workers=False
+        )
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        return PrefixStore(f"mycoll-doctor/{attempt}/{topic}", store)
+
+    def _give(self, orders: Sequence[object]) -> None:
+        self._step += 1
+        for rank, order in enumerate(orders):
+            self._store.set(f"{self._step}/order/{rank}", json.dumps(order))
+
+    def _await_order(self) -> Any:
+        self._step += 1
+        key = f"{self._step}/order/{self.rank}"
+        self._store.wait([key], ORDER_TIMEOUT)
+        return json.loads(self._store.get(key))
+
+    def _carry_out(self, order: Order) -> None:
+        open_store = functools.partial(self._open_store, f"group{self._step}")
+        task = functools.partial(
+            measure, order, open_store, self.rank, self.ranks, self._local_rank
+        )
+        (result,) = run_isolated([task], STEP_SECONDS)
+        self._reply(asdict(as_outcome(result)))
+
+    def _reply(self, reply: object) -> None:
+        self._store.set(f"{self._step}/reply/{self.rank}", json.dumps(reply))
+
+    def _collect(self) -> list[Any]:
+        """None for a rank that stays silent."""
+        keys = [f"{self._step}/reply/{rank}" for rank in range(self.ranks)]
+        with contextlib.suppress(dist.DistStoreError):
+            self._store.wait(keys, REPLY_TIMEOUT)
+        return [
+            json.loads(self._store.get(key)) if self._store.check([key]) else None for key in keys
+        ]
+
+    def _part(self) -> None:
+        """Whoever could take the store along stays until all ranks have the status."""
+        with contextlib.suppress(dist.DistError):
+            if self._store.add("leaving", 1) == self.ranks:
+                self._store.set("all leave", "")
+            if self.rank == 0 or self._agent_serves:
+                self._store.wait(["all leave"], PARTING_TIMEOUT)
+
+
+def _member_from(reply: dict[str, Any]) -> Member:
+    findings = [Finding(**finding).on() for finding in reply["findings"]]
+    if not (seat := reply["seat"]):
+        return Member(findings, None)
+    return Member(findings, Seat(**seat | {"gpu": seat["gpu"] and Gpu(**seat["gpu"])}))
+
+
+def _outcome_from(reply: dict[str, Any]) -> Outcome:
+    readings = [Reading(**reading) for reading in reply["readings"]]
+    return Outcome(readings, reply["error"], reply["is_lost"])

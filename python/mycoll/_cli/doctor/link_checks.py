@@ -1,0 +1,94 @@
+"""Judges how ranks are placed and what their links delivered."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from mycoll._cli.doctor.facts import Link, Seat
+from mycoll._cli.doctor.findings import Finding, name_some, note, ok, problem
+from mycoll._cli.terminal import counted
+
+
+def judge_placement(seats: Sequence[Seat]) -> Iterator[Finding]:
+    without_gpu = [rank for rank, seat in enumerate(seats) if not seat.gpu]
+    if 0 < len(without_gpu) < len(seats):
+        yield problem(
+            "driver",
+            "Some ranks can use no GPU while others can, so no CUDA link was measured.",
+            "Give every rank a GPU, or none.",
+        ).on(*without_gpu)
+    ranks_by_gpu = defaultdict(list)
+    for rank, seat in enumerate(seats):
+        if seat.gpu and not seat.gpu.has_mps:
+            ranks_by_gpu[seat.gpu.uuid].append(rank)
+    if sharing := [rank for ranks in ranks_by_gpu.values() if len(ranks) > 1 for rank in ranks]:
+        yield note(
+            "driver",
+            "Ranks share a GPU without MPS, so they take turns and each call costs 0.2 ms or more.",
+            "Run one rank for each GPU, or start MPS with `nvidia-cuda-mps-control -d`.",
+        ).on(*sharing)
+
+
+def judge_p2p(links: Iterable[Link], seats: Sequence[Seat]) -> Iterator[Finding]:
+    direct, turned_off, broken, unsupported = [], [], [], []
+    for link in links:
+        first, second = (seats[rank] for rank in link.ranks)
+        if link.device != "cuda" or first.host != second.host:
+            continue
+        assert first.gpu is not None
+        assert second.gpu is not None
+        if link.transport == "p2p":
+            direct.append(link)
+        elif not first.allows_p2p:
+            turned_off.append(link)
+        elif second.gpu.bus_id in first.gpu.peers or first.gpu.uuid == second.gpu.uuid:
+            broken.append(link)
+        else:
+            unsupported.append(link)
+    if direct:
+        yield ok("p2p", f"{counted(len(direct), 'pair')} of ranks passed a test of P2P.")
+    if turned_off:
+        yield note("p2p", "MYCOLL_TRANSPORTS or NCCL_P2P_DISABLE turns P2P off.")
+    if broken:
+        yield problem(
+            "p2p",
+            f"The driver offers P2P, but it failed a test on {_name_links(broken)}.",
+            "Turn off ACS on the PCIe switches, and turn off the IOMMU or boot with iommu=pt. To "
+            "go through host memory without a test, set NCCL_P2P_DISABLE=1.",
+        )
+    if unsupported:
+        yield note(
+            "p2p",
+            f"The driver offers no P2P on {_name_links(unsupported)}, so host memory is used.",
+            "If `nvidia-smi topo -p2p w` shows P2P, let each rank see all GPUs of its host.",
+        )
+
+
+def judge_rdma_use(links: Iterable[Link], seats: Sequence[Seat]) -> Iterator[Finding]:
+    fallen_back = [
+        link
+        for link in links
+        if link.transport == "tcp" and all(seats[rank].has_rdma for rank in link.ranks)
+    ]
+    if fallen_back:
+        yield problem(
+            "rdma",
+            f"Both ends have RDMA ports, yet TCP is used on {_name_links(fallen_back)}.",
+            "The warnings on standard error say why. Check `ulimit -l`, and that the ports are on "
+            "one network; MYCOLL_IB_HCA selects them.",
+        )
+
+
+def judge_data(links: Iterable[Link]) -> Iterator[Finding]:
+    if corrupt := [link for link in links if not link.is_intact]:
+        yield problem(
+            "links",
+            f"Data arrived changed on {_name_links(corrupt)}.",
+            "Do not train here. Look for hardware errors in `dmesg` and `nvidia-smi -q`, and try "
+            "another transport with MYCOLL_TRANSPORTS.",
+        )
+
+
+def _name_links(links: Iterable[Link]) -> str:
+    pairs = sorted({link.ranks for link in links})
+    names = [f"{first} and {second}" for first, second in pairs]
+    return f"the link{'s' if len(pairs) > 1 else ''} between ranks {name_some(names)}"

@@ -1,0 +1,60 @@
+"""Which links to measure, and when."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from mycoll._cli.doctor.facts import Pair, Seat
+
+MOST_RANKS_FOR_ALL_PAIRS = 8
+
+# A rank's peer in each round, or None where it sits out.
+Turns = list[int | None]
+
+
+def ranks_by_host(seats: Sequence[Seat]) -> list[list[int]]:
+    hosts = defaultdict(list)
+    for rank, seat in enumerate(seats):
+        hosts[seat.host].append(rank)
+    return list(hosts.values())
+
+
+def choose_pairs(seats: Sequence[Seat], device: str) -> list[Pair]:
+    """Where it can, a rank gets two peers at least, so that it can be told from a slow link."""
+    hosts = ranks_by_host(seats)
+    pairs = list(_between(hosts))
+    for ranks in hosts:
+        gpus = [gpu.uuid for rank in ranks if (gpu := seats[rank].gpu)]
+        if device == "cuda" and len(set(gpus)) < len(gpus):
+            reach = 1  # Ranks that take turns on a GPU are slow to finish a call.
+        else:
+            reach = len(ranks) // 2 if len(ranks) <= MOST_RANKS_FOR_ALL_PAIRS else 2
+        for step in range(1, reach + 1):
+            pairs += zip(ranks, ranks[step:] + ranks[:step], strict=True)
+    return sorted({(min(pair), max(pair)) for pair in pairs if pair[0] != pair[1]})
+
+
+def _between(hosts: list[list[int]]) -> Iterator[Pair]:
+    """Ranks in the same place on their hosts, since those tend to share a rail."""
+    if len(hosts) == 1:
+        return
+    steps = [(1, 0), (2, 0)] if len(hosts) > 2 else [(1, 0), (1, 1)]
+    for (index, ranks), (host_step, place_step) in itertools.product(enumerate(hosts), steps):
+        others = hosts[(index + host_step) % len(hosts)]
+        for place, rank in enumerate(ranks):
+            yield rank, others[(place + place_step) % len(others)]
+
+
+def take_turns(pairs: Iterable[Pair], seats: Sequence[Seat]) -> list[Turns]:
+    """Each rank's turns. A host has one link in a round, so links compete for no card or core."""
+    busy: dict[str, set[int]] = defaultdict(set)
+    peers: list[dict[int, int]] = [{} for _ in seats]
+    rounds = 0
+    for first, second in pairs:
+        ours, theirs = busy[seats[first].host], busy[seats[second].host]
+        free = next(turn for turn in itertools.count() if turn not in ours and turn not in theirs)
+        ours.add(free)
+        theirs.add(free)
+        peers[first][free], peers[second][free] = second, first
+        rounds = max(rounds, free + 1)
+    return [[peer_in.get(turn) for turn in range(rounds)] for peer_in in peers]

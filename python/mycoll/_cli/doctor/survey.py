@@ -1,0 +1,76 @@
+"""Runs the checks that need no other rank."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from mycoll._cli.doctor import host_checks, system
+from mycoll._cli.doctor.facts import Gpu, Seat
+from mycoll._cli.doctor.findings import Finding, message_of, ok, problem
+from mycoll._torch.adapter_build import BuildError
+
+Fact = TypeVar("Fact")
+
+REPORT_IT = "If the message points to nothing on this host, report it as a bug in mycoll."
+FIX_SETTING = "Correct or unset that variable."
+FIX_INTERFACES = (
+    "Bring an interface up, or correct or unset MYCOLL_SOCKET_IFNAME and NCCL_SOCKET_IFNAME."
+)
+
+
+@dataclass
+class Survey:
+    findings: list[Finding] = field(default_factory=list)
+    # One for each GPU, or a single one without. Empty if no group can be made here.
+    seats: list[Seat] = field(default_factory=list)
+
+    def seat_of(self, local_rank: int) -> Seat | None:
+        return self.seats[local_rank % len(self.seats)] if self.seats else None
+
+
+def take_survey(ranks: int, local_rank: int, store_host: str) -> Survey:
+    findings: list[Finding] = []
+
+    def read(check: str, reader: Callable[[], Fact], remedy: str = REPORT_IT) -> Fact | None:
+        try:
+            return reader()
+        except BuildError as error:
+            findings.append(problem(check, "mycoll does not load.", message_of(error)))
+        except ValueError as error:  # The engine refuses a setting.
+            findings.append(problem(check, f"{message_of(error)}.", remedy))
+        except Exception as error:
+            findings.append(problem(check, f"The check failed: {message_of(error)}", remedy))
+        return None
+
+    # Each of these three needs the one before.
+    build = read("build", system.read_build, f"Please {host_checks.REINSTALL}.")
+    settings = read("settings", system.read_settings, FIX_SETTING) if build else None
+    rdma = read("rdma", system.read_rdma) if settings else None
+
+    gpus: list[Gpu] = []
+    if driver := read("driver", system.read_driver):
+        findings += host_checks.judge_driver(driver)
+        gpus = driver.gpus
+    uses_rdma = bool(settings and settings.allows_ib and rdma and rdma.usable)
+    if limits := read("limits", system.read_limits):
+        findings += host_checks.judge_limits(limits, uses_rdma, ranks)
+    if build:
+        findings += host_checks.judge_build(build, bool(gpus), bool(rdma and rdma.states))
+    if not build or not settings:
+        return Survey(findings)
+
+    findings.append(ok("settings", "All are valid."))
+    if not build.has_cuda:
+        gpus = []
+    if rdma and (build.has_verbs or not rdma.states):  # Otherwise the build is to blame.
+        findings += host_checks.judge_rdma(rdma, settings.allows_ib)
+    if uses_rdma and gpus:
+        support = read("rdma", lambda: system.read_gpu_direct(local_rank % len(gpus)))
+        findings += [host_checks.judge_gpu_direct(support)] if support else []
+    if chosen := read("interfaces", lambda: system.read_interfaces(store_host), FIX_INTERFACES):
+        findings.append(host_checks.judge_interfaces(chosen))
+
+    host, name = system.read_host(settings)
+    choices: list[Gpu | None] = [*gpus] or [None]
+    seats = [Seat(host, name, gpu, settings.allows_p2p, uses_rdma) for gpu in choices]
+    return Survey(findings, seats)

@@ -1,0 +1,1 @@
+"""`mycoll topo`."""

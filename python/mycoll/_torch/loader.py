@@ -1,0 +1,53 @@
+"""Loads the native code: the engine, and the adapter that fits the running torch."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import sys
+from datetime import timedelta
+from pathlib import Path
+from types import ModuleType
+
+from mycoll._torch import adapter_build
+from mycoll._torch.adapter_build import BuildError
+
+NATIVE = Path(__file__).parents[1] / "_native"
+
+
+@functools.cache
+def load() -> ModuleType:
+    engine = NATIVE / adapter_build.ENGINE
+    try:
+        ctypes.CDLL(str(engine))  # The adapter then finds it by name, wherever the two lie.
+    except OSError as error:
+        raise BuildError(
+            f"mycoll: reinstall the package, as its engine does not load: {error}"
+        ) from error
+
+    spec = importlib.util.spec_from_file_location(adapter_build.MODULE, find_or_build())
+    assert spec is not None
+    adapter = importlib.util.module_from_spec(spec)
+    assert spec.loader is not None
+    spec.loader.exec_module(adapter)
+    return adapter
+
+
+def find_or_build() -> Path:
+    shipped = NATIVE / adapter_build.file_name(NATIVE)
+    if shipped.exists():
+        return shipped
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser())
+    return adapter_build.build(NATIVE, cache / "mycoll" / "adapters")
+
+
+def is_loaded() -> bool:
+    return load.cache_info().currsize > 0
+
+
+def leave_all_groups() -> None:
+    if not is_loaded():
+        return
+    # A rank that ends normally may still owe its peers data; one that crashed should not linger.
+    has_crashed = hasattr(sys, "last_value")
+    load().leave_all_groups(timedelta(seconds=0 if has_crashed else 30))
