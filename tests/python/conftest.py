@@ -28,7 +28,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    paths = str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")
+    paths = str(Path(__file__).parent / "support/startup"), os.environ.get("PYTHONPATH")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     config.addinivalue_line("markers", "ranks(least, most): the world sizes that a test needs")
     config.addinivalue_line("markers", "device(type): the only device that a test is for")

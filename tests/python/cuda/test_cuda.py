@@ -12,11 +12,9 @@ import torch.distributed as dist
 from layouts import ForeignBuffer
 from mycoll._cli.bench.cases import all_gather_single
 from scenario import COLLECTIVES, Scenario
-from test_work import wait_until
+from waiting import A_WHILE, wait_until
 
 pytestmark = pytest.mark.device("cuda")
-
-A_WHILE = 100_000_000  # Clock cycles.
 
 
 def transports(rank, group):

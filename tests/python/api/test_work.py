@@ -11,13 +11,7 @@ import torch.distributed as dist
 
 from reference import assert_equal
 from scenario import COLLECTIVES, Run, Scenario
-
-
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
+from waiting import wait_until
 
 
 def test_many_calls_in_flight_and_waited_for_in_reverse(rank):

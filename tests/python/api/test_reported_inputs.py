@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from test_work import wait_until
+from waiting import wait_until
 
 pytestmark = pytest.mark.ranks(2, 2)
 

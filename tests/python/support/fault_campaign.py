@@ -1,6 +1,6 @@
 """Injects seeded faults into jobs that make random calls, and checks what every rank is told.
 
-    python tests/python/fault_campaign.py --faults 500
+    python tests/python/support/fault_campaign.py --faults 500
 
 Every result before the fault is compared with the reference. Afterwards the survivors shrink the
 group or make a new one, and must be left with none of its descriptors, mappings or threads.

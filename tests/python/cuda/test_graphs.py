@@ -6,8 +6,8 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from scenario import COLLECTIVES, Run, Scenario
-from test_cuda import A_WHILE
 from training import assert_same_weights, batch_for, loss_of, make_model
+from waiting import A_WHILE
 
 pytestmark = [pytest.mark.device("cuda"), pytest.mark.ranks(1, 4)]
 

@@ -12,7 +12,7 @@ from torch.utils import cpp_extension
 from mycoll._cli.bench.cases import all_gather_single
 from mycoll._torch import loader
 from programs import ROOT, assert_all_succeed, output_of, run_ranks
-from test_work import wait_until
+from waiting import wait_until
 
 pytestmark = pytest.mark.ranks(2, 2)
 

@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 import mycoll
 import reference
 from mycoll._cli.bench.cases import all_gather_single, reduce_scatter_single
-from test_faults import assert_fails
+from waiting import assert_fails
 
 pytestmark = [pytest.mark.device("cuda"), pytest.mark.one_host, pytest.mark.ranks(2, 8)]
 

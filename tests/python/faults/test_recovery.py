@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -29,7 +28,7 @@ def test_a_short_fault_campaign(device, unavailable):
         unavailable(f"partitions need namespaces and nftables: {reason}")
     kinds = [kind for kind in LIMITS if device == "cpu" or kind != "partition"]
     options = f"--faults={2 * len(kinds)}", "--most-ranks=4", f"--device={device}", "--untimed"
-    script = Path(__file__).with_name("fault_campaign.py")
+    script = ROOT / "tests/python/support/fault_campaign.py"
     output = output_of(sys.executable, script, *options, "--kinds", *kinds)
     assert re.findall(r"^([a-z]+) +2 ", output, re.MULTILINE) == kinds
 

@@ -1,6 +1,6 @@
 """Makes mixed calls for long, checks every result, and requires that memory stays flat.
 
-    python tests/python/soak.py --calls 1000000 --hosts aabb
+    python tests/python/support/soak.py --calls 1000000 --hosts aabb
 
 Call numbers wrap halfway through, and the GPU's LL flags every 16 messages.
 """

@@ -6,7 +6,7 @@ import torch
 from programs import ROOT, assert_all_succeed, run_ranks
 
 HELPERS = f"""
-        sys.path.append({str(ROOT / "tests/python")!r})
+        sys.path.append({str(ROOT / "tests/python/support")!r})
         from scenario import COLLECTIVES, Scenario
         from training import assert_same_weights, make_model, train
         from world import Rank, device_for

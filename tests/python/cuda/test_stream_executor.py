@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from scenario import COLLECTIVES, REDUCTIONS, Scenario
-from test_faults import assert_fails
+from waiting import assert_fails
 
 pytestmark = [pytest.mark.device("cuda"), pytest.mark.one_host, pytest.mark.ranks(2, 4)]
 

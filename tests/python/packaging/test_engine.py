@@ -69,7 +69,7 @@ def test_verbs_against_the_kernels_own_stack(unavailable):
     if Path(sys.prefix).is_relative_to("/tmp") and not Path(sys.prefix).is_relative_to(ROOT):
         unavailable(f"the guest has a /tmp of its own, and so cannot see {sys.prefix}")
     suite = shlex.join([str(build_tests()), f"--gtest_filter={':'.join(RDMA_TESTS)}"])
-    job = shlex.join([sys.executable, "tests/python/rdma_job.py"])
+    job = shlex.join([sys.executable, "tests/python/support/rdma_job.py"])
     # Side by side, since the job spends most of its time importing torch.
     script = f"{job} >/tmp/job 2>&1 & {suite}; a=$?; wait $!; b=$?; cat /tmp/job; exit $((a | b))"
     result = run(ROOT / "tools/with-soft-roce", "bash", "-c", script, cwd=ROOT, timeout=900)

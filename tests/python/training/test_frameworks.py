@@ -30,7 +30,7 @@ def free_port():
 def test_fine_tuning_matches_one_process(tmp_path, device, model_folder, framework):
     body = f"""
         os.environ.update(RANK=str(rank), NODE_RANK=str(rank), LOCAL_RANK="0", WORLD_SIZE=str(size))
-        sys.path.append({str(ROOT / "tests/python")!r})
+        sys.path.append({str(ROOT / "tests/python/support")!r})
         import fine_tune
         fine_tune.main({framework!r}, {model_folder!r}, device)
     """

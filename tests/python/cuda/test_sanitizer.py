@@ -2,11 +2,10 @@
 
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 
-from programs import assert_all_succeed, run_ranks
+from programs import ROOT, assert_all_succeed, run_ranks
 
 PROGRAM = """
     import mycoll
@@ -56,7 +55,7 @@ def test_the_kernels_pass(tmp_path, tool):
         options.append("--kernel-name=kns=mycoll")
     env = {
         "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",  # So that each tensor has bounds of its own.
-        "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), os.environ["PYTHONPATH"]]),
+        "PYTHONPATH": f"{ROOT}/tests/python/support:{os.environ['PYTHONPATH']}",
     }
     results = run_ranks(
         PROGRAM, tmp_path, "cuda", env=env, prefixes=[("compute-sanitizer", *options)] * 2

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from test_work import wait_until
+from waiting import wait_until
 
 LARGE = 3_000_000  # Elements: more than a link holds, so a send cannot finish alone.
 

@@ -14,26 +14,13 @@ import torch.distributed as dist
 import mycoll
 from mycoll._topo import probe
 from scenario import Scenario
+from waiting import assert_fails
 
 pytestmark = pytest.mark.ranks(2, 3)
 
 
 def call(rank, number):
     return f"{'CUDA ' * (rank.device.type == 'cuda')}call {number}"
-
-
-def assert_fails(rank, group, message, call):
-    """A CUDA call only fails on the GPU, so its error comes with the next one."""
-
-    def call_and_go_on():
-        call()
-        for _ in range(2):
-            dist.all_reduce(rank.tensor([0.0]), group=group)
-            if rank.device.type == "cuda":
-                torch.cuda.synchronize()
-
-    with pytest.raises(dist.DistBackendError, match=message):
-        call_and_go_on()
 
 
 @pytest.mark.parametrize(
