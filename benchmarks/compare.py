@@ -81,14 +81,14 @@ def main() -> int:
         if part.device == options.device and part.name in (options.only or NAMES)
     ]
     if options.sharing:
-        in_turns = options.sharing == "turns"
-        run_parts([part for part in chosen if part.takes_turns == in_turns], options)
+        time_sliced = options.sharing == "turns"
+        run_parts([part for part in chosen if part.is_time_sliced == time_sliced], options)
         return 0
 
     results.clear(options.out)
     command = [sys.executable, *sys.argv, "--sharing"]
     environment = os.environ | ({"LD_PRELOAD": str(options.nccl.resolve())} if options.nccl else {})
-    if any(part.takes_turns for part in chosen):
+    if any(part.is_time_sliced for part in chosen):
         first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
         on_one_gpu = environment | {"CUDA_VISIBLE_DEVICES": first_gpu}
         subprocess.run([*command, "turns"], env=on_one_gpu, check=True)

@@ -66,7 +66,7 @@ def on_registered_buffers(arena: Arena) -> None:
         nccl.deregister_mem_pool(pools["NCCL"])
 
 
-def taking_turns(arena: Arena) -> None:
+def time_sliced(arena: Arena) -> None:
     """Eager calls alone, and few of them: NCCL's take many milliseconds."""
     for size in arena.sizes(KIB, 64 * KIB, MIB):
         cases = arena.cases("all_reduce", size)

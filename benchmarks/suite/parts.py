@@ -19,7 +19,7 @@ class Part:
     device: str
     measure: Callable[[Arena], None]
     most_jobs: int | None = None  # One for each number of ranks, from the first.
-    takes_turns: bool = False  # On one GPU, without MPS.
+    is_time_sliced: bool = False  # On one GPU, without MPS.
 
 
 def compute(arena: Arena) -> None:
@@ -32,7 +32,7 @@ ALL = [
     Part("training", "cpu", training.measure, most_jobs=1),
     Part("collectives", "gpu", collectives.on_gpu),
     Part("training", "gpu", compute, most_jobs=1),
-    Part("turns", "gpu", collectives.taking_turns, takes_turns=True),
+    Part("turns", "gpu", collectives.time_sliced, is_time_sliced=True),
     Part("registered", "gpu", collectives.on_registered_buffers),
 ]
 

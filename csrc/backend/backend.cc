@@ -231,7 +231,7 @@ WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
   const bool is_timed = !options.asyncOp && options.timeout > kNoTimeout;
   const bool is_async = options.asyncOp || is_timed;
   WorkPtr work = submit(OpType::BARRIER, is_async, [&] {
-    return Operation(dispatcher_->has_run_cuda_collective() ? barrier_aside() : Call());
+    return Operation(dispatcher_->has_run_cuda_collective() ? out_of_band_barrier() : Call());
   });
   if (is_timed) work->wait(options.timeout);
   return work;
@@ -304,7 +304,7 @@ c10::intrusive_ptr<c10d::Backend> Backend::make_child(const std::vector<int>& me
 c10::intrusive_ptr<c10d::Backend> Backend::split(
     const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
     const c10::intrusive_ptr<c10d::Backend::Options>& options) {
-  const Roster& parent = communicator().roster();
+  const GroupRanks& parent = communicator().members();
   c10d::DistributedBackendOptions child;
   for (const int rank : ranks) {
     TORCH_CHECK_VALUE(rank >= 0 && rank < size_, "mycoll: split_group: there is no rank ", rank,
@@ -326,7 +326,7 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(
     const std::vector<int64_t>& excluded, int flags,
     const c10::intrusive_ptr<c10d::Backend::Options>& options) {
   constexpr int kShrinkAbort = 1;
-  const Roster& parent = communicator().roster();
+  const GroupRanks& parent = communicator().members();
   c10d::DistributedBackendOptions child;
   std::vector<int> members;
   for (int rank = 0; rank < size_; ++rank) {
@@ -347,7 +347,7 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(
 c10::intrusive_ptr<c10d::Backend::Options> Backend::getBackendOptions() {
   auto options = c10::make_intrusive<Options>(
       "mycoll", std::chrono::ceil<std::chrono::milliseconds>(communicator().timeout()));
-  const std::vector<int>& members = communicator().roster().global_ranks;
+  const std::vector<int>& members = communicator().members().global_ranks;
   options->global_ranks_in_group.assign(members.begin(), members.end());
   options->group_name = getGroupUid();
   return options;

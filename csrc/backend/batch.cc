@@ -10,7 +10,7 @@
 namespace mycoll::backend {
 
 Batch::Batch(std::shared_ptr<Dispatcher> dispatcher)
-    : Work(dispatcher->communicator().roster().rank, c10d::OpType::COALESCED),
+    : Work(dispatcher->communicator().members().rank, c10d::OpType::COALESCED),
       dispatcher_(std::move(dispatcher)) {}
 
 void Batch::add(Operations operations) {

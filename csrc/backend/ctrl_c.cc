@@ -14,7 +14,7 @@ namespace {
 std::atomic<void (*)(int)> pythons_handler = nullptr;
 
 void on_sigint(int number) {
-  note_interrupt();
+  record_interrupt();
   pythons_handler.load()(number);
 }
 

@@ -35,17 +35,17 @@ void Dispatcher::check(Operation& operation) const {
   } else {
     communicator_->check_cpu_call(operation.call());
   }
-  operation.resolve_overlaps(communicator_->roster().rank);
+  operation.resolve_overlaps(communicator_->members().rank);
 }
 
-void Dispatcher::note_use(const Operations& operations) {
+void Dispatcher::record_use(const Operations& operations) {
   if (is_cuda(operations) && !is_point_to_point(operations.front().call().collective)) {
     has_run_cuda_collective_.store(true, std::memory_order_relaxed);
   }
 }
 
 void Dispatcher::run(const Operations& operations) try {
-  note_use(operations);
+  record_use(operations);
   const auto trace = Trace::scoped(*communicator_, operations);
   if (is_cuda(operations)) return launch_on_current_stream(*communicator_, operations);
   for (const Operation& operation : operations) communicator_->run(operation.call());
@@ -55,7 +55,7 @@ void Dispatcher::run(const Operations& operations) try {
 }
 
 WorkPtr Dispatcher::start(Operations operations, c10d::OpType type) try {
-  note_use(operations);
+  record_use(operations);
   if (!is_cuda(operations)) return CpuWork::start(communicator_, std::move(operations), type);
   const auto trace = Trace::scoped(*communicator_, operations);
   return c10::make_intrusive<CudaWork>(communicator_, operations, type, private_stream(operations),

@@ -43,7 +43,7 @@ class Dispatcher {
   void drain_cuda(std::optional<at::Device> named);
 
  private:
-  void note_use(const Operations& operations);
+  void record_use(const Operations& operations);
   c10::Stream private_stream(const Operations& operations);
 
   std::shared_ptr<Communicator> communicator_;

@@ -35,7 +35,7 @@ bool announce_end_of_process(const std::string& report) {
   return true;
 }
 
-Roster roster_of(const c10d::DistributedBackendOptions& options) {
+GroupRanks members_of(const c10d::DistributedBackendOptions& options) {
   return {options.group_rank,
           options.group_size,
           {options.global_ranks_in_group.begin(), options.global_ranks_in_group.end()}};
@@ -46,7 +46,7 @@ Roster roster_of(const c10d::DistributedBackendOptions& options) {
 std::shared_ptr<Communicator> join_group(const c10d::DistributedBackendOptions& options,
                                          const Tuning& tuning) {
   GroupOptions group;
-  group.roster = roster_of(options);
+  group.members = members_of(options);
   group.timeout = to_duration(options.timeout);
   group.settings = Settings::from_environment();
   group.settings.tuning = tuning;
@@ -69,18 +69,18 @@ void decline_group(const c10d::DistributedBackendOptions& options, const std::st
   TorchStore store(*options.store);
   try {
     // Our own error must not be kept waiting for long.
-    const Duration patience =
+    const Duration grace =
         std::min<Duration>(to_duration(options.timeout), std::chrono::seconds(5));
-    Rendezvous(store, roster_of(options), "", patience).fail(reason);
+    Rendezvous(store, members_of(options), "", grace).fail(reason);
   } catch (const Fault&) {  // NOLINT(bugprone-empty-catch): the caller has the reason.
   }
 }
 
-void leave_all_groups(Duration patience) {
+void leave_all_groups(Duration grace) {
   auto& groups = per_process<Groups>();
   groups.exiting_thread = std::this_thread::get_id();
   groups.are_leaving = true;
-  const Clock::time_point deadline = deadline_after(patience);
+  const Clock::time_point deadline = deadline_after(grace);
   const std::scoped_lock lock(groups.mutex);
   for (const auto& group : groups.all) {
     if (const auto communicator = group.lock()) communicator->leave(deadline - Clock::now());

@@ -15,7 +15,7 @@ std::shared_ptr<Communicator> join_group(const c10d::DistributedBackendOptions& 
 void decline_group(const c10d::DistributedBackendOptions& options, const std::string& reason);
 
 // For the interpreter's exit. Unfinished calls of all groups share `patience`.
-void leave_all_groups(Duration patience);
+void leave_all_groups(Duration grace);
 
 // Never returns to a daemon thread whose call was ended by that. Taking the GIL while the
 // interpreter shuts down could end the process with a signal.

@@ -21,7 +21,7 @@ Call word(Collective direction, int peer) {
 std::string await_word(Communicator& communicator, const Request& request,
                        Clock::time_point deadline, Duration timeout) {
   if (!communicator.wait(request, deadline)) {
-    return concat("Rank ", communicator.roster().rank, " timed out in monitoredBarrier after ",
+    return concat("Rank ", communicator.members().rank, " timed out in monitoredBarrier after ",
                   in_seconds(timeout), " s");
   }
   try {
@@ -39,7 +39,7 @@ std::string await_word(Communicator& communicator, const Request& request,
 
 void lead(Communicator& communicator, Duration timeout, bool names_all_missing) {
   const Clock::time_point deadline = deadline_after(timeout);
-  const std::vector<int> peers = communicator.roster().peers();
+  const std::vector<int> peers = communicator.members().peers();
   // A rank that has exited fails all receives, so those that need not be posted yet are not.
   std::vector<RequestPtr> posted;
   const auto listen_to = [&](int peer) {
@@ -66,13 +66,13 @@ void lead(Communicator& communicator, Duration timeout, bool names_all_missing) 
 
 void follow(Communicator& communicator, Duration timeout) {
   // Rank 0 may arrive later than we did, and only then starts its clock.
-  const Duration patience = communicator.timeout() + timeout;
+  const Duration grace = communicator.timeout() + timeout;
   communicator.run(word(Collective::kSend, 0));
   const RequestPtr release = communicator.start(word(Collective::kRecv, 0));
-  const std::string cause = await_word(communicator, *release, deadline_after(patience), patience);
+  const std::string cause = await_word(communicator, *release, deadline_after(grace), grace);
   if (cause.empty()) return;
   give_up(communicator,
-          concat("Rank ", communicator.roster().rank,
+          concat("Rank ", communicator.members().rank,
                  " successfully reached monitoredBarrier, but received errors while waiting for "
                  "send/recv from rank 0: ",
                  cause));
@@ -81,7 +81,7 @@ void follow(Communicator& communicator, Duration timeout) {
 }  // namespace
 
 void monitored_barrier(Communicator& communicator, Duration timeout, bool names_all_missing) {
-  if (communicator.roster().rank == 0) return lead(communicator, timeout, names_all_missing);
+  if (communicator.members().rank == 0) return lead(communicator, timeout, names_all_missing);
   follow(communicator, timeout);
 }
 

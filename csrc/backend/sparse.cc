@@ -20,7 +20,7 @@ namespace {
 class SparseSum {
  public:
   SparseSum(const at::Tensor& tensor, bool is_average, const Communicator& group)
-      : roster_(group.roster()),
+      : members_(group.members()),
         is_reproducible_(group.settings().is_reproducible),
         tensor_(tensor),
         replaced_{tensor._indices(), tensor._values()},
@@ -31,13 +31,13 @@ class SparseSum {
     // Of all that the gathers' own signatures do not cover.
     digest_ =
         static_cast<int64_t>(c10::get_hash(tensor.sizes().vec(), tensor.sparse_dim(), is_average));
-    cards_.own = at::tensor({entries._nnz(), digest_}).to(tensor.device());
-    cards_.all = cards_.own.new_empty({roster_.ranks, 2});
+    headers_.own = at::tensor({entries._nnz(), digest_}).to(tensor.device());
+    headers_.all = headers_.own.new_empty({members_.ranks, 2});
   }
 
   [[nodiscard]] Operation gather_counts() const {
-    return describe_gathering(Operation(Collective::kAllGather), cards_.all, cards_.own,
-                              roster_.ranks);
+    return describe_gathering(Operation(Collective::kAllGather), headers_.all, headers_.own,
+                              members_.ranks);
   }
 
   // These two are for after that.
@@ -45,16 +45,16 @@ class SparseSum {
     Operations gathers;
     for (Rows* rows : {&indices_, &values_}) {
       gathers.emplace_back(Collective::kAllGather).read(rows->own);
-      gathers.back().write_later(roster_.ranks, [this, rows] { return make_room(*rows); });
+      gathers.back().write_later(members_.ranks, [this, rows] { return make_room(*rows); });
     }
     return gathers;
   }
 
   void add_up() const {
     const at::AutoDispatchBelowADInplaceOrView unseen_by_autograd;
-    const at::Tensor sum = sum_over(0, roster_.ranks);
+    const at::Tensor sum = sum_over(0, members_.ranks);
     // By a tensor: on the GPU, torch would multiply by a number's reciprocal.
-    if (is_average_) sum._values().div_(sum._values().new_full({}, roster_.ranks));
+    if (is_average_) sum._values().div_(sum._values().new_full({}, members_.ranks));
     tensor_.copy_(sum.to(tensor_.scalar_type()));
   }
 
@@ -81,16 +81,17 @@ class SparseSum {
   }
 
   std::vector<at::Tensor> make_room(Rows& rows) {
-    const at::Tensor on_host = cards_.all.cpu();
-    const auto cards = on_host.accessor<int64_t, 2>();
+    const at::Tensor on_host = headers_.all.cpu();
+    const auto headers = on_host.accessor<int64_t, 2>();
     counts_.clear();
-    for (int rank = 0; rank < roster_.ranks; ++rank) {
-      if (cards[rank][1] != digest_) {
-        throw Fault(concat("ranks disagree: ", roster_.name(roster_.rank),
+    for (int rank = 0; rank < members_.ranks; ++rank) {
+      if (headers[rank][1] != digest_) {
+        throw Fault(concat("ranks disagree: ", members_.name(members_.rank),
                            " is in all_reduce of a sparse tensor of shape ", tensor_.sizes(),
-                           ", but ", roster_.name(rank), " has another shape, sparse_dim() or op"));
+                           ", but ", members_.name(rank),
+                           " has another shape, sparse_dim() or op"));
       }
-      counts_.push_back(cards[rank][0]);
+      counts_.push_back(headers[rank][0]);
     }
     std::vector<int64_t> shape = rows.own.sizes().vec();
     shape[0] = std::reduce(counts_.begin(), counts_.end());
@@ -98,14 +99,14 @@ class SparseSum {
     return rows.all.split_with_sizes(counts_);
   }
 
-  const Roster& roster_;
+  const GroupRanks& members_;
   bool is_reproducible_;
   at::Tensor tensor_;
   std::vector<at::Tensor>
       replaced_;  // Kept, as freeing them on the engine's thread may need the GIL.
   bool is_average_;
   int64_t digest_;
-  Rows cards_;                   // A rank's number of entries, and its digest.
+  Rows headers_;                 // A rank's number of entries, and its digest.
   std::vector<int64_t> counts_;  // Of entries, by rank.
   Rows indices_;
   Rows values_;
@@ -145,7 +146,7 @@ WorkPtr all_reduce_sparse(Dispatcher& dispatcher, const at::Tensor& tensor,
           "all_reduce: sparse tensors take only SUM, or AVG if they are floating-point");
 
   const Clock::time_point started = Clock::now();
-  const Roster& roster = dispatcher.communicator().roster();
+  const GroupRanks& members = dispatcher.communicator().members();
   const auto sum = std::make_shared<SparseSum>(tensor, is_average, dispatcher.communicator());
   Operations operations = sum->gather_entries();
   operations.insert(operations.begin(), sum->gather_counts());
@@ -167,7 +168,7 @@ WorkPtr all_reduce_sparse(Dispatcher& dispatcher, const at::Tensor& tensor,
     dispatcher.run(alone);
   }
   sum->add_up();
-  return c10::make_intrusive<CompletedCudaWork>(roster.rank, tensor, Clock::now() - started);
+  return c10::make_intrusive<CompletedCudaWork>(members.rank, tensor, Clock::now() - started);
 }
 
 }  // namespace mycoll::backend

@@ -37,19 +37,19 @@ Process Process::current() {
   return {host.empty() ? "?" : host, getpid()};
 }
 
-std::string Roster::name(int member) const {
+std::string GroupRanks::name(int member) const {
   return member == kAnyRank ? "any rank" : names({member});
 }
 
-std::string Roster::names(const std::vector<int>& members) const {
-  const char* const noun = members.size() == 1 ? "rank " : "ranks ";
-  std::vector<int> globals = members;
+std::string GroupRanks::names(const std::vector<int>& listed) const {
+  const char* const noun = listed.size() == 1 ? "rank " : "ranks ";
+  std::vector<int> globals = listed;
   for (int& member : globals) member = global_rank_of(member);
-  if (globals == members) return noun + in_runs(members);
-  return concat(noun, in_runs(members), " (global ", noun, in_runs(globals), ')');
+  if (globals == listed) return noun + in_runs(listed);
+  return concat(noun, in_runs(listed), " (global ", noun, in_runs(globals), ')');
 }
 
-std::vector<int> Roster::peers() const {
+std::vector<int> GroupRanks::peers() const {
   std::vector<int> others;
   for (int member = 0; member < ranks; ++member) {
     if (member != rank) others.push_back(member);

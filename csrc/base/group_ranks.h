@@ -18,7 +18,7 @@ struct Process {
 };
 
 // Who is in a group, and what to call them in a message.
-struct Roster {
+struct GroupRanks {
   int rank = 0;
   int ranks = 1;
   std::vector<int> global_ranks;  // Empty if they are the group's own.
@@ -29,7 +29,7 @@ struct Roster {
 
   [[nodiscard]] std::string name(int member) const;
   // For example "ranks 0-2, 5". `members` must rise. A very long list is cut short.
-  [[nodiscard]] std::string names(const std::vector<int>& members) const;
+  [[nodiscard]] std::string names(const std::vector<int>& listed) const;
   [[nodiscard]] std::vector<int> peers() const;
 };
 

@@ -41,15 +41,15 @@ class Hosts {
   // In rising order. A rank's place is its index among them.
   [[nodiscard]] const std::vector<int>& members(int host) const { return members_[host]; }
   [[nodiscard]] int size(int host) const { return static_cast<int>(members(host).size()); }
-  [[nodiscard]] int place_of(int rank) const {
+  [[nodiscard]] int local_rank_of(int rank) const {
     const std::vector<int>& all = members(host_of(rank));
     return static_cast<int>(std::ranges::lower_bound(all, rank) - all.begin());
   }
   // The other ranks of its host.
-  [[nodiscard]] std::vector<int> mates_of(int rank) const {
-    std::vector<int> mates = members(host_of(rank));
-    std::erase(mates, rank);
-    return mates;
+  [[nodiscard]] std::vector<int> local_peers_of(int rank) const {
+    std::vector<int> local_peers = members(host_of(rank));
+    std::erase(local_peers, rank);
+    return local_peers;
   }
 
   // The sizes of the smallest and the largest host.

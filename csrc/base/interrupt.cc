@@ -10,7 +10,7 @@ static_assert(decltype(latest_interrupt)::is_always_lock_free);
 
 }  // namespace
 
-void note_interrupt() { latest_interrupt = Clock::now(); }
+void record_interrupt() { latest_interrupt = Clock::now(); }
 
 Clock::time_point last_interrupt() { return latest_interrupt; }
 

@@ -9,7 +9,7 @@ namespace mycoll {
 inline constexpr std::chrono::milliseconds kGraceAfterInterrupt(250);
 
 // Safe in a signal handler.
-void note_interrupt();
+void record_interrupt();
 // The distant past if there has been none.
 Clock::time_point last_interrupt();
 

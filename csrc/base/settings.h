@@ -25,9 +25,9 @@ struct Tuning {
   uint32_t cuda_streaming_from = 4 << 20;  // Calls this large keep their tensors out of the cache.
   uint32_t cuda_specialise = 1;            // Zero leaves every plan to the interpreter.
   uint32_t cuda_argument_limit = 8192;     // Longer plans are cut into several kernels.
-  uint32_t cuda_seat_by_rank = 0;        // One takes a host's rank i to sit at the machine's GPU i.
-  uint32_t cuda_overlaps_launches = 1;   // Lets a kernel start while the one before it ends.
-  uint32_t cuda_patient_from = 8 << 20;  // Calls this large poll headers before payloads.
+  uint32_t cuda_gpu_by_local_rank = 0;  // One takes a host's rank i to sit at the machine's GPU i.
+  uint32_t cuda_overlaps_launches = 1;  // Lets a kernel start while the one before it ends.
+  uint32_t cuda_header_first_from = 8 << 20;  // Calls this large poll headers before payloads.
   uint32_t cuda_zero_copy_from = 4 << 20;
   uint32_t stream_staging_bytes = 8 << 20;  // One slot from each peer, together.
   uint32_t stream_from = 4 << 20;           // For Executor::kOverlap.

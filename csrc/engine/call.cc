@@ -9,9 +9,9 @@ namespace mycoll {
 namespace {
 
 // How many inputs and outputs this rank must pass.
-std::pair<size_t, size_t> buffer_counts(const Call& call, const Roster& roster) {
-  const size_t all = roster.ranks;
-  const size_t all_if_root = call.root == roster.rank ? all : 0;
+std::pair<size_t, size_t> buffer_counts(const Call& call, const GroupRanks& members) {
+  const size_t all = members.ranks;
+  const size_t all_if_root = call.root == members.rank ? all : 0;
   switch (call.collective) {
       // clang-format off
     case Collective::kAllGather:     return {1, all};
@@ -37,9 +37,9 @@ uint64_t Call::bytes() const {
   return std::max(sum_of(inputs), sum_of(outputs));
 }
 
-Call barrier_aside() {
+Call out_of_band_barrier() {
   Call call;
-  call.stands_aside = true;
+  call.is_out_of_band = true;
   return call;
 }
 
@@ -52,19 +52,19 @@ Call empty_message(Collective direction, int peer, int tag) {
   return call;
 }
 
-void validate(const Call& call, const Roster& roster) {
+void validate(const Call& call, const GroupRanks& members) {
   const std::string_view name = name_of(call.collective);
   const bool from_anyone = call.collective == Collective::kRecv && call.root == kAnyRank;
-  require(from_anyone || (call.root >= 0 && call.root < roster.ranks), name, ": ",
+  require(from_anyone || (call.root >= 0 && call.root < members.ranks), name, ": ",
           is_point_to_point(call.collective) ? "peer " : "root ", call.root,
-          " is not a rank of this group of ", roster.ranks);
+          " is not a rank of this group of ", members.ranks);
 
   if (reduces(call.collective)) {
     require(is_defined_on(call.reduction.op, call.dtype), name, ": ", name_of(call.reduction.op),
             " is not defined on ", name_of(call.dtype));
   }
 
-  const auto [inputs, outputs] = buffer_counts(call, roster);
+  const auto [inputs, outputs] = buffer_counts(call, members);
   require(call.inputs.size() == inputs, name, ": got ", call.inputs.size(),
           " input tensors but needs ", inputs);
   require(call.outputs.size() == outputs, name, ": got ", call.outputs.size(),
@@ -80,8 +80,8 @@ void validate(const Call& call, const Roster& roster) {
               part.bytes / size, " elements");
     }
   }
-  const Span& kept_input = call.inputs[inputs == 1 ? 0 : roster.rank];
-  const Span& kept_output = call.outputs[outputs == 1 ? 0 : roster.rank];
+  const Span& kept_input = call.inputs[inputs == 1 ? 0 : members.rank];
+  const Span& kept_output = call.outputs[outputs == 1 ? 0 : members.rank];
   require(kept_input.bytes == kept_output.bytes, name, ": this rank's own part has ",
           kept_input.bytes / size, " elements in the input but ", kept_output.bytes / size,
           " in the output");

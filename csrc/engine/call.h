@@ -61,22 +61,22 @@ struct Call {
   // For a CPU collective whose sizes depend on the one before: replaces `outputs` in its turn.
   std::function<std::vector<Span>()> make_outputs = nullptr;
   // For a CPU collective: it is ordered only with others that stand aside.
-  bool stands_aside = false;
-  // As for a Subject.
+  bool is_out_of_band = false;
+  // As for a AwaitedCall.
   bool holds_program = false;
   // For one that stands aside: it is the engine's own, made for the sake of this.
-  std::optional<Subject> serves = std::nullopt;
+  std::optional<AwaitedCall> serves = std::nullopt;
 
   // The larger of this rank's input and output.
   [[nodiscard]] uint64_t bytes() const;
 };
 
-Call barrier_aside();
+Call out_of_band_barrier();
 
 // A send or a receive of no data.
 Call empty_message(Collective direction, int peer, int tag);
 
 // Throws a UsageError if the call is wrong in a way that one rank can tell by itself.
-void validate(const Call& call, const Roster& roster);
+void validate(const Call& call, const GroupRanks& members);
 
 }  // namespace mycoll

@@ -13,14 +13,14 @@ class Communicator::Core final : public ProgressThread::Client {
  public:
   Core(Store& store, GroupOptions& options)
       : progress(ProgressThread::instance()),
-        neighbours(store, options.roster, options.settings, options.timeout),
-        health(neighbours, progress, options.timeout, std::move(options.hooks)),
+        bootstrap(store, options.members, options.settings, options.timeout),
+        health(bootstrap, progress, options.timeout, std::move(options.hooks)),
         cpu(connect(options.host_transport)) {
     // Rank 0 must not go on to reuse the store, or to end it, before all are done with it. On one
     // host, connecting has proved that.
-    if (neighbours.network() == nullptr) return;
-    const auto barrier = std::make_shared<Request>(barrier_aside(), nullptr);
-    barrier->call.serves = Subject::start_up();
+    if (bootstrap.network() == nullptr) return;
+    const auto barrier = std::make_shared<Request>(out_of_band_barrier(), nullptr);
+    barrier->call.serves = AwaitedCall::start_up();
     cpu.submit(barrier);
     cpu.wait(*barrier, Clock::time_point::max());
     if (barrier->error) std::rethrow_exception(barrier->error);
@@ -30,38 +30,38 @@ class Communicator::Core final : public ProgressThread::Client {
   void tick() override { cpu.tick(); }
 
   ProgressThread& progress;
-  Neighbours neighbours;
+  Bootstrap bootstrap;
   Health health;
   CpuExecutor cpu;
 
  private:
-  CpuExecutor connect(std::shared_ptr<Transport> transport) try {
-    return {neighbours, health, std::move(transport)};
+  CpuExecutor connect(std::shared_ptr<LocalTransport> transport) try {
+    return {bootstrap, health, std::move(transport)};
   } catch (const Error& error) {  // Peers would only see us go.
-    health.fail(concat(health.roster().name(health.roster().rank), ": ", error.what()));
+    health.fail(concat(health.members().name(health.members().rank), ": ", error.what()));
   }
 };
 
 Communicator::Communicator(Store& store, GroupOptions options) : machine_(options.machine) {
-  const Roster& roster = options.roster;
-  require(roster.ranks >= 1 && roster.ranks <= kMaxRanks, "a group can have 1 to ", kMaxRanks,
-          " ranks, not ", roster.ranks);
-  require(roster.rank >= 0 && roster.rank < roster.ranks, "there is no rank ", roster.rank,
-          " in a group of ", roster.ranks);
+  const GroupRanks& members = options.members;
+  require(members.ranks >= 1 && members.ranks <= kMaxRanks, "a group can have 1 to ", kMaxRanks,
+          " ranks, not ", members.ranks);
+  require(members.rank >= 0 && members.rank < members.ranks, "there is no rank ", members.rank,
+          " in a group of ", members.ranks);
   core_ = std::make_shared<Core>(store, options);
   core_->progress.add(core_);
 }
 
 Communicator::~Communicator() { close(Duration::zero()); }
 
-const Roster& Communicator::roster() const { return core_->health.roster(); }
+const GroupRanks& Communicator::members() const { return core_->health.members(); }
 
-const Settings& Communicator::settings() const { return core_->neighbours.settings(); }
+const Settings& Communicator::settings() const { return core_->bootstrap.settings(); }
 
-void Communicator::check_cpu_call(const Call& call) const { validate(call, roster()); }
+void Communicator::check_cpu_call(const Call& call) const { validate(call, members()); }
 
 void Communicator::check_cuda_call(const Call& call, int device) const {
-  validate(call, roster());
+  validate(call, members());
   require(call.root != kAnyRank, "recv: a CUDA tensor needs a source rank");
   const int bound = cuda_device_;
   require(bound < 0 || bound == device, name_of(call.collective), ": this rank uses cuda:", bound,
@@ -74,40 +74,42 @@ auto Communicator::with_cuda(int device, const Action& action) {
   throw_if_failed();
   try {
     if (!cuda_) {
-      cuda_ = make_cuda_executor(device, *machine_, core_->neighbours, core_->health,
-                                 std::bind_front(&Communicator::exchange_seats, this));
+      cuda_ = make_cuda_executor(device, *machine_, core_->bootstrap, core_->health,
+                                 std::bind_front(&Communicator::exchange_topologies, this));
       cuda_device_ = device;
     }
     return action(*cuda_);
   } catch (const UsageError&) {
     throw;
   } catch (const Error& error) {  // Peers would wait for a kernel that never comes.
-    core_->health.fail(concat(roster().name(roster().rank), ": ", error.what()));
+    core_->health.fail(concat(members().name(members().rank), ": ", error.what()));
   }
 }
 
 // Beside the CPU collectives, which another thread may be making meanwhile.
-std::vector<Seat> Communicator::exchange_seats(Seat own, const Subject& subject) {
-  const auto span_of = [](Seat& seat) {
-    return Span{reinterpret_cast<std::byte*>(&seat), sizeof(seat)};
+std::vector<RankTopology> Communicator::exchange_topologies(RankTopology own,
+                                                            const AwaitedCall& awaited) {
+  const auto span_of = [](RankTopology& rank_topology) {
+    return Span{reinterpret_cast<std::byte*>(&rank_topology), sizeof(rank_topology)};
   };
-  std::vector<Seat> seats(roster().ranks);
+  std::vector<RankTopology> rank_topologies(members().ranks);
   Call call;
   call.collective = Collective::kAllGather;
-  call.stands_aside = true;
-  call.serves = subject;
+  call.is_out_of_band = true;
+  call.serves = awaited;
   call.inputs = {span_of(own)};
-  std::ranges::transform(seats, std::back_inserter(call.outputs), span_of);
+  std::ranges::transform(rank_topologies, std::back_inserter(call.outputs), span_of);
   run(std::move(call));
-  return seats;
+  return rank_topologies;
 }
 
 Algorithm Communicator::algorithm_for(const Call& call, std::optional<int> device) {
-  const Question question = question_for(call);
-  if (!device) return core_->cpu.scheduler().choose(question).algorithm;
+  const CallShape call_shape = call_shape_of(call);
+  if (!device) return core_->cpu.scheduler().choose(call_shape).algorithm;
   const std::scoped_lock lock(cuda_mutex_);
-  return with_cuda(
-      *device, [&](CudaExecutor& cuda) { return cuda.scheduler(call).choose(question).algorithm; });
+  return with_cuda(*device, [&](CudaExecutor& cuda) {
+    return cuda.scheduler(call).choose(call_shape).algorithm;
+  });
 }
 
 void Communicator::run(Call call) {
@@ -147,7 +149,7 @@ std::optional<int> Communicator::cuda_device() const {
 }
 
 std::string Communicator::transport_to(int peer, bool on_cuda) const {
-  require(peer >= 0 && peer < roster().ranks, "there is no rank ", peer);
+  require(peer >= 0 && peer < members().ranks, "there is no rank ", peer);
   if (!on_cuda) return std::string(core_->cpu.transport_to(peer));
   const std::scoped_lock lock(cuda_mutex_);
   return std::string(cuda_ ? cuda_->transport_to(peer) : "");
@@ -164,20 +166,20 @@ Duration Communicator::timeout() const { return core_->health.timeout(); }
 void Communicator::set_timeout(Duration timeout) { core_->health.set_timeout(timeout); }
 
 std::vector<CallRecord> Communicator::last_calls(size_t count) const {
-  return core_->health.sentry().history().last(count);
+  return core_->health.detector().history().last(count);
 }
 
 Stats Communicator::stats() {
-  Sentry& sentry = core_->health.sentry();
-  Stats stats{sentry.history().totals(), sentry.waited(), std::nullopt};
+  FaultDetector& detector = core_->health.detector();
+  Stats stats{detector.history().totals(), detector.waited(), std::nullopt};
   stats.totals.time += cuda_totals().busy - cuda_busy_at_reset_.load();
-  if (!core_->health.has_failed()) stats.straggler = sentry.survey();
+  if (!core_->health.has_failed()) stats.straggler = detector.survey();
   return stats;
 }
 
 void Communicator::reset_stats() {
-  core_->health.sentry().history().reset_totals();
-  core_->health.sentry().forget_waits();
+  core_->health.detector().history().reset_totals();
+  core_->health.detector().forget_waits();
   cuda_busy_at_reset_ = cuda_totals().busy;
 }
 
@@ -194,7 +196,7 @@ std::vector<int> Communicator::missing_ranks() const {
 }
 
 void Communicator::abort() {
-  core_->health.abort({concat(roster().name(roster().rank), " aborted the group"), {}, true});
+  core_->health.abort({concat(members().name(members().rank), " aborted the group"), {}, true});
   core_->progress.wake();
 }
 
@@ -203,36 +205,36 @@ void Communicator::abort(const std::string& report) {
   core_->progress.wake();
 }
 
-void Communicator::leave(Duration patience) {
+void Communicator::leave(Duration grace) {
   if (getpid() != owner_) return;
   Health& health = core_->health;
-  const Clock::time_point deadline = deadline_after(patience);
+  const Clock::time_point deadline = deadline_after(grace);
   if (!core_->cpu.wait_for_collectives_and_sends(deadline) || !drain_cuda(deadline)) {
-    health.abort({concat(roster().name(roster().rank), " left the group with calls unfinished"),
-                  {roster().rank}});
+    health.abort({concat(members().name(members().rank), " left the group with calls unfinished"),
+                  {members().rank}});
   }
-  hang_up();
+  shut_down();
   health.leave();
   core_->cpu.drive();
   core_->progress.remove(*core_);
 }
 
-void Communicator::close(Duration patience) {
+void Communicator::close(Duration grace) {
   if (getpid() != owner_) {
     std::ignore = cuda_.release();  // CUDA does not survive a fork.
     return;
   }
-  leave(patience);
+  leave(grace);
   const std::scoped_lock lock(cuda_mutex_);
   cuda_.reset();
 }
 
-void Communicator::hang_up() {
-  const Clock::time_point deadline = deadline_after(Network::kTimeToHangUp);
+void Communicator::shut_down() {
+  const Clock::time_point deadline = deadline_after(Network::kShutdownTimeout);
   while (!core_->health.has_failed() && Clock::now() < deadline) {
     const std::unique_lock lock(cuda_mutex_, std::try_to_lock);
-    const bool is_cuda_done = lock && (!cuda_ || cuda_->hang_up());
-    if (core_->cpu.hang_up() && is_cuda_done) return;
+    const bool is_cuda_done = lock && (!cuda_ || cuda_->shut_down());
+    if (core_->cpu.shut_down() && is_cuda_done) return;
     std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
 }

@@ -18,11 +18,11 @@
 namespace mycoll {
 
 struct GroupOptions {
-  Roster roster;
+  GroupRanks members;
   Duration timeout = std::chrono::minutes(30);
   Settings settings;
   HealthHooks hooks = {};
-  std::shared_ptr<Transport> host_transport = make_shm_transport();
+  std::shared_ptr<LocalTransport> host_transport = make_shm_transport();
   std::shared_ptr<const Machine> machine = std::make_shared<Machine>();
 };
 
@@ -44,7 +44,7 @@ class Communicator {
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
 
-  [[nodiscard]] const Roster& roster() const;
+  [[nodiscard]] const GroupRanks& members() const;
   // As the group has settled them.
   [[nodiscard]] const Settings& settings() const;
 
@@ -91,17 +91,17 @@ class Communicator {
   void abort(const std::string& report);
   // Gives unfinished collectives and sends `patience` to finish, and aborts the group if they do
   // not. Then cancels CPU receives and tells the peers that we are gone.
-  void leave(Duration patience);
+  void leave(Duration grace);
   // Leaves, and frees the GPU's memory, which waits for all kernels on the device.
-  void close(Duration patience);
+  void close(Duration grace);
 
  private:
   class Core;
 
   template <class Action>
   auto with_cuda(int device, const Action& action);
-  std::vector<Seat> exchange_seats(Seat own, const Subject& subject);
-  void hang_up();
+  std::vector<RankTopology> exchange_topologies(RankTopology own, const AwaitedCall& awaited);
+  void shut_down();
   bool drain_cuda(Clock::time_point deadline);
 
   std::shared_ptr<const Machine> machine_;

@@ -24,7 +24,7 @@ constexpr Speeds kStreamSpeeds{.simple = {.call = 5, .stage = 10, .operand = 5},
                                .specialised_ll = {},
                                .lane_bandwidth = 1500,
                                .memory_bandwidth = 3400};
-constexpr double kMicrosecondsPerTurn = 145;  // For a GPU to go on with another process.
+constexpr double kMicrosecondsPerTimeSlice = 145;  // For a GPU to go on with another process.
 constexpr Speeds kCpuSpeeds{.simple = {.call = 11, .stage = 0.3, .operand = 0.08},
                             .ll = {},
                             .specialised_ll = {},
@@ -38,7 +38,7 @@ constexpr uint32_t kBytesPerStep =
 
 }  // namespace
 
-Policy cpu_policy(const Settings& settings, const Hosts& hosts) {
+ExecutorCaps cpu_caps(const Settings& settings, const Hosts& hosts) {
   const Tuning& tuning = settings.tuning;
   const bool crosses_network = hosts.count() > 1;
   // With many peers, a pass's slots would no longer stay in a core's cache.
@@ -80,7 +80,7 @@ LinkLayout cuda_layout(const Settings& settings, const Hosts& hosts, uint32_t bl
           tuning.ll_slot_payload, ll128_slot_bytes};
 }
 
-Policy cuda_policy(const Settings& settings, const Hosts& hosts, const LinkLayout& layout) {
+ExecutorCaps cuda_caps(const Settings& settings, const Hosts& hosts, const LinkLayout& layout) {
   const Tuning& tuning = settings.tuning;
   const bool crosses_network = hosts.count() > 1;
   Speeds speeds = kCudaSpeeds;
@@ -108,10 +108,10 @@ uint32_t stream_slot_bytes(const Settings& settings, const Hosts& hosts, uint32_
          4 * kSlotGranule;
 }
 
-Policy stream_policy(const Settings& settings, const Hosts& hosts, uint32_t slot_bytes,
-                     bool takes_turns) {
+ExecutorCaps stream_caps(const Settings& settings, const Hosts& hosts, uint32_t slot_bytes,
+                         bool is_time_sliced) {
   Speeds speeds = kStreamSpeeds;
-  if (takes_turns) speeds.simple.stage += kMicrosecondsPerTurn * (hosts.ranks() - 1);
+  if (is_time_sliced) speeds.simple.stage += kMicrosecondsPerTimeSlice * (hosts.ranks() - 1);
   return {.forced = settings.algorithm,
           .is_reproducible = settings.is_reproducible,
           .slot_bytes = slot_bytes,

@@ -9,7 +9,7 @@
 
 namespace mycoll {
 
-Policy cpu_policy(const Settings& settings, const Hosts& hosts);
+ExecutorCaps cpu_caps(const Settings& settings, const Hosts& hosts);
 
 // Throws a UsageError if the group is too large for kernels.
 void check_cuda_limits(const Settings& settings, const Hosts& hosts);
@@ -17,11 +17,11 @@ void check_cuda_limits(const Settings& settings, const Hosts& hosts);
 // The lanes for a kernel's collectives. Across hosts, where ranks cannot all ask each other how
 // many blocks they have, `blocks` is ignored.
 LinkLayout cuda_layout(const Settings& settings, const Hosts& hosts, uint32_t blocks);
-Policy cuda_policy(const Settings& settings, const Hosts& hosts, const LinkLayout& layout);
+ExecutorCaps cuda_caps(const Settings& settings, const Hosts& hosts, const LinkLayout& layout);
 
 // For the stream-ordered executor. `blocks` is the rank's share of MYCOLL_MAX_CTAS.
 uint32_t stream_slot_bytes(const Settings& settings, const Hosts& hosts, uint32_t blocks);
-Policy stream_policy(const Settings& settings, const Hosts& hosts, uint32_t slot_bytes,
-                     bool takes_turns);
+ExecutorCaps stream_caps(const Settings& settings, const Hosts& hosts, uint32_t slot_bytes,
+                         bool is_time_sliced);
 
 }  // namespace mycoll

@@ -15,74 +15,76 @@ namespace {
 // Of lanes between pairs of ranks: up to 22 ranks with CUDA tensors on one host, or 64 on several.
 constexpr uint64_t kMostLinksSimulated = 1 << 16;
 
-std::vector<Seat> seats_in(const Machine& machine, int ranks, bool on_cuda) {
+std::vector<RankTopology> rank_topologies_in(const Machine& machine, int ranks, bool on_cuda) {
   require(!on_cuda || !machine.gpus.empty(), "the machine has no GPU");
   const std::vector<const Nic*> fastest = machine.nics_for({});
   const int rdma_ports =
       !fastest.empty() && fastest[0]->is_rdma ? static_cast<int>(fastest.size()) : 0;
-  std::vector<Seat> seats(ranks);
-  for (int place = 0; place < ranks; ++place) {
-    seats[place] = on_cuda ? seat_at(machine, machine.gpus[place % machine.gpus.size()])
-                           : cpu_seat(place, rdma_ports);
+  std::vector<RankTopology> rank_topologies(ranks);
+  for (int local_rank = 0; local_rank < ranks; ++local_rank) {
+    rank_topologies[local_rank] =
+        on_cuda ? gpu_rank_topology(machine, machine.gpus[local_rank % machine.gpus.size()])
+                : cpu_rank_topology(local_rank, rdma_ports);
   }
-  return seats;
+  return rank_topologies;
 }
 
-void describe_chosen(Rehearsal& rehearsal, const Question& question, const Scheduler& scheduler) {
-  const Wiring& wiring = scheduler.wiring();
-  const Choice& choice = rehearsal.outcomes[0].candidate.choice;
+void describe_chosen(Explanation& explanation, const CallShape& call_shape,
+                     const Scheduler& scheduler) {
+  const GroupTopology& topology = scheduler.topology();
+  const Choice& choice = explanation.outcomes[0].candidate.choice;
   std::set<int> peers;
-  PlanRequest request = request_for(question, choice.algorithm, wiring);
+  PlanRequest request = request_for(call_shape, choice.algorithm, topology);
   for (; request.channel < choice.channels; ++request.channel) {
     const Plan plan = make_plan(request);
     for (const Operand& operand : plan.operands) {
-      if (operand.place == Place::kPeer && operand.index != 0) peers.insert(operand.index);
+      if (operand.kind == OperandKind::kPeer && operand.index != 0) peers.insert(operand.index);
     }
-    rehearsal.stages = plan.stage_count();
-    rehearsal.passes =
-        Pricing(question, choice, scheduler.policy(), wiring, plan.chunks, plan.has_partials)
+    explanation.stages = plan.stage_count();
+    explanation.passes =
+        Pricing(call_shape, choice, scheduler.caps(), topology, plan.chunks, plan.has_partials)
             .passes();
     if (choice.algorithm != Algorithm::kRing) continue;
-    rehearsal.rings.push_back(wiring.ring(request.channel));
-    rehearsal.rings.back().resize(wiring.hosts().size(0));
+    explanation.rings.push_back(topology.ring(request.channel));
+    explanation.rings.back().resize(topology.hosts().size(0));
   }
-  rehearsal.lanes = std::min<uint64_t>(scheduler.policy().passes_at_once, rehearsal.passes);
+  explanation.lanes = std::min<uint64_t>(scheduler.caps().passes_at_once, explanation.passes);
 
-  Fabric fabric = wiring.fabric();
+  Fabric fabric = topology.fabric();
   for (const int peer : peers) {
     const Path path = fabric.path(0, peer);
-    rehearsal.peers.push_back({peer, fabric.kind_between(0, peer),
-                               path.empty() ? 0 : fabric[fabric.narrowest(path)].bandwidth});
+    explanation.peers.push_back({peer, fabric.kind_between(0, peer),
+                                 path.empty() ? 0 : fabric[fabric.narrowest(path)].bandwidth});
   }
 }
 
 }  // namespace
 
-Wiring wiring_of(const Machine& machine, int nodes, int ranks_per_node, bool on_cuda) {
+GroupTopology topology_of(const Machine& machine, int nodes, int ranks_per_node, bool on_cuda) {
   require(nodes >= 1 && ranks_per_node >= 1 && nodes <= kMaxRanks / ranks_per_node,
           "a group can have 1 to ", kMaxRanks, " ranks");
-  const std::vector<Seat> on_one_node = seats_in(machine, ranks_per_node, on_cuda);
+  const std::vector<RankTopology> on_one_node =
+      rank_topologies_in(machine, ranks_per_node, on_cuda);
   std::vector<int> labels;
-  std::vector<Seat> seats;
+  std::vector<RankTopology> rank_topologies;
   for (int node = 0; node < nodes; ++node) {
     labels.insert(labels.end(), ranks_per_node, node);
-    seats.insert(seats.end(), on_one_node.begin(), on_one_node.end());
+    rank_topologies.insert(rank_topologies.end(), on_one_node.begin(), on_one_node.end());
   }
-  return Wiring(Hosts(labels), std::move(seats));
+  return GroupTopology(Hosts(labels), std::move(rank_topologies));
 }
 
-Rehearsal rehearse(const Question& question, const Settings& settings, Wiring wiring,
-                   bool on_cuda) {
-  const Hosts hosts = wiring.hosts();
+Explanation explain_call(const CallShape& call_shape, const Settings& settings,
+                         GroupTopology topology, bool on_cuda) {
+  const Hosts hosts = topology.hosts();
   if (on_cuda) check_cuda_limits(settings, hosts);
   Scheduler scheduler(
-      on_cuda ? cuda_policy(settings, hosts, cuda_layout(settings, hosts, settings.max_ctas))
-              : cpu_policy(settings, hosts),
-      std::move(wiring));
-  const uint64_t links =
-      uint64_t{scheduler.policy().passes_at_once} * hosts.ranks() * hosts.ranks();
-  Rehearsal rehearsal;
-  const std::vector<Candidate> candidates = scheduler.candidates(question);
+      on_cuda ? cuda_caps(settings, hosts, cuda_layout(settings, hosts, settings.max_ctas))
+              : cpu_caps(settings, hosts),
+      std::move(topology));
+  const uint64_t links = uint64_t{scheduler.caps().passes_at_once} * hosts.ranks() * hosts.ranks();
+  Explanation explanation;
+  const std::vector<Candidate> candidates = scheduler.candidates(call_shape);
   std::multimap<double, const Candidate*> by_time{{0, &candidates.front()}};
   for (const Candidate& other : std::span(candidates).subspan(1))
     by_time.emplace(other.estimate.microseconds, &other);
@@ -92,13 +94,13 @@ Rehearsal rehearse(const Question& question, const Settings& settings, Wiring wi
     const Choice choice = candidate.choice;
     const bool is_simulated = candidate.objection.empty() && links <= kMostLinksSimulated &&
                               simulated.emplace(choice.algorithm, choice.protocol).second;
-    rehearsal.outcomes.push_back({candidate, std::nullopt});
+    explanation.outcomes.push_back({candidate, std::nullopt});
     if (!is_simulated) continue;
-    rehearsal.outcomes.back().simulated_microseconds =
-        simulate(question, choice, scheduler.policy(), scheduler.wiring());
+    explanation.outcomes.back().simulated_microseconds =
+        simulate(call_shape, choice, scheduler.caps(), scheduler.topology());
   }
-  describe_chosen(rehearsal, question, scheduler);
-  return rehearsal;
+  describe_chosen(explanation, call_shape, scheduler);
+  return explanation;
 }
 
 }  // namespace mycoll

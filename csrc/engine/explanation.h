@@ -10,9 +10,9 @@
 namespace mycoll {
 
 // For so many copies of a machine. Where it has fewer GPUs than ranks, they share them in turn.
-Wiring wiring_of(const Machine& machine, int nodes, int ranks_per_node, bool on_cuda);
+GroupTopology topology_of(const Machine& machine, int nodes, int ranks_per_node, bool on_cuda);
 
-struct Rehearsal {
+struct Explanation {
   struct Outcome {
     Candidate candidate;
     std::optional<double> simulated_microseconds;  // Where that is quick to find.
@@ -32,6 +32,7 @@ struct Rehearsal {
 };
 
 // A rooted call has rank 0 as its root.
-Rehearsal rehearse(const Question& question, const Settings& settings, Wiring wiring, bool on_cuda);
+Explanation explain_call(const CallShape& call_shape, const Settings& settings,
+                         GroupTopology topology, bool on_cuda);
 
 }  // namespace mycoll

@@ -14,10 +14,10 @@ constexpr size_t kCallsPrinted = 8;
 // After that, the program has probably dealt with it.
 bool was_just_interrupted() { return last_interrupt() > Clock::now() - std::chrono::seconds(1); }
 
-std::vector<StreamPage*> stream_pages(const Neighbours& neighbours, const HostPages& pages) {
-  const Hosts& hosts = neighbours.hosts();
+std::vector<StreamPage*> stream_pages(const Bootstrap& bootstrap, const HostPages& pages) {
+  const Hosts& hosts = bootstrap.hosts();
   std::vector<StreamPage*> all;
-  for (const int rank : hosts.members(hosts.host_of(neighbours.roster().rank))) {
+  for (const int rank : hosts.members(hosts.host_of(bootstrap.members().rank))) {
     all.push_back(&pages.of(rank)->status.stream);
   }
   return all;
@@ -31,19 +31,19 @@ Word take_from_kernels(Word& word) {
 
 }  // namespace
 
-Health::Health(Neighbours& neighbours, ProgressThread& progress, Duration timeout,
-               HealthHooks hooks)
-    : neighbours_(neighbours),
+Health::Health(Bootstrap& bootstrap, ProgressThread& progress, Duration timeout, HealthHooks hooks)
+    : bootstrap_(bootstrap),
       hooks_(std::move(hooks)),
-      keeps_history_(neighbours.settings().tuning.keeps_history != 0),
-      pages_(neighbours, progress.doorbell_memory(), timeout),
-      sentry_(neighbours, pages_),
-      stream_watch_(stream_pages(neighbours, pages_), neighbours.hosts().place_of(roster().rank)) {
+      keeps_history_(bootstrap.settings().tuning.keeps_history != 0),
+      pages_(bootstrap, progress.doorbell_memory(), timeout),
+      detector_(bootstrap, pages_),
+      stream_watch_(stream_pages(bootstrap, pages_),
+                    bootstrap.hosts().local_rank_of(members().rank)) {
   set_timeout(timeout);
-  if (Network* network = neighbours.network()) {
+  if (Network* network = bootstrap.network()) {
     const auto adopt = [this](const std::string& bytes) {
       try {
-        publish(decode_report(bytes, roster().ranks));
+        publish(decode_report(bytes, members().ranks));
       } catch (const Error& error) {
         report_fault(error.what());
       }
@@ -55,7 +55,7 @@ Health::Health(Neighbours& neighbours, ProgressThread& progress, Duration timeou
 
 Health::~Health() {
   Watchdog::instance().remove(*this);
-  if (Network* network = neighbours_.network()) network->close(note_of(pages_.own().last_call()));
+  if (Network* network = bootstrap_.network()) network->close(to_bytes(pages_.own().last_call()));
 }
 
 Duration Health::timeout() const { return Duration(std::atomic_ref(page().timeout_ns).load()); }
@@ -65,46 +65,45 @@ void Health::set_timeout(Duration timeout) {
   std::atomic_ref(page().timeout_ns).store(timeout.count());
 }
 
-Patience Health::patience(const Subject& subject) {
-  return {
-      timeout(),
-      [this, subject](int peer) {
-        throw_if_failed();
-        sentry_.waits().show(subject, peer);
-      },
-      [this, subject](Trouble trouble, int peer) { fail({trouble, peer, subject.summary, {}}); }};
+WaitPolicy Health::wait_policy(const AwaitedCall& awaited) {
+  return {timeout(),
+          [this, awaited](int peer) {
+            throw_if_failed();
+            detector_.waits().show(awaited, peer);
+          },
+          [this, awaited](ErrorKind kind, int peer) { fail({kind, peer, awaited.summary, {}}); }};
 }
 
 std::optional<History::Ticket> Health::begin_cpu_call(const Signature& summary, uint64_t bytes) {
   if (!keeps_history_) return std::nullopt;
-  const History::Ticket ticket = sentry_.note_call(summary, bytes);
-  if (const auto gone = sentry_.missing_from(summary))
-    fail({Trouble::kPeerGone, *gone, summary, {}});
+  const History::Ticket ticket = detector_.record_call(summary, bytes);
+  if (const auto gone = detector_.missing_from(summary))
+    fail({ErrorKind::kPeerGone, *gone, summary, {}});
   return ticket;
 }
 
 void Health::begin_cuda_call(const Signature& summary, uint64_t bytes) {
   if (!keeps_history_) return;
-  sentry_.note_call(summary, bytes);
-  if (const auto gone = sentry_.missing_from(summary)) {
-    sentry_.raise({Trouble::kPeerGone, *gone, summary, {}});
+  detector_.record_call(summary, bytes);
+  if (const auto gone = detector_.missing_from(summary)) {
+    detector_.raise({ErrorKind::kPeerGone, *gone, summary, {}});
   }
 }
 
 void Health::fail(const std::string& text) {
   report_fault(text);
-  throw Fault(standing_report().text);
+  throw Fault(final_report().text);
 }
 
-void Health::fail(const Incident& incident) {
-  sentry_.raise(incident);
+void Health::fail(const ErrorRecord& error) {
+  detector_.raise(error);
   throw Fault(await_report().text);
 }
 
 Report Health::await_report() {
   if (!is_aborted()) Watchdog::instance().wake();
   while (!is_aborted()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  return standing_report();
+  return final_report();
 }
 
 void Health::abort(const Report& report) {
@@ -114,7 +113,7 @@ void Health::abort(const Report& report) {
 }
 
 void Health::abort_for_interrupt() {
-  abort({concat(roster().name(roster().rank), " was interrupted"), {}, true});
+  abort({concat(members().name(members().rank), " was interrupted"), {}, true});
 }
 
 void Health::leave() {
@@ -124,95 +123,95 @@ void Health::leave() {
   if (has_left_.exchange(true)) return;
   Watchdog::instance().remove(*this);
   if (has_failed()) stream_watch_.release();
-  sentry_.sign_off();
+  detector_.sign_off();
   pages_.own().has_left = true;
   publish({"the group has been destroyed"}, false);
   std::atomic_ref(page().kernels_may_end).store(1);
-  if (Network* network = neighbours_.network()) network->close(note_of(pages_.own().last_call()));
+  if (Network* network = bootstrap_.network()) network->close(to_bytes(pages_.own().last_call()));
 }
 
 bool Health::is_gone(int peer) const {
-  const auto has_ended = [&](int rank) { return !sentry_.fate_of(rank).empty(); };
+  const auto has_ended = [&](int rank) { return !detector_.loss_of(rank).empty(); };
   if (peer != kAnyRank) return has_ended(peer);
-  for (int rank = 0; rank < roster().ranks; ++rank) {
-    if (rank != roster().rank && !has_ended(rank)) return false;
+  for (int rank = 0; rank < members().ranks; ++rank) {
+    if (rank != members().rank && !has_ended(rank)) return false;
   }
-  return roster().ranks > 1;
+  return members().ranks > 1;
 }
 
-bool Health::look() {
+bool Health::check() {
   try {
     if (!is_aborted()) {
-      look_after_kernels();
-      look_after_stream();
-      look_for_interrupt();
-      if (const std::optional<Report> report = sentry_.look()) publish(*report);
+      check_kernels();
+      check_stream();
+      check_interrupt();
+      if (const std::optional<Report> report = detector_.check()) publish(*report);
     }
   } catch (const std::exception& error) {
-    report_fault(concat(roster().name(roster().rank), ": ", error.what()));
+    report_fault(concat(members().name(members().rank), ": ", error.what()));
   }
-  if (!is_aborted()) return sentry_.is_calling_roll();
-  let_failed_kernels_end(standing_report());
+  if (!is_aborted()) return detector_.has_open_query();
+  let_failed_kernels_end(final_report());
   return false;
 }
 
 Signature Health::summary_of(uint64_t identity) {
   const Signature unsized{identity, Signature::kSizedByPart};
-  const auto record = sentry_.history().find(unsized.call());
+  const auto record = detector_.history().find(unsized.call());
   return record && record->summary.identity == identity ? record->summary : unsized;
 }
 
 // Shows a stalled kernel's call, tells it which of its peers are gone, and takes up its incident.
-void Health::look_after_kernels() {
+void Health::check_kernels() {
   StatusPage& status = page();
   for (KernelStall* stall : {&status.stalled_collective, &status.stalled_message}) {
     const uint64_t identity = take_from_kernels(stall->identity);
     if (identity == 0) continue;
     const uint32_t peer = std::atomic_ref(stall->peer).load();
-    sentry_.waits().show({summary_of(identity)}, static_cast<int>(peer));
+    detector_.waits().show({summary_of(identity)}, static_cast<int>(peer));
     // What the kernel waits for must not sit out a long nap at every hop.
-    if (neighbours_.network() != nullptr) ProxyThread::wake_all();
+    if (bootstrap_.network() != nullptr) ProxyThread::wake_all();
   }
   for (uint32_t& awaited : status.awaited) {
     const int peer = static_cast<int>(take_from_kernels(awaited)) - 1;
     if (peer >= 0 && is_gone(peer))
       std::atomic_ref(status.gone_peers[peer / 32]) |= 1U << peer % 32;
   }
-  if (std::atomic_ref(status.cuda_incident.trouble).load() == Trouble::kNone) return;
-  Incident incident = status.cuda_incident;
-  if (incident.trouble != Trouble::kMismatch) incident.ours = summary_of(incident.ours.identity);
-  sentry_.raise(incident);
+  if (std::atomic_ref(status.cuda_error.kind).load() == ErrorKind::kNone) return;
+  ErrorRecord error = status.cuda_error;
+  if (error.kind != ErrorKind::kMismatch) error.ours = summary_of(error.ours.identity);
+  detector_.raise(error);
 }
 
 // Does for the stream-ordered executor what a kernel does for itself.
-void Health::look_after_stream() {
+void Health::check_stream() {
   const Clock::time_point now = Clock::now();
-  const std::optional<StreamWatch::Wait> wait = stream_watch_.look(now);
+  const std::optional<StreamWatch::Wait> wait = stream_watch_.check(now);
   if (!wait) return;
   const Signature summary = summary_of(wait->ours.identity);
-  sentry_.waits().show({summary}, wait->peer);
-  sentry_.waits().add(wait->counted_from, now);
-  sentry_.history().add_time(now - wait->counted_from);
+  detector_.waits().show({summary}, wait->peer);
+  detector_.waits().add(wait->counted_from, now);
+  detector_.history().add_time(now - wait->counted_from);
   if (wait->theirs) {
-    sentry_.raise({Trouble::kMismatch, wait->peer, wait->ours, *wait->theirs});
+    detector_.raise({ErrorKind::kMismatch, wait->peer, wait->ours, *wait->theirs});
   } else if (is_gone(wait->peer) && stream_watch_.is_still_waiting()) {
-    sentry_.raise({Trouble::kPeerGone, wait->peer, summary, {}});
+    detector_.raise({ErrorKind::kPeerGone, wait->peer, summary, {}});
   } else if (now - wait->since > timeout()) {
-    sentry_.raise({Trouble::kTimeout, wait->peer, summary, {}});
+    detector_.raise({ErrorKind::kTimeout, wait->peer, summary, {}});
   }
 }
 
 // The program may be waiting where we cannot see it: for its GPU, or for a future.
-void Health::look_for_interrupt() {
+void Health::check_interrupt() {
   const Clock::time_point now = Clock::now();
-  const std::vector<Stall> stalls = sentry_.waits().as_of(now);
+  const std::vector<Stall> stalls = detector_.waits().as_of(now);
   if (!std::exchange(was_stalled_, !stalls.empty()) && was_stalled_ && hooks_.on_stall) {
     hooks_.on_stall();
   }
   if (!was_just_interrupted() || !interrupt_.is_due()) return;
   const bool is_stuck = std::ranges::any_of(
       stalls, [&](const Stall& stall) { return now - stall.since > kGraceAfterInterrupt; });
-  const std::vector<CallRecord> last = sentry_.history().last(1);
+  const std::vector<CallRecord> last = detector_.history().last(1);
   const bool has_gone_on = !last.empty() && last[0].began > last_interrupt();
   if (is_stuck && !has_gone_on) abort_for_interrupt();
 }
@@ -233,20 +232,20 @@ void Health::let_failed_kernels_end(const Report& report) {
 void Health::publish(const Report& report, bool to_peers) {
   const std::scoped_lock lock(reporting_);
   if (is_aborted()) return;
-  const std::string bytes = encode(report, roster().ranks);
+  const std::string bytes = encode(report, members().ranks);
   pages_.own().report.write(bytes);
-  if (to_peers && neighbours_.network() != nullptr) neighbours_.network()->spread(bytes);
-  const Hosts& hosts = neighbours_.hosts();
-  for (const int rank : hosts.members(hosts.host_of(roster().rank))) {
-    if (!to_peers && rank != roster().rank) continue;
+  if (to_peers && bootstrap_.network() != nullptr) bootstrap_.network()->spread(bytes);
+  const Hosts& hosts = bootstrap_.hosts();
+  for (const int rank : hosts.members(hosts.host_of(members().rank))) {
+    if (!to_peers && rank != members().rank) continue;
     uint32_t healthy = 0;
     std::atomic_ref(pages_.of(rank)->status.aborted_by)
-        .compare_exchange_strong(healthy, roster().rank + 1);
+        .compare_exchange_strong(healthy, members().rank + 1);
     doorbell_of(rank).ring();
   }
 }
 
-Report Health::standing_report() {
+Report Health::final_report() {
   const std::scoped_lock lock(reporting_);
   if (report_) return *report_;
   const RankPage* author = pages_.of(static_cast<int>(std::atomic_ref(page().aborted_by) - 1));
@@ -254,14 +253,14 @@ Report Health::standing_report() {
   const std::optional<std::string> bytes =
       author != nullptr ? author->report.read(version) : std::nullopt;
   if (!bytes) return {"the group's status page is damaged"};
-  const Report& report = report_.emplace(decode_report(*bytes, roster().ranks));
+  const Report& report = report_.emplace(decode_report(*bytes, members().ranks));
   if (has_left_) return report;
 
-  if (Network* network = neighbours_.network()) network->spread(*bytes);
-  if (!is_deliberate_ && !report.is_abort && neighbours_.settings().log.level >= Log::kWarn) {
-    const std::string calls = list_calls(sentry_.history().last(kCallsPrinted));
+  if (Network* network = bootstrap_.network()) network->spread(*bytes);
+  if (!is_deliberate_ && !report.is_abort && bootstrap_.settings().log.level >= Log::kWarn) {
+    const std::string calls = list_calls(detector_.history().last(kCallsPrinted));
     log_line("the group has failed: ", report.text, "\nmycoll: the last calls of ",
-             roster().name(roster().rank), ':', calls.empty() ? " none" : calls);
+             members().name(members().rank), ':', calls.empty() ? " none" : calls);
   }
   return report;
 }

@@ -21,16 +21,16 @@ namespace mycoll {
 class Health final : Watchdog::Client {
  public:
   // Exchanges pages and doorbells with the ranks of this host.
-  Health(Neighbours& neighbours, ProgressThread& progress, Duration timeout, HealthHooks hooks);
+  Health(Bootstrap& bootstrap, ProgressThread& progress, Duration timeout, HealthHooks hooks);
   ~Health() override;
   Health(const Health&) = delete;
   Health& operator=(const Health&) = delete;
 
-  [[nodiscard]] const Roster& roster() const { return neighbours_.roster(); }
+  [[nodiscard]] const GroupRanks& members() const { return bootstrap_.members(); }
   [[nodiscard]] StatusPage& page() const { return pages_.own().status; }
-  [[nodiscard]] StatusPage& page_of(int mate) const { return pages_.of(mate)->status; }
+  [[nodiscard]] StatusPage& page_of(int local_peer) const { return pages_.of(local_peer)->status; }
   [[nodiscard]] Doorbell& doorbell_of(int rank) const { return pages_.doorbell_of(rank); }
-  [[nodiscard]] Sentry& sentry() { return sentry_; }
+  [[nodiscard]] FaultDetector& detector() { return detector_; }
 
   // The thread that made the group. While another waits, such as a checkpoint's, calls may go on.
   [[nodiscard]] bool is_program_thread() const { return std::this_thread::get_id() == creator_; }
@@ -38,7 +38,7 @@ class Health final : Watchdog::Client {
   [[nodiscard]] Duration timeout() const;
   void set_timeout(Duration timeout);
   // For connecting.
-  [[nodiscard]] Patience patience(const Subject& subject);
+  [[nodiscard]] WaitPolicy wait_policy(const AwaitedCall& awaited);
 
   // Both enter a call that is beginning into the history. One that needs a rank which has ended
   // fails the group: a CPU call at once, and a CUDA call as it would on the GPU.
@@ -47,7 +47,7 @@ class Health final : Watchdog::Client {
   void begin_cuda_call(const Signature& summary, uint64_t bytes);
 
   [[nodiscard]] bool kernel_gave_up() const {
-    return std::atomic_ref(page().cuda_incident.trouble).load() != Trouble::kNone ||
+    return std::atomic_ref(page().cuda_error.kind).load() != ErrorKind::kNone ||
            stream_watch_.has_given_up();
   }
   [[nodiscard]] bool has_failed() const { return is_aborted() || kernel_gave_up(); }
@@ -62,7 +62,7 @@ class Health final : Watchdog::Client {
   // The same, and throws the report that stands.
   [[noreturn]] void fail(const std::string& text);
   // The same, after the roll call, which can take a second.
-  [[noreturn]] void fail(const Incident& incident);
+  [[noreturn]] void fail(const ErrorRecord& error);
 
   // Both abort the group on purpose.
   void abort(const Report& report);
@@ -76,23 +76,23 @@ class Health final : Watchdog::Client {
  private:
   [[nodiscard]] bool is_aborted() const { return std::atomic_ref(page().aborted_by).load() != 0; }
 
-  bool look() override;
+  bool check() override;
   // With the size that all ranks know, whereas the GPU knows only that of a part.
   [[nodiscard]] Signature summary_of(uint64_t identity);
-  void look_after_kernels();
-  void look_after_stream();
-  void look_for_interrupt();
+  void check_kernels();
+  void check_stream();
+  void check_interrupt();
   void let_failed_kernels_end(const Report& report);
   void publish(const Report& report, bool to_peers = true);
   // Passes it on to other hosts and prints it, if that is still to be done.
-  Report standing_report();
+  Report final_report();
 
-  Neighbours& neighbours_;
+  Bootstrap& bootstrap_;
   HealthHooks hooks_;
   std::thread::id creator_ = std::this_thread::get_id();
   bool keeps_history_;
   HostPages pages_;
-  Sentry sentry_;
+  FaultDetector detector_;
   StreamWatch stream_watch_;
   std::mutex reporting_;
   std::optional<Report> report_;

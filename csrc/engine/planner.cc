@@ -33,7 +33,7 @@ std::vector<int> peers_of(std::span<const Job> jobs) {
   for (const Job& job : jobs) {
     for (const Plan& plan : job.plans) {
       for (const Operand& operand : plan.operands) {
-        if (operand.place == Place::kPeer) peers.push_back(operand.index);
+        if (operand.kind == OperandKind::kPeer) peers.push_back(operand.index);
       }
     }
   }
@@ -42,10 +42,10 @@ std::vector<int> peers_of(std::span<const Job> jobs) {
   return peers;
 }
 
-uint64_t identity_of(const Call& call, uint32_t number, Order order) {
+uint64_t identity_of(const Call& call, uint32_t number, Sequence sequence) {
   if (is_point_to_point(call.collective)) {
     return CallIdentity{number,          Collective::kSend,     call.dtype,
-                        ReduceOp::kNone, CallIdentity::kNoPeer, order}
+                        ReduceOp::kNone, CallIdentity::kNoPeer, sequence}
         .pack();
   }
   return CallIdentity{number,
@@ -53,18 +53,19 @@ uint64_t identity_of(const Call& call, uint32_t number, Order order) {
                       call.dtype,
                       call.reduction.op,
                       static_cast<int>(call.root),
-                      call.serves ? Order::kSetUp : order}
+                      call.serves ? Sequence::kSetUp : sequence}
       .pack();
 }
 
-Signature summary_of(const Call& call, uint32_t number, Order order) {
+Signature summary_of(const Call& call, uint32_t number, Sequence sequence) {
   const int root = call.root == kAnyRank ? CallIdentity::kNoPeer : static_cast<int>(call.root);
-  return {CallIdentity{number, call.collective, call.dtype, call.reduction.op, root, order}.pack(),
-          call.collective == Collective::kAllToAll ? Signature::kSizedByPart : largest_part(call)};
+  return {
+      CallIdentity{number, call.collective, call.dtype, call.reduction.op, root, sequence}.pack(),
+      call.collective == Collective::kAllToAll ? Signature::kSizedByPart : largest_part(call)};
 }
 
 // A message is priced as the broadcast that it would be between two ranks.
-Question question_for(const Call& call) {
+CallShape call_shape_of(const Call& call) {
   return {
       .collective = is_point_to_point(call.collective) ? Collective::kBroadcast : call.collective,
       .dtype = reduces(call.collective) ? call.dtype : Dtype::kOpaque,
@@ -76,27 +77,28 @@ Question question_for(const Call& call) {
 Job Planner::prepare(const Call& call, uint32_t number) {
   const bool in_place = is_in_place(call.collective);
   const Span whole = in_place_buffer(call);
-  const Policy& policy = scheduler_.policy();
-  const Question question = question_for(call);
+  const ExecutorCaps& caps = scheduler_.caps();
+  const CallShape call_shape = call_shape_of(call);
   const bool has_choice = are_all_sizes_known(call.collective);
-  const Choice choice = has_choice ? scheduler_.choose(question) : Choice();
+  const Choice choice = has_choice ? scheduler_.choose(call_shape) : Choice();
 
   Job job;
-  job.plans = plans_for(call, question, choice);
-  job.lanes = policy.lanes;
-  job.signature = {identity_of(call, number, order_),
+  job.plans = plans_for(call, call_shape, choice);
+  job.lanes = caps.lanes;
+  job.signature = {identity_of(call, number, sequence_),
                    in_place ? whole.bytes : Signature::kSizedByPart};
-  job.subject = call.serves.value_or(Subject{summary_of(call, number, order_), call.holds_program});
-  job.dtype = question.dtype;
+  job.awaited =
+      call.serves.value_or(AwaitedCall{summary_of(call, number, sequence_), call.holds_program});
+  job.dtype = call_shape.dtype;
   job.reduction = call.reduction;
 
   const uint32_t widening = widening_of(job.dtype, job.plan().has_partials);
   const auto sliced = [&](const Span& span) {
     Protocol protocol = choice.protocol;
-    if (!has_choice && policy.ll_payload_bytes > 0) {
-      protocol = scheduler_.choose({question.collective, question.dtype, span.bytes}).protocol;
+    if (!has_choice && caps.ll_payload_bytes > 0) {
+      protocol = scheduler_.choose({call_shape.collective, call_shape.dtype, span.bytes}).protocol;
     }
-    return slice_part(policy, protocol, span.data, span.bytes, widening);
+    return slice_part(caps, protocol, span.data, span.bytes, widening);
   };
 
   if (in_place) {
@@ -118,9 +120,9 @@ Job Planner::prepare(const Call& call, uint32_t number) {
   return job;
 }
 
-std::span<const Plan> Planner::plans_for(const Call& call, const Question& question,
+std::span<const Plan> Planner::plans_for(const Call& call, const CallShape& call_shape,
                                          const Choice& choice) {
-  PlanRequest request = request_for(question, choice.algorithm, scheduler_.wiring());
+  PlanRequest request = request_for(call_shape, choice.algorithm, scheduler_.topology());
   request.collective = call.collective;
   request.rank = rank_;
   request.root = static_cast<int>(call.root);

@@ -16,7 +16,7 @@ namespace mycoll {
 struct Job {
   std::span<const Plan> plans;  // One for each channel. They differ only in their peers and parts.
   Signature signature{};
-  Subject subject{};
+  AwaitedCall awaited{};
   Dtype dtype = Dtype::kOpaque;  // Of the folds; opaque if there are none.
   Reduction reduction;
   std::vector<Part> parts;  // The inputs, then the outputs, unless those are the same.
@@ -31,11 +31,11 @@ struct Job {
   [[nodiscard]] size_t channel_of(uint32_t lane, uint32_t count) const {
     return lane * plans.size() / count;
   }
-  [[nodiscard]] size_t place_of(const Operand& operand) const {
-    return (operand.place == Place::kInput ? 0 : first_output) + operand.index;
+  [[nodiscard]] size_t index_of(const Operand& operand) const {
+    return (operand.kind == OperandKind::kInput ? 0 : first_output) + operand.index;
   }
   [[nodiscard]] const Part& part_of(const Operand& operand) const {
-    return parts[place_of(operand)];
+    return parts[index_of(operand)];
   }
   [[nodiscard]] uint64_t total_bytes() const {
     uint64_t bytes = 0;
@@ -48,37 +48,38 @@ struct Job {
 std::vector<int> peers_of(std::span<const Job> jobs);
 
 // The two ends of a message get the same word: both call it a send and name no peer.
-uint64_t identity_of(const Call& call, uint32_t number, Order order);
+uint64_t identity_of(const Call& call, uint32_t number, Sequence sequence);
 
 // The call as reports and other ranks get to see it: with a message's direction and peer, and with
 // the size of the largest part, if all ranks must agree on that.
-Signature summary_of(const Call& call, uint32_t number, Order order);
+Signature summary_of(const Call& call, uint32_t number, Sequence sequence);
 
-Question question_for(const Call& call);
+CallShape call_shape_of(const Call& call);
 
 // Turns valid calls into jobs, and owns the plans that they point to. Not thread-safe.
 class Planner {
  public:
   // `scheduler` must outlive the planner.
-  Planner(int rank, Scheduler& scheduler, Order order = Order::kCpu)
-      : rank_(rank), scheduler_(scheduler), order_(order) {}
+  Planner(int rank, Scheduler& scheduler, Sequence sequence = Sequence::kCpu)
+      : rank_(rank), scheduler_(scheduler), sequence_(sequence) {}
 
   // `number` is a collective's place in its order, or a message's tag.
   Job prepare(const Call& call, uint32_t number);
 
  private:
-  std::span<const Plan> plans_for(const Call& call, const Question& question, const Choice& choice);
+  std::span<const Plan> plans_for(const Call& call, const CallShape& call_shape,
+                                  const Choice& choice);
 
   int rank_;
   Scheduler& scheduler_;
-  Order order_;
+  Sequence sequence_;
   std::map<PlanRequest, std::vector<Plan>> plans_;
 };
 
 // A planner with a scheduler of its own.
 struct Planning {
-  Planning(int rank, const Policy& policy, Wiring wiring, Order order)
-      : scheduler(policy, std::move(wiring)), planner(rank, scheduler, order) {}
+  Planning(int rank, const ExecutorCaps& caps, GroupTopology topology, Sequence sequence)
+      : scheduler(caps, std::move(topology)), planner(rank, scheduler, sequence) {}
 
   Scheduler scheduler;
   Planner planner;

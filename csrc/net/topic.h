@@ -14,12 +14,12 @@ inline constexpr int kNetworkTopicCount = 3;  // The others stay within a host.
 inline constexpr int kMaxStripes = 4;
 
 // Names one TCP connection of a rank.
-struct Purpose {
+struct ConnectionId {
   int peer = 0;
   Topic topic = Topic::kHealth;
   int stripe = 0;
 
-  auto operator<=>(const Purpose&) const = default;
+  auto operator<=>(const ConnectionId&) const = default;
 };
 
 }  // namespace mycoll

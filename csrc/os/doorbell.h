@@ -18,12 +18,12 @@ class alignas(64) Doorbell {
     if (sleepers_.load() != 0) wake_all();
   }
 
-  // Sleeps for at most `limit`, unless `has_news()` says there is no need.
-  template <class HasNews>
-  void sleep_unless(const HasNews& has_news, Duration limit) {
+  // Sleeps for at most `limit`, unless `has_work()` says there is no need.
+  template <class HasWork>
+  void sleep_unless(const HasWork& has_work, Duration limit) {
     ++sleepers_;
     const uint32_t rings = rings_.load();
-    if (!has_news()) sleep(rings, limit);
+    if (!has_work()) sleep(rings, limit);
     --sleepers_;
   }
 

@@ -28,10 +28,10 @@ class Epoll {
   }
   void forget(const Socket& socket) const { epoll_ctl(fd(), EPOLL_CTL_DEL, socket.fd(), nullptr); }
 
-  // Replaces what has_news() answers, without waiting.
+  // Replaces what is_ready() answers, without waiting.
   void refresh() { count_ = std::max(epoll_wait(fd(), events_.data(), kBatch, 0), 0); }
   void clear() { count_ = 0; }
-  [[nodiscard]] bool has_news(const Socket& socket) const {
+  [[nodiscard]] bool is_ready(const Socket& socket) const {
     return std::ranges::any_of(std::span(events_).first(count_), [&](const epoll_event& event) {
       return event.data.fd == socket.fd();
     });

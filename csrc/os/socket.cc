@@ -19,7 +19,7 @@ constexpr int kFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
 [[noreturn]] void throw_bare_errno() {
   const int code = errno;
   const std::string text = std::generic_category().message(code);
-  if (code == ECONNRESET || code == EPIPE) throw HungUp(text);
+  if (code == ECONNRESET || code == EPIPE) throw PeerClosed(text);
   throw Error(text);
 }
 
@@ -104,7 +104,7 @@ size_t Socket::send(std::span<iovec> pieces) const {
 size_t Socket::receive(std::span<iovec> pieces) const {
   msghdr message = message_of(pieces);
   const ssize_t result = recvmsg(fd(), &message, 0);
-  if (result == 0) throw HungUp("closed by the other side");
+  if (result == 0) throw PeerClosed("closed by the other side");
   return bytes_moved(result);
 }
 

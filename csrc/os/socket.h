@@ -13,7 +13,7 @@
 namespace mycoll {
 
 // The other side has closed the connection, or its process has ended.
-class HungUp : public Error {
+class PeerClosed : public Error {
  public:
   using Error::Error;
 };

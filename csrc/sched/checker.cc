@@ -31,7 +31,7 @@ enum class Form : uint8_t { kNothing, kInput, kPartial, kResult };
 
 // Slice `pass` of input part `part`, combined as `term` says.
 struct Value {
-  Terms::Term term = 0;
+  SumTerms::Term term = 0;
   uint16_t part = 0;
   uint8_t pass = 0;
   Form form = Form::kNothing;
@@ -122,12 +122,12 @@ class SymbolicRun {
     std::map<int, int> reader_of;
     for (const Step& step : plan.steps_of(stage)) {
       for (const Operand& source : plan.sources_of(stage, step)) {
-        if (source.place == Place::kPeer) links.emplace_back(source.index, true);
-        if (source.place == Place::kInput && is_in_place(collective_))
+        if (source.kind == OperandKind::kPeer) links.emplace_back(source.index, true);
+        if (source.kind == OperandKind::kInput && is_in_place(collective_))
           reader_of[source.index] = source.step;
       }
       for (const Operand& target : plan.destinations_of(stage, step)) {
-        if (target.place == Place::kPeer) links.emplace_back(target.index, false);
+        if (target.kind == OperandKind::kPeer) links.emplace_back(target.index, false);
       }
     }
     std::ranges::sort(links);
@@ -136,7 +136,7 @@ class SymbolicRun {
            " uses a link twice in stage ", stage);
     for (const Operand& operand : plan.operands_of(stage)) {
       const auto reader = reader_of.find(operand.index);
-      if (operand.place != Place::kOutput || reader == reader_of.end()) continue;
+      if (operand.kind != OperandKind::kOutput || reader == reader_of.end()) continue;
       expect(reader->second == operand.step, "rank ", rank, " reads and writes part ",
              operand.index, " in two steps of one stage");
     }
@@ -148,10 +148,11 @@ class SymbolicRun {
     const size_t stage = states_[rank].stage;
     for (const Step& step : plan.steps_of(stage)) {
       for (const Operand& source : plan.sources_of(stage, step)) {
-        if (source.place == Place::kPeer && link(source.index, rank).size == 0) return source.index;
+        if (source.kind == OperandKind::kPeer && link(source.index, rank).size == 0)
+          return source.index;
       }
       for (const Operand& target : plan.destinations_of(stage, step)) {
-        if (target.place == Place::kPeer && link(rank, target.index).size == depth_) {
+        if (target.kind == OperandKind::kPeer && link(rank, target.index).size == depth_) {
           return target.index;
         }
       }
@@ -171,7 +172,7 @@ class SymbolicRun {
       expect(step.folds || sources_.size() == 1, "rank ", rank, " copies from several sources");
       const Value value = step.folds ? fold(rank, targets[0].partial) : sources_[0];
       const Operand& extent = plan.operands_of(state.stage)[step.extent];
-      expect(extent.place != Place::kInput || extent.index == value.part, "rank ", rank,
+      expect(extent.kind != OperandKind::kInput || extent.index == value.part, "rank ", rank,
              " takes a step's length from another part");
       for (const Operand& target : targets) write(rank, target, value);
     }
@@ -191,13 +192,13 @@ class SymbolicRun {
     State& state = states_[rank];
     // A barrier's values stand for the ranks that their sender has heard from.
     const bool is_news = collective_ == Collective::kBarrier && state.pass == 0;
-    expect(source.place != Place::kOutput, "rank ", rank, " reads an output");
-    if (source.place == Place::kInput) {
+    expect(source.kind != OperandKind::kOutput, "rank ", rank, " reads an output");
+    if (source.kind == OperandKind::kInput) {
       const Value* output = is_in_place(collective_) ? output_of(rank, source.index) : nullptr;
       expect(output == nullptr || output->form == Form::kNothing, "rank ", rank, " reads part ",
              source.index, " after overwriting it");
       if (is_news) news_.push_back(state.heard_from);
-      const auto term = static_cast<Terms::Term>(is_news ? news_.size() - 1 : rank);
+      const auto term = static_cast<SumTerms::Term>(is_news ? news_.size() - 1 : rank);
       return {term, source.index, state.pass, Form::kInput};
     }
     Queue& queue = link(source.index, rank);
@@ -228,10 +229,10 @@ class SymbolicRun {
   }
 
   void write(int rank, const Operand& target, const Value& value) {
-    expect(target.place != Place::kInput, "rank ", rank, " writes an input");
+    expect(target.kind != OperandKind::kInput, "rank ", rank, " writes an input");
     expect((value.form == Form::kPartial) == target.partial, "rank ", rank,
            " writes a value in the wrong width");
-    if (target.place == Place::kPeer) {
+    if (target.kind == OperandKind::kPeer) {
       Queue& queue = link(rank, target.index);
       queue.values.at(queue.size++) = value;
     } else if (collective_ != Collective::kBarrier) {
@@ -303,22 +304,22 @@ class SymbolicRun {
                         terms_.formula_of(value.term), " of part ", value.part));
     }
     if (goal.from) return;
-    const Terms::Term first = sum_in_.try_emplace(value.part, value.term).first->second;
+    const SumTerms::Term first = sum_in_.try_emplace(value.part, value.term).first->second;
     if (first != value.term) {
       throw Flaw(concat("ranks sum part ", part, " in different orders: ", terms_.formula_of(first),
                         " and ", terms_.formula_of(value.term)));
     }
   }
 
-  bool is_complete(Terms::Term term) {
+  bool is_complete(SumTerms::Term term) {
     if (!complete_.contains(term) && terms_.has_each_rank_once(term)) complete_.insert(term);
     return complete_.contains(term);
   }
 
   void check_order() {
-    std::vector<Terms::Term> everyone(ranks());
+    std::vector<SumTerms::Term> everyone(ranks());
     std::iota(everyone.begin(), everyone.end(), 0);
-    const Terms::Term pairwise = terms_.sum_of(everyone);
+    const SumTerms::Term pairwise = terms_.sum_of(everyone);
     for (const auto& [part, term] : sum_in_) {
       if (term == pairwise) continue;
       throw Flaw(
@@ -330,16 +331,16 @@ class SymbolicRun {
   int root_;
   std::span<const Plan> plans_;
   uint32_t depth_;
-  Terms terms_;
+  SumTerms terms_;
   std::vector<State> states_;
   std::vector<Queue> links_;  // By sender, then receiver.
   std::vector<RankSet> news_;
-  std::set<Terms::Term> complete_;
-  std::map<int, Terms::Term> sum_in_;  // By input part.
+  std::set<SumTerms::Term> complete_;
+  std::map<int, SumTerms::Term> sum_in_;  // By input part.
 
   // Of the current step.
   std::vector<Value> sources_;
-  std::vector<Terms::Term> summands_;
+  std::vector<SumTerms::Term> summands_;
 };
 
 }  // namespace

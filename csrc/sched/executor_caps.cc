@@ -17,16 +17,15 @@ uint64_t chunk_bytes_of(uint64_t bytes, int chunks) {
   return std::min(round_up<uint64_t>(ceil_div<uint64_t>(bytes, chunks), kSlotGranule), bytes);
 }
 
-Part slice_part(const Policy& policy, Protocol protocol, std::byte* data, uint64_t bytes,
+Part slice_part(const ExecutorCaps& caps, Protocol protocol, std::byte* data, uint64_t bytes,
                 uint32_t widening) {
-  uint64_t capacity = policy.slot_bytes / widening;
-  if (protocol == Protocol::kLl) capacity = policy.ll_payload_bytes;
-  if (protocol == Protocol::kLl128) capacity = policy.ll128_payload_bytes;
-  const uint64_t granule = protocol == Protocol::kLl128 ? policy.ll128_run_bytes : kSlotGranule;
+  uint64_t capacity = caps.slot_bytes / widening;
+  if (protocol == Protocol::kLl) capacity = caps.ll_payload_bytes;
+  if (protocol == Protocol::kLl128) capacity = caps.ll128_payload_bytes;
+  const uint64_t granule = protocol == Protocol::kLl128 ? caps.ll128_run_bytes : kSlotGranule;
   // Spread the part over all lanes, in as few passes as the slots allow, and evenly.
-  const uint64_t passes = std::max<uint64_t>(ceil_div(bytes, capacity * policy.lanes), 1);
-  const uint64_t even =
-      std::max<uint64_t>(ceil_div(bytes, passes * policy.lanes), policy.min_slice);
+  const uint64_t passes = std::max<uint64_t>(ceil_div(bytes, capacity * caps.lanes), 1);
+  const uint64_t even = std::max<uint64_t>(ceil_div(bytes, passes * caps.lanes), caps.min_slice);
   const uint64_t slice = std::min(round_up(even, granule), capacity);
   return {data, bytes, static_cast<uint32_t>(slice), protocol};
 }

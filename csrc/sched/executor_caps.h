@@ -32,7 +32,7 @@ struct Speeds {
   double memory_bandwidth = std::numeric_limits<double>::infinity();
 };
 
-struct Policy {
+struct ExecutorCaps {
   std::optional<Algorithm> forced;
   std::optional<Protocol> forced_protocol = std::nullopt;
   bool is_reproducible = false;
@@ -53,7 +53,7 @@ struct Policy {
 uint64_t chunk_bytes_of(uint64_t bytes, int chunks);
 
 // `widening` is how many times larger than its input the plan's largest message is.
-Part slice_part(const Policy& policy, Protocol protocol, std::byte* data, uint64_t bytes,
+Part slice_part(const ExecutorCaps& caps, Protocol protocol, std::byte* data, uint64_t bytes,
                 uint32_t widening);
 
 // The slot size at which one slot from each peer fills at most `staging_bytes`.

@@ -12,14 +12,16 @@ namespace {
 constexpr int kMostRanksSearched = 64;
 
 Parents heap_of(int size, bool is_reversed) {
-  const auto place = [&](int index) { return is_reversed ? size - 1 - index : index; };
+  const auto local_rank = [&](int index) { return is_reversed ? size - 1 - index : index; };
   Parents parents(size, -1);
-  for (int index = 1; index < size; ++index) parents[place(index)] = place((index - 1) / 2);
+  for (int index = 1; index < size; ++index)
+    parents[local_rank(index)] = local_rank((index - 1) / 2);
   return parents;
 }
 
 // All that the searches can tell of a host. Bus ids differ between hosts that are wired alike.
-std::vector<double> fingerprint_of(const Hosts& hosts, std::span<const Seat> seats, int host) {
+std::vector<double> fingerprint_of(const Hosts& hosts,
+                                   std::span<const RankTopology> rank_topologies, int host) {
   std::vector<double> print;
   std::map<uint32_t, size_t> numbers{{0, 0}};
   const auto add = [&](std::span<const Edge> edges) {
@@ -30,15 +32,15 @@ std::vector<double> fingerprint_of(const Hosts& hosts, std::span<const Seat> sea
     }
   };
   for (const int rank : hosts.members(host)) {
-    const Seat& seat = seats[rank];
-    add(seat.gpu.spot.uplinks);
-    add(seat.gpu.nvlinks);
-    add(seat.nic_spot.uplinks);
-    add(std::array{seat.nic, Edge{0, seat.gpu.nvswitch_bandwidth}});
-    print.push_back(seat.gpu.spot.numa_node);
-    print.push_back(seat.nic_spot.numa_node);
-    print.push_back(seat.has_rdma);
-    print.push_back(seat.mates_without_p2p);
+    const RankTopology& rank_topology = rank_topologies[rank];
+    add(rank_topology.gpu.location.uplinks);
+    add(rank_topology.gpu.nvlinks);
+    add(rank_topology.nic_location.uplinks);
+    add(std::array{rank_topology.nic, Edge{0, rank_topology.gpu.nvswitch_bandwidth}});
+    print.push_back(rank_topology.gpu.location.numa_node);
+    print.push_back(rank_topology.nic_location.numa_node);
+    print.push_back(rank_topology.has_rdma);
+    print.push_back(rank_topology.local_peers_without_p2p);
   }
   return print;
 }
@@ -51,56 +53,56 @@ int depth_in(const Parents& parents, int node) {
   return depth;
 }
 
-Wiring::Wiring(Hosts hosts, std::vector<Seat> seats)
-    : hosts_(std::move(hosts)), seats_(std::move(seats)) {
-  seats_.resize(hosts_.ranks());
+GroupTopology::GroupTopology(Hosts hosts, std::vector<RankTopology> rank_topologies)
+    : hosts_(std::move(hosts)), rank_topologies_(std::move(rank_topologies)) {
+  rank_topologies_.resize(hosts_.ranks());
   std::map<std::vector<double>, size_t> known;
   for (int host = 0; host < hosts_.count(); ++host) {
     const auto [entry, is_new] =
-        known.try_emplace(fingerprint_of(hosts_, seats_, host), known.size());
+        known.try_emplace(fingerprint_of(hosts_, rank_topologies_, host), known.size());
     if (is_new) kinds_.push_back(search(host));
     kind_of_.push_back(entry->second);
   }
   for (const Kind& kind : kinds_) {
     channels_ = std::max(channels_, static_cast<int>(kind.rings.size()));
     for (const Parents& parents : kind.trees) {
-      for (int place = 0; place < std::ssize(parents); ++place) {
-        tree_depth_ = std::max(tree_depth_, depth_in(parents, place));
+      for (int local_rank = 0; local_rank < std::ssize(parents); ++local_rank) {
+        tree_depth_ = std::max(tree_depth_, depth_in(parents, local_rank));
       }
     }
   }
 }
 
-std::vector<int> Wiring::ring(int channel) const {
+std::vector<int> GroupTopology::ring(int channel) const {
   std::vector<int> ranks;
   ranks.reserve(hosts_.ranks());
   for (int host = 0; host < hosts_.count(); ++host) {
     const std::vector<RingOrder>& rings = kinds_[kind_of_[host]].rings;
-    for (const int place : rings[channel % rings.size()])
-      ranks.push_back(hosts_.members(host)[place]);
+    for (const int local_rank : rings[channel % rings.size()])
+      ranks.push_back(hosts_.members(host)[local_rank]);
   }
   return ranks;
 }
 
-double Wiring::ring_bandwidth() const {
+double GroupTopology::ring_bandwidth() const {
   Fabric paths = fabric();
   std::map<uint32_t, int> users;
   for (int channel = 0; channel < channels_; ++channel) {
     const std::vector<int> order = ring(channel);
     for (size_t at = 0; at < order.size(); ++at) {
-      for (const uint32_t conduit : paths.path(order[at], order[(at + 1) % order.size()]))
-        ++users[conduit];
+      for (const uint32_t resource : paths.path(order[at], order[(at + 1) % order.size()]))
+        ++users[resource];
     }
   }
   double each = 0;
-  for (const auto& [conduit, count] : users) {
-    if (each == 0 || paths[conduit].bandwidth / count < each)
-      each = paths[conduit].bandwidth / count;
+  for (const auto& [resource, count] : users) {
+    if (each == 0 || paths[resource].bandwidth / count < each)
+      each = paths[resource].bandwidth / count;
   }
   return channels_ * each;
 }
 
-bool Wiring::is_tightly_coupled() const {
+bool GroupTopology::is_tightly_coupled() const {
   if (hosts_.count() > 1) return false;
   const Fabric paths = fabric();
   for (int from = 0; from < hosts_.ranks(); ++from) {
@@ -111,24 +113,26 @@ bool Wiring::is_tightly_coupled() const {
   return true;
 }
 
-bool Wiring::keeps_lines_whole() const {
+bool GroupTopology::keeps_lines_whole() const {
 #ifdef __x86_64__  // Torn lines have been reported where GPUs are coherent with an Arm processor.
-  const uint32_t architecture = seats_[0].gpu.architecture;
-  const auto is_alike = [&](const Seat& seat) { return seat.gpu.architecture == architecture; };
+  const uint32_t architecture = rank_topologies_[0].gpu.architecture;
+  const auto is_alike = [&](const RankTopology& rank_topology) {
+    return rank_topology.gpu.architecture == architecture;
+  };
   return std::ranges::count(std::array{70U, 80U, 90U, 100U}, architecture) != 0 &&
-         std::ranges::all_of(seats_, is_alike) && is_tightly_coupled();
+         std::ranges::all_of(rank_topologies_, is_alike) && is_tightly_coupled();
 #else
   return false;
 #endif
 }
 
-std::vector<int> Wiring::typical_hosts() const {
+std::vector<int> GroupTopology::typical_hosts() const {
   std::vector<int> hosts(kinds_.size());
   std::ranges::transform(kinds_, hosts.begin(), &Kind::first_host);
   return hosts;
 }
 
-Wiring::Kind Wiring::search(int host) const {
+GroupTopology::Kind GroupTopology::search(int host) const {
   const std::vector<int>& members = hosts_.members(host);
   if (const int size = hosts_.size(host); size > kMostRanksSearched) {
     RingOrder in_order(size);

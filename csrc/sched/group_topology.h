@@ -9,15 +9,15 @@ namespace mycoll {
 
 // A group's ranks as they sit in their machines, and the rings and trees that suit each host.
 // Equal seats give equal results on every rank.
-class Wiring {
+class GroupTopology {
  public:
   // `seats` are by rank. By default they are those of CPU tensors without RDMA.
-  explicit Wiring(Hosts hosts, std::vector<Seat> seats = {});
+  explicit GroupTopology(Hosts hosts, std::vector<RankTopology> rank_topologies = {});
 
   [[nodiscard]] const Hosts& hosts() const { return hosts_; }
-  [[nodiscard]] const Seat& seat(int rank) const { return seats_[rank]; }
+  [[nodiscard]] const RankTopology& rank_topology(int rank) const { return rank_topologies_[rank]; }
   // Valid as long as this is.
-  [[nodiscard]] Fabric fabric() const { return {hosts_, seats_}; }
+  [[nodiscard]] Fabric fabric() const { return {hosts_, rank_topologies_}; }
 
   // The most rings that any host has. One with fewer uses them again.
   [[nodiscard]] int channels() const { return channels_; }
@@ -51,7 +51,7 @@ class Wiring {
   [[nodiscard]] Kind search(int host) const;
 
   Hosts hosts_;
-  std::vector<Seat> seats_;
+  std::vector<RankTopology> rank_topologies_;
   std::vector<Kind> kinds_;
   std::vector<size_t> kind_of_;  // By host.
   int channels_ = 1;

@@ -46,7 +46,7 @@ void PlanBuilder::add_step(const Operands& sources, const Operands& destinations
   const uint16_t first = next_operand();
   std::optional<uint16_t> extent;
   const auto add = [&](Operand operand) {
-    if (!extent && operand.place != Place::kPeer) extent = next_operand();
+    if (!extent && operand.kind != OperandKind::kPeer) extent = next_operand();
     operand.step = static_cast<uint16_t>(plan_.steps.size() - stage.first_step);
     plan_.has_partials |= operand.partial;
     plan_.operands.push_back(operand);

@@ -20,12 +20,12 @@ struct PlanRequest {
   int root = 0;  // For a send or a receive, the other rank.
   // Each rank scales its input by a factor that only it knows, so inputs travel as partials.
   bool scales_inputs = false;
-  const Wiring* wiring = nullptr;
+  const GroupTopology* topology = nullptr;
   int channel = 0;
 
   auto operator<=>(const PlanRequest&) const = default;
 
-  [[nodiscard]] const Hosts& hosts() const { return wiring->hosts(); }
+  [[nodiscard]] const Hosts& hosts() const { return topology->hosts(); }
   // The rank `distance` places further round the group; `distance` may be negative.
   [[nodiscard]] int ahead(int distance) const { return (rank + ranks + distance % ranks) % ranks; }
 };
@@ -60,10 +60,18 @@ struct Plan {
 
 using Operands = std::vector<Operand>;
 
-inline Operand input(int part) { return {Place::kInput, false, static_cast<uint16_t>(part), 0}; }
-inline Operand output(int part) { return {Place::kOutput, false, static_cast<uint16_t>(part), 0}; }
-inline Operand peer(int rank) { return {Place::kPeer, false, static_cast<uint16_t>(rank), 0}; }
-inline Operand partial(int rank) { return {Place::kPeer, true, static_cast<uint16_t>(rank), 0}; }
+inline Operand input(int part) {
+  return {OperandKind::kInput, false, static_cast<uint16_t>(part), 0};
+}
+inline Operand output(int part) {
+  return {OperandKind::kOutput, false, static_cast<uint16_t>(part), 0};
+}
+inline Operand peer(int rank) {
+  return {OperandKind::kPeer, false, static_cast<uint16_t>(rank), 0};
+}
+inline Operand partial(int rank) {
+  return {OperandKind::kPeer, true, static_cast<uint16_t>(rank), 0};
+}
 
 class PlanBuilder {
  public:

@@ -7,18 +7,18 @@ namespace mycoll {
 namespace {
 
 // Up to this many ranks, a connection to each peer takes no more sockets than trees and rails.
-constexpr int kMostRanksWiredDirectly = 4;
+constexpr int kMostRanksFullyConnected = 4;
 
 // The estimates are no more exact than this, so anything within it goes to the simpler candidate.
 constexpr double kLeastGain = 1.02;
 
 // Sizes within a few percent share a choice, since a program may send a new one in every call.
-Question rounded(Question question) {
+CallShape rounded(CallShape call_shape) {
   constexpr int kSignificantBits = 6;
   const uint64_t unit =
-      std::max<uint64_t>(std::bit_floor(question.bytes) >> (kSignificantBits - 1), 1);
-  question.bytes = round_up(question.bytes, unit);
-  return question;
+      std::max<uint64_t>(std::bit_floor(call_shape.bytes) >> (kSignificantBits - 1), 1);
+  call_shape.bytes = round_up(call_shape.bytes, unit);
+  return call_shape;
 }
 
 bool has_several_forms(Collective collective, const Hosts& hosts) {
@@ -28,49 +28,49 @@ bool has_several_forms(Collective collective, const Hosts& hosts) {
 
 }  // namespace
 
-Choice Scheduler::choose(Question question) {
-  const bool has_ll = policy_.ll_payload_bytes > 0;
-  if (!has_ll && !has_several_forms(question.collective, wiring_.hosts())) return {};
-  question = rounded(question);
+Choice Scheduler::choose(CallShape call_shape) {
+  const bool has_ll = caps_.ll_payload_bytes > 0;
+  if (!has_ll && !has_several_forms(call_shape.collective, topology_.hosts())) return {};
+  call_shape = rounded(call_shape);
   const std::scoped_lock lock(mutex_);
-  if (const auto known = choices_.find(question); known != choices_.end()) return known->second;
-  return choices_[question] = rank_candidates(question).front().choice;
+  if (const auto known = choices_.find(call_shape); known != choices_.end()) return known->second;
+  return choices_[call_shape] = rank_candidates(call_shape).front().choice;
 }
 
-std::vector<Candidate> Scheduler::candidates(const Question& question) {
+std::vector<Candidate> Scheduler::candidates(const CallShape& call_shape) {
   const std::scoped_lock lock(mutex_);
-  return rank_candidates(rounded(question));
+  return rank_candidates(rounded(call_shape));
 }
 
 std::string_view Scheduler::objection_to(Algorithm algorithm, Collective collective) const {
-  const Hosts& hosts = wiring_.hosts();
-  const bool must_reproduce = policy_.is_reproducible && reduces(collective);
+  const Hosts& hosts = topology_.hosts();
+  const bool must_reproduce = caps_.is_reproducible && reduces(collective);
   const auto is_possible = [&](Algorithm which) {
     return has_form(which, collective, hosts) && (!must_reproduce || is_reproducible(which));
   };
   if (!has_form(algorithm, collective, hosts)) return "it has no form of this call";
   if (!is_possible(algorithm)) return "its sums are not reproducible";
-  if (policy_.forced && is_possible(*policy_.forced)) {
-    return algorithm == *policy_.forced ? "" : "MYCOLL_ALGO forces another";
+  if (caps_.forced && is_possible(*caps_.forced)) {
+    return algorithm == *caps_.forced ? "" : "MYCOLL_ALGO forces another";
   }
   if (algorithm == Algorithm::kPairwise && (!must_reproduce || hosts.count() == 1)) {
     return "it is for reproducible sums across hosts";
   }
   if (is_direct(algorithm) && has_several_forms(collective, hosts) && hosts.count() > 1 &&
-      hosts.ranks() > kMostRanksWiredDirectly) {
+      hosts.ranks() > kMostRanksFullyConnected) {
     return "it would connect every pair of ranks";
   }
   return "";
 }
 
-std::vector<Candidate> Scheduler::rank_candidates(const Question& question) {
+std::vector<Candidate> Scheduler::rank_candidates(const CallShape& call_shape) {
   std::vector<Candidate> all;
   for (const Algorithm algorithm : kAlgorithms) {
-    if (const std::string_view objection = objection_to(algorithm, question.collective);
+    if (const std::string_view objection = objection_to(algorithm, call_shape.collective);
         !objection.empty()) {
       all.push_back({{algorithm}, objection, {}});
     } else {
-      add_variants(question, algorithm, all);
+      add_variants(call_shape, algorithm, all);
     }
   }
   const auto time_of = [](const Candidate& candidate) { return candidate.estimate.microseconds; };
@@ -81,39 +81,39 @@ std::vector<Candidate> Scheduler::rank_candidates(const Question& question) {
   return all;
 }
 
-std::vector<Protocol> Scheduler::protocols_for(const Question& question, Algorithm algorithm,
+std::vector<Protocol> Scheduler::protocols_for(const CallShape& call_shape, Algorithm algorithm,
                                                const Workload& workload) const {
-  if (policy_.ll_payload_bytes == 0 || widening_of(question.dtype, workload.has_partials()) > 1) {
+  if (caps_.ll_payload_bytes == 0 || widening_of(call_shape.dtype, workload.has_partials()) > 1) {
     return {Protocol::kSimple};
   }
-  const bool has_ll128 = policy_.ll128_payload_bytes > 0 && wiring_.keeps_lines_whole();
-  if (policy_.forced_protocol && (has_ll128 || *policy_.forced_protocol != Protocol::kLl128)) {
-    return {*policy_.forced_protocol};
+  const bool has_ll128 = caps_.ll128_payload_bytes > 0 && topology_.keeps_lines_whole();
+  if (caps_.forced_protocol && (has_ll128 || *caps_.forced_protocol != Protocol::kLl128)) {
+    return {*caps_.forced_protocol};
   }
-  if (policy_.ll_limit != 0) {
-    const uint64_t part_bytes = workload.pricing_for(question, {algorithm}).part_bytes();
-    return {part_bytes <= policy_.ll_limit ? Protocol::kLl : Protocol::kSimple};
+  if (caps_.ll_limit != 0) {
+    const uint64_t part_bytes = workload.pricing_for(call_shape, {algorithm}).part_bytes();
+    return {part_bytes <= caps_.ll_limit ? Protocol::kLl : Protocol::kSimple};
   }
   // The interpreter keeps too few lines in flight to gain by LL128.
   if (has_ll128 &&
-      is_specialised(question, {algorithm, Protocol::kLl128}, wiring_.hosts().ranks())) {
+      is_specialised(call_shape, {algorithm, Protocol::kLl128}, topology_.hosts().ranks())) {
     return {kProtocols.begin(), kProtocols.end()};
   }
   return {Protocol::kSimple, Protocol::kLl};
 }
 
-void Scheduler::add_variants(const Question& question, Algorithm algorithm,
+void Scheduler::add_variants(const CallShape& call_shape, Algorithm algorithm,
                              std::vector<Candidate>& all) {
-  const PlanRequest request = request_for(question, algorithm, wiring_);
-  const Workload& workload = workloads_.try_emplace(request, request, policy_).first->second;
+  const PlanRequest request = request_for(call_shape, algorithm, topology_);
+  const Workload& workload = workloads_.try_emplace(request, request, caps_).first->second;
 
-  for (const Protocol protocol : protocols_for(question, algorithm, workload)) {
+  for (const Protocol protocol : protocols_for(call_shape, algorithm, workload)) {
     // Channels have runs of lanes, so a call that leaves some lanes idle would miss some channels.
     const bool fills_lanes =
-        workload.pricing_for(question, {algorithm, protocol}).passes() >= policy_.passes_at_once;
+        workload.pricing_for(call_shape, {algorithm, protocol}).passes() >= caps_.passes_at_once;
     for (int channels = 1; channels <= (fills_lanes ? workload.most_channels() : 1); ++channels) {
       const Choice choice{algorithm, protocol, channels};
-      all.push_back({choice, "", workload.estimate(question, choice)});
+      all.push_back({choice, "", workload.estimate(call_shape, choice)});
     }
   }
 }

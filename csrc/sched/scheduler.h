@@ -22,29 +22,31 @@ struct Candidate {
 // agree on it without talking. Thread-safe.
 class Scheduler {
  public:
-  Scheduler(const Policy& policy, Wiring wiring) : policy_(policy), wiring_(std::move(wiring)) {}
+  Scheduler(const ExecutorCaps& caps, GroupTopology topology)
+      : caps_(caps), topology_(std::move(topology)) {}
 
-  [[nodiscard]] const Policy& policy() const { return policy_; }
-  [[nodiscard]] const Wiring& wiring() const { return wiring_; }
+  [[nodiscard]] const ExecutorCaps& caps() const { return caps_; }
+  [[nodiscard]] const GroupTopology& topology() const { return topology_; }
 
   // Neither is for sends and receives.
-  Choice choose(Question question);
+  Choice choose(CallShape call_shape);
   // All that were considered, and the chosen one first.
-  std::vector<Candidate> candidates(const Question& question);
+  std::vector<Candidate> candidates(const CallShape& call_shape);
 
  private:
   // Empty if there is none.
   [[nodiscard]] std::string_view objection_to(Algorithm algorithm, Collective collective) const;
-  std::vector<Candidate> rank_candidates(const Question& question);
-  [[nodiscard]] std::vector<Protocol> protocols_for(const Question& question, Algorithm algorithm,
+  std::vector<Candidate> rank_candidates(const CallShape& call_shape);
+  [[nodiscard]] std::vector<Protocol> protocols_for(const CallShape& call_shape,
+                                                    Algorithm algorithm,
                                                     const Workload& workload) const;
-  void add_variants(const Question& question, Algorithm algorithm, std::vector<Candidate>& all);
+  void add_variants(const CallShape& call_shape, Algorithm algorithm, std::vector<Candidate>& all);
 
-  Policy policy_;
-  Wiring wiring_;
+  ExecutorCaps caps_;
+  GroupTopology topology_;
   std::mutex mutex_;
   std::map<PlanRequest, Workload> workloads_;
-  std::map<Question, Choice> choices_;
+  std::map<CallShape, Choice> choices_;
 };
 
 }  // namespace mycoll

@@ -14,11 +14,11 @@ namespace mycoll {
 
 // Sums of ranks' contributions, each stored once: equal numbers give equal bits. The number of a
 // lone contribution is its rank.
-class Terms {
+class SumTerms {
  public:
   using Term = uint32_t;
 
-  explicit Terms(int ranks) : ranks_(ranks) {}
+  explicit SumTerms(int ranks) : ranks_(ranks) {}
 
   // As a step would combine them.
   Term sum_of(std::span<const Term> terms) {

@@ -13,7 +13,7 @@
 namespace mycoll {
 
 // One direction of something that carries data, and that all who use it share.
-struct Conduit {
+struct Resource {
   enum Kind : uint8_t { kMemory, kNvLink, kPcie, kSocketLink, kNic, kTcpStack };
 
   Kind kind;
@@ -35,7 +35,8 @@ using Path = std::vector<uint32_t>;
 class Fabric {
  public:
   // `seats` are by rank. Both must outlive the fabric.
-  Fabric(const Hosts& hosts, std::span<const Seat> seats) : hosts_(hosts), seats_(seats) {}
+  Fabric(const Hosts& hosts, std::span<const RankTopology> rank_topologies)
+      : hosts_(hosts), rank_topologies_(rank_topologies) {}
 
   [[nodiscard]] PathKind kind_between(int from, int to) const;
   [[nodiscard]] PathKind kind_to_nic(int rank) const;
@@ -46,26 +47,27 @@ class Fabric {
   // The memory of the rank's device.
   uint32_t memory_of(int rank, double bandwidth);
 
-  [[nodiscard]] const Conduit& operator[](uint32_t index) const { return conduits_[index]; }
-  [[nodiscard]] size_t size() const { return conduits_.size(); }
+  [[nodiscard]] const Resource& operator[](uint32_t index) const { return resources_[index]; }
+  [[nodiscard]] size_t size() const { return resources_.size(); }
   // Of a path that is not empty.
   [[nodiscard]] uint32_t narrowest(const Path& path) const;
 
  private:
   enum Direction : uint8_t { kUp, kDown };
   // A host, a kind, and two numbers that tell the conduit from others of that kind.
-  using Key = std::tuple<int, Conduit::Kind, uint32_t, uint32_t>;
+  using Key = std::tuple<int, Resource::Kind, uint32_t, uint32_t>;
 
   [[nodiscard]] bool has_p2p(int from, int to) const;
   [[nodiscard]] std::optional<Edge> nvlink_between(int from, int to) const;
   Path way(int rank, Direction direction);
-  Path over_pcie(int host, const Spot& from, const Spot& to, bool through_host_memory);
-  uint32_t conduit(const Key& key, double bandwidth, double microseconds_per_message = 0);
+  Path over_pcie(int host, const PciLocation& from, const PciLocation& to,
+                 bool through_host_memory);
+  uint32_t resource(const Key& key, double bandwidth, double microseconds_per_message = 0);
 
   const Hosts& hosts_;
-  std::span<const Seat> seats_;
+  std::span<const RankTopology> rank_topologies_;
   std::map<Key, uint32_t> indices_;
-  std::vector<Conduit> conduits_;
+  std::vector<Resource> resources_;
 };
 
 }  // namespace mycoll

@@ -10,9 +10,9 @@ namespace {
 
 // Smaller is nearer. Among nested switches, the lowest one counts.
 std::pair<PathKind, std::ptrdiff_t> distance_between(const Gpu& gpu, const Nic& nic) {
-  const auto& uplinks = gpu.spot.uplinks;
-  const uint32_t meeting = meeting_point(gpu.spot, nic.spot);
-  return {pcie_path_between(gpu.spot, nic.spot),
+  const auto& uplinks = gpu.location.uplinks;
+  const uint32_t meeting = meeting_point(gpu.location, nic.location);
+  return {pcie_path_between(gpu.location, nic.location),
           std::ranges::find(uplinks, meeting, &Edge::node) - uplinks.begin()};
 }
 
@@ -32,13 +32,13 @@ uint32_t node_for(std::string_view name) {
   return static_cast<uint32_t>(std::hash<std::string_view>()(name)) | 1;
 }
 
-uint32_t meeting_point(const Spot& a, const Spot& b) {
+uint32_t meeting_point(const PciLocation& a, const PciLocation& b) {
   const auto common =
       std::ranges::find_first_of(a.uplinks, b.uplinks, {}, &Edge::node, &Edge::node);
   return common == a.uplinks.end() ? 0 : common->node;
 }
 
-PathKind pcie_path_between(const Spot& a, const Spot& b) {
+PathKind pcie_path_between(const PciLocation& a, const PciLocation& b) {
   if (meeting_point(a, b) != 0) return PathKind::kPcieSwitch;
   const bool are_apart = a.numa_node >= 0 && b.numa_node >= 0 && a.numa_node != b.numa_node;
   return are_apart ? PathKind::kAcrossSockets : PathKind::kHostBridge;
@@ -48,7 +48,7 @@ Gpu Machine::gpu_at(std::string_view bus_id) const {
   const auto listed = std::ranges::find(gpus, node_for(bus_id), &Gpu::node);
   if (listed != gpus.end()) return *listed;
   Gpu unlisted;
-  unlisted.spot.uplinks[0].node = node_for(bus_id);
+  unlisted.location.uplinks[0].node = node_for(bus_id);
   return unlisted;
 }
 

@@ -41,30 +41,30 @@ struct Edge {
 uint32_t node_for(std::string_view name);
 
 // A place in the PCIe tree.
-struct Spot {
+struct PciLocation {
   int32_t numa_node = -1;
   std::array<Edge, 8> uplinks{};  // The device's own, and then those of the switches above it.
 
-  bool operator==(const Spot&) const = default;
+  bool operator==(const PciLocation&) const = default;
 };
 
 // The lowest node that has both below it, or zero if only the processor joins them.
-uint32_t meeting_point(const Spot& a, const Spot& b);
-PathKind pcie_path_between(const Spot& a, const Spot& b);
+uint32_t meeting_point(const PciLocation& a, const PciLocation& b);
+PathKind pcie_path_between(const PciLocation& a, const PciLocation& b);
 
 struct Gpu {
-  Spot spot;
+  PciLocation location;
   std::array<Edge, 16> nvlinks{};  // Straight to other GPUs.
   float nvswitch_bandwidth = 0;
   uint32_t architecture = 0;  // 90 for compute capability 9.0. Zero if unknown.
 
-  [[nodiscard]] uint32_t node() const { return spot.uplinks[0].node; }
+  [[nodiscard]] uint32_t node() const { return location.uplinks[0].node; }
   bool operator==(const Gpu&) const = default;
 };
 
 struct Nic {
   std::string name;  // Of an RDMA port as in "mlx5_0:1".
-  Spot spot;
+  PciLocation location;
   float bandwidth = 0;  // Zero if unknown.
   bool is_rdma = false;
 };

@@ -8,35 +8,35 @@ namespace mycoll {
 
 // Where a rank sits in its machine. Ranks exchange these as they are, and each then derives the
 // same plans from them, although a container may show it no GPU but its own.
-struct Seat {
+struct RankTopology {
   Gpu gpu;  // All zero for CPU tensors.
-  Spot nic_spot;
+  PciLocation nic_location;
   Edge nic;
   uint32_t has_rdma = 0;
-  uint32_t mates_without_p2p = 0;  // A bit for each place on the host.
+  uint32_t local_peers_without_p2p = 0;  // A bit for each place on the host.
 
-  bool operator==(const Seat&) const = default;
+  bool operator==(const RankTopology&) const = default;
 };
-static_assert(std::is_trivially_copyable_v<Seat>);
+static_assert(std::is_trivially_copyable_v<RankTopology>);
 
-inline Seat seat_at(const Machine& machine, const Gpu& gpu) {
-  Seat seat;
-  seat.gpu = gpu;
+inline RankTopology gpu_rank_topology(const Machine& machine, const Gpu& gpu) {
+  RankTopology rank_topology;
+  rank_topology.gpu = gpu;
   if (const std::vector<const Nic*> nics = machine.nics_for(gpu); !nics.empty()) {
-    seat.nic_spot = nics[0]->spot;
-    seat.nic = {node_for(nics[0]->name), nics[0]->bandwidth};
-    seat.has_rdma = nics[0]->is_rdma ? 1 : 0;
+    rank_topology.nic_location = nics[0]->location;
+    rank_topology.nic = {node_for(nics[0]->name), nics[0]->bandwidth};
+    rank_topology.has_rdma = nics[0]->is_rdma ? 1 : 0;
   }
-  return seat;
+  return rank_topology;
 }
 
 // For a rank with CPU tensors, which may run on any core. A host's ranks take its ports in turn.
-inline Seat cpu_seat(int place, int rdma_ports) {
-  Seat seat;
-  if (rdma_ports == 0) return seat;
-  seat.nic.node = 1 + place % rdma_ports;
-  seat.has_rdma = 1;
-  return seat;
+inline RankTopology cpu_rank_topology(int local_rank, int rdma_ports) {
+  RankTopology rank_topology;
+  if (rdma_ports == 0) return rank_topology;
+  rank_topology.nic.node = 1 + local_rank % rdma_ports;
+  rank_topology.has_rdma = 1;
+  return rank_topology;
 }
 
 }  // namespace mycoll

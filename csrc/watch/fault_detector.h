@@ -10,27 +10,27 @@ namespace mycoll {
 
 // A rank's part in finding faults out of band. It shows its neighbours how far it has come,
 // compares that with theirs, and takes part in roll calls. Thread-safe.
-class Sentry {
+class FaultDetector {
  public:
-  Sentry(Neighbours& neighbours, const HostPages& pages);
+  FaultDetector(Bootstrap& bootstrap, const HostPages& pages);
 
   [[nodiscard]] History& history() { return history_; }
   [[nodiscard]] Waits& waits() { return waits_; }
-  [[nodiscard]] std::string fate_of(int rank) const { return grapevine_.fate_of(rank); }
+  [[nodiscard]] std::string loss_of(int rank) const { return gossip_.loss_of(rank); }
 
   // Must come before any of the call's data is sent.
-  History::Ticket note_call(const Signature& summary, uint64_t bytes);
+  History::Ticket record_call(const Signature& summary, uint64_t bytes);
   // For a call that is beginning: a rank that has ended, and that it cannot do without.
   [[nodiscard]] std::optional<int> missing_from(const Signature& summary) const {
-    if (!knows_departure_ || !is_doomed(departure_, roster_.rank, summary)) return std::nullopt;
+    if (!knows_departure_ || !is_doomed(departure_, members_.rank, summary)) return std::nullopt;
     return departure_.rank;
   }
 
-  // Calls the roll, unless that is under way for as good a reason. look() then brings a report.
-  void raise(const Incident& incident);
-  // To be called regularly, and more often while is_calling_roll().
-  std::optional<Report> look();
-  [[nodiscard]] bool is_calling_roll() const;
+  // Calls the roll, unless that is under way for as good a reason. check() then brings a report.
+  void raise(const ErrorRecord& error);
+  // To be called regularly, and more often while has_open_query().
+  std::optional<Report> check();
+  [[nodiscard]] bool has_open_query() const;
 
   // On the host and on the GPU.
   [[nodiscard]] Duration waited() const;
@@ -42,21 +42,21 @@ class Sentry {
   void sign_off();
 
  private:
-  bool take_news(Clock::time_point now);
+  bool take_updates(Clock::time_point now);
   void learn_of(const Departure& departure);
   [[nodiscard]] std::optional<Departure> departure_of(int rank) const;
   void inspect(const OwnView& own);
-  void raise(const Incident& incident, int finder, Clock::time_point now);
-  void open(RollCall roll, Clock::time_point now);
-  void answer(RollCall& roll, const OwnView& own);
-  [[nodiscard]] bool has_fault() const { return roll_ && roll_->concern.is_fault(); }
+  void raise(const ErrorRecord& error, int finder, Clock::time_point now);
+  void open(StatusQuery query, Clock::time_point now);
+  void answer(StatusQuery& query, const OwnView& own);
+  [[nodiscard]] bool has_fault() const { return query_ && query_->cause.is_fault(); }
   [[nodiscard]] bool is_open(Clock::time_point now) const {
-    return roll_ && now < closes_at_ && !roll_->is_complete();
+    return query_ && now < closes_at_ && !query_->is_complete();
   }
   void post(const Progress& progress, Clock::time_point now);
 
-  Neighbours& neighbours_;
-  const Roster& roster_;
+  Bootstrap& bootstrap_;
+  const GroupRanks& members_;
   RankPage& page_;
   History history_;
   Waits waits_;
@@ -65,13 +65,13 @@ class Sentry {
   std::atomic<bool> knows_departure_ = false;
 
   mutable std::mutex mutex_;
-  Grapevine grapevine_;
-  std::optional<RollCall> roll_;
-  std::optional<Standing> own_standing_;  // As last answered.
-  Clock::time_point troubled_since_;
+  Gossip gossip_;
+  std::optional<StatusQuery> query_;
+  std::optional<RankState> own_state_;  // As last answered.
+  Clock::time_point faulty_since_;
   Clock::time_point closes_at_;
   uint32_t last_survey_ = 0;  // Of those that are over.
-  Bulletin posted_;
+  RankStatus posted_;
   Clock::time_point posted_at_;
 };
 

@@ -6,7 +6,8 @@ namespace mycoll {
 
 History::Ticket History::begin(const Signature& summary, uint64_t bytes) {
   const CallIdentity call = summary.call();
-  const size_t number = call.is_numbered() ? static_cast<size_t>(call.order) : kNumberedOrders;
+  const size_t number =
+      call.is_numbered() ? static_cast<size_t>(call.sequence) : kNumberedSequences;
   const CallRecord record{summary, bytes, Clock::now(), std::nullopt};
 
   const std::scoped_lock lock(mutex_);
@@ -31,26 +32,26 @@ void History::end(const Ticket& ticket) {
   totals_.time += now - record.began;
 }
 
-std::optional<CallRecord> History::find(const CallIdentity& place) const {
-  if (!place.is_numbered()) return std::nullopt;
+std::optional<CallRecord> History::find(const CallIdentity& position) const {
+  if (!position.is_numbered()) return std::nullopt;
   const std::scoped_lock lock(mutex_);
-  const Track& track = track_of(place.order);
+  const Track& track = track_of(position.sequence);
   const CallRecord* newest = track.before_latest(0);
   if (newest == nullptr) return std::nullopt;
-  const uint32_t steps = newest->summary.call().number - place.number;
+  const uint32_t steps = newest->summary.call().number - position.number;
   const CallRecord* found = track.before_latest(steps);
   return found != nullptr ? std::optional(*found) : std::nullopt;
 }
 
-std::optional<CallRecord> History::latest(Order order) const {
+std::optional<CallRecord> History::latest(Sequence sequence) const {
   const std::scoped_lock lock(mutex_);
-  const CallRecord* found = track_of(order).before_latest(0);
+  const CallRecord* found = track_of(sequence).before_latest(0);
   return found != nullptr ? std::optional(*found) : std::nullopt;
 }
 
-void History::list_latest(Order order, std::span<Signature> summaries) const {
+void History::list_latest(Sequence sequence, std::span<Signature> summaries) const {
   const std::scoped_lock lock(mutex_);
-  const Track& track = track_of(order);
+  const Track& track = track_of(sequence);
   for (size_t steps = 0; steps < std::min(summaries.size(), track.ring.size()); ++steps) {
     summaries[steps] = track.before_latest(steps)->summary;
   }

@@ -43,10 +43,10 @@ class History {
   void add_time(Duration time);
 
   // This rank's call with the same order and number, unless it is yet to come or forgotten.
-  [[nodiscard]] std::optional<CallRecord> find(const CallIdentity& place) const;
-  [[nodiscard]] std::optional<CallRecord> latest(Order order) const;
+  [[nodiscard]] std::optional<CallRecord> find(const CallIdentity& position) const;
+  [[nodiscard]] std::optional<CallRecord> latest(Sequence sequence) const;
   // Fills the front of `summaries`, the latest first.
-  void list_latest(Order order, std::span<Signature> summaries) const;
+  void list_latest(Sequence sequence, std::span<Signature> summaries) const;
   // Of all kinds, the oldest first.
   [[nodiscard]] std::vector<CallRecord> last(size_t count) const;
   [[nodiscard]] CallTotals totals() const;
@@ -63,12 +63,12 @@ class History {
     }
   };
 
-  [[nodiscard]] const Track& track_of(Order order) const {
-    return tracks_.at(static_cast<size_t>(order));
+  [[nodiscard]] const Track& track_of(Sequence sequence) const {
+    return tracks_.at(static_cast<size_t>(sequence));
   }
 
   mutable std::mutex mutex_;
-  std::array<Track, kNumberedOrders + 1> tracks_;  // The last is for messages.
+  std::array<Track, kNumberedSequences + 1> tracks_;  // The last is for messages.
   CallTotals totals_;
 };
 

@@ -9,9 +9,9 @@ namespace {
 constexpr std::chrono::milliseconds kTimeToSettle(500);
 
 // A CUDA call holds the program only if it is the group's first, which waits for all ranks.
-bool is_gate(const Subject& subject, const CallIdentity& call) {
-  return subject.holds_program &&
-         (call.collective == Collective::kBarrier || call.order == Order::kCuda);
+bool is_gate(const AwaitedCall& awaited, const CallIdentity& call) {
+  return awaited.holds_program &&
+         (call.collective == Collective::kBarrier || call.sequence == Sequence::kCuda);
 }
 
 // Whether `receiver` cannot finish the call without word from `sender`.
@@ -36,28 +36,29 @@ bool comes_after(const Departure& departure, const CallIdentity& call) {
   return !departure.last_call.has_call() || call.lead_over(departure.last_call.call()) > 0;
 }
 
-std::optional<Incident> compare(const History& history, int peer, const Signature& theirs) {
+std::optional<ErrorRecord> compare(const History& history, int peer, const Signature& theirs) {
   const std::optional<CallRecord> ours = history.find(theirs.call());
   // A graph can replay a call whose size its host has forgotten.
   if (!ours || ours->summary == theirs.for_part(ours->summary.bytes)) return std::nullopt;
-  return Incident{Trouble::kMismatch, peer, ours->summary, theirs};
+  return ErrorRecord{ErrorKind::kMismatch, peer, ours->summary, theirs};
 }
 
 // Each rank is in a call that the other will make only after its own, as when one skips an
 // all_reduce of CUDA tensors and goes on to a barrier. Such calls have no number in common.
-std::optional<Incident> find_deadlock(const OwnView& own, int peer, const Progress& theirs) {
+std::optional<ErrorRecord> find_deadlock(const OwnView& own, int peer, const Progress& theirs) {
   const CallIdentity gate = theirs.gate.call();
   if (!gate.is_numbered() || own.progress.has_begun(gate)) return std::nullopt;
-  const std::optional<CallRecord> ahead = own.history.latest(gate.order);
-  if (gate.order != Order::kCuda && ahead && !ahead->took) return std::nullopt;  // Ours may queue.
+  const std::optional<CallRecord> ahead = own.history.latest(gate.sequence);
+  if (gate.sequence != Sequence::kCuda && ahead && !ahead->took)
+    return std::nullopt;  // Ours may queue.
 
   for (const Stall& stall : own.stalls) {
-    const CallIdentity call = stall.subject.summary.call();
-    if (!call.is_numbered() || call.order == gate.order) continue;
+    const CallIdentity call = stall.awaited.summary.call();
+    if (!call.is_numbered() || call.sequence == gate.sequence) continue;
     // Our barrier would first wait for our kernels.
-    const bool is_in_the_way = stall.subject.holds_program || call.order == Order::kCuda;
+    const bool is_in_the_way = stall.awaited.holds_program || call.sequence == Sequence::kCuda;
     if (is_in_the_way && !theirs.has_begun(call) && own.now - stall.since >= kTimeToSettle) {
-      return Incident{Trouble::kMismatch, peer, stall.subject.summary, theirs.gate};
+      return ErrorRecord{ErrorKind::kMismatch, peer, stall.awaited.summary, theirs.gate};
     }
   }
   return std::nullopt;
@@ -67,23 +68,23 @@ std::optional<Incident> find_deadlock(const OwnView& own, int peer, const Progre
 
 Progress Progress::of(const History& history, const std::vector<Stall>& stalls) {
   Progress progress{};
-  for (int order = 0; order < kNumberedOrders; ++order) {
-    history.list_latest(static_cast<Order>(order), progress.recent.at(order));
+  for (int sequence = 0; sequence < kNumberedSequences; ++sequence) {
+    history.list_latest(static_cast<Sequence>(sequence), progress.recent.at(sequence));
   }
   for (const Stall& stall : stalls) {
-    const CallIdentity call = stall.subject.summary.call();
+    const CallIdentity call = stall.awaited.summary.call();
     if (!call.is_numbered()) continue;
-    progress.stalled.at(static_cast<size_t>(call.order)) = stall.subject.summary;
-    if (is_gate(stall.subject, call)) progress.gate = stall.subject.summary;
+    progress.stalled.at(static_cast<size_t>(call.sequence)) = stall.awaited.summary;
+    if (is_gate(stall.awaited, call)) progress.gate = stall.awaited.summary;
   }
   for (const CallRecord& record : history.last(1)) progress.last_call = record.summary;
   return progress;
 }
 
-bool Progress::has_begun(const CallIdentity& place) const {
-  if (!place.is_numbered()) return false;
-  const CallIdentity latest = recent.at(static_cast<size_t>(place.order))[0].call();
-  return latest.lead_over(place) >= 0;
+bool Progress::has_begun(const CallIdentity& position) const {
+  if (!position.is_numbered()) return false;
+  const CallIdentity latest = recent.at(static_cast<size_t>(position.sequence))[0].call();
+  return latest.lead_over(position) >= 0;
 }
 
 bool is_doomed(const Departure& departure, int rank, const Signature& summary) {
@@ -91,10 +92,10 @@ bool is_doomed(const Departure& departure, int rank, const Signature& summary) {
   return comes_after(departure, call) || depends_on(departure.rank, rank, call);
 }
 
-std::optional<Incident> find_disagreement(const OwnView& own, int peer, const Progress& theirs) {
-  for (int order = 0; order < kNumberedOrders; ++order) {
-    if (auto found = compare(own.history, peer, theirs.stalled.at(order))) return found;
-    for (const Signature& summary : std::views::reverse(theirs.recent.at(order))) {
+std::optional<ErrorRecord> find_disagreement(const OwnView& own, int peer, const Progress& theirs) {
+  for (int sequence = 0; sequence < kNumberedSequences; ++sequence) {
+    if (auto found = compare(own.history, peer, theirs.stalled.at(sequence))) return found;
+    for (const Signature& summary : std::views::reverse(theirs.recent.at(sequence))) {
       if (auto found = compare(own.history, peer, summary)) return found;
     }
   }
@@ -103,7 +104,7 @@ std::optional<Incident> find_disagreement(const OwnView& own, int peer, const Pr
 
 std::optional<Signature> find_own_doomed_call(const OwnView& own, const Departure& departure) {
   for (const Stall& stall : own.stalls) {
-    if (comes_after(departure, stall.subject.summary.call())) return stall.subject.summary;
+    if (comes_after(departure, stall.awaited.summary.call())) return stall.awaited.summary;
   }
   return std::nullopt;
 }

@@ -19,15 +19,15 @@ struct Progress {
   static constexpr size_t kRecent = 8;
   using Recent = std::array<Signature, kRecent>;  // The latest first.
 
-  std::array<Recent, kNumberedOrders> recent;
-  std::array<Signature, kNumberedOrders> stalled;
+  std::array<Recent, kNumberedSequences> recent;
+  std::array<Signature, kNumberedSequences> stalled;
   // A call in which the program is held until every rank makes it.
   Signature gate;
   Signature last_call;
   int64_t waited_ns;
 
   static Progress of(const History& history, const std::vector<Stall>& stalls);
-  [[nodiscard]] bool has_begun(const CallIdentity& place) const;
+  [[nodiscard]] bool has_begun(const CallIdentity& position) const;
   bool operator==(const Progress&) const = default;
 };
 
@@ -55,7 +55,7 @@ struct OwnView {
 };
 
 // A call on which we and `peer` disagree.
-std::optional<Incident> find_disagreement(const OwnView& own, int peer, const Progress& theirs);
+std::optional<ErrorRecord> find_disagreement(const OwnView& own, int peer, const Progress& theirs);
 // A call of ours in which we wait, and which the departed rank cannot have made.
 std::optional<Signature> find_own_doomed_call(const OwnView& own, const Departure& departure);
 // A call that another rank has begun, and in which the departed rank would need us.

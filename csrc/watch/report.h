@@ -20,7 +20,8 @@ struct Report {
 };
 
 // Puts the answers about a fault into words. `processes` is by rank.
-Report report_on(const RollCall& roll, const Roster& roster, const std::vector<Process>& processes);
+Report report_on(const StatusQuery& query, const GroupRanks& members,
+                 const std::vector<Process>& processes);
 
 // A line for each call.
 std::string list_calls(const std::vector<CallRecord>& records);

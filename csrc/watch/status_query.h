@@ -16,25 +16,25 @@
 
 namespace mycoll {
 
-// Why the roll is called. With Trouble::kNone it is a survey of how long ranks have waited.
-struct Concern {
+// Why the roll is called. With ErrorKind::kNone it is a survey of how long ranks have waited.
+struct QueryCause {
   static constexpr size_t kMaxDetail = 512;
 
-  Incident incident;
+  ErrorRecord error;
   int32_t finder;   // Whose call `incident.ours` is.
   uint32_t survey;  // Counts up, so that a new one replaces the last.
   int64_t timeout_ns;
 
-  [[nodiscard]] bool is_fault() const { return incident.trouble != Trouble::kNone; }
+  [[nodiscard]] bool is_fault() const { return error.kind != ErrorKind::kNone; }
   // The call that ranks are asked about.
   [[nodiscard]] Signature subject() const;
   // All ranks settle on the greatest of the concerns that arise at once.
-  [[nodiscard]] std::strong_ordering compare(const Concern& other) const;
-  bool operator==(const Concern& other) const { return std::is_eq(compare(other)); }
+  [[nodiscard]] std::strong_ordering compare(const QueryCause& other) const;
+  bool operator==(const QueryCause& other) const { return std::is_eq(compare(other)); }
 };
 
 // Where a rank stands towards the subject. Of several answers for one rank, the first listed holds.
-enum class Standing : uint16_t {
+enum class RankState : uint16_t {
   kExited,     // Others answer for it, with its last call.
   kLeft,       // The same.
   kWaiting,    // It is in the call.
@@ -43,49 +43,51 @@ enum class Standing : uint16_t {
   kBehind,     // It has not come to the call yet, and answers with its last.
 };
 
-struct Answer {
-  Standing standing;
+struct QueryReply {
+  RankState state;
   uint16_t is_exact;  // As in Departure.
   int32_t peer;       // For whom it waits, if that is in a message.
   int64_t figure;     // In a survey, the nanoseconds waited. For a departed rank, `known_calls`.
   Signature call;
 
-  static Answer for_survey(int64_t waited_ns) { return {Standing::kMade, 0, 0, waited_ns, {}}; }
-  static Answer for_departed(const Departure& departure);
-  static Answer of(const OwnView& own, const Concern& concern);
+  static QueryReply for_survey(int64_t waited_ns) {
+    return {RankState::kMade, 0, 0, waited_ns, {}};
+  }
+  static QueryReply for_departed(const Departure& departure);
+  static QueryReply of(const OwnView& own, const QueryCause& cause);
 
-  [[nodiscard]] bool is_departed() const { return standing <= Standing::kLeft; }
-  bool operator==(const Answer&) const = default;
-  bool operator<(const Answer& other) const { return key() < other.key(); }
+  [[nodiscard]] bool is_departed() const { return state <= RankState::kLeft; }
+  bool operator==(const QueryReply&) const = default;
+  bool operator<(const QueryReply& other) const { return key() < other.key(); }
 
  private:
-  [[nodiscard]] std::tuple<Standing, int64_t, uint16_t, uint64_t, uint64_t, int32_t> key() const {
-    return {standing, figure, is_exact, call.identity, call.bytes, peer};
+  [[nodiscard]] std::tuple<RankState, int64_t, uint16_t, uint64_t, uint64_t, int32_t> key() const {
+    return {state, figure, is_exact, call.identity, call.bytes, peer};
   }
 };
 
-struct RollCall {
+struct StatusQuery {
   // Beyond this many different answers, the least and the very greatest are kept.
   static constexpr size_t kMaxAnswers = 24;
 
-  RollCall(const Concern& concern, std::string detail, int ranks)
-      : concern(concern), detail(std::move(detail)), answered(ranks) {}
+  StatusQuery(const QueryCause& cause, std::string detail, int ranks)
+      : cause(cause), detail(std::move(detail)), answered(ranks) {}
 
-  void add(int rank, const Answer& answer);
+  void add(int rank, const QueryReply& answer);
   // `other` must have the same concern.
-  void merge(const RollCall& other);
+  void merge(const StatusQuery& other);
 
   // By rank, the answer that holds. Empty for ranks that gave none, or one that was dropped.
-  [[nodiscard]] std::vector<std::optional<Answer>> by_rank() const;
+  [[nodiscard]] std::vector<std::optional<QueryReply>> by_rank() const;
   // Whether waiting for more answers is pointless.
   [[nodiscard]] bool is_complete() const;
 
-  bool operator==(const RollCall&) const = default;
+  bool operator==(const StatusQuery&) const = default;
 
-  Concern concern;
+  QueryCause cause;
   std::string detail;  // What the finder knows of the incident's peer, in words.
   RankSet answered;
-  std::map<Answer, RankSet> answers;
+  std::map<QueryReply, RankSet> answers;
 
  private:
   void trim();

@@ -13,8 +13,8 @@ Word peek(Word& word) {
 
 }  // namespace
 
-StreamWatch::StreamWatch(std::vector<StreamPage*> pages, int place)
-    : pages_(std::move(pages)), own_(*pages_.at(place)) {
+StreamWatch::StreamWatch(std::vector<StreamPage*> pages, int local_rank)
+    : pages_(std::move(pages)), own_(*pages_.at(local_rank)) {
   own_.gate.value = 1;
   for (auto& link : own_.slots) {
     for (StreamSlot& slot : link) slot.room.value = 1;
@@ -33,8 +33,8 @@ bool StreamWatch::is_still_waiting() const {
          is_unmoved();
 }
 
-std::optional<StreamWatch::Wait> StreamWatch::look(Clock::time_point now) {
-  const Clock::time_point last_look = std::exchange(looked_at_, now);
+std::optional<StreamWatch::Wait> StreamWatch::check(Clock::time_point now) {
+  const Clock::time_point last_check = std::exchange(checked_at_, now);
   if (take_mark()) marked_at_ = now;
   if (mark_.kind < StreamMark::kAwaitsRoom) return std::nullopt;
 
@@ -42,7 +42,7 @@ std::optional<StreamWatch::Wait> StreamWatch::look(Clock::time_point now) {
             {peek(own_.identity), mark_.bytes},
             std::nullopt,
             marked_at_,
-            last_look};
+            last_check};
   if (!is_still_waiting()) {
     // Either the stream is about to go on, or the message has another digest.
     Signature& sent = own_.slots[mark_.peer][mark_.slot].signature;

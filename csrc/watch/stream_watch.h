@@ -22,14 +22,14 @@ class StreamWatch {
   };
 
   // `pages` are those of the host's ranks. This readies our own.
-  StreamWatch(std::vector<StreamPage*> pages, int place);
+  StreamWatch(std::vector<StreamPage*> pages, int local_rank);
 
   // To be called regularly. The waits that it sees are a fair sample of all.
-  std::optional<Wait> look(Clock::time_point now);
-  // Whether the wait that look() last returned still lacks its signal.
+  std::optional<Wait> check(Clock::time_point now);
+  // Whether the wait that check() last returned still lacks its signal.
   [[nodiscard]] bool is_still_waiting() const;
 
-  // In look()'s stead once the group has failed, since a call may still end well.
+  // In check()'s stead once the group has failed, since a call may still end well.
   void give_up_if_stuck();
   // Ends all our stream's waits, now and later.
   void release();
@@ -45,7 +45,7 @@ class StreamWatch {
   StreamPage& own_;
   StreamMark mark_{StreamMark::kIdle, 0, 0, 0};
   Clock::time_point marked_at_;
-  Clock::time_point looked_at_ = Clock::now();
+  Clock::time_point checked_at_ = Clock::now();
   std::atomic<bool> has_given_up_ = false;
   std::atomic<bool> is_released_ = false;
 };

@@ -4,15 +4,16 @@
 
 namespace mycoll {
 
-void Waits::show(const Subject& subject, int peer) {
+void Waits::show(const AwaitedCall& awaited, int peer) {
   constexpr std::chrono::milliseconds kTimeToFade(200);
-  const CallIdentity call = subject.summary.call();
+  const CallIdentity call = awaited.summary.call();
   const Clock::time_point now = Clock::now();
 
   const std::scoped_lock lock(mutex_);
-  Shown& shown = shown_.at(call.is_numbered() ? static_cast<size_t>(call.order) : kNumberedOrders);
-  const bool goes_on = now < shown.fades_at && shown.stall.subject.summary == subject.summary;
-  shown = {{subject, peer, goes_on ? shown.stall.since : now}, now + kTimeToFade};
+  Shown& shown =
+      shown_.at(call.is_numbered() ? static_cast<size_t>(call.sequence) : kNumberedSequences);
+  const bool goes_on = now < shown.fades_at && shown.stall.awaited.summary == awaited.summary;
+  shown = {{awaited, peer, goes_on ? shown.stall.since : now}, now + kTimeToFade};
 }
 
 std::vector<Stall> Waits::as_of(Clock::time_point time) const {

@@ -11,15 +11,15 @@
 namespace mycoll {
 
 // The call for whose sake a rank waits.
-struct Subject {
+struct AwaitedCall {
   Signature summary;
   bool holds_program = false;  // The program can make no other call until this one is over.
 
-  static Subject start_up() { return {{CallIdentity{.order = Order::kSetUp}.pack(), 0}}; }
+  static AwaitedCall start_up() { return {{CallIdentity{.sequence = Sequence::kSetUp}.pack(), 0}}; }
 };
 
 struct Stall {
-  Subject subject;
+  AwaitedCall awaited;
   int peer;
   Clock::time_point since;
 };
@@ -36,7 +36,7 @@ struct Straggler {
 // as nearly all are, costs nothing here.
 class Waits {
  public:
-  void show(const Subject& subject, int peer);
+  void show(const AwaitedCall& awaited, int peer);
   // Those that had not faded by then: at most one of each order, and one message.
   [[nodiscard]] std::vector<Stall> as_of(Clock::time_point time) const;
 
@@ -51,7 +51,7 @@ class Waits {
   };
 
   mutable std::mutex mutex_;
-  std::array<Shown, kNumberedOrders + 1> shown_;  // The last is for all that has no number.
+  std::array<Shown, kNumberedSequences + 1> shown_;  // The last is for all that has no number.
   std::atomic<Clock::time_point> counted_until_ = Clock::time_point::min();
   std::atomic<int64_t> total_ns_ = 0;
 };

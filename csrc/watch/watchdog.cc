@@ -34,7 +34,7 @@ void Watchdog::run() {
   std::unique_lock lock(mutex_);
   while (!clients_.empty()) {
     bool is_hurried = false;
-    for (Client* client : clients_) is_hurried |= client->look();
+    for (Client* client : clients_) is_hurried |= client->check();
     lock.unlock();
     bell_.sleep_unless([&] { return was_woken_.exchange(false); }, is_hurried ? 10ms : 50ms);
     lock.lock();

@@ -16,7 +16,7 @@ class Watchdog {
    public:
     virtual ~Client() = default;
     // Called 20 times a second. Must not block. Returns whether it wants the next turn sooner.
-    virtual bool look() = 0;
+    virtual bool check() = 0;
   };
 
   static Watchdog& instance();

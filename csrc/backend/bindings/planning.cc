@@ -33,10 +33,10 @@ void fill(std::array<Edge, kCount>& edges, const Bandwidths& bandwidths) {
   }
 }
 
-Spot spot_at(int numa_node, const Bandwidths& uplinks) {
-  Spot spot{numa_node};
-  fill(spot.uplinks, uplinks);
-  return spot;
+PciLocation location_at(int numa_node, const Bandwidths& uplinks) {
+  PciLocation location{numa_node};
+  fill(location.uplinks, uplinks);
+  return location;
 }
 
 template <class Enum>
@@ -53,8 +53,8 @@ py::tuple describe_path(const Fabric& fabric, PathKind kind, const Path& path) {
 
 py::dict survey_of(const Machine& machine) {
   const int gpus = static_cast<int>(machine.gpus.size());
-  const Wiring wiring = wiring_of(machine, 1, gpus, true);
-  Fabric fabric = wiring.fabric();
+  const GroupTopology topology = topology_of(machine, 1, gpus, true);
+  Fabric fabric = topology.fabric();
   py::list paths;
   py::list nics;
   for (int from = 0; from < gpus; ++from) {
@@ -70,13 +70,14 @@ py::dict survey_of(const Machine& machine) {
     }
   }
   py::list rings;
-  for (int channel = 0; channel < wiring.channels(); ++channel) rings.append(wiring.ring(channel));
+  for (int channel = 0; channel < topology.channels(); ++channel)
+    rings.append(topology.ring(channel));
   return py::dict("paths"_a = paths, "nics"_a = nics, "rings"_a = rings,
-                  "ring_bandwidth"_a = wiring.ring_bandwidth(),
-                  "trees"_a = py::make_tuple(wiring.tree(0, 0), wiring.tree(0, 1)));
+                  "ring_bandwidth"_a = topology.ring_bandwidth(),
+                  "trees"_a = py::make_tuple(topology.tree(0, 0), topology.tree(0, 1)));
 }
 
-py::dict describe(const Rehearsal::Outcome& outcome) {
+py::dict describe(const Explanation::Outcome& outcome) {
   const Candidate& candidate = outcome.candidate;
   py::dict entry("algorithm"_a = name_of(candidate.choice.algorithm));
   if (!candidate.objection.empty()) {
@@ -85,8 +86,8 @@ py::dict describe(const Rehearsal::Outcome& outcome) {
   }
   py::list loads;
   for (const Estimate::Load& load : candidate.estimate.loads) {
-    loads.append(
-        py::make_tuple(load.conduit.name(), load.conduit.bandwidth, load.bytes, load.microseconds));
+    loads.append(py::make_tuple(load.resource.name(), load.resource.bandwidth, load.bytes,
+                                load.microseconds));
   }
   return py::dict(**entry, "protocol"_a = name_of(candidate.choice.protocol),
                   "channels"_a = candidate.choice.channels,
@@ -98,23 +99,24 @@ py::dict describe(const Rehearsal::Outcome& outcome) {
 py::dict explain(const Machine& machine, int nodes, int ranks_per_node, bool on_cuda,
                  const std::string& collective, const std::string& dtype, uint64_t bytes,
                  const Tuning& tuning) {
-  Question question{named<Collective>(collective, kCollectiveCount), Dtype::kOpaque, bytes};
-  if (reduces(question.collective)) question.dtype = named<Dtype>(dtype, kDtypeCount);
-  const Rehearsal rehearsal = with_torch_errors([&] {
+  CallShape call_shape{named<Collective>(collective, kCollectiveCount), Dtype::kOpaque, bytes};
+  if (reduces(call_shape.collective)) call_shape.dtype = named<Dtype>(dtype, kDtypeCount);
+  const Explanation explanation = with_torch_errors([&] {
     Settings settings = Settings::from_environment();
     settings.tuning = tuning;
-    return rehearse(question, settings, wiring_of(machine, nodes, ranks_per_node, on_cuda),
-                    on_cuda);
+    return explain_call(call_shape, settings, topology_of(machine, nodes, ranks_per_node, on_cuda),
+                        on_cuda);
   });
   py::list candidates;
-  for (const Rehearsal::Outcome& outcome : rehearsal.outcomes) candidates.append(describe(outcome));
+  for (const Explanation::Outcome& outcome : explanation.outcomes)
+    candidates.append(describe(outcome));
   py::list peers;
-  for (const Rehearsal::Contact& peer : rehearsal.peers) {
+  for (const Explanation::Contact& peer : explanation.peers) {
     peers.append(py::make_tuple(peer.rank, name_of(peer.kind), peer.bandwidth));
   }
-  return py::dict("candidates"_a = candidates, "peers"_a = peers, "rings"_a = rehearsal.rings,
-                  "stages"_a = rehearsal.stages, "passes"_a = rehearsal.passes,
-                  "lanes"_a = rehearsal.lanes);
+  return py::dict("candidates"_a = candidates, "peers"_a = peers, "rings"_a = explanation.rings,
+                  "stages"_a = explanation.stages, "passes"_a = explanation.passes,
+                  "lanes"_a = explanation.lanes);
 }
 
 }  // namespace
@@ -133,12 +135,12 @@ void define_planning(py::module_& module) {
            [](Machine& machine, int numa_node, const Bandwidths& uplinks, const Bandwidths& nvlinks,
               float nvswitch_bandwidth, uint32_t architecture) {
              machine.gpus.push_back(
-                 {spot_at(numa_node, uplinks), {}, nvswitch_bandwidth, architecture});
+                 {location_at(numa_node, uplinks), {}, nvswitch_bandwidth, architecture});
              fill(machine.gpus.back().nvlinks, nvlinks);
            })
       .def("add_nic", [](Machine& machine, int numa_node, const Bandwidths& uplinks,
                          const std::string& name, float bandwidth, bool is_rdma) {
-        machine.nics.push_back({name, spot_at(numa_node, uplinks), bandwidth, is_rdma});
+        machine.nics.push_back({name, location_at(numa_node, uplinks), bandwidth, is_rdma});
       });
   module.def("set_this_machine", [](const Machine& machine) {
     auto& described = per_process<Described>();

@@ -19,9 +19,9 @@ void CallbackPool::post(std::function<void()> task) {
   has_tasks_.notify_one();
 }
 
-void CallbackPool::stop(Duration patience) {
+void CallbackPool::stop(Duration grace) {
   std::unique_lock lock(mutex_);
-  is_drained_.wait_for(lock, patience, [&] { return tasks_.empty() && running_tasks_ == 0; });
+  is_drained_.wait_for(lock, grace, [&] { return tasks_.empty() && running_tasks_ == 0; });
   is_stopped_ = true;
 }
 

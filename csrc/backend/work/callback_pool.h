@@ -21,7 +21,7 @@ class CallbackPool {
   void post(std::function<void()> task);
 
   // Waits for the tasks so far and runs no later one, since the interpreter is about to go.
-  void stop(Duration patience);
+  void stop(Duration grace);
 
  private:
   void add_thread();

@@ -23,7 +23,7 @@ c10::intrusive_ptr<CpuWork> CpuWork::start(std::shared_ptr<Communicator> communi
 
 CpuWork::CpuWork(std::shared_ptr<Communicator> communicator, Operations operations,
                  c10d::OpType type)
-    : Work(communicator->roster().rank, type),
+    : Work(communicator->members().rank, type),
       communicator_(std::move(communicator)),
       operations_(std::move(operations)),
       trace_(Trace::async(*communicator_, operations_)),

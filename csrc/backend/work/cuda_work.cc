@@ -41,7 +41,7 @@ void launch_on_current_stream(Communicator& communicator, const Operations& oper
 
 CudaWork::CudaWork(std::shared_ptr<Communicator> communicator, const Operations& operations,
                    c10d::OpType type, c10::Stream stream, bool is_timed)
-    : Work(communicator->roster().rank, type),
+    : Work(communicator->members().rank, type),
       communicator_(std::move(communicator)),
       origin_(current_stream(stream.device())),
       stream_(stream),

@@ -30,7 +30,7 @@ struct PeerMemory {
 struct Peer {
   PeerMemory memory;
   uint32_t rank;
-  bool is_relayed;  // See base/layout/proxy_control.h. The outbox is then the relay's.
+  bool is_proxied;  // See base/layout/proxy_control.h. The outbox is then the relay's.
 };
 
 // Messages so far between one lane and one peer. They live on the device so that graphs replay.
@@ -104,7 +104,7 @@ struct Launch {
 
 // The kernel that interprets a Launch and reduces `dtype`; for Dtype::kOpaque, one that only
 // copies.
-const void* fused_kernel(Dtype dtype);
+const void* interpreter_kernel(Dtype dtype);
 
 // The specialised kernels are compiled for groups of up to 2, 4 and 8 ranks.
 MYCOLL_HOST_DEVICE constexpr uint32_t compiled_ranks(int ranks) {
@@ -118,13 +118,13 @@ MYCOLL_HOST_DEVICE constexpr uint32_t ll128_tiles_per_run(int ranks) {
 }
 
 // The plans that have specialised kernels.
-enum class Shape : uint8_t {
+enum class DirectShape : uint8_t {
   kOneShotAllReduce,
   kTwoShotAllReduce,
   kReduceScatter,
   kExchange,  // all_gather and all_to_all.
 };
-inline constexpr size_t kShapeCount = static_cast<size_t>(Shape::kExchange) + 1;
+inline constexpr size_t kDirectShapeCount = static_cast<size_t>(DirectShape::kExchange) + 1;
 
 // What a specialised kernel has for one rank, and gets from it. Both are aligned to a pack.
 struct DirectRank {
@@ -146,14 +146,14 @@ struct DirectLaunch {
   uint32_t slot_stride;
   uint32_t rank;
   // Payloads are then read only once their headers have come: slower, but less traffic.
-  bool is_patient;
+  bool polls_header_first;
   bool tears_lines;  // As Tuning::ll128_tears.
   DirectRank ranks[kMostRanksSpecialised];
 };
 
 // The kernels that take a DirectLaunch. Null if there is none.
-const void* direct_ll_kernel(Shape shape, Dtype dtype, int ranks);
-const void* direct_ll128_kernel(Shape shape, Dtype dtype, int ranks);
+const void* direct_ll_kernel(DirectShape shape, Dtype dtype, int ranks);
+const void* direct_ll128_kernel(DirectShape shape, Dtype dtype, int ranks);
 
 // A part that goes over one link, by LL and in a single pass.
 struct Transfer {
@@ -186,7 +186,7 @@ struct BufferOffer {
   uint64_t segment : 16;
   // Ranks number their news of segments. By rank: the last that the sender has acted on, and for
   // the sender itself, the one that announced this segment.
-  uint32_t news[kMostRanksSpecialised];
+  uint32_t updates[kMostRanksSpecialised];
 };
 static_assert(sizeof(BufferOffer) <= LinkLayout::kLineBytes);
 

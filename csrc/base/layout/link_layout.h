@@ -44,14 +44,14 @@ struct LinkLayout {
 
   [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t credit(uint32_t lane) const { return lane_begin(lane); }
   [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t header(uint32_t lane, uint64_t message) const {
-    return lane_begin(lane) + (1 + place_of(message)) * kLineBytes;
+    return lane_begin(lane) + (1 + slot_index(message)) * kLineBytes;
   }
   [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t offer(uint32_t lane) const {
     return lane_begin(lane) + (1 + kSlotDepth) * kLineBytes;
   }
   // Each protocol has slots of its own, or one's payload could pass for another's flag.
   [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t slot(uint32_t lane, uint64_t message) const {
-    return lane_begin(lane) + kControlBytes + place_of(message) * slot_stride();
+    return lane_begin(lane) + kControlBytes + slot_index(message) * slot_stride();
   }
   [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t slot(uint32_t lane, uint64_t message,
                                                  Protocol protocol) const {
@@ -64,7 +64,7 @@ struct LinkLayout {
   [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t end() const { return lane_begin(lanes); }
 
  private:
-  [[nodiscard]] MYCOLL_HOST_DEVICE static uint32_t place_of(uint64_t message) {
+  [[nodiscard]] MYCOLL_HOST_DEVICE static uint32_t slot_index(uint64_t message) {
     return static_cast<uint32_t>(message % kSlotDepth);
   }
   [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t lane_begin(uint32_t lane) const {

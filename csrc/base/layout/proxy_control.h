@@ -16,7 +16,7 @@ MYCOLL_HOST_DEVICE uint32_t flag_of(uint32_t mask, uint64_t message) {
 }
 
 // At LinkLayout::credit in the inbox.
-struct RelayedCredit {
+struct ProxyCredit {
   uint64_t messages;
   // Where the kernel finds the lane's Staging: in host memory, or in the GPU's own if the network
   // card reaches that. Null until the connection is made, which a launch does not wait for.
@@ -24,7 +24,7 @@ struct RelayedCredit {
 };
 
 // At LinkLayout::header.
-struct RelayedHeader {
+struct ProxyHeader {
   using Words = std::array<uint64_t, 4>;
 
   // Each word has a quarter of the signature and the flag, so they may land in any order.
@@ -41,6 +41,6 @@ struct RelayedHeader {
   uint64_t payload_bytes;  // Only in the outbox.
 };
 
-static_assert(sizeof(RelayedHeader) <= LinkLayout::kLineBytes);
+static_assert(sizeof(ProxyHeader) <= LinkLayout::kLineBytes);
 
 }  // namespace mycoll

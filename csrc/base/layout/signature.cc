@@ -10,12 +10,12 @@ constexpr int kCollectiveShift = 32;
 constexpr int kDtypeShift = 36;
 constexpr int kOpShift = 42;
 constexpr int kRootShift = 46;
-constexpr int kOrderShift = 61;
+constexpr int kSequenceShift = 61;
 // Always set, so that zeroed memory is never taken for a call.
 constexpr int kValidShift = 63;
 
 static_assert(kMaxRanks <= CallIdentity::kNoPeer);
-static_assert(CallIdentity::kNoPeer < 1 << (kOrderShift - kRootShift));
+static_assert(CallIdentity::kNoPeer < 1 << (kSequenceShift - kRootShift));
 
 int field(uint64_t word, int from, int to) {
   return static_cast<int>((word >> from) & ((uint64_t{1} << (to - from)) - 1));
@@ -29,11 +29,11 @@ std::string describe_data(const CallIdentity& call, uint64_t bytes) {
 std::string describe_message(const CallIdentity& call, uint64_t bytes) {
   const auto tag = static_cast<int32_t>(call.number);
   if (tag == kMonitoredBarrierTag) return "a monitored barrier";
-  std::string text = call.order == Order::kCuda ? "a CUDA message" : "a message";
+  std::string text = call.sequence == Sequence::kCuda ? "a CUDA message" : "a message";
   if (call.root != CallIdentity::kNoPeer) {
     text += concat(call.collective == Collective::kSend ? " to" : " from", " rank ", call.root);
   }
-  if (call.order != Order::kCuda) text += concat(" with tag ", tag);
+  if (call.sequence != Sequence::kCuda) text += concat(" with tag ", tag);
   return text + describe_data(call, bytes);
 }
 
@@ -42,8 +42,8 @@ std::string describe_message(const CallIdentity& call, uint64_t bytes) {
 uint64_t CallIdentity::pack() const {
   return number | static_cast<uint64_t>(collective) << kCollectiveShift |
          static_cast<uint64_t>(dtype) << kDtypeShift | static_cast<uint64_t>(op) << kOpShift |
-         static_cast<uint64_t>(root) << kRootShift | static_cast<uint64_t>(order) << kOrderShift |
-         uint64_t{1} << kValidShift;
+         static_cast<uint64_t>(root) << kRootShift |
+         static_cast<uint64_t>(sequence) << kSequenceShift | uint64_t{1} << kValidShift;
 }
 
 std::optional<CallIdentity> CallIdentity::unpack(uint64_t word) {
@@ -58,22 +58,22 @@ std::optional<CallIdentity> CallIdentity::unpack(uint64_t word) {
                       static_cast<Collective>(collective),
                       static_cast<Dtype>(dtype),
                       static_cast<ReduceOp>(op),
-                      field(word, kRootShift, kOrderShift),
-                      static_cast<Order>(field(word, kOrderShift, kValidShift))};
+                      field(word, kRootShift, kSequenceShift),
+                      static_cast<Sequence>(field(word, kSequenceShift, kValidShift))};
 }
 
-std::string describe_place(const Signature& signature) {
+std::string describe_position(const Signature& signature) {
   const CallIdentity call = signature.call();
   if (!call.is_numbered()) return "";
-  if (call.order == Order::kAside) return concat("barrier ", call.number);
-  return concat(call.order == Order::kCuda ? "CUDA call " : "call ", call.number);
+  if (call.sequence == Sequence::kOutOfBand) return concat("barrier ", call.number);
+  return concat(call.sequence == Sequence::kCuda ? "CUDA call " : "call ", call.number);
 }
 
 std::string describe_work(const Signature& signature) {
   const CallIdentity call = signature.call();
   if (!signature.has_call()) return "a call that cannot be read";
   if (call.is_message()) return describe_message(call, signature.bytes);
-  if (call.order == Order::kSetUp) return "the group's set-up";
+  if (call.sequence == Sequence::kSetUp) return "the group's set-up";
 
   std::string text(name_of(call.collective));
   if (call.collective == Collective::kBarrier) return text;
@@ -86,8 +86,8 @@ std::string describe_work(const Signature& signature) {
 std::string describe(const Signature& signature) {
   const CallIdentity call = signature.call();
   if (!call.is_numbered()) return describe_work(signature);
-  if (call.order == Order::kAside) return describe_place(signature);
-  return concat(describe_place(signature), ", ", describe_work(signature));
+  if (call.sequence == Sequence::kOutOfBand) return describe_position(signature);
+  return concat(describe_position(signature), ", ", describe_work(signature));
 }
 
 }  // namespace mycoll

@@ -15,13 +15,13 @@ inline constexpr int kReservedTag = INT32_MIN;
 inline constexpr int kMonitoredBarrierTag = INT32_MIN + 1;
 
 // The sequences of a group's collectives, each of which is numbered on its own.
-enum class Order : uint8_t {
+enum class Sequence : uint8_t {
   kCpu,
   kCuda,
-  kAside,  // Barriers that keep out of the way of other CPU collectives.
-  kSetUp,  // What the engine exchanges for itself. These have no numbers.
+  kOutOfBand,  // Barriers that keep out of the way of other CPU collectives.
+  kSetUp,      // What the engine exchanges for itself. These have no numbers.
 };
-inline constexpr int kNumberedOrders = static_cast<int>(Order::kSetUp);
+inline constexpr int kNumberedSequences = static_cast<int>(Sequence::kSetUp);
 
 // What ranks must agree on about a call, its size apart.
 struct CallIdentity {
@@ -33,17 +33,17 @@ struct CallIdentity {
   Dtype dtype = Dtype::kOpaque;
   ReduceOp op = ReduceOp::kNone;
   int root = 0;
-  Order order = Order::kCpu;  // For a message, only its device.
+  Sequence sequence = Sequence::kCpu;  // For a message, only its device.
 
   [[nodiscard]] uint64_t pack() const;
   // Empty if `word`, which may come from a peer, is not something that pack() returns.
   static std::optional<CallIdentity> unpack(uint64_t word);
 
   [[nodiscard]] bool is_message() const { return is_point_to_point(collective); }
-  [[nodiscard]] bool is_numbered() const { return !is_message() && order != Order::kSetUp; }
+  [[nodiscard]] bool is_numbered() const { return !is_message() && sequence != Sequence::kSetUp; }
   // How many calls it comes after `other`, if the two are in one order. Numbers wrap.
   [[nodiscard]] std::optional<int32_t> lead_over(const CallIdentity& other) const {
-    if (!is_numbered() || !other.is_numbered() || order != other.order) return std::nullopt;
+    if (!is_numbered() || !other.is_numbered() || sequence != other.sequence) return std::nullopt;
     return static_cast<int32_t>(number - other.number);
   }
 };
@@ -66,12 +66,12 @@ struct Signature {
   // A zeroed signature stands for no call, and gives an identity without a place in any order.
   [[nodiscard]] bool has_call() const { return CallIdentity::unpack(identity).has_value(); }
   [[nodiscard]] CallIdentity call() const {
-    return CallIdentity::unpack(identity).value_or(CallIdentity{.order = Order::kSetUp});
+    return CallIdentity::unpack(identity).value_or(CallIdentity{.sequence = Sequence::kSetUp});
   }
 };
 
 // For example "CUDA call 7". Empty unless the call is numbered.
-std::string describe_place(const Signature& signature);
+std::string describe_position(const Signature& signature);
 // For example "all_reduce(SUM) of 1000 float32".
 std::string describe_work(const Signature& signature);
 // Both.

@@ -11,10 +11,10 @@
 namespace mycoll {
 
 // Why a wait was given up, in rising order of how much that explains.
-enum class Trouble : uint32_t { kNone, kAborted, kTimeout, kPeerGone, kMismatch };
+enum class ErrorKind : uint32_t { kNone, kAborted, kTimeout, kPeerGone, kMismatch };
 
-struct Incident {
-  Trouble trouble;  // A kernel writes this last.
+struct ErrorRecord {
+  ErrorKind kind;  // A kernel writes this last.
   int32_t peer;
   Signature ours;
   Signature theirs;  // For kMismatch.
@@ -38,7 +38,7 @@ struct StatusPage {
   uint32_t gone_peers[kMaxRanks / 32];  // A bit for each rank that kernels need not wait for.
 
   // Written by the owner's kernels.
-  Incident cuda_incident;
+  ErrorRecord cuda_error;
   KernelStall stalled_collective;
   KernelStall stalled_message;
   uint32_t awaited[kAwaitedPlaces];  // One more than each such rank, by its lowest bits.

@@ -8,14 +8,14 @@ namespace mycoll {
 // Operands index ranks and parts with 16 bits, and a stage can hold two operands for each rank.
 inline constexpr int kMaxRanks = 16384;
 
-enum class Place : uint8_t {
+enum class OperandKind : uint8_t {
   kInput,   // A part of the call's input.
   kOutput,  // A part of the call's output.
   kPeer,    // The next slot of the link from or to a rank.
 };
 
 struct Operand {
-  Place place;
+  OperandKind kind;
   bool partial;    // Holds an unfinished reduction, in the wide type.
   uint16_t index;  // The part or the rank.
   uint16_t step;   // The step it belongs to, counted within the stage.

@@ -23,13 +23,13 @@ std::exception_ptr copy_out(const Call& call) {
 
 }  // namespace
 
-CpuExecutor::CpuExecutor(Neighbours& neighbours, Health& health,
-                         std::shared_ptr<Transport> transport)
+CpuExecutor::CpuExecutor(Bootstrap& bootstrap, Health& health,
+                         std::shared_ptr<LocalTransport> transport)
     : health_(health),
       progress_(ProgressThread::instance()),
-      links_(neighbours, health, std::move(transport)),
-      collectives_(health, links_, Order::kCpu, neighbours.settings().tuning),
-      barriers_(health, links_, Order::kAside, neighbours.settings().tuning),
+      links_(bootstrap, health, std::move(transport)),
+      collectives_(health, links_, Sequence::kCpu, bootstrap.settings().tuning),
+      barriers_(health, links_, Sequence::kOutOfBand, bootstrap.settings().tuning),
       messages_(health, links_) {}
 
 void CpuExecutor::submit(RequestPtr request) {
@@ -68,8 +68,8 @@ bool CpuExecutor::drive_until(const Done& done, Clock::time_point deadline) {
     }
     const Duration left = deadline - Clock::now();
     if (left <= Duration::zero()) break;
-    const auto has_news = [&] { return drive() || done(); };
-    backoff.pause(progress_.doorbell(), has_news, links_.crosses_network(), left);
+    const auto has_work = [&] { return drive() || done(); };
+    backoff.pause(progress_.doorbell(), has_work, links_.crosses_network(), left);
   }
   --waiters_;
   if (pending_ > 0 || links_.is_connecting()) progress_.wake();
@@ -88,7 +88,7 @@ void CpuExecutor::tick() {
   if (!lock) return;
   try {
     // A peer may be waiting for room in a socket, or for us to hang up.
-    if (!health_.has_failed()) links_.look_around();
+    if (!health_.has_failed()) links_.poll_connections();
     release_memory_if_idle();
   } catch (const std::exception& error) {
     health_.report_fault(error.what());
@@ -108,9 +108,9 @@ std::string_view CpuExecutor::transport_to(int peer) {
   return links_.transport_to(peer);
 }
 
-bool CpuExecutor::hang_up() {
+bool CpuExecutor::shut_down() {
   const std::scoped_lock lock(driving_);
-  return links_.hang_up();
+  return links_.shut_down();
 }
 
 bool CpuExecutor::drive() {
@@ -118,7 +118,7 @@ bool CpuExecutor::drive() {
   try {
     health_.throw_if_failed();
     if (has_submitted_) admit_submitted();
-    bool moved = links_.is_connecting() && links_.look_around();
+    bool moved = links_.is_connecting() && links_.poll_connections();
     moved |= links_.serve(0, [&] {
       const std::array all{collectives_.advance(finished_), barriers_.advance(finished_),
                            messages_.advance(finished_)};
@@ -143,7 +143,7 @@ void CpuExecutor::admit_submitted() {
       if (request->call.copy_in) request->call.copy_in();
       messages_.post(std::move(request));
     } else {
-      CpuQueue& queue = request->call.stands_aside ? barriers_ : collectives_;
+      CpuQueue& queue = request->call.is_out_of_band ? barriers_ : collectives_;
       queue.post(std::move(request));
     }
   }
@@ -166,7 +166,7 @@ void CpuExecutor::finish_requests(const std::exception_ptr& error) {
   if (finished_.empty()) return;
   for (const RequestPtr& request : finished_) {
     request->error = error ? error : copy_out(request->call);
-    if (request->ticket && !request->error) health_.sentry().history().end(*request->ticket);
+    if (request->ticket && !request->error) health_.detector().history().end(*request->ticket);
     if (request->completion) std::exchange(request->completion, nullptr)(request->error);
     request->done = true;
     if (request->call.collective != Collective::kRecv) --pending_outgoing_;

@@ -15,7 +15,7 @@ namespace mycoll {
 // A thread that waits for a call drives all of them; otherwise the progress thread does.
 class CpuExecutor {
  public:
-  CpuExecutor(Neighbours& neighbours, Health& health, std::shared_ptr<Transport> transport);
+  CpuExecutor(Bootstrap& bootstrap, Health& health, std::shared_ptr<LocalTransport> transport);
 
   // The caller must either wait for the request or wake the progress thread.
   void submit(RequestPtr request);
@@ -34,7 +34,7 @@ class CpuExecutor {
   // As for CpuLinks.
   Scheduler& scheduler() { return links_.scheduler(); }
   std::string_view transport_to(int peer);
-  bool hang_up();
+  bool shut_down();
 
  private:
   template <class Done>

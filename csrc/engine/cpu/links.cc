@@ -12,19 +12,20 @@
 namespace mycoll {
 namespace {
 
-Wiring cpu_wiring(const Neighbours& neighbours, const Hosts& hosts) {
-  std::vector<Seat> seats(hosts.ranks());
+GroupTopology cpu_topology(const Bootstrap& bootstrap, const Hosts& hosts) {
+  std::vector<RankTopology> rank_topologies(hosts.ranks());
   for (int rank = 0; rank < hosts.ranks(); ++rank) {
-    seats[rank] = cpu_seat(hosts.place_of(rank), neighbours.rdma_ports_of(rank));
+    rank_topologies[rank] =
+        cpu_rank_topology(hosts.local_rank_of(rank), bootstrap.rdma_ports_of(rank));
   }
-  return Wiring(hosts, std::move(seats));
+  return GroupTopology(hosts, std::move(rank_topologies));
 }
 
-int cores_for(const Neighbours& neighbours) {
-  const uint32_t forced = neighbours.settings().tuning.cpu_lanes;
-  return static_cast<int>(
-      std::min(forced != 0 ? forced : CpuCrew::instance().fair_share(neighbours.ranks_on_machine()),
-               kMaxCpuLanes));
+int cores_for(const Bootstrap& bootstrap) {
+  const uint32_t forced = bootstrap.settings().tuning.cpu_lanes;
+  return static_cast<int>(std::min(
+      forced != 0 ? forced : WorkerPool::instance().fair_share(bootstrap.ranks_on_machine()),
+      kMaxCpuLanes));
 }
 
 }  // namespace
@@ -33,32 +34,32 @@ CpuLinks::Remote::Remote(const LinkLayout& layout)
     : memory(create_shared_memory(Staging::bytes_for(layout)), Staging::bytes_for(layout)),
       staging{layout, memory.data(), {}} {}
 
-CpuLinks::CpuLinks(Neighbours& neighbours, Health& health, std::shared_ptr<Transport> transport)
-    : neighbours_(neighbours),
+CpuLinks::CpuLinks(Bootstrap& bootstrap, Health& health, std::shared_ptr<LocalTransport> transport)
+    : bootstrap_(bootstrap),
       health_(health),
-      hosts_(neighbours.hosts_for(Topic::kHostLinks)),
-      scheduler_(cpu_policy(neighbours.settings(), hosts_), cpu_wiring(neighbours, hosts_)),
-      cores_(cores_for(neighbours)),
+      hosts_(bootstrap.hosts_for(Topic::kHostLinks)),
+      scheduler_(cpu_caps(bootstrap.settings(), hosts_), cpu_topology(bootstrap, hosts_)),
+      cores_(cores_for(bootstrap)),
       // On one host a lane is for a core. Across hosts it is for a pass in flight.
-      collective_lanes_(hosts_.count() > 1 ? neighbours.settings().tuning.net_cpu_lanes : cores_),
+      collective_lanes_(hosts_.count() > 1 ? bootstrap.settings().tuning.net_cpu_lanes : cores_),
       layout_{kProbeBytes,
               kFirstCollectiveLane + (hosts_.count() > 1 ? collective_lanes_ : kMaxCpuLanes),
-              scheduler_.policy().slot_bytes, 0},
-      connector_(neighbours, Topic::kHostLinks, {std::move(transport)}, concat(collective_lanes_),
+              scheduler_.caps().slot_bytes, 0},
+      connector_(bootstrap, Topic::kHostLinks, {std::move(transport)}, concat(collective_lanes_),
                  [this](const std::string& /*label*/) { return layout_.end(); }),
-      contacts_(hosts_.members(hosts_.host_of(health.roster().rank))) {
-  connector_.connect(contacts_, health.patience(Subject::start_up()));
-  for (const int mate : hosts_.mates_of(health.roster().rank)) {
-    const uint32_t theirs = parse_number<uint32_t>(connector_[mate].peer_label).value_or(1);
+      contacts_(hosts_.members(hosts_.host_of(health.members().rank))) {
+  connector_.connect(contacts_, health.wait_policy(AwaitedCall::start_up()));
+  for (const int local_peer : hosts_.local_peers_of(health.members().rank)) {
+    const uint32_t theirs = parse_number<uint32_t>(connector_[local_peer].peer_label).value_or(1);
     collective_lanes_ = std::clamp(theirs, 1U, collective_lanes_);
   }
-  while (hosts_.count() > 1 && std::ssize(stripes_) < neighbours.stripes())
-    stripes_.emplace_back(neighbours);
+  while (hosts_.count() > 1 && std::ssize(stripes_) < bootstrap.stripes())
+    stripes_.emplace_back(bootstrap);
 }
 
 std::unique_ptr<Link> CpuLinks::make_link(int peer, uint32_t lane) {
-  if (hosts_.are_together(peer, health_.roster().rank)) {
-    return std::make_unique<HostLink>(connector_[peer], layout_, lane, health_.doorbell_of(peer));
+  if (hosts_.are_together(peer, health_.members().rank)) {
+    return std::make_unique<ShmLink>(connector_[peer], layout_, lane, health_.doorbell_of(peer));
   }
   return std::make_unique<RemoteLink>(*remote(peer).stripes[stripe_of(lane)], lane);
 }
@@ -70,28 +71,28 @@ std::string_view CpuLinks::transport_to(int peer) const {
 }
 
 bool CpuLinks::is_connecting() const {
-  return crosses_network() && (is_settling_ || neighbours_.network()->has_callers());
+  return crosses_network() && (is_negotiating_ || bootstrap_.network()->has_incoming());
 }
 
-bool CpuLinks::look_around() {
+bool CpuLinks::poll_connections() {
   if (!crosses_network()) return false;
-  for (const int caller : neighbours_.network()->callers()) remote(caller);
+  for (const int client : bootstrap_.network()->incoming_peers()) remote(client);
   bool moved = false;
-  bool is_settling = false;
+  bool is_negotiating = false;
   for (Stripe& stripe : stripes_) {
     const std::unique_lock lock(stripe.mutex, std::try_to_lock);
-    moved |= lock && stripe.routes.poll(true);
-    is_settling |= lock ? stripe.routes.is_settling() : is_settling_.load();
+    moved |= lock && stripe.connections.poll(true);
+    is_negotiating |= lock ? stripe.connections.is_connecting() : is_negotiating_.load();
   }
-  is_settling_ = is_settling;
+  is_negotiating_ = is_negotiating;
   return moved;
 }
 
-bool CpuLinks::hang_up() {
+bool CpuLinks::shut_down() {
   bool have_ended = true;
   for (Stripe& stripe : stripes_) {
     const std::scoped_lock lock(stripe.mutex);
-    have_ended &= stripe.routes.hang_up();
+    have_ended &= stripe.connections.shut_down();
   }
   return have_ended;
 }
@@ -102,10 +103,10 @@ CpuLinks::Remote& CpuLinks::remote(int peer) {
   if (is_new) {
     for (int stripe = 0; stripe < std::ssize(stripes_); ++stripe) {
       const std::scoped_lock lock(stripes_[stripe].mutex);
-      found.stripes.push_back(&stripes_[stripe].routes.open(peer, stripe, found.staging));
+      found.stripes.push_back(&stripes_[stripe].connections.open(peer, stripe, found.staging));
     }
     contacts_.push_back(peer);
-    is_settling_ = true;
+    is_negotiating_ = true;
   }
   return found;
 }

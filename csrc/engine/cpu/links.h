@@ -26,7 +26,7 @@ class CpuLinks {
   static constexpr uint32_t kBarrierLane = 1;
   static constexpr uint32_t kFirstCollectiveLane = 2;
 
-  CpuLinks(Neighbours& neighbours, Health& health, std::shared_ptr<Transport> transport);
+  CpuLinks(Bootstrap& bootstrap, Health& health, std::shared_ptr<LocalTransport> transport);
 
   [[nodiscard]] const Hosts& hosts() const { return hosts_; }
   [[nodiscard]] bool crosses_network() const { return !stripes_.empty(); }
@@ -57,18 +57,18 @@ class CpuLinks {
     Stripe& served = stripes_[stripe];
     std::unique_lock lock(served.mutex, std::defer_lock);
     if (stripe != 0) lock.lock();
-    bool moved = served.routes.poll(false);
+    bool moved = served.connections.poll(false);
     moved |= work();
-    served.routes.return_credit();
+    served.connections.return_credit();
     return moved;
   }
 
   // Whether a connection is being made, although no call may be waiting. Any thread may ask.
   [[nodiscard]] bool is_connecting() const;
   // Answers callers and polls all stripes. Returns whether anything happened.
-  bool look_around();
-  // As Routes::hang_up.
-  bool hang_up();
+  bool poll_connections();
+  // As ConnectionSet::shut_down.
+  bool shut_down();
 
  private:
   struct Remote {
@@ -76,19 +76,19 @@ class CpuLinks {
 
     Mapping memory;
     Staging staging;
-    std::vector<Route*> stripes;
+    std::vector<Connection*> stripes;
   };
 
   struct Stripe {
-    explicit Stripe(Neighbours& neighbours) : routes(neighbours, Topic::kHostLinks) {}
+    explicit Stripe(Bootstrap& bootstrap) : connections(bootstrap, Topic::kHostLinks) {}
 
     std::mutex mutex;
-    Routes routes;
+    ConnectionSet connections;
   };
 
   Remote& remote(int peer);
 
-  Neighbours& neighbours_;
+  Bootstrap& bootstrap_;
   Health& health_;
   const Hosts& hosts_;
   Scheduler scheduler_;
@@ -99,7 +99,7 @@ class CpuLinks {
   std::vector<int> contacts_;
   std::map<int, Remote> remotes_;
   std::deque<Stripe> stripes_;
-  std::atomic<bool> is_settling_ = false;
+  std::atomic<bool> is_negotiating_ = false;
 };
 
 }  // namespace mycoll

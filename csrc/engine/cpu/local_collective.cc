@@ -24,7 +24,7 @@ class LocalCollective final : public CpuCollective,
 
   void invite_helpers() override {
     if (lanes_.size() == 1) return;
-    CpuCrew::instance().invite([self = shared_from_this()] { self->help(); }, lanes_.size() - 1);
+    WorkerPool::instance().invite([self = shared_from_this()] { self->help(); }, lanes_.size() - 1);
   }
 
   bool advance() override {

@@ -15,11 +15,11 @@ bool accepts_sender(const Call& receive, int sender) {
 
 CpuMessages::CpuMessages(Health& health, CpuLinks& links)
     : lane_(health, links, CpuLinks::kMessageLane),
-      planner_(health.roster().rank, links.scheduler()) {}
+      planner_(health.members().rank, links.scheduler()) {}
 
 void CpuMessages::post(RequestPtr&& request) {
   const Call& call = request->call;
-  const Signature summary = summary_of(call, call.tag, Order::kCpu);
+  const Signature summary = summary_of(call, call.tag, Sequence::kCpu);
   request->ticket = lane_.health.begin_cpu_call(summary, call.bytes());
   ++pending_;
   const auto peer = static_cast<int>(call.root);
@@ -28,7 +28,7 @@ void CpuMessages::post(RequestPtr&& request) {
     CpuRun run(planner_.prepare(call, call.tag));
     peers_[peer].sends.push_back({std::move(request), std::move(run)});
   } else {
-    const Signature signature{identity_of(call, call.tag, Order::kCpu), summary.bytes};
+    const Signature signature{identity_of(call, call.tag, Sequence::kCpu), summary.bytes};
     receives_.push_back({std::move(request), signature, {summary}, {}});
   }
 }
@@ -39,7 +39,7 @@ bool CpuMessages::advance(std::vector<RequestPtr>& finished) {
   bool moved = false;
   for (const int rank : lane_.links.contacts()) {
     // Before each link is read, so that no message overtakes one that was set aside.
-    deliver_early_messages(finished);
+    deliver_unexpected(finished);
     moved |= advance_sends(peers_[rank], finished);
     moved |= advance_arrival(rank, finished);
   }
@@ -58,7 +58,7 @@ void CpuMessages::drop_all(std::vector<RequestPtr>& finished) {
   peers_.clear();
   for (const Receive& receive : receives_) finished.push_back(receive.request);
   receives_.clear();
-  early_.clear();
+  unexpected_.clear();
   pending_ = 0;
 }
 
@@ -85,7 +85,7 @@ bool CpuMessages::advance_arrival(int sender, std::vector<RequestPtr>& finished)
     if (arrival->request) {
       finished.push_back(std::move(arrival->request));
     } else {
-      early_.push_back(std::move(arrival->early));
+      unexpected_.push_back(std::move(arrival->unexpected));
     }
     arrival.reset();
   }
@@ -105,21 +105,21 @@ CpuMessages::Arrival CpuMessages::begin_arrival(int sender) {
   }
 
   const std::optional<CallIdentity> message = CallIdentity::unpack(signature.identity);
-  if (!message || signature.bytes > kSetAsideLimit - bytes_set_aside_) {
-    const Roster& roster = lane_.health.roster();
-    lane_.health.fail(concat(roster.name(sender), " sent ", describe(signature),
-                             " ahead of the one that ", roster.name(roster.rank),
-                             " waits for, and at most ", kSetAsideLimit >> 20,
+  if (!message || signature.bytes > kUnexpectedLimit - unexpected_bytes_) {
+    const GroupRanks& members = lane_.health.members();
+    lane_.health.fail(concat(members.name(sender), " sent ", describe(signature),
+                             " ahead of the one that ", members.name(members.rank),
+                             " waits for, and at most ", kUnexpectedLimit >> 20,
                              " MiB can be set aside; post its receive first"));
   }
-  bytes_set_aside_ += signature.bytes;
-  EarlyMessage early{sender, signature, std::vector<std::byte>(signature.bytes)};
+  unexpected_bytes_ += signature.bytes;
+  UnexpectedMessage unexpected{sender, signature, std::vector<std::byte>(signature.bytes)};
   Call call;
   call.collective = Collective::kRecv;
   call.dtype = message->dtype;
-  call.outputs = {{early.data.data(), signature.bytes}};
+  call.outputs = {{unexpected.data.data(), signature.bytes}};
   call.root = sender;
-  return {nullptr, std::move(early), CpuRun(planner_.prepare(call, message->number))};
+  return {nullptr, std::move(unexpected), CpuRun(planner_.prepare(call, message->number))};
 }
 
 std::list<CpuMessages::Receive>::iterator CpuMessages::first_receive_for(
@@ -131,8 +131,8 @@ std::list<CpuMessages::Receive>::iterator CpuMessages::first_receive_for(
   });
 }
 
-void CpuMessages::deliver_early_messages(std::vector<RequestPtr>& finished) {
-  for (auto message = early_.begin(); message != early_.end();) {
+void CpuMessages::deliver_unexpected(std::vector<RequestPtr>& finished) {
+  for (auto message = unexpected_.begin(); message != unexpected_.end();) {
     const auto receive = first_receive_for(message->sender, message->signature);
     if (receive == receives_.end()) {
       ++message;
@@ -140,23 +140,23 @@ void CpuMessages::deliver_early_messages(std::vector<RequestPtr>& finished) {
     }
     if (receive->signature != message->signature) {
       lane_.health.fail(
-          {Trouble::kMismatch, message->sender, receive->signature, message->signature});
+          {ErrorKind::kMismatch, message->sender, receive->signature, message->signature});
     }
     receive->watch.moved(lane_.health);
     Call& call = receive->request->call;
     std::ranges::copy(message->data, call.outputs[0].data);
     call.root = message->sender;
-    bytes_set_aside_ -= message->data.size();
+    unexpected_bytes_ -= message->data.size();
     finished.push_back(std::move(receive->request));
     receives_.erase(receive);
-    message = early_.erase(message);
+    message = unexpected_.erase(message);
   }
 }
 
 void CpuMessages::watch_receives() {
   for (Receive& receive : receives_) {
     receive.watch.stalled(lane_.health, static_cast<int>(receive.request->call.root),
-                          receive.subject, receive.request->waiters > 0);
+                          receive.awaited, receive.request->waiters > 0);
   }
 }
 

@@ -17,7 +17,7 @@ namespace mycoll {
 class CpuMessages {
  public:
   // The most bytes that may be set aside at a time.
-  static constexpr uint64_t kSetAsideLimit = uint64_t{1} << 30;
+  static constexpr uint64_t kUnexpectedLimit = uint64_t{1} << 30;
 
   CpuMessages(Health& health, CpuLinks& links);
 
@@ -37,11 +37,11 @@ class CpuMessages {
   struct Receive {
     RequestPtr request;
     Signature signature;
-    Subject subject;
+    AwaitedCall awaited;
     StallWatch watch;
   };
 
-  struct EarlyMessage {
+  struct UnexpectedMessage {
     int sender;
     Signature signature;
     std::vector<std::byte> data;
@@ -49,7 +49,7 @@ class CpuMessages {
 
   struct Arrival {
     RequestPtr request;  // Null if the message is being set aside, in `early`.
-    EarlyMessage early;
+    UnexpectedMessage unexpected;
     CpuRun run;
   };
 
@@ -63,15 +63,15 @@ class CpuMessages {
   Arrival begin_arrival(int sender);
   std::list<Receive>::iterator first_receive_for(int sender, const Signature& signature);
   // Hands messages that were set aside to the receives that want them.
-  void deliver_early_messages(std::vector<RequestPtr>& finished);
+  void deliver_unexpected(std::vector<RequestPtr>& finished);
   void watch_receives();
 
   CpuLane lane_;
   Planner planner_;
   std::map<int, Peer> peers_;
   std::list<Receive> receives_;
-  std::list<EarlyMessage> early_;
-  uint64_t bytes_set_aside_ = 0;
+  std::list<UnexpectedMessage> unexpected_;
+  uint64_t unexpected_bytes_ = 0;
   size_t pending_ = 0;
 };
 

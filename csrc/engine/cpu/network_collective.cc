@@ -23,7 +23,7 @@ class NetworkCollective final : public CpuCollective,
       CpuLane& lane = lanes[index];
       // Only the driving thread may make links.
       for (const Operand& operand : job.plans[job.channel_of(index, lanes.size())].operands) {
-        if (operand.place == Place::kPeer) std::ignore = lane[operand.index];
+        if (operand.kind == OperandKind::kPeer) std::ignore = lane[operand.index];
       }
       shares_.at(lane.stripe()).runs.emplace_back(lane, CpuRun(job, index, lanes.size()));
       stripes_ = std::max(stripes_, lane.stripe() + 1);
@@ -34,7 +34,7 @@ class NetworkCollective final : public CpuCollective,
   void invite_helpers() override {
     const int helpers = std::min(stripes_, links_.cores()) - 1;
     if (helpers > 0)
-      CpuCrew::instance().invite([self = shared_from_this()] { self->help(); }, helpers);
+      WorkerPool::instance().invite([self = shared_from_this()] { self->help(); }, helpers);
   }
 
   bool advance() override {

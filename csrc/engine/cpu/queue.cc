@@ -6,14 +6,15 @@
 
 namespace mycoll {
 
-CpuQueue::CpuQueue(Health& health, CpuLinks& links, Order order, const Tuning& tuning)
+CpuQueue::CpuQueue(Health& health, CpuLinks& links, Sequence sequence, const Tuning& tuning)
     : health_(health),
-      planner_(health.roster().rank, links.scheduler(), order),
+      planner_(health.members().rank, links.scheduler(), sequence),
       help_from_(tuning.cpu_help_from),
       next_number_(tuning.first_call_number) {
-  const bool is_aside = order == Order::kAside;
-  const uint32_t first_lane = is_aside ? CpuLinks::kBarrierLane : CpuLinks::kFirstCollectiveLane;
-  const uint32_t lanes = is_aside ? 1 : links.collective_lanes();
+  const bool is_out_of_band = sequence == Sequence::kOutOfBand;
+  const uint32_t first_lane =
+      is_out_of_band ? CpuLinks::kBarrierLane : CpuLinks::kFirstCollectiveLane;
+  const uint32_t lanes = is_out_of_band ? 1 : links.collective_lanes();
   lanes_.reserve(lanes);
   for (uint32_t lane = 0; lane < lanes; ++lane)
     lanes_.emplace_back(health, links, first_lane + lane);
@@ -46,17 +47,17 @@ bool CpuQueue::gains_by_helpers(const Job& job) const {
   const bool is_large = job.total_bytes() >= help_from_;
   if (lanes_[0].links.crosses_network()) return is_large;
   // Every rank waits for the last helper to get a core, so more ranks need far more work.
-  const uint64_t ranks = health_.roster().ranks;
+  const uint64_t ranks = health_.members().ranks;
   if (2 * job.slices < ranks * ranks) return false;
   // In a run of calls, only the first has to wake them.
-  return is_large || (is_sizeable_ && Clock::now() < last_sizeable_end_ + CpuCrew::kLinger);
+  return is_large || (is_sizeable_ && Clock::now() < last_sizeable_end_ + WorkerPool::kLinger);
 }
 
 void CpuQueue::begin(Request& request) {
   Call& call = request.call;
   if (call.make_outputs) call.outputs = call.make_outputs();
   Job job = planner_.prepare(call, call.serves ? 0 : next_number_++);
-  if (!call.serves) request.ticket = health_.begin_cpu_call(job.subject.summary, call.bytes());
+  if (!call.serves) request.ticket = health_.begin_cpu_call(job.awaited.summary, call.bytes());
   if (call.copy_in) call.copy_in();
   is_sizeable_ = job.total_bytes() >= help_from_ / 4;
   const bool invites = gains_by_helpers(job);

@@ -12,8 +12,8 @@ namespace mycoll {
 // CPU collectives that run one after another, on lanes of their own.
 class CpuQueue {
  public:
-  // For Order::kCpu or Order::kAside.
-  CpuQueue(Health& health, CpuLinks& links, Order order, const Tuning& tuning);
+  // For Sequence::kCpu or Sequence::kOutOfBand.
+  CpuQueue(Health& health, CpuLinks& links, Sequence sequence, const Tuning& tuning);
 
   void post(RequestPtr request) { waiting_.push_back(std::move(request)); }
   // Both append the requests that are over to `finished`.

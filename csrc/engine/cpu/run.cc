@@ -28,8 +28,8 @@ bool CpuRun::advance(CpuLane& lane) {
 
 bool CpuRun::await_dispatch(CpuLane& lane) {
   for (const Operand& operand : plan_->operands) {
-    if (operand.place != Place::kPeer || lane[operand.index].has_dispatched()) continue;
-    watch_.stalled(lane.health, operand.index, job_.subject);
+    if (operand.kind != OperandKind::kPeer || lane[operand.index].has_dispatched()) continue;
+    watch_.stalled(lane.health, operand.index, job_.awaited);
     return false;
   }
   watch_.moved(lane.health);
@@ -47,7 +47,7 @@ bool CpuRun::run_pass(CpuLane& lane) {
       if (!part.has_slice(slice_)) continue;
       const Signature signature = job_.signature.for_part(part.bytes);
       if (const std::optional<int> peer = blocker(lane, step, signature)) {
-        if (!moved) watch_.stalled(lane.health, *peer, job_.subject);
+        if (!moved) watch_.stalled(lane.health, *peer, job_.awaited);
         return moved;
       }
       execute(lane, step, part.slice(slice_).bytes, signature);
@@ -65,17 +65,17 @@ std::optional<int> CpuRun::blocker(CpuLane& lane, const Step& step,
   std::optional<int> first;
   // Every header is checked, so that a disagreement shows even while another peer is late.
   for (const Operand& source : plan_->sources_of(stage_, step)) {
-    if (source.place != Place::kPeer) continue;
+    if (source.kind != OperandKind::kPeer) continue;
     const Link& link = lane[source.index];
     if (!link.has_arrived()) {
       first = first.value_or(source.index);
     } else if (link.incoming_signature() != signature) {
-      lane.health.fail({Trouble::kMismatch, source.index, signature, link.incoming_signature()});
+      lane.health.fail({ErrorKind::kMismatch, source.index, signature, link.incoming_signature()});
     }
   }
   if (first) return first;
   for (const Operand& target : plan_->destinations_of(stage_, step)) {
-    if (target.place == Place::kPeer && !lane[target.index].can_send()) return target.index;
+    if (target.kind == OperandKind::kPeer && !lane[target.index].can_send()) return target.index;
   }
   return std::nullopt;
 }
@@ -86,25 +86,25 @@ void CpuRun::execute(CpuLane& lane, const Step& step, uint32_t bytes,
   const std::span<const Operand> targets = plan_->destinations_of(stage_, step);
   const auto consume_sources = [&] {
     for (const Operand& source : sources) {
-      if (source.place == Place::kPeer) lane[source.index].consume();
+      if (source.kind == OperandKind::kPeer) lane[source.index].consume();
     }
   };
 
   // The result goes to one destination, the output if there is one, and is copied from there while
   // it is in the cache. That frees the sources' slots in time to carry those copies.
-  const auto output = std::ranges::find(targets, Place::kOutput, &Operand::place);
+  const auto output = std::ranges::find(targets, OperandKind::kOutput, &Operand::kind);
   const Operand& first = output != targets.end() ? *output : targets.front();
   const std::span<const std::byte> result = produce(lane, step, first, bytes);
-  if (first.place != Place::kPeer) consume_sources();
+  if (first.kind != OperandKind::kPeer) consume_sources();
   for (const Operand& target : targets) {
     if (&target == &first) continue;
-    if (target.place == Place::kPeer) {
+    if (target.kind == OperandKind::kPeer) {
       lane[target.index].send(signature, result);
     } else {
       copy(result, address_of(lane, target));
     }
   }
-  if (first.place == Place::kPeer) {
+  if (first.kind == OperandKind::kPeer) {
     lane[first.index].send(signature, result);
     consume_sources();
   }
@@ -115,7 +115,7 @@ std::span<const std::byte> CpuRun::produce(CpuLane& lane, const Step& step, cons
   const Reduction& reduction = job_.reduction;
   lane.sources.clear();
   for (const Operand& source : plan_->sources_of(stage_, step)) {
-    if (source.place == Place::kPeer) {
+    if (source.kind == OperandKind::kPeer) {
       lane.sources.push_back({lane[source.index].incoming_slot(), source.partial, false});
     } else {
       lane.sources.push_back(
@@ -123,7 +123,7 @@ std::span<const std::byte> CpuRun::produce(CpuLane& lane, const Step& step, cons
     }
   }
 
-  if (!step.folds && target.place == Place::kPeer) return {lane.sources[0].data, bytes};
+  if (!step.folds && target.kind == OperandKind::kPeer) return {lane.sources[0].data, bytes};
   std::byte* destination = address_of(lane, target);
   if (!step.folds) {
     copy({lane.sources[0].data, bytes}, destination);
@@ -131,13 +131,13 @@ std::span<const std::byte> CpuRun::produce(CpuLane& lane, const Step& step, cons
   }
   const size_t count = bytes / size_of(job_.dtype);
   fold_({lane.sources, destination, target.partial, count, reduction.op, reduction.factor,
-         lane.health.roster().ranks});
+         lane.health.members().ranks});
   return {destination, target.partial ? count * wide_size_of(job_.dtype) : bytes};
 }
 
 std::byte* CpuRun::address_of(CpuLane& lane, const Operand& target) const {
-  return target.place == Place::kPeer ? lane[target.index].outgoing_slot()
-                                      : job_.part_of(target).slice(slice_).data;
+  return target.kind == OperandKind::kPeer ? lane[target.index].outgoing_slot()
+                                           : job_.part_of(target).slice(slice_).data;
 }
 
 }  // namespace mycoll

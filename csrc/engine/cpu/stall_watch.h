@@ -16,7 +16,7 @@ class StallWatch {
 
   // To be called after each fruitless try. Aborts the group and throws when it is time.
   // For as long as nobody waits for the operation, it is not late.
-  void stalled(Health& health, int peer, const Subject& subject, bool is_awaited = true);
+  void stalled(Health& health, int peer, const AwaitedCall& awaited, bool is_awaited = true);
 
  private:
   struct Timing {

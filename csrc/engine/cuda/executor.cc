@@ -17,15 +17,15 @@ namespace {
 // The state, all of which needs the device's context, even to be destroyed.
 class Launcher {
  public:
-  Launcher(int device, const Machine& machine, Neighbours& neighbours, Health& health,
-           SeatExchange exchange)
-      : neighbours_(neighbours),
+  Launcher(int device, const Machine& machine, Bootstrap& bootstrap, Health& health,
+           TopologyExchange exchange)
+      : bootstrap_(bootstrap),
         health_(health),
-        settings_(neighbours.settings()),
-        kernels_(health.roster().ranks, settings_.tuning.cuda_overlaps_launches != 0),
-        links_(device, machine, neighbours, health),
+        settings_(bootstrap.settings()),
+        kernels_(health.members().ranks, settings_.tuning.cuda_overlaps_launches != 0),
+        links_(device, machine, bootstrap, health),
         exchange_(std::move(exchange)),
-        fused_(links_, kernels_, neighbours),
+        fused_(links_, kernels_, bootstrap),
         next_number_(settings_.tuning.first_call_number) {}
 
   [[nodiscard]] const CudaLinks& links() const { return links_; }
@@ -38,7 +38,7 @@ class Launcher {
 
   void launch_collectives(std::span<const Call> calls, const StreamState& on) {
     uint32_t number = next_number_;
-    for (const Call& call : calls) note(call, number++);
+    for (const Call& call : calls) record(call, number++);
     meet_peers(calls.front());
     order_.before_launch(on);
     while (!calls.empty()) {
@@ -57,7 +57,7 @@ class Launcher {
   }
 
   void launch_messages(std::span<const Call> calls, const StreamState& on) {
-    for (const Call& call : calls) note(call, 0);
+    for (const Call& call : calls) record(call, 0);
     fused_.launch_messages(calls, on);
   }
 
@@ -72,27 +72,27 @@ class Launcher {
   }
 
  private:
-  void note(const Call& call, uint32_t number) {
-    health_.begin_cuda_call(summary_of(call, number, Order::kCuda), call.bytes());
+  void record(const Call& call, uint32_t number) {
+    health_.begin_cuda_call(summary_of(call, number, Sequence::kCuda), call.bytes());
   }
 
   // The collectives' lanes, wiring and executor depend on every peer's GPU.
   void meet_peers(const Call& first) {
     if (has_met_peers_) return;
     const cuda::OutsideCapture outside_capture;
-    const Subject subject{summary_of(first, next_number_, Order::kCuda),
-                          health_.is_program_thread()};
+    const AwaitedCall awaited{summary_of(first, next_number_, Sequence::kCuda),
+                              health_.is_program_thread()};
     const Hosts& hosts = links_.hosts();
-    links_.connect(hosts.mates_of(health_.roster().rank), subject);
-    const Wiring wiring(hosts, exchange_(links_.seat(), subject));
-    fused_.plan_for(wiring);
+    links_.connect(hosts.local_peers_of(health_.members().rank), awaited);
+    const GroupTopology topology(hosts, exchange_(links_.rank_topology(), awaited));
+    fused_.plan_for(topology);
 
     const Executor wish = settings_.executor;
     streams_all_ =
-        wish == Executor::kStream || (wish != Executor::kFused && links_.ranks_take_turns());
+        wish == Executor::kStream || (wish != Executor::kFused && links_.is_time_sliced());
     if (hosts.count() == 1 && hosts.ranks() > 1 && (streams_all_ || wish == Executor::kOverlap)) {
-      stream_ =
-          std::make_unique<StreamExecutor>(links_, kernels_, neighbours_, health_, wiring, subject);
+      stream_ = std::make_unique<StreamExecutor>(links_, kernels_, bootstrap_, health_, topology,
+                                                 awaited);
     }
     has_met_peers_ = true;
   }
@@ -105,12 +105,12 @@ class Launcher {
     return is_large ? stream_.get() : nullptr;
   }
 
-  Neighbours& neighbours_;
+  Bootstrap& bootstrap_;
   Health& health_;
   const Settings& settings_;
   KernelLibrary kernels_;
   CudaLinks links_;
-  SeatExchange exchange_;
+  TopologyExchange exchange_;
   FusedExecutor fused_;
   std::unique_ptr<StreamExecutor> stream_;
   bool has_met_peers_ = false;
@@ -122,12 +122,12 @@ class Launcher {
 
 class DeviceExecutor final : public CudaExecutor {
  public:
-  DeviceExecutor(int device, const Machine& machine, Neighbours& neighbours, Health& health,
-                 const SeatExchange& exchange)
+  DeviceExecutor(int device, const Machine& machine, Bootstrap& bootstrap, Health& health,
+                 const TopologyExchange& exchange)
       : context_(device) {
     const cuda::Context::Scope scope(context_);
     const cuda::OutsideCapture outside_capture;
-    launcher_ = std::make_unique<Launcher>(device, machine, neighbours, health, exchange);
+    launcher_ = std::make_unique<Launcher>(device, machine, bootstrap, health, exchange);
   }
 
   ~DeviceExecutor() override {
@@ -169,9 +169,9 @@ class DeviceExecutor final : public CudaExecutor {
     return launcher_->is_idle();
   }
 
-  bool hang_up() override {
+  bool shut_down() override {
     const CudaRemotes* remotes = launcher_->links().remotes();
-    return remotes == nullptr || remotes->hang_up();
+    return remotes == nullptr || remotes->shut_down();
   }
 
   [[nodiscard]] std::string_view transport_to(int peer) const override {
@@ -186,10 +186,10 @@ class DeviceExecutor final : public CudaExecutor {
 }  // namespace
 
 std::unique_ptr<CudaExecutor> make_cuda_executor(int device, const Machine& machine,
-                                                 Neighbours& neighbours, Health& health,
-                                                 const SeatExchange& exchange) {
-  check_cuda_limits(neighbours.settings(), neighbours.hosts_for(Topic::kDeviceLinks));
-  return std::make_unique<DeviceExecutor>(device, machine, neighbours, health, exchange);
+                                                 Bootstrap& bootstrap, Health& health,
+                                                 const TopologyExchange& exchange) {
+  check_cuda_limits(bootstrap.settings(), bootstrap.hosts_for(Topic::kDeviceLinks));
+  return std::make_unique<DeviceExecutor>(device, machine, bootstrap, health, exchange);
 }
 
 void run_after(int device, StreamHandle stream, std::function<void()> action) {

@@ -11,7 +11,7 @@
 namespace mycoll {
 
 class Health;
-class Neighbours;
+class Bootstrap;
 class Scheduler;
 
 // A cudaStream_t, for code that does not include CUDA's headers.
@@ -46,19 +46,19 @@ class CudaExecutor {
   // Whether all that was launched has ended.
   virtual bool is_idle() = 0;
   // To be called until it returns true: then peers on other hosts have taken what we sent.
-  virtual bool hang_up() = 0;
+  virtual bool shut_down() = 0;
 
   // Empty until connected.
   [[nodiscard]] virtual std::string_view transport_to(int peer) const = 0;
 };
 
 // Takes this rank's seat, and returns every rank's.
-using SeatExchange = std::function<std::vector<Seat>(Seat, const Subject&)>;
+using TopologyExchange = std::function<std::vector<RankTopology>(RankTopology, const AwaitedCall&)>;
 
 // Throws a UsageError in a build without CUDA.
 std::unique_ptr<CudaExecutor> make_cuda_executor(int device, const Machine& machine,
-                                                 Neighbours& neighbours, Health& health,
-                                                 const SeatExchange& exchange);
+                                                 Bootstrap& bootstrap, Health& health,
+                                                 const TopologyExchange& exchange);
 
 // Runs `action` on a thread of the driver once the stream gets there. It must not block or call
 // CUDA. During a graph capture it runs at once.

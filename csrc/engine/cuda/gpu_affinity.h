@@ -8,15 +8,15 @@
 namespace mycoll {
 
 // What is near a rank's GPU.
-struct Surroundings {
+struct GpuAffinity {
   // Only `ports` count as the machine's RDMA ports, since settings may have struck out others.
-  Surroundings(Machine machine, const Gpu& gpu, const RdmaPorts& ports);
+  GpuAffinity(Machine machine, const Gpu& gpu, const RdmaPorts& ports);
 
-  Seat seat;
+  RankTopology rank_topology;
   std::vector<PortPath> port_paths;
   std::vector<int> cores;
 
-  [[nodiscard]] int numa_node() const { return seat.gpu.spot.numa_node; }
+  [[nodiscard]] int numa_node() const { return rank_topology.gpu.location.numa_node; }
 };
 
 }  // namespace mycoll

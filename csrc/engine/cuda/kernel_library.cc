@@ -21,7 +21,7 @@ Kernel::Kernel(const void* code, bool may_start_early) {
 }
 
 // Through the driver, which unlike the runtime can pass less than the argument's declared size.
-void Kernel::launch(LaunchShape shape, cudaStream_t stream) const {
+void Kernel::launch(LaunchConfig shape, cudaStream_t stream) const {
   std::array<void*, 5> argument{CU_LAUNCH_PARAM_BUFFER_POINTER, shape.argument,
                                 CU_LAUNCH_PARAM_BUFFER_SIZE, &shape.argument_bytes,
                                 CU_LAUNCH_PARAM_END};
@@ -48,11 +48,12 @@ KernelLibrary::KernelLibrary(int ranks, bool overlaps_launches) {
   for (int index = 0; index < kDtypeCount; ++index) {
     const auto dtype = static_cast<Dtype>(index);
     ForDtype& kernels = by_dtype_.at(index);
-    kernels.interpreter = {fused_kernel(dtype), is_early};
+    kernels.interpreter = {interpreter_kernel(dtype), is_early};
     kernels.zero_copy = {zero_copy_kernel(dtype, ranks), is_early};
-    for (size_t shape = 0; shape < kShapeCount; ++shape) {
-      kernels.ll.at(shape) = {direct_ll_kernel(static_cast<Shape>(shape), dtype, ranks), is_early};
-      kernels.ll128.at(shape) = {direct_ll128_kernel(static_cast<Shape>(shape), dtype, ranks),
+    for (size_t shape = 0; shape < kDirectShapeCount; ++shape) {
+      kernels.ll.at(shape) = {direct_ll_kernel(static_cast<DirectShape>(shape), dtype, ranks),
+                              is_early};
+      kernels.ll128.at(shape) = {direct_ll128_kernel(static_cast<DirectShape>(shape), dtype, ranks),
                                  is_early};
     }
   }

@@ -13,7 +13,7 @@ class Kernel {
   // With `may_start_early`, the kernel must call await_previous_kernel().
   Kernel(const void* code, bool may_start_early);
 
-  void launch(LaunchShape shape, cudaStream_t stream) const;
+  void launch(LaunchConfig shape, cudaStream_t stream) const;
 
  private:
   CUfunction function_ = nullptr;
@@ -29,7 +29,7 @@ class KernelLibrary {
   [[nodiscard]] const Kernel& interpreter(Dtype dtype) const { return of(dtype).interpreter; }
   [[nodiscard]] const Kernel& zero_copy(Dtype dtype) const { return of(dtype).zero_copy; }
   [[nodiscard]] const Kernel& transfers() const { return transfers_; }
-  [[nodiscard]] const Kernel& direct(Shape shape, Protocol protocol, Dtype dtype) const {
+  [[nodiscard]] const Kernel& direct(DirectShape shape, Protocol protocol, Dtype dtype) const {
     return (protocol == Protocol::kLl ? of(dtype).ll : of(dtype).ll128)
         .at(static_cast<size_t>(shape));
   }
@@ -38,8 +38,8 @@ class KernelLibrary {
   struct ForDtype {
     Kernel interpreter;
     Kernel zero_copy;
-    std::array<Kernel, kShapeCount> ll;
-    std::array<Kernel, kShapeCount> ll128;
+    std::array<Kernel, kDirectShapeCount> ll;
+    std::array<Kernel, kDirectShapeCount> ll128;
   };
 
   [[nodiscard]] const ForDtype& of(Dtype dtype) const {

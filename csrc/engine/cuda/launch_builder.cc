@@ -41,7 +41,7 @@ LaunchHeader header_for(const Job& job, LaunchHeader header) {
   return header;
 }
 
-LaunchShape assign_workers(LaunchHeader& header, uint64_t lanes, const GridLimits& limits) {
+LaunchConfig assign_workers(LaunchHeader& header, uint64_t lanes, const GridLimits& limits) {
   const uint32_t per_row =
       std::clamp(limits.blocks * limits.workers_per_block / header.rows, 1U,
                  static_cast<uint32_t>(std::min<uint64_t>(lanes, header.links.lanes)));
@@ -67,13 +67,13 @@ size_t LaunchBuilder::room(size_t new_peers) const {
 }
 
 void LaunchBuilder::add(const Job& job, uint32_t row) {
-  Bookmark bookmark;
-  if (!add_some(job, row, {0, job.slices}, bookmark)) {
+  PlanCursor cursor;
+  if (!add_some(job, row, {0, job.slices}, cursor)) {
     throw Error("a plan does not fit a kernel's argument");
   }
 }
 
-bool LaunchBuilder::add_some(const Job& job, uint32_t row, Passes passes, Bookmark& next) {
+bool LaunchBuilder::add_some(const Job& job, uint32_t row, Passes passes, PlanCursor& next) {
   const auto channels = static_cast<uint32_t>(job.plans.size());
   const auto first_lane_of = [&](uint32_t channel) {
     return ceil_div(channel * job.lanes, channels);
@@ -93,7 +93,7 @@ bool LaunchBuilder::add_some(const Job& job, uint32_t row, Passes passes, Bookma
   return true;
 }
 
-bool LaunchBuilder::take_steps(const Job& job, uint64_t first_pass, Bookmark& next) {
+bool LaunchBuilder::take_steps(const Job& job, uint64_t first_pass, PlanCursor& next) {
   const Plan& plan = job.plans[next.channel];
   parts_.clear();
   stages_.clear();
@@ -133,8 +133,8 @@ void LaunchBuilder::take_step(const Job& job, std::span<const Operand> stage, St
   }
   const auto first = static_cast<uint16_t>(operands_.size() - stages_.back().first_operand);
   for (Operand operand : operands) {
-    operand.index = operand.place == Place::kPeer ? index_in(ranks_, operand.index)
-                                                  : index_in(parts_, job.place_of(operand));
+    operand.index = operand.kind == OperandKind::kPeer ? index_in(ranks_, operand.index)
+                                                       : index_in(parts_, job.index_of(operand));
     operand.step = static_cast<uint16_t>(steps_.size() - stages_.back().first_step);
     operands_.push_back(operand);
   }
@@ -182,7 +182,7 @@ void LaunchBuilder::write_job(const Job& job, uint32_t row, Passes passes, uint3
   used_lanes_ = std::max<uint64_t>(used_lanes_, header.end_lane);
 }
 
-LaunchShape LaunchBuilder::finish(std::span<const Peer> peers, const GridLimits& limits) {
+LaunchConfig LaunchBuilder::finish(std::span<const Peer> peers, const GridLimits& limits) {
   LaunchHeader& header = launch_.header;
   for (size_t index = 0; index < ranks_.size(); ++index) {
     std::memcpy(launch_.program + header.peers_at + index * sizeof(Peer), &peers[ranks_[index]],
@@ -190,7 +190,7 @@ LaunchShape LaunchBuilder::finish(std::span<const Peer> peers, const GridLimits&
   }
   header.peer_count = static_cast<uint16_t>(ranks_.size());
   header.program_bytes = static_cast<uint16_t>(header.peers_at + peer_table_bytes(ranks_.size()));
-  LaunchShape shape = assign_workers(header, used_lanes_, limits);
+  LaunchConfig shape = assign_workers(header, used_lanes_, limits);
   shape.argument = &launch_;
   shape.argument_bytes = sizeof(LaunchHeader) + header.program_bytes;
   return shape;

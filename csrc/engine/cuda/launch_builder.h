@@ -11,7 +11,7 @@
 namespace mycoll {
 
 // A kernel's grid, and its argument. A block has a row of threads for each of its workers.
-struct LaunchShape {
+struct LaunchConfig {
   uint32_t blocks;
   uint32_t workers_per_block;
   uint32_t worker_threads;
@@ -31,7 +31,7 @@ LaunchHeader header_for(const Job& job, LaunchHeader header);
 inline bool is_worth_timing(const Call& call) { return call.bytes() >= 4 << 20; }
 
 // Gives each of `lanes` a worker if the limits allow, and notes in `header` how many there are.
-LaunchShape assign_workers(LaunchHeader& header, uint64_t lanes, const GridLimits& limits);
+LaunchConfig assign_workers(LaunchHeader& header, uint64_t lanes, const GridLimits& limits);
 
 // The most that a job takes of the interpreter's argument.
 size_t program_bytes_of(const Job& job);
@@ -51,7 +51,7 @@ class LaunchBuilder {
   [[nodiscard]] size_t room(size_t new_peers) const;
 
   // `peers` are by rank. The shape is valid until the next begin().
-  LaunchShape finish(std::span<const Peer> peers, const GridLimits& limits);
+  LaunchConfig finish(std::span<const Peer> peers, const GridLimits& limits);
 
   // Passes `launch` the shape of one kernel for the job, or of several in turn if its plan is too
   // long for an argument, as in a large group. These then take one pass for each lane at a time.
@@ -60,10 +60,10 @@ class LaunchBuilder {
   void launch_alone(const LaunchHeader& header, const Job& job, std::span<const Peer> peers,
                     const GridLimits& limits, const Launcher& launch) {
     begin(header);
-    if (Bookmark next; add_some(job, 0, {0, job.slices}, next))
+    if (PlanCursor next; add_some(job, 0, {0, job.slices}, next))
       return launch(finish(peers, limits));
     for (uint64_t first = 0; first < job.slices; first += job.lanes) {
-      Bookmark next;
+      PlanCursor next;
       for (bool is_done = false; !is_done;) {
         begin(header);
         is_done = add_some(job, 0, {first, std::min(first + job.lanes, job.slices)}, next);
@@ -79,7 +79,7 @@ class LaunchBuilder {
   };
 
   // A place in a job's plans.
-  struct Bookmark {
+  struct PlanCursor {
     uint32_t channel = 0;
     size_t stage = 0;
     size_t step = 0;
@@ -87,8 +87,8 @@ class LaunchBuilder {
 
   [[nodiscard]] bool is_empty() const { return launch_.header.rows == 0; }
   // Both take as many steps as fit, and return whether that was all of them.
-  bool add_some(const Job& job, uint32_t row, Passes passes, Bookmark& next);
-  bool take_steps(const Job& job, uint64_t first_pass, Bookmark& next);
+  bool add_some(const Job& job, uint32_t row, Passes passes, PlanCursor& next);
+  bool take_steps(const Job& job, uint64_t first_pass, PlanCursor& next);
   void take_step(const Job& job, std::span<const Operand> stage, Step step, bool opens_stage);
   [[nodiscard]] size_t bytes_taken() const;
   void write_job(const Job& job, uint32_t row, Passes passes, uint32_t first_lane, uint64_t lanes);

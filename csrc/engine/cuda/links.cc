@@ -41,9 +41,9 @@ uint32_t architecture_of(int device) {
 }
 
 // By bus id, which holds however CUDA_VISIBLE_DEVICES has renumbered the GPUs.
-Gpu find_gpu(int device, const Machine& machine, const Neighbours& neighbours) {
-  if (neighbours.settings().tuning.cuda_seat_by_rank != 0) {
-    return machine.gpus.at(neighbours.hosts().place_of(neighbours.roster().rank));
+Gpu find_gpu(int device, const Machine& machine, const Bootstrap& bootstrap) {
+  if (bootstrap.settings().tuning.cuda_gpu_by_local_rank != 0) {
+    return machine.gpus.at(bootstrap.hosts().local_rank_of(bootstrap.members().rank));
   }
   std::array<char, 32> id{};
   cuda::check(cudaDeviceGetPCIBusId(id.data(), id.size(), device), "cudaDeviceGetPCIBusId");
@@ -78,43 +78,43 @@ struct CudaLinks::Label {
   }
 };
 
-CudaLinks::CudaLinks(int device, const Machine& machine, Neighbours& neighbours, Health& health)
+CudaLinks::CudaLinks(int device, const Machine& machine, Bootstrap& bootstrap, Health& health)
     : device_(device),
       health_(health),
-      hosts_(neighbours.hosts_for(Topic::kDeviceLinks)),
-      settings_(neighbours.settings()),
-      surroundings_(machine, find_gpu(device, machine, neighbours), neighbours.rdma()),
+      hosts_(bootstrap.hosts_for(Topic::kDeviceLinks)),
+      settings_(bootstrap.settings()),
+      affinity_(machine, find_gpu(device, machine, bootstrap), bootstrap.rdma()),
       network_lanes_(hosts_.count() == 1 ? 0 : collective_layout(0).lanes),
-      share_(health.roster(), settings_.max_ctas),
+      share_(health.members(), settings_.max_ctas),
       max_blocks_(share_.blocks()),
       least_share_(share_.blocks()),
       label_(Label::write(share_.blocks(), device)),
       stream_(cuda::set_up_stream(device)),
       status_(&health.page(), sizeof(StatusPage)),
       counters_(cuda::make_zeroed_buffer(
-          sizeof(LinkCounters) * health.roster().ranks *
+          sizeof(LinkCounters) * health.members().ranks *
               (collective_layout(share_.blocks()).lanes + message_layout(share_.blocks()).lanes),
           stream_.get())),
       state_(cuda::make_zeroed_buffer(sizeof(GroupState), stream_.get())),
       connector_(
-          neighbours, Topic::kDeviceLinks, make_transports(), label_,
+          bootstrap, Topic::kDeviceLinks, make_transports(), label_,
           [this](const std::string& label) { return inbox_bytes(Label::read(label).blocks); }),
-      collective_peers_(health.roster().ranks),
-      message_peers_(health.roster().ranks),
-      message_lanes_(health.roster().ranks) {
+      collective_peers_(health.members().ranks),
+      message_peers_(health.members().ranks),
+      message_lanes_(health.members().ranks) {
   if (network_lanes_ == 0) return;
   LinkLayout all_lanes = collective_layout(0);
   all_lanes.lanes += message_layout(0).lanes;
-  remotes_ = std::make_unique<CudaRemotes>(device, surroundings_, neighbours, health, all_lanes);
+  remotes_ = std::make_unique<CudaRemotes>(device, affinity_, bootstrap, health, all_lanes);
 }
 
-std::vector<std::shared_ptr<Transport>> CudaLinks::make_transports() const {
+std::vector<std::shared_ptr<LocalTransport>> CudaLinks::make_transports() const {
   const AllowedTransports& allowed = settings_.transports;
-  std::vector<std::shared_ptr<Transport>> transports;
+  std::vector<std::shared_ptr<LocalTransport>> transports;
   if (allowed.p2p) transports.push_back(make_p2p_transport(device_, stream_.get()));
   // With neither, a rank still needs a link to itself.
   if (allowed.shm || !allowed.p2p) {
-    transports.push_back(make_pinned_shm_transport(stream_.get(), surroundings_.numa_node()));
+    transports.push_back(make_pinned_shm_transport(stream_.get(), affinity_.numa_node()));
   }
   return transports;
 }
@@ -145,21 +145,21 @@ size_t CudaLinks::messages_at(uint32_t blocks) const {
 }
 
 CudaLinks::Label CudaLinks::label_of(int rank) const {
-  return Label::read(rank == health_.roster().rank ? label_ : connector_[rank].peer_label);
+  return Label::read(rank == health_.members().rank ? label_ : connector_[rank].peer_label);
 }
 
-void CudaLinks::connect(const std::vector<int>& peers, const Subject& subject) {
-  std::vector<int> mates;
+void CudaLinks::connect(const std::vector<int>& peers, const AwaitedCall& awaited) {
+  std::vector<int> local_peers;
   try {
     const cuda::OutsideCapture outside_capture;
     for (const int peer : peers) {
-      if (hosts_.are_together(peer, health_.roster().rank)) {
-        mates.push_back(peer);
+      if (hosts_.are_together(peer, health_.members().rank)) {
+        local_peers.push_back(peer);
       } else if (!is_connected(peer)) {
         add_peer({remotes_->connect(peer), static_cast<uint32_t>(peer), true}, share_.blocks());
       }
     }
-    connector_.connect(mates, health_.patience(subject));
+    connector_.connect(local_peers, health_.wait_policy(awaited));
   } catch (const Error& error) {
     health_.fail(error.what());
   }
@@ -167,17 +167,18 @@ void CudaLinks::connect(const std::vector<int>& peers, const Subject& subject) {
 }
 
 std::string_view CudaLinks::transport_to(int peer) const {
-  return collective_peers_[peer].is_relayed ? remotes_->transport_to(peer)
+  return collective_peers_[peer].is_proxied ? remotes_->transport_to(peer)
                                             : connector_[peer].transport;
 }
 
-Seat CudaLinks::seat() const {
-  Seat seat = surroundings_.seat;
-  seat.gpu.architecture = architecture_of(device_);
-  for (const int mate : hosts_.mates_of(health_.roster().rank)) {
-    if (connector_[mate].transport != "p2p") seat.mates_without_p2p |= 1U << hosts_.place_of(mate);
+RankTopology CudaLinks::rank_topology() const {
+  RankTopology rank_topology = affinity_.rank_topology;
+  rank_topology.gpu.architecture = architecture_of(device_);
+  for (const int local_peer : hosts_.local_peers_of(health_.members().rank)) {
+    if (connector_[local_peer].transport != "p2p")
+      rank_topology.local_peers_without_p2p |= 1U << hosts_.local_rank_of(local_peer);
   }
-  return seat;
+  return rank_topology;
 }
 
 GroupState CudaLinks::read_state() const {
@@ -190,12 +191,12 @@ GroupState CudaLinks::read_state() const {
 }
 
 void CudaLinks::refresh() {
-  const Roster& roster = health_.roster();
+  const GroupRanks& members = health_.members();
   std::map<std::string, uint32_t> ranks_by_gpu;
   std::set<std::string> gpus_without_mps;
-  for (const int rank : hosts_.members(hosts_.host_of(roster.rank))) {
-    const Connection& connection = connector_[rank];
-    if (!connection.is_ready() && rank != roster.rank) continue;
+  for (const int rank : hosts_.members(hosts_.host_of(members.rank))) {
+    const LocalConnection& connection = connector_[rank];
+    if (!connection.is_ready() && rank != members.rank) continue;
     // A block fills a multiprocessor. Kernels that wait for each other deadlock unless all their
     // blocks are resident, and a GPU with one rank still keeps half for other groups and compute.
     const Label label = label_of(rank);
@@ -203,12 +204,12 @@ void CudaLinks::refresh() {
     max_blocks_ = std::clamp(std::min(resident, label.blocks), 1U, max_blocks_);
     least_share_ = std::min(least_share_, label.blocks);
     if (!label.is_under_mps) gpus_without_mps.insert(label.gpu);
-    ranks_take_turns_ |= ranks_by_gpu[label.gpu] > 1 && gpus_without_mps.contains(label.gpu);
+    is_time_sliced_ |= ranks_by_gpu[label.gpu] > 1 && gpus_without_mps.contains(label.gpu);
     if (!connection.is_ready() || is_connected(rank)) continue;
 
-    if (rank == roster.rank + 1 && !connection.refusals.empty()) {
-      log_line(roster.name(roster.rank), " reaches ", roster.name(rank), " through host memory (",
-               connection.refusals, ')');
+    if (rank == members.rank + 1 && !connection.refusals.empty()) {
+      log_line(members.name(members.rank), " reaches ", members.name(rank),
+               " through host memory (", connection.refusals, ')');
     }
     add_peer(
         {{connection.inbox->data(), connection.outbox->data()}, static_cast<uint32_t>(rank), false},
@@ -244,7 +245,7 @@ LaunchHeader CudaLinks::collective_header() const {
 LaunchHeader CudaLinks::message_header() const {
   LaunchHeader header = collective_header();
   header.links = message_layout(share_.blocks());
-  header.counters += size_t{collective_layout(share_.blocks()).lanes} * health_.roster().ranks;
+  header.counters += size_t{collective_layout(share_.blocks()).lanes} * health_.members().ranks;
   header.is_collective = false;
   return header;
 }

@@ -19,29 +19,29 @@ namespace mycoll {
 // fixed. The device's context must be current for every call.
 class CudaLinks {
  public:
-  CudaLinks(int device, const Machine& machine, Neighbours& neighbours, Health& health);
+  CudaLinks(int device, const Machine& machine, Bootstrap& bootstrap, Health& health);
 
   [[nodiscard]] const Hosts& hosts() const { return hosts_; }
   // Null unless the group's kernels cross the network.
   [[nodiscard]] const CudaRemotes* remotes() const { return remotes_.get(); }
 
   // Waits for the peers on this host.
-  void connect(const std::vector<int>& peers, const Subject& subject);
+  void connect(const std::vector<int>& peers, const AwaitedCall& awaited);
   [[nodiscard]] bool is_connected(int peer) const {
     return collective_peers_[peer].memory.inbox != nullptr;
   }
   [[nodiscard]] std::string_view transport_to(int peer) const;
 
   // Complete once all ranks of the host are connected.
-  [[nodiscard]] Seat seat() const;
+  [[nodiscard]] RankTopology rank_topology() const;
 
   [[nodiscard]] int device() const { return device_; }
   // Both are known once all ranks of the host are connected. Without MPS, ranks on one GPU do.
-  [[nodiscard]] bool ranks_take_turns() const { return ranks_take_turns_; }
+  [[nodiscard]] bool is_time_sliced() const { return is_time_sliced_; }
   [[nodiscard]] uint32_t least_share() const { return least_share_; }
 
   // For further links to the ranks of this host.
-  [[nodiscard]] std::vector<std::shared_ptr<Transport>> make_transports() const;
+  [[nodiscard]] std::vector<std::shared_ptr<LocalTransport>> make_transports() const;
 
   [[nodiscard]] GroupState read_state() const;
 
@@ -75,14 +75,14 @@ class CudaLinks {
   Health& health_;
   const Hosts& hosts_;
   const Settings& settings_;
-  Surroundings surroundings_;
+  GpuAffinity affinity_;
   uint32_t network_lanes_;  // Zero on one host.
   StagingShare share_;
   // The most blocks that every rank of this host has lanes for and can keep resident at once. Ranks
   // that are connected to all of those agree on it.
   uint32_t max_blocks_;
   uint32_t least_share_;
-  bool ranks_take_turns_ = false;
+  bool is_time_sliced_ = false;
   std::string label_;
   cuda::Stream stream_;
   cuda::Pinned status_;

@@ -16,12 +16,12 @@ std::atomic<bool> has_told_user = false;
 }  // namespace
 
 // A group of one has no peers, and so hardly ever an inbox.
-StagingShare::StagingShare(const Roster& roster, uint32_t full_blocks)
-    : is_counted_(roster.ranks > 1), blocks_(full_blocks) {
+StagingShare::StagingShare(const GroupRanks& members, uint32_t full_blocks)
+    : is_counted_(members.ranks > 1), blocks_(full_blocks) {
   if (!is_counted_) return;
   const uint32_t others = holders++;
   blocks_ = std::max(full_blocks >> std::min(others / kGroupsPerHalving, 31U), 1U);
-  if (blocks_ < full_blocks && roster.rank == 0 && !has_told_user.exchange(true)) {
+  if (blocks_ < full_blocks && members.rank == 0 && !has_told_user.exchange(true)) {
     log_line(others, " groups of this process already use CUDA, so further ones get fewer thread ",
              "blocks and less memory; destroy unused groups to avoid that");
   }

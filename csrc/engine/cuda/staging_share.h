@@ -11,7 +11,7 @@ namespace mycoll {
 // sum is then bounded, but for a block each.
 class StagingShare {
  public:
-  StagingShare(const Roster& roster, uint32_t full_blocks);
+  StagingShare(const GroupRanks& members, uint32_t full_blocks);
   ~StagingShare();
   StagingShare(const StagingShare&) = delete;
   StagingShare& operator=(const StagingShare&) = delete;

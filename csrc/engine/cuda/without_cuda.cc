@@ -6,8 +6,8 @@
 namespace mycoll {
 
 std::unique_ptr<CudaExecutor> make_cuda_executor(int /*device*/, const Machine& /*machine*/,
-                                                 Neighbours& /*neighbours*/, Health& /*health*/,
-                                                 const SeatExchange& /*exchange*/) {
+                                                 Bootstrap& /*neighbours*/, Health& /*health*/,
+                                                 const TopologyExchange& /*exchange*/) {
   throw UsageError(
       "mycoll was built for CPU tensors only; reinstall it with a CUDA build of torch, and with "
       "nvcc on PATH or CUDA_HOME set");

@@ -29,12 +29,12 @@ class Backoff {
       sched_yield();
     } else {
       if (must_poll) limit = std::min({limit, (now - since_) / kWaitPerNap, kLongestNap});
-      const auto has_news = [&] {
+      const auto has_work = [&] {
         const bool moved = poll();
         if (moved) reset();
         return moved;
       };
-      doorbell.sleep_unless(has_news, std::clamp(limit, Duration::zero(), kCheckInterval));
+      doorbell.sleep_unless(has_work, std::clamp(limit, Duration::zero(), kCheckInterval));
     }
   }
 

@@ -48,8 +48,8 @@ void ProgressThread::run() {
   while (has_clients) {
     const Activity activity = poll();
     if (activity == Activity::kWaiting || activity == Activity::kPolling) {
-      const auto has_news = [&] { return poll() != activity; };
-      backoff.pause(doorbell(), has_news, activity == Activity::kPolling);
+      const auto has_work = [&] { return poll() != activity; };
+      backoff.pause(doorbell(), has_work, activity == Activity::kPolling);
       continue;
     }
     backoff.reset();

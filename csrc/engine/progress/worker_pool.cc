@@ -13,9 +13,9 @@
 
 namespace mycoll {
 
-CpuCrew& CpuCrew::instance() { return per_process<CpuCrew>(); }
+WorkerPool& WorkerPool::instance() { return per_process<WorkerPool>(); }
 
-uint32_t CpuCrew::fair_share(int ranks) {
+uint32_t WorkerPool::fair_share(int ranks) {
   cpu_set_t allowed{};
   const int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
   const std::scoped_lock lock(mutex_);
@@ -23,7 +23,7 @@ uint32_t CpuCrew::fair_share(int ranks) {
   return std::max(cores / most_ranks_, 1);
 }
 
-void CpuCrew::invite(const std::function<void()>& task, uint32_t helpers) {
+void WorkerPool::invite(const std::function<void()>& task, uint32_t helpers) {
   std::unique_lock lock(mutex_);
   try {
     for (; threads_ < helpers; ++threads_) std::thread([this] { serve(); }).detach();
@@ -37,7 +37,7 @@ void CpuCrew::invite(const std::function<void()>& task, uint32_t helpers) {
   has_tasks_.notify_all();
 }
 
-std::unique_lock<std::mutex> CpuCrew::linger() {
+std::unique_lock<std::mutex> WorkerPool::linger() {
   std::unique_lock lock(mutex_, std::defer_lock);
   for (const auto end = Clock::now() + kLinger; Clock::now() < end; std::this_thread::yield()) {
     if (is_wanted_ && lock.try_lock()) return lock;
@@ -46,9 +46,9 @@ std::unique_lock<std::mutex> CpuCrew::linger() {
   return lock;
 }
 
-void CpuCrew::serve() {
+void WorkerPool::serve() {
   constexpr std::chrono::seconds kIdleLife(1);
-  pthread_setname_np(pthread_self(), "mycoll-crew");
+  pthread_setname_np(pthread_self(), "mycoll-worker");
 
   std::unique_lock lock(mutex_);
   while (has_tasks_.wait_for(lock, kIdleLife, [&] { return !tasks_.empty(); })) {

@@ -14,12 +14,12 @@ inline constexpr uint32_t kMaxCpuLanes = 8;
 
 // Threads that help with large CPU collectives, because one core cannot saturate the memory. All
 // groups of a process share them. They start on demand and end when idle.
-class CpuCrew {
+class WorkerPool {
  public:
   // Waking a thread costs tens of microseconds, so helpers stay up this long for the next call.
   static constexpr std::chrono::microseconds kLinger{100};
 
-  static CpuCrew& instance();
+  static WorkerPool& instance();
 
   // How many threads a rank of a group this large can keep busy without taking another rank's core.
   uint32_t fair_share(int ranks);

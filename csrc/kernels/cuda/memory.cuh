@@ -60,12 +60,12 @@ __device__ __forceinline__ void store_pack(std::byte* address, Pack pack) {
 // For a slot's last reading. The cache then drops that copy first, and keeps those still unread.
 __device__ __forceinline__ Pack load_spent(const std::byte* address) {
 #if __CUDA_ARCH__ >= 800
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  uint64_t caps;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(caps));
   ulonglong2 halves;
   asm volatile("ld.relaxed.sys.global.L2::cache_hint.v2.b64 {%0, %1}, [%2], %3;"
                : "=l"(halves.x), "=l"(halves.y)
-               : "l"(address), "l"(policy));
+               : "l"(address), "l"(caps));
   return bits_as<Pack>(halves);
 #else
   return load_pack(address);

@@ -157,19 +157,19 @@ __device__ __forceinline__ uint64_t* credit_in(const LaunchHeader& launch, uint3
 }
 
 // Null until the relay has its connection.
-__device__ __forceinline__ std::byte* load_relayed_slots(const LaunchHeader& launch, uint32_t lane,
-                                                         std::byte* inbox) {
+__device__ __forceinline__ std::byte* load_proxy_slots(const LaunchHeader& launch, uint32_t lane,
+                                                       std::byte* inbox) {
   return bits_as<std::byte*>(load_relaxed(credit_in(launch, lane, inbox) +
-                                          offsetof(RelayedCredit, slots) / sizeof(uint64_t)));
+                                          offsetof(ProxyCredit, slots) / sizeof(uint64_t)));
 }
 
 // Null if it gave up.
-__device__ __noinline__ inline std::byte* await_relayed_slots(const LaunchHeader& launch,
-                                                              const Signature& signature,
-                                                              uint32_t lane, const Peer& peer) {
+__device__ __noinline__ inline std::byte* await_proxy_slots(const LaunchHeader& launch,
+                                                            const Signature& signature,
+                                                            uint32_t lane, const Peer& peer) {
   std::byte* slots = nullptr;
   wait_for(launch, signature, peer.rank, [&] {
-    slots = load_relayed_slots(launch, lane, peer.memory.inbox);
+    slots = load_proxy_slots(launch, lane, peer.memory.inbox);
     return slots != nullptr;
   });
   return slots;

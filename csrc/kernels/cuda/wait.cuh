@@ -36,42 +36,42 @@ __device__ __forceinline__ void count_wait(const LaunchHeader& launch, uint64_t 
 }
 
 // Tells the host that we are stalled, and asks it whether waiting still makes sense.
-__device__ __noinline__ inline Trouble diagnose(const LaunchHeader& launch, uint64_t identity,
-                                                uint32_t peer, uint64_t stalled_since,
-                                                uint32_t spins) {
+__device__ __noinline__ inline ErrorKind diagnose(const LaunchHeader& launch, uint64_t identity,
+                                                  uint32_t peer, uint64_t stalled_since,
+                                                  uint32_t spins) {
   count_wait(launch, stalled_since);
-  if (spins % kSpinsBetweenChecks != 0) return Trouble::kNone;
+  if (spins % kSpinsBetweenChecks != 0) return ErrorKind::kNone;
   StatusPage& status = *launch.status;
   if (shared_with_host(launch.group->stopped) != 0 || shared_with_host(status.aborted_by) != 0) {
-    return Trouble::kAborted;
+    return ErrorKind::kAborted;
   }
   KernelStall& stall = launch.is_collective ? status.stalled_collective : status.stalled_message;
   shared_with_host(stall.peer) = peer;
   shared_with_host(stall.identity) = identity;
   shared_with_host(status.awaited[peer % StatusPage::kAwaitedPlaces]) = peer + 1;
   if ((shared_with_host(status.gone_peers[peer / 32]) >> peer % 32 & 1) != 0)
-    return Trouble::kPeerGone;
+    return ErrorKind::kPeerGone;
   // Signed, because the timer can be set back.
   const auto waited = static_cast<int64_t>(now_ns() - stalled_since);
   const auto timeout = static_cast<int64_t>(shared_with_host(status.timeout_ns));
-  return waited > timeout ? Trouble::kTimeout : Trouble::kNone;
+  return waited > timeout ? ErrorKind::kTimeout : ErrorKind::kNone;
 }
 
 // Stops the group's kernels. The first incident is the one that the host reports.
-__device__ __noinline__ inline void give_up(const LaunchHeader& launch, Trouble trouble,
+__device__ __noinline__ inline void give_up(const LaunchHeader& launch, ErrorKind kind,
                                             uint32_t peer, Signature ours, Signature theirs) {
   if (atomicExch(&launch.group->stopped, 1) != 0) return;
-  Incident& incident = launch.status->cuda_incident;
-  incident.peer = static_cast<int32_t>(peer);
-  incident.ours = ours;
-  incident.theirs = theirs;
+  ErrorRecord& error = launch.status->cuda_error;
+  error.peer = static_cast<int32_t>(peer);
+  error.ours = ours;
+  error.theirs = theirs;
   __threadfence_system();
-  shared_with_host(incident.trouble) = trouble;
+  shared_with_host(error.kind) = kind;
 }
 
 // Keeps a kernel that has failed running, and so its result unused, until the host has found out
 // why and has decided whether the process goes on.
-__device__ __noinline__ inline void await_leave_to_end(const LaunchHeader& launch) {
+__device__ __noinline__ inline void await_exit_permission(const LaunchHeader& launch) {
   constexpr uint32_t kNapNs = 1'000'000;
   if (threadIdx.x % warpSize != 0) return;
   while (shared_with_host(launch.status->kernels_may_end) == 0) __nanosleep(kNapNs);
@@ -121,20 +121,20 @@ template <bool kAsWarp = false, class Ready>
 __device__ __forceinline__ bool wait_for(const LaunchHeader& launch, const Signature& signature,
                                          const uint32_t& peer, const Ready& ready) {
   uint64_t stalled_since = 0;
-  Trouble trouble = Trouble::kNone;
+  ErrorKind kind = ErrorKind::kNone;
   uint32_t suspect = 0;
   for (uint32_t spins = 1; !ready(); ++spins) {
     // Acted on one poll late: a peer may have delivered just before it left.
-    if (trouble != Trouble::kNone && peer == suspect) {
-      give_up(launch, trouble, peer, signature, {});
+    if (kind != ErrorKind::kNone && peer == suspect) {
+      give_up(launch, kind, peer, signature, {});
       return false;
     }
     if (spins % kSpinsBetweenTimings != 0) continue;
     if (stalled_since == 0) stalled_since = now_ns();
     suspect = peer;
-    trouble = diagnose(launch, signature.identity, peer, stalled_since, spins);
+    kind = diagnose(launch, signature.identity, peer, stalled_since, spins);
     if constexpr (kAsWarp)
-      trouble = static_cast<Trouble>(__shfl_sync(~0U, static_cast<int>(trouble), 0));
+      kind = static_cast<ErrorKind>(__shfl_sync(~0U, static_cast<int>(kind), 0));
   }
   return true;
 }

@@ -19,7 +19,7 @@ namespace {
 constexpr int kFlowsPerHost = 4;
 
 // Equal for processes in one network namespace, but also on clones of one virtual machine.
-std::string likely_place() {
+std::string machine_id() {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   struct stat network{};
@@ -43,43 +43,43 @@ int stripes_for(const Hosts& hosts, const std::vector<int>& port_counts, const T
 
 }  // namespace
 
-Neighbours::Neighbours(Store& store, Roster roster, const Settings& settings, Duration timeout)
-    : roster_(std::move(roster)),
+Bootstrap::Bootstrap(Store& store, GroupRanks members, const Settings& settings, Duration timeout)
+    : members_(std::move(members)),
       settings_(settings),
-      mailbox_(roster_.rank, roster_.ranks),
-      hosts_(Hosts::one(roster_.ranks)),
-      apart_(Hosts::one_each(settings.transports.is_local(false) ? 0 : roster_.ranks)) {
-  Rendezvous meeting(store, roster_, settings.summary(), timeout);
+      ipc_socket_(members_.rank, members_.ranks),
+      hosts_(Hosts::one(members_.ranks)),
+      apart_(Hosts::one_each(settings.transports.is_local(false) ? 0 : members_.ranks)) {
+  Rendezvous rendezvous(store, members_, settings.summary(), timeout);
   const uint64_t own_label = digest_of(settings.network.host_id);
-  const uint64_t own_place = digest_of(likely_place());
+  const uint64_t own_machine = digest_of(machine_id());
   const Process own = Process::current();
-  const std::vector<std::string> entries = meeting.all_gather(
-      concat(mailbox_.address().name, ' ', mailbox_.address().secret, ' ', own_label, ' ',
-             own_place, ' ', settings.asks_for_reproducible, ' ', own.pid, ' ', own.host));
+  const std::vector<std::string> entries = rendezvous.all_gather(
+      concat(ipc_socket_.address().name, ' ', ipc_socket_.address().secret, ' ', own_label, ' ',
+             own_machine, ' ', settings.asks_for_reproducible, ' ', own.pid, ' ', own.host));
 
-  std::vector<int> mates;
-  for (int rank = 0; rank < roster_.ranks; ++rank) {
-    MailboxAddress& address = addresses_.emplace_back();
+  std::vector<int> local_peers;
+  for (int rank = 0; rank < members_.ranks; ++rank) {
+    IpcAddress& address = addresses_.emplace_back();
     Process& process = processes_.emplace_back();
     uint64_t label = 0;
-    uint64_t place = 0;
+    uint64_t machine = 0;
     bool asks_for_reproducible = false;
-    std::istringstream(entries[rank]) >> address.name >> address.secret >> label >> place >>
+    std::istringstream(entries[rank]) >> address.name >> address.secret >> label >> machine >>
         asks_for_reproducible >> process.pid >> process.host;
     settings_.is_reproducible |= asks_for_reproducible;
-    const bool is_here = rank == roster_.rank || Mailbox::is_within_reach(address);
+    const bool is_here = rank == members_.rank || IpcSocket::is_within_reach(address);
     // It has probably died while it waited for the others, and so will miss the next round.
-    if (!is_here && place == own_place) meeting.hurry(std::chrono::seconds(5));
+    if (!is_here && machine == own_machine) rendezvous.hurry(std::chrono::seconds(5));
     if (is_here) ++ranks_on_machine_;
-    if (is_here && label == own_label) mates.push_back(rank);
+    if (is_here && label == own_label) local_peers.push_back(rank);
   }
-  if (std::ssize(mates) < roster_.ranks || hosts_for(Topic::kHostLinks).count() > 1) {
-    join_network(meeting, store, mates.front());
+  if (std::ssize(local_peers) < members_.ranks || hosts_for(Topic::kHostLinks).count() > 1) {
+    join_network(rendezvous, store, local_peers.front());
   }
 }
 
-void Neighbours::join_network(Rendezvous& meeting, Store& store, int first_mate) {
-  const bool is_one_machine = ranks_on_machine_ == roster_.ranks;
+void Bootstrap::join_network(Rendezvous& rendezvous, Store& store, int host_leader) {
+  const bool is_one_machine = ranks_on_machine_ == members_.ranks;
   try {
     require(settings_.transports.has_network(),
             "the ranks are on several hosts, but MYCOLL_TRANSPORTS has neither ib nor tcp");
@@ -88,64 +88,67 @@ void Neighbours::join_network(Rendezvous& meeting, Store& store, int first_mate)
     const std::vector<Interface> chosen = choose_interfaces(
         all, settings_.network.interfaces,
         is_one_machine ? std::nullopt : own_address_towards(store.host()), is_one_machine);
-    network_ = std::make_shared<Network>(Credentials{meeting.secret(), roster_.rank, roster_.ranks},
-                                         chosen, std::move(all), settings_.log);
+    network_ =
+        std::make_shared<Network>(Credentials{rendezvous.secret(), members_.rank, members_.ranks},
+                                  chosen, std::move(all), settings_.log);
     rdma_ =
         settings_.transports.ib ? find_rdma_ports(settings_) : RdmaPorts{{}, "it is turned off"};
   } catch (const Error& error) {
-    meeting.fail(error.what());
+    rendezvous.fail(error.what());
   }
 
-  std::vector<int> first_mates;
+  std::vector<int> host_leaders;
   std::vector<std::string> listings;
-  for (const std::string& entry : meeting.all_gather(
-           concat(first_mate, ' ', rdma_.fastest_count(), ' ', network_->listing()))) {
-    std::istringstream(entry) >> first_mates.emplace_back() >> port_counts_.emplace_back() >>
+  for (const std::string& entry : rendezvous.all_gather(
+           concat(host_leader, ' ', rdma_.fastest_count(), ' ', network_->listing()))) {
+    std::istringstream(entry) >> host_leaders.emplace_back() >> port_counts_.emplace_back() >>
         listings.emplace_back();
   }
-  hosts_ = Hosts(first_mates);
+  hosts_ = Hosts(host_leaders);
   stripes_ = stripes_for(hosts_, port_counts_, settings_.tuning);
   network_->set_directory(std::move(listings));
-  if (roster_.rank == 0) settings_.log.info(roster_.ranks, " ranks on ", hosts_.count(), " hosts");
+  if (members_.rank == 0)
+    settings_.log.info(members_.ranks, " ranks on ", hosts_.count(), " hosts");
 }
 
-void Neighbours::send(int peer, Topic topic, const Letter& letter, const std::vector<int>& fds,
-                      const Patience& patience) {
-  const Clock::time_point deadline = deadline_after(patience.timeout);
+void Bootstrap::send(int peer, Topic topic, const IpcMessage& message, const std::vector<int>& fds,
+                     const WaitPolicy& wait_policy) {
+  const Clock::time_point deadline = deadline_after(wait_policy.timeout);
   while (true) {
-    const Mailbox::Delivery delivery = mailbox_.send(addresses_[peer], topic, letter, fds);
-    if (delivery == Mailbox::Delivery::kDelivered) return;
-    patience.note_wait(peer);
-    if (delivery == Mailbox::Delivery::kClosed) throw_gone(peer, patience);
-    if (Clock::now() > deadline) throw_late({peer}, patience);
+    const IpcSocket::Delivery delivery = ipc_socket_.send(addresses_[peer], topic, message, fds);
+    if (delivery == IpcSocket::Delivery::kDelivered) return;
+    wait_policy.on_wait(peer);
+    if (delivery == IpcSocket::Delivery::kClosed) throw_gone(peer, wait_policy);
+    if (Clock::now() > deadline) throw_late({peer}, wait_policy);
   }
 }
 
-Letter Neighbours::receive(Topic topic, const std::vector<int>& awaited, const Patience& patience) {
+IpcMessage Bootstrap::receive(Topic topic, const std::vector<int>& awaited,
+                              const WaitPolicy& wait_policy) {
   constexpr std::chrono::milliseconds kCheckInterval(50);
-  const Clock::time_point deadline = deadline_after(patience.timeout);
+  const Clock::time_point deadline = deadline_after(wait_policy.timeout);
   auto gone = awaited.end();
   while (true) {
-    if (auto letter = mailbox_.receive(topic, kCheckInterval)) return std::move(*letter);
-    patience.note_wait(awaited.front());
+    if (auto message = ipc_socket_.receive(topic, kCheckInterval)) return std::move(*message);
+    wait_policy.on_wait(awaited.front());
     // Acted on one round late: the peer may have written just before it left.
-    if (gone != awaited.end()) throw_gone(*gone, patience);
+    if (gone != awaited.end()) throw_gone(*gone, wait_policy);
     gone = std::ranges::find_if_not(awaited, [&](int peer) { return is_alive(peer); });
-    if (Clock::now() > deadline) throw_late(awaited, patience);
+    if (Clock::now() > deadline) throw_late(awaited, wait_policy);
   }
 }
 
-void Neighbours::throw_gone(int peer, const Patience& patience) const {
-  patience.give_up(Trouble::kPeerGone, peer);
-  throw Fault(concat(roster_.name(peer), " exited while ", roster_.name(roster_.rank),
+void Bootstrap::throw_gone(int peer, const WaitPolicy& wait_policy) const {
+  wait_policy.give_up(ErrorKind::kPeerGone, peer);
+  throw Fault(concat(members_.name(peer), " exited while ", members_.name(members_.rank),
                      " was connecting to it. It was pid ", processes_[peer].pid, " on ",
                      processes_[peer].host));
 }
 
-void Neighbours::throw_late(const std::vector<int>& peers, const Patience& patience) const {
-  patience.give_up(Trouble::kTimeout, peers.front());
-  throw Fault(concat(roster_.name(roster_.rank), " reached the timeout of ",
-                     in_seconds(patience.timeout), " s waiting for ", roster_.names(peers),
+void Bootstrap::throw_late(const std::vector<int>& peers, const WaitPolicy& wait_policy) const {
+  wait_policy.give_up(ErrorKind::kTimeout, peers.front());
+  throw Fault(concat(members_.name(members_.rank), " reached the timeout of ",
+                     in_seconds(wait_policy.timeout), " s waiting for ", members_.names(peers),
                      " to connect"));
 }
 

@@ -17,23 +17,24 @@
 namespace mycoll {
 
 // When to stop waiting for peers during set-up.
-struct Patience {
+struct WaitPolicy {
   Duration timeout;
   // Called regularly while a peer keeps us waiting. It may throw.
-  std::function<void(int peer)> note_wait = [](int /*peer*/) {};
+  std::function<void(int peer)> on_wait = [](int /*peer*/) {};
   // May throw a better account than the one that would follow.
-  std::function<void(Trouble trouble, int peer)> give_up = [](Trouble /*trouble*/, int /*peer*/) {};
+  std::function<void(ErrorKind kind, int peer)> give_up = [](ErrorKind /*trouble*/, int /*peer*/) {
+  };
 };
 
 // The group's ranks, found through the store: who shares a host, and how to reach the others.
 //
 // Two ranks share a host if one can reach the other's mailbox, over which they then pass memory.
 // Names play no part, since containers may share one and nothing else, or the reverse.
-class Neighbours {
+class Bootstrap {
  public:
-  Neighbours(Store& store, Roster roster, const Settings& settings, Duration timeout);
+  Bootstrap(Store& store, GroupRanks members, const Settings& settings, Duration timeout);
 
-  [[nodiscard]] const Roster& roster() const { return roster_; }
+  [[nodiscard]] const GroupRanks& members() const { return members_; }
   // As the group has settled them.
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const Hosts& hosts() const { return hosts_; }
@@ -56,28 +57,29 @@ class Neighbours {
 
   // The rest is for the ranks of this host. No wait outlasts its patience or a peer's life; each
   // throws a Fault that names the peer.
-  [[nodiscard]] bool is_alive(int peer) const { return Mailbox::is_open(addresses_[peer]); }
-  void send(int peer, Topic topic, const Letter& letter, const std::vector<int>& fds,
-            const Patience& patience);
+  [[nodiscard]] bool is_alive(int peer) const { return IpcSocket::is_open(addresses_[peer]); }
+  void send(int peer, Topic topic, const IpcMessage& message, const std::vector<int>& fds,
+            const WaitPolicy& wait_policy);
   // The next letter from anyone. `awaited` are the peers that owe us one.
-  Letter receive(Topic topic, const std::vector<int>& awaited, const Patience& patience);
+  IpcMessage receive(Topic topic, const std::vector<int>& awaited, const WaitPolicy& wait_policy);
   // Neither of these waits.
-  bool try_send(int peer, Topic topic, const Letter& letter, const std::vector<int>& fds) {
-    return mailbox_.send(addresses_[peer], topic, letter, fds) == Mailbox::Delivery::kDelivered;
+  bool try_send(int peer, Topic topic, const IpcMessage& message, const std::vector<int>& fds) {
+    return ipc_socket_.send(addresses_[peer], topic, message, fds) ==
+           IpcSocket::Delivery::kDelivered;
   }
-  std::optional<Letter> try_receive(Topic topic) {
-    return mailbox_.receive(topic, Duration::zero());
+  std::optional<IpcMessage> try_receive(Topic topic) {
+    return ipc_socket_.receive(topic, Duration::zero());
   }
 
  private:
-  void join_network(Rendezvous& meeting, Store& store, int first_mate);
-  [[noreturn]] void throw_gone(int peer, const Patience& patience) const;
-  [[noreturn]] void throw_late(const std::vector<int>& peers, const Patience& patience) const;
+  void join_network(Rendezvous& rendezvous, Store& store, int host_leader);
+  [[noreturn]] void throw_gone(int peer, const WaitPolicy& wait_policy) const;
+  [[noreturn]] void throw_late(const std::vector<int>& peers, const WaitPolicy& wait_policy) const;
 
-  Roster roster_;
+  GroupRanks members_;
   Settings settings_;
-  Mailbox mailbox_;
-  std::vector<MailboxAddress> addresses_;
+  IpcSocket ipc_socket_;
+  std::vector<IpcAddress> addresses_;
   std::vector<Process> processes_;
   int ranks_on_machine_ = 0;
   Hosts hosts_;

@@ -14,8 +14,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-const char* const kBoardKey = "mycoll/board";
-const char* const kCardsKey = "mycoll/cards";
+const char* const kAnnouncementKey = "mycoll/board";
+const char* const kRequestsKey = "mycoll/cards";
 const char* const kTableKey = "mycoll/table";
 
 constexpr Duration kShortestPause = 200us;
@@ -36,7 +36,7 @@ std::string on_one_line(std::string text) {
 }  // namespace
 
 // The board, and a card up to its rank, keep their form in every wire version.
-struct Rendezvous::Board {
+struct Rendezvous::Announcement {
   uint64_t epoch = 0;
   Secret secret{};
   int finished_rounds = 0;
@@ -49,18 +49,19 @@ struct Rendezvous::Board {
   [[nodiscard]] std::string write() const {
     return concat(epoch, ' ', secret[0], ' ', secret[1], ' ', finished_rounds, ' ', refusal);
   }
-  static Board read(const std::string& text) {
-    Board board;
+  static Announcement read(const std::string& text) {
+    Announcement announcement;
     std::istringstream words(text);
-    if (!(words >> board.epoch >> board.secret[0] >> board.secret[1] >> board.finished_rounds)) {
+    if (!(words >> announcement.epoch >> announcement.secret[0] >> announcement.secret[1] >>
+          announcement.finished_rounds)) {
       return {};
     }
-    board.refusal = rest_of(words);
-    return board;
+    announcement.refusal = rest_of(words);
+    return announcement;
   }
 };
 
-struct Rendezvous::Card {
+struct Rendezvous::JoinRequest {
   int version = 0;
   uint64_t epoch = 0;
   int round = 0;
@@ -74,31 +75,32 @@ struct Rendezvous::Card {
     return concat(version, ' ', epoch, ' ', round, ' ', rank, ' ', ranks, '\t', settings, '\t',
                   entry, '\t', failure, '\n');
   }
-  static Card read(std::string_view line) {
+  static JoinRequest read(std::string_view line) {
     std::vector<std::string_view> fields = split(line, '\t');
     fields.resize(4);
-    Card card;
-    std::tie(card.settings, card.entry, card.failure) = std::tie(fields[1], fields[2], fields[3]);
-    std::istringstream(std::string(fields[0])) >> card.version >> card.epoch >> card.round >>
-        card.rank >> card.ranks;
-    return card;
+    JoinRequest request;
+    std::tie(request.settings, request.entry, request.failure) =
+        std::tie(fields[1], fields[2], fields[3]);
+    std::istringstream(std::string(fields[0])) >> request.version >> request.epoch >>
+        request.round >> request.rank >> request.ranks;
+    return request;
   }
 };
 
-Rendezvous::Rendezvous(Store& store, Roster roster, std::string settings, Duration timeout)
+Rendezvous::Rendezvous(Store& store, GroupRanks members, std::string settings, Duration timeout)
     : store_(store),
-      roster_(std::move(roster)),
+      members_(std::move(members)),
       settings_(std::move(settings)),
       timeout_(timeout),
       deadline_(deadline_after(timeout)) {}
 
 std::vector<std::string> Rendezvous::all_gather(const std::string& entry) {
-  return take_part({kWireVersion, epoch_, ++round_, roster_.rank, roster_.ranks, settings_,
+  return take_part({kWireVersion, epoch_, ++round_, members_.rank, members_.ranks, settings_,
                     on_one_line(entry), ""});
 }
 
 void Rendezvous::fail(const std::string& reason) {
-  take_part({kWireVersion, epoch_, ++round_, roster_.rank, roster_.ranks, settings_, "",
+  take_part({kWireVersion, epoch_, ++round_, members_.rank, members_.ranks, settings_, "",
              on_one_line(reason)});
   throw Fault(reason);
 }
@@ -109,31 +111,31 @@ void Rendezvous::hurry(Duration timeout) {
   timeout_ = timeout;
 }
 
-std::vector<std::string> Rendezvous::take_part(const Card& own) {
-  if (roster_.ranks == 1) return {own.entry};
-  return roster_.rank == 0 ? lead(own) : follow(own);
+std::vector<std::string> Rendezvous::take_part(const JoinRequest& own) {
+  if (members_.ranks == 1) return {own.entry};
+  return members_.rank == 0 ? lead(own) : follow(own);
 }
 
-std::vector<std::string> Rendezvous::lead(const Card& own) {
+std::vector<std::string> Rendezvous::lead(const JoinRequest& own) {
   if (round_ == 1) {
     epoch_ = random_word() | 1;
     secret_ = {random_word(), random_word()};
-    store_.set(kCardsKey, "");
-    put_up("", 0);
+    store_.set(kRequestsKey, "");
+    announce("", 0);
   }
   Clock::time_point deadline = deadline_;
   for (Duration pause = kShortestPause;; pause = std::min(2 * pause, longest_pause())) {
     const bool is_last_try = Clock::now() >= deadline;
-    std::vector<std::optional<Card>> cards = read_cards();
-    cards[0] = own;
+    std::vector<std::optional<JoinRequest>> requests = read_requests();
+    requests[0] = own;
     std::vector<std::string> entries;
     std::vector<int> missing;
     std::string objection;
-    for (int rank = 0; rank < std::ssize(cards); ++rank) {
-      const std::optional<Card>& card = cards[rank];
-      if (!card) missing.push_back(rank);
-      if (card && objection.empty()) objection = objection_to(*card);
-      if (card) entries.push_back(card->entry);
+    for (int rank = 0; rank < std::ssize(requests); ++rank) {
+      const std::optional<JoinRequest>& request = requests[rank];
+      if (!request) missing.push_back(rank);
+      if (request && objection.empty()) objection = objection_to(*request);
+      if (request) entries.push_back(request->entry);
     }
 
     if (!objection.empty()) {
@@ -142,9 +144,9 @@ std::vector<std::string> Rendezvous::lead(const Card& own) {
     } else if (missing.empty()) {
       std::string table;
       for (const std::string& entry : entries) table += entry + '\n';
-      store_.set(kCardsKey, "");
+      store_.set(kRequestsKey, "");
       store_.set(kTableKey, table);
-      put_up("", round_);
+      announce("", round_);
       return entries;
     } else if (is_last_try) {
       refuse(lateness_of(missing));
@@ -153,81 +155,82 @@ std::vector<std::string> Rendezvous::lead(const Card& own) {
   }
 }
 
-std::vector<std::string> Rendezvous::follow(Card own) {
+std::vector<std::string> Rendezvous::follow(JoinRequest own) {
   bool has_posted = false;
   for (Duration pause = kShortestPause;; pause = std::min(2 * pause, longest_pause())) {
     const bool is_last_try = Clock::now() >= deadline_;
-    const Board board = Board::read(store_.peek(kBoardKey));
-    if (board.epoch != epoch_ && round_ > 1) throw Fault(roster_.name(0) + " started anew");
-    if (board.epoch != epoch_ && board.is_open()) {
-      own.epoch = epoch_ = board.epoch;
-      secret_ = board.secret;
+    const Announcement announcement = Announcement::read(store_.peek(kAnnouncementKey));
+    if (announcement.epoch != epoch_ && round_ > 1) throw Fault(members_.name(0) + " started anew");
+    if (announcement.epoch != epoch_ && announcement.is_open()) {
+      own.epoch = epoch_ = announcement.epoch;
+      secret_ = announcement.secret;
       has_posted = false;
       pause = kShortestPause;
     }
     // Without an epoch, the card only shows that we are not among the missing.
-    if (!std::exchange(has_posted, true)) store_.append(kCardsKey, own.write());
+    if (!std::exchange(has_posted, true)) store_.append(kRequestsKey, own.write());
 
-    const bool is_ours = epoch_ != 0 && board.epoch == epoch_;
-    if (is_ours && !board.refusal.empty()) throw Fault(board.refusal);
-    if (is_ours && board.finished_rounds == round_) {
+    const bool is_ours = epoch_ != 0 && announcement.epoch == epoch_;
+    if (is_ours && !announcement.refusal.empty()) throw Fault(announcement.refusal);
+    if (is_ours && announcement.finished_rounds == round_) {
       if (auto entries = read_table(own)) return std::move(*entries);
     }
     if (is_last_try) break;
     pause_for(pause);
   }
 
-  const std::vector<std::optional<Card>> cards = read_cards();
+  const std::vector<std::optional<JoinRequest>> requests = read_requests();
   std::vector<int> missing;
-  for (const int peer : roster_.peers()) {
-    if (!cards[peer] && (peer != 0 || epoch_ == 0)) missing.push_back(peer);
+  for (const int peer : members_.peers()) {
+    if (!requests[peer] && (peer != 0 || epoch_ == 0)) missing.push_back(peer);
   }
   throw Fault(lateness_of(missing.empty() ? std::vector{0} : missing));
 }
 
 // Empty if the table was made with the card of an earlier attempt of ours.
-std::optional<std::vector<std::string>> Rendezvous::read_table(const Card& own) {
+std::optional<std::vector<std::string>> Rendezvous::read_table(const JoinRequest& own) {
   const std::string table = store_.peek(kTableKey);
   const std::vector<std::string_view> lines = split(table, '\n');
-  if (std::ssize(lines) != roster_.ranks + 1 || lines[own.rank] != own.entry) return std::nullopt;
+  if (std::ssize(lines) != members_.ranks + 1 || lines[own.rank] != own.entry) return std::nullopt;
   return std::vector<std::string>(lines.begin(), lines.end() - 1);
 }
 
-std::vector<std::optional<Rendezvous::Card>> Rendezvous::read_cards() {
-  std::vector<std::optional<Card>> cards(roster_.ranks);
-  const std::string text = store_.peek(kCardsKey);
+std::vector<std::optional<Rendezvous::JoinRequest>> Rendezvous::read_requests() {
+  std::vector<std::optional<JoinRequest>> requests(members_.ranks);
+  const std::string text = store_.peek(kRequestsKey);
   for (const std::string_view line : split(text, '\n')) {
-    Card card = Card::read(line);
-    if (card.epoch != epoch_ || card.round != round_ || card.rank <= 0) continue;
-    (card.rank < roster_.ranks ? cards[card.rank] : cards.emplace_back()) = std::move(card);
+    JoinRequest request = JoinRequest::read(line);
+    if (request.epoch != epoch_ || request.round != round_ || request.rank <= 0) continue;
+    (request.rank < members_.ranks ? requests[request.rank] : requests.emplace_back()) =
+        std::move(request);
   }
-  return cards;
+  return requests;
 }
 
-void Rendezvous::put_up(const std::string& refusal, int finished_rounds) {
-  store_.set(kBoardKey, Board{epoch_, secret_, finished_rounds, refusal}.write());
+void Rendezvous::announce(const std::string& refusal, int finished_rounds) {
+  store_.set(kAnnouncementKey, Announcement{epoch_, secret_, finished_rounds, refusal}.write());
 }
 
 void Rendezvous::refuse(const std::string& reason) {
-  put_up(reason, 0);
+  announce(reason, 0);
   std::this_thread::sleep_for(3 * longest_pause());  // The store may end with this process.
   throw Fault(reason);
 }
 
-std::string Rendezvous::objection_to(const Card& card) const {
+std::string Rendezvous::objection_to(const JoinRequest& request) const {
   const std::string them =
-      card.rank < roster_.ranks ? roster_.name(card.rank) : concat("rank ", card.rank);
-  const std::string us = roster_.name(0);
-  if (card.version != kWireVersion) {
-    return concat(them, " speaks wire version ", card.version, " and ", us, " version ",
+      request.rank < members_.ranks ? members_.name(request.rank) : concat("rank ", request.rank);
+  const std::string us = members_.name(0);
+  if (request.version != kWireVersion) {
+    return concat(them, " speaks wire version ", request.version, " and ", us, " version ",
                   kWireVersion, "; install the same mycoll for all ranks");
   }
-  if (card.ranks != roster_.ranks || card.rank >= card.ranks) {
-    return concat(them, " expects ", card.ranks, " ranks and ", us, ' ', roster_.ranks);
+  if (request.ranks != members_.ranks || request.rank >= request.ranks) {
+    return concat(them, " expects ", request.ranks, " ranks and ", us, ' ', members_.ranks);
   }
-  if (!card.failure.empty()) return concat(them, ": ", card.failure);
+  if (!request.failure.empty()) return concat(them, ": ", request.failure);
   const std::vector<std::string_view> ours = split(settings_, ' ');
-  std::vector<std::string_view> theirs = split(card.settings, ' ');
+  std::vector<std::string_view> theirs = split(request.settings, ' ');
   theirs.resize(ours.size());
   const auto [our_word, their_word] = std::ranges::mismatch(ours, theirs);
   if (our_word == ours.end()) return "";
@@ -241,10 +244,10 @@ std::string Rendezvous::lateness_of(const std::vector<int>& missing) const {
     std::istringstream words{std::string(line)};
     int rank = -1;
     if (words >> rank && std::ranges::binary_search(missing, rank)) {
-      excuse = concat("; ", roster_.name(rank), " last failed with: ", rest_of(words));
+      excuse = concat("; ", members_.name(rank), " last failed with: ", rest_of(words));
     }
   }
-  return concat(roster_.names(missing), " did not join the group within ", in_seconds(timeout_),
+  return concat(members_.names(missing), " did not join the group within ", in_seconds(timeout_),
                 " s", excuse);
 }
 
@@ -254,6 +257,6 @@ void Rendezvous::pause_for(Duration pause) const {
 }
 
 // Thousands of waiting ranks must not swamp the store.
-Duration Rendezvous::longest_pause() const { return 50ms + roster_.ranks * 50us; }
+Duration Rendezvous::longest_pause() const { return 50ms + members_.ranks * 50us; }
 
 }  // namespace mycoll

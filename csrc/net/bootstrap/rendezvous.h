@@ -27,7 +27,7 @@ inline constexpr int kWireVersion = 7;
 class Rendezvous {
  public:
   // `settings` are words on which all ranks must agree. `timeout` covers all rounds.
-  Rendezvous(Store& store, Roster roster, std::string settings, Duration timeout);
+  Rendezvous(Store& store, GroupRanks members, std::string settings, Duration timeout);
 
   // Every rank's entry, a line of text. The first must be unique to this attempt. Throws a Fault
   // that names the ranks which are late, or differ in wire version or settings.
@@ -46,24 +46,24 @@ class Rendezvous {
   [[nodiscard]] const Secret& secret() const { return secret_; }
 
  private:
-  struct Board;
-  struct Card;
+  struct Announcement;
+  struct JoinRequest;
 
-  std::vector<std::string> take_part(const Card& own);
-  std::vector<std::string> lead(const Card& own);
-  std::vector<std::string> follow(Card own);
-  std::optional<std::vector<std::string>> read_table(const Card& own);
+  std::vector<std::string> take_part(const JoinRequest& own);
+  std::vector<std::string> lead(const JoinRequest& own);
+  std::vector<std::string> follow(JoinRequest own);
+  std::optional<std::vector<std::string>> read_table(const JoinRequest& own);
   // By rank. Ranks beyond the group's size come last.
-  std::vector<std::optional<Card>> read_cards();
-  void put_up(const std::string& refusal, int finished_rounds);
+  std::vector<std::optional<JoinRequest>> read_requests();
+  void announce(const std::string& refusal, int finished_rounds);
   [[noreturn]] void refuse(const std::string& reason);
-  [[nodiscard]] std::string objection_to(const Card& card) const;
+  [[nodiscard]] std::string objection_to(const JoinRequest& request) const;
   [[nodiscard]] std::string lateness_of(const std::vector<int>& missing) const;
   void pause_for(Duration pause) const;
   [[nodiscard]] Duration longest_pause() const;
 
   Store& store_;
-  Roster roster_;
+  GroupRanks members_;
   std::string settings_;
   Duration timeout_;
   Clock::time_point deadline_;

@@ -12,17 +12,17 @@ constexpr int kChances = 4;
 
 }  // namespace
 
-Dialling::Dialling(const Credentials& credentials, const Purpose& purpose,
-                   const std::vector<Address>& addresses)
-    : credentials_(credentials), purpose_(purpose) {
+ConnectAttempt::ConnectAttempt(const Credentials& credentials, const ConnectionId& id,
+                               const std::vector<Address>& addresses)
+    : credentials_(credentials), id_(id) {
   for (const Address& address : addresses) untried_.push_back({address, kChances});
 }
 
-Dialling::Outcome Dialling::advance(const Epoll& epoll) {
+ConnectAttempt::Outcome ConnectAttempt::advance(const Epoll& epoll) {
   if (!has_winner_) listen_for_answers(epoll);
   if (has_winner_) {
     try {
-      const std::optional<bool> is_kept = tries_.front().caller.is_kept();
+      const std::optional<bool> is_kept = tries_.front().client.is_kept();
       if (!is_kept) return Outcome::kPending;
       return *is_kept ? Outcome::kConnected : Outcome::kCrossed;
     } catch (const Error& error) {
@@ -34,31 +34,31 @@ Dialling::Outcome Dialling::advance(const Epoll& epoll) {
   return tries_.empty() ? Outcome::kFailed : Outcome::kPending;
 }
 
-std::string Dialling::account() const {
+std::string ConnectAttempt::account() const {
   std::string text = failures_;
   for (const Try& one : tries_) append_item(text, one.target.address.text() + ": no answer", "; ");
   return text;
 }
 
-void Dialling::start_next(const Epoll& epoll) {
+void ConnectAttempt::start_next(const Epoll& epoll) {
   const Target target = untried_.front();
   untried_.pop_front();
   try {
     Socket socket = Socket::dial(target.address);
     epoll.watch(socket, Epoll::kOnChange);
-    tries_.push_back({target, Caller(std::move(socket), credentials_, purpose_)});
+    tries_.push_back({target, HandshakeClient(std::move(socket), credentials_, id_)});
     next_start_ = Clock::now() + kHeadStart;
   } catch (const Error& error) {
     append_item(failures_, concat(target.address.text(), ": ", error.what()), "; ");
   }
 }
 
-void Dialling::listen_for_answers(const Epoll& epoll) {
+void ConnectAttempt::listen_for_answers(const Epoll& epoll) {
   for (auto next = tries_.begin(); next != tries_.end();) {
     const auto one = next++;
     try {
-      if (!epoll.has_news(one->caller.line().socket()) || !one->caller.hears_answer()) continue;
-      one->caller.prove_itself();
+      if (!epoll.is_ready(one->client.control().socket()) || !one->client.hears_answer()) continue;
+      one->client.prove_itself();
       tries_.remove_if([&](const Try& other) { return &other != &*one; });
       has_winner_ = true;
       return;
@@ -68,9 +68,9 @@ void Dialling::listen_for_answers(const Epoll& epoll) {
   }
 }
 
-void Dialling::give_up_on(std::list<Try>::iterator failed, const Error& error) {
+void ConnectAttempt::give_up_on(std::list<Try>::iterator failed, const Error& error) {
   Target target = failed->target;
-  const bool was_picked_up = failed->caller.line().has_sent_all();
+  const bool was_picked_up = failed->client.control().has_sent_all();
   if (was_picked_up && --target.chances > 0) {
     untried_.push_back(target);
   } else {

@@ -14,7 +14,7 @@ namespace mycoll {
 // One outgoing connection in the making. It tries the peer's addresses in order, but does not wait
 // for one that swallows packets: each gets a head start on the next, and the first at which the
 // peer answers wins.
-class Dialling {
+class ConnectAttempt {
  public:
   enum class Outcome : uint8_t {
     kPending,
@@ -23,15 +23,15 @@ class Dialling {
     kFailed,
   };
 
-  Dialling(const Credentials& credentials, const Purpose& purpose,
-           const std::vector<Address>& addresses);
+  ConnectAttempt(const Credentials& credentials, const ConnectionId& id,
+                 const std::vector<Address>& addresses);
 
   Outcome advance(const Epoll& epoll);
 
   [[nodiscard]] bool is_answered() const { return has_winner_; }
   // Once connected.
   [[nodiscard]] const Address& address() const { return tries_.front().target.address; }
-  Socket release() { return tries_.front().caller.line().release(); }
+  Socket release() { return tries_.front().client.control().release(); }
   // What each address has done so far.
   [[nodiscard]] std::string account() const;
 
@@ -43,7 +43,7 @@ class Dialling {
 
   struct Try {
     Target target;
-    Caller caller;
+    HandshakeClient client;
   };
 
   void start_next(const Epoll& epoll);
@@ -51,7 +51,7 @@ class Dialling {
   void give_up_on(std::list<Try>::iterator failed, const Error& error);
 
   Credentials credentials_;
-  Purpose purpose_;
+  ConnectionId id_;
   std::deque<Target> untried_;
   std::list<Try> tries_;
   bool has_winner_ = false;  // It is then the only try.

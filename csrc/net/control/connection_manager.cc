@@ -7,8 +7,9 @@
 
 namespace mycoll {
 
-Switchboard::Switchboard(const Credentials& credentials, const std::vector<Interface>& interfaces,
-                         Epoll& epoll, Log log)
+ConnectionManager::ConnectionManager(const Credentials& credentials,
+                                     const std::vector<Interface>& interfaces, Epoll& epoll,
+                                     Log log)
     : credentials_(credentials), epoll_(epoll), log_(log) {
   std::string failures;
   for (const Interface& interface : interfaces) {
@@ -25,50 +26,50 @@ Switchboard::Switchboard(const Credentials& credentials, const std::vector<Inter
   if (listeners_.empty()) throw Error(concat("cannot listen on any interface (", failures, ')'));
 }
 
-std::vector<Address> Switchboard::addresses() const {
+std::vector<Address> ConnectionManager::addresses() const {
   std::vector<Address> all;
   all.reserve(listeners_.size());
   for (const Socket& listener : listeners_) all.push_back(listener.own_address());
   return all;
 }
 
-void Switchboard::call(const Purpose& purpose, std::vector<Address> addresses) {
-  if (connected_.contains(purpose) || !called_.insert(purpose).second) return;
+void ConnectionManager::call(const ConnectionId& id, std::vector<Address> addresses) {
+  if (connected_.contains(id) || !called_.insert(id).second) return;
   // If the peer has ended, a refusal from an address that is known to work settles the matter.
   const auto works = [&](const Address& address) { return working_ips_.contains(address.ip()); };
   if (std::ranges::any_of(addresses, works)) std::erase_if(addresses, std::not_fn(works));
-  dialling_.try_emplace(purpose, credentials_, purpose, addresses);
+  attempts_.try_emplace(id, credentials_, id, addresses);
 }
 
-std::vector<Switchboard::Result> Switchboard::serve() {
+std::vector<ConnectionManager::Result> ConnectionManager::serve() {
   std::vector<Result> results;
   const Clock::time_point now = Clock::now();
   answering_.remove_if([&](Incoming& incoming) {
-    const bool has_news = epoll_.has_news(incoming.answerer.line().socket());
-    return (has_news && answer(incoming, results)) || now > incoming.deadline;
+    const bool is_ready = epoll_.is_ready(incoming.server.control().socket());
+    return (is_ready && answer(incoming, results)) || now > incoming.deadline;
   });
-  accept_callers(results);
-  for (auto entry = dialling_.begin(); entry != dialling_.end();) {
-    entry = dial(entry->first, entry->second, results) ? dialling_.erase(entry) : std::next(entry);
+  accept_incoming(results);
+  for (auto entry = attempts_.begin(); entry != attempts_.end();) {
+    entry = dial(entry->first, entry->second, results) ? attempts_.erase(entry) : std::next(entry);
   }
   return results;
 }
 
-std::string Switchboard::account_of(int peer) const {
-  const auto first = dialling_.lower_bound({peer});
-  return first != dialling_.end() && first->first.peer == peer ? first->second.account() : "";
+std::string ConnectionManager::account_of(int peer) const {
+  const auto first = attempts_.lower_bound({peer});
+  return first != attempts_.end() && first->first.peer == peer ? first->second.account() : "";
 }
 
-void Switchboard::accept_callers(std::vector<Result>& results) {
-  const auto is_silent = [](const Incoming& one) { return !one.answerer.was_greeted(); };
+void ConnectionManager::accept_incoming(std::vector<Result>& results) {
+  const auto is_silent = [](const Incoming& one) { return !one.server.was_greeted(); };
   const bool was_starved = std::exchange(is_starved_, false);
   for (const Socket& listener : listeners_) {
-    if (!was_starved && !epoll_.has_news(listener)) continue;
+    if (!was_starved && !epoll_.is_ready(listener)) continue;
     try {
       while (std::optional<Socket> socket = listener.accept()) {
         epoll_.watch(*socket, Epoll::kOnChange);
         std::string origin = socket->peer_text();
-        Incoming incoming{Answerer(std::move(*socket), credentials_), std::move(origin),
+        Incoming incoming{HandshakeServer(std::move(*socket), credentials_), std::move(origin),
                           Clock::now() + kTimeToProve};
         if (!answer(incoming, results)) answering_.push_back(std::move(incoming));
         if (std::cmp_greater(std::ranges::count_if(answering_, is_silent), kMaxUnproved)) {
@@ -82,22 +83,21 @@ void Switchboard::accept_callers(std::vector<Result>& results) {
   }
 }
 
-bool Switchboard::answer(Incoming& incoming, std::vector<Result>& results) {
+bool ConnectionManager::answer(Incoming& incoming, std::vector<Result>& results) {
   try {
-    const std::optional<Purpose> purpose = incoming.answerer.advance();
-    if (!purpose) return false;
+    const std::optional<ConnectionId> id = incoming.server.advance();
+    if (!id) return false;
     // When two calls have both got through, both sides keep the lower rank's.
-    const auto own = dialling_.find(*purpose);
-    const bool has_crossed = own != dialling_.end() && own->second.is_answered();
-    const bool keeps =
-        !connected_.contains(*purpose) && !(has_crossed && credentials_.rank < purpose->peer);
-    incoming.answerer.give_verdict(keeps);
+    const auto own = attempts_.find(*id);
+    const bool has_crossed = own != attempts_.end() && own->second.is_answered();
+    const bool keeps = !connected_.contains(*id) && !(has_crossed && credentials_.rank < id->peer);
+    incoming.server.give_verdict(keeps);
     if (keeps) {
-      dialling_.erase(*purpose);
-      hand_over(*purpose, incoming.answerer.line().release(), results);
+      attempts_.erase(*id);
+      hand_over(*id, incoming.server.control().release(), results);
     }
   } catch (const Error& error) {
-    if (!incoming.answerer.was_greeted()) {
+    if (!incoming.server.was_greeted()) {
       log_.info("rank ", credentials_.rank, " dropped a connection from ", incoming.origin, ": ",
                 error.what());
     }
@@ -105,21 +105,23 @@ bool Switchboard::answer(Incoming& incoming, std::vector<Result>& results) {
   return true;
 }
 
-bool Switchboard::dial(const Purpose& purpose, Dialling& dialling, std::vector<Result>& results) {
-  const Dialling::Outcome outcome = dialling.advance(epoll_);
-  if (outcome == Dialling::Outcome::kConnected) {
-    working_ips_.insert(dialling.address().ip());
-    hand_over(purpose, dialling.release(), results);
-  } else if (outcome == Dialling::Outcome::kFailed) {
-    results.push_back({purpose, {}, dialling.account()});
+bool ConnectionManager::dial(const ConnectionId& id, ConnectAttempt& attempt,
+                             std::vector<Result>& results) {
+  const ConnectAttempt::Outcome outcome = attempt.advance(epoll_);
+  if (outcome == ConnectAttempt::Outcome::kConnected) {
+    working_ips_.insert(attempt.address().ip());
+    hand_over(id, attempt.release(), results);
+  } else if (outcome == ConnectAttempt::Outcome::kFailed) {
+    results.push_back({id, {}, attempt.account()});
   }
-  return outcome != Dialling::Outcome::kPending;
+  return outcome != ConnectAttempt::Outcome::kPending;
 }
 
-void Switchboard::hand_over(const Purpose& purpose, Socket socket, std::vector<Result>& results) {
+void ConnectionManager::hand_over(const ConnectionId& id, Socket socket,
+                                  std::vector<Result>& results) {
   epoll_.forget(socket);
-  connected_.insert(purpose);
-  results.push_back({purpose, std::move(socket), ""});
+  connected_.insert(id);
+  results.push_back({id, std::move(socket), ""});
 }
 
 }  // namespace mycoll

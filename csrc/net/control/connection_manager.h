@@ -14,46 +14,46 @@ namespace mycoll {
 
 // Makes a rank's TCP connections, one for each purpose whichever side calls first, and keeps
 // everybody else out. No call blocks. Not thread-safe.
-class Switchboard {
+class ConnectionManager {
  public:
   // Callers who have not yet proved themselves: how many at a time, and for how long.
   static constexpr size_t kMaxUnproved = 128;
   static constexpr std::chrono::seconds kTimeToProve{10};
 
   struct Result {
-    Purpose purpose;
+    ConnectionId id;
     Socket socket;        // Not open if no address worked.
     std::string failure;  // Then, why not.
   };
 
   // Listens on those of the interfaces that allow it.
-  Switchboard(const Credentials& credentials, const std::vector<Interface>& interfaces,
-              Epoll& epoll, Log log);
+  ConnectionManager(const Credentials& credentials, const std::vector<Interface>& interfaces,
+                    Epoll& epoll, Log log);
 
   [[nodiscard]] std::vector<Address> addresses() const;
 
   // Has no effect if the purpose is already taken care of.
-  void call(const Purpose& purpose, std::vector<Address> addresses);
+  void call(const ConnectionId& id, std::vector<Address> addresses);
   // To be called after each refresh of the epoll, and regularly while is_busy().
   std::vector<Result> serve();
   [[nodiscard]] bool is_busy() const {
-    return !dialling_.empty() || !answering_.empty() || is_starved_;
+    return !attempts_.empty() || !answering_.empty() || is_starved_;
   }
   // Empty unless we are still trying to reach the peer.
   [[nodiscard]] std::string account_of(int peer) const;
 
  private:
   struct Incoming {
-    Answerer answerer;
+    HandshakeServer server;
     std::string origin;
     Clock::time_point deadline;
   };
 
-  void accept_callers(std::vector<Result>& results);
+  void accept_incoming(std::vector<Result>& results);
   // Both return whether they are done with the connection.
   bool answer(Incoming& incoming, std::vector<Result>& results);
-  bool dial(const Purpose& purpose, Dialling& dialling, std::vector<Result>& results);
-  void hand_over(const Purpose& purpose, Socket socket, std::vector<Result>& results);
+  bool dial(const ConnectionId& id, ConnectAttempt& attempt, std::vector<Result>& results);
+  void hand_over(const ConnectionId& id, Socket socket, std::vector<Result>& results);
 
   Credentials credentials_;
   Epoll& epoll_;
@@ -61,9 +61,9 @@ class Switchboard {
   std::vector<Socket> listeners_;
   bool is_starved_ = false;  // Of descriptors, so that callers are still waiting to be accepted.
   std::list<Incoming> answering_;
-  std::map<Purpose, Dialling> dialling_;
-  std::set<Purpose> called_;
-  std::set<Purpose> connected_;
+  std::map<ConnectionId, ConnectAttempt> attempts_;
+  std::set<ConnectionId> called_;
+  std::set<ConnectionId> connected_;
   std::set<std::string> working_ips_;
 };
 

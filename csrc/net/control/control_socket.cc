@@ -5,25 +5,25 @@
 
 namespace mycoll {
 
-void Line::send(std::string_view note) {
-  note = note.substr(0, max_note_);
-  outgoing_ += note_of(static_cast<uint16_t>(note.size()));
-  outgoing_ += note;
+void ControlSocket::send(std::string_view message) {
+  message = message.substr(0, max_message_);
+  outgoing_ += to_bytes(static_cast<uint16_t>(message.size()));
+  outgoing_ += message;
   flush();
 }
 
-std::optional<std::string> Line::receive() {
+std::optional<std::string> ControlSocket::receive() {
   constexpr size_t kPrefix = sizeof(uint16_t);
   flush();
   if (!fill(kPrefix)) return std::nullopt;
-  const size_t length = record_in<uint16_t>(std::string_view(incoming_).substr(0, kPrefix));
-  if (length > max_note_) throw Error(concat("a note of ", length, " bytes is too long"));
+  const size_t length = from_bytes<uint16_t>(std::string_view(incoming_).substr(0, kPrefix));
+  if (length > max_message_) throw Error(concat("a note of ", length, " bytes is too long"));
   if (!fill(kPrefix + length)) return std::nullopt;
   return std::exchange(incoming_, {}).substr(kPrefix);
 }
 
 // A failure waits for receive(), so that the notes which came before it are still read.
-void Line::flush() {
+void ControlSocket::flush() {
   if (outgoing_.empty() || send_error_) return;
   try {
     std::array piece{iovec{outgoing_.data(), outgoing_.size()}};
@@ -33,8 +33,8 @@ void Line::flush() {
   }
 }
 
-bool Line::fill(size_t bytes) {
-  std::array<char, kShortNote> buffer{};
+bool ControlSocket::fill(size_t bytes) {
+  std::array<char, kShortMessage> buffer{};
   while (incoming_.size() < bytes) {
     std::array piece{iovec{buffer.data(), std::min(bytes - incoming_.size(), buffer.size())}};
     size_t received = 0;

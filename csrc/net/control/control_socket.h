@@ -19,19 +19,19 @@ static_assert(std::endian::native == std::endian::little, "records travel as the
 
 // Short notes over a socket, each after its length in two bytes. It never reads past the end of a
 // note, so the socket can afterwards carry something else. No call blocks.
-class Line {
+class ControlSocket {
  public:
-  static constexpr size_t kShortNote = 1280;
-  static constexpr size_t kLongNote = UINT16_MAX;
+  static constexpr size_t kShortMessage = 1280;
+  static constexpr size_t kLongMessage = UINT16_MAX;
 
-  explicit Line(Socket socket, size_t max_note = kShortNote)
-      : socket_(std::move(socket)), max_note_(max_note) {}
+  explicit ControlSocket(Socket socket, size_t max_message = kShortMessage)
+      : socket_(std::move(socket)), max_message_(max_message) {}
 
   [[nodiscard]] const Socket& socket() const { return socket_; }
   Socket release() { return std::move(socket_); }
 
   // A longer note is cut. What the socket does not take now goes with a later call.
-  void send(std::string_view note);
+  void send(std::string_view message);
   // Throws an Error if the stream ends, or announces too long a note.
   std::optional<std::string> receive();
 
@@ -42,23 +42,23 @@ class Line {
   bool fill(size_t bytes);
 
   Socket socket_;
-  size_t max_note_;
+  size_t max_message_;
   std::string outgoing_;
   std::string incoming_;
   std::exception_ptr send_error_;
 };
 
 template <class Record>
-std::string note_of(const Record& record) {
+std::string to_bytes(const Record& record) {
   static_assert(std::has_unique_object_representations_v<Record>, "padding would leak memory");
   return {reinterpret_cast<const char*>(&record), sizeof(record)};
 }
 
 template <class Record>
-Record record_in(std::string_view note) {
-  if (note.size() != sizeof(Record)) throw Error("a note has the wrong size");
+Record from_bytes(std::string_view message) {
+  if (message.size() != sizeof(Record)) throw Error("a note has the wrong size");
   Record record;
-  std::memcpy(&record, note.data(), note.size());
+  std::memcpy(&record, message.data(), message.size());
   return record;
 }
 

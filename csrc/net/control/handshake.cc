@@ -17,8 +17,8 @@ struct Answer {
   uint64_t tag;
 };
 
-uint64_t tag_of(const Secret& secret, Turn turn, const Hello& hello, uint64_t answerers_nonce) {
-  const std::string message = note_of(turn) + note_of(hello) + note_of(answerers_nonce);
+uint64_t tag_of(const Secret& secret, Turn turn, const Hello& hello, uint64_t server_nonce) {
+  const std::string message = to_bytes(turn) + to_bytes(hello) + to_bytes(server_nonce);
   return keyed_hash(secret, std::as_bytes(std::span(message)));
 }
 
@@ -28,45 +28,46 @@ void expect_tag(uint64_t given, uint64_t wanted) {
 
 }  // namespace
 
-Caller::Caller(Socket socket, const Credentials& credentials, const Purpose& purpose)
-    : line_(std::move(socket)),
+HandshakeClient::HandshakeClient(Socket socket, const Credentials& credentials,
+                                 const ConnectionId& id)
+    : control_(std::move(socket)),
       secret_(credentials.secret),
       hello_{kWireVersion,
              credentials.rank,
-             purpose.peer,
-             static_cast<uint32_t>(purpose.topic),
-             static_cast<uint32_t>(purpose.stripe),
+             id.peer,
+             static_cast<uint32_t>(id.topic),
+             static_cast<uint32_t>(id.stripe),
              random_word()} {
-  line_.send(note_of(SignedHello{hello_, tag_of(secret_, Turn::kHello, hello_, 0)}));
+  control_.send(to_bytes(SignedHello{hello_, tag_of(secret_, Turn::kHello, hello_, 0)}));
 }
 
-bool Caller::hears_answer() {
-  const std::optional<std::string> note = line_.receive();
-  if (!note) return false;
-  const auto answer = record_in<Answer>(*note);
+bool HandshakeClient::hears_answer() {
+  const std::optional<std::string> message = control_.receive();
+  if (!message) return false;
+  const auto answer = from_bytes<Answer>(*message);
   expect_tag(answer.tag, tag_of(secret_, Turn::kAnswer, hello_, answer.nonce));
   their_nonce_ = answer.nonce;
   return true;
 }
 
-void Caller::prove_itself() {
-  line_.send(note_of(tag_of(secret_, Turn::kProof, hello_, their_nonce_)));
+void HandshakeClient::prove_itself() {
+  control_.send(to_bytes(tag_of(secret_, Turn::kProof, hello_, their_nonce_)));
 }
 
-std::optional<bool> Caller::is_kept() {
-  const std::optional<std::string> note = line_.receive();
-  return note ? std::optional(record_in<uint8_t>(*note) != 0) : std::nullopt;
+std::optional<bool> HandshakeClient::is_kept() {
+  const std::optional<std::string> message = control_.receive();
+  return message ? std::optional(from_bytes<uint8_t>(*message) != 0) : std::nullopt;
 }
 
-std::optional<Purpose> Answerer::advance() {
+std::optional<ConnectionId> HandshakeServer::advance() {
   const Secret& secret = credentials_.secret;
-  while (const std::optional<std::string> note = line_.receive()) {
+  while (const std::optional<std::string> message = control_.receive()) {
     if (hello_) {
-      expect_tag(record_in<uint64_t>(*note), tag_of(secret, Turn::kProof, *hello_, nonce_));
-      return Purpose{hello_->from, static_cast<Topic>(hello_->topic),
-                     static_cast<int>(hello_->stripe)};
+      expect_tag(from_bytes<uint64_t>(*message), tag_of(secret, Turn::kProof, *hello_, nonce_));
+      return ConnectionId{hello_->from, static_cast<Topic>(hello_->topic),
+                          static_cast<int>(hello_->stripe)};
     }
-    const auto [hello, tag] = record_in<SignedHello>(*note);
+    const auto [hello, tag] = from_bytes<SignedHello>(*message);
     expect_tag(tag, tag_of(secret, Turn::kHello, hello, 0));
     if (hello.version != kWireVersion || hello.to != credentials_.rank || hello.from < 0 ||
         hello.from >= credentials_.ranks || hello.from == hello.to ||
@@ -75,11 +76,13 @@ std::optional<Purpose> Answerer::advance() {
     }
     hello_ = hello;
     nonce_ = random_word();
-    line_.send(note_of(Answer{nonce_, tag_of(secret, Turn::kAnswer, hello, nonce_)}));
+    control_.send(to_bytes(Answer{nonce_, tag_of(secret, Turn::kAnswer, hello, nonce_)}));
   }
   return std::nullopt;
 }
 
-void Answerer::give_verdict(bool keeps) { line_.send(note_of(static_cast<uint8_t>(keeps))); }
+void HandshakeServer::give_verdict(bool keeps) {
+  control_.send(to_bytes(static_cast<uint8_t>(keeps)));
+}
 
 }  // namespace mycoll

@@ -32,9 +32,9 @@ struct Hello {
 };
 
 // Both halves throw an Error if the other side hangs up or is not who it should be.
-class Caller {
+class HandshakeClient {
  public:
-  Caller(Socket socket, const Credentials& credentials, const Purpose& purpose);
+  HandshakeClient(Socket socket, const Credentials& credentials, const ConnectionId& id);
 
   // Whether the right rank has answered. The caller may then go on, or hang up.
   bool hears_answer();
@@ -42,29 +42,29 @@ class Caller {
   // Empty until the verdict comes.
   std::optional<bool> is_kept();
 
-  [[nodiscard]] Line& line() { return line_; }
+  [[nodiscard]] ControlSocket& control() { return control_; }
 
  private:
-  Line line_;
+  ControlSocket control_;
   Secret secret_;
   Hello hello_;
   uint64_t their_nonce_ = 0;
 };
 
-class Answerer {
+class HandshakeServer {
  public:
-  Answerer(Socket socket, const Credentials& credentials)
-      : line_(std::move(socket)), credentials_(credentials) {}
+  HandshakeServer(Socket socket, const Credentials& credentials)
+      : control_(std::move(socket)), credentials_(credentials) {}
 
   // Empty until the caller has proved itself.
-  std::optional<Purpose> advance();
+  std::optional<ConnectionId> advance();
   void give_verdict(bool keeps);
 
   [[nodiscard]] bool was_greeted() const { return hello_.has_value(); }
-  [[nodiscard]] Line& line() { return line_; }
+  [[nodiscard]] ControlSocket& control() { return control_; }
 
  private:
-  Line line_;
+  ControlSocket control_;
   Credentials credentials_;
   std::optional<Hello> hello_;
   uint64_t nonce_ = 0;

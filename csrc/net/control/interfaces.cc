@@ -62,8 +62,7 @@ std::vector<Interface> choose_interfaces(std::vector<Interface> all, const NameF
   return all;
 }
 
-std::vector<Address> worth_dialling(std::vector<Address> theirs,
-                                    const std::vector<Interface>& ours) {
+std::vector<Address> worth_trying(std::vector<Address> theirs, const std::vector<Interface>& ours) {
   drop_if(theirs, [&](const Address& address) {
     return std::ranges::any_of(
         ours, [&](const Interface& own) { return own.address.ip() == address.ip(); });

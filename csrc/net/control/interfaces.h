@@ -29,7 +29,6 @@ std::vector<Interface> choose_interfaces(std::vector<Interface> all, const NameF
 
 // Leaves out addresses that we have ourselves, as every Docker host has 172.17.0.1, unless that is
 // all of them: then the peer is on this machine.
-std::vector<Address> worth_dialling(std::vector<Address> theirs,
-                                    const std::vector<Interface>& ours);
+std::vector<Address> worth_trying(std::vector<Address> theirs, const std::vector<Interface>& ours);
 
 }  // namespace mycoll

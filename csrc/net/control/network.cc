@@ -9,8 +9,8 @@ namespace {
 
 // A line's notes begin with one of these.
 constexpr char kReport = 'r';
-constexpr char kFarewell = 'f';
-constexpr char kBulletin = 'b';
+constexpr char kGoodbye = 'f';
+constexpr char kStatus = 'b';
 
 // A peer's data travels on other sockets than its line, and may have to be retransmitted.
 constexpr std::chrono::seconds kTimeForLastData(1);
@@ -19,13 +19,13 @@ constexpr std::chrono::seconds kTimeForLastData(1);
 
 Network::Network(const Credentials& credentials, const std::vector<Interface>& chosen,
                  std::vector<Interface> ours, Log log)
-    : switchboard_(std::make_unique<Switchboard>(credentials, chosen, epoll_, log)),
+    : manager_(std::make_unique<ConnectionManager>(credentials, chosen, epoll_, log)),
       ours_(std::move(ours)) {}
 
 std::string Network::listing() const {
   const std::scoped_lock lock(mutex_);
   std::string text;
-  for (const Address& address : switchboard_->addresses()) append_item(text, address.text(), ",");
+  for (const Address& address : manager_->addresses()) append_item(text, address.text(), ",");
   return text;
 }
 
@@ -39,36 +39,36 @@ void Network::open(Handlers handlers) {
   SocketThread::instance().add(shared_from_this());
 }
 
-void Network::close(const std::string& farewell) {
+void Network::close(const std::string& goodbye) {
   const std::scoped_lock lock(handling_, mutex_);
-  if (!switchboard_) return;
-  for (auto& [peer, line] : lines_) line.send(kFarewell + farewell);
-  lines_.clear();
+  if (!manager_) return;
+  for (auto& [peer, control] : controls_) control.send(kGoodbye + goodbye);
+  controls_.clear();
   untaken_.clear();
-  has_callers_ = false;
-  switchboard_.reset();
+  has_incoming_ = false;
+  manager_.reset();
   SocketThread::instance().remove(*this);
 }
 
-std::optional<Socket> Network::take(const Purpose& purpose) {
+std::optional<Socket> Network::take(const ConnectionId& id) {
   const std::scoped_lock lock(mutex_);
-  if (switchboard_ && asked_.insert(purpose).second) {
-    const std::vector<Address> addresses = addresses_of(purpose.peer);
-    switchboard_->call({purpose.peer, Topic::kHealth}, addresses);
-    switchboard_->call(purpose, addresses);
+  if (manager_ && asked_.insert(id).second) {
+    const std::vector<Address> addresses = addresses_of(id.peer);
+    manager_->call({id.peer, Topic::kHealth}, addresses);
+    manager_->call(id, addresses);
     SocketThread::instance().wake();
   }
-  auto found = untaken_.extract(purpose);
+  auto found = untaken_.extract(id);
   if (found.empty()) return std::nullopt;
-  count_callers();
+  update_has_incoming();
   return std::move(found.mapped());
 }
 
-std::vector<int> Network::callers() const {
+std::vector<int> Network::incoming_peers() const {
   const std::scoped_lock lock(mutex_);
   std::vector<int> peers;
-  for (const auto& [purpose, socket] : untaken_) {
-    if (purpose.topic == Topic::kHostLinks) peers.push_back(purpose.peer);
+  for (const auto& [id, socket] : untaken_) {
+    if (id.topic == Topic::kHostLinks) peers.push_back(id.peer);
   }
   return peers;
 }
@@ -77,26 +77,26 @@ void Network::spread(const std::string& report) {
   const std::scoped_lock lock(mutex_);
   if (!report_.empty()) return;
   report_ = kReport + report;
-  for (auto& [peer, line] : lines_) line.send(report_);
+  for (auto& [peer, control] : controls_) control.send(report_);
 }
 
 void Network::add_reader(int peer) {
   const std::scoped_lock lock(mutex_);
-  readers_[peer] = !bulletin_.empty();
-  switchboard_->call({peer, Topic::kHealth}, addresses_of(peer));
+  readers_[peer] = !rank_status_.empty();
+  manager_->call({peer, Topic::kHealth}, addresses_of(peer));
   SocketThread::instance().wake();
 }
 
-void Network::post_bulletin(const std::string& bulletin) {
+void Network::post_status(const std::string& rank_status) {
   const std::scoped_lock lock(mutex_);
-  bulletin_ = kBulletin + bulletin;
+  rank_status_ = kStatus + rank_status;
   for (auto& [peer, is_owed] : readers_) is_owed = true;
-  deliver_bulletins();
+  deliver_statuses();
 }
 
-std::map<int, std::string> Network::take_bulletins() {
+std::map<int, std::string> Network::take_statuses() {
   const std::scoped_lock lock(mutex_);
-  return std::exchange(bulletins_, {});
+  return std::exchange(rank_statuses_, {});
 }
 
 std::atomic<uint64_t>& Network::last_heard_from(int peer) {
@@ -106,48 +106,50 @@ std::atomic<uint64_t>& Network::last_heard_from(int peer) {
 
 std::optional<Network::Ending> Network::ending_of(int peer) const {
   const std::scoped_lock lock(mutex_);
-  if (farewells_.contains(peer)) return Ending{farewells_.at(peer), 0};
-  if (!fates_.contains(peer) || fates_.at(peer).sign != Sign::kLineEnded) return std::nullopt;
+  if (goodbyes_.contains(peer)) return Ending{goodbyes_.at(peer), 0};
+  if (!losses_.contains(peer) || losses_.at(peer).sign != Sign::kControlSocketClosed)
+    return std::nullopt;
   return Ending{std::nullopt, last_heard_.contains(peer) ? last_heard_.at(peer).load() : 0};
 }
 
-void Network::note_loss(int peer, const std::string& reason) {
+void Network::record_lost_connection(int peer, const std::string& reason) {
   const std::scoped_lock lock(mutex_);
-  note_fate(peer, Sign::kLostConnection, concat("lost its connection (", reason, ')'));
+  record_loss(peer, Sign::kLostConnection, concat("lost its connection (", reason, ')'));
 }
 
-std::string Network::fate_of(int peer) const {
+std::string Network::loss_of(int peer) const {
   const std::scoped_lock lock(mutex_);
-  const auto found = fates_.find(peer);
-  if (found == fates_.end() || Clock::now() < found->second.counts_from) return "";
+  const auto found = losses_.find(peer);
+  if (found == losses_.end() || Clock::now() < found->second.counts_from) return "";
   return found->second.text;
 }
 
 std::string Network::account_of(int peer) const {
   const std::scoped_lock lock(mutex_);
-  return switchboard_ ? switchboard_->account_of(peer) : "";
+  return manager_ ? manager_->account_of(peer) : "";
 }
 
 bool Network::serve() {
   const std::scoped_lock handling(handling_);
   std::unique_lock lock(mutex_);
-  if (!switchboard_) return false;
+  if (!manager_) return false;
   epoll_.refresh();
   std::string report;
-  for (auto entry = lines_.begin(); entry != lines_.end();) {
-    auto& [peer, line] = *entry;
-    const bool has_ended = epoll_.has_news(line.socket()) && read_line(peer, line, report);
-    entry = has_ended ? lines_.erase(entry) : std::next(entry);
+  for (auto entry = controls_.begin(); entry != controls_.end();) {
+    auto& [peer, control] = *entry;
+    const bool has_ended =
+        epoll_.is_ready(control.socket()) && read_control_socket(peer, control, report);
+    entry = has_ended ? controls_.erase(entry) : std::next(entry);
   }
   const size_t untaken_before = untaken_.size();
-  for (Switchboard::Result& result : switchboard_->serve()) admit(std::move(result));
-  deliver_bulletins();
+  for (ConnectionManager::Result& result : manager_->serve()) admit(std::move(result));
+  deliver_statuses();
   const bool has_new_sockets = untaken_.size() > untaken_before;
-  const bool is_busy = switchboard_->is_busy();
+  const bool is_busy = manager_->is_busy();
   lock.unlock();
 
   if (!report.empty()) handlers_.on_report(report);
-  if (has_new_sockets) handlers_.on_caller();
+  if (has_new_sockets) handlers_.on_incoming();
   return is_busy;
 }
 
@@ -156,71 +158,73 @@ std::vector<Address> Network::addresses_of(int peer) const {
   for (const std::string_view text : split(directory_[peer], ',')) {
     if (const std::optional<Address> address = Address::parse(text)) addresses.push_back(*address);
   }
-  return worth_dialling(std::move(addresses), ours_);
+  return worth_trying(std::move(addresses), ours_);
 }
 
-void Network::deliver_bulletins() {
+void Network::deliver_statuses() {
   for (auto& [peer, is_owed] : readers_) {
-    const auto line = lines_.find(peer);
-    if (!is_owed || line == lines_.end() || !line->second.has_sent_all()) continue;
-    line->second.send(bulletin_);
+    const auto control = controls_.find(peer);
+    if (!is_owed || control == controls_.end() || !control->second.has_sent_all()) continue;
+    control->second.send(rank_status_);
     is_owed = false;
   }
 }
 
-void Network::admit(Switchboard::Result result) {
-  const int peer = result.purpose.peer;
+void Network::admit(ConnectionManager::Result result) {
+  const int peer = result.id.peer;
   if (!result.socket.is_open()) {
-    return note_fate(peer, Sign::kUnreachable,
-                     concat("had ended or could not be reached (", result.failure, ')'));
+    return record_loss(peer, Sign::kUnreachable,
+                       concat("had ended or could not be reached (", result.failure, ')'));
   }
   // A firewall may let calls pass in one direction only.
-  std::erase_if(fates_, [&](const auto& entry) {
+  std::erase_if(losses_, [&](const auto& entry) {
     return entry.first == peer && entry.second.sign == Sign::kUnreachable;
   });
-  if (result.purpose.topic != Topic::kHealth) {
-    untaken_.emplace(result.purpose, std::move(result.socket));
-    return count_callers();
+  if (result.id.topic != Topic::kHealth) {
+    untaken_.emplace(result.id, std::move(result.socket));
+    return update_has_incoming();
   }
   try {
     epoll_.watch(result.socket, Epoll::kOnChange);
   } catch (const Error& error) {
-    return note_fate(peer, Sign::kLostConnection, concat("lost its line (", error.what(), ')'));
+    return record_loss(peer, Sign::kLostConnection, concat("lost its line (", error.what(), ')'));
   }
-  Line& line = lines_.try_emplace(peer, std::move(result.socket), Line::kLongNote).first->second;
-  if (!report_.empty()) line.send(report_);
+  ControlSocket& control =
+      controls_.try_emplace(peer, std::move(result.socket), ControlSocket::kLongMessage)
+          .first->second;
+  if (!report_.empty()) control.send(report_);
 }
 
-bool Network::read_line(int peer, Line& line, std::string& report) {
+bool Network::read_control_socket(int peer, ControlSocket& control, std::string& report) {
   try {
-    while (const std::optional<std::string> note = line.receive()) {
-      if (note->starts_with(kReport) && report.empty()) report = note->substr(1);
-      if (note->starts_with(kBulletin)) bulletins_[peer] = note->substr(1);
-      if (note->starts_with(kFarewell)) {
-        farewells_[peer] = note->substr(1);
-        note_fate(peer, Sign::kFarewell, "left the group");
+    while (const std::optional<std::string> message = control.receive()) {
+      if (message->starts_with(kReport) && report.empty()) report = message->substr(1);
+      if (message->starts_with(kStatus)) rank_statuses_[peer] = message->substr(1);
+      if (message->starts_with(kGoodbye)) {
+        goodbyes_[peer] = message->substr(1);
+        record_loss(peer, Sign::kGoodbye, "left the group");
       }
     }
     return false;
-  } catch (const HungUp&) {
-    note_fate(peer, Sign::kLineEnded, "exited");
+  } catch (const PeerClosed&) {
+    record_loss(peer, Sign::kControlSocketClosed, "exited");
   } catch (const Error& error) {
-    note_fate(peer, Sign::kLostConnection, concat("lost its line (", error.what(), ')'));
+    record_loss(peer, Sign::kLostConnection, concat("lost its line (", error.what(), ')'));
   }
   return true;
 }
 
-void Network::note_fate(int peer, Sign sign, std::string text) {
+void Network::record_loss(int peer, Sign sign, std::string text) {
   // A peer that is leaving closes its idle connections first.
   const Clock::time_point from =
       Clock::now() + kTimeForLastData +
-      (sign == Sign::kLostConnection ? kTimeToHangUp : std::chrono::seconds(0));
-  Fate& fate = fates_.try_emplace(peer, sign, text, from).first->second;
-  if (sign > fate.sign) fate = {sign, std::move(text), std::min(from, fate.counts_from)};
+      (sign == Sign::kLostConnection ? kShutdownTimeout : std::chrono::seconds(0));
+  PeerLoss& loss = losses_.try_emplace(peer, sign, text, from).first->second;
+  if (sign > loss.sign) loss = {sign, std::move(text), std::min(from, loss.counts_from)};
 }
 
-void Network::count_callers() {
-  has_callers_ = std::ranges::any_of(
+void Network::update_has_incoming() {
+  has_incoming_ = std::ranges::any_of(
       untaken_, [](const auto& entry) { return entry.first.topic == Topic::kHostLinks; });
 }
 

@@ -20,16 +20,16 @@ namespace mycoll {
 class Network final : public SocketThread::Client, public std::enable_shared_from_this<Network> {
  public:
   // For peers to take the last of a rank's data when it leaves. One that needs longer is stopped.
-  static constexpr std::chrono::seconds kTimeToHangUp{5};
+  static constexpr std::chrono::seconds kShutdownTimeout{5};
 
   // They run on the socket thread, and never after close() has returned.
   struct Handlers {
     std::function<void(const std::string& report)> on_report;
-    std::function<void()> on_caller;
+    std::function<void()> on_incoming;
   };
 
   struct Ending {
-    std::optional<std::string> farewell;  // Empty unless the peer left in good order.
+    std::optional<std::string> goodbye;  // Empty unless the peer left in good order.
     uint64_t last_heard;
   };
 
@@ -44,13 +44,13 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   // Starts answering calls.
   void open(Handlers handlers);
   // Tells the peers that we leave, and closes all sockets that were not taken.
-  void close(const std::string& farewell = "");
+  void close(const std::string& goodbye = "");
 
   // Asks for a connection, and returns it once it is there.
-  std::optional<Socket> take(const Purpose& purpose);
+  std::optional<Socket> take(const ConnectionId& id);
   // Peers whose connections for the CPU's links wait to be taken.
-  [[nodiscard]] bool has_callers() const { return has_callers_; }
-  [[nodiscard]] std::vector<int> callers() const;
+  [[nodiscard]] bool has_incoming() const { return has_incoming_; }
+  [[nodiscard]] std::vector<int> incoming_peers() const;
 
   // Sends a report to all peers with a line, now or later. Only the first report counts.
   void spread(const std::string& report);
@@ -58,9 +58,9 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   // Makes a line to the peer, which gets our bulletins from then on.
   void add_reader(int peer);
   // A reader that falls behind gets only the latest.
-  void post_bulletin(const std::string& bulletin);
+  void post_status(const std::string& rank_status);
   // The latest from each peer that has posted one since this was last asked.
-  std::map<int, std::string> take_bulletins();
+  std::map<int, std::string> take_statuses();
 
   // Where the takers of connections note the identity of the peer's latest message.
   std::atomic<uint64_t>& last_heard_from(int peer);
@@ -68,9 +68,9 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   [[nodiscard]] std::optional<Ending> ending_of(int peer) const;
 
   // Notes that a connection which was taken has ended.
-  void note_loss(int peer, const std::string& reason);
+  void record_lost_connection(int peer, const std::string& reason);
   // What became of a peer, such as "exited". Empty until its last data has had time to arrive.
-  [[nodiscard]] std::string fate_of(int peer) const;
+  [[nodiscard]] std::string loss_of(int peer) const;
   // Empty unless we are still trying to reach the peer.
   [[nodiscard]] std::string account_of(int peer) const;
 
@@ -79,40 +79,40 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
 
  private:
   // A later sign replaces an earlier one only if it tells more.
-  enum class Sign : uint8_t { kLostConnection, kUnreachable, kLineEnded, kFarewell };
+  enum class Sign : uint8_t { kLostConnection, kUnreachable, kControlSocketClosed, kGoodbye };
 
-  struct Fate {
+  struct PeerLoss {
     Sign sign;
     std::string text;
     Clock::time_point counts_from;
   };
 
   [[nodiscard]] std::vector<Address> addresses_of(int peer) const;
-  void deliver_bulletins();
-  void admit(Switchboard::Result result);
+  void deliver_statuses();
+  void admit(ConnectionManager::Result result);
   // Returns whether the line has ended.
-  bool read_line(int peer, Line& line, std::string& report);
-  void note_fate(int peer, Sign sign, std::string text);
-  void count_callers();
+  bool read_control_socket(int peer, ControlSocket& control, std::string& report);
+  void record_loss(int peer, Sign sign, std::string text);
+  void update_has_incoming();
 
   std::mutex handling_;  // Held while handlers run, which may call back. Taken before mutex_.
   Handlers handlers_;
 
   mutable std::mutex mutex_;
   Epoll epoll_;
-  std::unique_ptr<Switchboard> switchboard_;  // Null once closed.
+  std::unique_ptr<ConnectionManager> manager_;  // Null once closed.
   std::vector<Interface> ours_;
   std::vector<std::string> directory_;
-  std::set<Purpose> asked_;
-  std::map<Purpose, Socket> untaken_;
-  std::atomic<bool> has_callers_ = false;
-  std::map<int, Line> lines_;
-  std::map<int, Fate> fates_;
-  std::map<int, std::string> farewells_;
+  std::set<ConnectionId> asked_;
+  std::map<ConnectionId, Socket> untaken_;
+  std::atomic<bool> has_incoming_ = false;
+  std::map<int, ControlSocket> controls_;
+  std::map<int, PeerLoss> losses_;
+  std::map<int, std::string> goodbyes_;
   std::map<int, std::atomic<uint64_t>> last_heard_;
   std::map<int, bool> readers_;  // With whether each is owed our bulletin.
-  std::string bulletin_;
-  std::map<int, std::string> bulletins_;
+  std::string rank_status_;
+  std::map<int, std::string> rank_statuses_;
   std::string report_;
 };
 

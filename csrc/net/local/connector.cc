@@ -20,30 +20,30 @@ void attempt(std::string& problem, const Action& action) {
   }
 }
 
-Letter report(const std::string& problem, const std::string& text_if_none = "") {
+IpcMessage report(const std::string& problem, const std::string& text_if_none = "") {
   return {0, problem.empty(), problem.empty() ? text_if_none : problem, {}};
 }
 
 }  // namespace
 
-Connector::Connector(Neighbours& neighbours, Topic topic,
-                     std::vector<std::shared_ptr<Transport>> transports, std::string label,
+Connector::Connector(Bootstrap& bootstrap, Topic topic,
+                     std::vector<std::shared_ptr<LocalTransport>> transports, std::string label,
                      InboxBytes inbox_bytes)
-    : neighbours_(neighbours),
+    : bootstrap_(bootstrap),
       topic_(topic),
       transports_(std::move(transports)),
       label_(std::move(label)),
       inbox_bytes_(std::move(inbox_bytes)),
-      pairs_(neighbours.roster().ranks) {}
+      pairs_(bootstrap.members().ranks) {}
 
-void Connector::connect(const std::vector<int>& peers, const Patience& patience) {
+void Connector::connect(const std::vector<int>& peers, const WaitPolicy& wait_policy) {
   for (const int peer : peers) {
     const Pair& pair = pairs_[peer];
     if (pair.connection.is_ready() || pair.expecting != Expecting::kNothing) continue;
-    if (peer == neighbours_.roster().rank) {
+    if (peer == bootstrap_.members().rank) {
       connect_to_self();
     } else {
-      send_offer(peer, patience);
+      send_offer(peer, wait_policy);
     }
   }
   while (true) {
@@ -52,15 +52,15 @@ void Connector::connect(const std::vector<int>& peers, const Patience& patience)
       if (pairs_[peer].expecting != Expecting::kNothing) awaited.push_back(peer);
     }
     if (awaited.empty()) return;
-    answer(neighbours_.receive(topic_, awaited, patience), patience);
+    answer(bootstrap_.receive(topic_, awaited, wait_policy), wait_policy);
   }
 }
 
 void Connector::connect_to_self() {
-  const int self = neighbours_.roster().rank;
+  const int self = bootstrap_.members().rank;
   Pair& pair = pairs_[self];
   while (true) {
-    Transport& transport = *transports_[pair.attempt];
+    LocalTransport& transport = *transports_[pair.attempt];
     attempt(pair.problem,
             [&] { pair.connection.inbox = transport.create(inbox_bytes_(label_), self).inbox; });
     if (pair.problem.empty()) break;
@@ -70,34 +70,34 @@ void Connector::connect_to_self() {
   pair.connection.transport = transports_[pair.attempt]->name();
 }
 
-void Connector::send_offer(int peer, const Patience& patience) {
+void Connector::send_offer(int peer, const WaitPolicy& wait_policy) {
   Pair& pair = pairs_[peer];
-  Transport::Offer offer;
+  LocalTransport::Offer offer;
   attempt(pair.problem,
           [&] { offer = transports_[pair.attempt]->create(inbox_bytes_(label_), peer); });
   pair.connection.inbox = std::move(offer.inbox);
   pair.expecting = Expecting::kOffer;
   std::vector<int> fds;
   if (offer.handle.is_open()) fds.push_back(offer.handle.number());
-  neighbours_.send(peer, topic_, report(pair.problem, label_), fds, patience);
+  bootstrap_.send(peer, topic_, report(pair.problem, label_), fds, wait_policy);
 }
 
-void Connector::answer(const Letter& letter, const Patience& patience) {
-  const int peer = letter.sender;
+void Connector::answer(const IpcMessage& message, const WaitPolicy& wait_policy) {
+  const int peer = message.sender;
   Pair& pair = pairs_[peer];
-  Connection& connection = pair.connection;
+  LocalConnection& connection = pair.connection;
   if (connection.is_ready()) return;
-  if (pair.expecting == Expecting::kNothing) send_offer(peer, patience);
-  if (!letter.ok && pair.problem.empty()) pair.problem = letter.text;
+  if (pair.expecting == Expecting::kNothing) send_offer(peer, wait_policy);
+  if (!message.ok && pair.problem.empty()) pair.problem = message.text;
 
-  if (pair.expecting == Expecting::kVerdict) return conclude(peer, patience);
+  if (pair.expecting == Expecting::kVerdict) return conclude(peer, wait_policy);
   if (pair.expecting == Expecting::kOffer) {
     attempt(pair.problem, [&] {
-      if (letter.fds.size() != 1) throw Error("an offer came without its memory");
-      connection.peer_label = letter.text;
-      const int self = neighbours_.roster().rank;
+      if (message.fds.size() != 1) throw Error("an offer came without its memory");
+      connection.peer_label = message.text;
+      const int self = bootstrap_.members().rank;
       connection.outbox =
-          transports_[pair.attempt]->open(letter.fds[0], inbox_bytes_(letter.text), self);
+          transports_[pair.attempt]->open(message.fds[0], inbox_bytes_(message.text), self);
       connection.outbox->write_probe(probe_from(self));
     });
     pair.expecting = Expecting::kWritten;
@@ -109,31 +109,31 @@ void Connector::answer(const Letter& letter, const Patience& patience) {
     });
     pair.expecting = Expecting::kVerdict;
   }
-  neighbours_.send(peer, topic_, report(pair.problem), {}, patience);
+  bootstrap_.send(peer, topic_, report(pair.problem), {}, wait_policy);
 }
 
-void Connector::conclude(int peer, const Patience& patience) {
+void Connector::conclude(int peer, const WaitPolicy& wait_policy) {
   Pair& pair = pairs_[peer];
   pair.expecting = Expecting::kNothing;
   if (pair.problem.empty()) {
     pair.connection.transport = transports_[pair.attempt]->name();
   } else {
     pass_over(peer);
-    send_offer(peer, patience);
+    send_offer(peer, wait_policy);
   }
 }
 
 void Connector::pass_over(int peer) {
   Pair& pair = pairs_[peer];
-  Connection& connection = pair.connection;
+  LocalConnection& connection = pair.connection;
   connection.inbox = connection.outbox = nullptr;
   connection.refusals += concat(connection.refusals.empty() ? "" : "; ",
                                 transports_[pair.attempt]->name(), ": ", pair.problem);
   pair.problem.clear();
   if (pair.attempt + 1 == transports_.size()) {
-    const Roster& roster = neighbours_.roster();
-    throw Fault(concat("no transport links ", roster.name(roster.rank), " and ", roster.name(peer),
-                       " (", connection.refusals, ')'));
+    const GroupRanks& members = bootstrap_.members();
+    throw Fault(concat("no transport links ", members.name(members.rank), " and ",
+                       members.name(peer), " (", connection.refusals, ')'));
   }
   ++pair.attempt;
 }

@@ -10,7 +10,7 @@
 
 namespace mycoll {
 
-struct Connection {
+struct LocalConnection {
   std::shared_ptr<Region> inbox;
   std::shared_ptr<Region> outbox;  // The peer's inbox; our own if the peer is ourselves.
   std::string_view transport;      // Empty until connected.
@@ -30,35 +30,38 @@ class Connector {
   using InboxBytes = std::function<size_t(const std::string& owners_label)>;
 
   // `label` is told to peers. It says what we can offer, and so how large our inboxes are.
-  Connector(Neighbours& neighbours, Topic topic, std::vector<std::shared_ptr<Transport>> transports,
-            std::string label, InboxBytes inbox_bytes);
+  Connector(Bootstrap& bootstrap, Topic topic,
+            std::vector<std::shared_ptr<LocalTransport>> transports, std::string label,
+            InboxBytes inbox_bytes);
 
   // Returns once all of `peers` are connected. Meanwhile it also serves any other rank that is
   // trying to reach us, or ranks that each wait for the next would deadlock.
-  void connect(const std::vector<int>& peers, const Patience& patience);
+  void connect(const std::vector<int>& peers, const WaitPolicy& wait_policy);
 
-  [[nodiscard]] const Connection& operator[](int peer) const { return pairs_[peer].connection; }
+  [[nodiscard]] const LocalConnection& operator[](int peer) const {
+    return pairs_[peer].connection;
+  }
 
  private:
   enum class Expecting : uint8_t { kNothing, kOffer, kWritten, kVerdict };
 
   struct Pair {
-    Connection connection;
+    LocalConnection connection;
     Expecting expecting = Expecting::kNothing;
     size_t attempt = 0;
     std::string problem;  // With the current attempt.
   };
 
   void connect_to_self();
-  void send_offer(int peer, const Patience& patience);
-  void answer(const Letter& letter, const Patience& patience);
-  void conclude(int peer, const Patience& patience);
+  void send_offer(int peer, const WaitPolicy& wait_policy);
+  void answer(const IpcMessage& message, const WaitPolicy& wait_policy);
+  void conclude(int peer, const WaitPolicy& wait_policy);
   // Moves on to the next transport, or throws if there is none.
   void pass_over(int peer);
 
-  Neighbours& neighbours_;
+  Bootstrap& bootstrap_;
   Topic topic_;
-  std::vector<std::shared_ptr<Transport>> transports_;
+  std::vector<std::shared_ptr<LocalTransport>> transports_;
   std::string label_;
   InboxBytes inbox_bytes_;
   std::vector<Pair> pairs_;

@@ -86,7 +86,7 @@ class DeviceRegion final : public ProbedRegion {
   size_t offset_;
 };
 
-class P2pTransport final : public Transport {
+class P2pTransport final : public LocalTransport {
  public:
   P2pTransport(int device, cudaStream_t stream) : device_(device), prober_(stream) {}
 
@@ -128,7 +128,7 @@ class PinnedRegion final : public ProbedRegion {
   cuda::Pinned pinned_;
 };
 
-class PinnedShmTransport final : public Transport {
+class PinnedShmTransport final : public LocalTransport {
  public:
   PinnedShmTransport(cudaStream_t stream, int numa_node) : prober_(stream), numa_node_(numa_node) {}
 
@@ -151,11 +151,11 @@ class PinnedShmTransport final : public Transport {
 
 }  // namespace
 
-std::shared_ptr<Transport> make_p2p_transport(int device, cudaStream_t stream) {
+std::shared_ptr<LocalTransport> make_p2p_transport(int device, cudaStream_t stream) {
   return std::make_shared<P2pTransport>(device, stream);
 }
 
-std::shared_ptr<Transport> make_pinned_shm_transport(cudaStream_t stream, int numa_node) {
+std::shared_ptr<LocalTransport> make_pinned_shm_transport(cudaStream_t stream, int numa_node) {
   return std::make_shared<PinnedShmTransport>(stream, numa_node);
 }
 

@@ -19,7 +19,7 @@ struct Datagram {
   uint8_t topic;
   uint8_t ok;
   uint16_t text_bytes;
-  std::array<char, Letter::kMaxText> text;
+  std::array<char, IpcMessage::kMaxText> text;
 };
 
 // A datagram with room for descriptors, in the shape that sendmsg and recvmsg want.
@@ -35,13 +35,13 @@ struct Envelope {
 
   Datagram datagram{};
   iovec body{&datagram, sizeof(datagram)};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(Letter::kMaxFds * sizeof(int))> control{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(IpcMessage::kMaxFds * sizeof(int))> control{};
   msghdr header{};
 };
 
 struct SocketName {
-  explicit SocketName(const MailboxAddress& mailbox) {
-    const std::string name = concat('\0', "mycoll-", std::hex, mailbox.name);
+  explicit SocketName(const IpcAddress& ipc_socket) {
+    const std::string name = concat('\0', "mycoll-", std::hex, ipc_socket.name);
     address.sun_family = AF_UNIX;
     std::ranges::copy(name, address.sun_path);
     bytes = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + name.size());
@@ -53,7 +53,7 @@ struct SocketName {
 };
 
 // Zero, or why a letter could not be sent there.
-int obstacle_to(const MailboxAddress& address) {
+int obstacle_to(const IpcAddress& address) {
   const SocketName name(address);
   const Fd probe(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   return connect(probe.number(), name.get(), name.bytes) == 0 ? 0 : errno;
@@ -61,7 +61,7 @@ int obstacle_to(const MailboxAddress& address) {
 
 }  // namespace
 
-Mailbox::Mailbox(int rank, int ranks)
+IpcSocket::IpcSocket(int rank, int ranks)
     : rank_(rank),
       ranks_(ranks),
       address_{random_word(), random_word()},
@@ -70,22 +70,20 @@ Mailbox::Mailbox(int rank, int ranks)
   if (bind(socket_.number(), name.get(), name.bytes) != 0) throw_errno("bind");
 }
 
-bool Mailbox::is_within_reach(const MailboxAddress& address) { return obstacle_to(address) == 0; }
+bool IpcSocket::is_within_reach(const IpcAddress& address) { return obstacle_to(address) == 0; }
 
 // Only a refusal proves anything: we may merely have run out of descriptors.
-bool Mailbox::is_open(const MailboxAddress& address) {
-  return obstacle_to(address) != ECONNREFUSED;
-}
+bool IpcSocket::is_open(const IpcAddress& address) { return obstacle_to(address) != ECONNREFUSED; }
 
-Mailbox::Delivery Mailbox::send(const MailboxAddress& to, Topic topic, const Letter& letter,
-                                const std::vector<int>& fds) {
+IpcSocket::Delivery IpcSocket::send(const IpcAddress& to, Topic topic, const IpcMessage& message,
+                                    const std::vector<int>& fds) {
   Envelope envelope;
   Datagram& datagram = envelope.datagram;
   datagram.secret = to.secret;
   datagram.sender = rank_;
   datagram.topic = static_cast<uint8_t>(topic);
-  datagram.ok = letter.ok ? 1 : 0;
-  datagram.text_bytes = letter.text.copy(datagram.text.data(), datagram.text.size());
+  datagram.ok = message.ok ? 1 : 0;
+  datagram.text_bytes = message.text.copy(datagram.text.data(), datagram.text.size());
 
   SocketName name(to);
   envelope.header.msg_name = &name.address;
@@ -107,36 +105,36 @@ Mailbox::Delivery Mailbox::send(const MailboxAddress& to, Topic topic, const Let
   return Delivery::kTryAgain;
 }
 
-std::optional<Letter> Mailbox::receive(Topic topic, Duration limit) {
-  std::deque<Letter>& letters = arrived_.at(static_cast<size_t>(topic));
-  if (letters.empty()) collect(limit);
-  if (letters.empty()) return std::nullopt;
-  Letter letter = std::move(letters.front());
-  letters.pop_front();
-  return letter;
+std::optional<IpcMessage> IpcSocket::receive(Topic topic, Duration limit) {
+  std::deque<IpcMessage>& messages = arrived_.at(static_cast<size_t>(topic));
+  if (messages.empty()) collect(limit);
+  if (messages.empty()) return std::nullopt;
+  IpcMessage message = std::move(messages.front());
+  messages.pop_front();
+  return message;
 }
 
-void Mailbox::collect(Duration limit) {
+void IpcSocket::collect(Duration limit) {
   pollfd readable{socket_.number(), POLLIN, 0};
   poll(&readable, 1, static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(limit).count()));
   while (collect_one()) {
   }
 }
 
-bool Mailbox::collect_one() {
+bool IpcSocket::collect_one() {
   Envelope envelope;
   const ssize_t bytes = recvmsg(socket_.number(), &envelope.header, MSG_CMSG_CLOEXEC);
   if (bytes < 0 && errno != EAGAIN && errno != EINTR) throw_errno("recvmsg");
   if (bytes < 0) return false;
 
   // Descriptors are adopted first, so that those of a stray letter get closed.
-  Letter letter;
+  IpcMessage message;
   const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
   if (rights != nullptr && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
     for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= rights->cmsg_len; at += sizeof(int)) {
       int number = -1;
       std::memcpy(&number, CMSG_DATA(rights) + at, sizeof(int));
-      letter.fds.emplace_back(number);
+      message.fds.emplace_back(number);
     }
   }
 
@@ -149,10 +147,10 @@ bool Mailbox::collect_one() {
   if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) {
     throw Error("too many open files to receive a peer's memory; raise `ulimit -n`");
   }
-  letter.sender = datagram.sender;
-  letter.ok = datagram.ok != 0;
-  letter.text.assign(datagram.text.data(), datagram.text_bytes);
-  arrived_.at(datagram.topic).push_back(std::move(letter));
+  message.sender = datagram.sender;
+  message.ok = datagram.ok != 0;
+  message.text.assign(datagram.text.data(), datagram.text_bytes);
+  arrived_.at(datagram.topic).push_back(std::move(message));
   return true;
 }
 

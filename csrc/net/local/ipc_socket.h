@@ -13,7 +13,7 @@
 
 namespace mycoll {
 
-struct Letter {
+struct IpcMessage {
   static constexpr size_t kMaxText = 512;  // Longer text is cut.
   static constexpr size_t kMaxFds = 2;
 
@@ -23,7 +23,7 @@ struct Letter {
   std::vector<Fd> fds;
 };
 
-struct MailboxAddress {
+struct IpcAddress {
   uint64_t name = 0;    // Visible to anyone on the host.
   uint64_t secret = 0;  // Known only through the store. Letters without it are dropped.
 };
@@ -32,24 +32,24 @@ struct MailboxAddress {
 // datagram socket in the abstract namespace, so sending needs no answer and no file is left behind.
 //
 // Apart from the static functions, one thread at a time may use it.
-class Mailbox {
+class IpcSocket {
  public:
-  Mailbox(int rank, int ranks);
+  IpcSocket(int rank, int ranks);
 
-  [[nodiscard]] const MailboxAddress& address() const { return address_; }
+  [[nodiscard]] const IpcAddress& address() const { return address_; }
 
   // Whether a mailbox is certainly on this host.
-  static bool is_within_reach(const MailboxAddress& address);
+  static bool is_within_reach(const IpcAddress& address);
   // Whether a mailbox of this host still exists.
-  static bool is_open(const MailboxAddress& address);
+  static bool is_open(const IpcAddress& address);
 
   enum class Delivery : uint8_t { kDelivered, kTryAgain, kClosed };
   // Only `letter.ok` and `letter.text` are sent from the letter; descriptors come from `fds`.
-  Delivery send(const MailboxAddress& to, Topic topic, const Letter& letter,
+  Delivery send(const IpcAddress& to, Topic topic, const IpcMessage& message,
                 const std::vector<int>& fds);
 
   // Waits for at most `limit`, and may return early with nothing.
-  std::optional<Letter> receive(Topic topic, Duration limit);
+  std::optional<IpcMessage> receive(Topic topic, Duration limit);
 
  private:
   void collect(Duration limit);
@@ -57,9 +57,9 @@ class Mailbox {
 
   int rank_;
   int ranks_;
-  MailboxAddress address_;
+  IpcAddress address_;
   PrivateFd socket_;
-  std::array<std::deque<Letter>, kTopicCount> arrived_;
+  std::array<std::deque<IpcMessage>, kTopicCount> arrived_;
 };
 
 }  // namespace mycoll

@@ -21,9 +21,10 @@ namespace mycoll {
 // The slots of both inboxes form one pool. A receiver keeps the slot that it has just read for its
 // own next message, and gives the sender a spare one instead. Reading has brought that slot into
 // its cache, whereas writing any other would first fetch every line from the peer's core.
-class HostLink final : public Link {
+class ShmLink final : public Link {
  public:
-  HostLink(const Connection& connection, const LinkLayout& layout, uint32_t lane, Doorbell& peer)
+  ShmLink(const LocalConnection& connection, const LinkLayout& layout, uint32_t lane,
+          Doorbell& peer)
       : inbox_(connection.inbox->data()),
         outbox_(connection.outbox->data()),
         layout_(layout),

@@ -21,7 +21,7 @@ class HostRegion final : public Region {
   Mapping mapping_;
 };
 
-class ShmTransport final : public Transport {
+class ShmTransport final : public LocalTransport {
  public:
   [[nodiscard]] std::string_view name() const override { return "shm"; }
 
@@ -37,6 +37,6 @@ class ShmTransport final : public Transport {
 
 }  // namespace
 
-std::shared_ptr<Transport> make_shm_transport() { return std::make_shared<ShmTransport>(); }
+std::shared_ptr<LocalTransport> make_shm_transport() { return std::make_shared<ShmTransport>(); }
 
 }  // namespace mycoll

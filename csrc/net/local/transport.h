@@ -24,14 +24,14 @@ class Region {
 };
 
 // Every function here throws an Error that says why if the transport does not work.
-class Transport {
+class LocalTransport {
  public:
   struct Offer {
     std::unique_ptr<Region> inbox;
     Fd handle;
   };
 
-  virtual ~Transport() = default;
+  virtual ~LocalTransport() = default;
 
   [[nodiscard]] virtual std::string_view name() const = 0;
   // A zeroed inbox for the rank `writer`, and the handle with which that rank opens it.
@@ -40,6 +40,6 @@ class Transport {
 };
 
 // Host memory, for CPU tensors.
-std::shared_ptr<Transport> make_shm_transport();
+std::shared_ptr<LocalTransport> make_shm_transport();
 
 }  // namespace mycoll

@@ -24,7 +24,7 @@ struct Frame {
 };
 
 // Counts the messages between this rank and a remote one, and holds the peer to the rules.
-class Ledger {
+class FlowControl {
  public:
   struct Lane {
     uint64_t sent = 0;
@@ -36,13 +36,13 @@ class Ledger {
     std::array<Signature, kSlotDepth> signatures{};
   };
 
-  explicit Ledger(const LinkLayout& layout) : layout_(layout), lanes_(layout.lanes) {}
+  explicit FlowControl(const LinkLayout& layout) : layout_(layout), lanes_(layout.lanes) {}
 
   Lane& operator[](uint32_t lane) { return lanes_[lane]; }
   const Lane& operator[](uint32_t lane) const { return lanes_[lane]; }
 
   // Where in the inbox a frame's payload belongs. Throws an Error unless the frame is in order.
-  [[nodiscard]] uint32_t place_of(const Frame& frame) const {
+  [[nodiscard]] uint32_t offset_of(const Frame& frame) const {
     if (frame.lane >= lanes_.size() ||
         frame.bytes > (frame.has_message() ? layout_.slot_bytes : 0)) {
       throw Error(
@@ -58,7 +58,7 @@ class Ledger {
 
   // To be called once the payload is in place.
   void record(const Frame& frame) {
-    std::ignore = place_of(frame);
+    std::ignore = offset_of(frame);
     Lane& lane = lanes_[frame.lane];
     lane.credited = frame.consumed;
     if (!frame.has_message()) return;

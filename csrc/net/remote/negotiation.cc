@@ -16,8 +16,12 @@ constexpr std::chrono::seconds kTimeForProbe(3);
 
 }  // namespace
 
-Negotiation::Negotiation(Socket socket, const WireEnds& ends, Terms terms, const Settings& settings)
-    : line_(std::move(socket)), ends_(ends), terms_(std::move(terms)), settings_(settings) {}
+Negotiation::Negotiation(Socket socket, const TransportContext& context, Options options,
+                         const Settings& settings)
+    : control_(std::move(socket)),
+      context_(context),
+      options_(std::move(options)),
+      settings_(settings) {}
 
 bool Negotiation::advance() {
   bool moved = false;
@@ -30,10 +34,10 @@ bool Negotiation::advance() {
       } catch (const Error& error) {
         ours_ = concat(kProblem, step_ == Step::kRails ? "" : port().name + ": ", error.what());
       }
-      line_.send(ours_);
+      control_.send(ours_);
       moved = true;
     }
-    const std::optional<std::string> theirs = line_.receive();
+    const std::optional<std::string> theirs = control_.receive();
     if (!theirs) break;
     if (theirs->empty()) throw Error("a note is empty");
     conclude(*theirs);
@@ -45,22 +49,22 @@ bool Negotiation::advance() {
 std::optional<std::string> Negotiation::act() {
   switch (step_) {
     case Step::kRails: {
-      if (terms_.ports.empty()) throw Error(terms_.why_no_ports);
+      if (options_.ports.empty()) throw Error(options_.why_no_ports);
       std::string rails;
-      for (const RdmaPort* one : terms_.ports) rails += static_cast<char>(one->rail);
+      for (const RdmaPort* one : options_.ports) rails += static_cast<char>(one->rail);
       return rails;
     }
-    case Step::kCard:
-      wire_ = make_rdma_wire(port(), ends_, settings_);
-      return wire_->card();
+    case Step::kEndpoint:
+      transport_ = make_rdma_transport(port(), context_, settings_);
+      return transport_->endpoint();
     case Step::kConnect:
-      wire_->connect(theirs_);
+      transport_->connect(theirs_);
       return "";
     case Step::kWrite:
       // The other card acknowledges this, so a peer that is slow to run cannot make it fail.
-      return await(wire_->has_written_probe(), "a test write was not acknowledged");
+      return await(transport_->has_written_probe(), "a test write was not acknowledged");
     default:
-      return await(wire_->has_read_probe(), "a test write did not arrive");
+      return await(transport_->has_read_probe(), "a test write did not arrive");
   }
 }
 
@@ -81,8 +85,8 @@ void Negotiation::conclude(const std::string& theirs) {
   const std::string problem =
       ours[0] == kProblem ? ours.substr(1) : "at the peer, " + theirs.substr(1);
   if (refusals_.find(problem) == std::string::npos) append_item(refusals_, problem, "; ");
-  wire_.reset();
-  enter(step_ != Step::kRails && ++attempt_ < attempts_.size() ? Step::kCard : Step::kOver);
+  transport_.reset();
+  enter(step_ != Step::kRails && ++attempt_ < attempts_.size() ? Step::kEndpoint : Step::kOver);
 }
 
 void Negotiation::enter(Step step) {
@@ -92,10 +96,10 @@ void Negotiation::enter(Step step) {
 
 void Negotiation::plan_attempts(std::string_view our_rails, std::string_view their_rails) {
   if (their_rails.empty()) throw Error("a note lists no ports");
-  const bool is_lower = terms_.is_lower_rank;
+  const bool is_lower = options_.is_lower_rank;
   for (const auto& [lower, higher] :
        is_lower ? pairs_to_try(our_rails, their_rails) : pairs_to_try(their_rails, our_rails)) {
-    attempts_.push_back(terms_.ports[is_lower ? lower : higher]);
+    attempts_.push_back(options_.ports[is_lower ? lower : higher]);
   }
 }
 

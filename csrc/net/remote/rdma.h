@@ -61,10 +61,10 @@ std::optional<Gid> choose_gid(std::span<const Gid> table);
 
 // A reliable connection. Its functions are listed in the order of their use, and throw an Error
 // that says why if it does not work.
-class RdmaWire : public Wire {
+class RdmaTransport : public NetTransport {
  public:
-  [[nodiscard]] virtual std::string card() const = 0;
-  virtual void connect(std::string_view peers_card) = 0;
+  [[nodiscard]] virtual std::string endpoint() const = 0;
+  virtual void connect(std::string_view peers_endpoint) = 0;
   // The first call starts a test write.
   virtual bool has_written_probe() = 0;
   virtual bool has_read_probe() = 0;
@@ -72,7 +72,8 @@ class RdmaWire : public Wire {
 
 bool is_built_with_verbs();
 RdmaPorts find_rdma_ports(const Settings& settings);
-std::unique_ptr<RdmaWire> make_rdma_wire(const RdmaPort& port, const WireEnds& ends,
-                                         const Settings& settings);
+std::unique_ptr<RdmaTransport> make_rdma_transport(const RdmaPort& port,
+                                                   const TransportContext& context,
+                                                   const Settings& settings);
 
 }  // namespace mycoll

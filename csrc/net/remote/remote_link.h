@@ -9,29 +9,32 @@ namespace mycoll {
 // A link over the network. It sees news only when its route is polled.
 class RemoteLink final : public Link {
  public:
-  RemoteLink(Route& route, uint32_t lane)
-      : route_(route), counts_(route[lane]), layout_(route.staging().layout), lane_(lane) {}
+  RemoteLink(Connection& connection, uint32_t lane)
+      : connection_(connection),
+        counts_(connection[lane]),
+        layout_(connection.staging().layout),
+        lane_(lane) {}
 
-  bool can_send() override { return route_.can_send(lane_); }
+  bool can_send() override { return connection_.can_send(lane_); }
   [[nodiscard]] std::byte* outgoing_slot() const override { return outgoing(counts_.sent); }
   void send(const Signature& signature, std::span<const std::byte> payload) override {
-    route_.send(lane_, signature, payload.size(),
-                payload.data() == outgoing_slot() ? nullptr : payload.data());
+    connection_.send(lane_, signature, payload.size(),
+                     payload.data() == outgoing_slot() ? nullptr : payload.data());
   }
-  [[nodiscard]] bool has_dispatched() const override { return route_.has_dispatched(lane_); }
+  [[nodiscard]] bool has_dispatched() const override { return connection_.has_dispatched(lane_); }
 
   [[nodiscard]] bool has_arrived() const override { return counts_.consumed < counts_.arrived; }
   [[nodiscard]] Signature incoming_signature() const override {
     return counts_.signatures[counts_.consumed % kSlotDepth];
   }
   [[nodiscard]] const std::byte* incoming_slot() const override {
-    return route_.staging().host + layout_.slot(lane_, counts_.consumed);
+    return connection_.staging().host + layout_.slot(lane_, counts_.consumed);
   }
-  void consume() override { route_.consume(lane_); }
+  void consume() override { connection_.consume(lane_); }
 
   // A network card holds on to its pages, and an inbox may be half written.
   void release_free_slots() override {
-    if (route_.transport() != "tcp") return;
+    if (connection_.transport() != "tcp") return;
     for (uint64_t message = counts_.sent; message < counts_.credited + kSlotDepth; ++message) {
       release_pages(outgoing(message), layout_.slot_bytes);
     }
@@ -39,11 +42,11 @@ class RemoteLink final : public Link {
 
  private:
   [[nodiscard]] std::byte* outgoing(uint64_t message) const {
-    return route_.staging().host + layout_.end() + layout_.slot(lane_, message);
+    return connection_.staging().host + layout_.end() + layout_.slot(lane_, message);
   }
 
-  Route& route_;
-  const Ledger::Lane& counts_;
+  Connection& connection_;
+  const FlowControl::Lane& counts_;
   LinkLayout layout_;
   uint32_t lane_;
 };

@@ -92,7 +92,7 @@ class FrameWriter {
 
 class FrameReader {
  public:
-  explicit FrameReader(const WireEnds& ends) : ends_(ends) {}
+  explicit FrameReader(const TransportContext& context) : context_(context) {}
 
   // Stops after a whole message, so that it is used while it is in the cache.
   bool read() {
@@ -100,7 +100,7 @@ class FrameReader {
     for (const uint64_t before = messages_; messages_ == before; moved = true) {
       std::array pieces{iovec{missing_.data(), missing_.size()},
                         iovec{ahead_.data(), ahead_.size()}};
-      const size_t received = ends_.socket.receive(pieces);
+      const size_t received = context_.socket.receive(pieces);
       if (received == 0) break;
       const size_t in_place = std::min(received, missing_.size());
       advance(in_place);
@@ -121,18 +121,18 @@ class FrameReader {
   void advance(size_t bytes) {
     missing_ = missing_.subspan(bytes);
     if (missing_.empty() && !is_in_payload_) {
-      missing_ = {ends_.staging.host + ends_.ledger.place_of(frame_), frame_.bytes};
+      missing_ = {context_.staging.host + context_.flow.offset_of(frame_), frame_.bytes};
       is_in_payload_ = true;
     }
     if (missing_.empty()) {
-      ends_.ledger.record(frame_);
+      context_.flow.record(frame_);
       if (frame_.has_message()) ++messages_;
       missing_ = room_for_frame();
       is_in_payload_ = false;
     }
   }
 
-  WireEnds ends_;
+  TransportContext context_;
   Frame frame_{};
   std::span<std::byte> missing_ = room_for_frame();  // Of the frame or its payload; never empty.
   bool is_in_payload_ = false;
@@ -141,13 +141,13 @@ class FrameReader {
   std::array<std::byte, 4096> ahead_{};
 };
 
-class TcpWire final : public Wire {
+class TcpTransport final : public NetTransport {
  public:
-  explicit TcpWire(const WireEnds& ends)
-      : outbox_(ends.staging.host + ends.staging.layout.end()),
-        peer_(ends.socket.peer_text()),
-        writer_(ends.socket),
-        reader_(ends) {}
+  explicit TcpTransport(const TransportContext& context)
+      : outbox_(context.staging.host + context.staging.layout.end()),
+        peer_(context.socket.peer_text()),
+        writer_(context.socket),
+        reader_(context) {}
 
   [[nodiscard]] std::string_view name() const override { return "tcp"; }
   [[nodiscard]] std::string description() const override { return "tcp to " + peer_; }
@@ -175,8 +175,8 @@ class TcpWire final : public Wire {
 
 }  // namespace
 
-std::unique_ptr<Wire> make_tcp_wire(const WireEnds& ends) {
-  return std::make_unique<TcpWire>(ends);
+std::unique_ptr<NetTransport> make_tcp_transport(const TransportContext& context) {
+  return std::make_unique<TcpTransport>(context);
 }
 
 }  // namespace mycoll

@@ -40,17 +40,17 @@ struct Staging {
 };
 
 // What these refer to outlives the wire.
-struct WireEnds {
+struct TransportContext {
   const Socket& socket;
   const Staging& staging;
-  Ledger& ledger;
+  FlowControl& flow;
   int stripe = 0;
 };
 
 // One connection. It delivers frames in order, each after its payload. No call blocks.
-class Wire {
+class NetTransport {
  public:
-  virtual ~Wire() = default;
+  virtual ~NetTransport() = default;
 
   [[nodiscard]] virtual std::string_view name() const = 0;
   [[nodiscard]] virtual std::string description() const = 0;
@@ -69,6 +69,6 @@ class Wire {
   virtual bool poll(bool is_socket_readable) = 0;
 };
 
-std::unique_ptr<Wire> make_tcp_wire(const WireEnds& ends);
+std::unique_ptr<NetTransport> make_tcp_transport(const TransportContext& context);
 
 }  // namespace mycoll

@@ -33,15 +33,15 @@ std::vector<Plan> make_all_plans(PlanRequest request) {
   return plans;
 }
 
-Journey longest_journey(const PlanRequest& request) {
-  if (request.algorithm == Algorithm::kTree) return journey_through_tree(request);
+CriticalPath critical_path_of(const PlanRequest& request) {
+  if (request.algorithm == Algorithm::kTree) return tree_critical_path(request);
   if (!has_root(request.collective)) return {};
   const int hosts = request.hosts().count();
   if (request.algorithm == Algorithm::kRing) return {request.ranks - hosts, hosts - 1};
   if (request.algorithm == Algorithm::kHierarchical) return {2, hosts - 1};
   if (!is_direct(request.algorithm) || request.ranks == 1) return {};
   const int shots = request.algorithm == Algorithm::kTwoShot ? 2 : 1;
-  return hosts > 1 ? Journey{0, shots} : Journey{shots, 0};
+  return hosts > 1 ? CriticalPath{0, shots} : CriticalPath{shots, 0};
 }
 
 }  // namespace mycoll

@@ -22,18 +22,18 @@ Plan make_plan(const PlanRequest& request);
 std::vector<Plan> make_all_plans(PlanRequest request);
 
 // The hops that a slice takes one after another, where no single rank's plan shows them all.
-struct Journey {
+struct CriticalPath {
   int within_hosts = 0;
   int between_hosts = 0;
 };
-Journey longest_journey(const PlanRequest& request);
+CriticalPath critical_path_of(const PlanRequest& request);
 
 // Each of these has a file of its own.
 Plan plan_one_shot(const PlanRequest& self);
 Plan plan_two_shot(const PlanRequest& self);
 Plan plan_ring(const PlanRequest& request);
 Plan plan_tree(const PlanRequest& self);
-Journey journey_through_tree(const PlanRequest& self);
+CriticalPath tree_critical_path(const PlanRequest& self);
 Plan plan_hierarchical(const PlanRequest& self);
 Plan plan_pairwise(const PlanRequest& self);
 

@@ -25,7 +25,7 @@ class Rails {
         hosts_(self.hosts()),
         host_(hosts_.host_of(self.rank)),
         members_(hosts_.members(host_)),
-        place_(hosts_.place_of(self.rank)),
+        local_rank_(hosts_.local_rank_of(self.rank)),
         rails_(hosts_.fewest()) {}
 
   // Each handler comes to own one chunk of the buffer.
@@ -78,10 +78,11 @@ class Rails {
       for_other_rails(load,
                       [&](int part, int handler) { plan_.copy(input(part), {peer(handler)}); });
       plan_.next_stage();
-      if (is_handler()) plan_.copy(input(place_), peers(hosts_.mates_of(root)) + peer(next()));
+      if (is_handler())
+        plan_.copy(input(local_rank_), peers(hosts_.local_peers_of(root)) + peer(next()));
       return;
     }
-    if (is_handler()) plan_.copy(peer(root), spread(place_, true, root));
+    if (is_handler()) plan_.copy(peer(root), spread(local_rank_, true, root));
     collect(load);
   }
 
@@ -102,13 +103,13 @@ class Rails {
     return (host_ + hosts_.count() - hops) % hosts_.count();
   }
   [[nodiscard]] bool is_last(int hop) const { return hop + 1 == hosts_.count(); }
-  [[nodiscard]] bool is_handler() const { return place_ < rails_; }
-  [[nodiscard]] int previous() const { return hosts_.members(host_behind(1))[place_]; }
-  [[nodiscard]] int next() const { return hosts_.members(host_behind(-1))[place_]; }
-  [[nodiscard]] int own_handler() const { return members_[place_ % rails_]; }
+  [[nodiscard]] bool is_handler() const { return local_rank_ < rails_; }
+  [[nodiscard]] int previous() const { return hosts_.members(host_behind(1))[local_rank_]; }
+  [[nodiscard]] int next() const { return hosts_.members(host_behind(-1))[local_rank_]; }
+  [[nodiscard]] int own_handler() const { return members_[local_rank_ % rails_]; }
   // Whether another rank handles our part in the round for the places from `first` on.
   [[nodiscard]] bool is_served_in_round(int first) const {
-    return !is_handler() && place_ - place_ % rails_ == first;
+    return !is_handler() && local_rank_ - local_rank_ % rails_ == first;
   }
 
   [[nodiscard]] Load chunks_from(int first) const {
@@ -125,14 +126,14 @@ class Rails {
     return load;
   }
   [[nodiscard]] std::optional<int> own_part(const Load& load) const {
-    return is_handler() ? load[place_] : std::nullopt;
+    return is_handler() ? load[local_rank_] : std::nullopt;
   }
 
   template <class Action>
   void for_other_rails(const Load& load, const Action& action) const {
     for (int rail = 0; rail < rails_; ++rail) {
       const std::optional<int> part = load[rail];
-      if (part && rail != place_) action(*part, members_[rail]);
+      if (part && rail != local_rank_) action(*part, members_[rail]);
     }
   }
 
@@ -183,7 +184,7 @@ class Rails {
   const Hosts& hosts_;
   int host_;
   const std::vector<int>& members_;
-  int place_;
+  int local_rank_;
   int rails_;
 };
 

@@ -19,7 +19,7 @@ class Ring {
       : rank(self.rank),
         ranks(self.ranks),
         root(self.root),
-        order_(self.wiring->ring(self.channel)) {
+        order_(self.topology->ring(self.channel)) {
     std::ranges::rotate(order_, std::ranges::find(order_, rank));
   }
 

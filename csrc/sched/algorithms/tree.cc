@@ -68,8 +68,8 @@ class Tree {
 
   [[nodiscard]] std::optional<int> parent_of(int rank) const {
     const int host = hosts_.host_of(rank);
-    if (const int place = within(host)[hosts_.place_of(rank)]; place != -1) {
-      return hosts_.members(host)[place];
+    if (const int local_rank = within(host)[hosts_.local_rank_of(rank)]; local_rank != -1) {
+      return hosts_.members(host)[local_rank];
     }
     if (between_hosts_[host] == -1) return std::nullopt;
     return handler_of(between_hosts_[host]);
@@ -78,27 +78,28 @@ class Tree {
   // Those on other hosts first, as they have the longest way to go.
   [[nodiscard]] std::vector<int> children_of(int rank) const {
     const int host = hosts_.host_of(rank);
-    const int own_place = hosts_.place_of(rank);
+    const int own_local_rank = hosts_.local_rank_of(rank);
     const Parents parents = within(host);
     std::vector<int> children;
-    for (int other = 0; other < hosts_.count() && parents[own_place] == -1; ++other) {
+    for (int other = 0; other < hosts_.count() && parents[own_local_rank] == -1; ++other) {
       if (between_hosts_[other] == host) children.push_back(handler_of(other));
     }
-    for (int place = 0; place < hosts_.size(host); ++place) {
-      if (parents[place] == own_place) children.push_back(hosts_.members(host)[place]);
+    for (int local_rank = 0; local_rank < hosts_.size(host); ++local_rank) {
+      if (parents[local_rank] == own_local_rank)
+        children.push_back(hosts_.members(host)[local_rank]);
     }
     return children;
   }
 
   [[nodiscard]] int depth_of(int rank) const {
     const int host = hosts_.host_of(rank);
-    return depth_in(between_hosts_, host) + depth_in(within(host), hosts_.place_of(rank));
+    return depth_in(between_hosts_, host) + depth_in(within(host), hosts_.local_rank_of(rank));
   }
 
  private:
   [[nodiscard]] Parents within(int host) const {
-    Parents parents = self_.wiring->tree(host, which_);
-    if (host == root_host_) hang_from(parents, hosts_.place_of(self_.root));
+    Parents parents = self_.topology->tree(host, which_);
+    if (host == root_host_) hang_from(parents, hosts_.local_rank_of(self_.root));
     return parents;
   }
 
@@ -117,9 +118,9 @@ class Tree {
 // Interleaves the two trees, so that neither waits for the other's whole round trip. Time is zero
 // at the top, and every hop takes one unit, so a link's messages are read in the order in which
 // they were written.
-class Timetable {
+class TreeSchedule {
  public:
-  explicit Timetable(const PlanRequest& self) : self_(self) {}
+  explicit TreeSchedule(const PlanRequest& self) : self_(self) {}
 
   void add_ascent(const Tree& tree, int part) {
     // A leaf has nothing to add up, and sends its input as it is.
@@ -210,7 +211,7 @@ Plan swap_sums(const PlanRequest& self) {
   }
   plan.next_stage();
   if (self.rank == members.back()) {
-    plan.fold(sums, peers(hosts.mates_of(self.rank)) + output(0));
+    plan.fold(sums, peers(hosts.local_peers_of(self.rank)) + output(0));
   } else {
     plan.copy(peer(members.back()), {output(0)});
   }
@@ -221,7 +222,7 @@ Plan swap_sums(const PlanRequest& self) {
 bool swaps_sums(const PlanRequest& self) {
   const int count = self.hosts().count();
   return self.collective == Collective::kAllReduce && count > 1 && count <= kMostHostsThatSwap &&
-         self.wiring->tree_depth() <= 1;
+         self.topology->tree_depth() <= 1;
 }
 
 }  // namespace
@@ -230,7 +231,7 @@ Plan plan_tree(const PlanRequest& self) {
   if (swaps_sums(self)) return swap_sums(self);
   if (self.collective == Collective::kBarrier) return barrier(self, Tree(self, 0));
 
-  Timetable timetable(self);
+  TreeSchedule timetable(self);
   for (int which = 0; which < kTrees; ++which) {
     const Tree tree(self, which);
     if (self.collective != Collective::kBroadcast) timetable.add_ascent(tree, which);
@@ -239,8 +240,8 @@ Plan plan_tree(const PlanRequest& self) {
   return timetable.finish();
 }
 
-Journey journey_through_tree(const PlanRequest& self) {
-  const int within_host = self.wiring->tree_depth();
+CriticalPath tree_critical_path(const PlanRequest& self) {
+  const int within_host = self.topology->tree_depth();
   if (swaps_sums(self)) return {2 * within_host, 1};
   const int ways = has_root(self.collective) ? 1 : 2;
   const int between_hosts =

@@ -14,15 +14,15 @@ constexpr Volume kRelayingStep{.in_tensors = 1, .narrow_messages = 2};
 constexpr Volume kOneMessage{.narrow_messages = 1};
 
 // Host 0 has the root and is a leaf of the first tree; host 1 is neither.
-std::vector<int> sampled_ranks(const Wiring& wiring) {
-  std::vector<int> hosts = wiring.typical_hosts();
-  if (wiring.hosts().count() > 1 && std::ranges::count(hosts, 1) == 0) {
+std::vector<int> sampled_ranks(const GroupTopology& topology) {
+  std::vector<int> hosts = topology.typical_hosts();
+  if (topology.hosts().count() > 1 && std::ranges::count(hosts, 1) == 0) {
     hosts.insert(hosts.begin() + 1, 1);
   }
   hosts.resize(std::min(hosts.size(), kMostHostsSampled));
   std::vector<int> ranks;
   for (const int host : hosts) {
-    const std::vector<int>& members = wiring.hosts().members(host);
+    const std::vector<int>& members = topology.hosts().members(host);
     std::copy_n(members.begin(), std::min(members.size(), kMostRanksSampledOnAHost),
                 std::back_inserter(ranks));
   }
@@ -31,16 +31,16 @@ std::vector<int> sampled_ranks(const Wiring& wiring) {
 
 }  // namespace
 
-Workload::Workload(const PlanRequest& request, const Policy& policy)
-    : wiring_(*request.wiring),
-      policy_(policy),
-      fabric_(wiring_.fabric()),
-      journey_(longest_journey(request)) {
-  const std::vector<int> ranks = sampled_ranks(wiring_);
-  const int rings = request.algorithm == Algorithm::kRing ? wiring_.channels() : 1;
+Workload::Workload(const PlanRequest& request, const ExecutorCaps& caps)
+    : topology_(*request.topology),
+      caps_(caps),
+      fabric_(topology_.fabric()),
+      critical_path_(critical_path_of(request)) {
+  const std::vector<int> ranks = sampled_ranks(topology_);
+  const int rings = request.algorithm == Algorithm::kRing ? topology_.channels() : 1;
   const auto has_room_for = [&](int64_t channels) {
-    return channels <= rings && channels <= policy.passes_at_once &&
-           (channels == 1 || channels * most_steps_ <= policy.steps_per_kernel);
+    return channels <= rings && channels <= caps.passes_at_once &&
+           (channels == 1 || channels * most_steps_ <= caps.steps_per_kernel);
   };
   for (PlanRequest sample = request; has_room_for(sample.channel + 1); ++sample.channel) {
     Traffic& traffic = traffic_.emplace_back();
@@ -66,21 +66,21 @@ void Workload::add_rank(const PlanRequest& request, Traffic& traffic) {
     for (const Step& step : plan.steps_of(stage)) {
       for (const Operand& source : plan.sources_of(stage, step)) {
         work.volume.add(source);
-        if (source.place != Place::kPeer) continue;
+        if (source.kind != OperandKind::kPeer) continue;
         received[source.index].add(source);
         const PathKind kind = fabric_.kind_between(source.index, request.rank);
         if (!awaited || kind > awaited->first) awaited = {kind, source};
       }
       for (const Operand& target : plan.destinations_of(stage, step)) {
         work.volume.add(target);
-        if (target.place == Place::kPeer) sent[target.index].add(target);
+        if (target.kind == OperandKind::kPeer) sent[target.index].add(target);
       }
     }
     if (!awaited) continue;
     ++work.waits.at(static_cast<size_t>(awaited->first));
     if (awaited->first == PathKind::kNetwork) work.remote_waits.add(awaited->second);
   }
-  traffic[fabric_.memory_of(request.rank, policy_.speeds.memory_bandwidth)] += work.volume;
+  traffic[fabric_.memory_of(request.rank, caps_.speeds.memory_bandwidth)] += work.volume;
   add_messages(request.rank, sent, received, traffic);
 }
 
@@ -89,7 +89,7 @@ void Workload::add_rank(const PlanRequest& request, Traffic& traffic) {
 void Workload::add_messages(int rank, const std::map<int, Volume>& sent,
                             const std::map<int, Volume>& received, Traffic& traffic) {
   const auto add = [&](const Path& path, const Volume& volume) {
-    for (const uint32_t conduit : path) traffic[conduit] += volume;
+    for (const uint32_t resource : path) traffic[resource] += volume;
   };
   Volume leaving;
   Volume arriving;
@@ -103,30 +103,30 @@ void Workload::add_messages(int rank, const std::map<int, Volume>& sent,
     }
   }
   for (const auto& [peer, volume] : received) {
-    if (!wiring_.hosts().are_together(rank, peer)) arriving += volume;
+    if (!topology_.hosts().are_together(rank, peer)) arriving += volume;
   }
   if (leaving.messages() + arriving.messages() == 0) return;
   add(fabric_.way_out(rank), leaving);
   add(fabric_.way_in(rank), arriving);
-  const Conduit exit = fabric_[fabric_.narrowest(fabric_.way_out(rank))];
+  const Resource exit = fabric_[fabric_.narrowest(fabric_.way_out(rank))];
   if (!slowest_exit_ || exit.bandwidth < slowest_exit_->bandwidth) slowest_exit_ = exit;
 }
 
-Estimate Workload::estimate(const Question& question, const Choice& choice) const {
-  const Pricing pricing = pricing_for(question, choice);
+Estimate Workload::estimate(const CallShape& call_shape, const Choice& choice) const {
+  const Pricing pricing = pricing_for(call_shape, choice);
   const auto rounds =
-      static_cast<double>(ceil_div<uint64_t>(pricing.passes(), policy_.passes_at_once));
+      static_cast<double>(ceil_div<uint64_t>(pricing.passes(), caps_.passes_at_once));
   const double pass = pass_time(pricing, true);
-  const double first_round = std::max(pass, journey_time(pricing, true));
+  const double first_round = std::max(pass, critical_path_time(pricing, true));
   // Slices that go one way follow each other closely. Otherwise a lane awaits its result.
-  const double further_round = has_root(question.collective) ? pass : first_round;
+  const double further_round = has_root(call_shape.collective) ? pass : first_round;
   const auto kernels_a_round =
-      static_cast<double>(ceil_div<size_t>(most_steps_, policy_.steps_per_kernel));
+      static_cast<double>(ceil_div<size_t>(most_steps_, caps_.steps_per_kernel));
   const double launches = pricing.call() * (kernels_a_round > 1 ? rounds * kernels_a_round : 1);
 
   Estimate estimate{.lane_microseconds = launches + first_round + (rounds - 1) * further_round,
                     .loads = loads_for(pricing, choice.channels)};
-  const double latency = std::max(pass_time(pricing, false), journey_time(pricing, false));
+  const double latency = std::max(pass_time(pricing, false), critical_path_time(pricing, false));
   estimate.microseconds =
       std::max(estimate.lane_microseconds, launches + latency + estimate.loads[0].microseconds);
   return estimate;
@@ -150,31 +150,31 @@ double Workload::pass_time(const Pricing& pricing, bool is_loaded) const {
   return longest;
 }
 
-double Workload::journey_time(const Pricing& pricing, bool is_loaded) const {
+double Workload::critical_path_time(const Pricing& pricing, bool is_loaded) const {
   const double step = pricing.overhead_of(1, kRelayingStep) +
                       (is_loaded ? pricing.lane_time_for(kRelayingStep) : 0);
   double crossing = pricing.latency_of(PathKind::kNetwork);
   if (is_loaded && slowest_exit_) {
     crossing += slowest_exit_->microseconds_for(pricing.bytes_in(kOneMessage), 1);
   }
-  return step + journey_.within_hosts * (step + pricing.latency_of(worst_local_path_)) +
-         journey_.between_hosts * (step + crossing);
+  return step + critical_path_.within_hosts * (step + pricing.latency_of(worst_local_path_)) +
+         critical_path_.between_hosts * (step + crossing);
 }
 
 std::vector<Estimate::Load> Workload::loads_for(const Pricing& pricing, int channels) const {
   Traffic together;
   for (const Traffic& traffic : std::span(traffic_).first(channels)) {
-    for (const auto& [conduit, volume] : traffic) together[conduit] += volume;
+    for (const auto& [resource, volume] : traffic) together[resource] += volume;
   }
   const double passes_each = static_cast<double>(pricing.passes()) / channels;
   std::vector<Estimate::Load> loads;
   for (const auto& [index, volume] : together) {
-    const Conduit& conduit = fabric_[index];
-    const double bytes = passes_each * pricing.bytes_on(conduit, volume);
-    const Estimate::Load load{conduit, bytes,
-                              conduit.microseconds_for(bytes, passes_each * volume.messages())};
+    const Resource& resource = fabric_[index];
+    const double bytes = passes_each * pricing.bytes_on(resource, volume);
+    const Estimate::Load load{resource, bytes,
+                              resource.microseconds_for(bytes, passes_each * volume.messages())};
     const auto rival = std::ranges::find(
-        loads, conduit.kind, [](const Estimate::Load& other) { return other.conduit.kind; });
+        loads, resource.kind, [](const Estimate::Load& other) { return other.resource.kind; });
     if (rival == loads.end()) {
       loads.push_back(load);
     } else if (load.microseconds > rival->microseconds) {

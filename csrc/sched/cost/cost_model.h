@@ -13,7 +13,7 @@ namespace mycoll {
 
 struct Estimate {
   struct Load {
-    Conduit conduit;
+    Resource resource;
     double bytes = 0;
     double microseconds = 0;
   };
@@ -27,14 +27,14 @@ struct Estimate {
 class Workload {
  public:
   // Both `wiring` and `policy` must outlive it.
-  Workload(const PlanRequest& request, const Policy& policy);
+  Workload(const PlanRequest& request, const ExecutorCaps& caps);
 
   [[nodiscard]] int most_channels() const { return static_cast<int>(traffic_.size()); }
-  [[nodiscard]] Pricing pricing_for(const Question& question, const Choice& choice) const {
-    return {question, choice, policy_, wiring_, chunks_, has_partials_};
+  [[nodiscard]] Pricing pricing_for(const CallShape& call_shape, const Choice& choice) const {
+    return {call_shape, choice, caps_, topology_, chunks_, has_partials_};
   }
   [[nodiscard]] bool has_partials() const { return has_partials_; }
-  [[nodiscard]] Estimate estimate(const Question& question, const Choice& choice) const;
+  [[nodiscard]] Estimate estimate(const CallShape& call_shape, const Choice& choice) const;
 
  private:
   using Traffic = std::map<uint32_t, Volume>;  // By conduit.
@@ -51,18 +51,18 @@ class Workload {
                     const std::map<int, Volume>& received, Traffic& traffic);
   // Without `is_loaded`, only the latency.
   [[nodiscard]] double pass_time(const Pricing& pricing, bool is_loaded) const;
-  [[nodiscard]] double journey_time(const Pricing& pricing, bool is_loaded) const;
+  [[nodiscard]] double critical_path_time(const Pricing& pricing, bool is_loaded) const;
   [[nodiscard]] std::vector<Estimate::Load> loads_for(const Pricing& pricing, int channels) const;
 
-  const Wiring& wiring_;
-  const Policy& policy_;
+  const GroupTopology& topology_;
+  const ExecutorCaps& caps_;
   Fabric fabric_;
-  Journey journey_;
+  CriticalPath critical_path_;
   int chunks_ = 1;
   bool has_partials_ = false;
   size_t most_steps_ = 1;
   PathKind worst_local_path_ = PathKind::kSameDevice;
-  std::optional<Conduit> slowest_exit_;
+  std::optional<Resource> slowest_exit_;
   std::vector<RankWork> ranks_;
   std::vector<Traffic> traffic_;  // By channel.
 };

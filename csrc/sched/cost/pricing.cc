@@ -14,50 +14,53 @@ constexpr std::array<std::array<double, kPathKinds>, kProtocols.size()> kLatenci
 constexpr std::array<double, kProtocols.size()> kWireBytes{1, 2, 128.0 / 120};
 
 // The plan reads it to send it, and again to sum it.
-bool reads_input_once(const Question& question, const Choice& choice, int ranks) {
-  return question.collective == Collective::kAllReduce && choice.algorithm == Algorithm::kOneShot &&
-         choice.protocol != Protocol::kSimple && is_specialised(question, choice, ranks);
+bool reads_input_once(const CallShape& call_shape, const Choice& choice, int ranks) {
+  return call_shape.collective == Collective::kAllReduce &&
+         choice.algorithm == Algorithm::kOneShot && choice.protocol != Protocol::kSimple &&
+         is_specialised(call_shape, choice, ranks);
 }
 
 // Every slice for every receiver must have a worker.
-bool is_transfer(const Question& question, const Choice& choice, const Policy& policy, int ranks,
-                 uint64_t passes) {
-  return question.collective == Collective::kBroadcast && choice.algorithm == Algorithm::kOneShot &&
-         choice.protocol == Protocol::kLl && has_specialised_kernels(question.dtype, ranks) &&
-         passes * (ranks - 1) <= policy.lanes;
+bool is_transfer(const CallShape& call_shape, const Choice& choice, const ExecutorCaps& caps,
+                 int ranks, uint64_t passes) {
+  return call_shape.collective == Collective::kBroadcast &&
+         choice.algorithm == Algorithm::kOneShot && choice.protocol == Protocol::kLl &&
+         has_specialised_kernels(call_shape.dtype, ranks) && passes * (ranks - 1) <= caps.lanes;
 }
 
-Overheads overheads_of(const Question& question, const Choice& choice, const Policy& policy,
+Overheads overheads_of(const CallShape& call_shape, const Choice& choice, const ExecutorCaps& caps,
                        int ranks, uint64_t passes) {
-  const Speeds& speeds = policy.speeds;
+  const Speeds& speeds = caps.speeds;
   if (choice.protocol == Protocol::kSimple) return speeds.simple;
-  if (is_transfer(question, choice, policy, ranks, passes)) return speeds.transfers;
-  if (!is_specialised(question, choice, ranks)) return speeds.ll;
+  if (is_transfer(call_shape, choice, caps, ranks, passes)) return speeds.transfers;
+  if (!is_specialised(call_shape, choice, ranks)) return speeds.ll;
   Overheads overheads =
       choice.protocol == Protocol::kLl ? speeds.specialised_ll : speeds.specialised_ll128;
-  if (widening_of(question.dtype, reduces(question.collective)) > 1)
+  if (widening_of(call_shape.dtype, reduces(call_shape.collective)) > 1)
     overheads.call += overheads.conversions;
   return overheads;
 }
 
 }  // namespace
 
-bool is_specialised(const Question& question, const Choice& choice, int ranks) {
-  const bool is_all_reduce = question.collective == Collective::kAllReduce;
-  const bool has_shape = is_all_reduce || question.collective == Collective::kAllGather ||
-                         question.collective == Collective::kReduceScatter;
+bool is_specialised(const CallShape& call_shape, const Choice& choice, int ranks) {
+  const bool is_all_reduce = call_shape.collective == Collective::kAllReduce;
+  const bool has_shape = is_all_reduce || call_shape.collective == Collective::kAllGather ||
+                         call_shape.collective == Collective::kReduceScatter;
   const bool may_be_ragged = is_all_reduce && choice.protocol == Protocol::kLl;
-  return has_shape && is_direct(choice.algorithm) && !question.scales_inputs &&
-         (may_be_ragged || !question.has_ragged_parts) && question.bytes <= kMostBytesSpecialised &&
-         has_specialised_kernels(question.dtype, ranks);
+  return has_shape && is_direct(choice.algorithm) && !call_shape.scales_inputs &&
+         (may_be_ragged || !call_shape.has_ragged_parts) &&
+         call_shape.bytes <= kMostBytesSpecialised &&
+         has_specialised_kernels(call_shape.dtype, ranks);
 }
 
-PlanRequest request_for(const Question& question, Algorithm algorithm, const Wiring& wiring) {
-  return {.collective = question.collective,
+PlanRequest request_for(const CallShape& call_shape, Algorithm algorithm,
+                        const GroupTopology& topology) {
+  return {.collective = call_shape.collective,
           .algorithm = algorithm,
-          .ranks = wiring.hosts().ranks(),
-          .scales_inputs = question.scales_inputs,
-          .wiring = &wiring};
+          .ranks = topology.hosts().ranks(),
+          .scales_inputs = call_shape.scales_inputs,
+          .topology = &topology};
 }
 
 uint32_t widening_of(Dtype dtype, bool has_partials) {
@@ -71,15 +74,15 @@ Volume& Volume::operator+=(const Volume& other) {
   return *this;
 }
 
-Pricing::Pricing(const Question& question, const Choice& choice, const Policy& policy,
-                 const Wiring& wiring, int chunks, bool has_partials)
-    : widening_(widening_of(question.dtype, has_partials)),
-      part_(slice_part(policy, choice.protocol, nullptr, chunk_bytes_of(question.bytes, chunks),
+Pricing::Pricing(const CallShape& call_shape, const Choice& choice, const ExecutorCaps& caps,
+                 const GroupTopology& topology, int chunks, bool has_partials)
+    : widening_(widening_of(call_shape.dtype, has_partials)),
+      part_(slice_part(caps, choice.protocol, nullptr, chunk_bytes_of(call_shape.bytes, chunks),
                        widening_)),
-      slice_bytes_(static_cast<double>(question.bytes) / chunks / static_cast<double>(passes())),
-      tensor_share_(reads_input_once(question, choice, wiring.hosts().ranks()) ? 2.0 / 3 : 1),
-      overheads_(overheads_of(question, choice, policy, wiring.hosts().ranks(), passes())),
-      lane_bandwidth_(policy.speeds.lane_bandwidth),
+      slice_bytes_(static_cast<double>(call_shape.bytes) / chunks / static_cast<double>(passes())),
+      tensor_share_(reads_input_once(call_shape, choice, topology.hosts().ranks()) ? 2.0 / 3 : 1),
+      overheads_(overheads_of(call_shape, choice, caps, topology.hosts().ranks(), passes())),
+      lane_bandwidth_(caps.speeds.lane_bandwidth),
       latencies_(kLatencies.at(static_cast<size_t>(choice.protocol))) {}
 
 double Pricing::bytes_in(const Volume& volume) const {
@@ -88,8 +91,8 @@ double Pricing::bytes_in(const Volume& volume) const {
                          with_flags * (volume.narrow_messages + widening_ * volume.wide_messages));
 }
 
-double Pricing::bytes_on(const Conduit& conduit, const Volume& volume) const {
-  if (conduit.kind != Conduit::kMemory || part_.protocol != Protocol::kLl128)
+double Pricing::bytes_on(const Resource& resource, const Volume& volume) const {
+  if (resource.kind != Resource::kMemory || part_.protocol != Protocol::kLl128)
     return bytes_in(volume);
   constexpr double kCachedCost = 0.75;  // Its slots are small enough to stay in the cache.
   return bytes_in({volume.in_tensors, kCachedCost * volume.narrow_messages});

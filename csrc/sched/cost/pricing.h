@@ -10,14 +10,14 @@
 namespace mycoll {
 
 // All of a call that its schedule may depend on.
-struct Question {
+struct CallShape {
   Collective collective = Collective::kAllReduce;
   Dtype dtype = Dtype::kOpaque;  // Of the folds; opaque if there are none.
   uint64_t bytes = 0;            // Of an in-place call's buffer, or else of the largest part.
   bool scales_inputs = false;
   bool has_ragged_parts = false;  // They differ in size, or are no multiples of 16 bytes.
 
-  auto operator<=>(const Question&) const = default;
+  auto operator<=>(const CallShape&) const = default;
 };
 
 struct Choice {
@@ -29,10 +29,11 @@ struct Choice {
 };
 
 // The request for rank 0's plan, with that rank as the root.
-PlanRequest request_for(const Question& question, Algorithm algorithm, const Wiring& wiring);
+PlanRequest request_for(const CallShape& call_shape, Algorithm algorithm,
+                        const GroupTopology& topology);
 
 // Whether the GPU has direct kernels for the call by LL and LL128, as far as all ranks can tell.
-bool is_specialised(const Question& question, const Choice& choice, int ranks);
+bool is_specialised(const CallShape& call_shape, const Choice& choice, int ranks);
 
 // How many times larger than its input a plan's largest message is.
 uint32_t widening_of(Dtype dtype, bool has_partials);
@@ -44,9 +45,9 @@ struct Volume {
   double wide_messages = 0;
 
   void add(const Operand& operand) {
-    ++(operand.place != Place::kPeer ? in_tensors
-       : operand.partial             ? wide_messages
-                                     : narrow_messages);
+    ++(operand.kind != OperandKind::kPeer ? in_tensors
+       : operand.partial                  ? wide_messages
+                                          : narrow_messages);
   }
   Volume& operator+=(const Volume& other);
   [[nodiscard]] double messages() const { return narrow_messages + wide_messages; }
@@ -57,15 +58,15 @@ struct Volume {
 class Pricing {
  public:
   // `chunks` and `has_partials` are those of the plan.
-  Pricing(const Question& question, const Choice& choice, const Policy& policy,
-          const Wiring& wiring, int chunks, bool has_partials);
+  Pricing(const CallShape& call_shape, const Choice& choice, const ExecutorCaps& caps,
+          const GroupTopology& topology, int chunks, bool has_partials);
 
   [[nodiscard]] uint64_t passes() const { return part_.slice_count(); }
   [[nodiscard]] uint64_t part_bytes() const { return part_.bytes; }
   [[nodiscard]] double call() const { return overheads_.call; }
 
   [[nodiscard]] double bytes_in(const Volume& volume) const;
-  [[nodiscard]] double bytes_on(const Conduit& conduit, const Volume& volume) const;
+  [[nodiscard]] double bytes_on(const Resource& resource, const Volume& volume) const;
   [[nodiscard]] double overhead_of(double stages, const Volume& volume) const {
     return stages * overheads_.stage + volume.operands() * overheads_.operand +
            volume.messages() * overheads_.message;

@@ -21,13 +21,13 @@ using PlansByChannel = std::vector<std::vector<Plan>>;
 
 class TimedRun {
  public:
-  TimedRun(const PlansByChannel& plans, const Pricing& pricing, const Policy& policy,
-           const Wiring& wiring, uint64_t passes)
+  TimedRun(const PlansByChannel& plans, const Pricing& pricing, const ExecutorCaps& caps,
+           const GroupTopology& topology, uint64_t passes)
       : pricing_(pricing),
-        speeds_(policy.speeds),
-        fabric_(wiring.fabric()),
-        ranks_(wiring.hosts().ranks()) {
-    const uint32_t lanes = policy.passes_at_once;
+        speeds_(caps.speeds),
+        fabric_(topology.fabric()),
+        ranks_(topology.hosts().ranks()) {
+    const uint32_t lanes = caps.passes_at_once;
     for (uint32_t lane = 0; lane < std::min<uint64_t>(lanes, passes); ++lane) {
       for (int rank = 0; rank < ranks_; ++rank) {
         const Plan& plan = plans[lane * plans.size() / lanes][rank];
@@ -104,7 +104,7 @@ class TimedRun {
     double ready = 0;
     bool is_known = true;
     for_operands(worker, [&](const Operand& operand, bool is_source) {
-      if (operand.place != Place::kPeer || !is_known) return;
+      if (operand.kind != OperandKind::kPeer || !is_known) return;
       const Slots& slots = pair_for(worker, operand, is_source).lanes[worker.lane];
       is_known = is_source ? slots.consumed < slots.sent : slots.sent < slots.consumed + kSlotDepth;
       ready = std::max(ready, is_source ? slots.arrives_at.at(slots.consumed % kSlotDepth)
@@ -119,7 +119,7 @@ class TimedRun {
     double moved_at = now;
     for_operands(worker, [&](const Operand& operand, bool is_source) {
       volume.add(operand);
-      if (operand.place != Place::kPeer || is_source) return;
+      if (operand.kind != OperandKind::kPeer || is_source) return;
       const Pair& pair = pair_for(worker, operand, false);
       if (pair.kind != PathKind::kNetwork) moved_at = std::max(moved_at, carry(pair, operand, now));
     });
@@ -129,7 +129,7 @@ class TimedRun {
         std::max({moved_at, now + pricing_.lane_time_for(volume), occupy(memory, volume, now)});
 
     for_operands(worker, [&](const Operand& operand, bool is_source) {
-      if (operand.place == Place::kPeer) signal(worker, operand, is_source, now, end);
+      if (operand.kind == OperandKind::kPeer) signal(worker, operand, is_source, now, end);
     });
     ++worker.stages_done;
     end_ = std::max(end_, end);
@@ -156,16 +156,16 @@ class TimedRun {
     Volume volume;
     volume.add(message);
     double through = now;
-    for (const uint32_t conduit : pair.path)
-      through = std::max(through, occupy(conduit, volume, now));
+    for (const uint32_t resource : pair.path)
+      through = std::max(through, occupy(resource, volume, now));
     return through;
   }
-  double occupy(uint32_t conduit, const Volume& volume, double now) {
+  double occupy(uint32_t resource, const Volume& volume, double now) {
     is_idle_at_.resize(fabric_.size());
-    return is_idle_at_[conduit] =
-               std::max(is_idle_at_[conduit], now) +
-               fabric_[conduit].microseconds_for(pricing_.bytes_on(fabric_[conduit], volume),
-                                                 volume.messages());
+    return is_idle_at_[resource] =
+               std::max(is_idle_at_[resource], now) +
+               fabric_[resource].microseconds_for(pricing_.bytes_on(fabric_[resource], volume),
+                                                  volume.messages());
   }
 
   using Event = std::pair<double, size_t>;  // A time and a worker.
@@ -183,19 +183,19 @@ class TimedRun {
 
 }  // namespace
 
-double simulate(const Question& question, const Choice& choice, const Policy& policy,
-                const Wiring& wiring) {
+double simulate(const CallShape& call_shape, const Choice& choice, const ExecutorCaps& caps,
+                const GroupTopology& topology) {
   PlansByChannel plans;
-  PlanRequest request = request_for(question, choice.algorithm, wiring);
+  PlanRequest request = request_for(call_shape, choice.algorithm, topology);
   for (; request.channel < choice.channels; ++request.channel)
     plans.push_back(make_all_plans(request));
-  const Pricing pricing(question, choice, policy, wiring, plans[0][0].chunks,
+  const Pricing pricing(call_shape, choice, caps, topology, plans[0][0].chunks,
                         plans[0][0].has_partials);
   const auto time_for = [&](uint64_t passes) {
-    return pricing.call() + TimedRun(plans, pricing, policy, wiring, passes).finish();
+    return pricing.call() + TimedRun(plans, pricing, caps, topology, passes).finish();
   };
 
-  const uint64_t most = kMostRoundsRun * policy.passes_at_once;
+  const uint64_t most = kMostRoundsRun * caps.passes_at_once;
   if (pricing.passes() <= most) return time_for(pricing.passes());
   const double whole = time_for(most);
   const double second_half = whole - time_for(most / 2);

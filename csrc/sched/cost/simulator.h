@@ -9,7 +9,7 @@ namespace mycoll {
 //
 // Its work grows with the square of the group, but not with the size: after a few rounds of passes,
 // the others are taken to go as the last did.
-double simulate(const Question& question, const Choice& choice, const Policy& policy,
-                const Wiring& wiring);
+double simulate(const CallShape& call_shape, const Choice& choice, const ExecutorCaps& caps,
+                const GroupTopology& topology);
 
 }  // namespace mycoll

@@ -29,7 +29,7 @@ class RingSearch {
       }
     }
     for (const std::vector<Hop>* hops : {&hops_, &closings_}) {
-      for (const Hop& hop : *hops) conduits_.insert(hop.path.begin(), hop.path.end());
+      for (const Hop& hop : *hops) resources_.insert(hop.path.begin(), hop.path.end());
     }
     find_cuts(members);
   }
@@ -79,9 +79,9 @@ class RingSearch {
   // Those at which some conduit is just full, in rising order.
   [[nodiscard]] std::set<double> speeds_for(int count) const {
     std::set<double> speeds;
-    for (const uint32_t conduit : conduits_) {
+    for (const uint32_t resource : resources_) {
       for (int users = 1; users <= count; ++users)
-        speeds.insert(fabric_[conduit].bandwidth / users);
+        speeds.insert(fabric_[resource].bandwidth / users);
     }
     return speeds;
   }
@@ -89,13 +89,13 @@ class RingSearch {
   // A speed of zero leaves room for any ring.
   bool attempt(int count, double speed) {
     room_.assign(fabric_.size(), 0);
-    for (const uint32_t conduit : conduits_) {
-      const double room = speed > 0 ? fabric_[conduit].bandwidth * kRoundingSlack / speed : size_;
-      room_[conduit] = static_cast<int>(std::min<double>(room, 2 * kMostChannels * size_));
+    for (const uint32_t resource : resources_) {
+      const double room = speed > 0 ? fabric_[resource].bandwidth * kRoundingSlack / speed : size_;
+      room_[resource] = static_cast<int>(std::min<double>(room, 2 * kMostChannels * size_));
     }
     const auto has_room = [&](const std::set<uint32_t>& cut) {
       int room = 0;
-      for (const uint32_t conduit : cut) room += room_[conduit];
+      for (const uint32_t resource : cut) room += room_[resource];
       return room >= count;
     };
     rings_.clear();
@@ -140,9 +140,9 @@ class RingSearch {
   bool take(const Hop& taken, int detours, const Rest& rest) {
     detours += taken.detours();
     if (detours > most_detours_ || room_on(taken) <= 0) return false;
-    for (const uint32_t conduit : taken.path) --room_[conduit];
+    for (const uint32_t resource : taken.path) --room_[resource];
     if (rest(detours)) return true;
-    for (const uint32_t conduit : taken.path) ++room_[conduit];
+    for (const uint32_t resource : taken.path) ++room_[resource];
     return false;
   }
 
@@ -158,21 +158,21 @@ class RingSearch {
 
   // The best kinds of path first, and among those the emptiest, and then the next.
   [[nodiscard]] std::vector<int> successors_of(int last) const {
-    std::vector<int> places;
+    std::vector<int> local_ranks;
     for (int distance = 1; distance < size_; ++distance) {
-      const int place = (last + distance) % size_;
-      if (std::ranges::count(rings_.back(), place) == 0) places.push_back(place);
+      const int local_rank = (last + distance) % size_;
+      if (std::ranges::count(rings_.back(), local_rank) == 0) local_ranks.push_back(local_rank);
     }
-    std::ranges::sort(places, {}, [&](int next) {
+    std::ranges::sort(local_ranks, {}, [&](int next) {
       return std::tuple(hop(last, next).kind, -room_on(hop(last, next)),
                         (next + size_ - last) % size_);
     });
-    return places;
+    return local_ranks;
   }
 
   [[nodiscard]] int room_on(const Hop& over) const {
     int room = kMostChannels;
-    for (const uint32_t conduit : over.path) room = std::min(room, room_[conduit]);
+    for (const uint32_t resource : over.path) room = std::min(room, room_[resource]);
     return room;
   }
 
@@ -181,7 +181,7 @@ class RingSearch {
   bool is_open_;  // Whether rings close over the network.
   std::vector<Hop> hops_;
   std::vector<Hop> closings_;
-  std::set<uint32_t> conduits_;
+  std::set<uint32_t> resources_;
   std::vector<std::set<uint32_t>> cuts_;
   int most_detours_ = 0;
 

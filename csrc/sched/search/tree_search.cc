@@ -44,7 +44,7 @@ class TreeSearch {
       depths[*child] = depths[*parent] + 1;
       ++children[*parent];
       for (const Path& path : {path_between(*parent, *child), path_between(*child, *parent)}) {
-        for (const uint32_t conduit : path) ++users_[conduit];
+        for (const uint32_t resource : path) ++users_[resource];
       }
       std::rotate(outside, child, child + 1);
     }
@@ -56,8 +56,8 @@ class TreeSearch {
 
   double crowding_on(int from, int to) {
     double worst = 0;
-    for (const uint32_t conduit : path_between(from, to)) {
-      worst = std::max(worst, (users_[conduit] + 1) / fabric_[conduit].bandwidth);
+    for (const uint32_t resource : path_between(from, to)) {
+      worst = std::max(worst, (users_[resource] + 1) / fabric_[resource].bandwidth);
     }
     return worst;
   }
@@ -71,10 +71,10 @@ class TreeSearch {
 // Moves to the front the place with the nearest NIC, if possible another than `other`'s.
 void lead_with_best_exit(std::vector<int>& order, Fabric& fabric, const std::vector<int>& members,
                          std::optional<int> other) {
-  const auto nic_of = [&](int place) { return fabric.way_out(members[place]).back(); };
-  const auto best = std::ranges::min_element(order, {}, [&](int place) {
-    return std::tuple(place == other, other && nic_of(place) == nic_of(*other),
-                      fabric.kind_to_nic(members[place]));
+  const auto nic_of = [&](int local_rank) { return fabric.way_out(members[local_rank]).back(); };
+  const auto best = std::ranges::min_element(order, {}, [&](int local_rank) {
+    return std::tuple(local_rank == other, other && nic_of(local_rank) == nic_of(*other),
+                      fabric.kind_to_nic(members[local_rank]));
   });
   std::rotate(order.begin(), best, best + 1);
 }

@@ -19,68 +19,70 @@ std::vector<int> watched_ranks(const Hosts& hosts, int rank) {
   return {watched.begin(), watched.end()};
 }
 
-Grapevine::Grapevine(Neighbours& neighbours, const HostPages& pages)
-    : neighbours_(neighbours),
+Gossip::Gossip(Bootstrap& bootstrap, const HostPages& pages)
+    : bootstrap_(bootstrap),
       pages_(pages),
-      watched_(watched_ranks(neighbours.hosts(), neighbours.roster().rank)) {
+      watched_(watched_ranks(bootstrap.hosts(), bootstrap.members().rank)) {
   for (const int rank : watched_) {
     if (const RankPage* page = pages.of(rank)) {
-      mates_.emplace(rank, Mate{page});
+      local_peers_.emplace(rank, LocalPeer{page});
     } else {
-      neighbours.network()->add_reader(rank);
+      bootstrap.network()->add_reader(rank);
     }
   }
 }
 
 // NOLINTNEXTLINE(readability-make-member-function-const): it changes the page.
-void Grapevine::post(const Bulletin& bulletin) {
-  const std::string bytes = encode(bulletin);
-  pages_.own().bulletin.write(bytes);
-  if (Network* network = neighbours_.network()) network->post_bulletin(bytes);
+void Gossip::post(const RankStatus& rank_status) {
+  const std::string bytes = encode(rank_status);
+  pages_.own().rank_status.write(bytes);
+  if (Network* network = bootstrap_.network()) network->post_status(bytes);
 }
 
-std::map<int, Bulletin> Grapevine::news() {
+std::map<int, RankStatus> Gossip::updates() {
   ++pages_.own().heartbeat;
   std::map<int, std::string> posted;
-  if (Network* network = neighbours_.network()) posted = network->take_bulletins();
-  for (auto& [rank, mate] : mates_) {
-    const uint64_t heartbeat = mate.page->heartbeat;
-    if (std::exchange(mate.heartbeat, heartbeat) != heartbeat) mate.beat_at = Clock::now();
-    if (auto bytes = mate.page->bulletin.read(mate.seen_version)) posted[rank] = std::move(*bytes);
+  if (Network* network = bootstrap_.network()) posted = network->take_statuses();
+  for (auto& [rank, local_peer] : local_peers_) {
+    const uint64_t heartbeat = local_peer.page->heartbeat;
+    if (std::exchange(local_peer.heartbeat, heartbeat) != heartbeat)
+      local_peer.beat_at = Clock::now();
+    if (auto bytes = local_peer.page->rank_status.read(local_peer.seen_version))
+      posted[rank] = std::move(*bytes);
   }
 
-  std::map<int, Bulletin> bulletins;
+  std::map<int, RankStatus> rank_statuses;
   for (const auto& [rank, bytes] : posted) {
-    bulletins[rank] = decode_bulletin(bytes, neighbours_.roster().ranks);
-    progress_[rank] = bulletins[rank].progress;
+    rank_statuses[rank] = decode_status(bytes, bootstrap_.members().ranks);
+    progress_[rank] = rank_statuses[rank].progress;
   }
-  return bulletins;
+  return rank_statuses;
 }
 
-std::optional<Departure> Grapevine::departure_of(int rank) const {
+std::optional<Departure> Gossip::departure_of(int rank) const {
   if (const RankPage* page = pages_.of(rank)) {
     // Asking the system costs far more than looking at the heartbeat.
     constexpr std::chrono::milliseconds kMissedBeat(75);
-    const auto mate = mates_.find(rank);
+    const auto local_peer = local_peers_.find(rank);
     const bool is_beating =
-        mate != mates_.end() && Clock::now() < mate->second.beat_at + kMissedBeat;
-    if (!page->has_left && (is_beating || neighbours_.is_alive(rank))) return std::nullopt;
+        local_peer != local_peers_.end() && Clock::now() < local_peer->second.beat_at + kMissedBeat;
+    if (!page->has_left && (is_beating || bootstrap_.is_alive(rank))) return std::nullopt;
     return Departure{page->last_call(), 0, rank, page->has_left, true};
   }
-  const std::optional<Network::Ending> ending = neighbours_.network()->ending_of(rank);
+  const std::optional<Network::Ending> ending = bootstrap_.network()->ending_of(rank);
   if (!ending) return std::nullopt;
-  if (!ending->farewell) return reconstruct_departure(rank, ending->last_heard);
-  return Departure{record_in<Signature>(*ending->farewell), 0, rank, true, true};
+  if (!ending->goodbye) return reconstruct_departure(rank, ending->last_heard);
+  return Departure{from_bytes<Signature>(*ending->goodbye), 0, rank, true, true};
 }
 
 // Bulletins come only a few times a second, so the rank's data may tell of a later call.
-Departure Grapevine::reconstruct_departure(int rank, uint64_t last_heard) const {
+Departure Gossip::reconstruct_departure(int rank, uint64_t last_heard) const {
   const auto posted = progress_.find(rank);
   Progress known = posted != progress_.end() ? posted->second : Progress{};
   const Signature heard{last_heard, Signature::kSizedByPart};
   const CallIdentity call = heard.call();
   if (call.is_numbered() && !known.has_begun(call)) {
-    known.last_call = known.recent.at(static_cast<size_t>(call.order))[0] = heard;
+    known.last_call = known.recent.at(static_cast<size_t>(call.sequence))[0] = heard;
   } else if (call.is_message() && !known.last_call.has_call()) {
     known.last_call = heard;
   }
@@ -92,12 +94,12 @@ Departure Grapevine::reconstruct_departure(int rank, uint64_t last_heard) const 
   return departure;
 }
 
-std::string Grapevine::fate_of(int rank) const {
+std::string Gossip::loss_of(int rank) const {
   if (const RankPage* page = pages_.of(rank)) {
     if (page->has_left) return "left the group";
-    if (!neighbours_.is_alive(rank)) return "exited";
+    if (!bootstrap_.is_alive(rank)) return "exited";
   }
-  return neighbours_.network() != nullptr ? neighbours_.network()->fate_of(rank) : "";
+  return bootstrap_.network() != nullptr ? bootstrap_.network()->loss_of(rank) : "";
 }
 
 }  // namespace mycoll

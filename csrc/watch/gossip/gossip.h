@@ -15,26 +15,26 @@ namespace mycoll {
 std::vector<int> watched_ranks(const Hosts& hosts, int rank);
 
 // Carries bulletins between those ranks: through their pages within a host, and over lines between
-// hosts. Not thread-safe, apart from fate_of().
-class Grapevine {
+// hosts. Not thread-safe, apart from loss_of().
+class Gossip {
  public:
-  Grapevine(Neighbours& neighbours, const HostPages& pages);
+  Gossip(Bootstrap& bootstrap, const HostPages& pages);
 
   [[nodiscard]] const std::vector<int>& watched() const { return watched_; }
 
-  void post(const Bulletin& bulletin);
+  void post(const RankStatus& rank_status);
   // The bulletins that have changed, by rank. To be called regularly, as a sign of life.
-  std::map<int, Bulletin> news();
+  std::map<int, RankStatus> updates();
   // From each rank's latest bulletin.
   [[nodiscard]] const std::map<int, Progress>& progress() const { return progress_; }
 
   // Empty unless we know that the rank has ended. Its last data may still be on the way.
   [[nodiscard]] std::optional<Departure> departure_of(int rank) const;
   // Such as "exited". Empty for as long as data may still come from it.
-  [[nodiscard]] std::string fate_of(int rank) const;
+  [[nodiscard]] std::string loss_of(int rank) const;
 
  private:
-  struct Mate {
+  struct LocalPeer {
     const RankPage* page;
     uint64_t seen_version = 0;
     uint64_t heartbeat = 0;
@@ -43,10 +43,10 @@ class Grapevine {
 
   [[nodiscard]] Departure reconstruct_departure(int rank, uint64_t last_heard) const;
 
-  Neighbours& neighbours_;
+  Bootstrap& bootstrap_;
   const HostPages& pages_;
   std::vector<int> watched_;
-  std::map<int, Mate> mates_;  // Those of them on this host.
+  std::map<int, LocalPeer> local_peers_;  // Those of them on this host.
   std::map<int, Progress> progress_;
 };
 

@@ -6,21 +6,21 @@
 
 namespace mycoll {
 
-HostPages::HostPages(Neighbours& neighbours, const Fd& doorbell, Duration timeout) {
-  const int rank = neighbours.roster().rank;
+HostPages::HostPages(Bootstrap& bootstrap, const Fd& doorbell, Duration timeout) {
+  const int rank = bootstrap.members().rank;
   const Fd page = create_shared_memory(sizeof(RankPage));
   own_ = &members_.try_emplace(rank, page, doorbell).first->second.page.as<RankPage>();
 
   const InterruptWatch interrupt;
-  const Patience patience{timeout, [&](int /*peer*/) {
-                            if (interrupt.is_due()) throw Fault("start-up was interrupted");
-                          }};
-  std::vector<int> awaited = neighbours.hosts().mates_of(rank);
+  const WaitPolicy wait_policy{timeout, [&](int /*peer*/) {
+                                 if (interrupt.is_due()) throw Fault("start-up was interrupted");
+                               }};
+  std::vector<int> awaited = bootstrap.hosts().local_peers_of(rank);
   for (const int peer : awaited) {
-    neighbours.send(peer, Topic::kHealth, {}, {page.number(), doorbell.number()}, patience);
+    bootstrap.send(peer, Topic::kHealth, {}, {page.number(), doorbell.number()}, wait_policy);
   }
   while (!awaited.empty()) {
-    const Letter hello = neighbours.receive(Topic::kHealth, awaited, patience);
+    const IpcMessage hello = bootstrap.receive(Topic::kHealth, awaited, wait_policy);
     members_.try_emplace(hello.sender, hello.fds.at(0), hello.fds.at(1));
     std::erase(awaited, hello.sender);
   }

@@ -18,7 +18,7 @@ namespace mycoll {
 // Bytes in shared memory, which one writer replaces. Nobody waits, since either side may be
 // stopped or killed at any moment.
 template <size_t kCapacity>
-class Board {
+class Seqlock {
  public:
   // Longer contents are cut.
   void write(std::string bytes) {
@@ -40,7 +40,7 @@ class Board {
     if (version == seen || version % 2 != 0) return std::nullopt;
     const size_t size = std::min<size_t>(size_, kCapacity);
     std::string bytes;
-    for (size_t at = 0; at < size; at += kWord) bytes += note_of(words_[at / kWord].load());
+    for (size_t at = 0; at < size; at += kWord) bytes += to_bytes(words_[at / kWord].load());
     if (version_ != version) return std::nullopt;
     seen = version;
     return bytes.substr(0, size);
@@ -61,8 +61,8 @@ struct RankPage {
   std::atomic<uint64_t> last_bytes;
   alignas(64) std::atomic<uint64_t> heartbeat;
   std::atomic<bool> has_left;
-  Board<kMaxReportBytes> report;
-  Board<Bulletin::kMaxBytes> bulletin;
+  Seqlock<kMaxReportBytes> report;
+  Seqlock<RankStatus::kMaxBytes> rank_status;
 
   [[nodiscard]] Signature last_call() const { return {last_identity, last_bytes}; }
 };
@@ -71,7 +71,7 @@ struct RankPage {
 class HostPages {
  public:
   // Returns when all of them have exchanged theirs.
-  HostPages(Neighbours& neighbours, const Fd& doorbell, Duration timeout);
+  HostPages(Bootstrap& bootstrap, const Fd& doorbell, Duration timeout);
 
   [[nodiscard]] RankPage& own() const { return *own_; }
   // Null for a rank of another host.

@@ -8,9 +8,9 @@ namespace mycoll {
 namespace {
 
 constexpr size_t kMaxSetBytes = kMaxRanks / 8;
-static_assert(sizeof(Progress) + sizeof(Departure) + sizeof(Concern) + Concern::kMaxDetail +
-                  (RollCall::kMaxAnswers + 1) * (sizeof(Answer) + kMaxSetBytes) + 16 <=
-              Bulletin::kMaxBytes);
+static_assert(sizeof(Progress) + sizeof(Departure) + sizeof(QueryCause) + QueryCause::kMaxDetail +
+                  (StatusQuery::kMaxAnswers + 1) * (sizeof(QueryReply) + kMaxSetBytes) + 16 <=
+              RankStatus::kMaxBytes);
 static_assert(kMaxSetBytes + Report::kMaxText + 16 <= kMaxReportBytes);
 
 std::string bytes_of(const RankSet& set) {
@@ -19,7 +19,7 @@ std::string bytes_of(const RankSet& set) {
 
 std::string bytes_of(std::string_view text, size_t limit) {
   text = text.substr(0, limit);
-  return note_of(static_cast<uint16_t>(text.size())).append(text);
+  return to_bytes(static_cast<uint16_t>(text.size())).append(text);
 }
 
 class Decoder {
@@ -28,7 +28,7 @@ class Decoder {
 
   template <class Record>
   Record record() {
-    return record_in<Record>(take(sizeof(Record)));
+    return from_bytes<Record>(take(sizeof(Record)));
   }
   bool flag() { return record<uint8_t>() != 0; }
   std::string text() { return std::string(take(record<uint16_t>())); }
@@ -57,55 +57,55 @@ class Decoder {
   int ranks_;
 };
 
-RollCall decode_roll(Decoder& from, int ranks) {
-  const auto concern = from.record<Concern>();
-  Decoder::check(concern.incident.trouble <= Trouble::kMismatch && from.is_rank(concern.finder) &&
-                 from.is_peer(concern.incident.peer));
-  RollCall roll(concern, from.text(), ranks);
-  roll.answered = from.set();
+StatusQuery decode_query(Decoder& from, int ranks) {
+  const auto cause = from.record<QueryCause>();
+  Decoder::check(cause.error.kind <= ErrorKind::kMismatch && from.is_rank(cause.finder) &&
+                 from.is_peer(cause.error.peer));
+  StatusQuery query(cause, from.text(), ranks);
+  query.answered = from.set();
   const size_t count = from.record<uint8_t>();
-  Decoder::check(count <= RollCall::kMaxAnswers);
+  Decoder::check(count <= StatusQuery::kMaxAnswers);
   for (size_t index = 0; index < count; ++index) {
-    const auto answer = from.record<Answer>();
-    Decoder::check(answer.standing <= Standing::kBehind && from.is_peer(answer.peer) &&
+    const auto answer = from.record<QueryReply>();
+    Decoder::check(answer.state <= RankState::kBehind && from.is_peer(answer.peer) &&
                    answer.figure >= 0);
-    roll.answers.emplace(answer, from.set());
+    query.answers.emplace(answer, from.set());
   }
-  return roll;
+  return query;
 }
 
 }  // namespace
 
-std::string encode(const Bulletin& bulletin) {
-  std::string bytes = note_of(bulletin.progress);
-  bytes += note_of(bulletin.departure.has_value());
-  if (bulletin.departure) bytes += note_of(*bulletin.departure);
-  bytes += note_of(bulletin.roll.has_value());
-  if (!bulletin.roll) return bytes;
+std::string encode(const RankStatus& rank_status) {
+  std::string bytes = to_bytes(rank_status.progress);
+  bytes += to_bytes(rank_status.departure.has_value());
+  if (rank_status.departure) bytes += to_bytes(*rank_status.departure);
+  bytes += to_bytes(rank_status.query.has_value());
+  if (!rank_status.query) return bytes;
 
-  const RollCall& roll = *bulletin.roll;
-  bytes += note_of(roll.concern) + bytes_of(roll.detail, Concern::kMaxDetail);
-  bytes += bytes_of(roll.answered) + note_of(static_cast<uint8_t>(roll.answers.size()));
-  for (const auto& [answer, ranks] : roll.answers) bytes += note_of(answer) + bytes_of(ranks);
+  const StatusQuery& query = *rank_status.query;
+  bytes += to_bytes(query.cause) + bytes_of(query.detail, QueryCause::kMaxDetail);
+  bytes += bytes_of(query.answered) + to_bytes(static_cast<uint8_t>(query.answers.size()));
+  for (const auto& [answer, ranks] : query.answers) bytes += to_bytes(answer) + bytes_of(ranks);
   return bytes;
 }
 
 std::string encode(const Report& report, int ranks) {
   RankSet missing(ranks);
   for (const int rank : report.missing) missing.insert(rank);
-  return bytes_of(report.text, Report::kMaxText) + bytes_of(missing) + note_of(report.is_abort);
+  return bytes_of(report.text, Report::kMaxText) + bytes_of(missing) + to_bytes(report.is_abort);
 }
 
-Bulletin decode_bulletin(std::string_view bytes, int ranks) {
+RankStatus decode_status(std::string_view bytes, int ranks) {
   Decoder from(bytes, ranks);
-  Bulletin bulletin;
-  bulletin.progress = from.record<Progress>();
+  RankStatus rank_status;
+  rank_status.progress = from.record<Progress>();
   if (from.flag()) {
-    bulletin.departure = from.record<Departure>();
-    Decoder::check(from.is_rank(bulletin.departure->rank));
+    rank_status.departure = from.record<Departure>();
+    Decoder::check(from.is_rank(rank_status.departure->rank));
   }
-  if (from.flag()) bulletin.roll = decode_roll(from, ranks);
-  return bulletin;
+  if (from.flag()) rank_status.query = decode_query(from, ranks);
+  return rank_status;
 }
 
 Report decode_report(std::string_view bytes, int ranks) {

@@ -11,21 +11,21 @@
 namespace mycoll {
 
 // All that a rank shows its neighbours. Each bulletin replaces the one before.
-struct Bulletin {
+struct RankStatus {
   static constexpr size_t kMaxBytes = 60 << 10;
 
   Progress progress{};
   std::optional<Departure> departure;  // The first that it has heard of.
-  std::optional<RollCall> roll;
+  std::optional<StatusQuery> query;
 };
 
 inline constexpr size_t kMaxReportBytes = 8 << 10;
 
-std::string encode(const Bulletin& bulletin);
+std::string encode(const RankStatus& rank_status);
 std::string encode(const Report& report, int ranks);
 
 // Both throw an Error unless `bytes`, which come from a peer, make sense in a group of `ranks`.
-Bulletin decode_bulletin(std::string_view bytes, int ranks);
+RankStatus decode_status(std::string_view bytes, int ranks);
 Report decode_report(std::string_view bytes, int ranks);
 
 }  // namespace mycoll

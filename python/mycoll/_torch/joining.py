@@ -15,7 +15,7 @@ FAILURES_KEY = "mycoll/failures"
 def create_backend(group: Any, options: object) -> Any:
     try:
         adapter = loader.load()
-        patches.mend(adapter.Backend)
+        patches.apply(adapter.Backend)
         adapter.hook_ctrl_c()
         adapter.set_this_machine(native.to_native(probe.this_machine()))
         # Anything else is another backend's options, in a script that has only changed the name.

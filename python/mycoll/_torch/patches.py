@@ -15,7 +15,7 @@ from torch.distributed import distributed_c10d as c10d
 
 
 @functools.cache
-def mend(backend_type: type) -> None:
+def apply(backend_type: type) -> None:
     if torch.__version__ < (2, 14):  # type: ignore[operator]
         _allow_monitored_barrier()
     if len(inspect.signature(c10d._get_split_source).parameters) == 1:

@@ -150,9 +150,9 @@ TEST(Interfaces, TheWayToTheStoreComesFirstAndBridgesLast) {
 TEST(Interfaces, AddressesThatAreOursTooAreNotDialled) {
   const Interface bridge = interface("docker0", "172.17.0.1");
   const Address far = interface("", "192.0.2.2").address;
-  EXPECT_THAT(worth_dialling({bridge.address, far}, {bridge}),
+  EXPECT_THAT(worth_trying({bridge.address, far}, {bridge}),
               ElementsAre(::testing::Property(&Address::ip, "192.0.2.2")));
-  EXPECT_EQ(worth_dialling({bridge.address}, {bridge}).size(), 1U);
+  EXPECT_EQ(worth_trying({bridge.address}, {bridge}).size(), 1U);
 }
 
 int best_gid(const std::vector<std::pair<const char*, bool>>& entries) {
@@ -206,15 +206,15 @@ TEST(Ports, AGpuGetsTheNearestThatMayBeUsed) {
   Machine machine = test::cube_mesh();
   machine.cores = {{0, {0, 1}}, {1, {2, 3}}};
   const RdmaPorts ports = ports_called({{"mlx5_0:1", 100}, {"mlx5_3:1", 100}});
-  const Surroundings beside(machine, machine.gpus[7], ports);
+  const GpuAffinity beside(machine, machine.gpus[7], ports);
   EXPECT_EQ(beside.port_paths.at(0).port, "mlx5_3:1");
   EXPECT_TRUE(beside.port_paths.at(0).suits_gpu_direct());
   EXPECT_EQ(beside.cores, (std::vector{2, 3}));
-  const Surroundings further(machine, machine.gpus[4], ports);
+  const GpuAffinity further(machine, machine.gpus[4], ports);
   EXPECT_EQ(further.port_paths.at(0).port, "mlx5_3:1");
   EXPECT_FALSE(further.port_paths.at(0).suits_gpu_direct());
   EXPECT_EQ(further.port_paths.at(1).kind, PathKind::kAcrossSockets);
-  EXPECT_EQ(Surroundings(machine, machine.gpus[4], {}).seat.has_rdma, 0U);
+  EXPECT_EQ(GpuAffinity(machine, machine.gpus[4], {}).rank_topology.has_rdma, 0U);
 }
 
 TEST(Ports, RanksWithDifferentFavouritesSoonTryOneRail) {

@@ -12,10 +12,10 @@ namespace {
 using ::testing::ElementsAre;
 
 constexpr uint32_t kSlice = 512;
-constexpr Policy kFusionPolicy{
+constexpr ExecutorCaps kCoalescingCaps{
     .forced = Algorithm::kOneShot, .lanes = 8, .slot_bytes = kSlice, .min_slice = kSlice};
 
-class Fusion : public ::testing::Test {
+class Coalescing : public ::testing::Test {
  protected:
   // An all_reduce with this many passes, on memory of its own.
   Call& add(size_t slices) {
@@ -39,7 +39,7 @@ class Fusion : public ::testing::Test {
     std::vector<size_t> counts;
     for (size_t done = 0; done < all.size(); done += counts.back()) {
       counts.push_back(
-          fusable_count(std::span(calls_).subspan(done), std::span(all).subspan(done), room));
+          coalescible_count(std::span(calls_).subspan(done), std::span(all).subspan(done), room));
     }
     return counts;
   }
@@ -47,12 +47,12 @@ class Fusion : public ::testing::Test {
  private:
   std::array<std::byte, size_t{64} * kSlice> memory_{};
   size_t used_ = 0;
-  Scheduler scheduler_{kFusionPolicy, Wiring(Hosts::one(2))};
+  Scheduler scheduler_{kCoalescingCaps, GroupTopology(Hosts::one(2))};
   Planner planner_{0, scheduler_};
   std::vector<Call> calls_;
 };
 
-TEST_F(Fusion, CallsShareAKernelWhileThereAreLanesLeft) {
+TEST_F(Coalescing, CallsShareAKernelWhileThereAreLanesLeft) {
   for (const size_t slices : {3, 0, 4, 1, 20, 2, 2}) add(slices);
   std::vector<uint32_t> first_lanes;
   for (const Job& job : jobs()) first_lanes.push_back(job.first_lane);
@@ -61,7 +61,7 @@ TEST_F(Fusion, CallsShareAKernelWhileThereAreLanesLeft) {
   EXPECT_THAT(calls_by_kernel(2 * program_bytes_of(jobs()[0])), ElementsAre(2, 2, 1, 2));
 }
 
-TEST_F(Fusion, CallsThatDependOnEachOtherOrDifferInArithmeticDoNot) {
+TEST_F(Coalescing, CallsThatDependOnEachOtherOrDifferInArithmeticDoNot) {
   const Span shared = add(1).outputs[0];
   add(1);
   add(1).outputs[0] = shared;
@@ -73,7 +73,7 @@ TEST_F(Fusion, CallsThatDependOnEachOtherOrDifferInArithmeticDoNot) {
   EXPECT_THAT(calls_by_kernel(), ElementsAre(2, 1, 1, 1, 1, 1, 1));
 }
 
-TEST_F(Fusion, AnAllToAllTakesAllLanesSinceItsSizesDifferByRank) {
+TEST_F(Coalescing, AnAllToAllTakesAllLanesSinceItsSizesDifferByRank) {
   add(1);
   add(1) = {Collective::kAllToAll, Dtype::kFloat32, {{}, {}}, {{}, {}}, {}};
   add(1);

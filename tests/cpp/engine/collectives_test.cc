@@ -38,13 +38,13 @@ constexpr std::array<Type, 5> kTypes{{{Dtype::kUint8, store_as<Dtype::kUint8>},
 // One call. Ranks that use the same seed get matching ones.
 class Trial {
  public:
-  Trial(const Roster& roster, uint32_t seed) : roster_(roster), seed_(seed), random_(seed) {
+  Trial(const GroupRanks& members, uint32_t seed) : members_(members), seed_(seed), random_(seed) {
     type_ = kTypes.at(random_() % kTypes.size());
     count_ = random_() % (size_t{2} << (random_() % 13));
     call_ = call_of(static_cast<Collective>(random_() % 9), type_.dtype, {}, {},
-                    static_cast<int>(random_() % roster.ranks));
+                    static_cast<int>(random_() % members.ranks));
     if (!has_root(call_.collective)) call_.root = 0;
-    random_.discard(roster.rank);  // Alignments differ between ranks.
+    random_.discard(members.rank);  // Alignments differ between ranks.
     lay_out();
   }
 
@@ -54,7 +54,7 @@ class Trial {
     for (const Buffer& buffer : buffers_) {
       EXPECT_TRUE(buffer.memory == buffer.expected)
           << name_of(call_.collective) << " of " << count_ << ' ' << name_of(type_.dtype)
-          << ", seed " << seed_ << ", rank " << roster_.rank;
+          << ", seed " << seed_ << ", rank " << members_.rank;
     }
   }
 
@@ -70,7 +70,7 @@ class Trial {
   [[nodiscard]] Bytes data(int source, int target, size_t count) const {
     const size_t width = size_of(type_.dtype);
     const int first = source == kEveryone ? 0 : source;
-    const int end = source == kEveryone ? roster_.ranks : source + 1;
+    const int end = source == kEveryone ? members_.ranks : source + 1;
     Bytes bytes(count * width);
     for (size_t index = 0; index < count; ++index) {
       int sum = 0;
@@ -99,9 +99,9 @@ class Trial {
   }
 
   void lay_out() {
-    const int me = roster_.rank;
+    const int me = members_.rank;
     const int root = static_cast<int>(call_.root);
-    const int listed = has_root(call_.collective) && me != root ? 0 : roster_.ranks;
+    const int listed = has_root(call_.collective) && me != root ? 0 : members_.ranks;
     switch (call_.collective) {
       case Collective::kAllReduce:
       case Collective::kReduce:
@@ -127,7 +127,7 @@ class Trial {
     }
   }
 
-  Roster roster_;
+  GroupRanks members_;
   uint32_t seed_;
   std::mt19937 random_;
   Type type_{};
@@ -159,11 +159,11 @@ TEST_P(Collectives, EachAlgorithmMatchesTheReference) {
   for (const Algorithm algorithm : kAlgorithms) {
     on_hosts(GetParam(), with_small_slots(algorithm), [&](Communicator& group) {
       for (uint32_t number = 0; number < 100; ++number) {
-        const Trial trial(group.roster(), 1000 * GetParam().size() + number);
+        const Trial trial(group.members(), 1000 * GetParam().size() + number);
         group.run(trial.call());
         trial.check();
       }
-      if (group.roster().rank != 0 || !GetParam().starts_with("ab")) return;
+      if (group.members().rank != 0 || !GetParam().starts_with("ab")) return;
       EXPECT_EQ(group.transport_to(1, false), has_rdma() ? "ib" : "tcp");
     });
   }
@@ -175,8 +175,8 @@ TEST_P(Collectives, BackgroundAndBlockingCallsMix) {
     std::atomic<int> completions = 0;
     int started = 0;
     for (uint32_t seed = 0; seed < 100; ++seed) {
-      const Call& call = trials.emplace_back(group.roster(), seed).call();
-      if ((seed + group.roster().rank) % 7 == 0) {
+      const Call& call = trials.emplace_back(group.members(), seed).call();
+      if ((seed + group.members().rank) % 7 == 0) {
         group.run(call);
       } else {
         group.start(call, [&](const std::exception_ptr& error) { completions += error ? 0 : 1; });
@@ -193,59 +193,59 @@ TEST_P(Collectives, BackgroundAndBlockingCallsMix) {
 TEST_P(Collectives, MessagesFindTheirReceivesInAnyOrder) {
   static constexpr int kTags = 6;
   on_hosts(GetParam(), with_small_slots(), [](Communicator& group) {
-    const Roster& roster = group.roster();
+    const GroupRanks& members = group.members();
     const auto content = [](int source, int target, int tag) {
       return std::vector<int32_t>(static_cast<size_t>(700) * tag, 100 * source + 10 * target + tag);
     };
     std::list<std::vector<int32_t>> sent;
     std::vector<std::pair<int, int>> wanted;
-    for (int rank = 0; rank < roster.ranks; ++rank) {
+    for (int rank = 0; rank < members.ranks; ++rank) {
       for (int tag = 0; tag < kTags; ++tag) {
-        const Span span = span_of(sent.emplace_back(content(roster.rank, rank, tag)));
+        const Span span = span_of(sent.emplace_back(content(members.rank, rank, tag)));
         Call send = call_of(Collective::kSend, Dtype::kInt32, {span}, {}, rank);
         send.tag = tag;
         group.start(send);
         wanted.emplace_back(rank, tag);
       }
     }
-    std::ranges::shuffle(wanted, std::mt19937(roster.rank));
+    std::ranges::shuffle(wanted, std::mt19937(members.rank));
     for (const auto& [rank, tag] : wanted) {
-      const std::vector<int32_t> expected = content(rank, roster.rank, tag);
+      const std::vector<int32_t> expected = content(rank, members.rank, tag);
       std::vector<int32_t> received(expected.size(), -1);
       Call receive = call_of(Collective::kRecv, Dtype::kInt32, {}, {span_of(received)}, rank);
       receive.tag = tag;
       group.run(receive);
       EXPECT_EQ(received, expected);
     }
-    group.close(kPatience);
+    group.close(kTimeout);
   });
 }
 
 TEST(ManyHosts, ConnectionsDoNotGrowWithTheGroup) {
   on_hosts("aabbccddeeffgghhiijjkkll", {}, [](Communicator& group) {
-    const Roster& roster = group.roster();
+    const GroupRanks& members = group.members();
     for (const size_t count : {1, 200'000}) {
-      std::vector<int32_t> all(count * roster.ranks / 20 + roster.ranks, 1);
+      std::vector<int32_t> all(count * members.ranks / 20 + members.ranks, 1);
       std::vector<int32_t> own(1);
       std::vector<Span> parts;
-      parts.reserve(roster.ranks);
-      for (int rank = 0; rank < roster.ranks; ++rank)
+      parts.reserve(members.ranks);
+      for (int rank = 0; rank < members.ranks; ++rank)
         parts.push_back({span_of(all).data + 4 * rank, 4});
       group.run(all_reduce(all));
       group.run(call_of(Collective::kBroadcast, Dtype::kInt32, {}, {span_of(all)}, 10));
       group.run(call_of(Collective::kReduceScatter, Dtype::kInt32, parts, {span_of(own)}));
       group.run(call_of(Collective::kAllGather, Dtype::kInt32, {span_of(own)}, parts));
       group.run({});
-      EXPECT_EQ(all[5], roster.ranks * roster.ranks);
+      EXPECT_EQ(all[5], members.ranks * members.ranks);
     }
     const auto is_connected = [&](int peer) { return !group.transport_to(peer, false).empty(); };
-    EXPECT_LE(std::ranges::count_if(roster.peers(), is_connected), 8);
+    EXPECT_LE(std::ranges::count_if(members.peers(), is_connected), 8);
   });
 }
 
 TEST(ManyHosts, AReceiveFromAnyRankHearsOneThatIsNotYetConnected) {
   on_hosts("abcdefgh", {}, [](Communicator& group) {
-    std::vector<int32_t> value{group.roster().rank};
+    std::vector<int32_t> value{group.members().rank};
     if (value[0] == 4)
       group.run(call_of(Collective::kSend, Dtype::kInt32, {span_of(value)}, {}, 0));
     if (value[0] != 0) return;

@@ -15,7 +15,7 @@ void expect_fault(Communicator& group, const Call& call, const std::string& text
 TEST(Faults, EveryRankHearsOfADisagreementAndNoOutputIsTouched) {
   for (const char* hosts : {"aaaa", "abab", "aabbccddeeff"}) {
     on_hosts(hosts, {}, [](Communicator& group) {
-      std::vector<int32_t> values(group.roster().rank == 2 ? 101 : 100, 1);
+      std::vector<int32_t> values(group.members().rank == 2 ? 101 : 100, 1);
       expect_fault(group, all_reduce(values),
                    "on call 1: rank 2: all_reduce(SUM) of 101 int32; ranks 0-1, 3");
       EXPECT_THAT(values, ::testing::Each(1));
@@ -27,7 +27,7 @@ TEST(Faults, EveryRankHearsOfADisagreementAndNoOutputIsTouched) {
 TEST(Faults, SoDoRanksThatDisagreeAndAllOnlyListen) {
   on_hosts("abcdefgh", {}, [](Communicator& group) {
     std::vector<int32_t> values(1);
-    const int other = (group.roster().rank + 1) % 8;
+    const int other = (group.members().rank + 1) % 8;
     expect_fault(group, call_of(Collective::kScatter, Dtype::kInt32, {}, {span_of(values)}, other),
                  "ranks disagree");
   });
@@ -37,7 +37,7 @@ TEST(Faults, ATimeoutNamesTheLateRank) {
   for (const char* hosts : {"aaa", "abc"}) {
     std::latch failed(2);
     on_hosts(hosts, {}, [&](Communicator& group) {
-      if (group.roster().rank == 1) return failed.wait();
+      if (group.members().rank == 1) return failed.wait();
       group.set_timeout(200ms);
       expect_fault(group, {}, "timeout of 0.2 s waiting for rank 1 in call 1, barrier");
       failed.count_down();
@@ -48,7 +48,7 @@ TEST(Faults, ATimeoutNamesTheLateRank) {
 TEST(Faults, ARankThatLeftIsNamed) {
   for (const char* hosts : {"aa", "ab"}) {
     on_hosts(hosts, {}, [](Communicator& group) {
-      if (group.roster().rank == 0) expect_fault(group, {}, "rank 1 left the group");
+      if (group.members().rank == 0) expect_fault(group, {}, "rank 1 left the group");
     });
   }
 }
@@ -57,12 +57,12 @@ TEST(Faults, SoIsOneThatLeftBeforeItWasEverConnected) {
   std::latch left(1);
   std::latch told(12);
   on_hosts("abcdefghijkl", {}, [&](Communicator& group) {
-    if (group.roster().rank == 4) {
-      group.close(kPatience);
+    if (group.members().rank == 4) {
+      group.close(kTimeout);
       left.count_down();
     }
     left.wait();
-    if (group.roster().rank == 9) {
+    if (group.members().rank == 9) {
       expect_fault(group, empty_message(Collective::kRecv, 4, 0),
                    "rank 4 left the group while rank 9");
     }
@@ -73,7 +73,7 @@ TEST(Faults, SoIsOneThatLeftBeforeItWasEverConnected) {
 TEST(Faults, AbortEndsABlockedCall) {
   for (const char* hosts : {"aa", "ab", "abbccddeeffg"}) {
     on_hosts(hosts, {}, [&](Communicator& group) {
-      if (group.roster().rank != 1) return expect_fault(group, {}, "rank 1 aborted the group");
+      if (group.members().rank != 1) return expect_fault(group, {}, "rank 1 aborted the group");
       std::this_thread::sleep_for(20ms);
       group.abort();
     });
@@ -86,10 +86,10 @@ TEST(Faults, WithoutAnAllowedTransportTheReasonIsGiven) {
   for (const auto& trial : {std::pair(only("shm"), "has neither ib nor tcp"),
                             std::pair(needs_rdma, "tcp: not in MYCOLL_TRANSPORTS")}) {
     MemoryStore store;
-    on_threads(2, [&](const Roster& roster) {
+    on_threads(2, [&](const GroupRanks& members) {
       Settings own = trial.first;
-      own.network.host_id = concat(roster.rank);
-      EXPECT_THAT([&] { Communicator(store, {roster, kPatience, own, {}}); },
+      own.network.host_id = concat(members.rank);
+      EXPECT_THAT([&] { Communicator(store, {members, kTimeout, own, {}}); },
                   ThrowsMessage<Fault>(HasSubstr(trial.second)));
     });
   }
@@ -123,18 +123,18 @@ TEST(Faults, ClosingCancelsAReceive) {
     std::vector<int32_t> values(1);
     const RequestPtr request =
         group.start(call_of(Collective::kRecv, Dtype::kInt32, {}, {span_of(values)}));
-    group.close(kPatience);
+    group.close(kTimeout);
     EXPECT_TRUE(request->is_done() && request->error);
   });
 }
 
 TEST(Faults, AMessageOfAnotherSizeIsNotReceived) {
-  for (const bool is_set_aside : {false, true}) {
+  for (const bool is_unexpected : {false, true}) {
     in_group(1, {}, [&](Communicator& group) {
       std::vector<int32_t> sent(5, 1);
       std::vector<int32_t> received(4, 0);
       group.run(call_of(Collective::kSend, Dtype::kInt32, {span_of(sent)}, {}));
-      if (is_set_aside) {
+      if (is_unexpected) {
         for (Call other : {call_of(Collective::kSend, Dtype::kInt32, {{}}, {}),
                            call_of(Collective::kRecv, Dtype::kInt32, {}, {{}})}) {
           other.tag = 1;
@@ -149,7 +149,7 @@ TEST(Faults, AMessageOfAnotherSizeIsNotReceived) {
 }
 
 TEST(Faults, AMessageTooLargeToSetAsideIsRefused) {
-  const size_t bytes = CpuMessages::kSetAsideLimit + 1;
+  const size_t bytes = CpuMessages::kUnexpectedLimit + 1;
   void* zeroes = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   ASSERT_NE(zeroes, MAP_FAILED);
   in_group(1, {}, [&](Communicator& group) {
@@ -165,7 +165,7 @@ TEST(Faults, AMessageTooLargeToSetAsideIsRefused) {
 TEST(Faults, ARefusedCallLeavesTheGroupUsable) {
   in_group(2, {}, [](Communicator& group) {
     std::vector<int32_t> values{21};
-    if (group.roster().rank == 0) {
+    if (group.members().rank == 0) {
       Call far_root = call_of(Collective::kBroadcast, Dtype::kInt32, {}, {span_of(values)});
       far_root.root = int64_t{1} << 32;
       EXPECT_THAT([&] { group.run(far_root); }, ThrowsMessage<UsageError>(HasSubstr("root")));

@@ -11,7 +11,7 @@
 namespace mycoll {
 namespace {
 
-constexpr Policy kLaunchPolicy{
+constexpr ExecutorCaps kLaunchCaps{
     .forced = std::nullopt, .lanes = 64, .slot_bytes = 4096, .min_slice = 512};
 
 LaunchHeader header_for(uint32_t lanes) {
@@ -38,15 +38,15 @@ std::string line_of(uint64_t pass, const Step& step, const Operand* stage, const
   std::string line =
       concat(pass, ' ', step.sources, ' ', step.folds, ' ', resolve(stage[step.extent]));
   for (const Operand& operand : std::span(stage + step.first_operand, step.operand_count())) {
-    line += concat(' ', static_cast<int>(operand.place), operand.partial, resolve(operand));
+    line += concat(' ', static_cast<int>(operand.kind), operand.partial, resolve(operand));
   }
   return line;
 }
 
 Transcript transcript_of(const Job& job) {
   const auto resolve = [&](const Operand& operand) {
-    return operand.place == Place::kPeer ? operand.index
-                                         : bits_as<uintptr_t>(job.part_of(operand).data);
+    return operand.kind == OperandKind::kPeer ? operand.index
+                                              : bits_as<uintptr_t>(job.part_of(operand).data);
   };
   Transcript transcript;
   for (uint64_t pass = 0; pass < job.slices; ++pass) {
@@ -70,7 +70,7 @@ const T* table_at(const void* base, size_t offset) {
 // Reads a job as the kernel does.
 void transcribe(const Launch& launch, const JobHeader& job, uint32_t lane, Transcript& transcript) {
   const auto resolve = [&](const Operand& operand) -> uintptr_t {
-    if (operand.place == Place::kPeer)
+    if (operand.kind == OperandKind::kPeer)
       return table_at<Peer>(launch.program, launch.header.peers_at)[operand.index].rank;
     return bits_as<uintptr_t>(table_at<Part>(&job, sizeof(job))[operand.index].data);
   };
@@ -96,7 +96,7 @@ int expect_kernels_to_follow(const Job& job, const Hosts& hosts) {
   Transcript transcript;
   int kernels = 0;
   LaunchBuilder().launch_alone(header_for(job.lanes), job, peers_of(hosts),
-                               {ceil_div(job.lanes, 4U), 4}, [&](const LaunchShape& shape) {
+                               {ceil_div(job.lanes, 4U), 4}, [&](const LaunchConfig& shape) {
                                  const Launch& launch = *static_cast<Launch*>(shape.argument);
                                  ASSERT_LE(shape.argument_bytes, sizeof(Launch));
                                  ASSERT_LE(launch.header.peer_count, kMaxLaunchPeers);
@@ -119,7 +119,7 @@ TEST(Launch, KernelsDoWhatThePlansSayHoweverLargeTheGroup) {
     std::vector<int> labels(ranks);
     for (int rank = 0; rank < ranks; ++rank) labels[rank] = rank / per_host;
     const Hosts hosts(labels);
-    const Wiring wiring(hosts);
+    const GroupTopology topology(hosts);
     int most_kernels = 0;
     for (const Algorithm algorithm : kAlgorithms) {
       if (ranks > kMaxLaunchPeers && algorithm < Algorithm::kRing) continue;
@@ -128,7 +128,7 @@ TEST(Launch, KernelsDoWhatThePlansSayHoweverLargeTheGroup) {
                            .passes_at_once = 6,
                            .slot_bytes = 512,
                            .min_slice = 512},
-                          wiring);
+                          topology);
       Planner planner(3, scheduler);
       const size_t all = ranks;
       for (Call call :
@@ -151,11 +151,11 @@ TEST(Launch, KernelsDoWhatThePlansSayHoweverLargeTheGroup) {
 
 TEST(Launch, TheChannelsThatTheSchedulerPicksShareOneKernel) {
   for (const int nodes : {1, 2}) {
-    const Wiring wiring = wiring_of(test::cube_mesh(), nodes, 8, true);
-    const Hosts& hosts = wiring.hosts();
+    const GroupTopology topology = topology_of(test::cube_mesh(), nodes, 8, true);
+    const Hosts& hosts = topology.hosts();
     Settings settings;
     settings.algorithm = Algorithm::kRing;
-    Scheduler scheduler(cuda_policy(settings, hosts, cuda_layout(settings, hosts, 32)), wiring);
+    Scheduler scheduler(cuda_caps(settings, hosts, cuda_layout(settings, hosts, 32)), topology);
     Planner planner(3, scheduler);
     std::byte anywhere{};
     for (const Call& call :
@@ -171,7 +171,7 @@ TEST(Launch, TheChannelsThatTheSchedulerPicksShareOneKernel) {
 TEST(Launch, OneLongPartDoesNotMultiplyTheKernelsOfAllTheOthers) {
   const Hosts hosts = Hosts::one_each(200);
   Scheduler scheduler({.forced = std::nullopt, .lanes = 4, .slot_bytes = 512, .min_slice = 512},
-                      Wiring(hosts));
+                      GroupTopology(hosts));
   Planner planner(0, scheduler);
   Call call = call_with(Collective::kAllToAll, 200, 200);
   const int for_empty_parts = expect_kernels_to_follow(planner.prepare(call, 1), hosts);
@@ -181,16 +181,16 @@ TEST(Launch, OneLongPartDoesNotMultiplyTheKernelsOfAllTheOthers) {
 
 TEST(Launch, StaysWithinItsBlocksAndGivesEveryRowAWorker) {
   const Hosts hosts = Hosts::one(8);
-  Scheduler scheduler(kLaunchPolicy, Wiring(hosts));
+  Scheduler scheduler(kLaunchCaps, GroupTopology(hosts));
   Planner planner(0, scheduler);
   LaunchBuilder builder;
   for (const uint64_t bytes : {0, 2000, 1 << 30}) {
     const Job job = planner.prepare(call_with(Collective::kSend, 1, 0, {nullptr, bytes}), 0);
     for (uint32_t rows = 1; rows <= 16; ++rows) {
       for (const uint32_t max_blocks : {1, 3, 16}) {
-        builder.begin(header_for(kLaunchPolicy.lanes));
+        builder.begin(header_for(kLaunchCaps.lanes));
         for (uint32_t row = 0; row < rows; ++row) builder.add(job, row);
-        const LaunchShape shape = builder.finish(peers_of(hosts), {max_blocks, 4});
+        const LaunchConfig shape = builder.finish(peers_of(hosts), {max_blocks, 4});
         const uint32_t per_row = static_cast<Launch*>(shape.argument)->header.workers_per_row;
         EXPECT_GE(per_row, 1U);
         EXPECT_GE(shape.blocks * shape.workers_per_block, per_row * rows);
@@ -202,13 +202,13 @@ TEST(Launch, StaysWithinItsBlocksAndGivesEveryRowAWorker) {
 }
 
 TEST(Launch, TheSpecialisedKernelsTakeOnlyAlignedAndEvenCallsThatTheyCanCount) {
-  const Wiring wiring = wiring_of(test::nvswitch_box(), 1, 3, true);
+  const GroupTopology topology = topology_of(test::nvswitch_box(), 1, 3, true);
   Settings settings;
   settings.protocol = Protocol::kLl128;
   settings.algorithm = Algorithm::kTwoShot;
   Planning planning(
-      2, cuda_policy(settings, wiring.hosts(), cuda_layout(settings, wiring.hosts(), 32)), wiring,
-      Order::kCuda);
+      2, cuda_caps(settings, topology.hosts(), cuda_layout(settings, topology.hosts(), 32)),
+      topology, Sequence::kCuda);
   const auto shape_of = [&](const Call& call) {
     return direct_shape_of(call.collective, planning.planner.prepare(call, 1), 3);
   };
@@ -216,25 +216,25 @@ TEST(Launch, TheSpecialisedKernelsTakeOnlyAlignedAndEvenCallsThatTheyCanCount) {
     return Span{bits_as<std::byte*>(address), bytes};
   };
   EXPECT_EQ(shape_of(call_with(Collective::kReduceScatter, 3, 1, span(16, 48))),
-            Shape::kReduceScatter);
+            DirectShape::kReduceScatter);
   EXPECT_EQ(shape_of(call_with(Collective::kReduceScatter, 3, 1, span(16, 44))), std::nullopt);
   EXPECT_EQ(shape_of(call_with(Collective::kAllReduce, 0, 1, span(20, 48))), std::nullopt);
 
   EXPECT_EQ(shape_of(call_with(Collective::kAllReduce, 0, 1, span(16, 44))), std::nullopt);
   EXPECT_EQ(shape_of(call_with(Collective::kAllReduce, 0, 1, span(16, 1 << 30))),
-            Shape::kTwoShotAllReduce);
+            DirectShape::kTwoShotAllReduce);
   EXPECT_EQ(shape_of(call_with(Collective::kAllReduce, 0, 1, span(16, uint64_t{1} << 33))),
             std::nullopt);
 }
 
 TEST(Launch, TheTransferKernelTakesOnlyWhatGivesEverySliceAWorkerAndALinkOfItsOwn) {
-  const Wiring wiring = wiring_of(test::nvswitch_box(), 1, 4, true);
+  const GroupTopology topology = topology_of(test::nvswitch_box(), 1, 4, true);
   Settings settings;
   settings.protocol = Protocol::kLl;
   settings.algorithm = Algorithm::kOneShot;
-  Planning planning(0,
-                    cuda_policy(settings, wiring.hosts(), cuda_layout(settings, wiring.hosts(), 2)),
-                    wiring, Order::kCuda);
+  Planning planning(
+      0, cuda_caps(settings, topology.hosts(), cuda_layout(settings, topology.hosts(), 2)),
+      topology, Sequence::kCuda);
   const auto job = [&](Collective collective, uint64_t bytes, int root) {
     const bool sends = collective == Collective::kSend;
     Call call = call_with(collective, sends ? 1 : 0, sends ? 0 : 1, {nullptr, bytes});
@@ -243,7 +243,7 @@ TEST(Launch, TheTransferKernelTakesOnlyWhatGivesEverySliceAWorkerAndALinkOfItsOw
   };
   const auto transfers_of = [&](const std::vector<Job>& jobs) {
     TransferLaunch launch{.header = header_for(8), .transfers = {}};
-    if (!build_transfers(launch, jobs, peers_of(wiring.hosts()), {2, 4}))
+    if (!build_transfers(launch, jobs, peers_of(topology.hosts()), {2, 4}))
       return std::string("none");
     std::string text;
     for (const Transfer& transfer : std::span(launch.transfers, launch.header.rows))
@@ -263,11 +263,11 @@ TEST(Launch, TheTransferKernelTakesOnlyWhatGivesEverySliceAWorkerAndALinkOfItsOw
 
 TEST(Launch, RefusesAJobThatDoesNotFit) {
   const Hosts hosts = Hosts::one(2);
-  Scheduler scheduler(kLaunchPolicy, Wiring(hosts));
+  Scheduler scheduler(kLaunchCaps, GroupTopology(hosts));
   Planner planner(0, scheduler);
   const Job job = planner.prepare(call_with(Collective::kSend, 1, 0), 0);
   LaunchBuilder builder;
-  builder.begin(header_for(kLaunchPolicy.lanes));
+  builder.begin(header_for(kLaunchCaps.lanes));
   int jobs = 0;
   for (; jobs < 1000 && builder.room(0) >= program_bytes_of(job); ++jobs) builder.add(job, 0);
   EXPECT_THROW(builder.add(job, 0), Error);

@@ -17,7 +17,7 @@ std::atomic_ref<T> word_at(std::byte* address) {
 
 template <class Condition>
 void spin_until(const Condition& is_met) {
-  const Clock::time_point deadline = deadline_after(kPatience);
+  const Clock::time_point deadline = deadline_after(kTimeout);
   while (!is_met()) {
     if (Clock::now() > deadline) throw Error("waited in vain");
     std::this_thread::yield();
@@ -30,7 +30,7 @@ class Worker {
   Worker(std::byte* inbox, uint32_t lane)
       : inbox_(inbox), outbox_(inbox + kLayout.end()), lane_(lane) {
     const auto shown =
-        word_at<std::byte*>(inbox + kLayout.credit(lane) + offsetof(RelayedCredit, slots));
+        word_at<std::byte*>(inbox + kLayout.credit(lane) + offsetof(ProxyCredit, slots));
     spin_until([&] { return (slots_ = shown.load()) != nullptr; });
   }
 
@@ -40,9 +40,9 @@ class Worker {
     const auto credit = word_at<uint64_t>(inbox_ + kLayout.credit(lane_));
     spin_until([&] { return message < credit.load() + kSlotDepth; });
     std::fill_n(slots_ + kLayout.end() + kLayout.slot(lane_, message), signature.bytes, value);
-    RelayedHeader& header = header_in(outbox_, message);
+    ProxyHeader& header = header_in(outbox_, message);
     header.payload_bytes = signature.bytes;
-    const RelayedHeader::Words words = words_for(message, signature);
+    const ProxyHeader::Words words = words_for(message, signature);
     for (size_t at = 0; at < words.size(); ++at) std::atomic_ref(header.words[at]).store(words[at]);
   }
 
@@ -57,11 +57,11 @@ class Worker {
   }
 
  private:
-  static RelayedHeader::Words words_for(uint64_t message, const Signature& signature) {
-    return RelayedHeader::words_of(signature, flag_of((1 << kFlagBits) - 1, message));
+  static ProxyHeader::Words words_for(uint64_t message, const Signature& signature) {
+    return ProxyHeader::words_of(signature, flag_of((1 << kFlagBits) - 1, message));
   }
-  [[nodiscard]] RelayedHeader& header_in(std::byte* box, uint64_t message) const {
-    return *reinterpret_cast<RelayedHeader*>(box + kLayout.header(lane_, message));
+  [[nodiscard]] ProxyHeader& header_in(std::byte* box, uint64_t message) const {
+    return *reinterpret_cast<ProxyHeader*>(box + kLayout.header(lane_, message));
   }
 
   std::byte* inbox_;
@@ -73,14 +73,14 @@ class Worker {
 // One of two ranks.
 class Rig {
  public:
-  Rig(Store& store, const Roster& roster, const std::string& transport)
-      : neighbours_(store, roster, settings_for(transport), kPatience),
-        health_(neighbours_, ProgressThread::instance(), kPatience, {}),
-        peer_(1 - roster.rank) {}
+  Rig(Store& store, const GroupRanks& members, const std::string& transport)
+      : bootstrap_(store, members, settings_for(transport), kTimeout),
+        health_(bootstrap_, ProgressThread::instance(), kTimeout, {}),
+        peer_(1 - members.rank) {}
   ~Rig() {
-    while (!relay_->hang_up()) std::this_thread::yield();
-    relay_->close();
-    ProxyThread::number(0).remove(*relay_);
+    while (!proxy_->shut_down()) std::this_thread::yield();
+    proxy_->close();
+    ProxyThread::number(0).remove(*proxy_);
   }
   Rig(const Rig&) = delete;
   Rig& operator=(const Rig&) = delete;
@@ -88,15 +88,15 @@ class Rig {
   // Puts the GPU below one switch with every port.
   void offer_device_memory(std::byte* data) {
     staging_.device = {data, -1, {}, true};
-    for (const RdmaPort& port : neighbours_.rdma().usable) {
+    for (const RdmaPort& port : bootstrap_.rdma().usable) {
       staging_.device.ports.push_back({port.name, PathKind::kPcieSwitch});
     }
   }
 
   // Returns where the slots were.
   std::byte* exchange() {
-    relay_->add(peer_, 0, staging_, host());
-    ProxyThread::number(0).add(relay_);
+    proxy_->add(peer_, 0, staging_, host());
+    ProxyThread::number(0).add(proxy_);
     std::byte* slots = nullptr;
     for (uint32_t lane = 0; lane < kLayout.lanes; ++lane) {
       const Worker worker(host(), lane);
@@ -107,12 +107,12 @@ class Rig {
       }
       slots = worker.slots();
     }
-    spin_until([&] { return relay_->has_dispatched_all(); });
+    spin_until([&] { return proxy_->has_dispatched_all(); });
     return slots;
   }
 
   [[nodiscard]] std::byte* host() const { return memory_.data(); }
-  [[nodiscard]] std::string_view transport() const { return relay_->transport_to(peer_); }
+  [[nodiscard]] std::string_view transport() const { return proxy_->transport_to(peer_); }
 
   static Mapping make_memory() {
     return {create_shared_memory(Staging::bytes_for(kLayout)), Staging::bytes_for(kLayout)};
@@ -126,24 +126,24 @@ class Rig {
     return settings;
   }
 
-  Neighbours neighbours_;
+  Bootstrap bootstrap_;
   Health health_;
   int peer_;
   Mapping memory_ = make_memory();
   Staging staging_{kLayout, memory_.data(), {}};
-  std::shared_ptr<Relay> relay_ = std::make_shared<Relay>(neighbours_, health_);
+  std::shared_ptr<Proxy> proxy_ = std::make_shared<Proxy>(bootstrap_, health_);
 };
 
 void on_two_rigs(const std::string& transport, const std::function<void(Rig&, int rank)>& body) {
   MemoryStore store;
-  on_threads(2, [&](const Roster& roster) {
-    Rig rig(store, roster, transport);
-    body(rig, roster.rank);
+  on_threads(2, [&](const GroupRanks& members) {
+    Rig rig(store, members, transport);
+    body(rig, members.rank);
     EXPECT_EQ(rig.transport(), transport);
   });
 }
 
-TEST(Relay, StagesThroughHostMemoryOverTcpEvenIfTheGpusIsOffered) {
+TEST(Proxy, StagesThroughHostMemoryOverTcpEvenIfTheGpusIsOffered) {
   const std::array device{Rig::make_memory(), Rig::make_memory()};
   on_two_rigs("tcp", [&](Rig& rig, int rank) {
     rig.offer_device_memory(device.at(rank).data());
@@ -152,7 +152,7 @@ TEST(Relay, StagesThroughHostMemoryOverTcpEvenIfTheGpusIsOffered) {
 }
 
 // Rank 1's memory cannot be registered, as a GPU's cannot without dma-buf or nvidia-peermem.
-TEST(Relay, UsesDeviceMemoryOverIbWhereItCanBeRegistered) {
+TEST(Proxy, UsesDeviceMemoryOverIbWhereItCanBeRegistered) {
   if (!has_rdma()) GTEST_SKIP() << "there is no RDMA device";
   const Mapping device = Rig::make_memory();
   ::testing::internal::CaptureStderr();

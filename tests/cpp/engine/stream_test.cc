@@ -68,9 +68,10 @@ class PretendHost {
   static constexpr uint32_t kSlotBytes = 2048;
 
   struct Rank {
-    Rank(int rank, const Policy& policy, const Hosts& hosts, const std::vector<StreamPeer>& peers,
-         const std::vector<StreamPage*>& pages, bool uses_copy_engines)
-        : planning(rank, policy, Wiring(hosts), Order::kCuda),
+    Rank(int rank, const ExecutorCaps& caps, const Hosts& hosts,
+         const std::vector<StreamPeer>& peers, const std::vector<StreamPage*>& pages,
+         bool uses_copy_engines)
+        : planning(rank, caps, GroupTopology(hosts), Sequence::kCuda),
           lowering(rank, peers, {kSlotBytes, 4, uses_copy_engines}),
           watch(pages, rank) {}
 
@@ -95,8 +96,8 @@ class PretendHost {
       std::vector<StreamPeer> peers(count);
       for (int peer = 0; peer < count; ++peer)
         peers[peer] = {pages[peer], {inbox(rank, peer), inbox(peer, rank)}};
-      ranks.emplace_back(rank, stream_policy(settings, hosts, kSlotBytes, false), hosts, peers,
-                         pages, rank % 2 == 0);
+      ranks.emplace_back(rank, stream_caps(settings, hosts, kSlotBytes, false), hosts, peers, pages,
+                         rank % 2 == 0);
     }
   }
 
@@ -117,7 +118,7 @@ class PretendHost {
   }
 
   std::optional<StreamWatch::Wait> wait_of(int rank) {
-    return ranks[rank].watch.look(Clock::now());
+    return ranks[rank].watch.check(Clock::now());
   }
 
   std::deque<Rank> ranks;

@@ -15,7 +15,7 @@ size_t inbox_bytes_for(const std::string& label) { return kInboxBytes + label.ba
 
 enum class Defect : uint8_t { kNone, kCannotCreate, kCannotOpen, kLosesWrites };
 
-class DefectiveTransport final : public Transport {
+class DefectiveTransport final : public LocalTransport {
  public:
   explicit DefectiveTransport(Defect defect) : defect_(defect) {}
 
@@ -32,20 +32,20 @@ class DefectiveTransport final : public Transport {
 
  private:
   Defect defect_;
-  std::shared_ptr<Transport> shm_ = make_shm_transport();
+  std::shared_ptr<LocalTransport> shm_ = make_shm_transport();
 };
 
-using Transports = std::vector<std::shared_ptr<Transport>>;
+using Transports = std::vector<std::shared_ptr<LocalTransport>>;
 
 void with_connectors(int ranks, const std::function<Transports(int rank)>& transports_for,
-                     const std::function<void(const Roster&, Connector&)>& body) {
+                     const std::function<void(const GroupRanks&, Connector&)>& body) {
   MemoryStore store;
   std::latch finished(ranks);
-  on_threads(ranks, [&](const Roster& roster) {
-    Neighbours neighbours(store, roster, {}, kPatience);
-    Connector connector(neighbours, Topic::kDeviceLinks, transports_for(roster.rank),
-                        concat("device ", roster.rank), inbox_bytes_for);
-    EXPECT_NO_THROW(body(roster, connector));
+  on_threads(ranks, [&](const GroupRanks& members) {
+    Bootstrap bootstrap(store, members, {}, kTimeout);
+    Connector connector(bootstrap, Topic::kDeviceLinks, transports_for(members.rank),
+                        concat("device ", members.rank), inbox_bytes_for);
+    EXPECT_NO_THROW(body(members, connector));
     finished.arrive_and_wait();
   });
 }
@@ -55,26 +55,26 @@ Transports only_shm(int /*rank*/) { return {make_shm_transport()}; }
 TEST(Connector, GivesEachPairItsOwnZeroedInboxes) {
   constexpr int kRanks = 14;  // More letters than a socket's queue holds by default.
   std::latch written(kRanks);
-  with_connectors(kRanks, only_shm, [&](const Roster& roster, Connector& connector) {
-    connector.connect(roster.peers(), {kPatience});
-    for (const int peer : roster.peers()) {
+  with_connectors(kRanks, only_shm, [&](const GroupRanks& members, Connector& connector) {
+    connector.connect(members.peers(), {kTimeout});
+    for (const int peer : members.peers()) {
       EXPECT_EQ(connector[peer].peer_label, concat("device ", peer));
       EXPECT_EQ(connector[peer].inbox->data()[kInboxBytes - 2], std::byte{0});
-      connector[peer].outbox->data()[kInboxBytes - 1] = std::byte(kRanks * roster.rank + peer);
+      connector[peer].outbox->data()[kInboxBytes - 1] = std::byte(kRanks * members.rank + peer);
     }
     written.arrive_and_wait();
-    for (const int peer : roster.peers()) {
+    for (const int peer : members.peers()) {
       EXPECT_EQ(connector[peer].inbox->data()[kInboxBytes - 1],
-                std::byte(kRanks * peer + roster.rank));
+                std::byte(kRanks * peer + members.rank));
     }
   });
 }
 
 TEST(Connector, RanksThatEachWaitForTheNextDoNotDeadlock) {
-  with_connectors(5, only_shm, [](const Roster& roster, Connector& connector) {
-    connector.connect({(roster.rank + 1) % 5}, {kPatience});
-    connector.connect({(roster.rank + 4) % 5}, {kPatience});
-    EXPECT_FALSE(connector[(roster.rank + 2) % 5].is_ready());
+  with_connectors(5, only_shm, [](const GroupRanks& members, Connector& connector) {
+    connector.connect({(members.rank + 1) % 5}, {kTimeout});
+    connector.connect({(members.rank + 4) % 5}, {kTimeout});
+    EXPECT_FALSE(connector[(members.rank + 2) % 5].is_ready());
   });
 }
 
@@ -86,10 +86,10 @@ TEST(Connector, BothSidesFallBackWhenEitherFindsADefect) {
       return {std::make_shared<DefectiveTransport>(rank == 2 ? trial.first : Defect::kNone),
               make_shm_transport()};
     };
-    with_connectors(3, defective_on_rank_2, [&](const Roster& roster, Connector& connector) {
-      connector.connect(roster.peers(), {kPatience});
-      for (const int peer : roster.peers()) {
-        const bool is_affected = peer == 2 || roster.rank == 2;
+    with_connectors(3, defective_on_rank_2, [&](const GroupRanks& members, Connector& connector) {
+      connector.connect(members.peers(), {kTimeout});
+      for (const int peer : members.peers()) {
+        const bool is_affected = peer == 2 || members.rank == 2;
         EXPECT_EQ(connector[peer].transport, is_affected ? "shm" : "fast");
         EXPECT_EQ(connector[peer].refusals, is_affected ? trial.second : "");
       }
@@ -101,15 +101,15 @@ TEST(Connector, SaysWhyWhenNoTransportWorks) {
   const auto only_lossy = [](int /*rank*/) -> Transports {
     return {std::make_shared<DefectiveTransport>(Defect::kLosesWrites)};
   };
-  with_connectors(2, only_lossy, [](const Roster& roster, Connector& connector) {
-    EXPECT_THAT([&] { connector.connect(roster.peers(), {kPatience}); },
+  with_connectors(2, only_lossy, [](const GroupRanks& members, Connector& connector) {
+    EXPECT_THAT([&] { connector.connect(members.peers(), {kTimeout}); },
                 ThrowsMessage<Fault>(HasSubstr("(fast: a test write did not arrive)")));
   });
 }
 
 TEST(Connector, NamesThePeerThatDoesNotAnswer) {
-  with_connectors(2, only_shm, [](const Roster& roster, Connector& connector) {
-    if (roster.rank == 1) return;
+  with_connectors(2, only_shm, [](const GroupRanks& members, Connector& connector) {
+    if (members.rank == 1) return;
     EXPECT_THAT([&] { connector.connect({1}, {50ms}); },
                 ThrowsMessage<Fault>(HasSubstr("for rank 1 to connect")));
   });

@@ -22,22 +22,22 @@ Bytes pattern(size_t bytes, uint64_t seed) {
 
 // One of the two ranks.
 struct End {
-  End(Store& store, const Roster& roster, const Settings& settings)
-      : rank(roster.rank),
-        neighbours(store, roster, settings, kPatience),
-        health(neighbours, ProgressThread::instance(), kPatience, {}),
-        links(neighbours, health, make_shm_transport()) {}
+  End(Store& store, const GroupRanks& members, const Settings& settings)
+      : rank(members.rank),
+        bootstrap(store, members, settings, kTimeout),
+        health(bootstrap, ProgressThread::instance(), kTimeout, {}),
+        links(bootstrap, health, make_shm_transport()) {}
 
   std::unique_ptr<Link> link(uint32_t lane = 0) { return links.make_link(1 - rank, lane); }
 
   template <class Condition>
   void await(const Condition& is_met) {
-    const Clock::time_point deadline = deadline_after(kPatience);
+    const Clock::time_point deadline = deadline_after(kTimeout);
     while (true) {
       for (int stripe = 0; stripe < 2; ++stripe) links.serve(stripe, [] { return false; });
       if (is_met()) return;
       if (Clock::now() > deadline) throw Error("waited in vain");
-      if (!links.look_around()) std::this_thread::yield();
+      if (!links.poll_connections()) std::this_thread::yield();
     }
   }
 
@@ -59,7 +59,7 @@ struct End {
   }
 
   int rank;
-  Neighbours neighbours;
+  Bootstrap bootstrap;
   Health health;
   CpuLinks links;
 };
@@ -75,10 +75,10 @@ class Links : public ::testing::TestWithParam<std::string> {
     settings.tuning.cpu_slot_limit = settings.tuning.net_slot_limit = kSlotBytes;
     settings.tuning.net_stripes = 2;
     MemoryStore store;
-    on_threads(2, [&](const Roster& roster) {
-      End end(store, roster, settings);
+    on_threads(2, [&](const GroupRanks& members) {
+      End end(store, members, settings);
       body(end);
-      end.await([&] { return end.links.hang_up(); });
+      end.await([&] { return end.links.shut_down(); });
       EXPECT_EQ(end.links.transport_to(1 - end.rank), GetParam());
     });
   }
@@ -164,7 +164,7 @@ TEST_P(Links, DeliverWhatASenderLeftBehindAndSurviveReleasingMemory) {
       end.send(*link, 0, pattern(kSlotBytes, 1));
       link->release_free_slots();
       end.send(*link, 1, pattern(kSlotBytes, 2));
-      end.await([&] { return end.links.hang_up(); });
+      end.await([&] { return end.links.shut_down(); });
       return left.count_down();
     }
     end.meet(left);

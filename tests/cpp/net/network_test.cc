@@ -18,7 +18,7 @@ Address address(std::string_view text) { return Address::parse(text).value(); } 
 
 template <class Poll>
 auto eventually(const Poll& poll) {
-  const Clock::time_point deadline = deadline_after(kPatience);
+  const Clock::time_point deadline = deadline_after(kTimeout);
   while (true) {
     if (auto result = poll()) return result;
     if (Clock::now() > deadline) throw Error("waited in vain");
@@ -61,7 +61,7 @@ class Rank {
       : network_(std::make_shared<Network>(
             Credentials{secret, rank, 2}, std::vector<Interface>{{"lo", address(concat(ip, ":0"))}},
             std::vector<Interface>(), Log())),
-        purpose_{1 - rank, Topic::kHostLinks} {
+        id_{1 - rank, Topic::kHostLinks} {
     network_->open({[](const std::string&) {}, [] {}});
   }
   ~Rank() { network_->close(); }
@@ -72,11 +72,11 @@ class Rank {
   void expect_peer_at(const std::string& listing) const {
     network_->set_directory({listing, listing});
   }
-  [[nodiscard]] std::optional<Socket> take() const { return network_->take(purpose_); }
+  [[nodiscard]] std::optional<Socket> take() const { return network_->take(id_); }
 
  private:
   std::shared_ptr<Network> network_;
-  Purpose purpose_;
+  ConnectionId id_;
 };
 
 // Both call at once, and must end up with the two ends of one connection.
@@ -114,7 +114,7 @@ TEST(Network, GetsPastAddressesThatAreSilentOrBelongToAnotherJob) {
   const Rank other_job(1, {3, 4}, "127.0.0.3");
   expect_to_connect(Rank(0), Rank(1),
                     concat(silent.own_address().text(), ',', other_job->listing(), ','));
-  EXPECT_THAT(other_job->callers(), IsEmpty());
+  EXPECT_THAT(other_job->incoming_peers(), IsEmpty());
 }
 
 TEST(Network, OneDirectionThatWorksIsEnough) {
@@ -134,30 +134,31 @@ TEST(Network, ARankOfAnotherJobIsTurnedAway) {
   const Rank ours(0);
   const Rank intruder(1, {1, 3});
   intruder.expect_peer_at(ours->listing());
-  eventually([&] { return intruder.take() || !intruder->fate_of(0).empty(); });
-  EXPECT_THAT(intruder->fate_of(0), HasSubstr("could not be reached (" + ours->listing()));
-  EXPECT_THAT(ours->callers(), IsEmpty());
+  eventually([&] { return intruder.take() || !intruder->loss_of(0).empty(); });
+  EXPECT_THAT(intruder->loss_of(0), HasSubstr("could not be reached (" + ours->listing()));
+  EXPECT_THAT(ours->incoming_peers(), IsEmpty());
   expect_to_connect(ours, Rank(1));
 }
 
 TEST(Network, ARecordedCallCannotBeReplayed) {
   const Rank rank(0);
   const Socket tap = Socket::listen(address("127.0.0.1:0"));
-  Caller caller(Socket::dial(tap.own_address()), {kSecret, 1, 2}, {0, Topic::kDeviceLinks});
-  Line from_caller(eventually([&] { return tap.accept(); }).value_or(Socket()));
-  const auto next_from = [&](Line& line) {
-    return eventually([&] { return line.receive(); }).value_or("");
+  HandshakeClient client(Socket::dial(tap.own_address()), {kSecret, 1, 2},
+                         {0, Topic::kDeviceLinks});
+  ControlSocket from_client(eventually([&] { return tap.accept(); }).value_or(Socket()));
+  const auto next_from = [&](ControlSocket& control) {
+    return eventually([&] { return control.receive(); }).value_or("");
   };
 
-  Line first(Socket::dial(address(rank->listing())));
-  const std::string hello = next_from(from_caller);
+  ControlSocket first(Socket::dial(address(rank->listing())));
+  const std::string hello = next_from(from_client);
   first.send(hello);
-  from_caller.send(next_from(first));
-  eventually([&] { return caller.hears_answer(); });
-  caller.prove_itself();
-  const std::string proof = next_from(from_caller);
+  from_client.send(next_from(first));
+  eventually([&] { return client.hears_answer(); });
+  client.prove_itself();
+  const std::string proof = next_from(from_client);
 
-  Line replay(Socket::dial(address(rank->listing())));
+  ControlSocket replay(Socket::dial(address(rank->listing())));
   replay.send(hello);
   next_from(replay);
   replay.send(proof);
@@ -174,18 +175,18 @@ TEST(Network, StrangersGetNoAnswerAndDisturbNobody) {
     const Socket stranger = Socket::dial(door);
     const uint16_t length = trial % 2 == 0 ? sizeof(Hello) + 8 : random();
     send_all(stranger, trial == 0 ? "GET / HTTP/1.1\r\n\r\n"
-                                  : note_of(length) + garbage(random, random() % 80));
+                                  : to_bytes(length) + garbage(random, random() % 80));
     stranger.stop_sending();
     ASSERT_EQ(rest_of(stranger), "") << trial;
   }
   std::vector<Socket> silent;
-  while (silent.size() <= Switchboard::kMaxUnproved) silent.push_back(Socket::dial(door));
+  while (silent.size() <= ConnectionManager::kMaxUnproved) silent.push_back(Socket::dial(door));
   EXPECT_EQ(rest_of(silent.front()), "");
   expect_to_connect(rank, Rank(1));
 }
 
 // A TCP wire whose other end the test holds.
-struct OpenWire {
+struct OpenTransport {
   static constexpr LinkLayout kLayout{kProbeBytes, 2, 2048, 0};
 
   Socket listener = Socket::listen(address("127.0.0.1:0"));
@@ -193,18 +194,18 @@ struct OpenWire {
   Socket near = eventually([&] { return listener.accept(); }).value_or(Socket());
   std::vector<std::byte> memory{Staging::bytes_for(kLayout), std::byte{0xee}};
   Staging staging{kLayout, memory.data(), {}};
-  Ledger ledger{kLayout};
-  std::unique_ptr<Wire> wire = make_tcp_wire({near, staging, ledger});
+  FlowControl flow{kLayout};
+  std::unique_ptr<NetTransport> transport = make_tcp_transport({near, staging, flow});
 
   // Returns why the wire ended.
   std::string feed(const std::string& bytes, size_t piece) const {
     try {
       for (size_t at = 0; at < bytes.size(); at += piece) {
         send_all(far, bytes.substr(at, piece));
-        wire->poll(true);
+        transport->poll(true);
       }
       far.stop_sending();
-      eventually([&] { return wire->poll(true) && false; });
+      eventually([&] { return transport->poll(true) && false; });
     } catch (const Error& error) {
       return error.what();
     }
@@ -213,31 +214,31 @@ struct OpenWire {
 };
 
 std::string message(uint32_t lane, uint32_t bytes, uint64_t consumed = 0) {
-  return note_of(Frame{{7, bytes}, consumed, lane, bytes}) +
+  return to_bytes(Frame{{7, bytes}, consumed, lane, bytes}) +
          std::string(std::min(bytes, 4096U), 'x');
 }
 
-TEST(TcpWire, ReadsFramesHoweverTheStreamIsCut) {
+TEST(TcpTransport, ReadsFramesHoweverTheStreamIsCut) {
   for (const size_t piece : {1, 31, 33, 1000, 10'000}) {
-    const OpenWire end;
-    EXPECT_EQ(end.feed(message(1, 2048) + note_of(Frame{}) + message(0, 0) + message(1, 5), piece),
+    const OpenTransport end;
+    EXPECT_EQ(end.feed(message(1, 2048) + to_bytes(Frame{}) + message(0, 0) + message(1, 5), piece),
               "closed by the other side");
-    EXPECT_EQ(end.ledger[0].arrived, 1U);
-    EXPECT_EQ(end.ledger[1].arrived, 2U);
+    EXPECT_EQ(end.flow[0].arrived, 1U);
+    EXPECT_EQ(end.flow[1].arrived, 2U);
     EXPECT_EQ(std::ranges::count(end.memory, std::byte{'x'}), 2053);
   }
 }
 
-TEST(TcpWire, RefusesFramesBeyondItsLimits) {
-  EXPECT_THAT(OpenWire().feed(message(0, 2049), 4096),
+TEST(TcpTransport, RefusesFramesBeyondItsLimits) {
+  EXPECT_THAT(OpenTransport().feed(message(0, 2049), 4096),
               HasSubstr("2049 bytes for lane 0 is out of"));
-  EXPECT_THAT(OpenWire().feed(message(2, 1), 4096), HasSubstr("lane 2 is out of bounds"));
-  EXPECT_THAT(OpenWire().feed(message(0, 1, 1), 4096), HasSubstr("flow control"));
-  EXPECT_THAT(OpenWire().feed(message(0, 1) + message(0, 1) + message(0, 1), 4096),
+  EXPECT_THAT(OpenTransport().feed(message(2, 1), 4096), HasSubstr("lane 2 is out of bounds"));
+  EXPECT_THAT(OpenTransport().feed(message(0, 1, 1), 4096), HasSubstr("flow control"));
+  EXPECT_THAT(OpenTransport().feed(message(0, 1) + message(0, 1) + message(0, 1), 4096),
               HasSubstr("flow control"));
 }
 
-TEST(TcpWire, GarbageNeverLandsOutsideTheSlots) {
+TEST(TcpTransport, GarbageNeverLandsOutsideTheSlots) {
   std::mt19937 random(2);
   uint64_t arrivals = 0;
   for (int trial = 0; trial < 300; ++trial) {
@@ -245,11 +246,12 @@ TEST(TcpWire, GarbageNeverLandsOutsideTheSlots) {
     for (int frame = 0; frame < 4; ++frame) stream += message(random() % 2, random() % 64);
     for (int flips = 0; flips < 4; ++flips)
       stream[random() % stream.size()] = garbage(random, 1)[0];
-    OpenWire end;
+    OpenTransport end;
     EXPECT_NE(end.feed(stream + garbage(random, 3000), 1 + random() % 4000), "");
     for (uint32_t lane = 0; lane < 2; ++lane) {
-      arrivals += end.ledger[lane].arrived;
-      std::fill_n(&end.memory[OpenWire::kLayout.slot(lane, 0)], kSlotDepth * 2048, std::byte{0xee});
+      arrivals += end.flow[lane].arrived;
+      std::fill_n(&end.memory[OpenTransport::kLayout.slot(lane, 0)], kSlotDepth * 2048,
+                  std::byte{0xee});
     }
     ASSERT_EQ(std::ranges::count(end.memory, std::byte{0xee}), std::ssize(end.memory)) << trial;
   }
@@ -262,15 +264,16 @@ TEST(Negotiation, EndsOnGarbage) {
   const Settings settings;
   const RdmaPorts ports = find_rdma_ports(settings);
   for (int trial = 0; trial < 40; ++trial) {
-    OpenWire end;
-    std::string stream = note_of(uint16_t{2}) + "+1";
-    for (int note = 0; note < 8; ++note) {
+    OpenTransport end;
+    std::string stream = to_bytes(uint16_t{2}) + "+1";
+    for (int message = 0; message < 8; ++message) {
       const uint16_t length = random() % 2 == 0 ? 49 : random() % 60;
-      stream += note_of(length) + ("+-?"[random() % 3] + garbage(random, length)).substr(0, length);
+      stream +=
+          to_bytes(length) + ("+-?"[random() % 3] + garbage(random, length)).substr(0, length);
     }
     send_all(end.far, stream.substr(trial % 2 == 0 ? 0 : 4));
     end.far.stop_sending();
-    Negotiation negotiation(std::move(end.near), {end.near, end.staging, end.ledger},
+    Negotiation negotiation(std::move(end.near), {end.near, end.staging, end.flow},
                             {ports.in_order({}, 0), "none", true}, settings);
     eventually([&] {
       try {
@@ -280,7 +283,7 @@ TEST(Negotiation, EndsOnGarbage) {
         return true;
       }
     });
-    EXPECT_TRUE(!negotiation.is_over() || negotiation.take_wire() == nullptr) << trial;
+    EXPECT_TRUE(!negotiation.is_over() || negotiation.take_transport() == nullptr) << trial;
   }
 }
 

@@ -9,16 +9,16 @@
 namespace mycoll::test {
 namespace {
 
-void expect_failure(Store& store, const Roster& roster, Duration timeout, const std::string& text,
-                    const std::string& settings = "A=1 B=2") {
-  EXPECT_THAT([&] { Rendezvous(store, roster, settings, timeout).all_gather("entry"); },
+void expect_failure(Store& store, const GroupRanks& members, Duration timeout,
+                    const std::string& text, const std::string& settings = "A=1 B=2") {
+  EXPECT_THAT([&] { Rendezvous(store, members, settings, timeout).all_gather("entry"); },
               ThrowsMessage<Fault>(HasSubstr(text)));
 }
 
 void expect_meeting(Store& store, int late_rank) {
-  on_threads(3, [&](const Roster& roster) {
-    if (roster.rank == late_rank) std::this_thread::sleep_for(10ms);
-    Communicator group(store, {roster, kPatience, {}});
+  on_threads(3, [&](const GroupRanks& members) {
+    if (members.rank == late_rank) std::this_thread::sleep_for(10ms);
+    Communicator group(store, {members, kTimeout, {}});
     std::vector<int32_t> values{1};
     group.run(all_reduce(values));
     EXPECT_EQ(values[0], 3);
@@ -28,8 +28,8 @@ void expect_meeting(Store& store, int late_rank) {
 TEST(Rendezvous, NamesEveryMissingRank) {
   MemoryStore store;
   expect_failure(store, {1, 3, {0, 4, 6}}, 10ms, "ranks 0, 2 (global ranks 0, 6) did not join");
-  on_threads(2, [&](const Roster& roster) {
-    expect_failure(store, {roster.rank, 4, {}}, 500ms + roster.rank * 60s,
+  on_threads(2, [&](const GroupRanks& members) {
+    expect_failure(store, {members.rank, 4, {}}, 500ms + members.rank * 60s,
                    "ranks 2-3 did not join the group within 0.5 s");
   });
 }
@@ -42,26 +42,27 @@ TEST(Rendezvous, SaysWhyARankThatGaveUpEarlierIsMissing) {
 
 TEST(Rendezvous, EveryRankHearsOfADifferenceInSettingsOrSize) {
   MemoryStore store;
-  on_threads(3, [&](const Roster& roster) {
-    expect_failure(store, roster, kPatience, "rank 2 has B=3 and rank 0 B=2",
-                   roster.rank == 2 ? "A=1 B=3" : "A=1 B=2");
+  on_threads(3, [&](const GroupRanks& members) {
+    expect_failure(store, members, kTimeout, "rank 2 has B=3 and rank 0 B=2",
+                   members.rank == 2 ? "A=1 B=3" : "A=1 B=2");
   });
-  on_threads(2, [&](const Roster& roster) {
-    expect_failure(store, {roster.rank, 2 + roster.rank, {}}, kPatience, "rank 1 expects 3 ranks");
+  on_threads(2, [&](const GroupRanks& members) {
+    expect_failure(store, {members.rank, 2 + members.rank, {}}, kTimeout, "rank 1 expects 3 ranks");
   });
 }
 
 // Appends a card that names the open board's epoch.
-void post_card(Store& store, int version, const std::string& rest) {
-  std::string board;
-  while ((board = store.peek("mycoll/board")).empty()) std::this_thread::yield();
-  store.append("mycoll/cards", concat(version, ' ', board.substr(0, board.find(' ')), rest, '\n'));
+void post_request(Store& store, int version, const std::string& rest) {
+  std::string announcement;
+  while ((announcement = store.peek("mycoll/board")).empty()) std::this_thread::yield();
+  store.append("mycoll/cards",
+               concat(version, ' ', announcement.substr(0, announcement.find(' ')), rest, '\n'));
 }
 
 TEST(Rendezvous, RefusesAnotherWireVersion) {
   MemoryStore store;
-  const std::jthread future([&] { post_card(store, 999, " 1 1 in a format yet to come"); });
-  expect_failure(store, {0, 2, {}}, kPatience, "rank 1 speaks wire version 999");
+  const std::jthread future([&] { post_request(store, 999, " 1 1 in a format yet to come"); });
+  expect_failure(store, {0, 2, {}}, kTimeout, "rank 1 speaks wire version 999");
 }
 
 TEST(Rendezvous, IgnoresWhatFailedAndFinishedGroupsLeftInTheStore) {
@@ -80,17 +81,17 @@ TEST(Rendezvous, IgnoresGarbageInTheStore) {
   const auto garbage = [&] {
     constexpr std::string_view kLetters = "0123456789  \t\n-x";
     std::string text(random() % 60, 0);
-    for (char& letter : text) letter = kLetters[random() % kLetters.size()];
+    for (char& message : text) message = kLetters[random() % kLetters.size()];
     return text + '\n';
   };
   for (int trial = 0; trial < 60; ++trial) {
     MemoryStore store;
     for (const char* key : {"mycoll/board", "mycoll/cards", "mycoll/table"})
       store.set(key, garbage());
-    on_threads(2, [&](const Roster& roster) {
-      if (roster.rank == trial % 2) std::this_thread::sleep_for(500us);
-      if (roster.rank == 1) store.append("mycoll/cards", garbage());
-      EXPECT_THAT(Rendezvous(store, roster, "", kPatience).all_gather(concat("r", roster.rank)),
+    on_threads(2, [&](const GroupRanks& members) {
+      if (members.rank == trial % 2) std::this_thread::sleep_for(500us);
+      if (members.rank == 1) store.append("mycoll/cards", garbage());
+      EXPECT_THAT(Rendezvous(store, members, "", kTimeout).all_gather(concat("r", members.rank)),
                   ::testing::ElementsAre("r0", "r1"));
     });
   }
@@ -110,13 +111,13 @@ TEST(Rendezvous, ARankThatDiesWhileWaitingIsNotAwaitedAsAnotherHost) {
 
 TEST(Rendezvous, OneRanksTroubleWithTheNetworkIsToldToAll) {
   MemoryStore store;
-  on_threads(3, [&](const Roster& roster) {
+  on_threads(3, [&](const GroupRanks& members) {
     Settings settings = only("tcp");
-    if (roster.rank == 2) {
+    if (members.rank == 2) {
       settings.network.interfaces =
           NameFilter::parse("IFNAME", "=none", false).value_or(NameFilter());
     }
-    EXPECT_THAT([&] { Communicator(store, {roster, kPatience, settings, {}}); },
+    EXPECT_THAT([&] { Communicator(store, {members, kTimeout, settings, {}}); },
                 ThrowsMessage<Fault>(HasSubstr("rank 2: IFNAME==none matches none of the")));
   });
 }
@@ -148,21 +149,21 @@ TEST(Rendezvous, StoreRequestsDoNotGrowWithTheGroup) {
   };
 
   MemoryStore shared;
-  on_threads(24, [&](const Roster& roster) {
+  on_threads(24, [&](const GroupRanks& members) {
     CountingStore store(shared);
-    const Communicator group(store, {roster, kPatience, only("tcp"), {}});
-    EXPECT_LE(store.writes, roster.rank == 0 ? 8 : 3);
+    const Communicator group(store, {members, kTimeout, only("tcp"), {}});
+    EXPECT_LE(store.writes, members.rank == 0 ? 8 : 3);
     EXPECT_LE(store.keys_read.size(), 2U);
   });
 }
 
-TEST(Mailbox, DropsLettersWithoutItsSecret) {
-  Mailbox receiver(0, 2);
-  Mailbox sender(1, 2);
-  const MailboxAddress guess{receiver.address().name, receiver.address().secret + 1};
+TEST(IpcSocket, DropsMessagesWithoutItsSecret) {
+  IpcSocket receiver(0, 2);
+  IpcSocket sender(1, 2);
+  const IpcAddress guess{receiver.address().name, receiver.address().secret + 1};
   sender.send(guess, Topic::kHealth, {0, true, "stray", {}}, {});
   sender.send(receiver.address(), Topic::kHealth, {0, true, "real", {}}, {});
-  EXPECT_EQ(receiver.receive(Topic::kHealth, 1s).value_or(Letter{}).text, "real");
+  EXPECT_EQ(receiver.receive(Topic::kHealth, 1s).value_or(IpcMessage{}).text, "real");
   EXPECT_FALSE(receiver.receive(Topic::kHealth, 0s));
 }
 

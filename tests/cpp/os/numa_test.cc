@@ -59,14 +59,14 @@ TEST(Numa, AThreadStaysWhereItIsIfItMayUseNoneOfTheCores) {
 TEST(Numa, SharedMemoryKeepsItsNodeForLaterMappings) {
   constexpr size_t kBytes = 1 << 20;
   const Fd memory = create_shared_memory(kBytes);
-  const auto policy = [&] {
+  const auto caps = [&] {
     int mode = -1;
     syscall(SYS_get_mempolicy, &mode, nullptr, 0, Mapping(memory, kBytes).data(), MPOL_F_ADDR);
     return mode;
   };
-  if (policy() != MPOL_DEFAULT) GTEST_SKIP() << "this process may not set memory policies";
+  if (caps() != MPOL_DEFAULT) GTEST_SKIP() << "this process may not set memory policies";
   prefer_numa_node(Mapping(memory, kBytes).data(), kBytes, 0);
-  EXPECT_EQ(policy(), MPOL_PREFERRED);
+  EXPECT_EQ(caps(), MPOL_PREFERRED);
 }
 
 }  // namespace

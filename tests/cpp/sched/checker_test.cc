@@ -17,12 +17,12 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::Optional;
 
-using test::wiring_for;
+using test::topology_for;
 
 // Calls `visit` for every collective, algorithm, channel and kind of input, with a few roots.
 template <class Visit>
-void for_each_request(const Wiring& wiring, const Visit& visit) {
-  const Hosts& hosts = wiring.hosts();
+void for_each_request(const GroupTopology& topology, const Visit& visit) {
+  const Hosts& hosts = topology.hosts();
   const int ranks = hosts.ranks();
   for (int index = 0; index <= static_cast<int>(Collective::kBarrier); ++index) {
     const auto collective = static_cast<Collective>(index);
@@ -32,9 +32,9 @@ void for_each_request(const Wiring& wiring, const Visit& visit) {
         if (root != 0 && !has_root(collective)) continue;
         SCOPED_TRACE(::testing::Message() << name_of(collective) << ' ' << name_of(algorithm)
                                           << ", " << ranks << " ranks, root " << root);
-        for (int channel = 0; channel < (algorithm == Algorithm::kRing ? wiring.channels() : 1);
+        for (int channel = 0; channel < (algorithm == Algorithm::kRing ? topology.channels() : 1);
              ++channel) {
-          PlanRequest request{collective, algorithm, 0, ranks, root, false, &wiring, channel};
+          PlanRequest request{collective, algorithm, 0, ranks, root, false, &topology, channel};
           visit(request);
           request.scales_inputs = true;
           if (reduces(collective)) visit(request);
@@ -44,41 +44,44 @@ void for_each_request(const Wiring& wiring, const Visit& visit) {
   }
 }
 
-void expect_no_flaw(const Wiring& wiring) {
-  for_each_request(wiring, [](const PlanRequest& request) {
+void expect_no_flaw(const GroupTopology& topology) {
+  for_each_request(topology, [](const PlanRequest& request) {
     EXPECT_EQ(find_flaw(request.collective, request.root, make_all_plans(request)), std::nullopt);
   });
 }
 
 TEST(Checker, PassesEveryAlgorithmOnOneHost) {
-  for (const int ranks : {1, 2, 3, 4, 5, 6, 7, 8, 9, 19}) expect_no_flaw(Wiring(Hosts::one(ranks)));
+  for (const int ranks : {1, 2, 3, 4, 5, 6, 7, 8, 9, 19})
+    expect_no_flaw(GroupTopology(Hosts::one(ranks)));
 }
 
 TEST(Checker, PassesEveryAlgorithmOnSparseWiring) {
   for (const auto& [nodes, ranks_each] : {std::pair(1, 8), {1, 7}, {2, 8}, {3, 5}}) {
-    expect_no_flaw(wiring_of(test::cube_mesh(), nodes, ranks_each, true));
+    expect_no_flaw(topology_of(test::cube_mesh(), nodes, ranks_each, true));
   }
 }
 
 // Those at scale take too long under a sanitizer.
 TEST(AtScale, TheCheckerPassesEveryAlgorithmUpTo64Ranks) {
   for (int ranks = 1; ranks <= 64; ++ranks) {
-    expect_no_flaw(Wiring(Hosts::one(ranks)));
+    expect_no_flaw(GroupTopology(Hosts::one(ranks)));
     std::string letters;
     for (int rank = 0; rank < ranks; ++rank) letters += static_cast<char>('a' + rank / 8);
-    if (ranks > 8) expect_no_flaw(wiring_for(letters));
+    if (ranks > 8) expect_no_flaw(topology_for(letters));
   }
 }
 
 TEST(AtScale, TheCheckerPassesEveryAlgorithmAt1024Ranks) {
   std::set<Algorithm> checked;
-  for_each_request(wiring_of(test::nvswitch_box(), 128, 8, true), [&](const PlanRequest& request) {
-    const bool is_typical = request.root == (has_root(request.collective) ? 512 : 0) &&
-                            request.channel == 0 && !request.scales_inputs;
-    if (!is_typical) return;
-    EXPECT_EQ(find_flaw(request.collective, request.root, make_all_plans(request)), std::nullopt);
-    checked.insert(request.algorithm);
-  });
+  for_each_request(
+      topology_of(test::nvswitch_box(), 128, 8, true), [&](const PlanRequest& request) {
+        const bool is_typical = request.root == (has_root(request.collective) ? 512 : 0) &&
+                                request.channel == 0 && !request.scales_inputs;
+        if (!is_typical) return;
+        EXPECT_EQ(find_flaw(request.collective, request.root, make_all_plans(request)),
+                  std::nullopt);
+        checked.insert(request.algorithm);
+      });
   EXPECT_EQ(checked.size(), kAlgorithms.size());
 }
 
@@ -86,7 +89,7 @@ TEST(Checker, PassesEveryAlgorithmHoweverRanksArePlaced) {
   for (const char* letters :
        {"ab", "abc", "aabb", "abab", "aaaaab", "aaaabbbbcccc", "abcdefghijk"}) {
     SCOPED_TRACE(letters);
-    expect_no_flaw(wiring_for(letters));
+    expect_no_flaw(topology_for(letters));
   }
   std::mt19937 random(7);
   for (int trial = 0; trial < 20; ++trial) {
@@ -94,7 +97,7 @@ TEST(Checker, PassesEveryAlgorithmHoweverRanksArePlaced) {
     const size_t hosts = 2 + random() % 5;
     for (char& letter : letters) letter = static_cast<char>('a' + random() % hosts);
     SCOPED_TRACE(letters);
-    expect_no_flaw(wiring_for(letters));
+    expect_no_flaw(topology_for(letters));
   }
 }
 
@@ -107,8 +110,8 @@ std::vector<int> parts_sent(const PlanRequest& request) {
     for (size_t stage = 0; stage < plan.stage_count(); ++stage) {
       for (const Step& step : plan.steps_of(stage)) {
         for (const Operand& target : plan.destinations_of(stage, step)) {
-          const bool leaves =
-              target.place == Place::kPeer && !request.hosts().are_together(rank, target.index);
+          const bool leaves = target.kind == OperandKind::kPeer &&
+                              !request.hosts().are_together(rank, target.index);
           if (leaves) ++counts[request.hosts().host_of(rank)];
         }
       }
@@ -118,9 +121,9 @@ std::vector<int> parts_sent(const PlanRequest& request) {
 }
 
 TEST(Traffic, HierarchicalPlansSendTheLeastThatTheirCollectivesAllow) {
-  const Wiring wiring = wiring_for("abcabcaab");  // Of 4, 3 and 2 ranks.
+  const GroupTopology topology = topology_for("abcabcaab");  // Of 4, 3 and 2 ranks.
   const auto sent = [&](Collective collective) {
-    return parts_sent({collective, Algorithm::kHierarchical, 0, 9, 1, false, &wiring});
+    return parts_sent({collective, Algorithm::kHierarchical, 0, 9, 1, false, &topology});
   };
   // Each host sends what it does not own, or what the next one lacks.
   EXPECT_THAT(sent(Collective::kReduceScatter), ElementsAre(5, 6, 7));
@@ -131,20 +134,20 @@ TEST(Traffic, HierarchicalPlansSendTheLeastThatTheirCollectivesAllow) {
 
 TEST(Traffic, NoHostSendsMoreThanTwiceTheBufferInATree) {
   for (int count = 2; count <= 70; ++count) {
-    const Wiring wiring(Hosts::one_each(count));
+    const GroupTopology topology(Hosts::one_each(count));
     const PlanRequest request{
-        Collective::kAllReduce, Algorithm::kTree, 0, count, 0, false, &wiring};
+        Collective::kAllReduce, Algorithm::kTree, 0, count, 0, false, &topology};
     EXPECT_LE(std::ranges::max(parts_sent(request)), 2 * make_plan(request).chunks) << count;
   }
 }
 
 TEST(Traffic, EachChannelOfARingLeavesAHostOnceAndThroughAnotherRank) {
-  const Wiring wiring = wiring_for("abababab");
-  const Hosts& hosts = wiring.hosts();
+  const GroupTopology topology = topology_for("abababab");
+  const Hosts& hosts = topology.hosts();
   std::set<int> exits;
-  for (int channel = 0; channel < wiring.channels(); ++channel) {
+  for (int channel = 0; channel < topology.channels(); ++channel) {
     const PlanRequest request{
-        Collective::kAllGather, Algorithm::kRing, 0, 8, 0, false, &wiring, channel};
+        Collective::kAllGather, Algorithm::kRing, 0, 8, 0, false, &topology, channel};
     EXPECT_THAT(parts_sent(request), ElementsAre(7, 7));
     const std::vector<Plan> plans = make_all_plans(request);
     for (const int rank : hosts.members(0)) {
@@ -158,8 +161,8 @@ TEST(AtScale, ARankOfAHugeGroupHasFewRemotePeers) {
   std::vector<int> labels(4096);
   for (size_t rank = 0; rank < labels.size(); ++rank) labels[rank] = static_cast<int>(rank % 512);
   const Hosts hosts(labels);
-  Scheduler scheduler(cpu_policy({}, hosts), Wiring(hosts));
-  const Wiring& wiring = scheduler.wiring();
+  Scheduler scheduler(cpu_caps({}, hosts), GroupTopology(hosts));
+  const GroupTopology& topology = scheduler.topology();
   for (const int rank : {0, 255, 512, 777, 4095}) {
     std::set<int> remote;
     for (const Collective collective :
@@ -169,8 +172,8 @@ TEST(AtScale, ARankOfAHugeGroupHasFewRemotePeers) {
         const Algorithm algorithm =
             scheduler.choose({collective, Dtype::kFloat32, bytes}).algorithm;
         for (const Operand& operand :
-             make_plan({collective, algorithm, rank, 4096, 0, false, &wiring}).operands) {
-          if (operand.place == Place::kPeer && !hosts.are_together(rank, operand.index))
+             make_plan({collective, algorithm, rank, 4096, 0, false, &topology}).operands) {
+          if (operand.kind == OperandKind::kPeer && !hosts.are_together(rank, operand.index))
             remote.insert(operand.index);
         }
       }
@@ -181,14 +184,14 @@ TEST(AtScale, ARankOfAHugeGroupHasFewRemotePeers) {
 
 TEST(AtScale, APairwiseStepNamesFewEnoughPeersForAKernel) {
   for (const int nodes : {5, 129, kMaxRanks / 8 - 1, kMaxRanks / 8}) {
-    const Wiring wiring = wiring_of(test::nvswitch_box(), nodes, 8, true);
+    const GroupTopology topology = topology_of(test::nvswitch_box(), nodes, 8, true);
     for (const int rank : {0, 4 * nodes, 8 * nodes - 1}) {
       const Plan plan = make_plan(
-          {Collective::kAllReduce, Algorithm::kPairwise, rank, 8 * nodes, 0, false, &wiring});
+          {Collective::kAllReduce, Algorithm::kPairwise, rank, 8 * nodes, 0, false, &topology});
       for (size_t stage = 0; stage < plan.stage_count(); ++stage) {
         std::set<int> named;
         for (const Operand& operand : plan.operands_of(stage)) {
-          if (operand.place == Place::kPeer) named.insert(operand.index);
+          if (operand.kind == OperandKind::kPeer) named.insert(operand.index);
         }
         ASSERT_LE(named.size(), 32U) << nodes << ' ' << rank;
       }
@@ -198,7 +201,7 @@ TEST(AtScale, APairwiseStepNamesFewEnoughPeersForAKernel) {
 
 TEST(Checker, RejectsEveryPlanWithOneOperandChanged) {
   int mutants = 0;
-  for_each_request(wiring_for("aba"), [&](const PlanRequest& request) {
+  for_each_request(topology_for("aba"), [&](const PlanRequest& request) {
     if (request.collective == Collective::kBarrier) return;  // Its parts hold nothing.
     const std::vector<Plan> good = make_all_plans(request);
     for (size_t rank = 0; rank < good.size(); ++rank) {
@@ -208,7 +211,7 @@ TEST(Checker, RejectsEveryPlanWithOneOperandChanged) {
         operand.index = (operand.index + 1) % 3;
         EXPECT_TRUE(find_flaw(request.collective, request.root, plans)) << rank << ' ' << at;
         ++mutants;
-        if (operand.place != Place::kPeer) continue;
+        if (operand.kind != OperandKind::kPeer) continue;
         operand = good[rank].operands[at];
         operand.partial = !operand.partial;
         EXPECT_TRUE(find_flaw(request.collective, request.root, plans)) << rank << ' ' << at;
@@ -219,9 +222,9 @@ TEST(Checker, RejectsEveryPlanWithOneOperandChanged) {
 }
 
 TEST(Checker, FindsThatARingNeedsTwoSlots) {
-  const Wiring wiring(Hosts::one(4));
+  const GroupTopology topology(Hosts::one(4));
   const std::vector<Plan> ring =
-      make_all_plans({Collective::kAllReduce, Algorithm::kRing, 0, 4, 0, false, &wiring});
+      make_all_plans({Collective::kAllReduce, Algorithm::kRing, 0, 4, 0, false, &topology});
   EXPECT_THAT(find_flaw(Collective::kAllReduce, 0, ring, 1), Optional(HasSubstr("deadlock")));
 }
 

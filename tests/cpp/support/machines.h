@@ -10,12 +10,12 @@
 namespace mycoll::test {
 
 // A letter for each rank; equal letters share a host.
-inline Wiring wiring_for(std::string_view letters) {
-  return Wiring(Hosts({letters.begin(), letters.end()}));
+inline GroupTopology topology_for(std::string_view letters) {
+  return GroupTopology(Hosts({letters.begin(), letters.end()}));
 }
 
 // On the first socket for the switches below 4, and else on the second.
-inline Spot below_switch(int number, std::string_view device, float bandwidth) {
+inline PciLocation below_switch(int number, std::string_view device, float bandwidth) {
   return {number / 4,
           {{{node_for(device), bandwidth}, {node_for(concat("switch", number)), bandwidth}}}};
 }

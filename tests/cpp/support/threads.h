@@ -19,7 +19,7 @@ using namespace std::chrono_literals;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
-inline constexpr Duration kPatience = 60s;
+inline constexpr Duration kTimeout = 60s;
 
 class MemoryStore final : public Store {
  public:
@@ -56,7 +56,7 @@ class ForwardingRegion : public Region {
 
 // Shared memory that both ranks see at one address. The thread sanitizer goes by address, so with
 // two mappings it would check nothing that happens between ranks.
-class SameAddressTransport final : public Transport {
+class SameAddressTransport final : public LocalTransport {
  public:
   [[nodiscard]] std::string_view name() const override { return "same address"; }
 
@@ -78,12 +78,12 @@ class SameAddressTransport final : public Transport {
     return status.st_ino;
   }
 
-  std::shared_ptr<Transport> shm_ = make_shm_transport();
+  std::shared_ptr<LocalTransport> shm_ = make_shm_transport();
   std::mutex mutex_;
   std::map<ino_t, std::shared_ptr<Region>> regions_;
 };
 
-inline void on_threads(int ranks, const std::function<void(const Roster&)>& body) {
+inline void on_threads(int ranks, const std::function<void(const GroupRanks&)>& body) {
   std::vector<std::jthread> threads;
   threads.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
@@ -103,12 +103,12 @@ inline void on_hosts(const std::string& hosts, const Settings& settings,
   MemoryStore store;
   const auto transport = std::make_shared<SameAddressTransport>();
   std::atomic<size_t> joined = 0;
-  on_threads(static_cast<int>(hosts.size()), [&](const Roster& roster) {
+  on_threads(static_cast<int>(hosts.size()), [&](const GroupRanks& members) {
     Settings own = settings;
-    own.network.host_id = hosts[roster.rank];
-    Communicator group(store, {roster, kPatience, own, {}, transport});
+    own.network.host_id = hosts[members.rank];
+    Communicator group(store, {members, kTimeout, own, {}, transport});
     ++joined;  // Or a fault that the body provokes could reach a rank that is still joining.
-    const Clock::time_point deadline = deadline_after(kPatience);
+    const Clock::time_point deadline = deadline_after(kTimeout);
     while (joined < hosts.size() && Clock::now() < deadline) std::this_thread::sleep_for(100us);
     body(group);
   });

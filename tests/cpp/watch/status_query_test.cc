@@ -14,8 +14,8 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-Signature sum_of(uint64_t count, uint32_t number = 7, Order order = Order::kCpu) {
-  return {CallIdentity{number, Collective::kAllReduce, Dtype::kFloat32, ReduceOp::kSum, 0, order}
+Signature sum_of(uint64_t count, uint32_t number = 7, Sequence sequence = Sequence::kCpu) {
+  return {CallIdentity{number, Collective::kAllReduce, Dtype::kFloat32, ReduceOp::kSum, 0, sequence}
               .pack(),
           4 * count};
 }
@@ -24,19 +24,19 @@ Signature rooted(Collective collective, int root, uint32_t number = 7) {
   return {CallIdentity{number, collective, Dtype::kFloat32, ReduceOp::kNone, root}.pack(), 4};
 }
 
-Answer standing(Standing how, const Signature& call) { return {how, 0, 0, 0, call}; }
+QueryReply state(RankState how, const Signature& call) { return {how, 0, 0, 0, call}; }
 
 // Every rank that has an answer passes on what it knows, until nothing changes.
 class Gossip {
  public:
-  Gossip(const Hosts& hosts, const Incident& incident,
-         const std::function<std::optional<Answer>(int)>& answer_of)
-      : roster_{0, hosts.ranks(), {}} {
+  Gossip(const Hosts& hosts, const ErrorRecord& error,
+         const std::function<std::optional<QueryReply>(int)>& answer_of)
+      : members_{0, hosts.ranks(), {}} {
     for (int rank = 0; rank < hosts.ranks(); ++rank) {
       processes_.push_back({concat("node", hosts.host_of(rank)), 100 + rank});
-      const std::optional<Answer> answer = answer_of(rank);
+      const std::optional<QueryReply> answer = answer_of(rank);
       if (!answer) continue;
-      rolls_.try_emplace(rank, Concern{incident, 0, 0, 5'000'000'000}, "", hosts.ranks())
+      queries_.try_emplace(rank, QueryCause{error, 0, 0, 5'000'000'000}, "", hosts.ranks())
           .first->second.add(rank, *answer);
       watched_[rank] = watched_ranks(hosts, rank);
     }
@@ -45,10 +45,10 @@ class Gossip {
 
   // As every rank would write it.
   [[nodiscard]] Report report() const {
-    for (const auto& [rank, roll] : rolls_) EXPECT_TRUE(roll == rolls_.at(0)) << rank;
-    const Bulletin sent{{}, std::nullopt, rolls_.at(0)};
-    const RollCall nothing({}, "", roster_.ranks);
-    return report_on(decode_bulletin(encode(sent), roster_.ranks).roll.value_or(nothing), roster_,
+    for (const auto& [rank, query] : queries_) EXPECT_TRUE(query == queries_.at(0)) << rank;
+    const RankStatus sent{{}, std::nullopt, queries_.at(0)};
+    const StatusQuery nothing({}, "", members_.ranks);
+    return report_on(decode_status(encode(sent), members_.ranks).query.value_or(nothing), members_,
                      processes_);
   }
 
@@ -56,18 +56,18 @@ class Gossip {
 
  private:
   bool pass_on() {
-    const std::map<int, RollCall> shown = rolls_;
-    for (auto& [rank, roll] : rolls_) {
+    const std::map<int, StatusQuery> shown = queries_;
+    for (auto& [rank, query] : queries_) {
       for (const int other : watched_[rank]) {
-        if (shown.contains(other)) roll.merge(shown.at(other));
+        if (shown.contains(other)) query.merge(shown.at(other));
       }
     }
-    return rolls_ != shown;
+    return queries_ != shown;
   }
 
-  Roster roster_;
+  GroupRanks members_;
   std::vector<Process> processes_;
-  std::map<int, RollCall> rolls_;
+  std::map<int, StatusQuery> queries_;
   std::map<int, std::vector<int>> watched_;
 };
 
@@ -77,7 +77,7 @@ Hosts dealt_out(int ranks, int hosts) {
   return Hosts(labels);
 }
 
-TEST(Grapevine, ARankWatchesLogarithmicallyManyAndTheyWatchIt) {
+TEST(Gossip, ARankWatchesLogarithmicallyManyAndTheyWatchIt) {
   for (const int ranks : {1, 2, 3, 9, 10, 100, 1000, kMaxRanks}) {
     const Hosts hosts = dealt_out(ranks, 5);
     const std::vector<int> watched = watched_ranks(hosts, ranks / 3);
@@ -92,10 +92,10 @@ TEST(Grapevine, ARankWatchesLogarithmicallyManyAndTheyWatchIt) {
 TEST(AtScale, TheRollCallGetsRoundASilentHostInAFewRounds) {
   std::vector<int> labels(1024);
   for (int rank = 0; rank < 1024; ++rank) labels[rank] = rank / 8;
-  const Gossip gossip(Hosts(labels), {Trouble::kTimeout, 1, sum_of(10), {}}, [](int rank) {
-    if (rank / 8 == 50 || rank == 3) return std::optional<Answer>();
-    return std::optional(rank == 1000 ? standing(Standing::kBehind, sum_of(5, 6))
-                                      : standing(Standing::kWaiting, sum_of(10)));
+  const Gossip gossip(Hosts(labels), {ErrorKind::kTimeout, 1, sum_of(10), {}}, [](int rank) {
+    if (rank / 8 == 50 || rank == 3) return std::optional<QueryReply>();
+    return std::optional(rank == 1000 ? state(RankState::kBehind, sum_of(5, 6))
+                                      : state(RankState::kWaiting, sum_of(10)));
   });
   EXPECT_LE(gossip.rounds, 6);
   const Report report = gossip.report();
@@ -108,60 +108,61 @@ TEST(AtScale, TheRollCallGetsRoundASilentHostInAFewRounds) {
   EXPECT_EQ(report.missing.size(), 10U);
 }
 
-TEST(RollCall, AHostThatIsCutOffHearsAllOfItsOwnHoweverRanksAreDealtOut) {
-  const Gossip gossip(dealt_out(40, 5), {Trouble::kTimeout, 1, sum_of(10), {}}, [](int rank) {
-    return rank % 5 == 0 ? std::optional(standing(Standing::kWaiting, sum_of(10))) : std::nullopt;
+TEST(StatusQuery, AHostThatIsCutOffHearsAllOfItsOwnHoweverRanksAreDealtOut) {
+  const Gossip gossip(dealt_out(40, 5), {ErrorKind::kTimeout, 1, sum_of(10), {}}, [](int rank) {
+    return rank % 5 == 0 ? std::optional(state(RankState::kWaiting, sum_of(10))) : std::nullopt;
   });
   EXPECT_EQ(gossip.report().missing.size(), 32U);
 }
 
-TEST(RollCall, TheOddOnesOutComeFirst) {
-  const Gossip gossip(Hosts::one(6), {Trouble::kMismatch, 2, sum_of(1000), sum_of(1001)},
+TEST(StatusQuery, TheOddOnesOutComeFirst) {
+  const Gossip gossip(Hosts::one(6), {ErrorKind::kMismatch, 2, sum_of(1000), sum_of(1001)},
                       [](int rank) {
-                        if (rank == 5) return standing(Standing::kBehind, sum_of(1, 6));
-                        return standing(rank == 0 ? Standing::kMade : Standing::kWaiting,
-                                        sum_of(rank == 2 ? 1001 : 1000));
+                        if (rank == 5) return state(RankState::kBehind, sum_of(1, 6));
+                        return state(rank == 0 ? RankState::kMade : RankState::kWaiting,
+                                     sum_of(rank == 2 ? 1001 : 1000));
                       });
   EXPECT_EQ(gossip.report().text,
             "ranks disagree on call 7: rank 2: all_reduce(SUM) of 1001 float32; ranks 0-1, 3-4: "
             "all_reduce(SUM) of 1000 float32; rank 5: not there yet");
 }
 
-TEST(RollCall, ARankOnItsWayToTheCallIsNotSaidToDisagree) {
-  const auto standing_in = [](const Subject& stalled, Trouble trouble) {
+TEST(StatusQuery, ARankOnItsWayToTheCallIsNotSaidToDisagree) {
+  const auto state_in = [](const AwaitedCall& stalled, ErrorKind kind) {
     const History history;
     const std::vector<Stall> stalls{{stalled, 0, Clock::now()}};
     const Progress progress = Progress::of(history, stalls);
-    const Concern concern{{trouble, 2, sum_of(100), sum_of(101)}, 0, 0, 0};
-    return Answer::of({3, history, stalls, progress, Clock::now()}, concern).standing;
+    const QueryCause cause{{kind, 2, sum_of(100), sum_of(101)}, 0, 0, 0};
+    return QueryReply::of({3, history, stalls, progress, Clock::now()}, cause).state;
   };
-  for (const Subject& earlier : {Subject::start_up(), Subject{sum_of(100, 6)}}) {
-    EXPECT_EQ(standing_in(earlier, Trouble::kMismatch), Standing::kBehind);
-    EXPECT_EQ(standing_in(earlier, Trouble::kTimeout), Standing::kElsewhere);
+  for (const AwaitedCall& earlier : {AwaitedCall::start_up(), AwaitedCall{sum_of(100, 6)}}) {
+    EXPECT_EQ(state_in(earlier, ErrorKind::kMismatch), RankState::kBehind);
+    EXPECT_EQ(state_in(earlier, ErrorKind::kTimeout), RankState::kElsewhere);
   }
-  EXPECT_EQ(standing_in({sum_of(100, 1, Order::kAside)}, Trouble::kMismatch), Standing::kElsewhere);
+  EXPECT_EQ(state_in({sum_of(100, 1, Sequence::kOutOfBand)}, ErrorKind::kMismatch),
+            RankState::kElsewhere);
 }
 
-TEST(RollCall, StaysSmallIfEveryRankHasCalledSomethingElse) {
-  const Gossip gossip(Hosts::one(60), {Trouble::kMismatch, 1, sum_of(0), sum_of(1)},
-                      [](int rank) { return standing(Standing::kWaiting, sum_of(rank)); });
+TEST(StatusQuery, StaysSmallIfEveryRankHasCalledSomethingElse) {
+  const Gossip gossip(Hosts::one(60), {ErrorKind::kMismatch, 1, sum_of(0), sum_of(1)},
+                      [](int rank) { return state(RankState::kWaiting, sum_of(rank)); });
   const std::string text = gossip.report().text;
   EXPECT_THAT(text, HasSubstr("rank 22: all_reduce(SUM) of 22 float32; rank 59: "));
   EXPECT_THAT(text, ::testing::EndsWith("; ranks 23-58: yet other calls"));
 }
 
-TEST(RollCall, AGpuThatIsHeldUpIsToldFromOneThatWaits) {
-  const Signature call = sum_of(10, 7, Order::kCuda);
-  const Gossip gossip(Hosts::one(4), {Trouble::kTimeout, 1, call, {}}, [&](int rank) {
-    return standing(rank == 3 ? Standing::kMade : Standing::kWaiting, call);
+TEST(StatusQuery, AGpuThatIsHeldUpIsToldFromOneThatWaits) {
+  const Signature call = sum_of(10, 7, Sequence::kCuda);
+  const Gossip gossip(Hosts::one(4), {ErrorKind::kTimeout, 1, call, {}}, [&](int rank) {
+    return state(rank == 3 ? RankState::kMade : RankState::kWaiting, call);
   });
   EXPECT_THAT(gossip.report().missing, ElementsAre(3));
   EXPECT_THAT(gossip.report().text, HasSubstr("has enqueued that call, but the GPU is not in it"));
 }
 
-TEST(RollCall, IfNobodyIsMissingTheLinkIsBlamed) {
-  const Gossip gossip(Hosts::one(3), {Trouble::kTimeout, 1, sum_of(10), {}},
-                      [](int /*rank*/) { return standing(Standing::kWaiting, sum_of(10)); });
+TEST(StatusQuery, IfNobodyIsMissingTheLinkIsBlamed) {
+  const Gossip gossip(Hosts::one(3), {ErrorKind::kTimeout, 1, sum_of(10), {}},
+                      [](int /*rank*/) { return state(RankState::kWaiting, sum_of(10)); });
   EXPECT_THAT(gossip.report().missing, ElementsAre());
   EXPECT_THAT(gossip.report().text, HasSubstr("so data does not get through"));
 }
@@ -177,9 +178,9 @@ TEST(Departure, DoomsOnlyCallsThatNeedTheRank) {
                                 rooted(Collective::kRecv, 2)}) {
     EXPECT_FALSE(is_doomed(remote, 0, call)) << describe(call);
   }
-  const Departure mate{rooted(Collective::kGather, 0, UINT32_MAX), 0, 2, 0, 1};
-  EXPECT_FALSE(is_doomed(mate, 0, rooted(Collective::kGather, 0, UINT32_MAX)));
-  EXPECT_TRUE(is_doomed(mate, 0, rooted(Collective::kGather, 0, 0)));
+  const Departure local_peer{rooted(Collective::kGather, 0, UINT32_MAX), 0, 2, 0, 1};
+  EXPECT_FALSE(is_doomed(local_peer, 0, rooted(Collective::kGather, 0, UINT32_MAX)));
+  EXPECT_TRUE(is_doomed(local_peer, 0, rooted(Collective::kGather, 0, 0)));
 }
 
 TEST(History, FindsTheCallsThatItKeepsAcrossTheWrap) {
@@ -191,7 +192,7 @@ TEST(History, FindsTheCallsThatItKeepsAcrossTheWrap) {
     EXPECT_EQ(found.has_value(), index >= 4000 - History::kKept && index < 4000) << index;
     EXPECT_TRUE(!found || found->summary == sum_of(index, first + index)) << index;
   }
-  EXPECT_FALSE(history.find(sum_of(0, 999, Order::kCuda).call()));
+  EXPECT_FALSE(history.find(sum_of(0, 999, Sequence::kCuda).call()));
   EXPECT_EQ(history.last(3).back().summary, sum_of(3999, 999));
   EXPECT_EQ(history.totals().bytes, 32'000U);
 }
@@ -206,15 +207,15 @@ TEST(Waits, CountOverlappingTimeOnce) {
   EXPECT_EQ(waits.total(), seconds(4));
 }
 
-TEST(Bulletin, ThatIsDamagedIsRefusedOrHarmless) {
+TEST(RankStatus, ThatIsDamagedIsRefusedOrHarmless) {
   constexpr int kRanks = 70;
-  const Roster roster{0, kRanks, {}};
+  const GroupRanks members{0, kRanks, {}};
   const std::vector<Process> processes(kRanks);
-  RollCall roll({{Trouble::kTimeout, 1, rooted(Collective::kRecv, 1), sum_of(1)}, 0, 0, 1},
-                "detail", kRanks);
+  StatusQuery query({{ErrorKind::kTimeout, 1, rooted(Collective::kRecv, 1), sum_of(1)}, 0, 0, 1},
+                    "detail", kRanks);
   for (int rank = 0; rank < 6; ++rank)
-    roll.add(rank, standing(static_cast<Standing>(rank), rooted(Collective::kRecv, 2)));
-  const std::string intact = encode(Bulletin{{}, Departure{}, roll});
+    query.add(rank, state(static_cast<RankState>(rank), rooted(Collective::kRecv, 2)));
+  const std::string intact = encode(RankStatus{{}, Departure{}, query});
 
   std::mt19937 random(4);
   int refused = 0;
@@ -226,8 +227,8 @@ TEST(Bulletin, ThatIsDamagedIsRefusedOrHarmless) {
           static_cast<char>(random() % 2 == 0 ? random() : random() % 5);
     }
     try {
-      const std::optional<RollCall> read = decode_bulletin(bytes, kRanks).roll;
-      EXPECT_TRUE(!read || !report_on(*read, roster, processes).text.empty());
+      const std::optional<StatusQuery> read = decode_status(bytes, kRanks).query;
+      EXPECT_TRUE(!read || !report_on(*read, members, processes).text.empty());
     } catch (const Error&) {
       ++refused;
     }
@@ -235,11 +236,12 @@ TEST(Bulletin, ThatIsDamagedIsRefusedOrHarmless) {
   EXPECT_THAT(refused, ::testing::AllOf(::testing::Gt(100), ::testing::Lt(900)));
 }
 
-TEST(Roster, NamesRanksInRunsAndCutsALongList) {
-  EXPECT_EQ((Roster{0, 4, {4, 5, 6, 9}}).names({0, 1, 3}), "ranks 0-1, 3 (global ranks 4-5, 9)");
+TEST(GroupRanks, NamesRanksInRunsAndCutsALongList) {
+  EXPECT_EQ((GroupRanks{0, 4, {4, 5, 6, 9}}).names({0, 1, 3}),
+            "ranks 0-1, 3 (global ranks 4-5, 9)");
   std::vector<int> even(100);
   for (int index = 0; index < 100; ++index) even[index] = 2 * index;
-  EXPECT_THAT((Roster{0, 200, {}}).names(even), ::testing::EndsWith("28, 30 and 84 more"));
+  EXPECT_THAT((GroupRanks{0, 200, {}}).names(even), ::testing::EndsWith("28, 30 and 84 more"));
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ std::string fault_of(Communicator& group, const Call& call) {
 
 // For a rank that makes no call meanwhile.
 std::string await_fault(const Communicator& group) {
-  for (const auto deadline = deadline_after(kPatience); Clock::now() < deadline;) {
+  for (const auto deadline = deadline_after(kTimeout); Clock::now() < deadline;) {
     try {
       group.throw_if_failed();
     } catch (const Fault& fault) {
@@ -36,7 +36,7 @@ std::string await_fault(const Communicator& group) {
 TEST(Watchdog, FindsRanksThatAllOnlySend) {
   on_hosts("aab", {}, [](Communicator& group) {
     std::vector<int32_t> values(1);
-    const int rank = group.roster().rank;
+    const int rank = group.members().rank;
     if (rank < 2)
       group.run(call_of(Collective::kBroadcast, Dtype::kInt32, {}, {span_of(values)}, rank));
     EXPECT_EQ(await_fault(group),
@@ -47,23 +47,24 @@ TEST(Watchdog, FindsRanksThatAllOnlySend) {
 
 TEST(Watchdog, ComparesTheSizesOfRanksThatPickDifferentAlgorithms) {
   on_hosts("aabbccdd", {}, [](Communicator& group) {
-    const size_t count = group.roster().rank == 5 ? 1 << 18 : 1;
+    const size_t count = group.members().rank == 5 ? 1 << 18 : 1;
     std::vector<int32_t> values(8 * count);
     std::vector<Span> parts(8, {span_of(values).data, 4 * count});
     for (int rank = 0; rank < 8; ++rank) parts[rank].data += rank * parts[rank].bytes;
     EXPECT_EQ(fault_of(group, call_of(Collective::kAllGather, Dtype::kInt32,
-                                      {parts[group.roster().rank]}, parts)),
+                                      {parts[group.members().rank]}, parts)),
               "ranks disagree on call 1: rank 5: all_gather of 262144 int32; ranks 0-4, 6-7: "
               "all_gather of 1 int32");
   });
 }
 
-TEST(Watchdog, FindsABarrierThatWaitsForACallOfAnotherOrder) {
+TEST(Watchdog, FindsABarrierThatWaitsForACallOfAnotherSequence) {
   on_hosts("aab", {}, [](Communicator& group) {
     std::vector<int32_t> values(1);
-    EXPECT_EQ(fault_of(group, group.roster().rank == 1 ? barrier_aside() : all_reduce(values)),
-              "ranks disagree on call 1: ranks 0, 2: all_reduce(SUM) of 1 int32; rank 1: instead "
-              "in barrier 1");
+    EXPECT_EQ(
+        fault_of(group, group.members().rank == 1 ? out_of_band_barrier() : all_reduce(values)),
+        "ranks disagree on call 1: ranks 0, 2: all_reduce(SUM) of 1 int32; rank 1: instead "
+        "in barrier 1");
   });
 }
 
@@ -71,11 +72,11 @@ TEST(Watchdog, LetsAnotherThreadsCallsPassABarrier) {
   in_group(2, {}, [](Communicator& group) {
     const std::jthread checkpoint([&] {
       std::vector<int32_t> values(1);
-      std::this_thread::sleep_for(group.roster().rank * 1s);
+      std::this_thread::sleep_for(group.members().rank * 1s);
       EXPECT_EQ(fault_of(group, all_reduce(values)), "no fault");
     });
-    std::this_thread::sleep_for((1 - group.roster().rank) * 1s);
-    group.run(barrier_aside());
+    std::this_thread::sleep_for((1 - group.members().rank) * 1s);
+    group.run(out_of_band_barrier());
   });
 }
 
@@ -84,9 +85,9 @@ TEST(Watchdog, ARankThatIsGoneIsMissedWhileASlowOneIsAwaited) {
     on_hosts(hosts, {}, [](Communicator& group) {
       std::vector<int32_t> values(3);
       group.run(all_reduce(values));
-      if (group.roster().rank == 3) return;
+      if (group.members().rank == 3) return;
       EXPECT_THAT(
-          group.roster().rank == 0 ? fault_of(group, {}) : await_fault(group),
+          group.members().rank == 0 ? fault_of(group, {}) : await_fault(group),
           AllOf(HasSubstr("rank 3 left the group while rank 0 waited for it in call 2, barrier"),
                 HasSubstr(concat("It was pid ", getpid(), " on ", Process::current().host,
                                  ", and its last call was call 1, all_reduce(SUM) of 3 int32"))));
@@ -99,7 +100,7 @@ TEST(Watchdog, SendingToARankThatIsGoneDoesNotPassForGood) {
   for (const char* hosts : {"aa", "ab"}) {
     on_hosts(hosts, {}, [](Communicator& group) {
       group.run({});
-      if (group.roster().rank == 1) return;
+      if (group.members().rank == 1) return;
       std::this_thread::sleep_for(500ms);
       EXPECT_THAT(fault_of(group, empty_message(Collective::kSend, 1, 0)),
                   HasSubstr("rank 1 left the group"));
@@ -109,7 +110,7 @@ TEST(Watchdog, SendingToARankThatIsGoneDoesNotPassForGood) {
 
 TEST(Watchdog, ARankMayLeaveWhileOthersAreYetToReceiveItsLastCall) {
   on_hosts("aabc", {}, [](Communicator& group) {
-    const int rank = group.roster().rank;
+    const int rank = group.members().rank;
     std::vector<int32_t> values{rank};
     std::this_thread::sleep_for(rank == 0 ? 0ms : 400ms);
     group.run(call_of(Collective::kBroadcast, Dtype::kInt32, {}, {span_of(values)}));
@@ -121,7 +122,7 @@ TEST(Watchdog, ARankMayLeaveWhileOthersAreYetToReceiveItsLastCall) {
 
 TEST(Watchdog, ATimeoutNamesTheMissingRanksAndNotTheAwaitedOne) {
   on_hosts("aabbccddeeff", {}, [](Communicator& group) {
-    const int rank = group.roster().rank;
+    const int rank = group.members().rank;
     const bool is_absent = rank == 7 || rank == 10 || rank == 11;
     group.set_timeout(300ms);
     EXPECT_THAT(
@@ -134,8 +135,8 @@ TEST(Watchdog, ATimeoutNamesTheMissingRanksAndNotTheAwaitedOne) {
 
 TEST(Watchdog, ATimeoutFollowsAPipelineToItsLateStage) {
   on_hosts("abcd", {}, [](Communicator& group) {
-    const int rank = group.roster().rank;
-    group.set_timeout(rank == 0 ? 500ms : kPatience);
+    const int rank = group.members().rank;
+    group.set_timeout(rank == 0 ? 500ms : kTimeout);
     EXPECT_THAT(rank == 3 ? await_fault(group)
                           : fault_of(group, empty_message(Collective::kRecv, rank + 1, 5)),
                 AllOf(HasSubstr("waiting for rank 3 in a message from rank 1 with tag 5"),
@@ -150,11 +151,12 @@ TEST(Watchdog, CallNumbersWrap) {
   on_hosts("aab", settings, [](Communicator& group) {
     std::vector<int32_t> values{1};
     for (int call = 0; call < 3; ++call) {
-      if (group.roster().rank == call) std::this_thread::sleep_for(120ms);  // So that they compare.
+      if (group.members().rank == call)
+        std::this_thread::sleep_for(120ms);  // So that they compare.
       group.run(all_reduce(values));
     }
     EXPECT_EQ(values[0], 27);
-    values.resize(group.roster().rank == 0 ? 2 : 1);
+    values.resize(group.members().rank == 0 ? 2 : 1);
     EXPECT_THAT(fault_of(group, all_reduce(values)),
                 HasSubstr("ranks disagree on call 1: rank 0: "));
   });
@@ -169,7 +171,7 @@ TEST(Watchdog, EveryRankFindsTheStragglerBehindAnyNumberOfHops) {
     group.run({});
     group.reset_stats();
     for (int step = 0; step < 3; ++step) {
-      if (group.roster().rank == 9) std::this_thread::sleep_for(400ms);
+      if (group.members().rank == 9) std::this_thread::sleep_for(400ms);
       group.run(all_reduce(values));
     }
     const Stats stats = group.stats();
@@ -188,22 +190,22 @@ TEST(Interrupt, EndsTheWaitForRanksThatHaveNotStarted) {
     const std::jthread keyboard([&] {
       while (store.peek(rank == 0 ? "mycoll/board" : "mycoll/cards").empty())
         std::this_thread::yield();
-      note_interrupt();
+      record_interrupt();
     });
-    EXPECT_THAT([&] { Communicator(store, {{rank, 2, {}}, kPatience, {}}); },
+    EXPECT_THAT([&] { Communicator(store, {{rank, 2, {}}, kTimeout, {}}); },
                 ThrowsMessage<Fault>(HasSubstr("start-up was interrupted")));
   }
 }
 
 TEST(Interrupt, EndsAWaitThatHadBegunButNoLaterOne) {
   in_group(2, {}, [](Communicator& group) {
-    const bool is_first = group.roster().rank == 0;
-    if (is_first) note_interrupt();
+    const bool is_first = group.members().rank == 0;
+    if (is_first) record_interrupt();
     std::this_thread::sleep_for(is_first ? 0ms : 600ms);
     group.run({});
     if (!is_first) {
       std::this_thread::sleep_for(200ms);
-      note_interrupt();
+      record_interrupt();
     }
     // The ranks share a process, and so the interrupt.
     EXPECT_EQ(is_first ? fault_of(group, {}) : await_fault(group), "rank 0 was interrupted");

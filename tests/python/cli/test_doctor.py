@@ -19,10 +19,10 @@ from mycoll._cli.doctor.facts import (
     GpuDirect,
     Interface,
     Limits,
+    Placement,
     Rdma,
     RdmaPort,
     Reading,
-    Seat,
 )
 from mycoll._cli.doctor.findings import name_ranks, note, ok, problem
 from mycoll._cli.doctor.isolation import Failure, run_isolated
@@ -135,7 +135,7 @@ def test_cards_and_ports_are_read_from_sysfs(tmp_path):
 def survey_problems(check):
     survey = take_survey(ranks=2, local_rank=0, store_host="")
     (finding,) = (one for one in problems(survey.findings) if one.check == check)
-    return words(finding), bool(survey.seats)
+    return words(finding), bool(survey.placements)
 
 
 @pytest.mark.parametrize(
@@ -144,8 +144,8 @@ def survey_problems(check):
 )
 def test_a_bad_setting_is_a_finding(monkeypatch, variable, check, can_join):
     monkeypatch.setenv(variable, "nonsense")
-    text, has_seats = survey_problems(check)
-    assert (variable in text, "nonsense" in text, has_seats) == (True, True, can_join)
+    text, has_placements = survey_problems(check)
+    assert (variable in text, "nonsense" in text, has_placements) == (True, True, can_join)
 
 
 def fail_with(error):
@@ -162,8 +162,8 @@ def test_a_broken_build_is_a_finding(monkeypatch):
 
 def test_a_check_that_throws_stops_no_other(monkeypatch):
     monkeypatch.setattr(system, "read_limits", fail_with(OSError("no such limit")))
-    text, has_seats = survey_problems("limits")
-    assert ("no such limit" in text, has_seats) == (True, True)
+    text, has_placements = survey_problems("limits")
+    assert ("no such limit" in text, has_placements) == (True, True)
 
 
 def test_a_crash_or_a_hang_becomes_a_result():
@@ -174,32 +174,32 @@ def test_a_crash_or_a_hang_becomes_a_result():
     assert run_isolated([lambda: time.sleep(600)], 0.01) == [late]
 
 
-def seats_on(hosts, **fields):
+def placements_on(hosts, **fields):
     """A rank for each letter, which names its host."""
-    return [Seat(host, host, **fields) for host in hosts]
+    return [Placement(host, host, **fields) for host in hosts]
 
 
-def gpu_seats(count, **fields):
+def gpu_placements(count, **fields):
     gpus = [Gpu("H100", f"uuid{index}", f"bus{index}", **fields) for index in range(count)]
-    return [Seat("a", "a", gpu) for gpu in gpus]
+    return [Placement("a", "a", gpu) for gpu in gpus]
 
 
 def test_the_work_does_not_grow_with_the_job():
-    assert len(schedule.choose_pairs(seats_on("a" * 8), "cpu")) == 28
-    assert len(schedule.choose_pairs(seats_on("a" * 8, gpu=GPU), "cuda")) == 8
-    assert len(schedule.choose_pairs(seats_on("a" * 64), "cpu")) == 128
-    seats = seats_on(str(rank // 8) for rank in range(1024))
-    pairs = schedule.choose_pairs(seats, "cpu")
+    assert len(schedule.choose_pairs(placements_on("a" * 8), "cpu")) == 28
+    assert len(schedule.choose_pairs(placements_on("a" * 8, gpu=GPU), "cuda")) == 8
+    assert len(schedule.choose_pairs(placements_on("a" * 64), "cpu")) == 128
+    placements = placements_on(str(rank // 8) for rank in range(1024))
+    pairs = schedule.choose_pairs(placements, "cpu")
     assert set(Counter(rank for pair in pairs for rank in pair).values()) == {7 + 4}
-    assert len(schedule.take_turns(pairs, seats)[0]) < 2 * (28 + 4 * 8)
+    assert len(schedule.assign_turns(pairs, placements)[0]) < 2 * (28 + 4 * 8)
 
 
 @pytest.mark.parametrize("hosts", ["aa", "ab", "abab", "aaab", "abcabca", "aabbccddeeff"])
 def test_each_pair_meets_once_and_has_its_hosts_to_itself(hosts):
-    seats = seats_on(hosts)
-    pairs = schedule.choose_pairs(seats, "cpu")
+    placements = placements_on(hosts)
+    pairs = schedule.choose_pairs(placements, "cpu")
     met = []
-    for peers in zip(*schedule.take_turns(pairs, seats), strict=True):
+    for peers in zip(*schedule.assign_turns(pairs, placements), strict=True):
         active = [(rank, peer) for rank, peer in enumerate(peers) if peer is not None]
         assert all(peers[peer] == rank for rank, peer in active)
         links = [(rank, peer) for rank, peer in active if rank < peer]
@@ -210,31 +210,36 @@ def test_each_pair_meets_once_and_has_its_hosts_to_itself(hosts):
     assert {rank for pair in pairs for rank in pair} == set(range(len(hosts)))
 
 
-class MadeUpCrew:
+class MadeUpPool:
     """`spoil(device, rank, peer)` gives the fields in which a reading differs from a good one."""
 
-    def __init__(self, seats, spoil=lambda device, rank, peer: None):
-        self.seats, self.spoil, self.measurements = seats, spoil, 0
+    def __init__(self, placements, spoil=lambda device, rank, peer: None):
+        self.placements, self.spoil, self.measurements = placements, spoil, 0
 
     def survey(self):
-        return [Member([ok("build", "It loads.")], seat) for seat in self.seats]
+        return [Member([ok("build", "It loads.")], placement) for placement in self.placements]
 
-    def measure(self, orders):
+    def measure(self, assignments):
         self.measurements += 1
         return [
-            Outcome([self.read(order.device, rank, peer) for peer in set(order.turns) - {None}])
-            for rank, order in enumerate(orders)
+            Outcome(
+                [
+                    self.read(assignment.device, rank, peer)
+                    for peer in set(assignment.turns) - {None}
+                ]
+            )
+            for rank, assignment in enumerate(assignments)
         ]
 
     def read(self, device, rank, peer):
         local = "p2p" if device == "cuda" else "shm"
-        transport = local if self.seats[rank].host == self.seats[peer].host else "tcp"
+        transport = local if self.placements[rank].host == self.placements[peer].host else "tcp"
         good = Reading(peer, transport, 1e-5, 1e9 if transport == "tcp" else 2e10, True)
         return replace(good, **self.spoil(device, rank, peer) or {})
 
 
-def complaints(seats, spoil):
-    return [finding.text for finding in problems(examine(MadeUpCrew(seats, spoil)).findings)]
+def complaints(placements, spoil):
+    return [finding.text for finding in problems(examine(MadeUpPool(placements, spoil)).findings)]
 
 
 SLOW = {"bandwidth": 1e8}
@@ -257,91 +262,104 @@ SLOW = {"bandwidth": 1e8}
     ],
 )
 def test_the_culprit_is_named(hosts, is_slow, subjects):
-    found = complaints(seats_on(hosts), lambda _, rank, peer: is_slow(rank, peer) and SLOW)
+    found = complaints(placements_on(hosts), lambda _, rank, peer: is_slow(rank, peer) and SLOW)
     assert len(found) == len(subjects), found
     assert all(map(str.startswith, found, subjects)), found
 
 
 def test_a_lagging_link_is_named():
-    (text,) = complaints(seats_on("abc"), lambda _, *pair: pair == (0, 2) and {"latency": 1e-3})
+    (text,) = complaints(
+        placements_on("abc"), lambda _, *pair: pair == (0, 2) and {"latency": 1e-3}
+    )
     assert "a latency of 1000 us, where others have 10" in text
 
 
 def test_noise_raises_no_alarm():
-    crew = MadeUpCrew(seats_on("aaaa"), lambda _, rank, __: crew.measurements == rank == 1 and SLOW)
-    assert (examine(crew).problems, crew.measurements) == (0, 2)
+    pool = MadeUpPool(
+        placements_on("aaaa"), lambda _, rank, __: pool.measurements == rank == 1 and SLOW
+    )
+    assert (examine(pool).problems, pool.measurements) == (0, 2)
 
 
 def test_links_are_compared_only_with_their_like():
     def spoil(device, rank, peer):
         return device == "cuda" and 3 in (rank, peer) and SLOW
 
-    assert "rank 3" in complaints(gpu_seats(4), spoil)[0]
-    assert not complaints(gpu_seats(4, kinds={"bus3": "host bridge"}), spoil)
-    assert not complaints(seats_on("aaaa", gpu=GPU), spoil)
+    assert "rank 3" in complaints(gpu_placements(4), spoil)[0]
+    assert not complaints(gpu_placements(4, kinds={"bus3": "host bridge"}), spoil)
+    assert not complaints(placements_on("aaaa", gpu=GPU), spoil)
 
 
 def test_changed_data_is_a_problem():
-    (text,) = complaints(seats_on("aaa"), lambda _, *pair: pair == (2, 1) and {"is_intact": False})
+    (text,) = complaints(
+        placements_on("aaa"), lambda _, *pair: pair == (2, 1) and {"is_intact": False}
+    )
     assert text == "Data arrived changed on the link between ranks 1 and 2."
 
 
 @pytest.mark.device("cpu")
 @pytest.mark.ranks(2, 2)
 def test_the_gauge_notices_changed_data(rank):
-    gauge = measuring.Gauge(rank.device, trial_seconds=0)
+    meter = measuring.LinkMeter(rank.device, trial_seconds=0)
     if rank.index == 0:
-        gauge._outbox[100] ^= 1
-    assert gauge.read(1 - rank.index).is_intact == (rank.index == 0)
+        meter._outbox[100] ^= 1
+    assert meter.read(1 - rank.index).is_intact == (rank.index == 0)
 
 
 @pytest.mark.parametrize(
-    ("seats", "transport", "level"),
+    ("placements", "transport", "level"),
     [
-        (gpu_seats(2), "p2p", "ok"),
-        (gpu_seats(2), "shm", "note"),
-        (gpu_seats(2, peers=["bus1"]), "shm", "problem"),
-        ([replace(seat, allows_p2p=False) for seat in gpu_seats(2, peers=["bus1"])], "shm", "note"),
+        (gpu_placements(2), "p2p", "ok"),
+        (gpu_placements(2), "shm", "note"),
+        (gpu_placements(2, peers=["bus1"]), "shm", "problem"),
+        (
+            [
+                replace(placement, allows_p2p=False)
+                for placement in gpu_placements(2, peers=["bus1"])
+            ],
+            "shm",
+            "note",
+        ),
     ],
 )
-def test_p2p_is_a_problem_only_where_it_should_work(seats, transport, level):
-    findings = examine(MadeUpCrew(seats, lambda *_: {"transport": transport})).findings
+def test_p2p_is_a_problem_only_where_it_should_work(placements, transport, level):
+    findings = examine(MadeUpPool(placements, lambda *_: {"transport": transport})).findings
     assert levels(one for one in findings if one.check == "p2p") == [level]
 
 
 def test_tcp_is_a_problem_only_between_hosts_with_rdma():
-    seats = seats_on("ab", has_rdma=True) + seats_on("c")
-    (text,) = complaints(seats, lambda *_: None)
+    placements = placements_on("ab", has_rdma=True) + placements_on("c")
+    (text,) = complaints(placements, lambda *_: None)
     assert text.endswith("TCP is used on the link between ranks 0 and 1.")
 
 
 def test_placement_on_gpus():
-    def remarks(seats):
-        findings = examine(MadeUpCrew(seats)).findings
+    def remarks(placements):
+        findings = examine(MadeUpPool(placements)).findings
         return [(one.level, one.ranks) for one in findings if one.check == "driver"]
 
-    assert remarks(gpu_seats(1) + seats_on("aa", gpu=GPU)) == [("note", (1, 2))]
-    assert remarks(seats_on("aa", gpu=replace(GPU, has_mps=True))) == []
-    assert remarks(gpu_seats(2) + seats_on("b")) == [("problem", (2,))]
+    assert remarks(gpu_placements(1) + placements_on("aa", gpu=GPU)) == [("note", (1, 2))]
+    assert remarks(placements_on("aa", gpu=replace(GPU, has_mps=True))) == []
+    assert remarks(gpu_placements(2) + placements_on("b")) == [("problem", (2,))]
 
 
 def test_a_failed_group_is_reported_once():
-    crew = MadeUpCrew(gpu_seats(3))
-    crew.measure = lambda orders: [Outcome([], "rank 1 exited")] * len(orders)
-    (finding,) = (one for one in examine(crew).findings if one.check == "links")
+    pool = MadeUpPool(gpu_placements(3))
+    pool.measure = lambda assignments: [Outcome([], "rank 1 exited")] * len(assignments)
+    (finding,) = (one for one in examine(pool).findings if one.check == "links")
     assert (finding.level, finding.ranks) == ("problem", (0, 1, 2))
     assert finding.text.endswith("CPU tensors failed: rank 1 exited")
 
 
 def test_the_text_says_each_thing_once_and_where():
     common, rare = note("rdma", "Everywhere."), problem("limits", "Odd \x1b[2J.", "Mend it.")
-    crew = MadeUpCrew([])
-    crew.survey = lambda: [
-        Member([common], Seat("a", "a")),
-        Member([common, rare], Seat("b", "b\x07")),
+    pool = MadeUpPool([])
+    pool.survey = lambda: [
+        Member([common], Placement("a", "a")),
+        Member([common, rare], Placement("b", "b\x07")),
         Member([common], None),
     ]
-    assert [" ".join(line.split()) for line in report.as_text(examine(crew)).splitlines()] == [
+    assert [" ".join(line.split()) for line in report.as_text(examine(pool)).splitlines()] == [
         "3 ranks",
         "",
         "note rdma Everywhere.",

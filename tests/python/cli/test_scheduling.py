@@ -229,7 +229,7 @@ def test_topo_shows_what_the_scheduler_found(mycoll):
 @pytest.mark.parametrize("algorithm", ["auto", "ring", "tree"])
 def test_kernels_run_the_plans_for_a_cube_mesh(rank, algorithm):
     with mock.patch.object(probe, "this_machine", return_value=MESH):
-        group = rank.new_group(env={"MYCOLL_ALGO": algorithm}, cuda_seat_by_rank=1)
+        group = rank.new_group(env={"MYCOLL_ALGO": algorithm}, cuda_gpu_by_local_rank=1)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         for collective, size in itertools.product(COLLECTIVES[:5], [4000, 1 << 20, 17_000_000]):
             case = make_case(collective, size, torch.float32, rank.device, group)

@@ -33,7 +33,7 @@ def test_every_collective_by_a_forced_protocol(rank, protocol):
 def test_the_specialised_all_reduce(rank, algorithm, protocol):
     sizes = 0, 6, 480, 1504, 4096, 40_002, 140_000, 900_016
     settings = forcing(protocol, MYCOLL_ALGO=algorithm, MYCOLL_MAX_CTAS="3")
-    with rank.passing_group(settings, cuda_patient_from=100_000) as group:
+    with rank.passing_group(settings, cuda_header_first_from=100_000) as group:
         for seed, (size, dtype) in enumerate(itertools.product(sizes, FLOATS)):
             count = size // dtype.itemsize
             offset = rank.index * (seed % 4 == 3)  # Unaligned, and so interpreted.

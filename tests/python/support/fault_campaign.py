@@ -24,7 +24,7 @@ from fault_trial import LIMITS, Trial, serve
 from mycoll._torch import loader
 from namespaces import two_hosts, why_no_namespaces
 
-PATIENCE = 120
+TIMEOUT = 120
 MOST_HEAP_GROWTH = 4 << 20
 FORK = multiprocessing.get_context("fork")  # This process has imported torch, but not used it.
 
@@ -38,7 +38,7 @@ class Worker:
         self.heap = []  # After each trial.
 
     def expect(self, step):
-        assert self.pipe.poll(PATIENCE), f"pid {self.process.pid} hangs before {step!r}"
+        assert self.pipe.poll(TIMEOUT), f"pid {self.process.pid} hangs before {step!r}"
         name, *news = self.pipe.recv()
         assert name == step, (name, news)
         return news
@@ -118,7 +118,7 @@ class Campaign:
 
     def retire(self, key):
         worker = self.workers.pop(key)
-        worker.process.join(PATIENCE)
+        worker.process.join(TIMEOUT)
         assert not worker.process.is_alive(), f"pid {worker.process.pid} does not end"
         # The first trials still load what the later ones use.
         later = worker.heap[8:] or [0]

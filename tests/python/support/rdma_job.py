@@ -17,7 +17,7 @@ from mycoll._torch import loader
 
 RANKS = 3
 NOBODY = 65534
-PATIENCE = timedelta(seconds=120)
+TIMEOUT = timedelta(seconds=120)
 
 
 def transport_to(peer):
@@ -42,7 +42,7 @@ def train(rank):
 
 def join(rank, store):
     os.environ |= {"MYCOLL_HOSTID": str(rank), "MYCOLL_DEBUG": "info"}
-    dist.init_process_group("mycoll", store, PATIENCE, world_size=RANKS, rank=rank)
+    dist.init_process_group("mycoll", store, TIMEOUT, world_size=RANKS, rank=rank)
     check_sums(rank)
 
 

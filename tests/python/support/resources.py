@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 # These threads end by themselves, a second after their last task.
-LINGERING = "mycoll-callback", "mycoll-crew"
+LINGERING = "mycoll-callback", "mycoll-worker"
 
 
 class MallocFigures(ctypes.Structure):
@@ -44,9 +44,9 @@ def handles():
     return +held
 
 
-def handles_beyond(baseline, patience=10):
+def handles_beyond(baseline, timeout=10):
     """A background thread may hold on to a destroyed group for a moment."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while (excess := handles() - baseline) and time.monotonic() < deadline:
         gc.collect()
         time.sleep(0.02)

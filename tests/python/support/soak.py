@@ -131,6 +131,6 @@ if __name__ == "__main__":
     parser.add_argument("--hosts", default="aaaa", help="a letter for each rank")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     options = parser.parse_args()
-    world = World(options.device, options.hosts, patience=None)
+    world = World(options.device, options.hosts, timeout=None)
     world.run(soak, {"calls": options.calls, "is_verbose": True})
     raise SystemExit(any(world.stop()))

@@ -18,7 +18,7 @@ import torch.distributed as dist
 
 from mycoll._torch import loader
 
-PATIENCE = timedelta(seconds=120)
+TIMEOUT = timedelta(seconds=120)
 
 SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(["torch", "torch._dynamo", "pytest", "mycoll._topo.probe"])
@@ -34,7 +34,7 @@ class Rank:
     is_on_one_host: bool = True
     _groups: dict = field(default_factory=dict)
 
-    def new_group(self, timeout=PATIENCE, env=None, **tuning):
+    def new_group(self, timeout=TIMEOUT, env=None, **tuning):
         """A group of all ranks, with these environment variables and private thresholds."""
         options = loader.load().Tuning()
         for name, value in tuning.items():
@@ -92,7 +92,7 @@ def serve(index, hosts, device_type, store, pipe):
     os.environ["MYCOLL_HOSTID"] = hosts[index]
     size = len(hosts)
     rank = Rank(index, size, device_for(device_type, index), len(set(hosts)) == 1)
-    dist.init_process_group("mycoll", store, PATIENCE, world_size=size, rank=index)
+    dist.init_process_group("mycoll", store, TIMEOUT, world_size=size, rank=index)
     for test, arguments in iter(pipe.recv, None):
         try:
             test(rank=rank, **arguments)
@@ -106,9 +106,9 @@ def serve(index, hosts, device_type, store, pipe):
 
 
 class World:
-    def __init__(self, device_type, hosts, patience=2 * PATIENCE.seconds):
+    def __init__(self, device_type, hosts, timeout=2 * TIMEOUT.seconds):
         """`hosts` has a letter for each rank, and equal letters share a host."""
-        self.device_type, self.hosts, self.patience = device_type, hosts, patience
+        self.device_type, self.hosts, self.timeout = device_type, hosts, timeout
         self.processes, self.pipes = [], []
 
     def start(self):
@@ -135,7 +135,7 @@ class World:
     def first_failure(self):
         busy = list(self.pipes)
         while busy:
-            ready = wait(busy, self.patience)
+            ready = wait(busy, self.timeout)
             if not ready:
                 return f"ranks {[self.pipes.index(pipe) for pipe in busy]} hang"
             for pipe in ready:

@@ -33,7 +33,7 @@ void LaneCursor::place(const Call& call, Job& job) {
   next_ = (next_ + lanes_taken(call, job)) % job.lanes;
 }
 
-size_t fusable_count(std::span<const Call> calls, std::span<const Job> jobs, size_t room) {
+size_t coalescible_count(std::span<const Call> calls, std::span<const Job> jobs, size_t room) {
   size_t bytes = program_bytes_of(jobs[0]);
   uint64_t lanes = lanes_taken(calls[0], jobs[0]);
   size_t count = 1;

@@ -19,6 +19,6 @@ class LaneCursor {
 };
 
 // How many of the leading calls, and at least one, go into a kernel with `room` for its jobs.
-size_t fusable_count(std::span<const Call> calls, std::span<const Job> jobs, size_t room);
+size_t coalescible_count(std::span<const Call> calls, std::span<const Job> jobs, size_t room);
 
 }  // namespace mycoll

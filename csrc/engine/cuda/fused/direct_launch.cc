@@ -37,7 +37,7 @@ std::optional<Span> joined(const std::vector<Span>& spans) {
 
 }  // namespace
 
-std::optional<Shape> direct_shape_of(Collective collective, const Job& job, int ranks) {
+std::optional<DirectShape> direct_shape_of(Collective collective, const Job& job, int ranks) {
   const Part& first = job.parts[0];
   if (first.protocol == Protocol::kSimple || !has_direct_plan(job, ranks) ||
       first.bytes > kMostBytesSpecialised ||
@@ -48,22 +48,22 @@ std::optional<Shape> direct_shape_of(Collective collective, const Job& job, int 
     const bool has_tail = job.signature.bytes % kPackBytes != 0;
     if (!is_pack_aligned(first.data) || (has_tail && first.protocol != Protocol::kLl))
       return std::nullopt;
-    return job.plan().algorithm == Algorithm::kOneShot ? Shape::kOneShotAllReduce
-                                                       : Shape::kTwoShotAllReduce;
+    return job.plan().algorithm == Algorithm::kOneShot ? DirectShape::kOneShotAllReduce
+                                                       : DirectShape::kTwoShotAllReduce;
   }
   const auto is_like_first = [&](const Part& part) {
     return part.bytes == first.bytes && is_pack_aligned(part.data);
   };
   if (first.bytes % kPackBytes != 0 || !std::ranges::all_of(job.parts, is_like_first))
     return std::nullopt;
-  if (collective == Collective::kReduceScatter) return Shape::kReduceScatter;
+  if (collective == Collective::kReduceScatter) return DirectShape::kReduceScatter;
   if (collective == Collective::kAllGather || collective == Collective::kAllToAll)
-    return Shape::kExchange;
+    return DirectShape::kExchange;
   return std::nullopt;
 }
 
-LaunchShape build_direct(DirectLaunch& launch, const Job& job, int rank,
-                         std::span<const Peer> peers, const GridLimits& limits) {
+LaunchConfig build_direct(DirectLaunch& launch, const Job& job, int rank,
+                          std::span<const Peer> peers, const GridLimits& limits) {
   const int ranks = static_cast<int>(peers.size());
   const std::span<const Part> parts = job.parts;
   const std::span<const Part> outputs = parts.subspan(job.first_output);
@@ -91,7 +91,7 @@ LaunchShape build_direct(DirectLaunch& launch, const Job& job, int rank,
   launch.slot_stride = launch.header.links.slot_stride();
   launch.rank = rank;
 
-  LaunchShape grid = assign_workers(launch.header, job.slices, limits);
+  LaunchConfig grid = assign_workers(launch.header, job.slices, limits);
   grid.worker_threads = warps_for(first, ranks) * kWarpSize;
   grid.argument = &launch;
   grid.argument_bytes = offsetof(DirectLaunch, ranks) + compiled_ranks(ranks) * sizeof(DirectRank);
@@ -118,8 +118,8 @@ std::optional<Span> zero_copy_buffer_of(const Call& call, const Job& job, int ra
   }
 }
 
-LaunchShape build_zero_copy(ZeroCopyLaunch& launch, const Call& call, const Job& job, int rank,
-                            std::span<const Peer> peers, const GridLimits& limits) {
+LaunchConfig build_zero_copy(ZeroCopyLaunch& launch, const Call& call, const Job& job, int rank,
+                             std::span<const Peer> peers, const GridLimits& limits) {
   const int ranks = static_cast<int>(peers.size());
   const bool is_scattered = call.collective == Collective::kReduceScatter;
   const Span& first = is_scattered ? call.inputs[0] : call.outputs[0];

@@ -9,20 +9,20 @@
 
 namespace mycoll {
 
-FusedExecutor::FusedExecutor(CudaLinks& links, const KernelLibrary& kernels, Neighbours& neighbours)
+FusedExecutor::FusedExecutor(CudaLinks& links, const KernelLibrary& kernels, Bootstrap& bootstrap)
     : links_(links),
       kernels_(kernels),
-      neighbours_(neighbours),
-      roster_(neighbours.roster()),
-      settings_(neighbours.settings()),
+      bootstrap_(bootstrap),
+      members_(bootstrap.members()),
+      settings_(bootstrap.settings()),
       builder_(settings_.tuning.cuda_argument_limit),
-      message_orders_(2 * static_cast<size_t>(roster_.ranks)) {}
+      message_orders_(2 * static_cast<size_t>(members_.ranks)) {}
 
-void FusedExecutor::plan_for(Wiring wiring) {
-  if (wiring.is_tightly_coupled()) segments_.emplace(links_.device(), neighbours_);
+void FusedExecutor::plan_for(GroupTopology topology) {
+  if (topology.is_tightly_coupled()) segments_.emplace(links_.device(), bootstrap_);
   collectives_ = std::make_unique<Planning>(
-      roster_.rank, cuda_policy(settings_, links_.hosts(), links_.collective_header().links),
-      std::move(wiring), Order::kCuda);
+      members_.rank, cuda_caps(settings_, links_.hosts(), links_.collective_header().links),
+      std::move(topology), Sequence::kCuda);
 }
 
 void FusedExecutor::launch_collectives(std::span<const Call> calls, uint32_t number,
@@ -32,12 +32,12 @@ void FusedExecutor::launch_collectives(std::span<const Call> calls, uint32_t num
     jobs_.push_back(collectives_->planner.prepare(call, number++));
     lane_cursor_.place(call, jobs_.back());
   }
-  size_t peers = roster_.ranks - 1;
+  size_t peers = members_.ranks - 1;
   // Otherwise the plans name just the ranks that are connected already.
   if (links_.remotes() != nullptr || settings_.algorithm == Algorithm::kPairwise) {
     std::vector<int> named = peers_of(jobs_);
     peers = named.size();
-    get_ready_for(std::move(named), jobs_.front().subject);
+    get_ready_for(std::move(named), jobs_.front().awaited);
   }
   for (size_t done = 0; done < calls.size();) {
     done += launch_leading(calls.subspan(done), std::span(jobs_).subspan(done), peers, stream);
@@ -47,9 +47,9 @@ void FusedExecutor::launch_collectives(std::span<const Call> calls, uint32_t num
 void FusedExecutor::launch_messages(std::span<const Call> calls, const StreamState& on) {
   std::vector<int> peers;
   for (const Call& call : calls) peers.push_back(static_cast<int>(call.root));
-  get_ready_for(std::move(peers), {summary_of(calls.front(), 0, Order::kCuda)});
+  get_ready_for(std::move(peers), {summary_of(calls.front(), 0, Sequence::kCuda)});
 
-  const std::vector<Exchange> exchanges = in_turns(calls, roster_);
+  const std::vector<Exchange> exchanges = in_rounds(calls, members_);
   for (size_t done = 0; done < exchanges.size();) {
     done += launch_leading(std::span(exchanges).subspan(done), on);
   }
@@ -59,9 +59,9 @@ bool FusedExecutor::are_messages_done() const {
   return std::ranges::all_of(message_orders_, &StreamOrder::is_idle);
 }
 
-void FusedExecutor::get_ready_for(std::vector<int> peers, const Subject& subject) {
+void FusedExecutor::get_ready_for(std::vector<int> peers, const AwaitedCall& awaited) {
   std::erase_if(peers, [&](int peer) { return links_.is_connected(peer); });
-  if (!peers.empty()) links_.connect(peers, subject);
+  if (!peers.empty()) links_.connect(peers, awaited);
   if (links_.remotes() != nullptr) ProxyThread::wake_all();
 }
 
@@ -73,11 +73,12 @@ size_t FusedExecutor::launch_leading(std::span<const Call> calls, std::span<cons
   header.streaming = job.total_bytes() >= settings_.tuning.cuda_streaming_from;
   header.is_timed = is_worth_timing(call);
   builder_.begin(header);
-  const size_t count = jobs.size() == 1 ? 1 : fusable_count(calls, jobs, builder_.room(most_peers));
+  const size_t count =
+      jobs.size() == 1 ? 1 : coalescible_count(calls, jobs, builder_.room(most_peers));
 
   if (call.copy_in) call.copy_in();
   if (count > 1) {
-    for (const Job& fused : jobs.first(count)) builder_.add(fused, 0);
+    for (const Job& coalesced : jobs.first(count)) builder_.add(coalesced, 0);
     kernels_.interpreter(job.dtype).launch(
         builder_.finish(links_.collective_peers(), links_.collective_grid()), stream);
   } else {
@@ -92,18 +93,18 @@ void FusedExecutor::launch_alone(const Call& call, const Job& job, LaunchHeader 
   header.follows_zero_copy = try_zero_copy(call, job, header, stream);
   const std::span<const Peer> peers = links_.collective_peers();
   const GridLimits grid = links_.collective_grid();
-  const std::optional<Shape> shape = direct_shape_of(call.collective, job, roster_.ranks);
+  const std::optional<DirectShape> shape = direct_shape_of(call.collective, job, members_.ranks);
   if (shape && settings_.tuning.cuda_specialise != 0) {
     DirectLaunch direct;
     direct.header = header;
-    direct.is_patient = call.bytes() >= settings_.tuning.cuda_patient_from;
+    direct.polls_header_first = call.bytes() >= settings_.tuning.cuda_header_first_from;
     direct.tears_lines = settings_.tuning.ll128_tears != 0;
     kernels_.direct(*shape, job.parts[0].protocol, job.dtype)
-        .launch(build_direct(direct, job, roster_.rank, peers, grid), stream);
+        .launch(build_direct(direct, job, members_.rank, peers, grid), stream);
     return;
   }
   if (try_transfers({&job, 1}, header, peers, grid, stream)) return;
-  builder_.launch_alone(header, job, peers, grid, [&](const LaunchShape& piece) {
+  builder_.launch_alone(header, job, peers, grid, [&](const LaunchConfig& piece) {
     kernels_.interpreter(job.dtype).launch(piece, stream);
   });
 }
@@ -112,7 +113,7 @@ bool FusedExecutor::try_zero_copy(const Call& call, const Job& job, const Launch
                                   cudaStream_t stream) {
   if (!segments_ || call.bytes() < settings_.tuning.cuda_zero_copy_from) return false;
   const GridLimits grid = links_.collective_grid();
-  const std::optional<Span> buffer = zero_copy_buffer_of(call, job, roster_.ranks, grid);
+  const std::optional<Span> buffer = zero_copy_buffer_of(call, job, members_.ranks, grid);
   const std::optional<BufferOffer> offer = buffer ? segments_->offer_for(*buffer) : std::nullopt;
   if (!offer) return false;
   ZeroCopyLaunch launch;
@@ -120,7 +121,7 @@ bool FusedExecutor::try_zero_copy(const Call& call, const Job& job, const Launch
   launch.offer = *offer;
   launch.segments = segments_->table();
   kernels_.zero_copy(job.dtype).launch(
-      build_zero_copy(launch, call, job, roster_.rank, links_.collective_peers(), grid), stream);
+      build_zero_copy(launch, call, job, members_.rank, links_.collective_peers(), grid), stream);
   return true;
 }
 
@@ -130,7 +131,7 @@ bool FusedExecutor::try_transfers(std::span<const Job> jobs, const LaunchHeader&
   if (settings_.tuning.cuda_specialise == 0) return false;
   TransferLaunch launch;
   launch.header = header;
-  const std::optional<LaunchShape> shape = build_transfers(launch, jobs, peers, grid);
+  const std::optional<LaunchConfig> shape = build_transfers(launch, jobs, peers, grid);
   if (shape) kernels_.transfers().launch(*shape, stream);
   return shape.has_value();
 }
@@ -177,12 +178,12 @@ Job FusedExecutor::prepare_message(const Call& call) {
   auto known = messages_.find(layout.lanes);
   if (known == messages_.end()) {
     // The two ends do not know each other's seats, so both plan for a nominal pair.
-    Policy policy = cuda_policy(settings_, links_.hosts(), layout);
-    policy.forced = Algorithm::kOneShot;
-    known =
-        messages_
-            .try_emplace(layout.lanes, roster_.rank, policy, Wiring(Hosts::one(2)), Order::kCuda)
-            .first;
+    ExecutorCaps caps = cuda_caps(settings_, links_.hosts(), layout);
+    caps.forced = Algorithm::kOneShot;
+    known = messages_
+                .try_emplace(layout.lanes, members_.rank, caps, GroupTopology(Hosts::one(2)),
+                             Sequence::kCuda)
+                .first;
   }
   return known->second.planner.prepare(call, 0);
 }

@@ -18,10 +18,10 @@ namespace mycoll {
 // current.
 class FusedExecutor {
  public:
-  FusedExecutor(CudaLinks& links, const KernelLibrary& kernels, Neighbours& neighbours);
+  FusedExecutor(CudaLinks& links, const KernelLibrary& kernels, Bootstrap& bootstrap);
 
   // Must come before any collective, and after all ranks of the host are connected.
-  void plan_for(Wiring wiring);
+  void plan_for(GroupTopology topology);
   [[nodiscard]] Scheduler& scheduler() { return collectives_->scheduler; }
 
   // The caller keeps collectives in order. `number` is that of the first.
@@ -30,7 +30,7 @@ class FusedExecutor {
   [[nodiscard]] bool are_messages_done() const;
 
  private:
-  void get_ready_for(std::vector<int> peers, const Subject& subject);
+  void get_ready_for(std::vector<int> peers, const AwaitedCall& awaited);
   // Both launch one kernel, and return how many of the calls or exchanges it covers.
   size_t launch_leading(std::span<const Call> calls, std::span<const Job> jobs, size_t most_peers,
                         cudaStream_t stream);
@@ -46,8 +46,8 @@ class FusedExecutor {
 
   CudaLinks& links_;
   const KernelLibrary& kernels_;
-  Neighbours& neighbours_;
-  const Roster& roster_;
+  Bootstrap& bootstrap_;
+  const GroupRanks& members_;
   const Settings& settings_;
   LaunchBuilder builder_;
   std::unique_ptr<Planning> collectives_;

@@ -21,18 +21,18 @@ using Exchange = std::vector<const Call*>;
 // A large batch needs several kernels, which run one after another. All ranks take every link's
 // first message before any second one, and within such a turn go by rising d. So wherever each
 // cuts its list, the earliest unfinished exchange is running on all of them.
-inline std::vector<Exchange> in_turns(std::span<const Call> messages, const Roster& roster) {
-  std::vector<int> turns(2 * static_cast<size_t>(roster.ranks));
-  std::map<std::pair<int, int64_t>, Exchange> by_turn_and_shift;
+inline std::vector<Exchange> in_rounds(std::span<const Call> messages, const GroupRanks& members) {
+  std::vector<int> rounds(2 * static_cast<size_t>(members.ranks));
+  std::map<std::pair<int, int64_t>, Exchange> by_round_and_shift;
   for (const Call& message : messages) {
-    const int64_t ahead = message.root - roster.rank;
+    const int64_t ahead = message.root - members.rank;
     const int64_t shift = message.collective == Collective::kSend ? ahead : -ahead;
-    by_turn_and_shift[{turns[link_of(message)]++, (shift + roster.ranks) % roster.ranks}].push_back(
-        &message);
+    by_round_and_shift[{rounds[link_of(message)]++, (shift + members.ranks) % members.ranks}]
+        .push_back(&message);
   }
   std::vector<Exchange> exchanges;
-  exchanges.reserve(by_turn_and_shift.size());
-  for (auto& [key, exchange] : by_turn_and_shift) exchanges.push_back(std::move(exchange));
+  exchanges.reserve(by_round_and_shift.size());
+  for (auto& [key, exchange] : by_round_and_shift) exchanges.push_back(std::move(exchange));
   return exchanges;
 }
 

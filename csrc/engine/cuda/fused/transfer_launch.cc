@@ -26,11 +26,11 @@ bool add_job(TransferLaunch& launch, const Job& job, std::span<const Peer> peers
     return false;
   }
   const Operand& source = plan.sources_of(0, plan.steps[0]).front();
-  const bool is_outgoing = source.place != Place::kPeer;
+  const bool is_outgoing = source.kind != OperandKind::kPeer;
   const std::span<const Operand> targets = plan.destinations_of(0, plan.steps[0]);
   if (!is_outgoing && targets.size() != 1) return false;
   return std::ranges::all_of(targets, [&](const Operand& target) {
-    if ((target.place == Place::kPeer) != is_outgoing) return false;
+    if ((target.kind == OperandKind::kPeer) != is_outgoing) return false;
     const Peer& peer = peers[(is_outgoing ? target : source).index];
     const Part& part = job.part_of(is_outgoing ? source : target);
     return add_transfer(
@@ -40,8 +40,8 @@ bool add_job(TransferLaunch& launch, const Job& job, std::span<const Peer> peers
 
 }  // namespace
 
-std::optional<LaunchShape> build_transfers(TransferLaunch& launch, std::span<const Job> jobs,
-                                           std::span<const Peer> peers, const GridLimits& limits) {
+std::optional<LaunchConfig> build_transfers(TransferLaunch& launch, std::span<const Job> jobs,
+                                            std::span<const Peer> peers, const GridLimits& limits) {
   launch.header.rows = 0;
   uint64_t slices = 0;
   uint32_t longest = 1;
@@ -50,7 +50,7 @@ std::optional<LaunchShape> build_transfers(TransferLaunch& launch, std::span<con
     slices = std::max(slices, job.slices);
     longest = std::max(longest, job.parts[0].slice(0).bytes);
   }
-  LaunchShape shape = assign_workers(launch.header, slices, limits);
+  LaunchConfig shape = assign_workers(launch.header, slices, limits);
   const uint32_t threads = ceil_div(longest, kSlotGranule) * kWarpSize;
   if (launch.header.workers_per_row < slices || threads > shape.worker_threads) return std::nullopt;
   shape.worker_threads = threads;

@@ -26,58 +26,58 @@ void release(T& word, T value) {
 
 }  // namespace
 
-Relay::Relay(Neighbours& neighbours, Health& health)
-    : neighbours_(neighbours),
+Proxy::Proxy(Bootstrap& bootstrap, Health& health)
+    : bootstrap_(bootstrap),
       health_(health),
-      flag_mask_((1U << neighbours.settings().tuning.ll_flag_bits) - 1),
-      routes_(std::make_unique<Routes>(neighbours, Topic::kDeviceLinks)) {}
+      flag_mask_((1U << bootstrap.settings().tuning.ll_flag_bits) - 1),
+      connections_(std::make_unique<ConnectionSet>(bootstrap, Topic::kDeviceLinks)) {}
 
-void Relay::add(int peer, int stripe, const Staging& staging, std::byte* on_device) {
+void Proxy::add(int peer, int stripe, const Staging& staging, std::byte* on_device) {
   const std::scoped_lock lock(mutex_);
-  if (!routes_) return;
-  Stripe& added = stripes_.emplace_back(peer, routes_->open(peer, stripe, staging), on_device);
-  const int stripes = neighbours_.stripes();
+  if (!connections_) return;
+  Stripe& added = stripes_.emplace_back(peer, connections_->open(peer, stripe, staging), on_device);
+  const int stripes = bootstrap_.stripes();
   for (uint32_t lane = stripe; lane < staging.layout.lanes; lane += stripes) {
     added.lanes.push_back({lane});
   }
 }
 
-bool Relay::poll(bool is_rare) {
+bool Proxy::poll(bool is_rare) {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   return !lock || step(is_rare);
 }
 
-bool Relay::has_dispatched_all() {
+bool Proxy::has_dispatched_all() {
   const std::scoped_lock lock(mutex_);
   step(true);
   return health_.has_failed() || std::ranges::all_of(stripes_, [](const Stripe& stripe) {
            return std::ranges::all_of(stripe.lanes, [&](const Lane& lane) {
-             return stripe.route.has_dispatched(lane.number);
+             return stripe.connection.has_dispatched(lane.number);
            });
          });
 }
 
-std::string_view Relay::transport_to(int peer) {
+std::string_view Proxy::transport_to(int peer) {
   const std::scoped_lock lock(mutex_);
   const auto found = std::ranges::find(stripes_, peer, &Stripe::peer);
-  return found != stripes_.end() ? found->route.transport() : "";
+  return found != stripes_.end() ? found->connection.transport() : "";
 }
 
-bool Relay::hang_up() {
+bool Proxy::shut_down() {
   const std::scoped_lock lock(mutex_);
-  return !routes_ || routes_->hang_up();
+  return !connections_ || connections_->shut_down();
 }
 
-void Relay::close() {
+void Proxy::close() {
   const std::scoped_lock lock(mutex_);
   stripes_.clear();
-  routes_.reset();
+  connections_.reset();
 }
 
-bool Relay::step(bool is_rare) {
-  if (!routes_ || health_.has_failed()) return false;
+bool Proxy::step(bool is_rare) {
+  if (!connections_ || health_.has_failed()) return false;
   try {
-    bool moved = routes_->poll(is_rare);
+    bool moved = connections_->poll(is_rare);
     // After an all_to_all in a large group, most peers stay quiet and must not slow the others.
     const uint64_t turns = is_rare ? 1 : stripes_.size() / kQuietPeersPerPoll + 1;
     uint64_t turn = ++polls_;
@@ -85,7 +85,7 @@ bool Relay::step(bool is_rare) {
       if (++turn % turns == 0 || polls_ - stripe.last_moved < kPollsUntilQuiet)
         moved |= serve(stripe);
     }
-    routes_->return_credit();
+    connections_->return_credit();
     return moved;
   } catch (const std::exception& error) {
     health_.report_fault(error.what());
@@ -93,57 +93,58 @@ bool Relay::step(bool is_rare) {
   }
 }
 
-bool Relay::serve(Stripe& stripe) {
-  if (stripe.route.transport().empty()) return false;
+bool Proxy::serve(Stripe& stripe) {
+  if (stripe.connection.transport().empty()) return false;
   if (!stripe.has_shown_slots) show_slots(stripe);
   bool moved = false;
   // Sending takes long, and the kernel can work on what has arrived meanwhile.
-  for (Lane& lane : stripe.lanes) moved |= pass_inwards(stripe.route, lane);
-  for (const Lane& lane : stripe.lanes) moved |= pass_outwards(stripe.route, lane.number);
+  for (Lane& lane : stripe.lanes) moved |= pass_inwards(stripe.connection, lane);
+  for (const Lane& lane : stripe.lanes) moved |= pass_outwards(stripe.connection, lane.number);
   if (moved) stripe.last_moved = polls_;
   return moved;
 }
 
-void Relay::show_slots(Stripe& stripe) {
-  const Staging& staging = stripe.route.staging();
-  std::byte* slots = stripe.route.uses_device_memory() ? staging.device.data : stripe.on_device;
+void Proxy::show_slots(Stripe& stripe) {
+  const Staging& staging = stripe.connection.staging();
+  std::byte* slots =
+      stripe.connection.uses_device_memory() ? staging.device.data : stripe.on_device;
   for (const Lane& lane : stripe.lanes) {
-    release(at<RelayedCredit>(staging.host, staging.layout.credit(lane.number)).slots, slots);
+    release(at<ProxyCredit>(staging.host, staging.layout.credit(lane.number)).slots, slots);
   }
   stripe.has_shown_slots = true;
 }
 
-bool Relay::pass_inwards(const Route& route, Lane& lane) const {
-  const Ledger::Lane& counts = route[lane.number];
+bool Proxy::pass_inwards(const Connection& connection, Lane& lane) const {
+  const FlowControl::Lane& counts = connection[lane.number];
   if (lane.arrived == counts.arrived && lane.credited == counts.credited) return false;
-  std::byte* inbox = route.staging().host;
-  const LinkLayout& layout = route.staging().layout;
+  std::byte* inbox = connection.staging().host;
+  const LinkLayout& layout = connection.staging().layout;
   for (; lane.arrived < counts.arrived; ++lane.arrived) {
-    const auto words = RelayedHeader::words_of(counts.signatures[lane.arrived % kSlotDepth],
-                                               flag_of(flag_mask_, lane.arrived));
-    auto& header = at<RelayedHeader>(inbox, layout.header(lane.number, lane.arrived));
+    const auto words = ProxyHeader::words_of(counts.signatures[lane.arrived % kSlotDepth],
+                                             flag_of(flag_mask_, lane.arrived));
+    auto& header = at<ProxyHeader>(inbox, layout.header(lane.number, lane.arrived));
     for (size_t word = 0; word < words.size(); ++word) release(header.words[word], words[word]);
   }
   lane.credited = counts.credited;
-  release(at<RelayedCredit>(inbox, layout.credit(lane.number)).messages, lane.credited);
+  release(at<ProxyCredit>(inbox, layout.credit(lane.number)).messages, lane.credited);
   return true;
 }
 
-bool Relay::pass_outwards(Route& route, uint32_t lane) const {
-  const Ledger::Lane& counts = route[lane];
-  const LinkLayout& layout = route.staging().layout;
-  std::byte* outbox = route.staging().host + layout.end();
+bool Proxy::pass_outwards(Connection& connection, uint32_t lane) const {
+  const FlowControl::Lane& counts = connection[lane];
+  const LinkLayout& layout = connection.staging().layout;
+  std::byte* outbox = connection.staging().host + layout.end();
   bool moved = false;
   const uint64_t consumed = acquire(at<uint64_t>(outbox, layout.credit(lane)));
-  for (; counts.consumed < consumed; moved = true) route.consume(lane);
+  for (; counts.consumed < consumed; moved = true) connection.consume(lane);
 
-  for (; route.can_send(lane); moved = true) {
-    auto& header = at<RelayedHeader>(outbox, layout.header(lane, counts.sent));
-    RelayedHeader::Words words{};
+  for (; connection.can_send(lane); moved = true) {
+    auto& header = at<ProxyHeader>(outbox, layout.header(lane, counts.sent));
+    ProxyHeader::Words words{};
     std::ranges::transform(header.words, words.begin(), acquire<uint64_t>);
-    const Signature signature = RelayedHeader::signature_in(words);
-    if (words != RelayedHeader::words_of(signature, flag_of(flag_mask_, counts.sent))) break;
-    route.send(lane, signature, static_cast<uint32_t>(header.payload_bytes), nullptr);
+    const Signature signature = ProxyHeader::signature_in(words);
+    if (words != ProxyHeader::words_of(signature, flag_of(flag_mask_, counts.sent))) break;
+    connection.send(lane, signature, static_cast<uint32_t>(header.payload_bytes), nullptr);
   }
   return moved;
 }

@@ -15,9 +15,9 @@ namespace mycoll {
 // it writes an outbox and polls an inbox, whose headers and credits lie in pinned host memory. The
 // relay turns those into frames and back. It makes no CUDA call, since one could wait for a kernel
 // that waits for the relay. Thread-safe.
-class Relay final : public ProxyThread::Client {
+class Proxy final : public ProxyThread::Client {
  public:
-  Relay(Neighbours& neighbours, Health& health);
+  Proxy(Bootstrap& bootstrap, Health& health);
 
   // Starts to carry the lanes of one of a peer's stripes. `staging` must stay valid until close().
   // Kernels find its host memory at `on_device`.
@@ -29,8 +29,8 @@ class Relay final : public ProxyThread::Client {
   bool has_dispatched_all();
   // Empty until connected.
   std::string_view transport_to(int peer);
-  // As Routes::hang_up.
-  bool hang_up();
+  // As ConnectionSet::shut_down.
+  bool shut_down();
   void close();
 
  private:
@@ -43,7 +43,7 @@ class Relay final : public ProxyThread::Client {
 
   struct Stripe {
     int peer;
-    Route& route;
+    Connection& connection;
     std::byte* on_device;
     std::vector<Lane> lanes;
     bool has_shown_slots = false;
@@ -53,14 +53,14 @@ class Relay final : public ProxyThread::Client {
   bool step(bool is_rare);
   bool serve(Stripe& stripe);
   static void show_slots(Stripe& stripe);
-  bool pass_inwards(const Route& route, Lane& lane) const;
-  bool pass_outwards(Route& route, uint32_t lane) const;
+  bool pass_inwards(const Connection& connection, Lane& lane) const;
+  bool pass_outwards(Connection& connection, uint32_t lane) const;
 
-  Neighbours& neighbours_;
+  Bootstrap& bootstrap_;
   Health& health_;
   uint32_t flag_mask_;
   std::mutex mutex_;
-  std::unique_ptr<Routes> routes_;  // Null once closed.
+  std::unique_ptr<ConnectionSet> connections_;  // Null once closed.
   std::list<Stripe> stripes_;
   uint64_t polls_ = 0;
 };

@@ -21,61 +21,61 @@ CudaRemotes::Remote::Remote(const LinkLayout& layout, int numa_node)
       pinned(memory.data(), Staging::bytes_for(layout)),
       staging{layout, memory.data(), {}} {}
 
-CudaRemotes::CudaRemotes(int device, const Surroundings& surroundings, Neighbours& neighbours,
+CudaRemotes::CudaRemotes(int device, const GpuAffinity& affinity, Bootstrap& bootstrap,
                          Health& health, const LinkLayout& layout)
     : device_(device),
-      surroundings_(surroundings),
-      neighbours_(neighbours),
+      affinity_(affinity),
+      bootstrap_(bootstrap),
       health_(health),
       layout_(layout),
       // A spinning thread that shares its core loses whole time slices. One core is the program's.
       threads_(std::max(
-          static_cast<int>(CpuCrew::instance().fair_share(neighbours.ranks_on_machine())) - 1, 1)) {
-}
+          static_cast<int>(WorkerPool::instance().fair_share(bootstrap.ranks_on_machine())) - 1,
+          1)) {}
 
 CudaRemotes::~CudaRemotes() {
-  for (int stripe = 0; stripe < std::ssize(relays_); ++stripe) {
-    relays_[stripe]->close();
-    thread_of(stripe).remove(*relays_[stripe]);
+  for (int stripe = 0; stripe < std::ssize(proxies_); ++stripe) {
+    proxies_[stripe]->close();
+    thread_of(stripe).remove(*proxies_[stripe]);
   }
 }
 
 PeerMemory CudaRemotes::connect(int peer) {
-  Remote& remote = remotes_.try_emplace(peer, layout_, surroundings_.numa_node()).first->second;
-  if (neighbours_.rdma_ports_of(peer) > 0 &&
-      std::ranges::any_of(surroundings_.port_paths, &PortPath::suits_gpu_direct)) {
+  Remote& remote = remotes_.try_emplace(peer, layout_, affinity_.numa_node()).first->second;
+  if (bootstrap_.rdma_ports_of(peer) > 0 &&
+      std::ranges::any_of(affinity_.port_paths, &PortPath::suits_gpu_direct)) {
     try {
       remote.exported = std::make_unique<ExportedMemory>(device_, Staging::bytes_for(layout_));
       remote.staging.device = remote.exported->describe();
     } catch (const Error& error) {
-      neighbours_.settings().log.warn(error.what(),
-                                      "data for the network passes through host memory");
+      bootstrap_.settings().log.warn(error.what(),
+                                     "data for the network passes through host memory");
     }
   }
-  remote.staging.device.ports = surroundings_.port_paths;
+  remote.staging.device.ports = affinity_.port_paths;
 
   auto* on_device = static_cast<std::byte*>(remote.pinned.on_device());
-  for (int stripe = 0; stripe < neighbours_.stripes(); ++stripe) {
-    if (stripe == std::ssize(relays_)) {
-      relays_.push_back(std::make_shared<Relay>(neighbours_, health_));
-      thread_of(stripe).add(relays_.back());
-      thread_of(stripe).move_to(surroundings_.cores);
+  for (int stripe = 0; stripe < bootstrap_.stripes(); ++stripe) {
+    if (stripe == std::ssize(proxies_)) {
+      proxies_.push_back(std::make_shared<Proxy>(bootstrap_, health_));
+      thread_of(stripe).add(proxies_.back());
+      thread_of(stripe).move_to(affinity_.cores);
     }
-    relays_[stripe]->add(peer, stripe, remote.staging, on_device);
+    proxies_[stripe]->add(peer, stripe, remote.staging, on_device);
   }
   return {on_device, on_device + layout_.end()};
 }
 
 bool CudaRemotes::has_dispatched_all() const {
-  return std::ranges::all_of(relays_, &Relay::has_dispatched_all);
+  return std::ranges::all_of(proxies_, &Proxy::has_dispatched_all);
 }
 
 std::string_view CudaRemotes::transport_to(int peer) const {
-  return relays_.empty() ? "" : relays_[0]->transport_to(peer);
+  return proxies_.empty() ? "" : proxies_[0]->transport_to(peer);
 }
 
-bool CudaRemotes::hang_up() const {
-  return std::ranges::count_if(relays_, &Relay::hang_up) == std::ssize(relays_);
+bool CudaRemotes::shut_down() const {
+  return std::ranges::count_if(proxies_, &Proxy::shut_down) == std::ssize(proxies_);
 }
 
 }  // namespace mycoll

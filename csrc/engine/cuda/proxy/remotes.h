@@ -16,7 +16,7 @@ namespace mycoll {
 class CudaRemotes {
  public:
   // `surroundings` must outlive it.
-  CudaRemotes(int device, const Surroundings& surroundings, Neighbours& neighbours, Health& health,
+  CudaRemotes(int device, const GpuAffinity& affinity, Bootstrap& bootstrap, Health& health,
               const LinkLayout& layout);
   ~CudaRemotes();
   CudaRemotes(const CudaRemotes&) = delete;
@@ -25,10 +25,10 @@ class CudaRemotes {
   // Returns at once: it is the kernels that wait for the connection.
   PeerMemory connect(int peer);
 
-  // These are as for a Relay.
+  // These are as for a Proxy.
   [[nodiscard]] bool has_dispatched_all() const;
   [[nodiscard]] std::string_view transport_to(int peer) const;
-  [[nodiscard]] bool hang_up() const;
+  [[nodiscard]] bool shut_down() const;
 
  private:
   struct Remote {
@@ -45,13 +45,13 @@ class CudaRemotes {
   }
 
   int device_;
-  const Surroundings& surroundings_;
-  Neighbours& neighbours_;
+  const GpuAffinity& affinity_;
+  Bootstrap& bootstrap_;
   Health& health_;
   LinkLayout layout_;
   int threads_;
   std::map<int, Remote> remotes_;
-  std::vector<std::shared_ptr<Relay>> relays_;  // By stripe.
+  std::vector<std::shared_ptr<Proxy>> proxies_;  // By stripe.
 };
 
 }  // namespace mycoll

@@ -58,28 +58,28 @@ bool try_copy_engines([[maybe_unused]] std::span<const Copy> copies,
 
 // Switching to a copy engine and back would cost ranks that take turns another turn.
 StreamExecutor::StreamExecutor(const CudaLinks& links, const KernelLibrary& kernels,
-                               Neighbours& neighbours, Health& health, Wiring wiring,
-                               const Subject& subject)
+                               Bootstrap& bootstrap, Health& health, GroupTopology topology,
+                               const AwaitedCall& awaited)
     : links_(links),
       kernels_(kernels),
-      slot_bytes_(stream_slot_bytes(neighbours.settings(), links.hosts(), links.least_share())),
-      connector_(neighbours, Topic::kStreamLinks, links.make_transports(), "",
+      slot_bytes_(stream_slot_bytes(bootstrap.settings(), links.hosts(), links.least_share())),
+      connector_(bootstrap, Topic::kStreamLinks, links.make_transports(), "",
                  [this](const std::string& /*label*/) {
                    return StreamLowering::inbox_bytes(slot_bytes_);
                  }),
-      planning_(health.roster().rank,
-                stream_policy(neighbours.settings(), links.hosts(), slot_bytes_,
-                              links.ranks_take_turns()),
-                std::move(wiring), Order::kCuda),
-      lowering_(health.roster().rank, connect(health, subject),
-                {slot_bytes_, links.collective_header().links.lanes, !links.ranks_take_turns()}) {}
+      planning_(
+          health.members().rank,
+          stream_caps(bootstrap.settings(), links.hosts(), slot_bytes_, links.is_time_sliced()),
+          std::move(topology), Sequence::kCuda),
+      lowering_(health.members().rank, connect(health, awaited),
+                {slot_bytes_, links.collective_header().links.lanes, !links.is_time_sliced()}) {}
 
-std::vector<StreamPeer> StreamExecutor::connect(Health& health, const Subject& subject) {
-  const Roster& roster = health.roster();
-  connector_.connect(roster.peers(), health.patience(subject));
-  std::vector<StreamPeer> peers(roster.ranks);
-  peers[roster.rank].page = &links_.collective_header().status->stream;
-  for (const int peer : roster.peers()) {
+std::vector<StreamPeer> StreamExecutor::connect(Health& health, const AwaitedCall& awaited) {
+  const GroupRanks& members = health.members();
+  connector_.connect(members.peers(), health.wait_policy(awaited));
+  std::vector<StreamPeer> peers(members.ranks);
+  peers[members.rank].page = &links_.collective_header().status->stream;
+  for (const int peer : members.peers()) {
     void* page = pages_.emplace_back(&health.page_of(peer), sizeof(StatusPage)).on_device();
     peers[peer] = {&static_cast<StatusPage*>(page)->stream,
                    {connector_[peer].inbox->data(), connector_[peer].outbox->data()}};
@@ -119,7 +119,7 @@ void StreamExecutor::copy(std::span<const Copy> copies) {
 void StreamExecutor::compute(const Job& job) {
   LaunchHeader header = header_for(job, links_.collective_header());
   header.is_timed = is_timed_;
-  builder_.launch_alone(header, job, {}, links_.collective_grid(), [&](const LaunchShape& shape) {
+  builder_.launch_alone(header, job, {}, links_.collective_grid(), [&](const LaunchConfig& shape) {
     kernels_.interpreter(job.dtype).launch(shape, stream_);
   });
 }

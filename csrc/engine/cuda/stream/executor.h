@@ -15,14 +15,14 @@ namespace mycoll {
 class StreamExecutor final : StreamSink {
  public:
   // Waits for all ranks. The links' ranks must all be connected.
-  StreamExecutor(const CudaLinks& links, const KernelLibrary& kernels, Neighbours& neighbours,
-                 Health& health, Wiring wiring, const Subject& subject);
+  StreamExecutor(const CudaLinks& links, const KernelLibrary& kernels, Bootstrap& bootstrap,
+                 Health& health, GroupTopology topology, const AwaitedCall& awaited);
 
   [[nodiscard]] Scheduler& scheduler() { return planning_.scheduler; }
   void launch(const Call& call, uint32_t number, const StreamState& on);
 
  private:
-  std::vector<StreamPeer> connect(Health& health, const Subject& subject);
+  std::vector<StreamPeer> connect(Health& health, const AwaitedCall& awaited);
 
   void run(std::span<const WordOperation> operations) override;
   void copy(std::span<const Copy> copies) override;

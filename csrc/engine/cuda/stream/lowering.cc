@@ -32,12 +32,12 @@ class Moves {
   explicit Moves(const StreamLowering::Options& options) : options_(options) {}
 
   // `places` are the sources, then the destinations.
-  void add(const Step& step, std::span<const Operand> operands, std::span<std::byte* const> places,
-           uint32_t bytes) {
+  void add(const Step& step, std::span<const Operand> operands,
+           std::span<std::byte* const> addresses, uint32_t bytes) {
     if (bytes == 0) return;
     if (!step.folds && options_.uses_copy_engines) {
-      for (std::byte* target : places.subspan(1)) {
-        if (target != places[0]) copies_.push_back({target, places[0], bytes});
+      for (std::byte* target : addresses.subspan(1)) {
+        if (target != addresses[0]) copies_.push_back({target, addresses[0], bytes});
       }
       return;
     }
@@ -45,11 +45,12 @@ class Moves {
     const uint32_t slice =
         round_up(std::max(ceil_div(bytes, options_.lanes), kLeastSlice), kSlotGranule);
     Operands local;
-    for (size_t i = 0; i < places.size(); ++i) {
+    for (size_t i = 0; i < addresses.size(); ++i) {
       // A slot counts as a part of the output, which unlike the input is not scaled.
-      const Place place = operands[i].place == Place::kInput ? Place::kInput : Place::kOutput;
-      local.push_back({place, operands[i].partial, static_cast<uint16_t>(parts_.size()), 0});
-      parts_.push_back({places[i], bytes, slice, Protocol::kSimple});
+      const OperandKind kind =
+          operands[i].kind == OperandKind::kInput ? OperandKind::kInput : OperandKind::kOutput;
+      local.push_back({kind, operands[i].partial, static_cast<uint16_t>(parts_.size()), 0});
+      parts_.push_back({addresses[i], bytes, slice, Protocol::kSimple});
     }
     const Operands destinations(local.begin() + step.sources, local.end());
     local.resize(step.sources);
@@ -105,24 +106,24 @@ void StreamLowering::lower(const Job& job, StreamSink& sink) {
 void StreamLowering::lower_stage(const Job& job, size_t stage, uint64_t pass, StreamSink& sink) {
   const std::span<const Operand> all = job.plan().operands_of(stage);
   Moves moves(options_);
-  std::vector<std::byte*> places;
+  std::vector<std::byte*> addresses;
   for (const Step& step : job.plan().steps_of(stage)) {
     const Part& part = job.part_of(all[step.extent]);
     if (!part.has_slice(pass)) continue;
     const Signature signature = job.signature.for_part(part.bytes);
     const std::span<const Operand> operands =
         all.subspan(step.first_operand, step.sources + step.destinations);
-    places.clear();
+    addresses.clear();
     for (const Operand& operand : operands) {
-      if (operand.place != Place::kPeer) {
-        places.push_back(job.part_of(operand).slice(pass).data);
-      } else if (places.size() < step.sources) {
-        places.push_back(open_source(operand.index, signature));
+      if (operand.kind != OperandKind::kPeer) {
+        addresses.push_back(job.part_of(operand).slice(pass).data);
+      } else if (addresses.size() < step.sources) {
+        addresses.push_back(open_source(operand.index, signature));
       } else {
-        places.push_back(open_destination(operand.index, signature));
+        addresses.push_back(open_destination(operand.index, signature));
       }
     }
-    moves.add(step, operands, places, part.slice(pass).bytes);
+    moves.add(step, operands, addresses, part.slice(pass).bytes);
   }
   // First, or a watchdog would take a semaphore that is reset for one that was never set.
   mark(StreamMark::kMoving);

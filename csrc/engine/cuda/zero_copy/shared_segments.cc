@@ -7,37 +7,38 @@
 
 namespace mycoll {
 
-SharedSegments::SharedSegments(int device, Neighbours& neighbours)
+SharedSegments::SharedSegments(int device, Bootstrap& bootstrap)
     : device_(device),
-      neighbours_(neighbours),
+      bootstrap_(bootstrap),
       stream_(cuda::set_up_stream(device)),
-      mates_(neighbours.roster().ranks) {}
+      local_peers_(bootstrap.members().ranks) {}
 
 std::optional<BufferOffer> SharedSegments::offer_for(const Span& buffer) {
   for (uint32_t segment = 0; segment < own_.size(); ++segment) {
-    if (own_[segment].news == 0 || !own_[segment].chunk.expired()) continue;
+    if (own_[segment].updates == 0 || !own_[segment].chunk.expired()) continue;
     own_[segment] = {};
     announce(segment);
   }
   const std::shared_ptr<const DeviceChunk> chunk = segment_with(buffer);
   const uint32_t segment = chunk ? number_of(chunk) : kMostSharedSegments;
-  send_news();
-  read_news();
+  send_updates();
+  read_updates();
   if (segment == kMostSharedSegments) return std::nullopt;
 
   make_table();
   BufferOffer offer{};
   offer.segment = segment;
   offer.offset = buffer.data - chunk->data();
-  std::ranges::transform(mates_, offer.news, &Mate::news_read);
-  offer.news[neighbours_.roster().rank] = own_[segment].news;
+  std::ranges::transform(local_peers_, offer.updates, &LocalPeer::updates_read);
+  offer.updates[bootstrap_.members().rank] = own_[segment].updates;
   return offer;
 }
 
 uint32_t SharedSegments::number_of(const std::shared_ptr<const DeviceChunk>& chunk) {
   auto entry = std::ranges::find(own_, chunk, [](const Own& own) { return own.chunk.lock(); });
   if (entry != own_.end()) return entry - own_.begin();
-  const auto segment = static_cast<uint32_t>(std::ranges::find(own_, 0, &Own::news) - own_.begin());
+  const auto segment =
+      static_cast<uint32_t>(std::ranges::find(own_, 0, &Own::updates) - own_.begin());
   if (segment == kMostSharedSegments) return segment;
   own_.resize(std::max<size_t>(own_.size(), segment + 1));
   own_[segment] = {chunk, announce(segment)};
@@ -45,56 +46,57 @@ uint32_t SharedSegments::number_of(const std::shared_ptr<const DeviceChunk>& chu
 }
 
 uint32_t SharedSegments::announce(uint32_t segment) {
-  for (const int peer : neighbours_.roster().peers()) mates_[peer].unsent.push_back(segment);
-  return ++news_made_;
+  for (const int peer : bootstrap_.members().peers()) local_peers_[peer].unsent.push_back(segment);
+  return ++updates_made_;
 }
 
 // A letter tells what the segment is by the time it is sent, so none holds freed memory for long.
-void SharedSegments::send_news() {
-  for (const int peer : neighbours_.roster().peers()) {
-    for (std::deque<uint32_t>& unsent = mates_[peer].unsent; !unsent.empty(); unsent.pop_front()) {
+void SharedSegments::send_updates() {
+  for (const int peer : bootstrap_.members().peers()) {
+    for (std::deque<uint32_t>& unsent = local_peers_[peer].unsent; !unsent.empty();
+         unsent.pop_front()) {
       const std::shared_ptr<const DeviceChunk> chunk = own_[unsent.front()].chunk.lock();
       const Fd shared = chunk ? chunk->share() : Fd();
-      Letter letter;
-      letter.text = concat(unsent.front(), ' ', chunk ? chunk->bytes() : 0);
+      IpcMessage message;
+      message.text = concat(unsent.front(), ' ', chunk ? chunk->bytes() : 0);
       const auto fds = chunk ? std::vector{shared.number()} : std::vector<int>();
-      if (!neighbours_.try_send(peer, Topic::kSegments, letter, fds)) break;
+      if (!bootstrap_.try_send(peer, Topic::kSegments, message, fds)) break;
     }
   }
 }
 
-void SharedSegments::read_news() {
-  while (const std::optional<Letter> letter = neighbours_.try_receive(Topic::kSegments)) {
-    Mate& mate = mates_.at(letter->sender);
-    if (mate.is_out_of_reach) continue;
+void SharedSegments::read_updates() {
+  while (const std::optional<IpcMessage> message = bootstrap_.try_receive(Topic::kSegments)) {
+    LocalPeer& local_peer = local_peers_.at(message->sender);
+    if (local_peer.is_out_of_reach) continue;
     try {
-      act_on(*letter, mate);
-      ++mate.news_read;
+      act_on(*message, local_peer);
+      ++local_peer.updates_read;
     } catch (const Error& error) {
-      mate.is_out_of_reach = true;
-      const Roster& roster = neighbours_.roster();
-      if (neighbours_.settings().log.level < Log::kWarn) continue;
-      log_line(roster.name(roster.rank), " cannot map the tensors of ", roster.name(letter->sender),
-               ", so they are copied (", error.what(), ')');
+      local_peer.is_out_of_reach = true;
+      const GroupRanks& members = bootstrap_.members();
+      if (bootstrap_.settings().log.level < Log::kWarn) continue;
+      log_line(members.name(members.rank), " cannot map the tensors of ",
+               members.name(message->sender), ", so they are copied (", error.what(), ')');
     }
   }
 }
 
-void SharedSegments::act_on(const Letter& letter, Mate& mate) {
+void SharedSegments::act_on(const IpcMessage& message, LocalPeer& local_peer) {
   const cuda::OutsideCapture outside_capture;
   uint32_t segment = kMostSharedSegments;
   size_t bytes = 0;
-  std::istringstream(letter.text) >> segment >> bytes;
-  if (segment >= kMostSharedSegments || letter.fds.size() != (bytes == 0 ? 0 : 1))
+  std::istringstream(message.text) >> segment >> bytes;
+  if (segment >= kMostSharedSegments || message.fds.size() != (bytes == 0 ? 0 : 1))
     throw Error("a letter is damaged");
-  mate.segments.erase(segment);
+  local_peer.segments.erase(segment);
   if (bytes == 0) return;
 
   std::byte* data =
-      (mate.segments[segment] = DeviceChunk::open(device_, letter.fds[0], bytes))->data();
+      (local_peer.segments[segment] = DeviceChunk::open(device_, message.fds[0], bytes))->data();
   make_table();
   std::byte** entry = static_cast<std::byte**>(table_.get()) +
-                      (size_t{kMostSharedSegments} * letter.sender + segment);
+                      (size_t{kMostSharedSegments} * message.sender + segment);
   cuda::check(cudaMemcpyAsync(static_cast<void*>(entry), static_cast<void*>(&data), sizeof(data),
                               cudaMemcpyHostToDevice, stream_.get()),
               "cudaMemcpyAsync");
@@ -104,7 +106,7 @@ void SharedSegments::act_on(const Letter& letter, Mate& mate) {
 void SharedSegments::make_table() {
   if (table_) return;
   const cuda::OutsideCapture outside_capture;
-  table_ = cuda::make_zeroed_buffer(mates_.size() * kMostSharedSegments * sizeof(std::byte*),
+  table_ = cuda::make_zeroed_buffer(local_peers_.size() * kMostSharedSegments * sizeof(std::byte*),
                                     stream_.get());
 }
 

@@ -20,7 +20,7 @@ namespace mycoll {
 // The device's context must be current.
 class SharedSegments {
  public:
-  SharedSegments(int device, Neighbours& neighbours);
+  SharedSegments(int device, Bootstrap& bootstrap);
 
   // Also reads and sends the news. Empty unless `buffer` is in a segment that can be shared.
   std::optional<BufferOffer> offer_for(const Span& buffer);
@@ -32,12 +32,12 @@ class SharedSegments {
  private:
   struct Own {
     std::weak_ptr<const DeviceChunk> chunk;
-    uint32_t news = 0;  // That announced it. Zero while this entry is free.
+    uint32_t updates = 0;  // That announced it. Zero while this entry is free.
   };
 
-  struct Mate {
+  struct LocalPeer {
     std::deque<uint32_t> unsent;  // The segment of each piece of our news.
-    uint32_t news_read = 0;
+    uint32_t updates_read = 0;
     bool is_out_of_reach = false;
     std::map<uint32_t, std::shared_ptr<DeviceChunk>> segments;
   };
@@ -45,18 +45,18 @@ class SharedSegments {
   // kMostSharedSegments if there is no room for it.
   uint32_t number_of(const std::shared_ptr<const DeviceChunk>& chunk);
   uint32_t announce(uint32_t segment);
-  void send_news();
-  void read_news();
-  void act_on(const Letter& letter, Mate& mate);
+  void send_updates();
+  void read_updates();
+  void act_on(const IpcMessage& message, LocalPeer& local_peer);
   void make_table();
 
   int device_;
-  Neighbours& neighbours_;
+  Bootstrap& bootstrap_;
   cuda::Stream stream_;
   cuda::DeviceBuffer table_;  // Null until it is needed.
-  uint32_t news_made_ = 0;
+  uint32_t updates_made_ = 0;
   std::vector<Own> own_;
-  std::vector<Mate> mates_;  // By rank.
+  std::vector<LocalPeer> local_peers_;  // By rank.
 };
 
 }  // namespace mycoll

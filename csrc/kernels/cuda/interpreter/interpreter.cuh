@@ -16,8 +16,8 @@ struct NoFormat {};
 struct LinkState {
   uint64_t sent;
   uint64_t received;
-  uint64_t credit;              // The peer's count of our messages, as last read.
-  std::byte* relayed_slots[2];  // A copy for each direction, since they have different threads.
+  uint64_t credit;            // The peer's count of our messages, as last read.
+  std::byte* proxy_slots[2];  // A copy for each direction, since they have different threads.
 };
 
 // A step's share of the current pass.
@@ -81,7 +81,7 @@ class Interpreter {
     const bool stopped = load_stopped(launch_);
     const LinkCounters counters = load_counters(launch_, lane_, peer.rank);
     const uint64_t credit = load_relaxed(credit_in(launch_, lane_, inbox));
-    std::byte* slots = peer.is_relayed ? load_relayed_slots(launch_, lane_, inbox) : nullptr;
+    std::byte* slots = peer.is_proxied ? load_proxy_slots(launch_, lane_, inbox) : nullptr;
     memory_.links[thread_] = {counters.sent, counters.received, credit, {slots, slots}};
     return !stopped;
   }
@@ -114,7 +114,7 @@ class Interpreter {
                                             uint64_t index, Signal& signal, bool& awkward) {
     const Operand operand = operands[thread_];
     const Step step = steps[operand.step];
-    const bool is_local = operand.place != Place::kPeer;
+    const bool is_local = operand.kind != OperandKind::kPeer;
     const Part part = part_of(is_local ? operand : operands[step.extent]);
     const bool active = part.has_slice(index);
     const Slice slice = active ? part.slice(index) : Slice{};
@@ -123,7 +123,7 @@ class Interpreter {
 
     Port& port = memory_.ports[thread_];
     if (is_local) {
-      const bool scaled = operand.place == Place::kInput && launch_.op == ReduceOp::kPremulSum;
+      const bool scaled = operand.kind == OperandKind::kInput && launch_.op == ReduceOp::kPremulSum;
       // The stream-ordered executor passes its slots as parts, which may then hold partials.
       const bool is_wide = operand.partial && widening() > 1;
       port = {is_wide ? part.data + (slice.data - part.data) * widening() : slice.data,
@@ -156,19 +156,19 @@ class Interpreter {
         is_source ? Signal::kCredit : (is_flagged ? Signal::kHeader : Signal::kFenceAndHeader),
         peer, message, part.bytes};
     if (!await_link(signal)) return false;
-    return !peers_[peer].is_relayed || open_relayed(signal, port, slice.bytes);
+    return !peers_[peer].is_proxied || open_proxied(signal, port, slice.bytes);
   }
 
   // Moves the port to where the relay keeps the slots, and tells it how much to send.
-  __device__ __forceinline__ bool open_relayed(const Signal& signal, Port& port, uint32_t bytes) {
+  __device__ __forceinline__ bool open_proxied(const Signal& signal, Port& port, uint32_t bytes) {
     const Peer& peer = peers_[signal.peer];
-    std::byte*& slots = memory_.links[signal.peer].relayed_slots[signal.kind == Signal::kCredit];
-    if (slots == nullptr) slots = await_relayed_slots(launch_, job_->signature, lane_, peer);
+    std::byte*& slots = memory_.links[signal.peer].proxy_slots[signal.kind == Signal::kCredit];
+    if (slots == nullptr) slots = await_proxy_slots(launch_, job_->signature, lane_, peer);
     port.data = slots + (port.data - peer.memory.inbox);
     if (signal.kind != Signal::kCredit) {
       std::byte* header = peer.memory.outbox + launch_.links.header(lane_, signal.message);
       const bool is_widened = port.partial && widening() > 1;
-      store_relaxed(&reinterpret_cast<RelayedHeader*>(header)->payload_bytes,
+      store_relaxed(&reinterpret_cast<ProxyHeader*>(header)->payload_bytes,
                     is_widened ? round_up(bytes, kSlotGranule) * widening() : bytes);
     }
     return slots != nullptr;
@@ -193,7 +193,7 @@ class Interpreter {
       return signal.message < credit + kSlotDepth;
     });
     if (!arrived || theirs == ours) return arrived;
-    give_up(launch_, Trouble::kMismatch, rank, ours, theirs);
+    give_up(launch_, ErrorKind::kMismatch, rank, ours, theirs);
     return false;
   }
 

@@ -2,7 +2,7 @@
 
 namespace mycoll {
 
-const void* fused_kernel(Dtype dtype) {
+const void* interpreter_kernel(Dtype dtype) {
   for (const auto find : {device::float_kernel, device::float8_kernel, device::signed_kernel,
                           device::unsigned_kernel}) {
     if (const void* kernel = find(dtype)) return kernel;

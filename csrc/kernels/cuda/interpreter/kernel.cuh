@@ -35,7 +35,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
     // The two ends of a link may have different numbers of workers. Both take lanes in rising
     // order, so the lowest unfinished lane is always running on both.
     for (uint32_t lane = first_lane; lane < job.end_lane; lane += header.workers_per_row) {
-      if (lane >= job.first_lane && !worker.run(job, lane)) return await_leave_to_end(header);
+      if (lane >= job.first_lane && !worker.run(job, lane)) return await_exit_permission(header);
     }
   }
   clock.stop();

@@ -5,18 +5,18 @@
 
 namespace mycoll::device {
 
-template <class Format, class Cell, uint32_t kRanks, Shape kShape>
+template <class Format, class Cell, uint32_t kRanks, DirectShape kShape>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     run_direct(const __grid_constant__ DirectLaunch launch) {
   DirectWorker<Format, Cell, kRanks> worker(launch);
   await_previous_kernel();
   if (worker_number() >= launch.header.workers_per_row || is_superfluous(launch.header)) return;
   const BusyClock clock(launch.header);
-  if (!worker.template run<kShape>()) return await_leave_to_end(launch.header);
+  if (!worker.template run<kShape>()) return await_exit_permission(launch.header);
   clock.stop();
 }
 
-template <class Cell, Shape kShape>
+template <class Cell, DirectShape kShape>
 const void* direct_reduction_for(Dtype dtype, int ranks) {
   return by_format_and_ranks(dtype, ranks, [](auto format, auto compiled) {
     return reinterpret_cast<const void*>(
@@ -25,20 +25,20 @@ const void* direct_reduction_for(Dtype dtype, int ranks) {
 }
 
 template <class Cell>
-const void* direct_kernel(Shape shape, Dtype dtype, int ranks) {
+const void* direct_kernel(DirectShape shape, Dtype dtype, int ranks) {
   if (!has_specialised_kernels(dtype, ranks)) return nullptr;
   switch (shape) {
-    case Shape::kOneShotAllReduce:
-      return direct_reduction_for<Cell, Shape::kOneShotAllReduce>(dtype, ranks);
-    case Shape::kTwoShotAllReduce:
-      return direct_reduction_for<Cell, Shape::kTwoShotAllReduce>(dtype, ranks);
-    case Shape::kReduceScatter:
-      return direct_reduction_for<Cell, Shape::kReduceScatter>(dtype, ranks);
+    case DirectShape::kOneShotAllReduce:
+      return direct_reduction_for<Cell, DirectShape::kOneShotAllReduce>(dtype, ranks);
+    case DirectShape::kTwoShotAllReduce:
+      return direct_reduction_for<Cell, DirectShape::kTwoShotAllReduce>(dtype, ranks);
+    case DirectShape::kReduceScatter:
+      return direct_reduction_for<Cell, DirectShape::kReduceScatter>(dtype, ranks);
     default:
       if (dtype != Dtype::kOpaque) return nullptr;
       return by_ranks(ranks, [](auto compiled) {
         return reinterpret_cast<const void*>(
-            run_direct<void, Cell, decltype(compiled)::value, Shape::kExchange>);
+            run_direct<void, Cell, decltype(compiled)::value, DirectShape::kExchange>);
       });
   }
 }

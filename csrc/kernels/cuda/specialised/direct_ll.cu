@@ -2,7 +2,7 @@
 
 namespace mycoll {
 
-const void* direct_ll_kernel(Shape shape, Dtype dtype, int ranks) {
+const void* direct_ll_kernel(DirectShape shape, Dtype dtype, int ranks) {
   return device::direct_kernel<device::LlCell>(shape, dtype, ranks);
 }
 

@@ -2,7 +2,7 @@
 
 namespace mycoll {
 
-const void* direct_ll128_kernel(Shape shape, Dtype dtype, int ranks) {
+const void* direct_ll128_kernel(DirectShape shape, Dtype dtype, int ranks) {
   return device::direct_kernel<device::Ll128Cell>(shape, dtype, ranks);
 }
 

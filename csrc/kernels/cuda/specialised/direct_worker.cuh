@@ -31,7 +31,7 @@ class DirectWorker {
   }
 
   // Returns false, in all threads, after a fault.
-  template <Shape kShape>
+  template <DirectShape kShape>
   __device__ __forceinline__ bool run() {
     if (kIsLl && launch_.tail_bytes > 0) tail_ = load_ragged(launch_.tail, launch_.tail_bytes);
     slice_ = worker_number() * launch_.slice_bytes;
@@ -54,15 +54,15 @@ class DirectWorker {
   };
 
   // A warp that has failed still goes on to release(), where the others learn of it.
-  template <Shape kShape>
+  template <DirectShape kShape>
   __device__ __forceinline__ bool run_pass() {
-    constexpr bool kIsTwoShot = kShape == Shape::kTwoShotAllReduce;
+    constexpr bool kIsTwoShot = kShape == DirectShape::kTwoShotAllReduce;
     const Links own = links_for(launch_.own.bytes);
     const Links theirs = kIsTwoShot ? links_for(link_.bytes) : own;  // Its parts differ in size.
 
     Cell cells[kRanks][kTiles];
     for_ranks([&](uint32_t rank) {
-      if (kShape == Shape::kOneShotAllReduce && rank > 0) {
+      if (kShape == DirectShape::kOneShotAllReduce && rank > 0) {
         for_tiles([&](uint32_t tile) { cells[rank][tile].pack = cells[0][tile].pack; });
       } else {
         load(cells[rank], launch_.ranks[rank].source, launch_.ranks[rank].bytes);
@@ -74,12 +74,12 @@ class DirectWorker {
       credit_ = load_credit();
       stopped_ = shared_with_host(header_.group->stopped);
     }
-    if (!kIsLl && kShape == Shape::kOneShotAllReduce) prefetch_next_slice();
+    if (!kIsLl && kShape == DirectShape::kOneShotAllReduce) prefetch_next_slice();
     for_ranks([&](uint32_t rank) {
       for_tiles(
           [&](uint32_t tile) { cells[rank][tile].pack = Cell::share_of(cells[rank][tile].pack); });
     });
-    if (!kIsLl && kShape == Shape::kExchange && launch_.tears_lines) send_flags_ahead(theirs);
+    if (!kIsLl && kShape == DirectShape::kExchange && launch_.tears_lines) send_flags_ahead(theirs);
     bool is_good =
         send(theirs, [&](uint32_t rank, uint32_t tile) { return cells[rank][tile].pack; }) &&
         receive(own, cells);
@@ -87,7 +87,7 @@ class DirectWorker {
     if (is_good && own.has_message && slice_ + launch_.round_bytes >= launch_.part_bytes)
       admit_next_kernel();
 
-    if constexpr (kShape == Shape::kExchange) {
+    if constexpr (kShape == DirectShape::kExchange) {
       if (is_good) store_parts(own.has_run | 1U << launch_.rank, cells);
       return release(own, is_good);
     } else {
@@ -255,7 +255,7 @@ class DirectWorker {
     const uint32_t own_flag = flag_of(header_, counters_.received);
     const std::byte* header = link_.memory.inbox + links_.header(0, counters_.received);
     bool agrees = true;
-    uint32_t polled = kIsLl || !launch_.is_patient ? links.has_run : 0;
+    uint32_t polled = kIsLl || !launch_.polls_header_first ? links.has_run : 0;
     uint32_t awaited = 0;
     const bool arrived = wait_for<true>(header_, launch_.signature, awaited, [&] {
       for_links(polled, own_flag, [&](uint32_t rank, uint32_t flag, bool is_wanted) {
@@ -271,7 +271,7 @@ class DirectWorker {
         has_header = try_read_header<Cell::kProtocol>(header, own_flag, theirs);
       }
       if (has_header && !(theirs == launch_.signature)) {
-        give_up(header_, Trouble::kMismatch, link_rank(), launch_.signature, theirs);
+        give_up(header_, ErrorKind::kMismatch, link_rank(), launch_.signature, theirs);
         agrees = false;
       }
       if (!__all_sync(~0U, agrees)) return true;

@@ -53,7 +53,7 @@ class TransferWorker {
              (!(theirs == ours) || !has_cell() || cell.difference_from(flag) == 0);
     });
     if (is_good && !(theirs == ours)) {
-      give_up(header_, Trouble::kMismatch, transfer_.peer, ours, theirs);
+      give_up(header_, ErrorKind::kMismatch, transfer_.peer, ours, theirs);
       is_good = false;
     }
 
@@ -108,7 +108,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   const TransferWorker worker(header, transfer, slice);
   await_previous_kernel();
   if (!transfer.part.has_slice(slice)) return;
-  if (!(transfer.is_outgoing ? worker.send() : worker.receive())) await_leave_to_end(header);
+  if (!(transfer.is_outgoing ? worker.send() : worker.receive())) await_exit_permission(header);
 }
 
 }  // namespace

@@ -90,7 +90,7 @@ class ZeroCopyWorker {
     bool is_known =
         offer.signature == launch_.offer.signature && offer.segment < kMostSharedSegments;
     for (uint32_t rank = 0; rank < header_.ranks; ++rank) {
-      is_known &= memory_.offers[rank].news[peer_] >= offer.news[peer_];
+      is_known &= memory_.offers[rank].updates[peer_] >= offer.updates[peer_];
     }
     if (!is_known) return false;
     std::byte* buffer =
@@ -194,7 +194,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   __shared__ typename Worker::Memory memory;
   await_previous_kernel();
   const BusyClock clock(launch.header);
-  if (!Worker(launch, memory).run()) return await_leave_to_end(launch.header);
+  if (!Worker(launch, memory).run()) return await_exit_permission(launch.header);
   clock.stop();
 }
 

@@ -18,14 +18,14 @@ Registration register_memory(const RdmaPort& port, void* data, size_t bytes, int
                               "registering memory"));
 }
 
-DirectSlots::DirectSlots(const RdmaPort& port, const Staging& staging,
-                         const NetworkSettings& settings)
+GpuDirectSlots::GpuDirectSlots(const RdmaPort& port, const Staging& staging,
+                               const NetworkSettings& settings)
     : data_(staging.device.data),
       words_(create_shared_memory(sizeof(Words)), sizeof(Words)),
       words_registration_(register_memory(port, words_.data(), sizeof(Words), 0)),
       to_self_(port, 2, 1, 2) {
   register_slots(port, staging);
-  to_self_.connect(to_self_.card(), settings);
+  to_self_.connect(to_self_.endpoint(), settings);
 
   auto& words = words_.as<Words>();
   words.written = random_word();
@@ -41,12 +41,12 @@ DirectSlots::DirectSlots(const RdmaPort& port, const Staging& staging,
   }
 }
 
-void DirectSlots::start_flush() {
+void GpuDirectSlots::start_flush() {
   to_self_.post_read({&words_.as<Words>().read, sizeof(uint64_t), words_registration_},
                      test_word());
 }
 
-void DirectSlots::register_slots(const RdmaPort& port, const Staging& staging) {
+void GpuDirectSlots::register_slots(const RdmaPort& port, const Staging& staging) {
   std::string why_no_dma_buf = "not offered by the GPU's driver or by libibverbs";
   if (staging.device.dma_buf >= 0 && verbs().ibv_reg_dmabuf_mr != nullptr) {
     slots_.reset(verbs().ibv_reg_dmabuf_mr(
@@ -65,7 +65,7 @@ void DirectSlots::register_slots(const RdmaPort& port, const Staging& staging) {
 }
 
 // An inbox begins with room for test writes.
-QueuePair::Remote DirectSlots::test_word() const {
+QueuePair::Remote GpuDirectSlots::test_word() const {
   return {reinterpret_cast<uintptr_t>(data_) + kProbeBytes - sizeof(uint64_t), slots_->rkey};
 }
 

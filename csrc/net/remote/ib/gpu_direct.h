@@ -8,10 +8,10 @@
 namespace mycoll {
 
 // GPUDirect RDMA: a peer's slots in GPU memory, registered with a network card.
-class DirectSlots {
+class GpuDirectSlots {
  public:
   // Throws an Error unless the card really can write that memory and read it back.
-  DirectSlots(const RdmaPort& port, const Staging& staging, const NetworkSettings& settings);
+  GpuDirectSlots(const RdmaPort& port, const Staging& staging, const NetworkSettings& settings);
 
   [[nodiscard]] const Registration& registration() const { return slots_; }
   [[nodiscard]] std::string_view method() const { return method_; }

@@ -39,25 +39,25 @@ struct Control {
   uint64_t probe;
 };
 
-struct WireCard {
+struct ConnectInfo {
   uint64_t inbox;
   uint64_t probe;  // The value that we expect.
   uint32_t key;
-  QueuePair::Card pair;
+  QueuePair::Endpoint pair;
 };
 
-class VerbsWire final : public RdmaWire {
+class IbTransport final : public RdmaTransport {
  public:
-  VerbsWire(const RdmaPort& port, const WireEnds& ends, const Settings& settings)
+  IbTransport(const RdmaPort& port, const TransportContext& context, const Settings& settings)
       : port_(port),
-        ends_(ends),
+        context_(context),
         settings_(settings),
-        window_(port, ends.staging.layout),
+        window_(port, context.staging.layout),
         direct_(direct_slots_if_possible()),
         host_slots_(direct_ ? nullptr
-                            : register_memory(port, ends.staging.host, ends.staging.bytes(),
+                            : register_memory(port, context.staging.host, context.staging.bytes(),
                                               IBV_ACCESS_REMOTE_WRITE)),
-        inbox_(direct_ ? ends.staging.device.data : ends.staging.host),
+        inbox_(direct_ ? context.staging.device.data : context.staging.host),
         control_memory_(create_shared_memory(sizeof(Control)), sizeof(Control)),
         control_registration_(register_memory(port, control_memory_.data(), sizeof(Control), 0)),
         pair_(port, window_.frames * window_.requests_per_frame, window_.frames,
@@ -74,13 +74,13 @@ class VerbsWire final : public RdmaWire {
   [[nodiscard]] bool uses_device_memory() const override { return direct_ != nullptr; }
   [[nodiscard]] bool uses_socket() const override { return false; }
 
-  [[nodiscard]] std::string card() const override {
-    return note_of(
-        WireCard{reinterpret_cast<uintptr_t>(inbox_), probe_, slots()->rkey, pair_.card()});
+  [[nodiscard]] std::string endpoint() const override {
+    return to_bytes(
+        ConnectInfo{reinterpret_cast<uintptr_t>(inbox_), probe_, slots()->rkey, pair_.endpoint()});
   }
 
-  void connect(std::string_view peers_card) override {
-    peer_ = record_in<WireCard>(peers_card);
+  void connect(std::string_view peers_endpoint) override {
+    peer_ = from_bytes<ConnectInfo>(peers_endpoint);
     pair_.connect(peer_.pair, settings_.network);
   }
 
@@ -95,7 +95,7 @@ class VerbsWire final : public RdmaWire {
     return has_written_probe_;
   }
 
-  // The processor cannot read GPU memory, but DirectSlots has tested that already.
+  // The processor cannot read GPU memory, but GpuDirectSlots has tested that already.
   bool has_read_probe() override {
     take_probe_completions();
     auto* word = reinterpret_cast<uint64_t*>(inbox_ + probe_offset());
@@ -122,10 +122,10 @@ class VerbsWire final : public RdmaWire {
     transmit();
     const bool moved = deliver() || !completions.empty();
     // The peer hangs up after its last frame is acknowledged, and so is in our queue.
-    if (has_peer_hung_up_ && !moved && arrived_.empty()) throw Error("closed by the other side");
+    if (has_peer_closed_ && !moved && arrived_.empty()) throw Error("closed by the other side");
     if (!failure_.empty() && !moved && arrived_.empty()) throw Error(failure_);
-    has_peer_hung_up_ |= is_socket_readable;
-    return moved || has_peer_hung_up_;
+    has_peer_closed_ |= is_socket_readable;
+    return moved || has_peer_closed_;
   }
 
  private:
@@ -134,14 +134,14 @@ class VerbsWire final : public RdmaWire {
     uint32_t offset;
   };
 
-  [[nodiscard]] std::unique_ptr<DirectSlots> direct_slots_if_possible() const {
-    const DeviceMemory& device = ends_.staging.device;
+  [[nodiscard]] std::unique_ptr<GpuDirectSlots> direct_slots_if_possible() const {
+    const DeviceMemory& device = context_.staging.device;
     const auto path = std::ranges::find(device.ports, port_.name, &PortPath::port);
     if (device.data == nullptr || path == device.ports.end() || !path->suits_gpu_direct()) {
       return nullptr;
     }
     try {
-      return std::make_unique<DirectSlots>(port_, ends_.staging, settings_.network);
+      return std::make_unique<GpuDirectSlots>(port_, context_.staging, settings_.network);
     } catch (const Error& error) {
       settings_.log.warn(error.what(), port_.name,
                          " cannot reach the GPU's memory, so data passes through the host's");
@@ -153,8 +153,8 @@ class VerbsWire final : public RdmaWire {
     return direct_ ? direct_->registration() : host_slots_;
   }
   [[nodiscard]] Control& control() const { return control_memory_.as<Control>(); }
-  [[nodiscard]] std::byte* outbox() const { return inbox_ + ends_.staging.layout.end(); }
-  [[nodiscard]] size_t probe_offset() const { return ends_.stripe * sizeof(uint64_t); }
+  [[nodiscard]] std::byte* outbox() const { return inbox_ + context_.staging.layout.end(); }
+  [[nodiscard]] size_t probe_offset() const { return context_.stripe * sizeof(uint64_t); }
 
   void listen_at(uint64_t place) {
     pair_.post_receive(place,
@@ -196,13 +196,13 @@ class VerbsWire final : public RdmaWire {
 
   // Records the frames whose payloads have landed. One flush covers all that came before it.
   bool deliver() {
-    const bool must_flush = direct_ && ends_.staging.device.needs_flush;
+    const bool must_flush = direct_ && context_.staging.device.needs_flush;
     size_t landed = must_flush ? 0 : arrived_.size();
     if (being_flushed_ > 0 && direct_->has_flushed()) landed = std::exchange(being_flushed_, 0);
     const size_t before = arrived_.size();
     while (!arrived_.empty() && (before - arrived_.size() < landed ||
                                  (being_flushed_ == 0 && arrived_.front().bytes == 0))) {
-      ends_.ledger.record(arrived_.front());
+      context_.flow.record(arrived_.front());
       arrived_.pop_front();
     }
     if (being_flushed_ == 0 && !arrived_.empty()) {
@@ -213,16 +213,16 @@ class VerbsWire final : public RdmaWire {
   }
 
   const RdmaPort& port_;
-  WireEnds ends_;
+  TransportContext context_;
   const Settings& settings_;
   Window window_;
-  std::unique_ptr<DirectSlots> direct_;
+  std::unique_ptr<GpuDirectSlots> direct_;
   Registration host_slots_;
   std::byte* inbox_;
   Mapping control_memory_;
   Registration control_registration_;
   QueuePair pair_;  // After the memory, which it uses until it is destroyed.
-  WireCard peer_{};
+  ConnectInfo peer_{};
 
   uint64_t probe_ = random_word();
   bool has_begun_probe_ = false;
@@ -235,14 +235,15 @@ class VerbsWire final : public RdmaWire {
   std::string failure_;
   std::deque<Frame> arrived_;
   size_t being_flushed_ = 0;  // So many of the first of those.
-  bool has_peer_hung_up_ = false;
+  bool has_peer_closed_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<RdmaWire> make_rdma_wire(const RdmaPort& port, const WireEnds& ends,
-                                         const Settings& settings) {
-  return std::make_unique<VerbsWire>(port, ends, settings);
+std::unique_ptr<RdmaTransport> make_rdma_transport(const RdmaPort& port,
+                                                   const TransportContext& context,
+                                                   const Settings& settings) {
+  return std::make_unique<IbTransport>(port, context, settings);
 }
 
 }  // namespace mycoll

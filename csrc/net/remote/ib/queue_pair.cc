@@ -44,15 +44,15 @@ QueuePair::QueuePair(const RdmaPort& port, uint32_t sends, uint32_t receives, ui
   attributes.port_num = port.number;
   attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
   modify(attributes, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-  card_ = {port.gid.bytes, pair_->qp_num, static_cast<uint32_t>(random_word() & 0xffffff),
-           port.lid,       port.mtu,      static_cast<uint8_t>(port.is_ethernet)};
+  endpoint_ = {port.gid.bytes, pair_->qp_num, static_cast<uint32_t>(random_word() & 0xffffff),
+               port.lid,       port.mtu,      static_cast<uint8_t>(port.is_ethernet)};
 }
 
-void QueuePair::connect(const Card& theirs, const NetworkSettings& settings) {
-  if (theirs.is_ethernet != card_.is_ethernet)
+void QueuePair::connect(const Endpoint& theirs, const NetworkSettings& settings) {
+  if (theirs.is_ethernet != endpoint_.is_ethernet)
     throw Error("one port is InfiniBand and one is RoCE");
   ibv_qp_attr attributes{};
-  attributes.path_mtu = static_cast<ibv_mtu>(std::min(card_.mtu, theirs.mtu));
+  attributes.path_mtu = static_cast<ibv_mtu>(std::min(endpoint_.mtu, theirs.mtu));
   attributes.dest_qp_num = theirs.number;
   attributes.rq_psn = theirs.first_packet;
   attributes.max_dest_rd_atomic = 1;
@@ -64,7 +64,7 @@ void QueuePair::connect(const Card& theirs, const NetworkSettings& settings) {
   path.sl = settings.service_level;
   // Within an InfiniBand subnet, which the first half of a GID names, the LID is enough.
   if (port_.is_ethernet ||
-      !std::equal(card_.gid.begin(), card_.gid.begin() + 8, theirs.gid.begin())) {
+      !std::equal(endpoint_.gid.begin(), endpoint_.gid.begin() + 8, theirs.gid.begin())) {
     path.is_global = 1;
     std::ranges::copy(theirs.gid, path.grh.dgid.raw);
     path.grh.sgid_index = port_.gid.index;
@@ -78,7 +78,7 @@ void QueuePair::connect(const Card& theirs, const NetworkSettings& settings) {
   attributes.timeout = kAckTimeout;
   attributes.retry_cnt = kRetries;
   attributes.rnr_retry = kRetriesWhileReceiverIsBusy;
-  attributes.sq_psn = card_.first_packet;
+  attributes.sq_psn = endpoint_.first_packet;
   attributes.max_rd_atomic = 1;
   modify(attributes, IBV_QPS_RTS,
          IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |

@@ -13,7 +13,7 @@ namespace mycoll {
 class QueuePair {
  public:
   // What the other end needs to know of us.
-  struct Card {
+  struct Endpoint {
     std::array<uint8_t, 16> gid;
     uint32_t number;
     uint32_t first_packet;
@@ -37,8 +37,8 @@ class QueuePair {
   // `completions` bounds the receives and signalled sends that are in flight together.
   QueuePair(const RdmaPort& port, uint32_t sends, uint32_t receives, uint32_t completions);
 
-  [[nodiscard]] const Card& card() const { return card_; }
-  void connect(const Card& theirs, const NetworkSettings& settings);
+  [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
+  void connect(const Endpoint& theirs, const NetworkSettings& settings);
 
   void post_receive(uint64_t id, const Buffer& buffer);
   // These complete in order. Only a write can go without a completion of its own.
@@ -57,7 +57,7 @@ class QueuePair {
   std::unique_ptr<ibv_cq, VerbsReleaser<&Verbs::ibv_destroy_cq>> completions_;
   std::unique_ptr<ibv_qp, VerbsReleaser<&Verbs::ibv_destroy_qp>> pair_;
   uint32_t inline_bytes_ = 0;
-  Card card_{};
+  Endpoint endpoint_{};
   std::array<ibv_wc, 16> polled_{};
   ibv_wc_status failure_ = IBV_WC_SUCCESS;
 };

@@ -15,8 +15,9 @@ bool is_built_with_verbs() { return false; }
 
 RdmaPorts find_rdma_ports(const Settings& settings) { return no_rdma_ports(kLack, settings.log); }
 
-std::unique_ptr<RdmaWire> make_rdma_wire(const RdmaPort& /*port*/, const WireEnds& /*ends*/,
-                                         const Settings& /*settings*/) {
+std::unique_ptr<RdmaTransport> make_rdma_transport(const RdmaPort& /*port*/,
+                                                   const TransportContext& /*ends*/,
+                                                   const Settings& /*settings*/) {
   throw Error(kLack);
 }
 

@@ -42,8 +42,8 @@ def _diagnose_alone(job: JobRank, error: Exception) -> Diagnosis:
         f"Rank {job.rank} is cut off from the job, and reports alone: {message_of(error)}",
         "Check that rank 0 runs, and that MASTER_ADDR and MASTER_PORT lead to it.",
     )
-    seats = [job.member.seat if rank == job.rank else None for rank in range(job.ranks)]
-    return Diagnosis(seats, merge(one.on(job.rank) for one in [*job.member.findings, cut_off]))
+    placements = [job.member.placement if rank == job.rank else None for rank in range(job.ranks)]
+    return Diagnosis(placements, merge(one.on(job.rank) for one in [*job.member.findings, cut_off]))
 
 
 def _present(diagnosis: Diagnosis, options: argparse.Namespace) -> int:

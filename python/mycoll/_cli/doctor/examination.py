@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from mycoll._cli.doctor import link_checks, schedule, slow_links
-from mycoll._cli.doctor.facts import Link, Pair, Seat
+from mycoll._cli.doctor.facts import Link, Pair, Placement
 from mycoll._cli.doctor.findings import Finding, merge, note, ok, problem
-from mycoll._cli.doctor.measuring import Order
-from mycoll._cli.doctor.rank_pool import Crew
+from mycoll._cli.doctor.measuring import Assignment
+from mycoll._cli.doctor.rank_pool import RankPool
 from mycoll._cli.terminal import counted
 
 TRIAL_SECONDS = 0.003
@@ -24,7 +24,7 @@ FAILURE_REMEDIES = {
 
 @dataclass(frozen=True)
 class Diagnosis:
-    seats: Sequence[Seat | None]
+    placements: Sequence[Placement | None]
     findings: list[Finding]
     links: list[Link] = field(default_factory=list)
 
@@ -33,47 +33,47 @@ class Diagnosis:
         return sum(finding.level == "problem" for finding in self.findings)
 
 
-def examine(crew: Crew) -> Diagnosis:
-    members = crew.survey()
+def examine(pool: RankPool) -> Diagnosis:
+    members = pool.survey()
     findings = [one.on(rank) for rank, member in enumerate(members) for one in member.findings]
-    seats = [member.seat for member in members if member.seat]
-    if len(seats) < len(members):
+    placements = [member.placement for member in members if member.placement]
+    if len(placements) < len(members):
         findings.append(note("links", "Not measured, since some ranks cannot join a group."))
-        return Diagnosis([member.seat for member in members], merge(findings))
-    if len(seats) == 1:
-        return Diagnosis(seats, merge([*findings, note("links", "A single rank has none.")]))
+        return Diagnosis([member.placement for member in members], merge(findings))
+    if len(placements) == 1:
+        return Diagnosis(placements, merge([*findings, note("links", "A single rank has none.")]))
 
     links: list[Link] = []
     failures: list[Finding] = []
-    for device in ["cpu", "cuda"] if all(seat.gpu for seat in seats) else ["cpu"]:
-        measured, failures = _measure_with_care(crew, seats, device)
+    for device in ["cpu", "cuda"] if all(placement.gpu for placement in placements) else ["cpu"]:
+        measured, failures = _measure_with_care(pool, placements, device)
         links += measured
         if failures:  # CUDA links need the CPU's, and would only fail after another timeout.
             break
 
     # A link that could not be measured again is not blamed.
-    verdicts = failures or list(slow_links.judge_speed(links, seats))
+    verdicts = failures or list(slow_links.judge_speed(links, placements))
     verdicts += link_checks.judge_data(links)
     sound = f"Measured {counted(len(links), 'link')}: the data is intact, and none stands out."
     findings += verdicts or [ok("links", sound)]
-    findings += link_checks.judge_placement(seats)
-    findings += link_checks.judge_p2p(links, seats)
-    findings += link_checks.judge_rdma_use(links, seats)
-    return Diagnosis(seats, merge(findings), links)
+    findings += link_checks.judge_placement(placements)
+    findings += link_checks.judge_p2p(links, placements)
+    findings += link_checks.judge_rdma_use(links, placements)
+    return Diagnosis(placements, merge(findings), links)
 
 
 def _measure_with_care(
-    crew: Crew, seats: list[Seat], device: str
+    pool: RankPool, placements: list[Placement], device: str
 ) -> tuple[list[Link], list[Finding]]:
     """Noise only ever slows a link, so a slow one gets a second, longer chance."""
-    pairs = schedule.choose_pairs(seats, device)
-    links, failures = _measure(crew, seats, device, pairs, TRIAL_SECONDS)
+    pairs = schedule.choose_pairs(placements, device)
+    links, failures = _measure(pool, placements, device, pairs, TRIAL_SECONDS)
     repeated: set[Pair] = set()
     # Better figures can raise the norm, and so make new suspects.
     while not failures and (
         suspects := {link.ranks for link in slow_links.find_slow(links.values())} - repeated
     ):
-        again, failures = _measure(crew, seats, device, sorted(suspects), SECOND_TRIAL_SECONDS)
+        again, failures = _measure(pool, placements, device, sorted(suspects), SECOND_TRIAL_SECONDS)
         links |= {pair: _best_of(links[pair], link) for pair, link in again.items()}
         repeated |= suspects
     return list(links.values()), failures
@@ -88,10 +88,17 @@ def _best_of(first: Link, second: Link) -> Link:
 
 
 def _measure(
-    crew: Crew, seats: list[Seat], device: str, pairs: list[Pair], trial_seconds: float
+    pool: RankPool,
+    placements: list[Placement],
+    device: str,
+    pairs: list[Pair],
+    trial_seconds: float,
 ) -> tuple[dict[Pair, Link], list[Finding]]:
-    orders = [Order(device, turns, trial_seconds) for turns in schedule.take_turns(pairs, seats)]
-    outcomes = crew.measure(orders)
+    assignments = [
+        Assignment(device, turns, trial_seconds)
+        for turns in schedule.assign_turns(pairs, placements)
+    ]
+    outcomes = pool.measure(assignments)
     readings = {
         (rank, reading.peer): reading
         for rank, outcome in enumerate(outcomes)
@@ -104,7 +111,7 @@ def _measure(
                 (first, second),
                 device,
                 out.transport,
-                slow_links.kind_of(device, seats[first], seats[second]),
+                slow_links.kind_of(device, placements[first], placements[second]),
                 # The end that begins the exchange sees whole round trips.
                 out.latency,
                 min(out.bandwidth, back.bandwidth),

@@ -73,7 +73,7 @@ class Interface:
 
 
 @dataclass(frozen=True)
-class Seat:
+class Placement:
     """Where a rank is, and what it can use."""
 
     host: str  # Equal for the ranks of one host, whatever their host names.

@@ -1,6 +1,7 @@
-"""The ranks of a job that torchrun started. Rank 0 gives orders, and the others reply.
+"""The ranks of a job that torchrun started. Rank 0 assigns the work, and the others reply.
 
-They talk through PyTorch's store, which works even where mycoll does not.
+They talk through PyTorch's store, which works even where mycoll does not. The keys and fields
+of these messages are the same in every release, so that hosts with different ones get a report.
 """
 
 import contextlib
@@ -15,15 +16,16 @@ from typing import Any
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 
-from mycoll._cli.doctor.facts import Gpu, Reading, Seat
+from mycoll._cli.doctor.facts import Gpu, Placement, Reading
 from mycoll._cli.doctor.findings import Finding, problem
 from mycoll._cli.doctor.isolation import run_isolated
-from mycoll._cli.doctor.measuring import Order, Outcome, measure
+from mycoll._cli.doctor.measuring import Assignment, Outcome, measure
 from mycoll._cli.doctor.rank_pool import STEP_SECONDS, Member, as_outcome, survey_safely
 
 CONNECT_TIMEOUT = timedelta(seconds=60)
 REPLY_TIMEOUT = timedelta(seconds=STEP_SECONDS + 20)
-ORDER_TIMEOUT = timedelta(seconds=STEP_SECONDS) + REPLY_TIMEOUT  # Rank 0 works, and then waits.
+# Before each assignment, rank 0 carries out its own and then waits for the replies.
+ASSIGNMENT_TIMEOUT = timedelta(seconds=STEP_SECONDS) + REPLY_TIMEOUT
 PARTING_TIMEOUT = timedelta(seconds=5)
 
 SILENT = problem(
@@ -49,19 +51,19 @@ class JobRank:
     @functools.cached_property
     def member(self) -> Member:
         survey = survey_safely(self.ranks, self._local_rank, self._address[0])
-        return Member(survey.findings, survey.seat_of(self._local_rank))
+        return Member(survey.findings, survey.placement_of(self._local_rank))
 
     def survey(self) -> list[Member]:
         """For rank 0."""
-        self._reply(asdict(self.member))
+        self._reply(_reply_for(self.member))
         return [
             _member_from(reply) if reply else Member([SILENT], None) for reply in self._collect()
         ]
 
-    def measure(self, orders: Sequence[Order]) -> list[Outcome]:
+    def measure(self, assignments: Sequence[Assignment]) -> list[Outcome]:
         """For rank 0."""
-        self._give([asdict(order) for order in orders])
-        self._carry_out(orders[0])
+        self._give([asdict(assignment) for assignment in assignments])
+        self._carry_out(assignments[0])
         silent = Outcome([], "it did not reply", is_lost=True)
         return [_outcome_from(reply) if reply else silent for reply in self._collect()]
 
@@ -73,11 +75,11 @@ class JobRank:
 
     def follow(self) -> int:
         """For the other ranks. Returns the exit status."""
-        self._reply(asdict(self.member))
-        while isinstance(order := self._await_order(), dict):
-            self._carry_out(Order(**order))
+        self._reply(_reply_for(self.member))
+        while isinstance(assignment := self._await_assignment(), dict):
+            self._carry_out(Assignment(**assignment))
         self._part()
-        return int(order)
+        return int(assignment)
 
     def _open_store(self, topic: str, serves: bool = False) -> Store:
         store = TCPStore(
@@ -86,21 +88,21 @@ class JobRank:
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         return PrefixStore(f"mycoll-doctor/{attempt}/{topic}", store)
 
-    def _give(self, orders: Sequence[object]) -> None:
+    def _give(self, assignments: Sequence[object]) -> None:
         self._step += 1
-        for rank, order in enumerate(orders):
-            self._store.set(f"{self._step}/order/{rank}", json.dumps(order))
+        for rank, assignment in enumerate(assignments):
+            self._store.set(f"{self._step}/order/{rank}", json.dumps(assignment))
 
-    def _await_order(self) -> Any:
+    def _await_assignment(self) -> Any:
         self._step += 1
         key = f"{self._step}/order/{self.rank}"
-        self._store.wait([key], ORDER_TIMEOUT)
+        self._store.wait([key], ASSIGNMENT_TIMEOUT)
         return json.loads(self._store.get(key))
 
-    def _carry_out(self, order: Order) -> None:
+    def _carry_out(self, assignment: Assignment) -> None:
         open_store = functools.partial(self._open_store, f"group{self._step}")
         task = functools.partial(
-            measure, order, open_store, self.rank, self.ranks, self._local_rank
+            measure, assignment, open_store, self.rank, self.ranks, self._local_rank
         )
         (result,) = run_isolated([task], STEP_SECONDS)
         self._reply(asdict(as_outcome(result)))
@@ -126,11 +128,18 @@ class JobRank:
                 self._store.wait(["all leave"], PARTING_TIMEOUT)
 
 
+def _reply_for(member: Member) -> dict[str, Any]:
+    fields = asdict(member)
+    return {"findings": fields["findings"], "seat": fields["placement"]}
+
+
 def _member_from(reply: dict[str, Any]) -> Member:
     findings = [Finding(**finding).on() for finding in reply["findings"]]
-    if not (seat := reply["seat"]):
+    if not (placement := reply["seat"]):
         return Member(findings, None)
-    return Member(findings, Seat(**seat | {"gpu": seat["gpu"] and Gpu(**seat["gpu"])}))
+    return Member(
+        findings, Placement(**placement | {"gpu": placement["gpu"] and Gpu(**placement["gpu"])})
+    )
 
 
 def _outcome_from(reply: dict[str, Any]) -> Outcome:

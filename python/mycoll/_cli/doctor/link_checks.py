@@ -3,23 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from mycoll._cli.doctor.facts import Link, Seat
+from mycoll._cli.doctor.facts import Link, Placement
 from mycoll._cli.doctor.findings import Finding, name_some, note, ok, problem
 from mycoll._cli.terminal import counted
 
 
-def judge_placement(seats: Sequence[Seat]) -> Iterator[Finding]:
-    without_gpu = [rank for rank, seat in enumerate(seats) if not seat.gpu]
-    if 0 < len(without_gpu) < len(seats):
+def judge_placement(placements: Sequence[Placement]) -> Iterator[Finding]:
+    without_gpu = [rank for rank, placement in enumerate(placements) if not placement.gpu]
+    if 0 < len(without_gpu) < len(placements):
         yield problem(
             "driver",
             "Some ranks can use no GPU while others can, so no CUDA link was measured.",
             "Give every rank a GPU, or none.",
         ).on(*without_gpu)
     ranks_by_gpu = defaultdict(list)
-    for rank, seat in enumerate(seats):
-        if seat.gpu and not seat.gpu.has_mps:
-            ranks_by_gpu[seat.gpu.uuid].append(rank)
+    for rank, placement in enumerate(placements):
+        if placement.gpu and not placement.gpu.has_mps:
+            ranks_by_gpu[placement.gpu.uuid].append(rank)
     if sharing := [rank for ranks in ranks_by_gpu.values() if len(ranks) > 1 for rank in ranks]:
         yield note(
             "driver",
@@ -28,10 +28,10 @@ def judge_placement(seats: Sequence[Seat]) -> Iterator[Finding]:
         ).on(*sharing)
 
 
-def judge_p2p(links: Iterable[Link], seats: Sequence[Seat]) -> Iterator[Finding]:
+def judge_p2p(links: Iterable[Link], placements: Sequence[Placement]) -> Iterator[Finding]:
     direct, turned_off, broken, unsupported = [], [], [], []
     for link in links:
-        first, second = (seats[rank] for rank in link.ranks)
+        first, second = (placements[rank] for rank in link.ranks)
         if link.device != "cuda" or first.host != second.host:
             continue
         assert first.gpu is not None
@@ -63,11 +63,11 @@ def judge_p2p(links: Iterable[Link], seats: Sequence[Seat]) -> Iterator[Finding]
         )
 
 
-def judge_rdma_use(links: Iterable[Link], seats: Sequence[Seat]) -> Iterator[Finding]:
+def judge_rdma_use(links: Iterable[Link], placements: Sequence[Placement]) -> Iterator[Finding]:
     fallen_back = [
         link
         for link in links
-        if link.transport == "tcp" and all(seats[rank].has_rdma for rank in link.ranks)
+        if link.transport == "tcp" and all(placements[rank].has_rdma for rank in link.ranks)
     ]
     if fallen_back:
         yield problem(

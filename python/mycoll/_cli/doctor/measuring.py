@@ -23,7 +23,7 @@ BUFFER_WORDS = {"cpu": 1 << 21, "cuda": 1 << 24}
 
 
 @dataclass(frozen=True)
-class Order:
+class Assignment:
     device: str
     turns: Turns
     trial_seconds: float
@@ -37,7 +37,7 @@ class Outcome:
 
 
 def measure(
-    order: Order, open_store: Callable[[], Store], rank: int, ranks: int, local_rank: int
+    assignment: Assignment, open_store: Callable[[], Store], rank: int, ranks: int, local_rank: int
 ) -> Outcome:
     """For a process of its own, which ends afterwards."""
     os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"  # A fault must raise, to be reported.
@@ -45,16 +45,16 @@ def measure(
     readings: list[Reading] = []
     try:
         device = torch.device("cpu")
-        if order.device == "cuda":
+        if assignment.device == "cuda":
             device = torch.device("cuda", local_rank % torch.cuda.device_count())
             torch.cuda.set_device(device)
         dist.init_process_group(
             "mycoll", store=open_store(), rank=rank, world_size=ranks, timeout=GROUP_TIMEOUT
         )
-        gauge = Gauge(device, order.trial_seconds)
+        meter = LinkMeter(device, assignment.trial_seconds)
         _keep_in_step()
-        for peer in order.turns:
-            reading = [] if peer is None else [gauge.read(peer)]
+        for peer in assignment.turns:
+            reading = [] if peer is None else [meter.read(peer)]
             _keep_in_step()  # Raises if a kernel gave up, whose reading would mislead.
             readings += reading
         dist.destroy_process_group()
@@ -67,7 +67,7 @@ def _keep_in_step() -> None:
     dist.all_reduce(torch.zeros(1))  # Unlike a barrier, it never involves the GPU.
 
 
-class Gauge:
+class LinkMeter:
     """Measures the link to a peer, which does the same at the same time."""
 
     def __init__(self, device: torch.device, trial_seconds: float) -> None:

@@ -9,10 +9,10 @@ from typing import Protocol
 
 from torch._C._distributed_c10d import FileStore
 
-from mycoll._cli.doctor.facts import Seat
+from mycoll._cli.doctor.facts import Placement
 from mycoll._cli.doctor.findings import Finding, problem
 from mycoll._cli.doctor.isolation import Failure, run_isolated
-from mycoll._cli.doctor.measuring import Order, Outcome, measure
+from mycoll._cli.doctor.measuring import Assignment, Outcome, measure
 from mycoll._cli.doctor.survey import Survey, take_survey
 
 STEP_SECONDS = 180  # The first step may have to compile the adapter.
@@ -21,15 +21,15 @@ STEP_SECONDS = 180  # The first step may have to compile the adapter.
 @dataclass(frozen=True)
 class Member:
     findings: list[Finding]
-    seat: Seat | None  # None if it cannot join a group.
+    placement: Placement | None  # None if it cannot join a group.
 
 
-class Crew(Protocol):
+class RankPool(Protocol):
     """Lists have an item for each rank."""
 
     def survey(self) -> list[Member]: ...
 
-    def measure(self, orders: Sequence[Order]) -> list[Outcome]: ...
+    def measure(self, assignments: Sequence[Assignment]) -> list[Outcome]: ...
 
 
 def survey_safely(ranks: int, local_rank: int, store_host: str) -> Survey:
@@ -51,14 +51,16 @@ class OwnRanks:
 
     def survey(self) -> list[Member]:
         survey = survey_safely(self._ranks or 1, local_rank=0, store_host="")
-        ranks = self._ranks or max(len(survey.seats), 2)
-        return [Member(survey.findings, survey.seat_of(rank)) for rank in range(ranks)]
+        ranks = self._ranks or max(len(survey.placements), 2)
+        return [Member(survey.findings, survey.placement_of(rank)) for rank in range(ranks)]
 
-    def measure(self, orders: Sequence[Order]) -> list[Outcome]:
+    def measure(self, assignments: Sequence[Assignment]) -> list[Outcome]:
         with tempfile.TemporaryDirectory() as folder:
-            open_store = functools.partial(FileStore, str(Path(folder, "store")), len(orders))
+            open_store = functools.partial(FileStore, str(Path(folder, "store")), len(assignments))
             tasks = [
-                functools.partial(measure, order, open_store, rank, len(orders), local_rank=rank)
-                for rank, order in enumerate(orders)
+                functools.partial(
+                    measure, assignment, open_store, rank, len(assignments), local_rank=rank
+                )
+                for rank, assignment in enumerate(assignments)
             ]
             return [as_outcome(result) for result in run_isolated(tasks, STEP_SECONDS)]

@@ -32,7 +32,7 @@ def as_json(diagnosis: Diagnosis) -> str:
     document = {
         "format_version": FORMAT_VERSION,
         "problems": diagnosis.problems,
-        "ranks": len(diagnosis.seats),
+        "ranks": len(diagnosis.placements),
         "hosts": [{"name": name, "ranks": ranks} for name, ranks in _hosts(diagnosis)],
         "findings": [asdict(finding) for finding in diagnosis.findings],
         "links": links,
@@ -42,8 +42,12 @@ def as_json(diagnosis: Diagnosis) -> str:
 
 def as_text(diagnosis: Diagnosis) -> str:
     hosts = [name for name, _ in _hosts(diagnosis)]
-    place = f" on {counted(len(hosts), 'host')}: {name_some(hosts)}" if all(diagnosis.seats) else ""
-    lines = [f"{counted(len(diagnosis.seats), 'rank')}{place}", ""]
+    place = (
+        f" on {counted(len(hosts), 'host')}: {name_some(hosts)}"
+        if all(diagnosis.placements)
+        else ""
+    )
+    lines = [f"{counted(len(diagnosis.placements), 'rank')}{place}", ""]
     for finding in diagnosis.findings:
         lines += _lines_of(finding, diagnosis)
     if diagnosis.links:
@@ -54,17 +58,17 @@ def as_text(diagnosis: Diagnosis) -> str:
 
 def _hosts(diagnosis: Diagnosis) -> list[tuple[str, list[int]]]:
     hosts: dict[str, tuple[str, list[int]]] = {}
-    for rank, seat in enumerate(diagnosis.seats):
-        if seat:
-            hosts.setdefault(seat.host, (seat.host_name, []))[1].append(rank)
+    for rank, placement in enumerate(diagnosis.placements):
+        if placement:
+            hosts.setdefault(placement.host, (placement.host_name, []))[1].append(rank)
     return list(hosts.values())
 
 
 def _lines_of(finding: Finding, diagnosis: Diagnosis) -> Iterator[str]:
     paragraphs = finding.text.split("\n")
-    if 0 < len(finding.ranks) < len(diagnosis.seats):
-        seats = (diagnosis.seats[rank] for rank in finding.ranks)
-        hosts = list(dict.fromkeys(seat.host_name for seat in seats if seat))
+    if 0 < len(finding.ranks) < len(diagnosis.placements):
+        placements = (diagnosis.placements[rank] for rank in finding.ranks)
+        hosts = list(dict.fromkeys(placement.host_name for placement in placements if placement))
         place = f" on {name_some(hosts)}" if hosts else ""
         paragraphs.append(f"Where: {name_ranks(finding.ranks)}{place}")
     if finding.remedy:

@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from mycoll._cli.doctor.facts import Pair, Seat
+from mycoll._cli.doctor.facts import Pair, Placement
 
 MOST_RANKS_FOR_ALL_PAIRS = 8
 
@@ -12,19 +12,19 @@ MOST_RANKS_FOR_ALL_PAIRS = 8
 Turns = list[int | None]
 
 
-def ranks_by_host(seats: Sequence[Seat]) -> list[list[int]]:
+def ranks_by_host(placements: Sequence[Placement]) -> list[list[int]]:
     hosts = defaultdict(list)
-    for rank, seat in enumerate(seats):
-        hosts[seat.host].append(rank)
+    for rank, placement in enumerate(placements):
+        hosts[placement.host].append(rank)
     return list(hosts.values())
 
 
-def choose_pairs(seats: Sequence[Seat], device: str) -> list[Pair]:
+def choose_pairs(placements: Sequence[Placement], device: str) -> list[Pair]:
     """Where it can, a rank gets two peers at least, so that it can be told from a slow link."""
-    hosts = ranks_by_host(seats)
+    hosts = ranks_by_host(placements)
     pairs = list(_between(hosts))
     for ranks in hosts:
-        gpus = [gpu.uuid for rank in ranks if (gpu := seats[rank].gpu)]
+        gpus = [gpu.uuid for rank in ranks if (gpu := placements[rank].gpu)]
         if device == "cuda" and len(set(gpus)) < len(gpus):
             reach = 1  # Ranks that take turns on a GPU are slow to finish a call.
         else:
@@ -45,16 +45,16 @@ def _between(hosts: list[list[int]]) -> Iterator[Pair]:
             yield rank, others[(place + place_step) % len(others)]
 
 
-def take_turns(pairs: Iterable[Pair], seats: Sequence[Seat]) -> list[Turns]:
+def assign_turns(pairs: Iterable[Pair], placements: Sequence[Placement]) -> list[Turns]:
     """Each rank's turns. A host has one link in a round, so links compete for no card or core."""
     busy: dict[str, set[int]] = defaultdict(set)
-    peers: list[dict[int, int]] = [{} for _ in seats]
-    rounds = 0
+    peers: list[dict[int, int]] = [{} for _ in placements]
+    turns = 0
     for first, second in pairs:
-        ours, theirs = busy[seats[first].host], busy[seats[second].host]
+        ours, theirs = busy[placements[first].host], busy[placements[second].host]
         free = next(turn for turn in itertools.count() if turn not in ours and turn not in theirs)
         ours.add(free)
         theirs.add(free)
         peers[first][free], peers[second][free] = second, first
-        rounds = max(rounds, free + 1)
-    return [[peer_in.get(turn) for turn in range(rounds)] for peer_in in peers]
+        turns = max(turns, free + 1)
+    return [[peer_in.get(turn) for turn in range(turns)] for peer_in in peers]

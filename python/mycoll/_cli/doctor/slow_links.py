@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from mycoll._cli.doctor.facts import Link, Seat
+from mycoll._cli.doctor.facts import Link, Placement
 from mycoll._cli.doctor.findings import Finding, name_ranks, problem
 from mycoll._cli.doctor.schedule import ranks_by_host
 
@@ -24,7 +24,7 @@ class Norm:
     bandwidth: float
 
 
-def kind_of(device: str, first: Seat, second: Seat) -> str:
+def kind_of(device: str, first: Placement, second: Placement) -> str:
     gpus = (first.gpu, second.gpu) if device == "cuda" and first.gpu and second.gpu else None
     if gpus and gpus[0].uuid == gpus[1].uuid:
         return WITHIN_A_GPU
@@ -64,34 +64,34 @@ def _lags(link: Link, norm: Norm) -> bool:
     return link.latency > norm.latency * LATENCY_FACTOR
 
 
-def judge_speed(links: Sequence[Link], seats: Sequence[Seat]) -> Iterator[Finding]:
+def judge_speed(links: Sequence[Link], placements: Sequence[Placement]) -> Iterator[Finding]:
     slow = find_slow(links)
     # A bad network card leaves its rank's links within the host alone, and the other way round.
     spheres = defaultdict(list)
     for link in links:
         spheres[link.device, link.kind == BETWEEN_HOSTS].append(link)
     for sphere in spheres.values():
-        for subject, blamed in _find_culprits(sphere, slow, seats):
+        for subject, blamed in _find_culprits(sphere, slow, placements):
             yield _describe(subject, blamed, slow)
 
 
 def _find_culprits(
-    links: list[Link], slow: dict[Link, Norm], seats: Sequence[Seat]
+    links: list[Link], slow: dict[Link, Norm], placements: Sequence[Placement]
 ) -> Iterator[tuple[str, list[Link]]]:
     """Hosts whose links are all slow, then such ranks, then the slow links that remain."""
 
     def name(rank: int) -> str:
-        return f"rank {rank} on {seats[rank].host_name}"
+        return f"rank {rank} on {placements[rank].host_name}"
 
     links_of = defaultdict(set)
     for link in links:
         for rank in link.ranks:
             links_of[rank].add(link)
     suspects = [
-        (f"host {seats[ranks[0]].host_name} ({name_ranks(ranks)})", ranks)
-        for ranks in ranks_by_host(seats)
+        (f"host {placements[ranks[0]].host_name} ({name_ranks(ranks)})", ranks)
+        for ranks in ranks_by_host(placements)
     ]
-    suspects += [(name(rank), [rank]) for rank in range(len(seats))]
+    suspects += [(name(rank), [rank]) for rank in range(len(placements))]
 
     unexplained = slow.keys() & links
     for suspect, ranks in suspects:

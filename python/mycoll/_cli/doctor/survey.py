@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from mycoll._cli.doctor import host_checks, system
-from mycoll._cli.doctor.facts import Gpu, Seat
+from mycoll._cli.doctor.facts import Gpu, Placement
 from mycoll._cli.doctor.findings import Finding, message_of, ok, problem
 from mycoll._torch.adapter_build import BuildError
 
@@ -22,10 +22,10 @@ FIX_INTERFACES = (
 class Survey:
     findings: list[Finding] = field(default_factory=list)
     # One for each GPU, or a single one without. Empty if no group can be made here.
-    seats: list[Seat] = field(default_factory=list)
+    placements: list[Placement] = field(default_factory=list)
 
-    def seat_of(self, local_rank: int) -> Seat | None:
-        return self.seats[local_rank % len(self.seats)] if self.seats else None
+    def placement_of(self, local_rank: int) -> Placement | None:
+        return self.placements[local_rank % len(self.placements)] if self.placements else None
 
 
 def take_survey(ranks: int, local_rank: int, store_host: str) -> Survey:
@@ -72,5 +72,5 @@ def take_survey(ranks: int, local_rank: int, store_host: str) -> Survey:
 
     host, name = system.read_host(settings)
     choices: list[Gpu | None] = [*gpus] or [None]
-    seats = [Seat(host, name, gpu, settings.allows_p2p, uses_rdma) for gpu in choices]
-    return Survey(findings, seats)
+    placements = [Placement(host, name, gpu, settings.allows_p2p, uses_rdma) for gpu in choices]
+    return Survey(findings, placements)
