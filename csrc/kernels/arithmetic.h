@@ -1,5 +1,5 @@
-// The reduction operators, on wide values. Both executors are compiled without fused multiply-add,
-// which would make their bits differ.
+// The reduction operators, on values of the wide (accumulation) type. The CPU and GPU code are both
+// compiled without fused multiply-add, which would make their results differ in the last bits.
 #pragma once
 
 #include <type_traits>
@@ -126,7 +126,7 @@ MYCOLL_HOST_DEVICE Wide scale(Wide value, Scalar<Wide> factor) {
   }
 }
 
-// Integers are rounded towards zero.
+// Divides a finished sum by the number of ranks, for AVG. Integers are rounded towards zero.
 template <class Wide>
 MYCOLL_HOST_DEVICE Wide average(Wide sum, int ranks) {
   const auto divisor = static_cast<Scalar<Wide>>(ranks);

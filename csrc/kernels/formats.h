@@ -11,6 +11,7 @@
 
 namespace mycoll {
 
+// The format of a built-in type, which converts by plain casts.
 template <class Stored, class Accumulated = Stored>
 struct Native {
   using Narrow = Stored;
@@ -20,7 +21,7 @@ struct Native {
   MYCOLL_HOST_DEVICE static Narrow narrow(Wide value) { return static_cast<Narrow>(value); }
 };
 
-// Any non-zero byte counts as true.
+// The format of torch.bool. Any non-zero byte counts as true.
 struct Bool {
   using Narrow = uint8_t;
   using Wide = uint8_t;
@@ -28,14 +29,15 @@ struct Bool {
   MYCOLL_HOST_DEVICE static Narrow narrow(Wide value) { return value; }
 };
 
+// How a small float encodes infinity and NaN, and what a value that is too large becomes.
 enum class Specials : uint8_t {
   kIeee,    // The top exponent holds infinity and the NaNs. Overflow gives infinity.
   kFinite,  // Only the all-ones magnitude is NaN. Overflow saturates.
-  kFnuz,    // Negative zero's code is the only NaN. Overflow gives it.
+  kFnuz,    // Negative zero's code is the only NaN. Overflow gives NaN.
 };
 
-// A float with fewer exponent bits than fp32. Written with selects so that loops vectorise, and
-// without fp32 subnormals so that a flush-to-zero mode does not change it.
+// The format of a float with fewer exponent bits than fp32. Written with selects so that loops
+// vectorise, and without fp32 subnormals so that a flush-to-zero mode does not change the results.
 template <class Code, int kMantissaBits, int kBias, Specials kSpecials>
 struct Minifloat {
   using Narrow = Code;
@@ -59,7 +61,8 @@ struct Minifloat {
 
   MYCOLL_HOST_DEVICE static Code narrow(float value) {
     const uint32_t bits = bits_as<uint32_t>(value) & 0x7fffffffU;
-    // Adding a number whose last place is our smallest subnormal makes the adder do the rounding.
+    // The anchor's unit in the last place equals this format's smallest subnormal, so adding it
+    // makes the fp32 adder round to that precision.
     const float anchor = power_of_two(24 - kBias - kMantissaBits);
     const uint32_t subnormal =
         bits_as<uint32_t>(bits_as<float>(bits) + anchor) - bits_as<uint32_t>(anchor);
@@ -125,6 +128,7 @@ struct Bfloat16 {
   }
 };
 
+// A complex number.
 template <class T>
 struct Pair {
   T real;
@@ -143,7 +147,8 @@ struct Complex {
   }
 };
 
-// Integers are widened so that AVG's sum does not overflow; the other results wrap as usual.
+// The format of each dtype. Integers below 64 bits are widened so that AVG's sum does not overflow;
+// the results of other operators wrap as usual.
 template <Dtype>
 struct FormatOf;
 // clang-format off

@@ -36,7 +36,8 @@ void store(std::byte* data, size_t index, T value) {
   std::memcpy(data + index * sizeof(T), &value, sizeof(T));
 }
 
-// torch.set_flush_denormal() acts on one thread, whereas any thread of any rank may do a fold.
+// Turns flush-to-zero off for a scope. torch.set_flush_denormal() acts on one thread, whereas any
+// thread of any rank may do a fold, and all must get the same bits.
 class KeepDenormals {
 #ifdef __x86_64__
  public:
@@ -55,7 +56,8 @@ class KeepDenormals {
 #endif
 };
 
-// Converts runs of elements, for formats that have no instructions of their own.
+// Converts arrays between the narrow and the wide type, for formats that have no conversion
+// instructions of their own.
 template <class Format>
 struct Convert {
   using Narrow = typename Format::Narrow;
@@ -126,14 +128,15 @@ class Folder {
            !fold_.stays_partial && fold_.op != ReduceOp::kAvg;
   }
 
-  // While a tile is written, nothing is being fetched from the peer's core. So this has none.
+  // Folds two sources straight into the destination. Skips the tile buffer, so that loads from the
+  // peer's core overlap the stores.
   void fold_pair() const {
     std::byte* to = fold_.destination;
     combine_pair(fold_.sources[0], fold_.sources[1], fold_.count,
                  [to](size_t i, Wide sum) { store(to, i, Format::narrow(sum)); });
   }
 
-  // Leaves the result at the bottom of the stack.
+  // Combines the current tile of every source, and leaves the result in stack_[0].
   void add_up_tile() {
     const auto sources = static_cast<uint32_t>(fold_.sources.size());
     Tile* top = stack_.data();
@@ -171,7 +174,8 @@ class Folder {
     }
   }
 
-  // Passes `put` each index and its result. Saves two passes over the tile.
+  // Widens and combines two sources in one loop, and passes `put` each index and its result. Saves
+  // two passes over the tile, compared with widening each source first.
   template <class Put>
   void combine_pair(const FoldSource& left, const FoldSource& right, size_t count,
                     const Put& put) const {
@@ -184,7 +188,7 @@ class Folder {
     });
   }
 
-  // Combines a tile of the stack with the one above it.
+  // Combines `sum`, a tile of stack_, with the tile above it, in place.
   void join(Tile& sum) const {
     const size_t count = count_;
     const Tile& right = (&sum)[1];

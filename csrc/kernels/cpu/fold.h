@@ -1,4 +1,4 @@
-// The CPU's inner loop.
+// The CPU's inner loop: the fold, an element-wise reduction of several buffers into one.
 #pragma once
 
 #include <cstddef>
@@ -11,28 +11,32 @@ namespace mycoll {
 
 struct FoldSource {
   const std::byte* data;
-  bool partial;  // Wide elements.
-  bool scaled;   // To be multiplied by the factor.
+  bool partial;  // Holds an unfinished reduction, as elements of the wide type.
+  bool scaled;   // To be multiplied by Fold::factor first, for PREMUL_SUM.
 };
 
-// Combines the sources pairwise. The destination may be one of them, and nothing has to be aligned.
+// The arguments of one fold, which combines the sources in the order that base/pairwise.h defines.
+// The destination may be one of the sources, and nothing has to be aligned.
 struct Fold {
   std::span<const FoldSource> sources;
   std::byte* destination;
   bool stays_partial;  // Write wide elements instead of finishing the reduction.
-  size_t count;
+  size_t count;        // In elements.
   ReduceOp op;
-  double factor;
-  int ranks;  // AVG's divisor.
+  double factor;  // PREMUL_SUM's.
+  int ranks;      // AVG's divisor.
 };
 
-// From least to most capable. All give the same bits, NaN payloads apart.
+// The instruction sets that the fold is compiled for, from least to most capable. All give the same
+// bits, NaN payloads apart.
 enum class Simd : uint8_t { kPortable, kAvx2, kAvx512 };
 
+// The most capable instruction set that this processor supports.
 Simd best_simd();
 std::string_view name_of(Simd simd);
 
 using FoldFunction = void (*)(const Fold&);
+// The fold for `dtype`, which must not be kOpaque. The processor must support `simd`.
 FoldFunction fold_function(Dtype dtype, Simd simd = best_simd());
 
 }  // namespace mycoll

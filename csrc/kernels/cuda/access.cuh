@@ -5,16 +5,18 @@
 
 namespace mycoll::device {
 
+// The memory behind a port: a tensor, a tensor accessed with the evict-first cache hint, a Simple
+// slot, or an LL or LL128 slot, whose data is interleaved with flags.
 enum class PortKind : uint8_t { kTensor, kStreamedTensor, kSlot, kFlaggedSlot };
 
-// An operand, resolved for one slice.
+// An operand of a step, resolved to the memory of one slice.
 struct alignas(16) Port {
   std::byte* data;
-  uint32_t flag;
+  uint32_t flag;  // For a flagged slot: the flag that marks this message's lines.
   PortKind kind;
-  uint8_t peer;  // Its rank. Only for flagged slots, which are for groups on one host.
-  bool partial;
-  bool scaled;
+  uint8_t peer;  // The peer's rank. Only valid for flagged slots, whose groups are on one host.
+  bool partial;  // Holds an unfinished reduction, in the wide type.
+  bool scaled;   // To be multiplied by PREMUL_SUM's factor.
 };
 
 // One step on one slice, as a thread sees it.
@@ -24,14 +26,16 @@ struct Task {
   const Port* ports;  // The sources, then the destinations.
   uint32_t sources;
   uint32_t destinations;
-  uint32_t bytes;
-  bool& failed;
+  uint32_t bytes;  // Of the slice, in the tensor's own type.
+  bool& failed;    // Set if this thread gives up waiting for a flagged slot.
 };
 
-// The access policies below move pack `index` of a port. Reading is split into `fetch` and `take`
-// so that a thread can have many loads in flight before it looks at the first.
+// An access policy (AlignedAccess, RaggedAccess, FlaggedAccess) reads or writes pack `index` of a
+// port, where a pack is 16 bytes. Reading is split into `fetch`, which issues the load, and `take`,
+// which uses it, so that a thread can have many loads in flight.
 
-// Simple, where every port is aligned and every pack is whole: the path for bulk data.
+// Access for the Simple protocol, if every port is aligned and every pack is whole: the path for
+// bulk data.
 struct AlignedAccess {
   using Fetched = Pack;
 
@@ -52,7 +56,8 @@ struct AlignedAccess {
   }
 };
 
-// Simple, for any alignment and length. Slots are aligned and padded, so only tensors need care.
+// Access for the Simple protocol, at any alignment and length. Slots are aligned and padded, so
+// only tensors need care.
 struct RaggedAccess : AlignedAccess {
   __device__ __forceinline__ static Pack fetch(const Task& task, const Port& port, uint32_t index) {
     const std::byte* address = port.data + index * kPackBytes;
@@ -74,7 +79,8 @@ struct RaggedAccess : AlignedAccess {
   }
 };
 
-// LL and LL128. Here `index` counts threads, a warp to a tile, and whole warps take part.
+// Access for LL and LL128, by the protocol's Cell type. `index` counts threads instead of packs, 32
+// to a tile, and all threads of a warp must make each call together.
 template <class Cell>
 struct FlaggedAccess {
   using Fetched = Cell;
@@ -123,7 +129,8 @@ struct FlaggedAccess {
     return port.data + (index / kWarpSize * Cell::kWireBytes + index % kWarpSize * kPackBytes);
   }
 
-  // Out of line because it is rare: the header has already arrived.
+  // Spins until this thread's cell carries `flag`, and returns false if the wait was given up. Out
+  // of line because it is rare: the message's header has already arrived.
   __device__ __noinline__ static bool await_tile(const LaunchHeader& launch,
                                                  const Signature& signature, uint32_t peer,
                                                  const std::byte* address, uint32_t flag) {

@@ -18,6 +18,7 @@ __device__ __forceinline__ void for_packs(uint32_t first, uint32_t end, const Bo
   }
 }
 
+// Writes a tile to every destination of the task.
 template <class Access, int kUnroll>
 __device__ __forceinline__ void put_everywhere(const Task& task, uint32_t first, uint32_t end,
                                                const Pack (&packs)[kUnroll]) {
@@ -42,7 +43,8 @@ __device__ __forceinline__ void copy_tile(const Task& task, uint32_t first, uint
   put_everywhere<Access>(task, first, end, packs);
 }
 
-// From Ampere on, one quick instruction rounds two 16-bit floats, where one alone takes a slow one.
+// Whether narrow_pair() is available for the format. From Ampere on, one fast instruction rounds
+// two floats to 16 bits, whereas the instruction for a single float is slow.
 template <class Format>
 inline constexpr bool kNarrowsPairs =
 #if __CUDA_ARCH__ >= 800
@@ -63,7 +65,7 @@ __device__ __forceinline__ uint32_t narrow_pair(Bfloat16 /*format*/, float low, 
   return codes;
 }
 
-// The elements of kPacks packs, widened.
+// Holds the elements of kPacks packs in the wide type, while they are being reduced.
 template <class Format, int kPacks>
 class Accumulator {
  public:
@@ -74,7 +76,8 @@ class Accumulator {
 
   __device__ __forceinline__ void set_narrow(int pack, Pack bits) {
     Wide* values = values_ + pack * kPerPack;
-    if constexpr (std::is_base_of_v<Bfloat16, Format>) {  // Unpacking first takes twice as long.
+    // Twice as fast as going through Elements.
+    if constexpr (std::is_base_of_v<Bfloat16, Format>) {
       const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
 #pragma unroll
       for (int i = 0; i < kPerPack; ++i)
@@ -99,7 +102,8 @@ class Accumulator {
     }
   }
 
-  // `pack` counts packs of wide elements, of which there are kWidening times as many.
+  // set_wide() and wide() move the elements without conversion. Their `pack` counts packs of wide
+  // elements, of which there are kWidening times as many as narrow ones.
   __device__ __forceinline__ void set_wide(int pack, Pack bits) {
     memcpy(values_ + pack * (kPerPack / kWidening), &bits, kPackBytes);
   }
@@ -128,10 +132,13 @@ class Accumulator {
     with_operator<Format>(op, [&](auto combine) { absorb(term, combine); });
   }
 
+  // Completes a reduction: divides by the number of ranks for AVG, and does nothing for other ops.
   __device__ __forceinline__ void finish(const LaunchHeader& launch) {
     if (launch.op != ReduceOp::kAvg) return;
     if constexpr (std::is_same_v<Wide, float>) {
-      if ((launch.ranks & (launch.ranks - 1)) == 0) {  // The same bits as dividing, far sooner.
+      // For a power of two, multiplying by the reciprocal gives the same bits as dividing, and is
+      // far faster.
+      if ((launch.ranks & (launch.ranks - 1)) == 0) {
         const float share = __frcp_rn(launch.ranks);
 #pragma unroll
         for (float& value : values_) value *= share;
@@ -154,7 +161,8 @@ class Accumulator {
   Wide values_[kCount];
 };
 
-// The pairwise sum of up to kWidth packs from kFirst on, out of `count` that are all in registers.
+// Combines the terms from kFirst up to kFirst + kWidth, or up to `count` if that is less, in
+// pairwise order. `pack_of(term)` returns a pack that is already in registers.
 template <class Format, uint32_t kWidth, uint32_t kFirst = 0, class PackOf, class Operator>
 __device__ __forceinline__ Accumulator<Format, 1> sum_of_packs(uint32_t count,
                                                                const PackOf& pack_of,
@@ -165,7 +173,8 @@ __device__ __forceinline__ Accumulator<Format, 1> sum_of_packs(uint32_t count,
   } else {
     constexpr uint32_t kHalf = kWidth / 2;
     sum = sum_of_packs<Format, kHalf, kFirst>(count, pack_of, combine);
-    // The count is more than half of the most, or a narrower kernel would have been picked.
+    // With kFirst == 0 the right half is never empty: `count` exceeds half of the kernel's compiled
+    // size, or a kernel for fewer ranks would have been picked.
     if (kFirst == 0 || kFirst + kHalf < count) {
       sum.absorb(sum_of_packs<Format, kHalf, kFirst + kHalf>(count, pack_of, combine), combine);
     }
@@ -195,7 +204,8 @@ __device__ __forceinline__ void fold_packs(const LaunchHeader& launch, uint32_t 
   with_operator<Format>(launch.op, [&](auto combine) { fold_with(combine, false); });
 }
 
-// The deepest that a pairwise stack gets below its top, for a step that names every peer.
+// The most unfinished sums that add_pairwise() keeps below the top of its stack, in a step that
+// names every peer.
 inline constexpr int kMostSpills = 4;
 static_assert(kMaxLaunchPeers + 1 < (4 << kMostSpills) - 1);
 
@@ -219,7 +229,8 @@ __device__ __forceinline__ void add_pairwise(Sum& sum, Sum*& spill, Sum term, ui
   }
 }
 
-// For steps whose ports all hold elements of the stored size.
+// Reduces one tile of the task's sources into all its destinations. Every port must hold elements
+// of the tensor's own size, so no widened partial sums.
 template <class Format, class Access, int kUnroll>
 __device__ __forceinline__ void fold_tile(const Task& task, uint32_t first, uint32_t end) {
   using Sum = Accumulator<Format, kUnroll>;
@@ -266,8 +277,9 @@ __device__ __forceinline__ void fold_tile(const Task& task, uint32_t first, uint
   put_everywhere<Access>(task, first, end, packs);
 }
 
-// For any Simple step, one pack a thread. Partials are only ever in slots, where the wide packs
-// that a narrow one grows into lie a warp's width apart.
+// Reduces one pack for each thread, in any Simple step: ports may be unaligned or hold widened
+// partial sums. Partial sums are only ever in slots, where the wide packs that one narrow pack
+// grows into lie 32 packs apart, so that a warp's accesses coalesce.
 template <class Format>
 __device__ __forceinline__ void fold_any_pack(const Task& task, uint32_t index) {
   using Sum = Accumulator<Format, 1>;

@@ -33,7 +33,8 @@ __device__ __forceinline__ void store_relaxed(uint64_t* address, uint64_t value)
 
 __device__ __forceinline__ void release_fence() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 
-// Each 8-byte half is read or written whole, which is all that LL relies on.
+// Loads 16 aligned bytes, relaxed and at system scope. Here and in store_pack(), each 8-byte half
+// is atomic, which is all that LL relies on.
 __device__ __forceinline__ Pack load_pack(const std::byte* address) {
   uint2 low;
   uint2 high;
@@ -57,7 +58,8 @@ __device__ __forceinline__ void store_pack(std::byte* address, Pack pack) {
       : "l"(address), "r"(pack.x), "r"(pack.y), "r"(pack.z), "r"(pack.w));
 }
 
-// For a slot's last reading. The cache then drops that copy first, and keeps those still unread.
+// As load_pack(), with an L2 evict-first hint, for the last read of a slot's data. The cache then
+// drops that line first, and keeps the lines that are still unread.
 __device__ __forceinline__ Pack load_spent(const std::byte* address) {
 #if __CUDA_ARCH__ >= 800
   uint64_t caps;
@@ -72,7 +74,8 @@ __device__ __forceinline__ Pack load_spent(const std::byte* address) {
 #endif
 }
 
-// For tensors that are touched once: they are evicted first, which leaves the slots in the cache.
+// Loads a pack with the cache-streaming hint (.cs), for tensors that are touched once. Their lines
+// are evicted first, which leaves the slots in the cache. store_streaming() uses the same hint.
 __device__ __forceinline__ Pack load_streaming(const std::byte* address) {
   Pack pack;
   asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4];"
@@ -87,9 +90,9 @@ __device__ __forceinline__ void store_streaming(std::byte* address, Pack pack) {
                : "l"(address), "r"(pack.x), "r"(pack.y), "r"(pack.z), "r"(pack.w));
 }
 
-// The following hide their conditions from the compiler, which would branch around each access, and
-// so keep their addresses from being worked out side by side. A load that is not wanted leaves
-// `pack` as it is.
+// The load_*_if and store_*_if functions are predicated in PTX, which hides the condition from the
+// compiler. It would otherwise branch around each access, and could not interleave their address
+// calculations. A load that is not wanted leaves `pack` as it is.
 
 __device__ __forceinline__ void load_pack_if(bool is_wanted, const std::byte* address, Pack& pack) {
   auto halves = bits_as<ulonglong2>(pack);
@@ -122,6 +125,7 @@ __device__ __forceinline__ void load_streaming_if(bool is_wanted, const std::byt
       : "l"(address), "r"(uint32_t{is_wanted}));
 }
 
+// Stores all of `pack` if `whole`, and its first 8 bytes if `first_half`.
 __device__ __forceinline__ void store_streaming_if(bool whole, bool first_half, std::byte* address,
                                                    Pack pack) {
   asm volatile(
@@ -135,14 +139,16 @@ __device__ __forceinline__ void store_streaming_if(bool whole, bool first_half, 
         "r"(uint32_t{first_half}));
 }
 
-// Keeps an address in a register, for accesses at constant distances from it.
+// Returns `address`, hidden from the optimiser so that it stays in a register and serves as the
+// base of accesses at constant offsets.
 template <class T>
 __device__ __forceinline__ T* opaque(T* address) {
   asm volatile("" : "+l"(address));
   return address;
 }
 
-// Likewise for a number, which the assembler would otherwise work out anew at each use.
+// Returns `value` through a shuffle, so that it stays in a register: ptxas would otherwise
+// recompute it at each use. The whole warp must call this together.
 __device__ __forceinline__ uint32_t in_register(uint32_t value) {
   return __shfl_sync(~0U, value, static_cast<int>(threadIdx.x % kWarpSize));
 }
@@ -161,14 +167,17 @@ __device__ __forceinline__ void prefetch(const std::byte* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
 
-// A kernel that is launched to overlap the one before it must call this before it touches memory.
+// Waits until the stream's previous kernel has ended and its writes are visible. With programmatic
+// dependent launch a kernel may start earlier, so it must call this before it touches global
+// memory.
 __device__ __forceinline__ void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-// Once all blocks have called this, such a kernel may take multiprocessors.
+// Triggers programmatic dependent launch: once all blocks have called this or exited, the stream's
+// next kernel may start and occupy multiprocessors.
 __device__ __forceinline__ void admit_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
@@ -179,7 +188,8 @@ __device__ __forceinline__ bool is_aligned(const std::byte* address, uint32_t al
   return reinterpret_cast<uintptr_t>(address) % alignment == 0;
 }
 
-// The first `bytes` of a pack at any address: a tensor's tail, or a view at an odd offset.
+// Loads the first `bytes` of a pack from any address, and zeroes the rest: for a tensor's tail, or
+// a view at an odd offset.
 __device__ __noinline__ inline Pack load_ragged(const std::byte* address, uint32_t bytes) {
   uint32_t words[4] = {};
   if (is_aligned(address, 4) && bytes % 4 == 0) {
@@ -196,6 +206,7 @@ __device__ __noinline__ inline Pack load_ragged(const std::byte* address, uint32
   return {words[0], words[1], words[2], words[3]};
 }
 
+// Stores the first `bytes` of a pack at any address.
 __device__ __noinline__ inline void store_ragged(std::byte* address, uint32_t bytes, Pack pack) {
   const uint32_t words[4] = {pack.x, pack.y, pack.z, pack.w};
   if (is_aligned(address, 4) && bytes % 4 == 0) {

@@ -1,9 +1,9 @@
 // The wire protocols: how a message's header and payload lie in a slot.
 //
-// A line is 16 bytes: data, flag, data, flag. The flag identifies the message, so whoever sees it
-// has the data beside it. Headers are always two such lines. Simple sends a plain payload, then a
-// fence, then the header. LL sends the payload as lines too, and so needs no fence. LL128
-// does the same with lines of 128 bytes.
+// An LL line is 16 bytes: data, flag, data, flag. The flag identifies the message, so a reader that
+// sees the flag also has the data beside it. A header is two LL lines in every protocol. Simple
+// sends a plain payload, then a system-scope fence, then the header. LL sends the payload as lines
+// too, and so needs no fence. LL128 needs none either, and has one flag in each line of 128 bytes.
 #pragma once
 
 #include "base/layout/proxy_control.h"
@@ -29,7 +29,9 @@ __device__ __forceinline__ void write_header(std::byte* header, Signature signat
   store_pack(header + kPackBytes, line(signature.bytes));
 }
 
-// If this returns true, a Simple payload is visible to the thread and whoever it then syncs with.
+// Polls a header once, and returns whether it carries `flag`; only then is `signature` valid. For
+// Simple the load acquires, so the payload is then visible to this thread and to those that it next
+// synchronises with.
 template <Protocol kProtocol>
 __device__ __forceinline__ bool try_read_header(const std::byte* header, uint32_t flag,
                                                 Signature& signature) {
@@ -45,10 +47,13 @@ __device__ __forceinline__ bool try_read_header(const std::byte* header, uint32_
   return has_flag(first, flag) && has_flag(second, flag);
 }
 
-// The two types below are a thread's cell in a tile, which is what a warp sends with one access.
-// The thread reads the pack at place() and sends its share_of() that.
+// A tile is the data that a warp sends at once, and a cell (LlCell, Ll128Cell) is one thread's
+// piece of it. A tile holds kTileBytes of data in kWireBytes of a slot. Each thread reads the
+// tile's pack number place() and sends share_of() that pack, which begins share_at() bytes into it.
+// whole_of() reassembles the pack on the receiver.
 
-// A pack travels as two lines, a warp's width apart so that each store instruction is dense.
+// A thread's cell in LL. Its pack travels as two lines, 32 lines apart so that each store
+// instruction of the warp writes contiguous memory.
 struct LlCell {
   static constexpr Protocol kProtocol = Protocol::kLl;
   static constexpr uint32_t kTileBytes = kSlotGranule;
@@ -76,16 +81,16 @@ struct LlCell {
   __device__ __forceinline__ uint32_t difference_from(uint32_t flag) const {
     return (pack.y ^ flag) | (pack.w ^ flag) | (second.y ^ flag) | (second.w ^ flag);
   }
-  // Leaves the share in `pack`.
+  // Strips the flags from the two loaded lines, and leaves their data in `pack`.
   __device__ __forceinline__ void drop_flags() { pack = {pack.x, pack.z, second.x, second.z}; }
 
   Pack pack;
   Pack second;
 };
 
-// Eight threads write a line of 128 bytes with one instruction. The last of them has the flag, and
-// half a pack as its share, so a tile has 30 packs. A warp must send and load together, and a tile
-// has arrived only once all its flags have.
+// A thread's cell in LL128. Eight threads write a line of 128 bytes with one instruction. The last
+// of them carries the flag and only half a pack of data, so a tile has 30 packs. A warp must send
+// and load together, and a tile has arrived only once all its flags have.
 struct Ll128Cell {
   static constexpr Protocol kProtocol = Protocol::kLl128;
   static constexpr uint32_t kTileBytes = kLl128TileBytes;
@@ -126,7 +131,7 @@ struct Ll128Cell {
   Pack pack;
 };
 
-// Which of the links' lanes is the kernel's lane with this number.
+// Maps a kernel's own lane number to a lane of the links: it counts from first_lane, and wraps.
 __device__ __forceinline__ uint32_t link_lane(const LaunchHeader& launch, uint32_t lane) {
   const uint32_t shifted = launch.first_lane + lane;
   return shifted < launch.links.lanes ? shifted : shifted - launch.links.lanes;
@@ -147,6 +152,7 @@ __device__ __forceinline__ bool load_stopped(const LaunchHeader& launch) {
   return shared_with_host(launch.group->stopped) != 0;
 }
 
+// Whether the zero-copy kernel launched just before this one has already carried out the call.
 __device__ __forceinline__ bool is_superfluous(const LaunchHeader& launch) {
   return launch.follows_zero_copy && shared_with_host(launch.group->needed_no_copy) != 0;
 }
@@ -156,14 +162,15 @@ __device__ __forceinline__ uint64_t* credit_in(const LaunchHeader& launch, uint3
   return reinterpret_cast<uint64_t*>(inbox + launch.links.credit(lane));
 }
 
-// Null until the relay has its connection.
+// For a peer on another host: the base address of the staging memory that holds the lane's slots.
+// Null until the proxy has connected to that peer.
 __device__ __forceinline__ std::byte* load_proxy_slots(const LaunchHeader& launch, uint32_t lane,
                                                        std::byte* inbox) {
   return bits_as<std::byte*>(load_relaxed(credit_in(launch, lane, inbox) +
                                           offsetof(ProxyCredit, slots) / sizeof(uint64_t)));
 }
 
-// Null if it gave up.
+// Spins until load_proxy_slots() has an address, and returns it. Null if the wait was given up.
 __device__ __noinline__ inline std::byte* await_proxy_slots(const LaunchHeader& launch,
                                                             const Signature& signature,
                                                             uint32_t lane, const Peer& peer) {
@@ -180,8 +187,8 @@ __device__ __noinline__ inline void clean_ll_slot(std::byte* slot, uint32_t byte
   release_fence();
 }
 
-// Gives a slot back to its sender, after a barrier among its readers. That needs no fence, since
-// their loads have returned.
+// Gives a slot back to its sender by advancing the credit counter. Call it after a barrier among
+// the slot's readers: their loads have then returned, so no fence is needed.
 __device__ __forceinline__ void return_slot(const LaunchHeader& launch, uint32_t lane,
                                             const PeerMemory& peer, uint64_t message) {
   // Flags repeat. Zeroing the LL and LL128 slots at the end of a cycle leaves no stale line that

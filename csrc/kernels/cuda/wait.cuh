@@ -1,10 +1,11 @@
-// Every spin loop in the kernels, and the ways in which one ends without what it waited for.
+// The kernels' one spin loop, wait_for(), and how it ends on an abort, a timeout or a lost peer.
 #pragma once
 
 #include "base/layout/launch.h"
 
 namespace mycoll::device {
 
+// Makes an access to `word` volatile, because the host or another block reads or writes it too.
 template <class T>
 __device__ __forceinline__ volatile T& shared_with_host(T& word) {
   return word;
@@ -16,14 +17,17 @@ __device__ __forceinline__ uint64_t now_ns() {
   return time;
 }
 
+// The number of this thread's worker in the grid. A worker is one row (threadIdx.y) of a block.
 // Workers are numbered across blocks first, so that a few of them still get an SM each.
 __device__ __forceinline__ uint32_t worker_number() { return threadIdx.y * gridDim.x + blockIdx.x; }
 
-// A wait is timed from a hundred microseconds or so on. The host is asked only every few
-// milliseconds, since its memory is slow to read.
+// A wait is timed only once it has spun for a hundred microseconds or so. The status page is read
+// only every few milliseconds, since host memory is slow to read.
 inline constexpr uint32_t kSpinsBetweenTimings = 256;
 inline constexpr uint32_t kSpinsBetweenChecks = 32 * kSpinsBetweenTimings;
 
+// Adds the time from `since` until now to the group's waiting time, less what has been counted
+// already. Only the kernel's first worker counts.
 __device__ __forceinline__ void count_wait(const LaunchHeader& launch, uint64_t since) {
   const bool leads_warp = (__activemask() & ((1U << threadIdx.x % warpSize) - 1)) == 0;
   if (worker_number() != 0 || !leads_warp) return;
@@ -35,7 +39,8 @@ __device__ __forceinline__ void count_wait(const LaunchHeader& launch, uint64_t 
       atomicAdd(&launch.group->waited, now - from) + (now - from);
 }
 
-// Tells the host that we are stalled, and asks it whether waiting still makes sense.
+// Called now and then during a long wait: counts its time and, every kSpinsBetweenChecks, posts the
+// stall in the status page. Returns why the wait should be given up, or kNone to go on.
 __device__ __noinline__ inline ErrorKind diagnose(const LaunchHeader& launch, uint64_t identity,
                                                   uint32_t peer, uint64_t stalled_since,
                                                   uint32_t spins) {
@@ -57,7 +62,8 @@ __device__ __noinline__ inline ErrorKind diagnose(const LaunchHeader& launch, ui
   return waited > timeout ? ErrorKind::kTimeout : ErrorKind::kNone;
 }
 
-// Stops the group's kernels. The first incident is the one that the host reports.
+// Stops the group's kernels, and records the error in the status page unless an earlier one has
+// stopped them. The host reports that first error.
 __device__ __noinline__ inline void give_up(const LaunchHeader& launch, ErrorKind kind,
                                             uint32_t peer, Signature ours, Signature theirs) {
   if (atomicExch(&launch.group->stopped, 1) != 0) return;
@@ -69,8 +75,8 @@ __device__ __noinline__ inline void give_up(const LaunchHeader& launch, ErrorKin
   shared_with_host(error.kind) = kind;
 }
 
-// Keeps a kernel that has failed running, and so its result unused, until the host has found out
-// why and has decided whether the process goes on.
+// Keeps a failed kernel running, so that nothing later in the stream uses its result, until the
+// host has found the cause and has decided whether the process goes on.
 __device__ __noinline__ inline void await_exit_permission(const LaunchHeader& launch) {
   constexpr uint32_t kNapNs = 1'000'000;
   if (threadIdx.x % warpSize != 0) return;
@@ -91,7 +97,7 @@ class BusyClock {
   __device__ __forceinline__ bool keeps_time() const {
     return launch_.is_timed && (threadIdx.x | threadIdx.y | blockIdx.x) == 0;
   }
-  // Not in a register, which every thread would pay for.
+  // The start time lives in shared memory, since a register would be taken from every thread.
   __device__ __forceinline__ static volatile uint64_t& start() {
     __shared__ uint64_t time;
     return time;
@@ -115,8 +121,9 @@ __device__ __forceinline__ bool sync_worker_unless(bool failed) {
   return any_failed == 0;
 }
 
-// Spins until `ready()`, which may change which `peer` is awaited. Returns false if it gave up.
-// With kAsWarp, a warp's threads stay together, provided that they agree on those two.
+// Spins until `ready()`. Returns false if it gave up because of an abort, a timeout or a lost peer.
+// `peer` is the rank waited for, and `ready` may change it between polls. With kAsWarp, a warp's
+// threads give up together, provided that they agree on `peer` and on the result of `ready()`.
 template <bool kAsWarp = false, class Ready>
 __device__ __forceinline__ bool wait_for(const LaunchHeader& launch, const Signature& signature,
                                          const uint32_t& peer, const Ready& ready) {
@@ -124,7 +131,7 @@ __device__ __forceinline__ bool wait_for(const LaunchHeader& launch, const Signa
   ErrorKind kind = ErrorKind::kNone;
   uint32_t suspect = 0;
   for (uint32_t spins = 1; !ready(); ++spins) {
-    // Acted on one poll late: a peer may have delivered just before it left.
+    // An error is acted on only after one more poll: a peer may have delivered just before it left.
     if (kind != ErrorKind::kNone && peer == suspect) {
       give_up(launch, kind, peer, signature, {});
       return false;

@@ -1,4 +1,5 @@
-// A worker, that is a group of threads, that interprets a plan for one lane at a time.
+// The plan interpreter. Each worker (one row of a block's threads) runs a plan for one lane at a
+// time.
 //
 // A stage has three phases. One thread per operand waits for its link and resolves it to a port;
 // then all threads move the data; then each operand's thread signals its link.
@@ -13,24 +14,28 @@ namespace mycoll::device {
 // Stands in for a format in the kernel that only copies.
 struct NoFormat {};
 
+// A worker's view of the link to one peer, on its current lane.
 struct LinkState {
   uint64_t sent;
   uint64_t received;
-  uint64_t credit;            // The peer's count of our messages, as last read.
-  std::byte* proxy_slots[2];  // A copy for each direction, since they have different threads.
+  uint64_t credit;  // The peer's count of our messages, as last read.
+  // load_proxy_slots() for sending and for receiving, which are done by different threads.
+  std::byte* proxy_slots[2];
 };
 
-// A step's share of the current pass.
+// The size and protocol of the slice that a step moves in the current pass.
 struct StepSlice {
   uint32_t bytes;
   Protocol protocol;
 };
 
+// One worker's state, in shared memory.
 struct WorkerMemory {
   Port ports[kMaxStageOperands];
   LinkState links[kMaxLaunchPeers];
   StepSlice slices[kMaxStageOperands / 2];
-  // Which operands keep their step off the aligned path.
+  // A bit for each operand that is unaligned or holds widened partial sums, either of which keeps
+  // its step from using AlignedAccess.
   uint32_t awkward[kBlockThreads / kWarpSize];
 };
 
@@ -55,7 +60,8 @@ class Interpreter {
   }
 
  private:
-  // What an operand's thread owes its link once the data has moved.
+  // What an operand's thread must write to its peer once the data has moved: a header for a slot
+  // that was filled, or a credit for one that was read.
   struct Signal {
     enum Kind : uint8_t { kNothing, kHeader, kFenceAndHeader, kCredit };
     Kind kind = kNothing;
@@ -73,7 +79,8 @@ class Interpreter {
     return table<Part>(sizeof(JobHeader))[operand.index];
   }
 
-  // Returns false if the group has been stopped.
+  // Loads each link's counters and credit into shared memory, one thread for each peer. Returns
+  // false if the group has been stopped.
   __device__ __forceinline__ bool load_links() {
     if (thread_ >= launch_.peer_count) return true;
     const Peer& peer = peers_[thread_];
@@ -110,6 +117,8 @@ class Interpreter {
     return true;
   }
 
+  // Resolves this thread's operand to a port for slice `index`, and waits until its link, if any,
+  // is ready. Returns false after a fault.
   __device__ __forceinline__ bool open_port(const Step* steps, const Operand* operands,
                                             uint64_t index, Signal& signal, bool& awkward) {
     const Operand operand = operands[thread_];
@@ -159,7 +168,8 @@ class Interpreter {
     return !peers_[peer].is_proxied || open_proxied(signal, port, slice.bytes);
   }
 
-  // Moves the port to where the relay keeps the slots, and tells it how much to send.
+  // For a peer on another host: redirects the port to the proxy's staging memory and, for a send,
+  // tells the proxy the payload's size. Returns false if waiting for the connection was given up.
   __device__ __forceinline__ bool open_proxied(const Signal& signal, Port& port, uint32_t bytes) {
     const Peer& peer = peers_[signal.peer];
     std::byte*& slots = memory_.links[signal.peer].proxy_slots[signal.kind == Signal::kCredit];
@@ -174,8 +184,9 @@ class Interpreter {
     return slots != nullptr;
   }
 
-  // Waits for a source's header or for a destination's free slot. One loop serves both, so that
-  // the threads of a warp poll together instead of taking turns.
+  // Waits for a source's header or for a destination's free slot. One loop serves both cases, so
+  // that the threads of a warp poll together instead of diverging. Returns false after a fault,
+  // which includes a header with another signature.
   __device__ __forceinline__ bool await_link(const Signal& signal) {
     const bool is_source = signal.kind == Signal::kCredit;
     std::byte* inbox = peers_[signal.peer].memory.inbox;

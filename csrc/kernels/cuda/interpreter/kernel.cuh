@@ -4,10 +4,12 @@
 
 namespace mycoll::device {
 
+// The interpreter kernel: each worker runs the launch's jobs that are in its row, on its lanes.
 template <class Format>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     run_jobs(const __grid_constant__ Launch launch) {
-  // Threads read the tables at different addresses, which the constant cache would serialise.
+  // The program is copied to shared memory, because threads read its tables at different addresses,
+  // which the constant cache would serialise.
   __shared__ Pack program[kProgramCapacity / kPackBytes];
   __shared__ WorkerMemory memory[kMaxWorkersPerBlock];
   const LaunchHeader& header = launch.header;
@@ -49,7 +51,8 @@ const void* kernel_among(Dtype dtype) {
   return nullptr;
 }
 
-// The kernels are spread over files so that they compile in parallel.
+// Each of these four returns the interpreter kernel for `dtype`, or null if `dtype` is of another
+// family. They are in separate files so that they compile in parallel.
 const void* float_kernel(Dtype dtype);
 const void* float8_kernel(Dtype dtype);
 const void* signed_kernel(Dtype dtype);

@@ -5,6 +5,7 @@
 
 namespace mycoll::device {
 
+// The specialised kernel for one shape of direct plan, protocol (Cell) and compiled group size.
 template <class Format, class Cell, uint32_t kRanks, DirectShape kShape>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     run_direct(const __grid_constant__ DirectLaunch launch) {
@@ -24,6 +25,7 @@ const void* direct_reduction_for(Dtype dtype, int ranks) {
   });
 }
 
+// The instance of run_direct for a call, or null if there is none.
 template <class Cell>
 const void* direct_kernel(DirectShape shape, Dtype dtype, int ranks) {
   if (!has_specialised_kernels(dtype, ranks)) return nullptr;

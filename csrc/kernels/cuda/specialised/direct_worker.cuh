@@ -1,13 +1,14 @@
-// The direct plans over LL and LL128, specialised.
+// The specialised worker for direct (one-shot and two-shot) plans over LL and LL128.
 //
 // Interpreting a plan takes several times longer than moving a small call's data, and keeps too
-// little of a large one's in flight. This worker sends the very messages that the interpreter
-// would, so ranks may differ in which they use, and it folds in the same order with the same code.
-// But its loops are unrolled against the kernel's arguments, and its state is in registers: each
-// warp holds one run of every rank's slice, and its thread i tracks the link to rank i, whose flag
-// the others fetch by shuffle. Warps meet only to give slots back.
+// little of a large call's data in flight. This worker sends the same messages as the interpreter,
+// so ranks may differ in which they use, and it folds in the same order with the same code. But its
+// loops are unrolled against the kernel's arguments, and its state is in registers: each warp holds
+// one run (kTiles consecutive tiles) of every rank's slice, and its thread i tracks the link to
+// rank i, whose flag the other threads fetch by shuffle. Warps synchronise only to give slots back.
 //
-// Its time is its instruction count. So runs travel whole, and sets of ranks are bit masks.
+// The worker is bound by its instruction count. So runs are sent whole, even past the end of a
+// slice, and sets of ranks are bit masks.
 #pragma once
 
 #include "kernels/cuda/fold.cuh"
@@ -30,7 +31,7 @@ class DirectWorker {
     links_.begin = in_register(links_.credit(lane_));
   }
 
-  // Returns false, in all threads, after a fault.
+  // Runs all passes of this worker's lane. Returns false, in all threads, after a fault.
   template <DirectShape kShape>
   __device__ __forceinline__ bool run() {
     if (kIsLl && launch_.tail_bytes > 0) tail_ = load_ragged(launch_.tail, launch_.tail_bytes);
@@ -47,18 +48,20 @@ class DirectWorker {
   static constexpr bool kIsLl = Cell::kProtocol == Protocol::kLl;
   static constexpr uint32_t kTiles = kIsLl ? 1 : ll128_tiles_per_run(kRanks);
 
-  // Whom a step concerns.
+  // The links that take part in one send or receive of the current pass.
   struct Links {
-    bool has_message;  // On this thread's link.
+    bool has_message;  // Whether the link that this thread tracks carries a message.
     uint32_t has_run;  // A bit for each peer whose message has data for this warp.
   };
 
-  // A warp that has failed still goes on to release(), where the others learn of it.
+  // Handles the current slice of every part. A warp that has failed still goes on to the barrier in
+  // release(), where the other warps learn of the failure.
   template <DirectShape kShape>
   __device__ __forceinline__ bool run_pass() {
     constexpr bool kIsTwoShot = kShape == DirectShape::kTwoShotAllReduce;
     const Links own = links_for(launch_.own.bytes);
-    const Links theirs = kIsTwoShot ? links_for(link_.bytes) : own;  // Its parts differ in size.
+    // Only two-shot's parts differ in size from rank to rank.
+    const Links theirs = kIsTwoShot ? links_for(link_.bytes) : own;
 
     Cell cells[kRanks][kTiles];
     for_ranks([&](uint32_t rank) {
@@ -68,7 +71,8 @@ class DirectWorker {
         load(cells[rank], launch_.ranks[rank].source, launch_.ranks[rank].bytes);
       }
     });
-    // Only now, or these would have to return before the tensor is read.
+    // The first pass loads the link's state. That comes after the tensor loads are issued, which
+    // would otherwise have to wait for these loads to return.
     if (is_link_ && slice_ < launch_.round_bytes) {
       counters_ = load_counters(header_, lane_, link_rank());
       credit_ = load_credit();
@@ -83,7 +87,8 @@ class DirectWorker {
     bool is_good =
         send(theirs, [&](uint32_t rank, uint32_t tile) { return cells[rank][tile].pack; }) &&
         receive(own, cells);
-    // Having heard from its peers, this block will end even if the next kernel fills the GPU.
+    // Lets the next kernel start early (programmatic dependent launch) only once the last pass has
+    // received from the peers. This block can then end even if that kernel fills the GPU.
     if (is_good && own.has_message && slice_ + launch_.round_bytes >= launch_.part_bytes)
       admit_next_kernel();
 
@@ -102,6 +107,7 @@ class DirectWorker {
     }
   }
 
+  // The second half of two-shot all_reduce: receives and stores the parts that the peers reduced.
   __device__ __forceinline__ bool collect(const Links& links) {
     Cell cells[kRanks][kTiles] = {};
     const bool is_good = receive(links, cells);
@@ -134,10 +140,11 @@ class DirectWorker {
     return load_relaxed(reinterpret_cast<const uint64_t*>(link_.memory.inbox + links_.credit(0)));
   }
 
-  // Where in a part this warp's run begins, and this thread's first pack.
+  // The offset in a part at which this warp's run begins.
   __device__ __forceinline__ uint32_t run_at() const {
     return slice_ + threadIdx.x / kWarpSize * kTiles * Cell::kTileBytes;
   }
+  // The offset in a part of this thread's first pack.
   __device__ __forceinline__ uint32_t position() const {
     return run_at() + Cell::place() * kPackBytes;
   }
@@ -150,7 +157,9 @@ class DirectWorker {
             __ballot_sync(~0U, is_link_ && run_at() < bytes)};
   }
 
-  // The incomplete pack is read first and written last, since a call here would serialise the rest.
+  // Loads this thread's packs of a part. An incomplete last pack comes from tail_, which run()
+  // reads before all passes and writes after them: an out-of-line call to load_ragged() here would
+  // serialise the other loads.
   __device__ __forceinline__ void load(Cell (&cells)[kTiles], const std::byte* part,
                                        uint32_t bytes) const {
     const std::byte* address = opaque(part + position());
@@ -175,7 +184,8 @@ class DirectWorker {
     });
   }
 
-  // With a part for each rank, the cache has no room for this.
+  // Prefetches the next pass's input into L2. Only for one-shot all_reduce: the other shapes have a
+  // part for each rank, which leaves the cache no room for a prefetch.
   __device__ __forceinline__ void prefetch_next_slice() const {
     constexpr uint32_t kCacheLine = 128;
     const uint32_t at = slice_ + launch_.round_bytes + threadIdx.x * kCacheLine;
@@ -183,8 +193,8 @@ class DirectWorker {
       prefetch(launch_.own.source + at);
   }
 
-  // This thread's first cell in the slot of the message with `flag`, whose low bits are its
-  // number's.
+  // The address of this thread's first cell in the slot of the message with `flag`. A flag's low
+  // bits are those of the message's number, and so select the slot.
   __device__ __forceinline__ std::byte* cell_in(std::byte* box, uint32_t flag) const {
     return opaque(box + (cell_ + flag % kSlotDepth * launch_.slot_stride));
   }
@@ -214,8 +224,9 @@ class DirectWorker {
     return true;
   }
 
-  // Passes each rank, its link's flag, and whether it is among `ranks`. A branch saves more than it
-  // costs only if it skips a good share of the accesses.
+  // Calls `body(rank, flag, is_wanted)` for the ranks in the mask `ranks`, with the flag of each
+  // one's link. LL with more than 2 ranks also calls it for the others, with `is_wanted` false: a
+  // branch saves more than it costs only if it skips a good share of the accesses.
   template <class Body>
   __device__ __forceinline__ static void for_links(uint32_t ranks, uint32_t own_flag,
                                                    const Body& body) {
@@ -241,7 +252,8 @@ class DirectWorker {
     });
   }
 
-  // As a path that tears lines might, which shows that the tests would notice one.
+  // For Tuning::ll128_tears: writes the LL128 flags ahead of their data, as a path that tears
+  // 128-byte lines might. This shows that the tests would notice such a path.
   __device__ __forceinline__ void send_flags_ahead(const Links& links) {
     if (!await_room(links) || threadIdx.x < kWarpSize) return;
     send_runs(
@@ -250,7 +262,8 @@ class DirectWorker {
     __nanosleep(2000);
   }
 
-  // Waits for each peer's run, and leaves our own cells as they are.
+  // Waits for each peer's header and run, and loads the run into `cells`. This rank's own cells
+  // stay as they are. Returns false, in the whole warp, after a fault.
   __device__ __forceinline__ bool receive(const Links& links, Cell (&cells)[kRanks][kTiles]) {
     const uint32_t own_flag = flag_of(header_, counters_.received);
     const std::byte* header = link_.memory.inbox + links_.header(0, counters_.received);
@@ -291,6 +304,7 @@ class DirectWorker {
     return __all_sync(~0U, arrived && agrees);
   }
 
+  // A bit for each rank in whose loaded run some cell lacks the expected flag.
   __device__ __forceinline__ static uint32_t incomplete_runs(const Cell (&cells)[kRanks][kTiles],
                                                              uint32_t own_flag) {
     uint32_t ranks = 0;
@@ -318,16 +332,16 @@ class DirectWorker {
   const DirectLaunch& launch_;
   const LaunchHeader& header_;
   uint32_t lane_;
-  bool is_link_;
+  bool is_link_;  // Whether link_rank() is a peer, so that this thread tracks a link.
   const DirectRank link_;
-  LinkLayout links_;    // From our lane on.
+  LinkLayout links_;    // Rebased so that its lane 0 is this worker's lane.
   uint32_t cell_;       // Where this thread's first cell lies in an inbox's first slot.
   uint32_t slice_ = 0;  // Where the current slice begins in every part.
   LinkCounters counters_{};
   uint64_t credit_ = 0;
   uint32_t stopped_ = 0;
-  bool owns_tail_ = false;
-  Pack tail_{};
+  bool owns_tail_ = false;  // Whether this thread has the result for the incomplete last pack.
+  Pack tail_{};             // The tensor's incomplete last pack, if it has one.
 };
 
 }  // namespace mycoll::device

@@ -8,7 +8,7 @@
 
 namespace mycoll::device {
 
-// Passes `kernel_for` the size of group that is compiled for `ranks`, as a constant.
+// Returns `kernel_for(size)`, where `size` is compiled_ranks(ranks) as a compile-time constant.
 template <class KernelFor>
 const void* by_ranks(int ranks, const KernelFor& kernel_for) {
   if (compiled_ranks(ranks) == 2) return kernel_for(std::integral_constant<uint32_t, 2>());
@@ -16,7 +16,8 @@ const void* by_ranks(int ranks, const KernelFor& kernel_for) {
   return kernel_for(std::integral_constant<uint32_t, kMostRanksSpecialised>());
 }
 
-// Likewise, after the format of `dtype`. Null for those whose sums are not specialised.
+// Returns `kernel_for(format, size)`, with the format of `dtype` and with compiled_ranks(ranks) as
+// a compile-time constant. Null for a dtype that has no specialised reduction.
 template <class KernelFor>
 const void* by_format_and_ranks(Dtype dtype, int ranks, const KernelFor& kernel_for) {
   const auto with = [&](auto format) {

@@ -1,7 +1,8 @@
-// Small sends, receives and broadcasts by LL, without the interpreter but with its very messages.
+// The transfer kernel: small sends, receives and broadcasts by LL. It bypasses the interpreter but
+// exchanges the same messages, so the peer may use either.
 //
-// Every slice has a worker of its own, and every pack a thread. So a send that has no room cannot
-// hold up the receive that its peer is waiting for.
+// Every slice has a worker of its own, and every pack a thread. So a send that waits for a free
+// slot cannot hold up the receive that its peer is waiting for.
 
 #include "kernels/cuda/protocols.cuh"
 
@@ -17,7 +18,7 @@ class TransferWorker {
         lane_(link_lane(header, slice)),
         slice_(transfer.part.slice(slice)) {}
 
-  // Both return false, in all threads, after a fault.
+  // Sends this worker's slice. Returns false, in all threads, after a fault.
   __device__ bool send() const {
     Pack pack{};
     if (has_whole_pack()) pack = load_pack(address());
@@ -39,6 +40,7 @@ class TransferWorker {
     return true;
   }
 
+  // Receives this worker's slice. Returns false, in all threads, after a fault.
   __device__ bool receive() const {
     const uint64_t message = load_counters(header_, lane_, transfer_.peer).received;
     const bool is_stopped = load_stopped(header_);
@@ -71,7 +73,7 @@ class TransferWorker {
  private:
   __device__ const PeerMemory& link() const { return transfer_.memory; }
 
-  // This thread's pack of the tensor.
+  // Where this thread's pack lies in the tensor.
   __device__ std::byte* address() const { return slice_.data + threadIdx.x * kPackBytes; }
   __device__ uint32_t bytes() const {
     return min(slice_.bytes - min(threadIdx.x * kPackBytes, slice_.bytes), kPackBytes);
@@ -80,7 +82,8 @@ class TransferWorker {
     return bytes() == kPackBytes && is_aligned(slice_.data, kPackBytes);
   }
 
-  // Tiles travel whole.
+  // Whether this thread's warp has any data. If so, all its threads send or load a cell, even those
+  // past the end of the slice, because tiles travel whole.
   __device__ bool has_cell() const {
     return threadIdx.x / kWarpSize * LlCell::kTileBytes < slice_.bytes;
   }

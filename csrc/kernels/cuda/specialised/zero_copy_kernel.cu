@@ -1,10 +1,11 @@
 // all_reduce, all_gather and reduce_scatter on buffers that peers read and write in place.
 //
-// Hosts do not wait for each other, so none knows whether all ranks' buffers are shared. The GPUs
-// settle that: a rank whose buffer is runs this kernel ahead of the usual one, and offers it to its
-// peers. If all do, and all have mapped them, the call is made here and the usual kernel returns at
-// once. A rank without such a buffer just starts on the usual messages, and one of those ends the
-// attempt. Each block comes to that verdict on its own lane, and all come to the same.
+// The ranks' host threads do not wait for each other, so none knows whether all ranks' buffers are
+// shared. The GPUs settle that: a rank with a shared buffer runs this kernel ahead of the usual
+// one, and offers the buffer to its peers. If all ranks offer one, and all have mapped them, the
+// call is made here and the usual kernel returns at once. A rank without a shared buffer just sends
+// its usual messages, and the first to arrive ends the attempt. Each block decides this on its own
+// lane, and all reach the same decision.
 
 #include "kernels/cuda/fold.cuh"
 #include "kernels/cuda/specialised/dispatch.cuh"
@@ -18,7 +19,7 @@ class ZeroCopyWorker {
  public:
   struct Memory {
     BufferOffer offers[kRanks];
-    std::byte* parts[kRanks];  // Ours, in each rank's buffer.
+    std::byte* parts[kRanks];  // Where the part that this rank handles lies in each rank's buffer.
   };
 
   __device__ ZeroCopyWorker(const ZeroCopyLaunch& launch, Memory& memory)
@@ -29,7 +30,8 @@ class ZeroCopyWorker {
         peer_(threadIdx.x),
         is_link_(peer_ < header_.ranks && peer_ != launch.rank) {}
 
-  // Returns false, in all threads, after a fault.
+  // Makes the call if all ranks' buffers are shared, and records in GroupState::needed_no_copy
+  // whether it did. Returns false, in all threads, after a fault.
   __device__ bool run() {
     bool has_offer = true;
     if (peer_ == launch_.rank) memory_.offers[peer_] = launch_.offer;
@@ -45,7 +47,7 @@ class ZeroCopyWorker {
   }
 
  private:
-  static constexpr uint32_t kPacks = 16 / kRanks;  // Of each source, in flight.
+  static constexpr uint32_t kPacks = 16 / kRanks;  // A thread's loads in flight, for each source.
 
   __device__ const PeerMemory& link() const { return launch_.peers[peer_]; }
   __device__ BufferOffer* offer_in(std::byte* box) const {
@@ -57,6 +59,8 @@ class ZeroCopyWorker {
         flag_of(header_, counters_.received), signature);
   }
 
+  // Sends our offer to this thread's peer, and waits for its offer or for an ordinary message, in
+  // which case `has_offer` is false. Returns false after a fault.
   __device__ bool exchange_offers(bool& has_offer) {
     constexpr uint32_t kWords = sizeof(BufferOffer) / sizeof(uint64_t);
     if (load_stopped(header_)) return false;
@@ -70,7 +74,8 @@ class ZeroCopyWorker {
 
     const auto* incoming = reinterpret_cast<const uint64_t*>(offer_in(link().inbox));
     const bool has_heard = wait_for(header_, launch_.offer.signature, peer_, [&] {
-      // In this order, since a peer that has made an offer may be sending its next message.
+      // The header is read before the offer. A peer may send its next message right after an offer,
+      // so the opposite order could miss the offer and then see only the message.
       Signature unused;
       const bool has_begun = has_message(unused);
       has_offer = load_acquire(incoming) == counters_.received + 1;
@@ -82,8 +87,9 @@ class ZeroCopyWorker {
     return has_heard;
   }
 
-  // False unless every rank has mapped the buffer of this thread's rank. A disagreement is left for
-  // the usual kernel to report.
+  // Sets memory_.parts for this thread's rank. Returns false unless every rank has mapped that
+  // rank's buffer. A signature mismatch also returns false, and is left for the usual kernel to
+  // report.
   __device__ bool locate_part() const {
     if (peer_ >= header_.ranks) return true;
     const BufferOffer& offer = memory_.offers[peer_];
@@ -112,9 +118,10 @@ class ZeroCopyWorker {
         });
   }
 
-  // Warps draw their runs from a counter, which keeps them within one stretch of memory and has
-  // them end together. Given equal shares, they take a sixth longer. Each run makes one draw, so
-  // the last one wraps the counter to zero.
+  // Moves the part's first `end` bytes, in runs of kPacks packs for each thread of a warp. Warps
+  // draw their next run from an atomic counter, which keeps them within one stretch of memory and
+  // has them end together; fixed equal shares take a sixth longer. Each run makes one draw, so the
+  // last draw wraps the counter to zero.
   __device__ __forceinline__ void move_runs(uint64_t end) const {
     constexpr uint32_t kWarps = kBlockThreads / kWarpSize;
     const auto runs = static_cast<uint32_t>(ceil_div<uint64_t>(end, kPacks * kSlotGranule));
@@ -158,10 +165,11 @@ class ZeroCopyWorker {
     }
   }
 
-  // Tells the peer that we are done with its buffer, and waits until it is with ours.
+  // Tells the peer that we are done with its buffer, and waits until it is done with ours. Returns
+  // false if the wait was given up.
   __device__ bool sign_off() {
     const Signature& signature = launch_.offer.signature;
-    // The peer has consumed all earlier messages before it made its offer, so there is room.
+    // The peer consumed all earlier messages before it made its offer, so no credit is needed.
     release_fence();
     write_header(link().outbox + header_.links.header(lane_, counters_.sent), signature,
                  flag_of(header_, counters_.sent));
@@ -172,7 +180,8 @@ class ZeroCopyWorker {
     return true;
   }
 
-  // Or a peer that comes late would write a buffer that has found another use. Returns false.
+  // Retracts our offer after a fault, so that a peer which comes late does not write a buffer that
+  // has since been reused. Always returns false.
   __device__ bool withdraw_offer() const {
     if (is_link_) store_relaxed(&offer_in(link().outbox)->key, 0);
     return false;
@@ -182,7 +191,7 @@ class ZeroCopyWorker {
   const LaunchHeader& header_;
   Memory& memory_;
   uint32_t lane_;
-  uint32_t peer_;  // Whose link this thread serves.
+  uint32_t peer_;  // The rank whose link this thread serves.
   bool is_link_;
   LinkCounters counters_{};
 };
@@ -203,7 +212,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
 
 const void* zero_copy_kernel(Dtype dtype, int ranks) {
   if (!has_specialised_kernels(dtype, ranks)) return nullptr;
-  if (dtype == Dtype::kOpaque) dtype = Dtype::kFloat32;  // Any of them can copy.
+  if (dtype == Dtype::kOpaque) dtype = Dtype::kFloat32;  // The kernel of any format can copy.
   return device::by_format_and_ranks(dtype, ranks, [](auto format, auto compiled) {
     return reinterpret_cast<const void*>(
         device::run_zero_copy<decltype(format), decltype(compiled)::value>);
