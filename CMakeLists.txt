@@ -54,7 +54,7 @@ add_library(mycoll_engine SHARED
   csrc/engine/cuda/stream/lowering.cc
   csrc/engine/executor_profiles.cc
   csrc/engine/explanation.cc
-  csrc/engine/health.cc
+  csrc/watch/health.cc
   csrc/engine/nvtx_range.cc
   csrc/engine/planner.cc
   csrc/engine/progress/progress_thread.cc
@@ -74,7 +74,7 @@ add_library(mycoll_engine SHARED
   csrc/net/local/shm_transport.cc
   csrc/net/remote/connection.cc
   csrc/net/remote/negotiation.cc
-  csrc/net/remote/rdma.cc
+  csrc/net/rdma_ports.cc
   csrc/net/remote/tcp_transport.cc
   csrc/net/secret.cc
   csrc/os/address.cc
@@ -104,7 +104,10 @@ add_library(mycoll_engine SHARED
   csrc/topo/machine.cc
   csrc/watch/fault_detector.cc
   csrc/watch/gossip/gossip.cc
-  csrc/watch/gossip/host_pages.cc
+  csrc/watch/gossip/control_messages.cc
+  csrc/net/local/local_peers.cc
+  csrc/net/local/shared_per_rank.cc
+  csrc/engine/group_context.cc
   csrc/watch/gossip/rank_status.cc
   csrc/watch/history.cc
   csrc/watch/progress.cc

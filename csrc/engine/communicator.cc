@@ -13,12 +13,13 @@ class Communicator::Core final : public ProgressThread::Client {
  public:
   Core(Store& store, GroupOptions& options)
       : progress(ProgressThread::instance()),
-        bootstrap(store, options.members, options.settings, options.timeout),
-        health(bootstrap, progress, options.timeout, std::move(options.hooks)),
+        context(store, options.members, options.settings, options.timeout,
+                std::move(options.hooks)),
+        health(context.health()),
         cpu(connect(options.host_transport)) {
     // Rank 0 must not go on to reuse the store, or to end it, before all are done with it. On one
     // host, connecting has proved that.
-    if (bootstrap.network() == nullptr) return;
+    if (context.network() == nullptr) return;
     const auto barrier = std::make_shared<Request>(out_of_band_barrier(), nullptr);
     barrier->call.serves = AwaitedCall::start_up();
     cpu.submit(barrier);
@@ -30,13 +31,13 @@ class Communicator::Core final : public ProgressThread::Client {
   void tick() override { cpu.tick(); }
 
   ProgressThread& progress;
-  Bootstrap bootstrap;
-  Health health;
+  GroupContext context;
+  Health& health;
   CpuExecutor cpu;
 
  private:
   CpuExecutor connect(std::shared_ptr<LocalTransport> transport) try {
-    return {bootstrap, health, std::move(transport)};
+    return {context, std::move(transport)};
   } catch (const Error& error) {  // Peers would only see us go.
     health.fail(concat(health.members().name(health.members().rank), ": ", error.what()));
   }
@@ -56,7 +57,7 @@ Communicator::~Communicator() { close(Duration::zero()); }
 
 const GroupRanks& Communicator::members() const { return core_->health.members(); }
 
-const Settings& Communicator::settings() const { return core_->bootstrap.settings(); }
+const Settings& Communicator::settings() const { return core_->context.group().settings; }
 
 void Communicator::check_cpu_call(const Call& call) const { validate(call, members()); }
 
@@ -74,7 +75,7 @@ auto Communicator::with_cuda(int device, const Action& action) {
   throw_if_failed();
   try {
     if (!cuda_) {
-      cuda_ = make_cuda_executor(device, *machine_, core_->bootstrap, core_->health,
+      cuda_ = make_cuda_executor(device, *machine_, core_->context,
                                  std::bind_front(&Communicator::exchange_topologies, this));
       cuda_device_ = device;
     }
@@ -214,7 +215,7 @@ void Communicator::leave(Duration grace) {
                   {members().rank}});
   }
   shut_down();
-  health.leave();
+  core_->context.leave();
   core_->cpu.drive();
   core_->progress.remove(*core_);
 }

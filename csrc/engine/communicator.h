@@ -10,10 +10,10 @@
 
 #include "base/settings.h"
 #include "engine/cuda/executor.h"
-#include "engine/health_hooks.h"
 #include "engine/request.h"
 #include "net/bootstrap/store.h"
 #include "net/local/transport.h"
+#include "watch/health_hooks.h"
 
 namespace mycoll {
 

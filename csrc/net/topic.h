@@ -5,10 +5,19 @@
 
 namespace mycoll {
 
-// Conversations between two ranks that may overlap in time.
-enum class Topic : uint8_t { kHealth, kHostLinks, kDeviceLinks, kStreamLinks, kSegments };
-inline constexpr int kTopicCount = 5;
-inline constexpr int kNetworkTopicCount = 3;  // The others stay within a host.
+// Keeps apart the exchanges between two ranks that may overlap in time.
+enum class Topic : uint8_t {
+  kControl,
+  kCpuLinks,
+  kCudaLinks,
+  // The topics from here on are only used within a host.
+  kStreamLinks,
+  kSegments,
+  kRankPages,
+  kDoorbells,
+};
+inline constexpr int kTopicCount = static_cast<int>(Topic::kDoorbells) + 1;
+inline constexpr int kNetworkTopicCount = static_cast<int>(Topic::kCudaLinks) + 1;
 
 // The lanes between two ranks are spread over up to this many connections.
 inline constexpr int kMaxStripes = 4;
@@ -16,7 +25,7 @@ inline constexpr int kMaxStripes = 4;
 // Names one TCP connection of a rank.
 struct ConnectionId {
   int peer = 0;
-  Topic topic = Topic::kHealth;
+  Topic topic = Topic::kControl;
   int stripe = 0;
 
   auto operator<=>(const ConnectionId&) const = default;

@@ -21,11 +21,13 @@ Duration time_to_answer(ErrorKind kind) {
 
 }  // namespace
 
-FaultDetector::FaultDetector(Bootstrap& bootstrap, const HostPages& pages)
-    : bootstrap_(bootstrap),
-      members_(bootstrap.members()),
+FaultDetector::FaultDetector(const GroupInfo& group, const LocalPeers& local_peers,
+                             Network* network, ControlMessages& control, const HostPages& pages)
+    : group_(group),
+      network_(network),
+      members_(group.members),
       page_(pages.own()),
-      gossip_(bootstrap, pages) {}
+      gossip_(group, local_peers, network, control, pages) {}
 
 History::Ticket FaultDetector::record_call(const Signature& summary, uint64_t bytes) {
   page_.last_identity.store(summary.identity, std::memory_order_relaxed);
@@ -44,8 +46,8 @@ void FaultDetector::raise(const ErrorRecord& error, int finder, Clock::time_poin
   if (error.kind == ErrorKind::kPeerGone && error.peer != kAnyRank) {
     detail = loss_of(error.peer);
     if (detail.empty()) detail = "has ended";  // As others have told us.
-  } else if (error.kind == ErrorKind::kTimeout && bootstrap_.network() != nullptr) {
-    detail = bootstrap_.network()->account_of(error.peer);
+  } else if (error.kind == ErrorKind::kTimeout && network_ != nullptr) {
+    detail = network_->account_of(error.peer);
   }
   const auto timeout = static_cast<int64_t>(std::atomic_ref(page_.status.timeout_ns).load());
   open({{error, finder, 0, timeout}, std::move(detail), members_.ranks}, now);
@@ -74,7 +76,7 @@ std::optional<Report> FaultDetector::check() {
   post(progress, now);
 
   if (!query_ || is_open(now)) return std::nullopt;
-  if (has_fault()) return report_on(*query_, members_, bootstrap_.processes());
+  if (has_fault()) return report_on(*query_, members_, group_.processes);
   if (now > closes_at_ + 1s) {  // By then, all have seen the survey's result.
     last_survey_ = query_->cause.survey;
     query_.reset();

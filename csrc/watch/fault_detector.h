@@ -12,7 +12,8 @@ namespace mycoll {
 // compares that with theirs, and takes part in roll calls. Thread-safe.
 class FaultDetector {
  public:
-  FaultDetector(Bootstrap& bootstrap, const HostPages& pages);
+  FaultDetector(const GroupInfo& group, const LocalPeers& local_peers, Network* network,
+                ControlMessages& control, const HostPages& pages);
 
   [[nodiscard]] History& history() { return history_; }
   [[nodiscard]] Waits& waits() { return waits_; }
@@ -55,7 +56,8 @@ class FaultDetector {
   }
   void post(const Progress& progress, Clock::time_point now);
 
-  Bootstrap& bootstrap_;
+  const GroupInfo& group_;
+  Network* network_;  // Null if the group does not use one.
   const GroupRanks& members_;
   RankPage& page_;
   History history_;

@@ -23,14 +23,13 @@ std::exception_ptr copy_out(const Call& call) {
 
 }  // namespace
 
-CpuExecutor::CpuExecutor(Bootstrap& bootstrap, Health& health,
-                         std::shared_ptr<LocalTransport> transport)
-    : health_(health),
+CpuExecutor::CpuExecutor(GroupContext& context, std::shared_ptr<LocalTransport> transport)
+    : health_(context.health()),
       progress_(ProgressThread::instance()),
-      links_(bootstrap, health, std::move(transport)),
-      collectives_(health, links_, Sequence::kCpu, bootstrap.settings().tuning),
-      barriers_(health, links_, Sequence::kOutOfBand, bootstrap.settings().tuning),
-      messages_(health, links_) {}
+      links_(context, std::move(transport)),
+      collectives_(health_, links_, Sequence::kCpu, context.group().settings.tuning),
+      barriers_(health_, links_, Sequence::kOutOfBand, context.group().settings.tuning),
+      messages_(health_, links_) {}
 
 void CpuExecutor::submit(RequestPtr request) {
   const std::scoped_lock lock(submitting_);

@@ -15,7 +15,7 @@ namespace mycoll {
 // A thread that waits for a call drives all of them; otherwise the progress thread does.
 class CpuExecutor {
  public:
-  CpuExecutor(Bootstrap& bootstrap, Health& health, std::shared_ptr<LocalTransport> transport);
+  CpuExecutor(GroupContext& context, std::shared_ptr<LocalTransport> transport);
 
   // The caller must either wait for the request or wake the progress thread.
   void submit(RequestPtr request);

@@ -12,20 +12,21 @@
 namespace mycoll {
 namespace {
 
-GroupTopology cpu_topology(const Bootstrap& bootstrap, const Hosts& hosts) {
+GroupTopology cpu_topology(const GroupInfo& group) {
+  const Hosts& hosts = group.cpu_hosts;
   std::vector<RankTopology> rank_topologies(hosts.ranks());
   for (int rank = 0; rank < hosts.ranks(); ++rank) {
     rank_topologies[rank] =
-        cpu_rank_topology(hosts.local_rank_of(rank), bootstrap.rdma_ports_of(rank));
+        cpu_rank_topology(hosts.local_rank_of(rank), group.rdma_port_counts[rank]);
   }
   return GroupTopology(hosts, std::move(rank_topologies));
 }
 
-int cores_for(const Bootstrap& bootstrap) {
-  const uint32_t forced = bootstrap.settings().tuning.cpu_lanes;
-  return static_cast<int>(std::min(
-      forced != 0 ? forced : WorkerPool::instance().fair_share(bootstrap.ranks_on_machine()),
-      kMaxCpuLanes));
+int cores_for(const GroupInfo& group) {
+  const uint32_t forced = group.settings.tuning.cpu_lanes;
+  return static_cast<int>(
+      std::min(forced != 0 ? forced : WorkerPool::instance().fair_share(group.ranks_on_machine),
+               kMaxCpuLanes));
 }
 
 }  // namespace
@@ -34,32 +35,34 @@ CpuLinks::Remote::Remote(const LinkLayout& layout)
     : memory(create_shared_memory(Staging::bytes_for(layout)), Staging::bytes_for(layout)),
       staging{layout, memory.data(), {}} {}
 
-CpuLinks::CpuLinks(Bootstrap& bootstrap, Health& health, std::shared_ptr<LocalTransport> transport)
-    : bootstrap_(bootstrap),
-      health_(health),
-      hosts_(bootstrap.hosts_for(Topic::kHostLinks)),
-      scheduler_(cpu_caps(bootstrap.settings(), hosts_), cpu_topology(bootstrap, hosts_)),
-      cores_(cores_for(bootstrap)),
+CpuLinks::CpuLinks(GroupContext& context, std::shared_ptr<LocalTransport> transport)
+    : group_(context.group()),
+      network_(context.network()),
+      doorbells_(context.doorbells()),
+      hosts_(group_.cpu_hosts),
+      scheduler_(cpu_caps(group_.settings, hosts_), cpu_topology(group_)),
+      cores_(cores_for(group_)),
       // On one host a lane is for a core. Across hosts it is for a pass in flight.
-      collective_lanes_(hosts_.count() > 1 ? bootstrap.settings().tuning.net_cpu_lanes : cores_),
+      collective_lanes_(hosts_.count() > 1 ? group_.settings.tuning.net_cpu_lanes : cores_),
       layout_{kProbeBytes,
               kFirstCollectiveLane + (hosts_.count() > 1 ? collective_lanes_ : kMaxCpuLanes),
               scheduler_.caps().slot_bytes, 0},
-      connector_(bootstrap, Topic::kHostLinks, {std::move(transport)}, concat(collective_lanes_),
+      connector_(group_.members, context.local_peers(), Topic::kCpuLinks, {std::move(transport)},
+                 concat(collective_lanes_),
                  [this](const std::string& /*label*/) { return layout_.end(); }),
-      contacts_(hosts_.members(hosts_.host_of(health.members().rank))) {
-  connector_.connect(contacts_, health.wait_policy(AwaitedCall::start_up()));
-  for (const int local_peer : hosts_.local_peers_of(health.members().rank)) {
+      contacts_(hosts_.members(hosts_.host_of(group_.members.rank))) {
+  connector_.connect(contacts_, context.health().wait_policy(AwaitedCall::start_up()));
+  for (const int local_peer : hosts_.local_peers_of(group_.members.rank)) {
     const uint32_t theirs = parse_number<uint32_t>(connector_[local_peer].peer_label).value_or(1);
     collective_lanes_ = std::clamp(theirs, 1U, collective_lanes_);
   }
-  while (hosts_.count() > 1 && std::ssize(stripes_) < bootstrap.stripes())
-    stripes_.emplace_back(bootstrap);
+  while (hosts_.count() > 1 && std::ssize(stripes_) < group_.stripes)
+    stripes_.emplace_back(group_, *network_);
 }
 
 std::unique_ptr<Link> CpuLinks::make_link(int peer, uint32_t lane) {
-  if (hosts_.are_together(peer, health_.members().rank)) {
-    return std::make_unique<ShmLink>(connector_[peer], layout_, lane, health_.doorbell_of(peer));
+  if (hosts_.are_together(peer, group_.members.rank)) {
+    return std::make_unique<ShmLink>(connector_[peer], layout_, lane, *doorbells_.of(peer));
   }
   return std::make_unique<RemoteLink>(*remote(peer).stripes[stripe_of(lane)], lane);
 }
@@ -71,12 +74,12 @@ std::string_view CpuLinks::transport_to(int peer) const {
 }
 
 bool CpuLinks::is_connecting() const {
-  return crosses_network() && (is_negotiating_ || bootstrap_.network()->has_incoming());
+  return crosses_network() && (is_negotiating_ || network_->has_incoming());
 }
 
 bool CpuLinks::poll_connections() {
   if (!crosses_network()) return false;
-  for (const int client : bootstrap_.network()->incoming_peers()) remote(client);
+  for (const int peer : network_->incoming_peers()) remote(peer);
   bool moved = false;
   bool is_negotiating = false;
   for (Stripe& stripe : stripes_) {

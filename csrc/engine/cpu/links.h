@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "engine/health.h"
+#include "engine/group_context.h"
 #include "net/link.h"
 #include "net/local/connector.h"
 #include "net/remote/connection_set.h"
@@ -26,7 +26,7 @@ class CpuLinks {
   static constexpr uint32_t kBarrierLane = 1;
   static constexpr uint32_t kFirstCollectiveLane = 2;
 
-  CpuLinks(Bootstrap& bootstrap, Health& health, std::shared_ptr<LocalTransport> transport);
+  CpuLinks(GroupContext& context, std::shared_ptr<LocalTransport> transport);
 
   [[nodiscard]] const Hosts& hosts() const { return hosts_; }
   [[nodiscard]] bool crosses_network() const { return !stripes_.empty(); }
@@ -80,7 +80,8 @@ class CpuLinks {
   };
 
   struct Stripe {
-    explicit Stripe(Bootstrap& bootstrap) : connections(bootstrap, Topic::kHostLinks) {}
+    Stripe(const GroupInfo& group, Network& network)
+        : connections(group, network, Topic::kCpuLinks) {}
 
     std::mutex mutex;
     ConnectionSet connections;
@@ -88,8 +89,9 @@ class CpuLinks {
 
   Remote& remote(int peer);
 
-  Bootstrap& bootstrap_;
-  Health& health_;
+  const GroupInfo& group_;
+  Network* network_;  // Null if the group does not use one.
+  const SharedPerRank<Doorbell>& doorbells_;
   const Hosts& hosts_;
   Scheduler scheduler_;
   int cores_;

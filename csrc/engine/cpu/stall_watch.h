@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "engine/health.h"
 #include "engine/progress/backoff.h"
+#include "watch/health.h"
 
 namespace mycoll {
 

@@ -17,15 +17,14 @@ namespace {
 // The state, all of which needs the device's context, even to be destroyed.
 class Launcher {
  public:
-  Launcher(int device, const Machine& machine, Bootstrap& bootstrap, Health& health,
-           TopologyExchange exchange)
-      : bootstrap_(bootstrap),
-        health_(health),
-        settings_(bootstrap.settings()),
-        kernels_(health.members().ranks, settings_.tuning.cuda_overlaps_launches != 0),
-        links_(device, machine, bootstrap, health),
+  Launcher(int device, const Machine& machine, GroupContext& context, TopologyExchange exchange)
+      : context_(context),
+        health_(context.health()),
+        settings_(context.group().settings),
+        kernels_(health_.members().ranks, settings_.tuning.cuda_overlaps_launches != 0),
+        links_(device, machine, context),
         exchange_(std::move(exchange)),
-        fused_(links_, kernels_, bootstrap),
+        fused_(links_, kernels_, context),
         next_number_(settings_.tuning.first_call_number) {}
 
   [[nodiscard]] const CudaLinks& links() const { return links_; }
@@ -91,8 +90,7 @@ class Launcher {
     streams_all_ =
         wish == Executor::kStream || (wish != Executor::kFused && links_.is_time_sliced());
     if (hosts.count() == 1 && hosts.ranks() > 1 && (streams_all_ || wish == Executor::kOverlap)) {
-      stream_ = std::make_unique<StreamExecutor>(links_, kernels_, bootstrap_, health_, topology,
-                                                 awaited);
+      stream_ = std::make_unique<StreamExecutor>(links_, kernels_, context_, topology, awaited);
     }
     has_met_peers_ = true;
   }
@@ -105,7 +103,7 @@ class Launcher {
     return is_large ? stream_.get() : nullptr;
   }
 
-  Bootstrap& bootstrap_;
+  GroupContext& context_;
   Health& health_;
   const Settings& settings_;
   KernelLibrary kernels_;
@@ -122,12 +120,12 @@ class Launcher {
 
 class DeviceExecutor final : public CudaExecutor {
  public:
-  DeviceExecutor(int device, const Machine& machine, Bootstrap& bootstrap, Health& health,
+  DeviceExecutor(int device, const Machine& machine, GroupContext& group_context,
                  const TopologyExchange& exchange)
       : context_(device) {
     const cuda::Context::Scope scope(context_);
     const cuda::OutsideCapture outside_capture;
-    launcher_ = std::make_unique<Launcher>(device, machine, bootstrap, health, exchange);
+    launcher_ = std::make_unique<Launcher>(device, machine, group_context, exchange);
   }
 
   ~DeviceExecutor() override {
@@ -186,10 +184,10 @@ class DeviceExecutor final : public CudaExecutor {
 }  // namespace
 
 std::unique_ptr<CudaExecutor> make_cuda_executor(int device, const Machine& machine,
-                                                 Bootstrap& bootstrap, Health& health,
+                                                 GroupContext& group_context,
                                                  const TopologyExchange& exchange) {
-  check_cuda_limits(bootstrap.settings(), bootstrap.hosts_for(Topic::kDeviceLinks));
-  return std::make_unique<DeviceExecutor>(device, machine, bootstrap, health, exchange);
+  check_cuda_limits(group_context.group().settings, group_context.group().cuda_hosts);
+  return std::make_unique<DeviceExecutor>(device, machine, group_context, exchange);
 }
 
 void run_after(int device, StreamHandle stream, std::function<void()> action) {

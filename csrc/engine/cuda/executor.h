@@ -10,8 +10,7 @@
 
 namespace mycoll {
 
-class Health;
-class Bootstrap;
+class GroupContext;
 class Scheduler;
 
 // A cudaStream_t, for code that does not include CUDA's headers.
@@ -57,7 +56,7 @@ using TopologyExchange = std::function<std::vector<RankTopology>(RankTopology, c
 
 // Throws a UsageError in a build without CUDA.
 std::unique_ptr<CudaExecutor> make_cuda_executor(int device, const Machine& machine,
-                                                 Bootstrap& bootstrap, Health& health,
+                                                 GroupContext& context,
                                                  const TopologyExchange& exchange);
 
 // Runs `action` on a thread of the driver once the stream gets there. It must not block or call

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "net/remote/rdma.h"
+#include "net/rdma_ports.h"
 #include "topo/rank_topology.h"
 
 namespace mycoll {

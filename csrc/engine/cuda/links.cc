@@ -41,9 +41,9 @@ uint32_t architecture_of(int device) {
 }
 
 // By bus id, which holds however CUDA_VISIBLE_DEVICES has renumbered the GPUs.
-Gpu find_gpu(int device, const Machine& machine, const Bootstrap& bootstrap) {
-  if (bootstrap.settings().tuning.cuda_gpu_by_local_rank != 0) {
-    return machine.gpus.at(bootstrap.hosts().local_rank_of(bootstrap.members().rank));
+Gpu find_gpu(int device, const Machine& machine, const GroupInfo& group) {
+  if (group.settings.tuning.cuda_gpu_by_local_rank != 0) {
+    return machine.gpus.at(group.local_rank());
   }
   std::array<char, 32> id{};
   cuda::check(cudaDeviceGetPCIBusId(id.data(), id.size(), device), "cudaDeviceGetPCIBusId");
@@ -78,34 +78,36 @@ struct CudaLinks::Label {
   }
 };
 
-CudaLinks::CudaLinks(int device, const Machine& machine, Bootstrap& bootstrap, Health& health)
+CudaLinks::CudaLinks(int device, const Machine& machine, GroupContext& context)
     : device_(device),
-      health_(health),
-      hosts_(bootstrap.hosts_for(Topic::kDeviceLinks)),
-      settings_(bootstrap.settings()),
-      affinity_(machine, find_gpu(device, machine, bootstrap), bootstrap.rdma()),
+      health_(context.health()),
+      hosts_(context.group().cuda_hosts),
+      settings_(context.group().settings),
+      affinity_(machine, find_gpu(device, machine, context.group()), context.group().rdma),
       network_lanes_(hosts_.count() == 1 ? 0 : collective_layout(0).lanes),
-      share_(health.members(), settings_.max_ctas),
+      share_(health_.members(), settings_.max_ctas),
       max_blocks_(share_.blocks()),
       least_share_(share_.blocks()),
       label_(Label::write(share_.blocks(), device)),
       stream_(cuda::set_up_stream(device)),
-      status_(&health.page(), sizeof(StatusPage)),
+      status_(&health_.page(), sizeof(StatusPage)),
       counters_(cuda::make_zeroed_buffer(
-          sizeof(LinkCounters) * health.members().ranks *
+          sizeof(LinkCounters) * health_.members().ranks *
               (collective_layout(share_.blocks()).lanes + message_layout(share_.blocks()).lanes),
           stream_.get())),
       state_(cuda::make_zeroed_buffer(sizeof(GroupState), stream_.get())),
       connector_(
-          bootstrap, Topic::kDeviceLinks, make_transports(), label_,
+          context.group().members, context.local_peers(), Topic::kCudaLinks, make_transports(),
+          label_,
           [this](const std::string& label) { return inbox_bytes(Label::read(label).blocks); }),
-      collective_peers_(health.members().ranks),
-      message_peers_(health.members().ranks),
-      message_lanes_(health.members().ranks) {
+      collective_peers_(health_.members().ranks),
+      message_peers_(health_.members().ranks),
+      message_lanes_(health_.members().ranks) {
   if (network_lanes_ == 0) return;
   LinkLayout all_lanes = collective_layout(0);
   all_lanes.lanes += message_layout(0).lanes;
-  remotes_ = std::make_unique<CudaRemotes>(device, affinity_, bootstrap, health, all_lanes);
+  remotes_ = std::make_unique<CudaRemotes>(device, affinity_, context.group(), *context.network(),
+                                           health_, all_lanes);
 }
 
 std::vector<std::shared_ptr<LocalTransport>> CudaLinks::make_transports() const {

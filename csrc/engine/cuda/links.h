@@ -7,7 +7,7 @@
 #include "engine/cuda/launch_builder.h"
 #include "engine/cuda/proxy/remotes.h"
 #include "engine/cuda/staging_share.h"
-#include "engine/health.h"
+#include "engine/group_context.h"
 #include "net/local/connector.h"
 #include "os/cuda_api.h"
 
@@ -19,7 +19,7 @@ namespace mycoll {
 // fixed. The device's context must be current for every call.
 class CudaLinks {
  public:
-  CudaLinks(int device, const Machine& machine, Bootstrap& bootstrap, Health& health);
+  CudaLinks(int device, const Machine& machine, GroupContext& context);
 
   [[nodiscard]] const Hosts& hosts() const { return hosts_; }
   // Null unless the group's kernels cross the network.

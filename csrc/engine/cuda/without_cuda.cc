@@ -6,7 +6,7 @@
 namespace mycoll {
 
 std::unique_ptr<CudaExecutor> make_cuda_executor(int /*device*/, const Machine& /*machine*/,
-                                                 Bootstrap& /*neighbours*/, Health& /*health*/,
+                                                 GroupContext& /*context*/,
                                                  const TopologyExchange& /*exchange*/) {
   throw UsageError(
       "mycoll was built for CPU tensors only; reinstall it with a CUDA build of torch, and with "

@@ -7,10 +7,9 @@
 namespace mycoll {
 namespace {
 
-// A line's notes begin with one of these.
-constexpr char kReport = 'r';
-constexpr char kGoodbye = 'f';
-constexpr char kStatus = 'b';
+// The first byte of everything that is sent over a control socket.
+constexpr char kMessage = 'm';
+constexpr char kGoodbye = 'g';
 
 // A peer's data travels on other sockets than its line, and may have to be retransmitted.
 constexpr std::chrono::seconds kTimeForLastData(1);
@@ -54,7 +53,7 @@ std::optional<Socket> Network::take(const ConnectionId& id) {
   const std::scoped_lock lock(mutex_);
   if (manager_ && asked_.insert(id).second) {
     const std::vector<Address> addresses = addresses_of(id.peer);
-    manager_->call({id.peer, Topic::kHealth}, addresses);
+    manager_->call({id.peer, Topic::kControl}, addresses);
     manager_->call(id, addresses);
     SocketThread::instance().wake();
   }
@@ -68,35 +67,29 @@ std::vector<int> Network::incoming_peers() const {
   const std::scoped_lock lock(mutex_);
   std::vector<int> peers;
   for (const auto& [id, socket] : untaken_) {
-    if (id.topic == Topic::kHostLinks) peers.push_back(id.peer);
+    if (id.topic == Topic::kCpuLinks) peers.push_back(id.peer);
   }
   return peers;
 }
 
-void Network::spread(const std::string& report) {
+void Network::broadcast(std::string_view message) {
   const std::scoped_lock lock(mutex_);
-  if (!report_.empty()) return;
-  report_ = kReport + report;
-  for (auto& [peer, control] : controls_) control.send(report_);
+  broadcasts_.push_back(concat(kMessage, message));
+  for (auto& [peer, control] : controls_) control.send(broadcasts_.back());
 }
 
-void Network::add_reader(int peer) {
+void Network::add_subscriber(int peer) {
   const std::scoped_lock lock(mutex_);
-  readers_[peer] = !rank_status_.empty();
-  manager_->call({peer, Topic::kHealth}, addresses_of(peer));
+  subscribers_[peer] = !published_.empty();
+  manager_->call({peer, Topic::kControl}, addresses_of(peer));
   SocketThread::instance().wake();
 }
 
-void Network::post_status(const std::string& rank_status) {
+void Network::publish(std::string_view message) {
   const std::scoped_lock lock(mutex_);
-  rank_status_ = kStatus + rank_status;
-  for (auto& [peer, is_owed] : readers_) is_owed = true;
-  deliver_statuses();
-}
-
-std::map<int, std::string> Network::take_statuses() {
-  const std::scoped_lock lock(mutex_);
-  return std::exchange(rank_statuses_, {});
+  published_ = concat(kMessage, message);
+  for (auto& [peer, is_owed] : subscribers_) is_owed = true;
+  deliver_published();
 }
 
 std::atomic<uint64_t>& Network::last_heard_from(int peer) {
@@ -134,21 +127,21 @@ bool Network::serve() {
   std::unique_lock lock(mutex_);
   if (!manager_) return false;
   epoll_.refresh();
-  std::string report;
+  std::vector<Received> received;
   for (auto entry = controls_.begin(); entry != controls_.end();) {
     auto& [peer, control] = *entry;
     const bool has_ended =
-        epoll_.is_ready(control.socket()) && read_control_socket(peer, control, report);
+        epoll_.is_ready(control.socket()) && read_control_socket(peer, control, received);
     entry = has_ended ? controls_.erase(entry) : std::next(entry);
   }
   const size_t untaken_before = untaken_.size();
   for (ConnectionManager::Result& result : manager_->serve()) admit(std::move(result));
-  deliver_statuses();
+  deliver_published();
   const bool has_new_sockets = untaken_.size() > untaken_before;
   const bool is_busy = manager_->is_busy();
   lock.unlock();
 
-  if (!report.empty()) handlers_.on_report(report);
+  for (const auto& [peer, message] : received) handlers_.on_message(peer, message);
   if (has_new_sockets) handlers_.on_incoming();
   return is_busy;
 }
@@ -161,11 +154,11 @@ std::vector<Address> Network::addresses_of(int peer) const {
   return worth_trying(std::move(addresses), ours_);
 }
 
-void Network::deliver_statuses() {
-  for (auto& [peer, is_owed] : readers_) {
+void Network::deliver_published() {
+  for (auto& [peer, is_owed] : subscribers_) {
     const auto control = controls_.find(peer);
     if (!is_owed || control == controls_.end() || !control->second.has_sent_all()) continue;
-    control->second.send(rank_status_);
+    control->second.send(published_);
     is_owed = false;
   }
 }
@@ -180,26 +173,27 @@ void Network::admit(ConnectionManager::Result result) {
   std::erase_if(losses_, [&](const auto& entry) {
     return entry.first == peer && entry.second.sign == Sign::kUnreachable;
   });
-  if (result.id.topic != Topic::kHealth) {
+  if (result.id.topic != Topic::kControl) {
     untaken_.emplace(result.id, std::move(result.socket));
     return update_has_incoming();
   }
   try {
     epoll_.watch(result.socket, Epoll::kOnChange);
   } catch (const Error& error) {
-    return record_loss(peer, Sign::kLostConnection, concat("lost its line (", error.what(), ')'));
+    return record_loss(peer, Sign::kLostConnection,
+                       concat("lost its control connection (", error.what(), ')'));
   }
   ControlSocket& control =
       controls_.try_emplace(peer, std::move(result.socket), ControlSocket::kLongMessage)
           .first->second;
-  if (!report_.empty()) control.send(report_);
+  for (const std::string& message : broadcasts_) control.send(message);
 }
 
-bool Network::read_control_socket(int peer, ControlSocket& control, std::string& report) {
+bool Network::read_control_socket(int peer, ControlSocket& control,
+                                  std::vector<Received>& received) {
   try {
     while (const std::optional<std::string> message = control.receive()) {
-      if (message->starts_with(kReport) && report.empty()) report = message->substr(1);
-      if (message->starts_with(kStatus)) rank_statuses_[peer] = message->substr(1);
+      if (message->starts_with(kMessage)) received.push_back({peer, message->substr(1)});
       if (message->starts_with(kGoodbye)) {
         goodbyes_[peer] = message->substr(1);
         record_loss(peer, Sign::kGoodbye, "left the group");
@@ -209,7 +203,8 @@ bool Network::read_control_socket(int peer, ControlSocket& control, std::string&
   } catch (const PeerClosed&) {
     record_loss(peer, Sign::kControlSocketClosed, "exited");
   } catch (const Error& error) {
-    record_loss(peer, Sign::kLostConnection, concat("lost its line (", error.what(), ')'));
+    record_loss(peer, Sign::kLostConnection,
+                concat("lost its control connection (", error.what(), ')'));
   }
   return true;
 }
@@ -225,7 +220,7 @@ void Network::record_loss(int peer, Sign sign, std::string text) {
 
 void Network::update_has_incoming() {
   has_incoming_ = std::ranges::any_of(
-      untaken_, [](const auto& entry) { return entry.first.topic == Topic::kHostLinks; });
+      untaken_, [](const auto& entry) { return entry.first.topic == Topic::kCpuLinks; });
 }
 
 }  // namespace mycoll

@@ -14,9 +14,10 @@
 
 namespace mycoll {
 
-// A rank's sockets to the ranks that it reaches over the network. They are made on demand and in
-// the background. Beside those for data, each such peer gets a line that carries bulletins and
-// reports of faults, and whose end shows that the peer is gone. Thread-safe.
+// A rank's TCP sockets to the ranks that it reaches over the network. They are made on demand and
+// in the background. Sockets for data are handed to their users. Each peer also gets a control
+// socket, which carries messages that are opaque to this class, and whose end shows that the peer
+// is gone. Thread-safe.
 class Network final : public SocketThread::Client, public std::enable_shared_from_this<Network> {
  public:
   // For peers to take the last of a rank's data when it leaves. One that needs longer is stopped.
@@ -24,7 +25,7 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
 
   // They run on the socket thread, and never after close() has returned.
   struct Handlers {
-    std::function<void(const std::string& report)> on_report;
+    std::function<void(int peer, std::string_view message)> on_message;
     std::function<void()> on_incoming;
   };
 
@@ -52,15 +53,13 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   [[nodiscard]] bool has_incoming() const { return has_incoming_; }
   [[nodiscard]] std::vector<int> incoming_peers() const;
 
-  // Sends a report to all peers with a line, now or later. Only the first report counts.
-  void spread(const std::string& report);
-
-  // Makes a line to the peer, which gets our bulletins from then on.
-  void add_reader(int peer);
-  // A reader that falls behind gets only the latest.
-  void post_status(const std::string& rank_status);
-  // The latest from each peer that has posted one since this was last asked.
-  std::map<int, std::string> take_statuses();
+  // Sends a control message to every peer that has a control socket, or gets one later.
+  void broadcast(std::string_view message);
+  // Opens a control socket to `peer`, which from then on receives what is published.
+  void add_subscriber(int peer);
+  // Sends a control message that supersedes the last published one to the subscribers. One that
+  // falls behind, or connects later, gets only the latest.
+  void publish(std::string_view message);
 
   // Where the takers of connections note the identity of the peer's latest message.
   std::atomic<uint64_t>& last_heard_from(int peer);
@@ -81,6 +80,10 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   // A later sign replaces an earlier one only if it tells more.
   enum class Sign : uint8_t { kLostConnection, kUnreachable, kControlSocketClosed, kGoodbye };
 
+  struct Received {
+    int peer;
+    std::string message;
+  };
   struct PeerLoss {
     Sign sign;
     std::string text;
@@ -88,10 +91,10 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   };
 
   [[nodiscard]] std::vector<Address> addresses_of(int peer) const;
-  void deliver_statuses();
+  void deliver_published();
   void admit(ConnectionManager::Result result);
   // Returns whether the line has ended.
-  bool read_control_socket(int peer, ControlSocket& control, std::string& report);
+  bool read_control_socket(int peer, ControlSocket& control, std::vector<Received>& received);
   void record_loss(int peer, Sign sign, std::string text);
   void update_has_incoming();
 
@@ -110,10 +113,9 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   std::map<int, PeerLoss> losses_;
   std::map<int, std::string> goodbyes_;
   std::map<int, std::atomic<uint64_t>> last_heard_;
-  std::map<int, bool> readers_;  // With whether each is owed our bulletin.
-  std::string rank_status_;
-  std::map<int, std::string> rank_statuses_;
-  std::string report_;
+  std::map<int, bool> subscribers_;  // By rank: whether `published_` has yet to be sent to it.
+  std::string published_;
+  std::vector<std::string> broadcasts_;
 };
 
 }  // namespace mycoll

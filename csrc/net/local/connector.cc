@@ -26,21 +26,22 @@ IpcMessage report(const std::string& problem, const std::string& text_if_none = 
 
 }  // namespace
 
-Connector::Connector(Bootstrap& bootstrap, Topic topic,
+Connector::Connector(const GroupRanks& members, LocalPeers& peers, Topic topic,
                      std::vector<std::shared_ptr<LocalTransport>> transports, std::string label,
                      InboxBytes inbox_bytes)
-    : bootstrap_(bootstrap),
+    : members_(members),
+      peers_(peers),
       topic_(topic),
       transports_(std::move(transports)),
       label_(std::move(label)),
       inbox_bytes_(std::move(inbox_bytes)),
-      pairs_(bootstrap.members().ranks) {}
+      pairs_(members.ranks) {}
 
 void Connector::connect(const std::vector<int>& peers, const WaitPolicy& wait_policy) {
   for (const int peer : peers) {
     const Pair& pair = pairs_[peer];
     if (pair.connection.is_ready() || pair.expecting != Expecting::kNothing) continue;
-    if (peer == bootstrap_.members().rank) {
+    if (peer == members_.rank) {
       connect_to_self();
     } else {
       send_offer(peer, wait_policy);
@@ -52,12 +53,12 @@ void Connector::connect(const std::vector<int>& peers, const WaitPolicy& wait_po
       if (pairs_[peer].expecting != Expecting::kNothing) awaited.push_back(peer);
     }
     if (awaited.empty()) return;
-    answer(bootstrap_.receive(topic_, awaited, wait_policy), wait_policy);
+    answer(peers_.receive(topic_, awaited, wait_policy), wait_policy);
   }
 }
 
 void Connector::connect_to_self() {
-  const int self = bootstrap_.members().rank;
+  const int self = members_.rank;
   Pair& pair = pairs_[self];
   while (true) {
     LocalTransport& transport = *transports_[pair.attempt];
@@ -79,7 +80,7 @@ void Connector::send_offer(int peer, const WaitPolicy& wait_policy) {
   pair.expecting = Expecting::kOffer;
   std::vector<int> fds;
   if (offer.handle.is_open()) fds.push_back(offer.handle.number());
-  bootstrap_.send(peer, topic_, report(pair.problem, label_), fds, wait_policy);
+  peers_.send(peer, topic_, report(pair.problem, label_), fds, wait_policy);
 }
 
 void Connector::answer(const IpcMessage& message, const WaitPolicy& wait_policy) {
@@ -95,7 +96,7 @@ void Connector::answer(const IpcMessage& message, const WaitPolicy& wait_policy)
     attempt(pair.problem, [&] {
       if (message.fds.size() != 1) throw Error("an offer came without its memory");
       connection.peer_label = message.text;
-      const int self = bootstrap_.members().rank;
+      const int self = members_.rank;
       connection.outbox =
           transports_[pair.attempt]->open(message.fds[0], inbox_bytes_(message.text), self);
       connection.outbox->write_probe(probe_from(self));
@@ -109,7 +110,7 @@ void Connector::answer(const IpcMessage& message, const WaitPolicy& wait_policy)
     });
     pair.expecting = Expecting::kVerdict;
   }
-  bootstrap_.send(peer, topic_, report(pair.problem), {}, wait_policy);
+  peers_.send(peer, topic_, report(pair.problem), {}, wait_policy);
 }
 
 void Connector::conclude(int peer, const WaitPolicy& wait_policy) {
@@ -131,9 +132,8 @@ void Connector::pass_over(int peer) {
                                 transports_[pair.attempt]->name(), ": ", pair.problem);
   pair.problem.clear();
   if (pair.attempt + 1 == transports_.size()) {
-    const GroupRanks& members = bootstrap_.members();
-    throw Fault(concat("no transport links ", members.name(members.rank), " and ",
-                       members.name(peer), " (", connection.refusals, ')'));
+    throw Fault(concat("no transport links ", members_.name(members_.rank), " and ",
+                       members_.name(peer), " (", connection.refusals, ')'));
   }
   ++pair.attempt;
 }

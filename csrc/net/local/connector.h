@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "net/bootstrap/bootstrap.h"
+#include "net/local/local_peers.h"
 #include "net/local/transport.h"
 
 namespace mycoll {
@@ -30,7 +30,7 @@ class Connector {
   using InboxBytes = std::function<size_t(const std::string& owners_label)>;
 
   // `label` is told to peers. It says what we can offer, and so how large our inboxes are.
-  Connector(Bootstrap& bootstrap, Topic topic,
+  Connector(const GroupRanks& members, LocalPeers& peers, Topic topic,
             std::vector<std::shared_ptr<LocalTransport>> transports, std::string label,
             InboxBytes inbox_bytes);
 
@@ -59,7 +59,8 @@ class Connector {
   // Moves on to the next transport, or throws if there is none.
   void pass_over(int peer);
 
-  Bootstrap& bootstrap_;
+  const GroupRanks& members_;
+  LocalPeers& peers_;
   Topic topic_;
   std::vector<std::shared_ptr<LocalTransport>> transports_;
   std::string label_;

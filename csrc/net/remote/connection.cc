@@ -4,14 +4,15 @@
 
 namespace mycoll {
 
-Connection::Connection(Bootstrap& bootstrap, const ConnectionId& id, const Staging& staging,
-                       const Epoll& epoll)
-    : bootstrap_(bootstrap),
+Connection::Connection(const GroupInfo& group, Network& network, const ConnectionId& id,
+                       const Staging& staging, const Epoll& epoll)
+    : group_(group),
+      network_(network),
       id_(id),
       staging_(staging),
       epoll_(epoll),
       flow_(staging.layout),
-      last_heard_(bootstrap.network()->last_heard_from(id.peer)) {}
+      last_heard_(network.last_heard_from(id.peer)) {}
 
 bool Connection::poll() {
   if (has_ended_) return false;
@@ -24,7 +25,7 @@ bool Connection::poll() {
     throw;
   } catch (const Error& error) {
     record_arrivals();
-    bootstrap_.network()->record_lost_connection(id_.peer, error.what());
+    network_.record_lost_connection(id_.peer, error.what());
     end();
     return true;
   }
@@ -67,18 +68,17 @@ void Connection::consume(uint32_t lane) {
 
 bool Connection::establish() {
   if (!negotiation_) {
-    std::optional<Socket> socket = bootstrap_.network()->take(id_);
+    std::optional<Socket> socket = network_.take(id_);
     if (!socket) return false;
-    const int rank = bootstrap_.members().rank;
-    const RdmaPorts& rdma = bootstrap_.rdma();
+    const int rank = group_.members.rank;
+    const RdmaPorts& rdma = group_.rdma;
     // GPUs have been given different ports already.
-    const int local_rank =
-        staging_.device.ports.empty() ? bootstrap_.hosts().local_rank_of(rank) : 0;
-    const int turn = local_rank * bootstrap_.stripes() + id_.stripe;
+    const int local_rank = staging_.device.ports.empty() ? group_.local_rank() : 0;
+    const int turn = local_rank * group_.stripes + id_.stripe;
     negotiation_.emplace(std::move(*socket), TransportContext{socket_, staging_, flow_, id_.stripe},
                          Negotiation::Options{rdma.in_order(staging_.device.ports, turn),
                                               rdma.why_none, rank < id_.peer},
-                         bootstrap_.settings());
+                         group_.settings);
   }
   const bool moved = negotiation_->advance();
   if (negotiation_->is_over()) {
@@ -89,9 +89,9 @@ bool Connection::establish() {
 }
 
 void Connection::adopt_transport(Negotiation& negotiation) {
-  const Settings& settings = bootstrap_.settings();
-  const std::string us = bootstrap_.members().name(bootstrap_.members().rank);
-  const std::string them = bootstrap_.members().name(id_.peer);
+  const Settings& settings = group_.settings;
+  const std::string us = group_.members.name(group_.members.rank);
+  const std::string them = group_.members.name(id_.peer);
   socket_ = negotiation.take_socket();
   epoll_.watch(socket_, Epoll::kWhileReadable);
   transport_ = negotiation.take_transport();
@@ -109,7 +109,7 @@ void Connection::adopt_transport(Negotiation& negotiation) {
   }
   transport_name_ = transport_->name();
   uses_device_memory_ = transport_->uses_device_memory();
-  settings.log.info(us, " reaches ", them, " for ", id_.topic == Topic::kHostLinks ? "CPU" : "CUDA",
+  settings.log.info(us, " reaches ", them, " for ", id_.topic == Topic::kCpuLinks ? "CPU" : "CUDA",
                     " tensors by ", transport_->description(), passed_over);
 }
 

@@ -4,7 +4,8 @@
 #include <optional>
 #include <string_view>
 
-#include "net/bootstrap/bootstrap.h"
+#include "net/control/network.h"
+#include "net/group_info.h"
 #include "net/remote/negotiation.h"
 #include "os/epoll.h"
 
@@ -15,8 +16,8 @@ namespace mycoll {
 class Connection {
  public:
   // `staging` must outlive the route.
-  Connection(Bootstrap& bootstrap, const ConnectionId& id, const Staging& staging,
-             const Epoll& epoll);
+  Connection(const GroupInfo& group, Network& network, const ConnectionId& id,
+             const Staging& staging, const Epoll& epoll);
 
   // Returns whether anything happened. Throws a Fault if no transport works. The loss of the
   // connection is only reported to the network, since the peer may simply be done.
@@ -54,7 +55,8 @@ class Connection {
   void post(uint32_t lane, const Signature& signature, uint32_t bytes, const std::byte* source);
   void end();
 
-  Bootstrap& bootstrap_;
+  const GroupInfo& group_;
+  Network& network_;
   ConnectionId id_;
   const Staging& staging_;
   const Epoll& epoll_;

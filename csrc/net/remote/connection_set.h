@@ -10,10 +10,11 @@ namespace mycoll {
 // The routes that one thread at a time serves.
 class ConnectionSet {
  public:
-  ConnectionSet(Bootstrap& bootstrap, Topic topic) : bootstrap_(bootstrap), topic_(topic) {}
+  ConnectionSet(const GroupInfo& group, Network& network, Topic topic)
+      : group_(group), network_(network), topic_(topic) {}
 
   Connection& open(int peer, int stripe, const Staging& staging) {
-    return connections_.emplace_back(bootstrap_, ConnectionId{peer, topic_, stripe}, staging,
+    return connections_.emplace_back(group_, network_, ConnectionId{peer, topic_, stripe}, staging,
                                      epoll_);
   }
 
@@ -49,7 +50,8 @@ class ConnectionSet {
  private:
   static constexpr uint32_t kPollsPerRefresh = 256;
 
-  Bootstrap& bootstrap_;
+  const GroupInfo& group_;
+  Network& network_;
   Topic topic_;
   Epoll epoll_;
   std::list<Connection> connections_;

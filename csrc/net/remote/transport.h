@@ -6,20 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "net/rdma_ports.h"
 #include "net/remote/flow_control.h"
 #include "os/socket.h"
-#include "topo/machine.h"
 
 namespace mycoll {
-
-// How far an RDMA port is from a GPU.
-struct PortPath {
-  std::string port;
-  PathKind kind;
-
-  // Past the processor, a card reads GPU memory more slowly than host memory.
-  [[nodiscard]] bool suits_gpu_direct() const { return kind <= PathKind::kPcieSwitch; }
-};
 
 // GPU memory that a network card may be able to reach by itself.
 struct DeviceMemory {

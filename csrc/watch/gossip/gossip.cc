@@ -19,15 +19,19 @@ std::vector<int> watched_ranks(const Hosts& hosts, int rank) {
   return {watched.begin(), watched.end()};
 }
 
-Gossip::Gossip(Bootstrap& bootstrap, const HostPages& pages)
-    : bootstrap_(bootstrap),
+Gossip::Gossip(const GroupInfo& group, const LocalPeers& local_peers, Network* network,
+               ControlMessages& control, const HostPages& pages)
+    : group_(group),
+      local_peers_(local_peers),
+      network_(network),
+      control_(control),
       pages_(pages),
-      watched_(watched_ranks(bootstrap.hosts(), bootstrap.members().rank)) {
+      watched_(watched_ranks(group.hosts, group.members.rank)) {
   for (const int rank : watched_) {
     if (const RankPage* page = pages.of(rank)) {
-      local_peers_.emplace(rank, LocalPeer{page});
+      watched_on_host_.emplace(rank, LocalPeer{page});
     } else {
-      bootstrap.network()->add_reader(rank);
+      network->add_subscriber(rank);
     }
   }
 }
@@ -36,14 +40,13 @@ Gossip::Gossip(Bootstrap& bootstrap, const HostPages& pages)
 void Gossip::post(const RankStatus& rank_status) {
   const std::string bytes = encode(rank_status);
   pages_.own().rank_status.write(bytes);
-  if (Network* network = bootstrap_.network()) network->post_status(bytes);
+  control_.post_status(bytes);
 }
 
 std::map<int, RankStatus> Gossip::updates() {
   ++pages_.own().heartbeat;
-  std::map<int, std::string> posted;
-  if (Network* network = bootstrap_.network()) posted = network->take_statuses();
-  for (auto& [rank, local_peer] : local_peers_) {
+  std::map<int, std::string> posted = control_.take_statuses();
+  for (auto& [rank, local_peer] : watched_on_host_) {
     const uint64_t heartbeat = local_peer.page->heartbeat;
     if (std::exchange(local_peer.heartbeat, heartbeat) != heartbeat)
       local_peer.beat_at = Clock::now();
@@ -53,7 +56,7 @@ std::map<int, RankStatus> Gossip::updates() {
 
   std::map<int, RankStatus> rank_statuses;
   for (const auto& [rank, bytes] : posted) {
-    rank_statuses[rank] = decode_status(bytes, bootstrap_.members().ranks);
+    rank_statuses[rank] = decode_status(bytes, group_.members.ranks);
     progress_[rank] = rank_statuses[rank].progress;
   }
   return rank_statuses;
@@ -63,13 +66,13 @@ std::optional<Departure> Gossip::departure_of(int rank) const {
   if (const RankPage* page = pages_.of(rank)) {
     // Asking the system costs far more than looking at the heartbeat.
     constexpr std::chrono::milliseconds kMissedBeat(75);
-    const auto local_peer = local_peers_.find(rank);
-    const bool is_beating =
-        local_peer != local_peers_.end() && Clock::now() < local_peer->second.beat_at + kMissedBeat;
-    if (!page->has_left && (is_beating || bootstrap_.is_alive(rank))) return std::nullopt;
+    const auto local_peer = watched_on_host_.find(rank);
+    const bool is_beating = local_peer != watched_on_host_.end() &&
+                            Clock::now() < local_peer->second.beat_at + kMissedBeat;
+    if (!page->has_left && (is_beating || local_peers_.is_alive(rank))) return std::nullopt;
     return Departure{page->last_call(), 0, rank, page->has_left, true};
   }
-  const std::optional<Network::Ending> ending = bootstrap_.network()->ending_of(rank);
+  const std::optional<Network::Ending> ending = network_->ending_of(rank);
   if (!ending) return std::nullopt;
   if (!ending->goodbye) return reconstruct_departure(rank, ending->last_heard);
   return Departure{from_bytes<Signature>(*ending->goodbye), 0, rank, true, true};
@@ -97,9 +100,9 @@ Departure Gossip::reconstruct_departure(int rank, uint64_t last_heard) const {
 std::string Gossip::loss_of(int rank) const {
   if (const RankPage* page = pages_.of(rank)) {
     if (page->has_left) return "left the group";
-    if (!bootstrap_.is_alive(rank)) return "exited";
+    if (!local_peers_.is_alive(rank)) return "exited";
   }
-  return bootstrap_.network() != nullptr ? bootstrap_.network()->loss_of(rank) : "";
+  return network_ != nullptr ? network_->loss_of(rank) : "";
 }
 
 }  // namespace mycoll

@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "watch/gossip/host_pages.h"
+#include "watch/gossip/control_messages.h"
+#include "watch/gossip/rank_page.h"
 
 namespace mycoll {
 
@@ -18,7 +19,8 @@ std::vector<int> watched_ranks(const Hosts& hosts, int rank);
 // hosts. Not thread-safe, apart from loss_of().
 class Gossip {
  public:
-  Gossip(Bootstrap& bootstrap, const HostPages& pages);
+  Gossip(const GroupInfo& group, const LocalPeers& local_peers, Network* network,
+         ControlMessages& control, const HostPages& pages);
 
   [[nodiscard]] const std::vector<int>& watched() const { return watched_; }
 
@@ -43,10 +45,13 @@ class Gossip {
 
   [[nodiscard]] Departure reconstruct_departure(int rank, uint64_t last_heard) const;
 
-  Bootstrap& bootstrap_;
+  const GroupInfo& group_;
+  const LocalPeers& local_peers_;
+  Network* network_;  // Null if the group does not use one.
+  ControlMessages& control_;
   const HostPages& pages_;
   std::vector<int> watched_;
-  std::map<int, LocalPeer> local_peers_;  // Those of them on this host.
+  std::map<int, LocalPeer> watched_on_host_;  // Those of them on this host.
   std::map<int, Progress> progress_;
 };
 

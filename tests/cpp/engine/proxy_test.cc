@@ -2,6 +2,7 @@
 
 #include "engine/cuda/proxy/proxy.h"
 
+#include "engine/group_context.h"
 #include "support/threads.h"
 
 namespace mycoll::test {
@@ -74,9 +75,7 @@ class Worker {
 class Rig {
  public:
   Rig(Store& store, const GroupRanks& members, const std::string& transport)
-      : bootstrap_(store, members, settings_for(transport), kTimeout),
-        health_(bootstrap_, ProgressThread::instance(), kTimeout, {}),
-        peer_(1 - members.rank) {}
+      : context_(store, members, settings_for(transport), kTimeout), peer_(1 - members.rank) {}
   ~Rig() {
     while (!proxy_->shut_down()) std::this_thread::yield();
     proxy_->close();
@@ -88,7 +87,7 @@ class Rig {
   // Puts the GPU below one switch with every port.
   void offer_device_memory(std::byte* data) {
     staging_.device = {data, -1, {}, true};
-    for (const RdmaPort& port : bootstrap_.rdma().usable) {
+    for (const RdmaPort& port : context_.group().rdma.usable) {
       staging_.device.ports.push_back({port.name, PathKind::kPcieSwitch});
     }
   }
@@ -126,12 +125,12 @@ class Rig {
     return settings;
   }
 
-  Bootstrap bootstrap_;
-  Health health_;
+  GroupContext context_;
   int peer_;
   Mapping memory_ = make_memory();
   Staging staging_{kLayout, memory_.data(), {}};
-  std::shared_ptr<Proxy> proxy_ = std::make_shared<Proxy>(bootstrap_, health_);
+  std::shared_ptr<Proxy> proxy_ =
+      std::make_shared<Proxy>(context_.group(), *context_.network(), context_.health());
 };
 
 void on_two_rigs(const std::string& transport, const std::function<void(Rig&, int rank)>& body) {

@@ -2,6 +2,7 @@
 
 #include <latch>
 
+#include "net/bootstrap/bootstrap.h"
 #include "os/shared_memory.h"
 #include "support/threads.h"
 
@@ -43,8 +44,9 @@ void with_connectors(int ranks, const std::function<Transports(int rank)>& trans
   std::latch finished(ranks);
   on_threads(ranks, [&](const GroupRanks& members) {
     Bootstrap bootstrap(store, members, {}, kTimeout);
-    Connector connector(bootstrap, Topic::kDeviceLinks, transports_for(members.rank),
-                        concat("device ", members.rank), inbox_bytes_for);
+    Connector connector(members, bootstrap.local_peers(), Topic::kCudaLinks,
+                        transports_for(members.rank), concat("device ", members.rank),
+                        inbox_bytes_for);
     EXPECT_NO_THROW(body(members, connector));
     finished.arrive_and_wait();
   });

@@ -24,9 +24,8 @@ Bytes pattern(size_t bytes, uint64_t seed) {
 struct End {
   End(Store& store, const GroupRanks& members, const Settings& settings)
       : rank(members.rank),
-        bootstrap(store, members, settings, kTimeout),
-        health(bootstrap, ProgressThread::instance(), kTimeout, {}),
-        links(bootstrap, health, make_shm_transport()) {}
+        context(store, members, settings, kTimeout),
+        links(context, make_shm_transport()) {}
 
   std::unique_ptr<Link> link(uint32_t lane = 0) { return links.make_link(1 - rank, lane); }
 
@@ -59,8 +58,7 @@ struct End {
   }
 
   int rank;
-  Bootstrap bootstrap;
-  Health health;
+  GroupContext context;
   CpuLinks links;
 };
 

@@ -61,8 +61,8 @@ class Rank {
       : network_(std::make_shared<Network>(
             Credentials{secret, rank, 2}, std::vector<Interface>{{"lo", address(concat(ip, ":0"))}},
             std::vector<Interface>(), Log())),
-        id_{1 - rank, Topic::kHostLinks} {
-    network_->open({[](const std::string&) {}, [] {}});
+        id_{1 - rank, Topic::kCpuLinks} {
+    network_->open({[](int, std::string_view) {}, [] {}});
   }
   ~Rank() { network_->close(); }
   Rank(const Rank&) = delete;
@@ -143,8 +143,7 @@ TEST(Network, ARankOfAnotherJobIsTurnedAway) {
 TEST(Network, ARecordedCallCannotBeReplayed) {
   const Rank rank(0);
   const Socket tap = Socket::listen(address("127.0.0.1:0"));
-  HandshakeClient client(Socket::dial(tap.own_address()), {kSecret, 1, 2},
-                         {0, Topic::kDeviceLinks});
+  HandshakeClient client(Socket::dial(tap.own_address()), {kSecret, 1, 2}, {0, Topic::kCudaLinks});
   ControlSocket from_client(eventually([&] { return tap.accept(); }).value_or(Socket()));
   const auto next_from = [&](ControlSocket& control) {
     return eventually([&] { return control.receive(); }).value_or("");

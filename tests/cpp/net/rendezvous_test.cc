@@ -161,10 +161,10 @@ TEST(IpcSocket, DropsMessagesWithoutItsSecret) {
   IpcSocket receiver(0, 2);
   IpcSocket sender(1, 2);
   const IpcAddress guess{receiver.address().name, receiver.address().secret + 1};
-  sender.send(guess, Topic::kHealth, {0, true, "stray", {}}, {});
-  sender.send(receiver.address(), Topic::kHealth, {0, true, "real", {}}, {});
-  EXPECT_EQ(receiver.receive(Topic::kHealth, 1s).value_or(IpcMessage{}).text, "real");
-  EXPECT_FALSE(receiver.receive(Topic::kHealth, 0s));
+  sender.send(guess, Topic::kControl, {0, true, "stray", {}}, {});
+  sender.send(receiver.address(), Topic::kControl, {0, true, "real", {}}, {});
+  EXPECT_EQ(receiver.receive(Topic::kControl, 1s).value_or(IpcMessage{}).text, "real");
+  EXPECT_FALSE(receiver.receive(Topic::kControl, 0s));
 }
 
 }  // namespace

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "engine/communicator.h"
-#include "net/remote/rdma.h"
+#include "net/rdma_ports.h"
 
 namespace mycoll::test {
 

@@ -9,17 +9,18 @@
 
 namespace mycoll {
 
-FusedExecutor::FusedExecutor(CudaLinks& links, const KernelLibrary& kernels, Bootstrap& bootstrap)
+FusedExecutor::FusedExecutor(CudaLinks& links, const KernelLibrary& kernels, GroupContext& context)
     : links_(links),
       kernels_(kernels),
-      bootstrap_(bootstrap),
-      members_(bootstrap.members()),
-      settings_(bootstrap.settings()),
+      group_(context.group()),
+      local_peers_(context.local_peers()),
+      members_(group_.members),
+      settings_(group_.settings),
       builder_(settings_.tuning.cuda_argument_limit),
       message_orders_(2 * static_cast<size_t>(members_.ranks)) {}
 
 void FusedExecutor::plan_for(GroupTopology topology) {
-  if (topology.is_tightly_coupled()) segments_.emplace(links_.device(), bootstrap_);
+  if (topology.is_tightly_coupled()) segments_.emplace(links_.device(), group_, local_peers_);
   collectives_ = std::make_unique<Planning>(
       members_.rank, cuda_caps(settings_, links_.hosts(), links_.collective_header().links),
       std::move(topology), Sequence::kCuda);

@@ -18,7 +18,7 @@ namespace mycoll {
 // current.
 class FusedExecutor {
  public:
-  FusedExecutor(CudaLinks& links, const KernelLibrary& kernels, Bootstrap& bootstrap);
+  FusedExecutor(CudaLinks& links, const KernelLibrary& kernels, GroupContext& context);
 
   // Must come before any collective, and after all ranks of the host are connected.
   void plan_for(GroupTopology topology);
@@ -46,7 +46,8 @@ class FusedExecutor {
 
   CudaLinks& links_;
   const KernelLibrary& kernels_;
-  Bootstrap& bootstrap_;
+  const GroupInfo& group_;
+  LocalPeers& local_peers_;
   const GroupRanks& members_;
   const Settings& settings_;
   LaunchBuilder builder_;

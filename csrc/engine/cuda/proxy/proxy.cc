@@ -26,17 +26,17 @@ void release(T& word, T value) {
 
 }  // namespace
 
-Proxy::Proxy(Bootstrap& bootstrap, Health& health)
-    : bootstrap_(bootstrap),
+Proxy::Proxy(const GroupInfo& group, Network& network, Health& health)
+    : group_(group),
       health_(health),
-      flag_mask_((1U << bootstrap.settings().tuning.ll_flag_bits) - 1),
-      connections_(std::make_unique<ConnectionSet>(bootstrap, Topic::kDeviceLinks)) {}
+      flag_mask_((1U << group.settings.tuning.ll_flag_bits) - 1),
+      connections_(std::make_unique<ConnectionSet>(group, network, Topic::kCudaLinks)) {}
 
 void Proxy::add(int peer, int stripe, const Staging& staging, std::byte* on_device) {
   const std::scoped_lock lock(mutex_);
   if (!connections_) return;
   Stripe& added = stripes_.emplace_back(peer, connections_->open(peer, stripe, staging), on_device);
-  const int stripes = bootstrap_.stripes();
+  const int stripes = group_.stripes;
   for (uint32_t lane = stripe; lane < staging.layout.lanes; lane += stripes) {
     added.lanes.push_back({lane});
   }

@@ -6,8 +6,8 @@
 
 #include "base/layout/proxy_control.h"
 #include "engine/cuda/proxy/proxy_thread.h"
-#include "engine/health.h"
 #include "net/remote/connection_set.h"
+#include "watch/health.h"
 
 namespace mycoll {
 
@@ -17,7 +17,7 @@ namespace mycoll {
 // that waits for the relay. Thread-safe.
 class Proxy final : public ProxyThread::Client {
  public:
-  Proxy(Bootstrap& bootstrap, Health& health);
+  Proxy(const GroupInfo& group, Network& network, Health& health);
 
   // Starts to carry the lanes of one of a peer's stripes. `staging` must stay valid until close().
   // Kernels find its host memory at `on_device`.
@@ -56,7 +56,7 @@ class Proxy final : public ProxyThread::Client {
   bool pass_inwards(const Connection& connection, Lane& lane) const;
   bool pass_outwards(Connection& connection, uint32_t lane) const;
 
-  Bootstrap& bootstrap_;
+  const GroupInfo& group_;
   Health& health_;
   uint32_t flag_mask_;
   std::mutex mutex_;

@@ -21,17 +21,17 @@ CudaRemotes::Remote::Remote(const LinkLayout& layout, int numa_node)
       pinned(memory.data(), Staging::bytes_for(layout)),
       staging{layout, memory.data(), {}} {}
 
-CudaRemotes::CudaRemotes(int device, const GpuAffinity& affinity, Bootstrap& bootstrap,
-                         Health& health, const LinkLayout& layout)
+CudaRemotes::CudaRemotes(int device, const GpuAffinity& affinity, const GroupInfo& group,
+                         Network& network, Health& health, const LinkLayout& layout)
     : device_(device),
       affinity_(affinity),
-      bootstrap_(bootstrap),
+      group_(group),
+      network_(network),
       health_(health),
       layout_(layout),
       // A spinning thread that shares its core loses whole time slices. One core is the program's.
       threads_(std::max(
-          static_cast<int>(WorkerPool::instance().fair_share(bootstrap.ranks_on_machine())) - 1,
-          1)) {}
+          static_cast<int>(WorkerPool::instance().fair_share(group.ranks_on_machine)) - 1, 1)) {}
 
 CudaRemotes::~CudaRemotes() {
   for (int stripe = 0; stripe < std::ssize(proxies_); ++stripe) {
@@ -42,22 +42,21 @@ CudaRemotes::~CudaRemotes() {
 
 PeerMemory CudaRemotes::connect(int peer) {
   Remote& remote = remotes_.try_emplace(peer, layout_, affinity_.numa_node()).first->second;
-  if (bootstrap_.rdma_ports_of(peer) > 0 &&
+  if (group_.rdma_port_counts[peer] > 0 &&
       std::ranges::any_of(affinity_.port_paths, &PortPath::suits_gpu_direct)) {
     try {
       remote.exported = std::make_unique<ExportedMemory>(device_, Staging::bytes_for(layout_));
       remote.staging.device = remote.exported->describe();
     } catch (const Error& error) {
-      bootstrap_.settings().log.warn(error.what(),
-                                     "data for the network passes through host memory");
+      group_.settings.log.warn(error.what(), "data for the network passes through host memory");
     }
   }
   remote.staging.device.ports = affinity_.port_paths;
 
   auto* on_device = static_cast<std::byte*>(remote.pinned.on_device());
-  for (int stripe = 0; stripe < bootstrap_.stripes(); ++stripe) {
+  for (int stripe = 0; stripe < group_.stripes; ++stripe) {
     if (stripe == std::ssize(proxies_)) {
-      proxies_.push_back(std::make_shared<Proxy>(bootstrap_, health_));
+      proxies_.push_back(std::make_shared<Proxy>(group_, network_, health_));
       thread_of(stripe).add(proxies_.back());
       thread_of(stripe).move_to(affinity_.cores);
     }

@@ -16,8 +16,8 @@ namespace mycoll {
 class CudaRemotes {
  public:
   // `surroundings` must outlive it.
-  CudaRemotes(int device, const GpuAffinity& affinity, Bootstrap& bootstrap, Health& health,
-              const LinkLayout& layout);
+  CudaRemotes(int device, const GpuAffinity& affinity, const GroupInfo& group, Network& network,
+              Health& health, const LinkLayout& layout);
   ~CudaRemotes();
   CudaRemotes(const CudaRemotes&) = delete;
   CudaRemotes& operator=(const CudaRemotes&) = delete;
@@ -46,7 +46,8 @@ class CudaRemotes {
 
   int device_;
   const GpuAffinity& affinity_;
-  Bootstrap& bootstrap_;
+  const GroupInfo& group_;
+  Network& network_;
   Health& health_;
   LinkLayout layout_;
   int threads_;

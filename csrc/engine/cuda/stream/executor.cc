@@ -58,20 +58,21 @@ bool try_copy_engines([[maybe_unused]] std::span<const Copy> copies,
 
 // Switching to a copy engine and back would cost ranks that take turns another turn.
 StreamExecutor::StreamExecutor(const CudaLinks& links, const KernelLibrary& kernels,
-                               Bootstrap& bootstrap, Health& health, GroupTopology topology,
+                               GroupContext& context, GroupTopology topology,
                                const AwaitedCall& awaited)
     : links_(links),
       kernels_(kernels),
-      slot_bytes_(stream_slot_bytes(bootstrap.settings(), links.hosts(), links.least_share())),
-      connector_(bootstrap, Topic::kStreamLinks, links.make_transports(), "",
+      slot_bytes_(stream_slot_bytes(context.group().settings, links.hosts(), links.least_share())),
+      connector_(context.group().members, context.local_peers(), Topic::kStreamLinks,
+                 links.make_transports(), "",
                  [this](const std::string& /*label*/) {
                    return StreamLowering::inbox_bytes(slot_bytes_);
                  }),
       planning_(
-          health.members().rank,
-          stream_caps(bootstrap.settings(), links.hosts(), slot_bytes_, links.is_time_sliced()),
+          context.group().members.rank,
+          stream_caps(context.group().settings, links.hosts(), slot_bytes_, links.is_time_sliced()),
           std::move(topology), Sequence::kCuda),
-      lowering_(health.members().rank, connect(health, awaited),
+      lowering_(context.group().members.rank, connect(context.health(), awaited),
                 {slot_bytes_, links.collective_header().links.lanes, !links.is_time_sliced()}) {}
 
 std::vector<StreamPeer> StreamExecutor::connect(Health& health, const AwaitedCall& awaited) {

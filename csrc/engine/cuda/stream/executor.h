@@ -15,8 +15,8 @@ namespace mycoll {
 class StreamExecutor final : StreamSink {
  public:
   // Waits for all ranks. The links' ranks must all be connected.
-  StreamExecutor(const CudaLinks& links, const KernelLibrary& kernels, Bootstrap& bootstrap,
-                 Health& health, GroupTopology topology, const AwaitedCall& awaited);
+  StreamExecutor(const CudaLinks& links, const KernelLibrary& kernels, GroupContext& context,
+                 GroupTopology topology, const AwaitedCall& awaited);
 
   [[nodiscard]] Scheduler& scheduler() { return planning_.scheduler; }
   void launch(const Call& call, uint32_t number, const StreamState& on);

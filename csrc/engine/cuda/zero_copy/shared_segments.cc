@@ -7,11 +7,12 @@
 
 namespace mycoll {
 
-SharedSegments::SharedSegments(int device, Bootstrap& bootstrap)
+SharedSegments::SharedSegments(int device, const GroupInfo& group, LocalPeers& local_peers)
     : device_(device),
-      bootstrap_(bootstrap),
+      group_(group),
+      local_peers_(local_peers),
       stream_(cuda::set_up_stream(device)),
-      local_peers_(bootstrap.members().ranks) {}
+      peers_(group.members.ranks) {}
 
 std::optional<BufferOffer> SharedSegments::offer_for(const Span& buffer) {
   for (uint32_t segment = 0; segment < own_.size(); ++segment) {
@@ -29,8 +30,8 @@ std::optional<BufferOffer> SharedSegments::offer_for(const Span& buffer) {
   BufferOffer offer{};
   offer.segment = segment;
   offer.offset = buffer.data - chunk->data();
-  std::ranges::transform(local_peers_, offer.updates, &LocalPeer::updates_read);
-  offer.updates[bootstrap_.members().rank] = own_[segment].updates;
+  std::ranges::transform(peers_, offer.updates, &PeerSegments::updates_read);
+  offer.updates[group_.members.rank] = own_[segment].updates;
   return offer;
 }
 
@@ -46,54 +47,53 @@ uint32_t SharedSegments::number_of(const std::shared_ptr<const DeviceChunk>& chu
 }
 
 uint32_t SharedSegments::announce(uint32_t segment) {
-  for (const int peer : bootstrap_.members().peers()) local_peers_[peer].unsent.push_back(segment);
+  for (const int peer : group_.members.peers()) peers_[peer].unsent.push_back(segment);
   return ++updates_made_;
 }
 
 // A letter tells what the segment is by the time it is sent, so none holds freed memory for long.
 void SharedSegments::send_updates() {
-  for (const int peer : bootstrap_.members().peers()) {
-    for (std::deque<uint32_t>& unsent = local_peers_[peer].unsent; !unsent.empty();
-         unsent.pop_front()) {
+  for (const int peer : group_.members.peers()) {
+    for (std::deque<uint32_t>& unsent = peers_[peer].unsent; !unsent.empty(); unsent.pop_front()) {
       const std::shared_ptr<const DeviceChunk> chunk = own_[unsent.front()].chunk.lock();
       const Fd shared = chunk ? chunk->share() : Fd();
       IpcMessage message;
       message.text = concat(unsent.front(), ' ', chunk ? chunk->bytes() : 0);
       const auto fds = chunk ? std::vector{shared.number()} : std::vector<int>();
-      if (!bootstrap_.try_send(peer, Topic::kSegments, message, fds)) break;
+      if (!local_peers_.try_send(peer, Topic::kSegments, message, fds)) break;
     }
   }
 }
 
 void SharedSegments::read_updates() {
-  while (const std::optional<IpcMessage> message = bootstrap_.try_receive(Topic::kSegments)) {
-    LocalPeer& local_peer = local_peers_.at(message->sender);
-    if (local_peer.is_out_of_reach) continue;
+  while (const std::optional<IpcMessage> message = local_peers_.try_receive(Topic::kSegments)) {
+    PeerSegments& peer = peers_.at(message->sender);
+    if (peer.is_out_of_reach) continue;
     try {
-      act_on(*message, local_peer);
-      ++local_peer.updates_read;
+      act_on(*message, peer);
+      ++peer.updates_read;
     } catch (const Error& error) {
-      local_peer.is_out_of_reach = true;
-      const GroupRanks& members = bootstrap_.members();
-      if (bootstrap_.settings().log.level < Log::kWarn) continue;
+      peer.is_out_of_reach = true;
+      const GroupRanks& members = group_.members;
+      if (group_.settings.log.level < Log::kWarn) continue;
       log_line(members.name(members.rank), " cannot map the tensors of ",
                members.name(message->sender), ", so they are copied (", error.what(), ')');
     }
   }
 }
 
-void SharedSegments::act_on(const IpcMessage& message, LocalPeer& local_peer) {
+void SharedSegments::act_on(const IpcMessage& message, PeerSegments& peer) {
   const cuda::OutsideCapture outside_capture;
   uint32_t segment = kMostSharedSegments;
   size_t bytes = 0;
   std::istringstream(message.text) >> segment >> bytes;
   if (segment >= kMostSharedSegments || message.fds.size() != (bytes == 0 ? 0 : 1))
     throw Error("a letter is damaged");
-  local_peer.segments.erase(segment);
+  peer.segments.erase(segment);
   if (bytes == 0) return;
 
   std::byte* data =
-      (local_peer.segments[segment] = DeviceChunk::open(device_, message.fds[0], bytes))->data();
+      (peer.segments[segment] = DeviceChunk::open(device_, message.fds[0], bytes))->data();
   make_table();
   std::byte** entry = static_cast<std::byte**>(table_.get()) +
                       (size_t{kMostSharedSegments} * message.sender + segment);
@@ -106,7 +106,7 @@ void SharedSegments::act_on(const IpcMessage& message, LocalPeer& local_peer) {
 void SharedSegments::make_table() {
   if (table_) return;
   const cuda::OutsideCapture outside_capture;
-  table_ = cuda::make_zeroed_buffer(local_peers_.size() * kMostSharedSegments * sizeof(std::byte*),
+  table_ = cuda::make_zeroed_buffer(peers_.size() * kMostSharedSegments * sizeof(std::byte*),
                                     stream_.get());
 }
 

@@ -8,8 +8,8 @@
 
 #include "base/layout/launch.h"
 #include "engine/call.h"
-#include "net/bootstrap/bootstrap.h"
 #include "net/local/device_chunk.h"
+#include "net/local/local_peers.h"
 
 namespace mycoll {
 
@@ -20,7 +20,7 @@ namespace mycoll {
 // The device's context must be current.
 class SharedSegments {
  public:
-  SharedSegments(int device, Bootstrap& bootstrap);
+  SharedSegments(int device, const GroupInfo& group, LocalPeers& local_peers);
 
   // Also reads and sends the news. Empty unless `buffer` is in a segment that can be shared.
   std::optional<BufferOffer> offer_for(const Span& buffer);
@@ -35,7 +35,7 @@ class SharedSegments {
     uint32_t updates = 0;  // That announced it. Zero while this entry is free.
   };
 
-  struct LocalPeer {
+  struct PeerSegments {
     std::deque<uint32_t> unsent;  // The segment of each piece of our news.
     uint32_t updates_read = 0;
     bool is_out_of_reach = false;
@@ -47,16 +47,17 @@ class SharedSegments {
   uint32_t announce(uint32_t segment);
   void send_updates();
   void read_updates();
-  void act_on(const IpcMessage& message, LocalPeer& local_peer);
+  void act_on(const IpcMessage& message, PeerSegments& peer);
   void make_table();
 
   int device_;
-  Bootstrap& bootstrap_;
+  const GroupInfo& group_;
+  LocalPeers& local_peers_;
   cuda::Stream stream_;
   cuda::DeviceBuffer table_;  // Null until it is needed.
   uint32_t updates_made_ = 0;
   std::vector<Own> own_;
-  std::vector<LocalPeer> local_peers_;  // By rank.
+  std::vector<PeerSegments> peers_;  // By rank.
 };
 
 }  // namespace mycoll

@@ -9,8 +9,8 @@
 
 #include "base/per_process.h"
 #include "base/text.h"
+#include "net/rdma_ports.h"
 #include "net/remote/ib/verbs_api.h"
-#include "net/remote/rdma.h"
 
 namespace mycoll {
 namespace {

@@ -1,10 +1,8 @@
-#include "engine/health.h"
+#include "watch/health.h"
 
 #include <algorithm>
 #include <cstdlib>
 #include <utility>
-
-#include "engine/cuda/proxy/proxy_thread.h"
 
 namespace mycoll {
 namespace {
@@ -14,10 +12,9 @@ constexpr size_t kCallsPrinted = 8;
 // After that, the program has probably dealt with it.
 bool was_just_interrupted() { return last_interrupt() > Clock::now() - std::chrono::seconds(1); }
 
-std::vector<StreamPage*> stream_pages(const Bootstrap& bootstrap, const HostPages& pages) {
-  const Hosts& hosts = bootstrap.hosts();
+std::vector<StreamPage*> stream_pages(const GroupInfo& group, const HostPages& pages) {
   std::vector<StreamPage*> all;
-  for (const int rank : hosts.members(hosts.host_of(bootstrap.members().rank))) {
+  for (const int rank : group.host_members()) {
     all.push_back(&pages.of(rank)->status.stream);
   }
   return all;
@@ -31,31 +28,30 @@ Word take_from_kernels(Word& word) {
 
 }  // namespace
 
-Health::Health(Bootstrap& bootstrap, ProgressThread& progress, Duration timeout, HealthHooks hooks)
-    : bootstrap_(bootstrap),
+Health::Health(const GroupInfo& group, LocalPeers& local_peers, Network* network, Duration timeout,
+               HealthHooks hooks, Wakers wakers)
+    : group_(group),
       hooks_(std::move(hooks)),
-      keeps_history_(bootstrap.settings().tuning.keeps_history != 0),
-      pages_(bootstrap, progress.doorbell_memory(), timeout),
-      detector_(bootstrap, pages_),
-      stream_watch_(stream_pages(bootstrap, pages_),
-                    bootstrap.hosts().local_rank_of(members().rank)) {
+      wakers_(std::move(wakers)),
+      keeps_history_(group.settings.tuning.keeps_history != 0),
+      pages_(group, local_peers, Topic::kRankPages, create_shared_memory(sizeof(RankPage)),
+             timeout),
+      control_(network),
+      detector_(group, local_peers, network, control_, pages_),
+      stream_watch_(stream_pages(group, pages_), group.local_rank()) {
   set_timeout(timeout);
-  if (Network* network = bootstrap.network()) {
-    const auto adopt = [this](const std::string& bytes) {
-      try {
-        publish(decode_report(bytes, members().ranks));
-      } catch (const Error& error) {
-        report_fault(error.what());
-      }
-    };
-    network->open({adopt, [&progress] { progress.wake(); }});
-  }
   Watchdog::instance().add(*this);
 }
 
-Health::~Health() {
-  Watchdog::instance().remove(*this);
-  if (Network* network = bootstrap_.network()) network->close(to_bytes(pages_.own().last_call()));
+Health::~Health() { Watchdog::instance().remove(*this); }
+
+void Health::receive_control(int peer, std::string_view message) {
+  try {
+    if (const std::optional<std::string_view> report = control_.receive(peer, message))
+      publish(decode_report(*report, members().ranks));
+  } catch (const Error& error) {
+    report_fault(error.what());
+  }
 }
 
 Duration Health::timeout() const { return Duration(std::atomic_ref(page().timeout_ns).load()); }
@@ -127,7 +123,6 @@ void Health::leave() {
   pages_.own().has_left = true;
   publish({"the group has been destroyed"}, false);
   std::atomic_ref(page().kernels_may_end).store(1);
-  if (Network* network = bootstrap_.network()) network->close(to_bytes(pages_.own().last_call()));
 }
 
 bool Health::is_gone(int peer) const {
@@ -169,8 +164,7 @@ void Health::check_kernels() {
     if (identity == 0) continue;
     const uint32_t peer = std::atomic_ref(stall->peer).load();
     detector_.waits().show({summary_of(identity)}, static_cast<int>(peer));
-    // What the kernel waits for must not sit out a long nap at every hop.
-    if (bootstrap_.network() != nullptr) ProxyThread::wake_all();
+    wakers_.on_kernel_stall();
   }
   for (uint32_t& awaited : status.awaited) {
     const int peer = static_cast<int>(take_from_kernels(awaited)) - 1;
@@ -234,14 +228,13 @@ void Health::publish(const Report& report, bool to_peers) {
   if (is_aborted()) return;
   const std::string bytes = encode(report, members().ranks);
   pages_.own().report.write(bytes);
-  if (to_peers && bootstrap_.network() != nullptr) bootstrap_.network()->spread(bytes);
-  const Hosts& hosts = bootstrap_.hosts();
-  for (const int rank : hosts.members(hosts.host_of(members().rank))) {
+  if (to_peers) control_.spread_report(bytes);
+  for (const int rank : group_.host_members()) {
     if (!to_peers && rank != members().rank) continue;
     uint32_t healthy = 0;
     std::atomic_ref(pages_.of(rank)->status.aborted_by)
         .compare_exchange_strong(healthy, members().rank + 1);
-    doorbell_of(rank).ring();
+    wakers_.on_abort(rank);
   }
 }
 
@@ -256,8 +249,8 @@ Report Health::final_report() {
   const Report& report = report_.emplace(decode_report(*bytes, members().ranks));
   if (has_left_) return report;
 
-  if (Network* network = bootstrap_.network()) network->spread(*bytes);
-  if (!is_deliberate_ && !report.is_abort && bootstrap_.settings().log.level >= Log::kWarn) {
+  control_.spread_report(*bytes);
+  if (!is_deliberate_ && !report.is_abort && group_.settings.log.level >= Log::kWarn) {
     const std::string calls = list_calls(detector_.history().last(kCallsPrinted));
     log_line("the group has failed: ", report.text, "\nmycoll: the last calls of ",
              members().name(members().rank), ':', calls.empty() ? " none" : calls);

@@ -1,4 +1,4 @@
-#include "net/remote/rdma.h"
+#include "net/rdma_ports.h"
 
 #include <algorithm>
 #include <filesystem>

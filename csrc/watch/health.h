@@ -6,9 +6,8 @@
 #include <thread>
 
 #include "base/interrupt.h"
-#include "engine/health_hooks.h"
-#include "engine/progress/progress_thread.h"
 #include "watch/fault_detector.h"
+#include "watch/health_hooks.h"
 #include "watch/stream_watch.h"
 #include "watch/watchdog.h"
 
@@ -20,16 +19,25 @@ namespace mycoll {
 // Thread-safe.
 class Health final : Watchdog::Client {
  public:
-  // Exchanges pages and doorbells with the ranks of this host.
-  Health(Bootstrap& bootstrap, ProgressThread& progress, Duration timeout, HealthHooks hooks);
+  // How Health wakes the engine's sleeping threads, of which it knows nothing. Neither may block.
+  struct Wakers {
+    // `rank`, which is on this host, has just been marked as aborted.
+    std::function<void(int rank)> on_abort;
+    // One of our kernels has been waiting for a peer for milliseconds.
+    std::function<void()> on_kernel_stall;
+  };
+
+  // Returns when the ranks of this host have exchanged their status pages. `network` is null if the
+  // group does not use one.
+  Health(const GroupInfo& group, LocalPeers& local_peers, Network* network, Duration timeout,
+         HealthHooks hooks, Wakers wakers);
   ~Health() override;
   Health(const Health&) = delete;
   Health& operator=(const Health&) = delete;
 
-  [[nodiscard]] const GroupRanks& members() const { return bootstrap_.members(); }
+  [[nodiscard]] const GroupRanks& members() const { return group_.members; }
   [[nodiscard]] StatusPage& page() const { return pages_.own().status; }
   [[nodiscard]] StatusPage& page_of(int local_peer) const { return pages_.of(local_peer)->status; }
-  [[nodiscard]] Doorbell& doorbell_of(int rank) const { return pages_.doorbell_of(rank); }
   [[nodiscard]] FaultDetector& detector() { return detector_; }
 
   // The thread that made the group. While another waits, such as a checkpoint's, calls may go on.
@@ -69,6 +77,10 @@ class Health final : Watchdog::Client {
   void abort_for_interrupt();
   // Ends this rank's use of the group. Peers mind only if they still need it.
   void leave();
+  // What remote peers must be told when this rank closes its network: its last call.
+  [[nodiscard]] std::string goodbye() const { return to_bytes(pages_.own().last_call()); }
+  // Takes a control message that `peer` has sent over the network.
+  void receive_control(int peer, std::string_view message);
 
   // For kAnyRank, whether all peers are.
   [[nodiscard]] bool is_gone(int peer) const;
@@ -87,11 +99,13 @@ class Health final : Watchdog::Client {
   // Passes it on to other hosts and prints it, if that is still to be done.
   Report final_report();
 
-  Bootstrap& bootstrap_;
+  const GroupInfo& group_;
   HealthHooks hooks_;
+  Wakers wakers_;
   std::thread::id creator_ = std::this_thread::get_id();
   bool keeps_history_;
   HostPages pages_;
+  ControlMessages control_;
   FaultDetector detector_;
   StreamWatch stream_watch_;
   std::mutex reporting_;

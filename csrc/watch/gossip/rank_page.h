@@ -3,14 +3,11 @@
 #include <array>
 #include <atomic>
 #include <cstring>
-#include <map>
 #include <optional>
 #include <string>
 
-#include "net/bootstrap/bootstrap.h"
 #include "net/control/control_socket.h"
-#include "os/doorbell.h"
-#include "os/shared_memory.h"
+#include "net/local/shared_per_rank.h"
 #include "watch/gossip/rank_status.h"
 
 namespace mycoll {
@@ -67,33 +64,6 @@ struct RankPage {
   [[nodiscard]] Signature last_call() const { return {last_identity, last_bytes}; }
 };
 
-// The pages and doorbells of a host's ranks.
-class HostPages {
- public:
-  // Returns when all of them have exchanged theirs.
-  HostPages(Bootstrap& bootstrap, const Fd& doorbell, Duration timeout);
-
-  [[nodiscard]] RankPage& own() const { return *own_; }
-  // Null for a rank of another host.
-  [[nodiscard]] RankPage* of(int rank) const {
-    const auto found = members_.find(rank);
-    return found != members_.end() ? &found->second.page.as<RankPage>() : nullptr;
-  }
-  [[nodiscard]] Doorbell& doorbell_of(int rank) const {
-    return members_.at(rank).bell.as<Doorbell>();
-  }
-
- private:
-  struct Member {
-    Member(const Fd& page, const Fd& bell)
-        : page(page, sizeof(RankPage)), bell(bell, sizeof(Doorbell)) {}
-
-    Mapping page;
-    Mapping bell;
-  };
-
-  std::map<int, Member> members_;
-  RankPage* own_;
-};
+using HostPages = SharedPerRank<RankPage>;
 
 }  // namespace mycoll

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "base/group_ranks.h"
+#include "base/hosts.h"
+#include "base/settings.h"
+#include "net/rdma_ports.h"
+
+namespace mycoll {
+
+// What one rank learns about its group while joining it. It never changes afterwards, so any thread
+// may read it.
+struct GroupInfo {
+  GroupRanks members;
+  Settings
+      settings;  // With the options that one rank can turn on for all, such as reproducibility.
+  std::vector<Process> processes;  // By rank.
+
+  Hosts hosts;  // Which ranks can pass memory to each other.
+  // The hosts as CPU tensors and as CUDA tensors see them. If the settings forbid every transport
+  // within a host, each rank counts as a host of its own.
+  Hosts cpu_hosts;
+  Hosts cuda_hosts;
+  int ranks_on_machine = 0;  // The ranks that share our cores, whatever their MYCOLL_HOSTID.
+
+  RdmaPorts rdma;                     // This rank's ports. Empty unless data crosses the network.
+  std::vector<int> rdma_port_counts;  // By rank: how many ports of its fastest kind it has.
+  int stripes = 1;  // The number of connections to each remote peer. All ranks agree on it.
+
+  // The ranks of our host, ourselves included, in rising order.
+  [[nodiscard]] const std::vector<int>& host_members() const {
+    return hosts.members(hosts.host_of(members.rank));
+  }
+  [[nodiscard]] int local_rank() const { return hosts.local_rank_of(members.rank); }
+};
+
+}  // namespace mycoll

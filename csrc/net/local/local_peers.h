@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/layout/status_page.h"
+#include "net/group_info.h"
+#include "net/local/ipc_socket.h"
+
+namespace mycoll {
+
+// How long to wait for a peer during set-up, and whom to tell about the wait.
+struct WaitPolicy {
+  Duration timeout;
+  // Called regularly while `peer` keeps us waiting. It may throw to end the wait.
+  std::function<void(int peer)> on_wait = [](int /*peer*/) {};
+  // Called before the wait fails. It may throw a more informative error than the default one.
+  std::function<void(ErrorKind kind, int peer)> give_up = [](ErrorKind /*kind*/, int /*peer*/) {};
+};
+
+// Exchanges set-up messages and file descriptors with the other ranks of this host, addressed by
+// rank. Apart from is_alive(), one thread at a time may use it.
+class LocalPeers {
+ public:
+  // `group` must outlive this object.
+  explicit LocalPeers(const GroupInfo& group)
+      : group_(group), socket_(group.members.rank, group.members.ranks) {}
+
+  [[nodiscard]] const IpcAddress& own_address() const { return socket_.address(); }
+  // Takes every rank's own_address(). Must precede all the functions below.
+  void set_addresses(std::vector<IpcAddress> addresses) { addresses_ = std::move(addresses); }
+
+  // False once the peer's process has ended or has destroyed the group.
+  [[nodiscard]] bool is_alive(int peer) const { return IpcSocket::is_open(addresses_[peer]); }
+
+  // Waits for room in the peer's queue. Throws a Fault that names the peer if it ends or is late.
+  void send(int peer, Topic topic, const IpcMessage& message, const std::vector<int>& fds,
+            const WaitPolicy& wait_policy);
+  // Waits for the next message from any rank. Throws a Fault that names the peer if one of
+  // `awaited` ends or is late.
+  IpcMessage receive(Topic topic, const std::vector<int>& awaited, const WaitPolicy& wait_policy);
+
+  // Returns false if the peer's queue is full or the peer has ended.
+  bool try_send(int peer, Topic topic, const IpcMessage& message, const std::vector<int>& fds) {
+    return socket_.send(addresses_[peer], topic, message, fds) == IpcSocket::Delivery::kDelivered;
+  }
+  std::optional<IpcMessage> try_receive(Topic topic) {
+    return socket_.receive(topic, Duration::zero());
+  }
+
+ private:
+  [[noreturn]] void throw_gone(int peer, const WaitPolicy& wait_policy) const;
+  [[noreturn]] void throw_late(const std::vector<int>& peers, const WaitPolicy& wait_policy) const;
+
+  const GroupInfo& group_;
+  IpcSocket socket_;
+  std::vector<IpcAddress> addresses_;  // By rank.
+};
+
+}  // namespace mycoll

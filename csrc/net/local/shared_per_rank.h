@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+
+#include "net/local/local_peers.h"
+#include "os/shared_memory.h"
+
+namespace mycoll {
+
+// Sends `own` to every other rank of this host, and maps theirs and ours. The result is by rank.
+std::map<int, Mapping> exchange_memory(const GroupInfo& group, LocalPeers& peers, Topic topic,
+                                       const Fd& own, size_t bytes, Duration timeout);
+
+// One T for each rank of this host, in shared memory that all of them map. A rank's T stays valid
+// after that rank has exited.
+template <class T>
+class SharedPerRank {
+ public:
+  // `own` is shared memory that holds this rank's T. Returns when all ranks have exchanged theirs.
+  SharedPerRank(const GroupInfo& group, LocalPeers& peers, Topic topic, const Fd& own,
+                Duration timeout)
+      : mappings_(exchange_memory(group, peers, topic, own, sizeof(T), timeout)),
+        own_(of(group.members.rank)) {}
+
+  [[nodiscard]] T& own() const { return *own_; }
+  // Null for a rank of another host.
+  [[nodiscard]] T* of(int rank) const {
+    const auto found = mappings_.find(rank);
+    return found != mappings_.end() ? &found->second.template as<T>() : nullptr;
+  }
+
+ private:
+  std::map<int, Mapping> mappings_;
+  T* own_;
+};
+
+}  // namespace mycoll

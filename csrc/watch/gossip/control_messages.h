@@ -1,0 +1,38 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "net/control/network.h"
+
+namespace mycoll {
+
+// Carries encoded rank statuses and fault reports to other hosts, as the Network's control
+// messages. Without a network, sending does nothing. Thread-safe.
+class ControlMessages {
+ public:
+  // `network` is null if the group does not use one.
+  explicit ControlMessages(Network* network) : network_(network) {}
+
+  // Sends this rank's status to the remote ranks that watch it.
+  void post_status(std::string_view status);
+  // Sends a report to every connected peer, now or later. Only the first report is sent.
+  void spread_report(std::string_view report);
+
+  // Takes a message from the Network. Returns it if it is a report, and keeps it if it is a status.
+  std::optional<std::string_view> receive(int peer, std::string_view message);
+  // By rank, the latest status of each peer that has posted one since the last call.
+  std::map<int, std::string> take_statuses();
+
+ private:
+  Network* network_;
+  std::atomic<bool> has_spread_report_ = false;
+  std::mutex mutex_;
+  std::map<int, std::string> statuses_;
+};
+
+}  // namespace mycoll
