@@ -10,14 +10,16 @@
 
 namespace mycoll {
 
-// The clients of a background thread that runs only while it has some.
+// The clients of a background thread that runs only while it has some. Thread-safe.
 template <class Client>
 class ClientList {
  public:
-  // Replaced, never changed, so that serving them holds no lock.
+  // An immutable list of the clients. Changes replace it, so that serving the clients holds no
+  // lock.
   using Snapshot = std::shared_ptr<const std::vector<std::shared_ptr<Client>>>;
 
-  // Starts a thread for `run` unless there is one. `run` must return once current() is null.
+  // Adds a client, and starts a thread for `run` unless there is one. `run` must return once
+  // current() is null.
   template <class Run>
   void add(std::shared_ptr<Client> client, const char* thread_name, Run run) {
     const std::scoped_lock lock(mutex_);
@@ -30,7 +32,7 @@ class ClientList {
     is_running_ = true;
   }
 
-  // The client may be served once more after this.
+  // Removes a client. It may be served once more, from a snapshot taken earlier.
   void remove(const Client& client) {
     const std::scoped_lock lock(mutex_);
     change([&](auto& clients) {
@@ -38,6 +40,8 @@ class ClientList {
     });
   }
 
+  // The present clients, for the background thread only. Null if there are none: the thread must
+  // then end, and the next add() starts a new one.
   Snapshot current() {
     const std::scoped_lock lock(mutex_);
     is_running_ = !clients_->empty();

@@ -7,7 +7,8 @@ namespace mycoll {
 using Clock = std::chrono::steady_clock;
 using Duration = std::chrono::nanoseconds;
 
-// Saturates, so that a huge timeout means "never" instead of wrapping into the past.
+// The time `wait` from now. Saturates, so that a huge timeout means "never" instead of wrapping
+// into the past.
 inline Clock::time_point deadline_after(Duration wait) {
   const Clock::time_point now = Clock::now();
   return wait < Clock::time_point::max() - now ? now + wait : Clock::time_point::max();

@@ -33,6 +33,7 @@ class Fault : public Error {
   using Error::Error;
 };
 
+// Throws a UsageError, with the pieces of `complaint` as its text, unless `condition` holds.
 template <class... Pieces>
 void require(bool condition, const Pieces&... complaint) {
   if (!condition) throw UsageError(concat(complaint...));

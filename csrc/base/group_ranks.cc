@@ -32,7 +32,7 @@ Process Process::current() {
   std::array<char, HOST_NAME_MAX + 1> buffer{};
   gethostname(buffer.data(), HOST_NAME_MAX);
   std::string host = buffer.data();
-  // It travels as one word, and ends up on other people's terminals.
+  // The name is sent to peers as one space-delimited word, and is printed on their terminals.
   std::ranges::replace_if(host, [](unsigned char letter) { return !std::isgraph(letter); }, '?');
   return {host.empty() ? "?" : host, getpid()};
 }

@@ -7,10 +7,11 @@
 
 namespace mycoll {
 
-// Which of a group's ranks share memory. Hosts are numbered in the order of their lowest ranks.
+// Which of a group's ranks share a host, and so can share memory. Hosts are numbered in the order
+// of their lowest ranks.
 class Hosts {
  public:
-  // Ranks with equal labels share a host.
+  // `labels` has an entry for each rank. Ranks with equal labels share a host.
   explicit Hosts(const std::vector<int>& labels) {
     std::map<int, int> numbers;
     for (const int label : labels) {
@@ -26,7 +27,9 @@ class Hosts {
     }
   }
 
+  // All ranks on one host.
   static Hosts one(int ranks) { return Hosts(std::vector<int>(ranks)); }
+  // Each rank on a host of its own.
   static Hosts one_each(int ranks) {
     std::vector<int> labels(ranks);
     std::iota(labels.begin(), labels.end(), 0);
@@ -38,22 +41,23 @@ class Hosts {
   [[nodiscard]] int host_of(int rank) const { return host_of_[rank]; }
   [[nodiscard]] bool are_together(int a, int b) const { return host_of(a) == host_of(b); }
 
-  // In rising order. A rank's place is its index among them.
+  // The ranks on `host`, in rising order. A rank's index among them is its local rank.
   [[nodiscard]] const std::vector<int>& members(int host) const { return members_[host]; }
   [[nodiscard]] int size(int host) const { return static_cast<int>(members(host).size()); }
   [[nodiscard]] int local_rank_of(int rank) const {
     const std::vector<int>& all = members(host_of(rank));
     return static_cast<int>(std::ranges::lower_bound(all, rank) - all.begin());
   }
-  // The other ranks of its host.
+  // The other ranks on the host of `rank`.
   [[nodiscard]] std::vector<int> local_peers_of(int rank) const {
     std::vector<int> local_peers = members(host_of(rank));
     std::erase(local_peers, rank);
     return local_peers;
   }
 
-  // The sizes of the smallest and the largest host.
+  // The number of ranks on the smallest host.
   [[nodiscard]] int fewest() const { return fewest_; }
+  // The number of ranks on the largest host.
   [[nodiscard]] int most() const { return most_; }
 
  private:

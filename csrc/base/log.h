@@ -11,14 +11,15 @@
 
 namespace mycoll {
 
-// One write per line, so that the lines of ranks sharing a terminal do not interleave.
+// Prints a line to stderr in one write, so that the lines of ranks sharing a terminal do not
+// interleave.
 template <class... Pieces>
 void log_line(const Pieces&... pieces) {
   const std::string line = concat("mycoll: ", pieces..., '\n');
   std::fputs(line.c_str(), stderr);
 }
 
-// What MYCOLL_DEBUG lets through.
+// Prints the messages that the level set by MYCOLL_DEBUG allows.
 struct Log {
   enum Level : uint8_t { kNone, kWarn, kInfo };
 
@@ -27,7 +28,8 @@ struct Log {
     if (level >= kInfo) log_line(pieces...);
   }
 
-  // A process mentions each cause once, since most hit all its connections alike.
+  // Prints "effect (cause)", but only once per process for each cause, since most causes hit all of
+  // a process's connections alike.
   template <class... Pieces>
   void warn(const std::string& cause, const Pieces&... effect) const {
     if (level >= kWarn && is_new(cause)) log_line(effect..., " (", cause, ')');

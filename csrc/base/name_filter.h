@@ -13,13 +13,14 @@ namespace mycoll {
 class NameFilter {
  public:
   NameFilter() = default;
-  // Empty if the text is malformed. `origin` is the variable that it comes from.
+  // Parses a filter, or returns empty if `text` is malformed. `origin` names the environment
+  // variable that it comes from. `has_ports` allows the `:port` suffix.
   static std::optional<NameFilter> parse(std::string_view origin, std::string_view text,
                                          bool has_ports);
 
   [[nodiscard]] bool is_set() const { return !entries_.empty(); }
   [[nodiscard]] bool accepts(std::string_view name, int port = 0) const;
-  // For example "MYCOLL_IB_HCA=^mlx5_2".
+  // The setting that the filter came from, for messages: for example "MYCOLL_IB_HCA=^mlx5_2".
   [[nodiscard]] const std::string& source() const { return source_; }
 
  private:

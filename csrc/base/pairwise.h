@@ -1,5 +1,5 @@
-// The order in which a step combines its sources: n of them split after the largest power of two
-// below n, and each side is combined in the same way.
+// The order in which a step combines its sources: n of them are split after the largest power of
+// two below n, and each side is combined recursively. So five give ((a + b) + (c + d)) + e.
 //
 // Sources are taken one at a time, with a stack of the sums that still lack their right-hand side.
 #pragma once

@@ -6,8 +6,8 @@
 
 namespace mycoll {
 
-// The process's one T, for objects that own threads. It is never destroyed, so that exiting does
-// not race with them, and a forked child, which inherits none of them, gets a new one.
+// Returns the process's one T, for singletons that own threads. It is never destroyed, so that exit
+// does not race with those threads. A forked child, which inherits no threads, gets a new T.
 template <class T>
 T& per_process() {
   struct Owned {

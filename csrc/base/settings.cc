@@ -72,7 +72,7 @@ class Variable {
   std::string value_;
 };
 
-// Empty for "auto".
+// The choice that the variable names. Empty if it is unset or "auto"; throws for any other text.
 template <class Choice, size_t kCount>
 std::optional<Choice> read_choice(const Variable& variable,
                                   const std::array<Choice, kCount>& choices) {
@@ -105,7 +105,7 @@ AllowedTransports read_transports(const Variable& variable) {
   return allowed;
 }
 
-// NCCL's further levels count as the nearest of ours.
+// NCCL_DEBUG's levels that mycoll lacks count as the nearest one that it has.
 Log read_log(const Variable& variable) {
   const std::string level = variable.keyword();
   if (level == "none") return {Log::kNone};
@@ -114,7 +114,7 @@ Log read_log(const Variable& variable) {
   variable.reject("one of none, warn, info");
 }
 
-// Of torch's modes, 0 and 2 leave the process alive.
+// Whether a CUDA fault ends the process. Modes 0 and 2 of torch's variable leave it alive.
 bool read_async_error_handling() {
   if (const Variable ours{"MYCOLL_ASYNC_ERROR_HANDLING"}; ours.is_set()) return ours.is_on();
   const std::string mode = Variable{"TORCH_NCCL_ASYNC_ERROR_HANDLING"}.text();
@@ -154,7 +154,8 @@ std::string Settings::summary() const {
   std::string allowed;
   if (transports.p2p) append_item(allowed, "p2p", ",");
   if (transports.shm) append_item(allowed, "shm", ",");
-  // Each pair settles the network's transport for itself, but all must know if it replaces shm.
+  // Each pair of ranks negotiates ib or tcp for itself, so ranks need to agree on those only when
+  // the network also replaces shm within a host.
   if (!transports.shm && transports.has_network())
     append_item(allowed, transports.tcp ? "tcp" : "ib", ",");
 

@@ -11,41 +11,47 @@
 
 namespace mycoll {
 
-// Sizes and thresholds. They are no user setting: tests and benchmarks vary them.
+// Sizes and thresholds, in bytes unless they count something else. They are not user settings:
+// tests and benchmarks vary them. All ranks must have the same values.
+//
+// A *_staging_bytes is the budget for one slot from every peer together, on one lane, and a
+// *_slot_limit caps the size of a single slot.
 struct Tuning {
-  uint32_t cpu_staging_bytes = 2 << 20;  // One slot from each peer, together.
+  uint32_t cpu_staging_bytes = 2 << 20;
   uint32_t cpu_slot_limit = 64 << 10;
-  uint32_t cpu_lanes = 0;            // Zero gives a lane to each core that a rank can have.
-  uint32_t cpu_help_from = 1 << 20;  // Smaller calls end before a helper thread has woken.
+  uint32_t cpu_lanes = 0;            // Zero gives one lane for each core that a rank has to itself.
+  uint32_t cpu_help_from = 1 << 20;  // Smaller calls would end before a helper thread woke.
 
   uint32_t cuda_lanes_per_block = 4;
-  uint32_t cuda_staging_bytes = 96 << 10;  // One slot from each peer, together, for one lane.
+  uint32_t cuda_staging_bytes = 96 << 10;
   uint32_t cuda_slot_limit = 32 << 10;
   uint32_t cuda_min_slice = 1 << 10;
   uint32_t cuda_streaming_from = 4 << 20;  // Calls this large keep their tensors out of the cache.
   uint32_t cuda_specialise = 1;            // Zero leaves every plan to the interpreter.
   uint32_t cuda_argument_limit = 8192;     // Longer plans are cut into several kernels.
-  uint32_t cuda_gpu_by_local_rank = 0;  // One takes a host's rank i to sit at the machine's GPU i.
-  uint32_t cuda_overlaps_launches = 1;  // Lets a kernel start while the one before it ends.
+  // If nonzero, the topology assumes that local rank i uses the machine's GPU i.
+  uint32_t cuda_gpu_by_local_rank = 0;
+  uint32_t cuda_overlaps_launches = 1;        // Nonzero enables programmatic dependent launch.
   uint32_t cuda_header_first_from = 8 << 20;  // Calls this large poll headers before payloads.
   uint32_t cuda_zero_copy_from = 4 << 20;
-  uint32_t stream_staging_bytes = 8 << 20;  // One slot from each peer, together.
-  uint32_t stream_from = 4 << 20;           // For Executor::kOverlap.
-  uint32_t ll_limit = 0;  // The largest part that travels by LL. Zero leaves that to the scheduler.
+  uint32_t stream_staging_bytes = 8 << 20;
+  uint32_t stream_from = 4 << 20;  // The smallest call that Executor::kOverlap runs stream-ordered.
+  uint32_t ll_limit = 0;  // The largest part sent by LL. Zero leaves that to the scheduler.
   uint32_t ll_slot_payload = 2 << 10;
   uint32_t ll_flag_bits = 31;  // LL flags repeat after two to the power of this many messages.
-  uint32_t ll128_runs = 4;     // In a slice, at most.
-  uint32_t ll128_tears = 0;    // One has all_gather send flags early, as a bad path would.
+  uint32_t ll128_runs = 4;     // The most runs of tiles (one for each warp) in an LL128 slice.
+  uint32_t ll128_tears = 0;    // For tests: nonzero sends LL128 flags ahead of their data.
 
-  // In a group that crosses the network, these replace the lanes and slots above.
+  // In a group that spans hosts, the net_* values replace their cpu_* and cuda_* counterparts.
   uint32_t net_cpu_lanes = 4;
   uint32_t net_cuda_lanes = 16;
   uint32_t net_slot_limit = 256 << 10;
   uint32_t net_cuda_min_slice = 32 << 10;
-  uint32_t net_stripes = 0;  // Zero picks the number of connections to a peer.
+  uint32_t net_stripes = 0;  // Connections to each remote peer. Zero picks a number automatically.
 
-  uint32_t first_call_number = 1;
-  uint32_t keeps_history = 1;  // Zero shows what that costs, and loses all that is found by it.
+  uint32_t first_call_number = 1;  // The number of a group's first CPU and first CUDA collective.
+  // Zero turns the call history off, to measure its cost. Diagnoses that rely on it are then lost.
+  uint32_t keeps_history = 1;
 };
 
 struct AllowedTransports {
@@ -55,16 +61,16 @@ struct AllowedTransports {
   bool tcp = true;
 
   [[nodiscard]] bool has_network() const { return ib || tcp; }
-  // Whether data may travel through memory within a host. CPU tensors need some transport even if
-  // only p2p is allowed.
+  // Whether ranks on one host exchange data through memory instead of over the network. With only
+  // p2p allowed, CPU tensors still do, since they need some transport.
   [[nodiscard]] bool is_local(bool on_cuda) const {
     return shm || (on_cuda && p2p) || !has_network();
   }
 };
 
-// Who runs a group's CUDA collectives on one host.
+// Which executor runs the CUDA collectives of a group that is on one host.
 enum class Executor : uint8_t {
-  kAuto,  // Stream-ordered if ranks take turns on a GPU, else fused.
+  kAuto,  // Stream-ordered if ranks are time-sliced on one GPU, else fused.
   kFused,
   kStream,
   kOverlap,  // As kAuto, but large calls are always stream-ordered.
@@ -78,7 +84,7 @@ constexpr std::string_view name_of(Executor executor) {
   return kNames.at(static_cast<size_t>(executor));
 }
 
-// These may differ between ranks.
+// The settings for connections between hosts. They may differ between ranks.
 struct NetworkSettings {
   std::string host_id;           // MYCOLL_HOSTID
   NameFilter interfaces;         // MYCOLL_SOCKET_IFNAME
@@ -97,14 +103,14 @@ struct Settings {
   Executor executor = Executor::kAuto;     // MYCOLL_EXECUTOR
   int max_ctas = 32;                       // MYCOLL_MAX_CTAS
   bool is_reproducible = false;            // MYCOLL_REPRODUCIBLE
-  bool asks_for_reproducible = false;      // Turns that on for all ranks, if any has it.
+  bool asks_for_reproducible = false;      // If any rank sets it, all get is_reproducible.
   AllowedTransports transports;            // MYCOLL_TRANSPORTS
   bool ends_process_on_cuda_fault = true;  // MYCOLL_ASYNC_ERROR_HANDLING
   NetworkSettings network;
   Log log;  // MYCOLL_DEBUG
   Tuning tuning;
 
-  // Throws a UsageError that names the variable if one has a bad value.
+  // Reads the settings. Throws a UsageError that names the variable if one has a bad value.
   static Settings from_environment();
 
   // Everything that ranks must agree on, as words of the form NAME=value.

@@ -1,4 +1,4 @@
-// Small helpers for reading settings and the lines that ranks exchange.
+// Small helpers for parsing settings and the text that ranks exchange.
 #pragma once
 
 #include <cctype>
@@ -26,7 +26,7 @@ inline std::string without_spaces(std::string_view text) {
   return compact;
 }
 
-// Empty unless all of the text is a decimal number that fits.
+// Parses a decimal number. Empty unless all of `text` is one that fits in Number.
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {
   Number number{};

@@ -1,8 +1,8 @@
-// Where things lie in an inbox: the memory that one rank reads and exactly one peer writes.
+// The layout of an inbox: the memory that one rank reads and exactly one peer writes.
 //
-// For each lane it holds a ring of slots with their headers, and the credit counter with which the
-// peer reports how many of *our* messages it has consumed. So ranks only ever write to remote
-// memory and poll their own.
+// For each lane, an inbox holds a ring of slots with their headers, and the credit counter with
+// which the peer reports how many of *our* messages it has consumed. So ranks only ever write to
+// remote memory and poll their own.
 #pragma once
 
 #include <cstddef>
@@ -13,32 +13,34 @@
 
 namespace mycoll {
 
-// The fewest slots with which a ring algorithm cannot deadlock, and so the least cache traffic.
+// Slots for each lane of a link. Two are the fewest with which a ring algorithm cannot deadlock,
+// and so cause the least cache traffic.
 inline constexpr uint32_t kSlotDepth = 2;
 
-// An inbox begins with room for the test write that proves its transport.
+// Bytes reserved at the start of an inbox for the test write that proves its transport works.
 inline constexpr uint32_t kProbeBytes = 256;
 
-// The unit in which a GPU's threads move data.
+// A pack is the unit in which a GPU's threads move data.
 inline constexpr uint32_t kPackBytes = 16;
 inline constexpr uint32_t kWarpSize = 32;
 
-// Slots, and so slices, are multiples of this.
+// The size of a slot, and so of a full slice, is a multiple of this: one pack for each thread of a
+// warp.
 inline constexpr uint32_t kSlotGranule = kWarpSize * kPackBytes;
 
-// LL128 sends so much in a granule.
+// The payload that LL128 fits into kSlotGranule bytes: 120 in each line of 128.
 inline constexpr uint32_t kLl128TileBytes = kSlotGranule / 128 * 120;
 
-// Offsets into an inbox, which is a few megabytes. `message` counts the messages that a lane's link
-// has carried.
+// Computes byte offsets into an inbox, which is a few megabytes and so needs only 32 bits. A
+// `message` is a message's number on its lane's link, counted from zero.
 struct LinkLayout {
   static constexpr uint32_t kLineBytes = 64;
   static constexpr uint32_t kControlBytes = 256;
   static_assert((kSlotDepth + 2) * kLineBytes <= kControlBytes);
 
-  uint32_t begin;
+  uint32_t begin;  // The offset of lane 0.
   uint32_t lanes;
-  uint32_t slot_bytes;
+  uint32_t slot_bytes;        // Of a slot of the Simple protocol.
   uint32_t ll_payload_bytes;  // An LL slot is twice as large, for its flags.
   uint32_t ll128_slot_bytes = 0;
 
@@ -46,10 +48,12 @@ struct LinkLayout {
   [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t header(uint32_t lane, uint64_t message) const {
     return lane_begin(lane) + (1 + slot_index(message)) * kLineBytes;
   }
+  // Where the peer writes its BufferOffer for a zero-copy call.
   [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t offer(uint32_t lane) const {
     return lane_begin(lane) + (1 + kSlotDepth) * kLineBytes;
   }
-  // Each protocol has slots of its own, or one's payload could pass for another's flag.
+  // The offset of a message's slot; Simple's, unless a protocol is given. Each protocol has slots
+  // of its own, so that one protocol's payload cannot be mistaken for another's flag.
   [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t slot(uint32_t lane, uint64_t message) const {
     return lane_begin(lane) + kControlBytes + slot_index(message) * slot_stride();
   }

@@ -9,14 +9,17 @@
 
 namespace mycoll {
 
+// The piece of a part that one pass of a plan handles.
 struct Slice {
   std::byte* data;
   uint32_t bytes;
 };
 
-// Both ends of a link derive `slice_bytes` and `protocol` from `bytes` alone (the chunks of one
-// buffer: from the first's), so they agree even where no rank knows every part's size, as in an
-// uneven all_to_all.
+// A contiguous piece of a call's input or output, such as the data for one peer.
+//
+// The sender and the receiver each derive `slice_bytes` and `protocol` from `bytes` alone (for the
+// chunks of one buffer, from the first chunk's), so they agree even where no rank knows every
+// part's size, as in an uneven all_to_all.
 struct Part {
   std::byte* data;
   uint64_t bytes;

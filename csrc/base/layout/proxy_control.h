@@ -1,4 +1,4 @@
-// The control words of a GPU's links, as the relay that feeds them over the network sees them.
+// The headers and credits by which a kernel and the proxy thread run a link to another host.
 #pragma once
 
 #include <array>
@@ -10,24 +10,26 @@
 
 namespace mycoll {
 
-// Identifies a link's message. Never zero, so that it matches neither a fresh nor a cleaned slot.
+// The flag that marks message number `message` of a link: its bits in `mask`, with the top bit set.
+// Never zero, so that it matches neither a fresh nor a cleaned slot.
 MYCOLL_HOST_DEVICE uint32_t flag_of(uint32_t mask, uint64_t message) {
   return (static_cast<uint32_t>(message) & mask) | 0x80000000U;
 }
 
-// At LinkLayout::credit in the inbox.
+// What the proxy writes for the kernel at LinkLayout::credit in the inbox.
 struct ProxyCredit {
-  uint64_t messages;
-  // Where the kernel finds the lane's Staging: in host memory, or in the GPU's own if the network
-  // card reaches that. Null until the connection is made, which a launch does not wait for.
+  uint64_t messages;  // How many of the kernel's messages the peer has consumed.
+  // The device address of the Staging that holds the lane's slots: in host memory, or in GPU memory
+  // if the NIC can reach that. Null until the connection is made, which a launch does not wait for.
   std::byte* slots;
 };
 
-// At LinkLayout::header.
+// A message's header at LinkLayout::header, as the proxy reads and writes it.
 struct ProxyHeader {
   using Words = std::array<uint64_t, 4>;
 
-  // Each word has a quarter of the signature and the flag, so they may land in any order.
+  // Encodes a header. Each word has a quarter of the signature and a copy of the flag, so the words
+  // may land in any order.
   static Words words_of(const Signature& signature, uint32_t flag) {
     const auto word = [&](uint64_t bits) { return (bits & UINT32_MAX) | uint64_t{flag} << 32; };
     return {word(signature.identity), word(signature.identity >> 32), word(signature.bytes),
@@ -38,7 +40,7 @@ struct ProxyHeader {
   }
 
   Words words;
-  uint64_t payload_bytes;  // Only in the outbox.
+  uint64_t payload_bytes;  // How much the proxy must send. Set by the kernel, only in the outbox.
 };
 
 static_assert(sizeof(ProxyHeader) <= LinkLayout::kLineBytes);

@@ -21,8 +21,9 @@ struct Operand {
   uint16_t step;   // The step it belongs to, counted within the stage.
 };
 
-// Waits for its sources, combines them pairwise in the wide type, and writes every destination.
-// Its operands are adjacent: the sources, the destinations, and the extent if it is neither.
+// The unit of a plan: it waits for its sources, combines them pairwise in the wide type, and writes
+// every destination. Its operands are adjacent: the sources, the destinations, and then the
+// `extent` operand if that is neither.
 struct Step {
   uint16_t first_operand;  // Counted within the stage.
   uint16_t sources;
