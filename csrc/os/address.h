@@ -12,16 +12,17 @@ namespace mycoll {
 // An IPv4 or IPv6 address and a port.
 class Address {
  public:
-  // Empty for other families.
+  // Copies a socket address. Empty if it is null, or neither IPv4 nor IPv6.
   static std::optional<Address> from(const sockaddr* address);
-  // Reads what text() writes: "192.0.2.1:80" or "[2001:db8::1]:80".
+  // Parses what text() writes: "192.0.2.1:80" or "[2001:db8::1]:80". Empty if it is malformed.
   static std::optional<Address> parse(std::string_view text);
 
   [[nodiscard]] std::string text() const;
   [[nodiscard]] std::string ip() const;
   [[nodiscard]] bool is_v6() const { return storage_.sin6_family == AF_INET6; }
   [[nodiscard]] bool is_loopback() const;
-  // Such IPv6 addresses are of no use without the name of the caller's own interface.
+  // Whether this is a link-local IPv6 address. A peer cannot connect to one without naming its own
+  // interface as the scope.
   [[nodiscard]] bool needs_scope() const;
 
   [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
@@ -34,7 +35,7 @@ class Address {
 
   [[nodiscard]] sockaddr_in v4() const;
 
-  sockaddr_in6 storage_{};  // The larger of the two.
+  sockaddr_in6 storage_{};  // Also holds a sockaddr_in, which is smaller.
 };
 
 }  // namespace mycoll

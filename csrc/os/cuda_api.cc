@@ -20,7 +20,8 @@ Driver load_driver() {
   void* library = dlopen("libcuda.so.1", RTLD_NOW);
   if (library == nullptr) throw Error("no CUDA driver is installed: libcuda.so.1 does not load");
   Driver loaded{};
-  // Two levels, so that cuda.h first renames a function to its current version.
+  // Two levels of macros, so that cuda.h's #defines first rename a function to its current version
+  // (such as *_v2), and that name is the one looked up.
 #define MYCOLL_QUOTE(name) #name
 #define MYCOLL_LOAD(name) \
   loaded.name = reinterpret_cast<decltype(loaded.name)>(find_function(library, MYCOLL_QUOTE(name)));
@@ -45,7 +46,7 @@ std::string advice_for(cudaError_t result) {
 
 void check(cudaError_t result, std::string_view call) {
   if (result == cudaSuccess) return;
-  cudaGetLastError();  // Or the runtime would blame the next launch for it.
+  cudaGetLastError();  // Clears the error, which the next launch would otherwise report.
   throw Error(concat(call, " failed: ", cudaGetErrorString(result), advice_for(result)));
 }
 

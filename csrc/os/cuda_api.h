@@ -11,6 +11,7 @@
 
 namespace mycoll::cuda {
 
+// Each overload throws an Error that names `call`, unless `result` is success.
 void check(cudaError_t result, std::string_view call);
 void check(CUresult result, std::string_view call);
 
@@ -43,10 +44,10 @@ struct Driver {
 #undef MYCOLL_DECLARE
 };
 
-// Throws if there is no driver.
+// The driver API's entry points, loaded on first use. Throws if the driver is missing or too old.
 const Driver& driver();
 
-// A device's primary context, the one that PyTorch uses too.
+// Holds a reference to a device's primary context, the one that PyTorch uses too.
 class Context {
  public:
   explicit Context(int device);
@@ -97,10 +98,11 @@ using Stream = std::shared_ptr<std::remove_pointer_t<cudaStream_t>>;
 using Event = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, Releaser<cudaEventDestroy>>;
 using DeviceBuffer = std::unique_ptr<void, Releaser<cudaFree>>;
 
-// For short set-up work on the current device. All groups share it, because the driver never
-// returns a stream's memory.
+// A non-blocking stream for short set-up work on `device`, which must be current. All groups share
+// it, because the driver never returns a stream's memory.
 Stream set_up_stream(int device);
 Event make_event();
+// Allocates device memory, zeroes it on `stream`, and waits for that.
 DeviceBuffer make_zeroed_buffer(size_t bytes, cudaStream_t stream);
 
 // Pins host memory and maps it into the current device, for as long as this object lives.

@@ -7,18 +7,19 @@
 
 namespace mycoll {
 
-// Lets threads sleep until another thread or process has news for them. It may lie in shared
+// Lets threads sleep until another thread or process has work for them. It may lie in shared
 // memory, where zeroes are a valid state. Ringing costs one load while nobody sleeps.
 //
-// The news must be stored, and looked for, with sequential consistency: then either the sleeper
-// sees the news or the ringer sees the sleeper.
+// The ringer must publish the work before ring(), and `has_work` must check for it, both with
+// sequential consistency: then either the sleeper sees the work or the ringer sees the sleeper.
 class alignas(64) Doorbell {
  public:
   void ring() {
     if (sleepers_.load() != 0) wake_all();
   }
 
-  // Sleeps for at most `limit`, unless `has_work()` says there is no need.
+  // Sleeps until ring() or for at most `limit`, unless `has_work()` is true. It may wake
+  // spuriously.
   template <class HasWork>
   void sleep_unless(const HasWork& has_work, Duration limit) {
     ++sleepers_;

@@ -11,15 +11,15 @@
 
 namespace mycoll {
 
-// Tells which of many sockets have news, in one system call. A closed socket drops out by itself.
+// Tells which of many sockets are ready, in one system call. A closed socket drops out by itself.
 class Epoll {
  public:
-  // Readable for as long as data is left.
+  // For watch(): level-triggered, so the socket is ready for as long as it has unread data.
   static constexpr uint32_t kWhileReadable = EPOLLIN;
-  // Reported once each time it becomes readable or writable.
+  // For watch(): edge-triggered, so it is ready once each time it becomes readable or writable.
   static constexpr uint32_t kOnChange = EPOLLIN | EPOLLOUT | EPOLLET;
 
-  // Itself readable while there is news.
+  // The epoll descriptor, which is itself readable while any watched socket is ready.
   [[nodiscard]] int fd() const { return fd_.number(); }
 
   void watch(const Socket& socket, uint32_t when) const {
@@ -28,7 +28,7 @@ class Epoll {
   }
   void forget(const Socket& socket) const { epoll_ctl(fd(), EPOLL_CTL_DEL, socket.fd(), nullptr); }
 
-  // Replaces what is_ready() answers, without waiting.
+  // Polls without waiting. is_ready() answers from this poll until the next refresh() or clear().
   void refresh() { count_ = std::max(epoll_wait(fd(), events_.data(), kBatch, 0), 0); }
   void clear() { count_ = 0; }
   [[nodiscard]] bool is_ready(const Socket& socket) const {

@@ -9,7 +9,7 @@
 
 namespace mycoll {
 
-// libnuma would add a dependency for this one call.
+// Calls mbind directly, since libnuma would be a dependency for this one call.
 void prefer_numa_node(std::byte* data, size_t bytes, int node) {
   std::bitset<1024> nodes;
   if (node < 0 || static_cast<size_t>(node) >= nodes.size()) return;

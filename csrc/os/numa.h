@@ -1,4 +1,5 @@
-// Keeps threads and memory near a device. Both are hints, which a container may deny.
+// Keeps threads and memory on the NUMA node of a device. These calls are only hints: they do
+// nothing if a container denies them.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +7,8 @@
 
 namespace mycoll {
 
-// For whole pages that have not been touched yet. Does nothing for a negative node.
+// Asks for a range to be allocated on `node`. The range must be whole pages that have not been
+// touched yet. Does nothing for a negative node.
 void prefer_numa_node(std::byte* data, size_t bytes, int node);
 
 // Confines this thread to those of `cores` that the process may use, unless there are none.

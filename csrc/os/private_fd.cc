@@ -35,7 +35,8 @@ class Registry {
                    [] { instance().disown_in_child(); });
   }
 
-  // The numbers stay taken, since their owners will still close them.
+  // Replaces each descriptor with an unbound socket. Closing them would free their numbers for
+  // reuse, although their PrivateFd objects in the child will still close those numbers.
   void disown_in_child() {
     const Fd unbound(socket(AF_UNIX, SOCK_DGRAM, 0));
     for (const int number : numbers_) dup3(unbound.number(), number, O_CLOEXEC);

@@ -7,12 +7,12 @@
 
 namespace mycoll {
 
-// A descriptor that forked children do not get. Peers learn of our death when our sockets close,
-// which a data loader's worker must not delay.
+// Owns a descriptor that forked children do not keep open. Peers learn that this process has died
+// when its sockets close, which a forked child such as a DataLoader worker must not delay.
 class PrivateFd {
  public:
   PrivateFd() = default;
-  // Takes what a system call returned, and throws if that failed.
+  // Takes the descriptor that system call `call` returned. Throws, from errno, if it is negative.
   PrivateFd(int number, std::string_view call);
   PrivateFd(PrivateFd&&) noexcept = default;
   PrivateFd& operator=(PrivateFd&&) noexcept = default;

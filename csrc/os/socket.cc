@@ -29,7 +29,7 @@ Socket make_stream(int number, std::string_view call) {
     setsockopt(number, level, option, &value, sizeof(value));
   };
   set(IPPROTO_TCP, TCP_NODELAY, 1);
-  // Firewalls and address translators forget connections that are silent for a few minutes.
+  // Keep-alives, since firewalls and NATs forget connections that are silent for a few minutes.
   set(SOL_SOCKET, SO_KEEPALIVE, 1);
   set(IPPROTO_TCP, TCP_KEEPIDLE, 60);
   return made;

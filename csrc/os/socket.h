@@ -18,16 +18,17 @@ class PeerClosed : public Error {
   using Error::Error;
 };
 
-// A TCP socket. No call blocks, and each throws an Error that says what went wrong.
+// A non-blocking TCP socket. A call that fails throws an Error that says what went wrong.
 class Socket {
  public:
   Socket() = default;
   explicit Socket(PrivateFd fd) : fd_(std::move(fd)) {}
 
-  // On a free port, if `address` has port 0.
+  // Listens on `address`, or on a free port if its port is 0.
   static Socket listen(const Address& address);
-  // If the connection fails later, send() throws.
+  // Starts to connect, without waiting. If the attempt fails later, send() throws.
   static Socket dial(const Address& address);
+  // The next incoming connection. Empty if none is waiting.
   std::optional<Socket> accept() const;
 
   [[nodiscard]] int fd() const { return fd_.number(); }
@@ -36,21 +37,27 @@ class Socket {
   // The peer's address, for a log.
   [[nodiscard]] std::string peer_text() const;
 
-  // Both return the number of bytes moved, which may be zero. The end of the stream is an Error.
+  // Sends what fits, and returns the number of bytes, which may be zero. Throws PeerClosed if the
+  // peer has closed the connection.
   [[nodiscard]] size_t send(std::span<iovec> pieces) const;
+  // Receives what has arrived, and returns the number of bytes, which may be zero. Throws
+  // PeerClosed at the end of the stream.
   [[nodiscard]] size_t receive(std::span<iovec> pieces) const;
+  // Half-closes the connection: the peer sees the end of the stream after the data sent so far.
   void stop_sending() const;
-  // Of what send() took, how much the kernel has not yet begun to transmit.
+  // How many of the bytes that send() accepted the kernel has not yet begun to transmit.
   [[nodiscard]] size_t unsent_bytes() const;
 
  private:
   PrivateFd fd_;
 };
 
-// The address from which this host would reach `name`, which is a host's name or address.
+// The local address from which this host would reach `name`, a host name or an address. Empty if
+// there is no route, or only one from a loopback or link-local IPv6 address.
 std::optional<Address> own_address_towards(const std::string& name);
 
-// The usual soft limit of 1,024 is too few for an all_to_all among hundreds of ranks.
+// Raises the soft limit on open files. The usual 1,024 is too few for an all_to_all among hundreds
+// of ranks.
 void allow_many_sockets();
 
 }  // namespace mycoll
