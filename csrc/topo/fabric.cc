@@ -7,11 +7,12 @@
 namespace mycoll {
 namespace {
 
-// These stand in for what no probe tells: PCIe 3 x16, and a NIC of 100 Gb/s.
+// Assumed bandwidths in GB/s, where no probe gives one. kUnknownBandwidth is about that of PCIe 3
+// x16, or of a NIC of 100 Gb/s.
 constexpr double kUnknownBandwidth = 12;
 constexpr double kSocketLinkBandwidth = 20;
 
-// What one rank's threads get through the kernel, as measured over loopback.
+// What one rank's threads get through the kernel's TCP stack, as measured over loopback.
 constexpr double kTcpBandwidth = 2;
 constexpr double kTcpMicrosecondsPerMessage = 8;
 

@@ -12,12 +12,13 @@
 
 namespace mycoll {
 
-// One direction of something that carries data, and that all who use it share.
+// One direction of a link or device that carries data. All transfers through it share its
+// bandwidth.
 struct Resource {
   enum Kind : uint8_t { kMemory, kNvLink, kPcie, kSocketLink, kNic, kTcpStack };
 
   Kind kind;
-  double bandwidth;
+  double bandwidth;  // In GB/s.
   double microseconds_per_message = 0;
 
   [[nodiscard]] std::string_view name() const;
@@ -26,35 +27,39 @@ struct Resource {
   }
 };
 
-// Indices of conduits.
+// The resources that a transfer crosses, as indices into a Fabric.
 using Path = std::vector<uint32_t>;
 
-// The paths between a group's ranks. The network between the NICs is taken not to block.
+// The paths between a group's ranks. The network between the NICs is assumed to be non-blocking.
 //
-// Conduits come into being when a path first uses them, so a huge group costs little.
+// A Resource is created only when a path first uses it, so a huge group costs little.
 class Fabric {
  public:
-  // `seats` are by rank. Both must outlive the fabric.
+  // `rank_topologies` is indexed by rank. It and `hosts` must outlive the fabric.
   Fabric(const Hosts& hosts, std::span<const RankTopology> rank_topologies)
       : hosts_(hosts), rank_topologies_(rank_topologies) {}
 
   [[nodiscard]] PathKind kind_between(int from, int to) const;
   [[nodiscard]] PathKind kind_to_nic(int rank) const;
+  // The resources that data from rank `from` to rank `to` crosses. Empty if they share a device.
   Path path(int from, int to);
-  // The two halves of a path over the network. The way out ends with the NIC.
+  // The sender's half of a path over the network: from the rank's device to its NIC, which is last.
   Path way_out(int rank) { return way(rank, kUp); }
+  // The receiver's half of a path over the network, between the rank's NIC and its device.
   Path way_in(int rank) { return way(rank, kDown); }
-  // The memory of the rank's device.
+  // The index of the resource for the memory of the rank's device. Only the first call for a device
+  // sets its `bandwidth`.
   uint32_t memory_of(int rank, double bandwidth);
 
   [[nodiscard]] const Resource& operator[](uint32_t index) const { return resources_[index]; }
   [[nodiscard]] size_t size() const { return resources_.size(); }
-  // Of a path that is not empty.
+  // The index of the resource with the least bandwidth in `path`, which must not be empty.
   [[nodiscard]] uint32_t narrowest(const Path& path) const;
 
  private:
   enum Direction : uint8_t { kUp, kDown };
-  // A host, a kind, and two numbers that tell the conduit from others of that kind.
+  // Identifies a resource: its host, its kind, and two numbers that tell it from others of that
+  // kind.
   using Key = std::tuple<int, Resource::Kind, uint32_t, uint32_t>;
 
   [[nodiscard]] bool has_p2p(int from, int to) const;

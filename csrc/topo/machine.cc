@@ -8,7 +8,8 @@
 namespace mycoll {
 namespace {
 
-// Smaller is nearer. Among nested switches, the lowest one counts.
+// A sort key for how far a NIC is from a GPU: smaller is nearer. Among paths of one kind, the one
+// whose common PCIe switch is fewer levels above the GPU is nearer.
 std::pair<PathKind, std::ptrdiff_t> distance_between(const Gpu& gpu, const Nic& nic) {
   const auto& uplinks = gpu.location.uplinks;
   const uint32_t meeting = meeting_point(gpu.location, nic.location);

@@ -1,4 +1,4 @@
-// How a host's GPUs and network cards are wired, as probed or read from a file.
+// How a host's GPUs and NICs are connected, as probed or read from a topology file.
 //
 // Bandwidths are usable gigabytes a second, in each direction.
 #pragma once
@@ -12,7 +12,8 @@
 
 namespace mycoll {
 
-// From best to worst. Ranks with CPU tensors count as sharing a device.
+// What a path between two devices goes through, from best to worst. A host's ranks with CPU tensors
+// count as sharing a device.
 enum class PathKind : uint8_t {
   kSameDevice,
   kNvLink,
@@ -29,7 +30,8 @@ constexpr std::string_view name_of(PathKind kind) {
   return kNames.at(static_cast<size_t>(kind));
 }
 
-// A link, by the node at one of its ends. Lists of them end at the first that is zero.
+// A link, identified by the node at one of its ends. An array of edges ends at the first whose node
+// is zero.
 struct Edge {
   uint32_t node = 0;
   float bandwidth = 0;
@@ -37,24 +39,25 @@ struct Edge {
   bool operator==(const Edge&) const = default;
 };
 
-// Stands for a bus id or a port's name. Never zero.
+// The number that identifies a device or switch: a hash of its PCI bus id or, for a NIC, of its
+// name. Never zero.
 uint32_t node_for(std::string_view name);
 
-// A place in the PCIe tree.
+// A device's position in the PCIe tree.
 struct PciLocation {
   int32_t numa_node = -1;
-  std::array<Edge, 8> uplinks{};  // The device's own, and then those of the switches above it.
+  std::array<Edge, 8> uplinks{};  // The device's own uplink, then those of the switches above it.
 
   bool operator==(const PciLocation&) const = default;
 };
 
-// The lowest node that has both below it, or zero if only the processor joins them.
+// The lowest PCIe node that has both `a` and `b` below it, or zero if only the CPU joins them.
 uint32_t meeting_point(const PciLocation& a, const PciLocation& b);
 PathKind pcie_path_between(const PciLocation& a, const PciLocation& b);
 
 struct Gpu {
   PciLocation location;
-  std::array<Edge, 16> nvlinks{};  // Straight to other GPUs.
+  std::array<Edge, 16> nvlinks{};  // Direct links to other GPUs.
   float nvswitch_bandwidth = 0;
   uint32_t architecture = 0;  // 90 for compute capability 9.0. Zero if unknown.
 
@@ -63,7 +66,7 @@ struct Gpu {
 };
 
 struct Nic {
-  std::string name;  // Of an RDMA port as in "mlx5_0:1".
+  std::string name;  // For an RDMA port, such as "mlx5_0:1".
   PciLocation location;
   float bandwidth = 0;  // Zero if unknown.
   bool is_rdma = false;
@@ -74,11 +77,12 @@ struct Machine {
   std::vector<Nic> nics;
   std::map<int, std::vector<int>> cores;  // By NUMA node.
 
-  // One that the machine does not list is taken to hang from the processor.
+  // The GPU with this PCI bus id. One that the machine does not list is assumed to be attached
+  // directly to the CPU.
   [[nodiscard]] Gpu gpu_at(std::string_view bus_id) const;
 
-  // The fastest kind of NIC, RDMA if there is any, from the GPU's own to the farthest. GPUs that
-  // have several equally near get different ones.
+  // The machine's fastest NICs (only RDMA ones, if it has any), from the nearest to `gpu` to the
+  // farthest. GPUs with several equally near NICs get different ones first.
   [[nodiscard]] std::vector<const Nic*> nics_for(const Gpu& gpu) const;
 };
 

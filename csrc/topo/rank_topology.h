@@ -6,19 +6,20 @@
 
 namespace mycoll {
 
-// Where a rank sits in its machine. Ranks exchange these as they are, and each then derives the
-// same plans from them, although a container may show it no GPU but its own.
+// A rank's GPU and NIC, and their locations in its machine. Ranks exchange this struct as raw
+// bytes, and each then derives the same plans, although a container may show it no GPU but its own.
 struct RankTopology {
   Gpu gpu;  // All zero for CPU tensors.
   PciLocation nic_location;
   Edge nic;
   uint32_t has_rdma = 0;
-  uint32_t local_peers_without_p2p = 0;  // A bit for each place on the host.
+  uint32_t local_peers_without_p2p = 0;  // A bit for each local rank with which P2P failed.
 
   bool operator==(const RankTopology&) const = default;
 };
 static_assert(std::is_trivially_copyable_v<RankTopology>);
 
+// The topology of a rank that uses `gpu`, with the first NIC of Machine::nics_for().
 inline RankTopology gpu_rank_topology(const Machine& machine, const Gpu& gpu) {
   RankTopology rank_topology;
   rank_topology.gpu = gpu;
@@ -30,7 +31,8 @@ inline RankTopology gpu_rank_topology(const Machine& machine, const Gpu& gpu) {
   return rank_topology;
 }
 
-// For a rank with CPU tensors, which may run on any core. A host's ranks take its ports in turn.
+// The topology of a rank with CPU tensors, which may run on any core. A host's RDMA ports are
+// assigned to its ranks round-robin.
 inline RankTopology cpu_rank_topology(int local_rank, int rdma_ports) {
   RankTopology rank_topology;
   if (rdma_ports == 0) return rank_topology;
