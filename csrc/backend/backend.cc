@@ -21,7 +21,7 @@ namespace {
 
 using c10d::OpType;
 
-// The list of a gather or a scatter, which is absent off the root.
+// The tensor list of a gather or a scatter. Empty on ranks other than the root, which pass none.
 c10::ArrayRef<at::Tensor> list_if_any(const Backend::TensorLists& lists) {
   return lists.empty() ? c10::ArrayRef<at::Tensor>() : only(lists);
 }
@@ -125,7 +125,7 @@ WorkPtr Backend::allgather(TensorLists& outputs, Tensors& inputs,
   });
 }
 
-// Here the outputs are listed by rank first.
+// `outputs` is indexed by rank first, and then by input.
 WorkPtr Backend::allgather_coalesced(TensorLists& outputs, Tensors& inputs,
                                      const c10d::AllgatherOptions& options) {
   return submit(OpType::ALLGATHER_COALESCED, options.asyncOp, [&] {
@@ -223,9 +223,10 @@ WorkPtr Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
   });
 }
 
-// Ranks may name different devices here, or none, so the barrier itself is always the CPU's. NCCL's
-// users also expect it to wait for the GPU, and not to get among the CPU collectives that another
-// thread makes meanwhile, as async_save's does.
+// Ranks may name different devices, or none, so the barrier itself always runs on the CPU. NCCL's
+// users also expect it to wait for the GPU, and not to be ordered with CPU collectives that another
+// thread makes meanwhile, as async_save's thread does. So it drains the CUDA streams first, and
+// runs out of band once the group has made a CUDA collective.
 WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
   dispatcher_->drain_cuda(options.device);
   const bool is_timed = !options.asyncOp && options.timeout > kNoTimeout;
@@ -287,10 +288,12 @@ c10::intrusive_ptr<Batch> Backend::open_batch() {
   return batch_ && batch_->belongs_to_this_thread() ? batch_ : nullptr;
 }
 
-// A group is cheap to make, so a child shares nothing with its parent, and only its members meet.
+// A group is cheap to make, so a child shares nothing with its parent, and only its members take
+// part in the rendezvous.
 c10::intrusive_ptr<c10d::Backend> Backend::make_child(const std::vector<int>& members,
                                                       c10d::DistributedBackendOptions child) {
-  // Not torch's store for it, whose prefix comes from the number of groups and may differ by rank.
+  // The store that torch passes for the child is not used: its prefix comes from the number of
+  // groups made so far, which may differ by rank.
   const std::string list = c10::Join(",", members);
   child.store = c10::make_intrusive<c10d::PrefixStore>(
       concat("child ", std::hex, keyed_hash({}, std::as_bytes(std::span(list))), " #",
@@ -343,7 +346,7 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(
   return make_child(members, std::move(child));
 }
 
-// A new object each time, since torch writes a child's options into those of its parent.
+// Returns a new object each time, since torch writes a child's options into those of its parent.
 c10::intrusive_ptr<c10d::Backend::Options> Backend::getBackendOptions() {
   auto options = c10::make_intrusive<Options>(
       "mycoll", std::chrono::ceil<std::chrono::milliseconds>(communicator().timeout()));
@@ -353,7 +356,8 @@ c10::intrusive_ptr<c10d::Backend::Options> Backend::getBackendOptions() {
   return options;
 }
 
-// By way of Python, since torch's memory pools are out of reach without CUDA's headers.
+// Allocates through Python, since torch's memory pools are out of reach in C++ without CUDA's
+// headers.
 at::Tensor Backend::allocateTensor(long size, at::TensorOptions options) {
   const pybind11::gil_scoped_acquire gil;
   const pybind11::object empty =

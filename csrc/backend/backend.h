@@ -12,16 +12,19 @@
 
 namespace mycoll::backend {
 
-// What torch.distributed calls, for CPU and CUDA tensors alike. Each method only says which tensors
-// are read and written; a blocking call returns no Work.
+// The c10d backend that torch.distributed calls, for CPU and CUDA tensors alike. Each collective's
+// method only describes which tensors are read and written, and leaves the rest to the Dispatcher.
+// A blocking call returns a null Work.
 //
-// It overrides the names that torch 2.11 has, to which later versions forward their newer ones.
+// The class overrides the method names of torch 2.11, to which later versions forward their newer
+// ones.
 class Backend final : public c10d::Backend {
  public:
   using Tensors = std::vector<at::Tensor>;
   using TensorLists = std::vector<Tensors>;
 
-  // A type of our own, because only then can Python copy it, as split_group does in torch 2.11.
+  // A subclass with its own Python binding, because only then can Python deep-copy the options, as
+  // split_group does in torch 2.11.
   struct Options : c10d::Backend::Options {
     using c10d::Backend::Options::Options;
   };
@@ -91,7 +94,7 @@ class Backend final : public c10d::Backend {
       const std::vector<int64_t>& excluded, int flags,
       const c10::intrusive_ptr<c10d::Backend::Options>& options) override;
 
-  // For DDP's buckets and FSDP2's buffers.
+  // Lets DDP's buckets and FSDP2's buffers come from mycoll's allocator, for zero-copy calls.
   bool supportsTensorAlloc(c10::DeviceIndex device) override {
     return device >= 0 && is_built_with_cuda();
   }
@@ -109,18 +112,24 @@ class Backend final : public c10d::Backend {
   void shutdown() override;
 
  private:
-  // `describe` returns the call's Operation, or several.
+  // Checks a call, and then runs it, starts it or adds it to the open batch. `describe` returns the
+  // call's Operation, or several.
   template <class Describe>
   WorkPtr submit(c10d::OpType type, bool is_async, const Describe& describe);
+  // The batch that this thread has opened with startCoalescing(), or null.
   c10::intrusive_ptr<Batch> open_batch();
-  // `child` needs only its name, timeout and global ranks.
+  // Makes the backend of a subgroup. `members` are ranks of this group, and include this rank. The
+  // caller fills in only the name, timeout and global ranks of `child`.
   c10::intrusive_ptr<c10d::Backend> make_child(const std::vector<int>& members,
                                                c10d::DistributedBackendOptions child);
 
   std::shared_ptr<Dispatcher> dispatcher_;
   c10::intrusive_ptr<c10d::Store> store_;
-  std::map<std::vector<int>, int> child_counts_;  // By their members.
-  // Some versions of torch split once for each device, and keep only the first result.
+  // How many subgroups have been made of each list of members, so that each gets its own store
+  // prefix.
+  std::map<std::vector<int>, int> child_counts_;
+  // The latest split() and its store, so that a repeat returns the same backend. Some versions of
+  // torch split once for each device, and keep only the first result.
   c10::weak_intrusive_ptr<c10d::Store> last_split_store_{c10::intrusive_ptr<c10d::Store>()};
   c10::weak_intrusive_ptr<c10d::Backend> last_split_{c10::intrusive_ptr<c10d::Backend>()};
   std::atomic<uint64_t> collective_count_ = 0;

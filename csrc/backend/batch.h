@@ -9,9 +9,10 @@
 
 namespace mycoll::backend {
 
-// The calls between startCoalescing and endCoalescing, and the Work that stands for each and all
-// of them. They are held back so that CUDA messages become one kernel, in which none waits behind
-// another. Waiting also starts them, since an exception in Python can skip endCoalescing.
+// The calls between startCoalescing and endCoalescing, and the one Work that is returned for each
+// of them and for the whole. The calls are held back so that CUDA sends and receives become one
+// kernel, in which none waits behind another. Waiting also starts them, since an exception in
+// Python can skip endCoalescing.
 class Batch final : public c10d::Work {
  public:
   explicit Batch(std::shared_ptr<Dispatcher> dispatcher);
@@ -20,10 +21,13 @@ class Batch final : public c10d::Work {
     return thread_ == std::this_thread::get_id();
   }
 
+  // Holds the operations back until the next flush().
   void add(Operations operations);
-  // The next flush() throws `error` and starts nothing. If the refused call itself threw, torch
-  // would think the bracket still open, and silently queue every later collective.
+  // Defers the error of an invalid call: the next flush() throws `error` and starts nothing. If the
+  // call itself threw, torch would think that coalescing was still on, and silently queue every
+  // later collective.
   void refuse(std::exception_ptr error);
+  // Starts the operations that are held back, in order.
   void flush();
 
   bool isCompleted() override;
@@ -39,7 +43,7 @@ class Batch final : public c10d::Work {
 
   std::shared_ptr<Dispatcher> dispatcher_;
   std::thread::id thread_ = std::this_thread::get_id();
-  // Guarded by mutex_.
+  // The members below are guarded by Work::mutex_.
   Operations held_back_;
   std::exception_ptr refusal_;
   std::vector<WorkPtr> works_;

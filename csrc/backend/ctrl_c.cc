@@ -18,14 +18,16 @@ void on_sigint(int number) {
   pythons_handler.load()(number);
 }
 
-// Empty unless the present handler is a plain function, and not ours.
+// The present SIGINT action, if on_sigint may be put in front of it. Empty unless its handler is a
+// plain function and, once a hook has been installed, the handler of Python's that it replaced.
 std::optional<struct sigaction> hookable_action() {
   struct sigaction action{};
   sigaction(SIGINT, nullptr, &action);
   const auto handler = action.sa_handler;
   const bool is_plain =
       (action.sa_flags & SA_SIGINFO) == 0 && handler != SIG_DFL && handler != SIG_IGN;
-  // Another library's may lie in front of ours, and the two would call each other for ever.
+  // Another library's handler may chain to ours, and hooking it would make the two call each other
+  // for ever.
   const bool is_pythons = pythons_handler == nullptr || handler == pythons_handler;
   return is_plain && is_pythons ? std::optional(action) : std::nullopt;
 }
@@ -33,7 +35,8 @@ std::optional<struct sigaction> hookable_action() {
 }  // namespace
 
 void hook_ctrl_c() {
-  // Not `signal`, whose Python code could let another thread set a handler meanwhile.
+  // Uses the C module `_signal`. The `signal` wrapper runs Python code, which could let another
+  // thread set a handler between the check and the sigaction.
   const auto signals = pybind11::module_::import("_signal");
   if (!signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler"))) return;
   std::optional<struct sigaction> action = hookable_action();

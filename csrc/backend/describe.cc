@@ -7,7 +7,8 @@
 namespace mycoll::backend {
 namespace {
 
-// Shapes do not matter, since callers stack or concatenate as they please.
+// The element counts that cut `whole` into one `part` for each rank. Only the totals are checked,
+// not the shapes, since callers may stack or concatenate the parts.
 std::vector<int64_t> equal_parts(const Operation& operation, const char* whole_name,
                                  const at::Tensor& whole, const at::Tensor& part, int ranks) {
   require(whole.numel() == part.numel() * ranks, name_of(operation.call().collective), ": the ",

@@ -15,7 +15,7 @@
 namespace mycoll::backend {
 namespace {
 
-// Keys of private streams. The others are a message's link.
+// Keys in streams_. Any other key is the link_of() of a single send or receive.
 constexpr int64_t kCollectiveStream = -1;
 constexpr int64_t kBatchStream = -2;
 
@@ -65,8 +65,8 @@ WorkPtr Dispatcher::start(Operations operations, c10d::OpType type) try {
   throw;
 }
 
-// A lone message gets a stream for its peer and direction, so that an isend followed by an irecv
-// does not wait behind itself.
+// A single send or receive gets a stream for its peer and direction, so that an irecv does not
+// queue behind an earlier isend that is waiting for the peer.
 c10::Stream Dispatcher::private_stream(const Operations& operations) {
   const Call& call = operations.front().call();
   int64_t key = kCollectiveStream;

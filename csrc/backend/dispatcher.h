@@ -16,26 +16,28 @@ namespace mycoll::backend {
 
 using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 
-// Sends operations to the right executor and stream. Those of one call are all on one device, and
-// either all collectives or all messages.
+// Hands operations to the communicator, on the right thread or stream. The operations passed
+// together must all be on one device, and be either all collectives or all sends and receives.
 class Dispatcher {
  public:
   explicit Dispatcher(std::shared_ptr<Communicator> communicator);
 
   [[nodiscard]] Communicator& communicator() const { return *communicator_; }
 
-  // Readies an operation for the calls below, or throws what the engine would.
+  // Validates an operation and resolves overlaps among its tensors, ahead of run() or start().
+  // Throws what the engine would throw for the call.
   void check(Operation& operation) const;
 
-  // On this thread or on the current stream.
+  // Runs CPU operations to their end on this thread, or enqueues CUDA ones on the current stream.
   void run(const Operations& operations);
-  // In the background or on a private stream.
+  // Starts CPU operations in the background, or CUDA ones on a private stream.
   WorkPtr start(Operations operations, c10d::OpType type);
 
-  // All ranks agree on this, unlike on whether they have used CUDA at all.
+  // Whether the group has been given a CUDA collective. All ranks agree on this, unlike on whether
+  // they have used CUDA at all.
   [[nodiscard]] bool has_run_cuda_collective() const { return has_run_cuda_collective_; }
 
-  // Lets later CUDA Work tell its duration, which costs each a timed pair of events.
+  // Enables getDuration() on later CUDA Work, which costs each a pair of timed events.
   void time_cuda_work() { times_cuda_work_ = true; }
 
   // Blocks until the current stream and the group's CUDA collectives have drained. The GPU is the

@@ -20,7 +20,7 @@ auto with_torch_errors(const Action& action) {
   }
 }
 
-// What `action` throws, in torch's terms, or null.
+// Runs `action`, and returns its exception as with_torch_errors() converts it. Null if it succeeds.
 template <class Action>
 std::exception_ptr torch_error_from(const Action& action) {
   try {

@@ -1,4 +1,5 @@
-// The reports contain the phrases that programs, and torch's own tests, look for after Gloo's.
+// The error messages contain Gloo's phrases, because programs and torch's own tests search for
+// them.
 
 #include "backend/monitored_barrier.h"
 
@@ -17,7 +18,7 @@ Call word(Collective direction, int peer) {
   return empty_message(direction, peer, kMonitoredBarrierTag);
 }
 
-// Empty if the word came in time; otherwise why not.
+// Waits for a receive. Returns an empty string if the message came in time, and else the reason.
 std::string await_word(Communicator& communicator, const Request& request,
                        Clock::time_point deadline, Duration timeout) {
   if (!communicator.wait(request, deadline)) {
@@ -40,7 +41,8 @@ std::string await_word(Communicator& communicator, const Request& request,
 void lead(Communicator& communicator, Duration timeout, bool names_all_missing) {
   const Clock::time_point deadline = deadline_after(timeout);
   const std::vector<int> peers = communicator.members().peers();
-  // A rank that has exited fails all receives, so those that need not be posted yet are not.
+  // A receive from a rank that has exited fails all pending receives too. So each is posted only
+  // when it is needed, unless all missing ranks must be named.
   std::vector<RequestPtr> posted;
   const auto listen_to = [&](int peer) {
     posted.push_back(communicator.start(word(Collective::kRecv, peer)));

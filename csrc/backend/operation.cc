@@ -87,8 +87,9 @@ Span Operation::add(const at::Tensor& tensor, bool is_read, bool is_written) {
   if (is_read) staging().in.emplace_back(copy, tensor);
   if (is_written) staging().out.emplace_back(tensor, copy);
   if (call_.collective == Collective::kRecv && tensor.is_cuda()) {
-    // A round trip that changes nothing, but loads torch's copy kernel. Loading it behind the
-    // receive could block the host, before it has made the send that the peer is waiting for.
+    // A round trip that changes nothing, but makes CUDA load torch's copy kernel now. Loading it
+    // lazily, behind the receive, could block the host before it has made the send that the peer is
+    // waiting for.
     staging().in.emplace_back(copy, tensor);
     staging().in.emplace_back(tensor, copy);
   }
@@ -165,7 +166,8 @@ void Operation::make_outputs_now() {
   if (call_.make_outputs) call_.outputs = std::exchange(call_.make_outputs, nullptr)();
 }
 
-// The engine copies the Call, and must not be left as the last owner of what `finish` holds.
+// The callback holds `finish` only by pointer: the engine copies the Call, and must not be left as
+// the last owner of what `finish` captures.
 void Operation::finish_with(std::function<void()> finish) {
   staging().finish = std::move(finish);
   call_.copy_out = [copy_out = call_.copy_out, staging = staging_.get()] {
@@ -190,7 +192,8 @@ void Operation::reduce_with(const c10d::ReduceOp& op) {
     return;
   }
   require(!factor.is_complex(), "PREMUL_SUM needs a real factor");
-  if (factor.is_cuda() && device_.is_cuda()) {  // Reading it here would block the host.
+  // A CUDA factor is passed by address, since reading it here would block the host.
+  if (factor.is_cuda() && device_.is_cuda()) {
     const bool is_double = call_.dtype == Dtype::kFloat64 || call_.dtype == Dtype::kComplex128;
     held_.push_back(factor.detach().to(device_, is_double ? at::kDouble : at::kFloat));
     reduction.device_factor = held_.back().const_data_ptr();

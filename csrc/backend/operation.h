@@ -15,48 +15,53 @@ namespace mycoll::backend {
 
 // A call on tensors, reduced to the plain memory that the engine wants.
 //
-// A tensor that is not plain memory in logical order is replaced by a contiguous copy. The engine
-// has it filled and copied home in the call's turn, so the Operation must outlive the call.
+// A tensor that is not contiguous, or is a lazily conjugated or negated view, is replaced by a
+// contiguous copy. The engine fills that copy just before the call runs and copies it back
+// afterwards, through callbacks into the Operation, which must therefore outlive the call.
 class Operation {
  public:
   explicit Operation(Collective collective, int64_t root = 0, int tag = 0);
   // For a call that needs no tensor.
   explicit Operation(Call call) : call_(std::move(call)) {}
 
-  // Each adds the tensor as one part.
+  // Adds the tensor as one part of the input.
   void read(const at::Tensor& tensor);
+  // Adds the tensor as one part of the output.
   void write(const at::Tensor& tensor);
-  // The buffer of an in-place call. One rank's may be only read, another's only written.
+  // Adds the buffer of an in-place call. One rank's may be only read, another's only written.
   void update(const at::Tensor& tensor, bool is_read, bool is_written);
 
-  // Each cuts the tensor just added into parts of these many elements.
+  // Cuts the input just added into parts with these numbers of elements.
   void split_input(const std::vector<int64_t>& counts);
+  // Cuts the output just added into parts with these numbers of elements.
   void split_output(const std::vector<int64_t>& counts);
 
-  // For calls that depend on earlier ones. `make` returns `parts` contiguous tensors that stay
-  // alive by themselves. A CPU call asks for them in its turn; a CUDA call needs
-  // make_outputs_now().
+  // Adds outputs whose sizes depend on the result of an earlier call. `make` returns `parts`
+  // contiguous tensors, which the caller keeps alive. For a CPU call, the engine runs `make` when
+  // the call is about to start; a CUDA call needs make_outputs_now().
   void write_later(int parts, std::function<std::vector<at::Tensor>()> make);
+  // Runs the function given to write_later(), if there is one, on this thread.
   void make_outputs_now();
   // Has `finish` run once the call has succeeded.
   void finish_with(std::function<void()> finish);
   void set_results(std::vector<at::Tensor> results) { results_ = std::move(results); }
 
-  // To be called after the tensors are added.
+  // Sets the reduction operator. Call it after the tensors are added.
   void reduce_with(const c10d::ReduceOp& op);
-  // Refuses outputs that would overwrite each other, and copies the inputs that they would
-  // overwrite before those are sent.
+  // Throws if two outputs overlap. An input that an output would overwrite is replaced by a copy,
+  // unless the two are the rank's own part, exactly in place.
   void resolve_overlaps(int rank);
 
   [[nodiscard]] const Call& call() const { return call_; }
   [[nodiscard]] at::Device device() const { return device_; }
-  // What the Work gives as its result.
+  // The tensors that Work::result() returns.
   [[nodiscard]] const std::vector<at::Tensor>& results() const { return results_; }
-  // All that must stay alive while the call runs.
+  // Every tensor that must stay alive while the call runs, including temporary copies.
   [[nodiscard]] const std::vector<at::Tensor>& held() const { return held_; }
 
  private:
-  using Copies = std::vector<std::pair<at::Tensor, at::Tensor>>;  // Each to, and from.
+  // Pairs of destination and source.
+  using Copies = std::vector<std::pair<at::Tensor, at::Tensor>>;
   struct Staging {
     Copies in;
     Copies out;

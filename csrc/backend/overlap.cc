@@ -6,7 +6,7 @@
 namespace mycoll::backend {
 namespace {
 
-// All in bytes.
+// The memory that a tensor covers. Addresses, strides and the element size are in bytes.
 struct Footprint {
   struct Axis {
     int64_t stride;
@@ -24,7 +24,7 @@ struct Footprint {
     std::ranges::sort(axes, {}, &Axis::stride);
   }
 
-  // Whether each axis steps over all that the finer ones cover.
+  // Whether each axis's stride is at least the span of the finer axes. If so, no elements collide.
   [[nodiscard]] bool is_nested() const {
     int64_t reach = element;
     for (const Axis& axis : axes) {
@@ -34,7 +34,8 @@ struct Footprint {
     return true;
   }
 
-  // If memory is cut into rows of this length, how wide a band of columns holds all elements.
+  // With memory viewed as rows of `row` bytes: the width of a band of columns that holds all
+  // elements.
   [[nodiscard]] int64_t width_in_rows_of(int64_t row) const {
     int64_t width = element;
     for (const Axis& axis : axes) width += axis.steps * (axis.stride % row);
@@ -56,7 +57,8 @@ struct Footprint {
   c10::SmallVector<Axis, 4> axes;
 };
 
-// The slow way, for layouts that only as_strided() and its like make.
+// Whether any two elements overlap, by listing and sorting all their addresses. This is slow, and
+// only needed for layouts that as_strided() and its like make.
 bool elements_collide(std::initializer_list<const Footprint*> footprints) {
   std::vector<int64_t> addresses;
   for (const Footprint* footprint : footprints) footprint->list_addresses(addresses);
@@ -66,7 +68,8 @@ bool elements_collide(std::initializer_list<const Footprint*> footprints) {
   return std::ranges::adjacent_find(addresses, are_too_close) != addresses.end();
 }
 
-// As the pieces of chunk() along an inner dimension do.
+// Whether two interleaved tensors keep to disjoint bands of columns, as the pieces of chunk() along
+// an inner dimension do. If so, they cannot overlap.
 bool lie_in_different_columns(const Footprint& low, const Footprint& high) {
   return std::ranges::any_of(low.axes, [&](const Footprint::Axis& axis) {
     const int64_t row = axis.stride;

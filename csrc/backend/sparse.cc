@@ -28,7 +28,7 @@ class SparseSum {
     const at::Tensor entries = tensor.detach().coalesce();
     indices_.own = entries._indices().t().contiguous();
     values_.own = entries._values().contiguous();
-    // Of all that the gathers' own signatures do not cover.
+    // A hash of what ranks must agree on but the all_gathers' own signatures do not cover.
     digest_ =
         static_cast<int64_t>(c10::get_hash(tensor.sizes().vec(), tensor.sparse_dim(), is_average));
     headers_.own = at::tensor({entries._nnz(), digest_}).to(tensor.device());
@@ -40,7 +40,8 @@ class SparseSum {
                               members_.ranks);
   }
 
-  // These two are for after that.
+  // The all_gathers of the indices and of the values. They must run after gather_counts(), whose
+  // result sizes their outputs.
   Operations gather_entries() {
     Operations gathers;
     for (Rows* rows : {&indices_, &values_}) {
@@ -53,7 +54,8 @@ class SparseSum {
   void add_up() const {
     const at::AutoDispatchBelowADInplaceOrView unseen_by_autograd;
     const at::Tensor sum = sum_over(0, members_.ranks);
-    // By a tensor: on the GPU, torch would multiply by a number's reciprocal.
+    // Divides by a tensor: given a scalar, torch's CUDA kernel would multiply by its reciprocal,
+    // which rounds differently.
     if (is_average_) sum._values().div_(sum._values().new_full({}, members_.ranks));
     tensor_.copy_(sum.to(tensor_.scalar_type()));
   }
@@ -64,7 +66,9 @@ class SparseSum {
     at::Tensor all;  // Every rank's, in rank order.
   };
 
-  // Coalescing adds in an order of its own, which matters only for more than two ranks.
+  // Sums the entries of `ranks` ranks from `first_rank` on. Tensor::coalesce() adds duplicates in
+  // an unspecified order, which matters for more than two ranks, so a reproducible sum recurses in
+  // pairwise order.
   [[nodiscard]] at::Tensor sum_over(int first_rank, int ranks) const {
     if (is_reproducible_ && ranks > 2) {
       const int left = static_cast<int>(std::bit_floor(ranks - 1U));
@@ -102,8 +106,9 @@ class SparseSum {
   const GroupRanks& members_;
   bool is_reproducible_;
   at::Tensor tensor_;
-  std::vector<at::Tensor>
-      replaced_;  // Kept, as freeing them on the engine's thread may need the GIL.
+  // The tensor's old indices and values. Kept here, since freeing them on the engine's thread
+  // could need the GIL.
+  std::vector<at::Tensor> replaced_;
   bool is_average_;
   int64_t digest_;
   Rows headers_;                 // A rank's number of entries, and its digest.

@@ -7,7 +7,7 @@
 
 namespace mycoll::backend {
 
-// torch's store, as the engine wants it.
+// Adapts a c10d::Store, which must outlive it, to the engine's Store interface.
 class TorchStore final : public Store {
  public:
   explicit TorchStore(c10d::Store& store) : store_(store) {}

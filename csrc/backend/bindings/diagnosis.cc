@@ -19,7 +19,7 @@ pybind11::dict read_settings() {
                         pybind11::arg("allows_ib") = settings.transports.ib);
 }
 
-// The usable ports, and why others were passed over.
+// The usable RDMA ports, and a text that says why others were passed over.
 pybind11::tuple list_rdma_ports() {
   const RdmaPorts ports = with_torch_errors([] {
     Settings settings = Settings::from_environment();
@@ -35,7 +35,7 @@ pybind11::tuple list_rdma_ports() {
   return pybind11::make_tuple(usable, ports.why_none);
 }
 
-// Where a rank would listen for other machines, most promising first.
+// The interfaces on which a rank would listen for other hosts, most promising first.
 pybind11::list list_chosen_interfaces(const std::string& store_host) {
   const std::vector<Interface> chosen = with_torch_errors([&] {
     return choose_interfaces(list_interfaces(), Settings::from_environment().network.interfaces,

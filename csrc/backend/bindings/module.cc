@@ -60,7 +60,8 @@ void define_module(pybind11::module_& module) {
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def_property_readonly("options", &Backend::getBackendOptions)
-      // With device_id=, new_group has every rank outside the new group call this.
+      // With device_id=, torch's new_group has every rank outside the new group call this method.
+      // It does nothing, since only a child's members take part in making it.
       .def("perform_nocolor_split", [](const Backend& /*backend*/, at::Device /*device*/) {})
       .def(
           "_has_failed",

@@ -4,7 +4,8 @@
 
 namespace mycoll::backend {
 
-// Lets Python read a group's history, its statistics, and whom its fault is blamed on.
+// Adds the functions that read a group's call history, its statistics, and the ranks that its fault
+// is blamed on.
 void define_observing(pybind11::module_& module);
 
 }  // namespace mycoll::backend

@@ -9,18 +9,20 @@
 
 namespace mycoll::backend {
 
-// Runs what the engine's threads must not: futures' callbacks, and the release of tensors. Both may
-// need the GIL, and a callback may wait for another collective.
+// Runs what the engine's threads must not: futures' callbacks, and the release of tensors. Either
+// may need the GIL, and a callback may wait for another collective. Thread-safe.
 //
-// Tasks run one after another, but one that takes long no longer holds up the next, which it may
-// be waiting for. Threads start on demand and end when idle.
+// Tasks start in order, and normally run one at a time. If one takes more than 2 ms, the next
+// starts on another thread, since the slow one may be waiting for it. Threads start on demand and
+// end when idle.
 class CallbackPool {
  public:
   static CallbackPool& instance();
 
   void post(std::function<void()> task);
 
-  // Waits for the tasks so far and runs no later one, since the interpreter is about to go.
+  // Waits up to `grace` for the posted tasks, and starts none after that. For the exit of the
+  // Python interpreter.
   void stop(Duration grace);
 
  private:

@@ -68,7 +68,8 @@ bool CpuWork::wait(std::chrono::milliseconds timeout) {
   const auto future = future_;
   const std::exception_ptr error = exception_;
   lock.unlock();
-  if (future) future->wait();  // Whoever holds it may read its value as soon as we return.
+  // A callback thread completes the future, and its holder may read its value as soon as we return.
+  if (future) future->wait();
   if (error) std::rethrow_exception(error);
   synchronize();
   return true;
@@ -87,7 +88,9 @@ c10::intrusive_ptr<c10::ivalue::Future> CpuWork::getFuture() {
   const std::scoped_lock lock(mutex_);
   if (!future_) {
     future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
-    for (const RequestPtr& request : requests_) ++request->waiters;  // We cannot tell when.
+    // A wait on the future is invisible to us, so it counts as a waiter from now on. That lets a
+    // receive time out.
+    for (const RequestPtr& request : requests_) ++request->waiters;
     if (unfinished_ == 0) complete(*future_, exception_);
   }
   return future_;

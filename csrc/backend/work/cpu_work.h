@@ -10,7 +10,8 @@
 
 namespace mycoll::backend {
 
-// CPU operations in flight. They keep it alive, so they finish even if the caller drops it.
+// The Work of CPU operations in flight. Their completion callbacks keep it alive, so they finish
+// even if the caller drops it.
 class CpuWork final : public c10d::Work {
  public:
   static c10::intrusive_ptr<CpuWork> start(std::shared_ptr<Communicator> communicator,
@@ -24,11 +25,12 @@ class CpuWork final : public c10d::Work {
   std::vector<at::Tensor> result() override;
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
   void abort() override;
-  // From the call to its end, so it includes waiting for earlier calls.
+  // Milliseconds from submission to completion, so including the wait for earlier calls.
   [[nodiscard]] float getDuration() const override;
 
  private:
-  // Takes over `self`, which must not be released on the engine's thread.
+  // Called by the engine as each operation ends. Hands `self` to the CallbackPool, since releasing
+  // it may free tensors, which the engine's threads must not do.
   static void end_operation(c10::intrusive_ptr<CpuWork> self, const std::exception_ptr& error);
   void complete(c10::ivalue::Future& future, const std::exception_ptr& error);
 
@@ -37,7 +39,7 @@ class CpuWork final : public c10d::Work {
   std::vector<RequestPtr> requests_;
   std::unique_ptr<Trace> trace_;
   Clock::time_point started_ = Clock::now();
-  // Guarded by mutex_, as is exception_.
+  // The members below are guarded by Work::mutex_, as is Work::exception_.
   size_t unfinished_;
   Clock::time_point ended_ = started_;
   c10::intrusive_ptr<c10::ivalue::Future> future_;

@@ -18,7 +18,8 @@ namespace {
 constexpr c10::EventFlag kTimed = c10::EventFlag::BACKEND_DEFAULT;
 #pragma GCC diagnostic pop
 
-// Such as CuPy's, by way of DLPack. Its owner knows nothing of torch's streams.
+// Whether the memory comes from outside torch's allocator, such as CuPy's by way of DLPack. Its
+// owner knows nothing of torch's streams, so recording a stream would not delay its reuse.
 bool wraps_foreign_memory(const at::Tensor& tensor) { return !tensor.storage().resizable(); }
 
 }  // namespace

@@ -20,7 +20,8 @@ c10::Stream current_stream(at::Device device);
 // Enqueues the operations on the current stream.
 void launch_on_current_stream(Communicator& communicator, const Operations& operations);
 
-// CUDA operations on a private stream, which first waits for the current one.
+// The Work of CUDA operations. Its constructor enqueues them on `stream`, a private stream that
+// first waits for the current one.
 class CudaWork final : public c10d::Work {
  public:
   CudaWork(std::shared_ptr<Communicator> communicator, const Operations& operations,
@@ -32,8 +33,10 @@ class CudaWork final : public c10d::Work {
   bool isCompleted() override;
   [[nodiscard]] bool isSuccess() const override;
   [[nodiscard]] std::exception_ptr exception() const override;
-  // Both make the current stream wait. The host blocks only if it is given a timeout.
+  // Makes the current stream wait for the operations. The host blocks only if it is given a
+  // timeout.
   bool wait(std::chrono::milliseconds timeout) override;
+  // Makes the current stream wait for the operations, without blocking the host.
   void synchronize() override;
   void blockCurrentStream() override;
   std::vector<at::Tensor> result() override;
@@ -42,6 +45,8 @@ class CudaWork final : public c10d::Work {
   [[nodiscard]] float getDuration() const override;
 
  private:
+  // Drops held_. Unless `is_reuse_ordered` says that origin_ already waits for the operations,
+  // their memory is kept from reuse until stream_ has finished with it.
   void release_tensors(bool is_reuse_ordered);
 
   std::shared_ptr<Communicator> communicator_;
@@ -50,8 +55,9 @@ class CudaWork final : public c10d::Work {
   std::optional<c10::Event> start_;  // Only if it is timed.
   c10::Event end_;
   std::vector<at::Tensor> results_;
-  // Kept from the allocator until a wait on origin_ has ordered their reuse after the kernel. That
-  // returns memory sooner and more predictably than recording them on the private stream.
+  // The operations' tensors, kept from the caching allocator until a wait on origin_ has ordered
+  // their reuse after the kernel. That returns memory sooner and more predictably than
+  // record_stream() on the private stream.
   std::vector<at::Tensor> held_;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
 };

@@ -16,21 +16,21 @@ namespace mycoll::backend {
 // "mycoll:all_reduce (4096 bytes, oneshot)".
 class Trace {
  public:
-  // Both return null unless something is listening.
-  // Lasts until it is destroyed, on this thread. Kernels launched meanwhile count as its own.
+  // Starts a trace that lasts until it is destroyed, on this thread. Kernels launched meanwhile are
+  // attributed to it. Null unless a profiler or an NVTX tool is listening.
   static std::unique_ptr<Trace> scoped(Communicator& communicator, const Operations& operations);
-  // Lasts until end().
+  // Starts a trace that lasts until end(). Null unless a profiler or an NVTX tool is listening.
   static std::unique_ptr<Trace> async(Communicator& communicator, const Operations& operations);
 
   Trace(Communicator& communicator, const Operations& operations, bool is_async);
 
-  // On any thread.
+  // Ends a trace from async(). It may be called on any thread.
   void end();
 
  private:
   at::RecordFunction record_{at::RecordScope::USER_SCOPE};
-  // The profiler's state on the calling thread. Not all of that thread's state: installing its
-  // Python hooks elsewhere would need the GIL.
+  // The profiler's state on the thread that started the trace, which end() reinstates. The rest of
+  // that thread's state is left out: installing its Python hooks elsewhere would need the GIL.
   std::shared_ptr<c10::ThreadLocalDebugInfo> origin_;
   std::optional<NvtxRange> range_;
 };

@@ -10,13 +10,15 @@ namespace mycoll::backend {
 
 inline constexpr const char* kNoDurationYet = "mycoll: work has no duration until it is complete";
 
-// Saturates: timedelta.max does not fit into nanoseconds.
+// Converts a timeout to a Duration, capped at 100 years: timedelta.max does not fit into
+// nanoseconds.
 template <class Rep, class Period>
 Duration to_duration(std::chrono::duration<Rep, Period> timeout) {
   constexpr std::chrono::years kForever(100);
   return timeout < kForever ? std::chrono::duration_cast<Duration>(timeout) : kForever;
 }
 
+// The deadline for Work::wait(timeout), in which zero or less means never.
 inline Clock::time_point deadline_for(std::chrono::milliseconds timeout) {
   return timeout <= kNoTimeout ? Clock::time_point::max() : deadline_after(to_duration(timeout));
 }
