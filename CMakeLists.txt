@@ -120,8 +120,8 @@ target_include_directories(mycoll_engine PUBLIC csrc)
 # Most sources take less time than the headers that they share, so they are compiled in batches.
 # Each algorithm stays apart, since all name their functions after the same collectives.
 set_target_properties(mycoll_engine PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
-set_source_files_properties(
-  csrc/kernels/cpu/fold.cc csrc/sched/algorithms/ring.cc csrc/sched/algorithms/two_shot.cc csrc/sched/algorithms/tree.cc
+file(GLOB algorithms csrc/sched/algorithms/*.cc)
+set_source_files_properties(${algorithms} csrc/kernels/cpu/fold.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 find_package(Threads REQUIRED)
 target_link_libraries(mycoll_engine PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_LIBS})

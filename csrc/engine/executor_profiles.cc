@@ -59,8 +59,8 @@ void check_cuda_limits(const Settings& settings, const Hosts& hosts) {
   const int most = hosts.count() == 1 ? kMaxLaunchPeers : kMaxLaunchPeers - 2;
   require(hosts.most() <= most, "CUDA tensors need a group with at most ", most,
           " ranks on a host, but this one has ", hosts.most());
-  const Algorithm forced = settings.algorithm.value_or(Algorithm::kRing);
-  require(hosts.ranks() <= kMaxLaunchPeers || !is_direct(forced), "MYCOLL_ALGO=", name_of(forced),
+  if (!settings.algorithm || !descriptor_of(*settings.algorithm).connects_all_pairs) return;
+  require(hosts.ranks() <= kMaxLaunchPeers, "MYCOLL_ALGO=", name_of(*settings.algorithm),
           " takes CUDA tensors on at most ", kMaxLaunchPeers, " ranks");
 }
 

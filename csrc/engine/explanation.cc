@@ -44,7 +44,7 @@ void describe_chosen(Explanation& explanation, const CallShape& call_shape,
     explanation.passes =
         Pricing(call_shape, choice, scheduler.caps(), topology, plan.chunks, plan.has_partials)
             .passes();
-    if (choice.algorithm != Algorithm::kRing) continue;
+    if (!descriptor_of(choice.algorithm).follows_rings) continue;
     explanation.rings.push_back(topology.ring(request.channel));
     explanation.rings.back().resize(topology.hosts().size(0));
   }

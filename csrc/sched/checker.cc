@@ -83,7 +83,7 @@ class SymbolicRun {
              at / ranks());
     }
     for (int rank = 0; rank < ranks(); ++rank) check_outputs(rank);
-    if (is_reproducible(plans_[0].algorithm)) check_order();
+    if (descriptor_of(plans_[0].algorithm).is_reproducible) check_order();
   }
 
  private:

@@ -21,16 +21,17 @@ CallShape rounded(CallShape call_shape) {
   return call_shape;
 }
 
-bool has_several_forms(Collective collective, const Hosts& hosts) {
-  return has_form(Algorithm::kRing, collective, hosts) ||
-         has_form(Algorithm::kTree, collective, hosts);
+bool has_several_algorithms(Collective collective, const Hosts& hosts) {
+  return std::ranges::count_if(kAlgorithms, [&](Algorithm algorithm) {
+           return descriptor_of(algorithm).supports(collective, hosts);
+         }) > 1;
 }
 
 }  // namespace
 
 Choice Scheduler::choose(CallShape call_shape) {
   const bool has_ll = caps_.ll_payload_bytes > 0;
-  if (!has_ll && !has_several_forms(call_shape.collective, topology_.hosts())) return {};
+  if (!has_ll && !has_several_algorithms(call_shape.collective, topology_.hosts())) return {};
   call_shape = rounded(call_shape);
   const std::scoped_lock lock(mutex_);
   if (const auto known = choices_.find(call_shape); known != choices_.end()) return known->second;
@@ -46,18 +47,20 @@ std::string_view Scheduler::objection_to(Algorithm algorithm, Collective collect
   const Hosts& hosts = topology_.hosts();
   const bool must_reproduce = caps_.is_reproducible && reduces(collective);
   const auto is_possible = [&](Algorithm which) {
-    return has_form(which, collective, hosts) && (!must_reproduce || is_reproducible(which));
+    const AlgorithmDescriptor& other = descriptor_of(which);
+    return other.supports(collective, hosts) && (!must_reproduce || other.is_reproducible);
   };
-  if (!has_form(algorithm, collective, hosts)) return "it has no form of this call";
+  const AlgorithmDescriptor& descriptor = descriptor_of(algorithm);
+  if (!descriptor.supports(collective, hosts)) return "it has no form of this call";
   if (!is_possible(algorithm)) return "its sums are not reproducible";
   if (caps_.forced && is_possible(*caps_.forced)) {
     return algorithm == *caps_.forced ? "" : "MYCOLL_ALGO forces another";
   }
-  if (algorithm == Algorithm::kPairwise && (!must_reproduce || hosts.count() == 1)) {
+  if (descriptor.is_only_for_reproducible_sums && (!must_reproduce || hosts.count() == 1)) {
     return "it is for reproducible sums across hosts";
   }
-  if (is_direct(algorithm) && has_several_forms(collective, hosts) && hosts.count() > 1 &&
-      hosts.ranks() > kMostRanksFullyConnected) {
+  if (descriptor.connects_all_pairs && has_several_algorithms(collective, hosts) &&
+      hosts.count() > 1 && hosts.ranks() > kMostRanksFullyConnected) {
     return "it would connect every pair of ranks";
   }
   return "";

@@ -4,37 +4,46 @@
 
 namespace mycoll {
 
-bool has_form(Algorithm algorithm, Collective collective, const Hosts& hosts);
-
-// Whether its ranks talk straight to each other.
-constexpr bool is_direct(Algorithm algorithm) {
-  return algorithm == Algorithm::kOneShot || algorithm == Algorithm::kTwoShot;
-}
-
-// Whether its sums are pairwise trees over the ranks, wherever those sit.
-constexpr bool is_reproducible(Algorithm algorithm) {
-  return is_direct(algorithm) || algorithm == Algorithm::kPairwise;
-}
-
-// The algorithm must have a form of the collective.
-Plan make_plan(const PlanRequest& request);
-// The same for every rank.
-std::vector<Plan> make_all_plans(PlanRequest request);
-
-// The hops that a slice takes one after another, where no single rank's plan shows them all.
+// The hops that one slice takes in sequence, where no single rank's plan shows them all: along a
+// chain, or up and down a tree.
 struct CriticalPath {
   int within_hosts = 0;
   int between_hosts = 0;
 };
-CriticalPath critical_path_of(const PlanRequest& request);
 
-// Each of these has a file of its own.
-Plan plan_one_shot(const PlanRequest& self);
-Plan plan_two_shot(const PlanRequest& self);
-Plan plan_ring(const PlanRequest& request);
-Plan plan_tree(const PlanRequest& self);
-CriticalPath tree_critical_path(const PlanRequest& self);
-Plan plan_hierarchical(const PlanRequest& self);
-Plan plan_pairwise(const PlanRequest& self);
+// All that the rest of the library knows about an algorithm.
+struct AlgorithmDescriptor {
+  // Whether it can run the collective on ranks that are spread over these hosts.
+  bool (*supports)(Collective collective, const Hosts& hosts);
+  // One rank's plan. Callers use make_plan(), which completes it.
+  Plan (*plan)(const PlanRequest& request);
+  CriticalPath (*critical_path)(const PlanRequest& request);
+
+  // It sums in the order of a pairwise tree over the ranks, wherever those sit.
+  bool is_reproducible = false;
+  // A rank exchanges data with every other, and so needs a link to each.
+  bool connects_all_pairs = false;
+  // It has a plan for each of the topology's rings, so a call may use several channels.
+  bool follows_rings = false;
+  // Its plans may name the rank itself as a peer, so that link must be connected too.
+  bool sends_to_self = false;
+  // Unless it is forced, it is considered only for reproducible sums across hosts.
+  bool is_only_for_reproducible_sums = false;
+};
+
+const AlgorithmDescriptor& descriptor_of(Algorithm algorithm);
+
+// The plan of `request.rank`. The algorithm must support the collective.
+Plan make_plan(const PlanRequest& request);
+// The plans of all ranks, by rank.
+std::vector<Plan> make_all_plans(PlanRequest request);
+
+// Each of these is defined in the file of its name, which also explains the algorithm.
+extern const AlgorithmDescriptor kOneShotAlgorithm;
+extern const AlgorithmDescriptor kTwoShotAlgorithm;
+extern const AlgorithmDescriptor kRingAlgorithm;
+extern const AlgorithmDescriptor kTreeAlgorithm;
+extern const AlgorithmDescriptor kHierarchicalAlgorithm;
+extern const AlgorithmDescriptor kPairwiseAlgorithm;
 
 }  // namespace mycoll

@@ -3,7 +3,7 @@
 
 #include <numeric>
 
-#include "sched/plan.h"
+#include "sched/algorithms/algorithms.h"
 
 namespace mycoll {
 
@@ -62,6 +62,12 @@ inline void reduce_own_part(PlanBuilder& plan, const PlanRequest& self,
 // Receives each other rank's part of the output from that rank.
 inline void collect_parts(PlanBuilder& plan, const PlanRequest& self) {
   for (const int rank : others(self)) plan.copy(peer(rank), {output(rank)});
+}
+
+// The critical path of an algorithm that moves data from or to a root in so many direct hops.
+inline CriticalPath direct_critical_path(const PlanRequest& self, int hops) {
+  if (!has_root(self.collective) || self.ranks == 1) return {};
+  return self.hosts().count() > 1 ? CriticalPath{0, hops} : CriticalPath{hops, 0};
 }
 
 }  // namespace mycoll

@@ -194,8 +194,6 @@ int chunks_for(const PlanRequest& self) {
   return is_in_place(self.collective) ? self.hosts().fewest() : 1;
 }
 
-}  // namespace
-
 Plan plan_hierarchical(const PlanRequest& self) {
   PlanBuilder plan(chunks_for(self));
   if (reduces(self.collective)) plan.expect_partials();
@@ -211,5 +209,20 @@ Plan plan_hierarchical(const PlanRequest& self) {
   }
   return plan.finish();
 }
+
+bool supports(Collective collective, const Hosts& hosts) {
+  return hosts.count() > 1 && (reduces(collective) || collective == Collective::kBroadcast ||
+                               collective == Collective::kAllGather);
+}
+
+CriticalPath critical_path(const PlanRequest& self) {
+  if (!has_root(self.collective)) return {};
+  return {2, self.hosts().count() - 1};
+}
+
+}  // namespace
+
+const AlgorithmDescriptor kHierarchicalAlgorithm{
+    .supports = supports, .plan = plan_hierarchical, .critical_path = critical_path};
 
 }  // namespace mycoll

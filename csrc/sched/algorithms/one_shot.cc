@@ -58,8 +58,6 @@ void barrier(PlanBuilder& plan, const PlanRequest& self) {
   for (const int rank : others(self)) plan.copy(peer(rank), {output(0)});
 }
 
-}  // namespace
-
 Plan plan_one_shot(const PlanRequest& self) {
   PlanBuilder plan;
   switch (self.collective) {
@@ -79,5 +77,17 @@ Plan plan_one_shot(const PlanRequest& self) {
   }
   return plan.finish();
 }
+
+bool supports(Collective /*collective*/, const Hosts& /*hosts*/) { return true; }
+
+CriticalPath critical_path(const PlanRequest& self) { return direct_critical_path(self, 1); }
+
+}  // namespace
+
+const AlgorithmDescriptor kOneShotAlgorithm{.supports = supports,
+                                            .plan = plan_one_shot,
+                                            .critical_path = critical_path,
+                                            .is_reproducible = true,
+                                            .connects_all_pairs = true};
 
 }  // namespace mycoll

@@ -177,8 +177,6 @@ int parts_for(const PlanRequest& self) {
   return self.collective == Collective::kReduce ? std::min(all, first_run_for(self.hosts())) : all;
 }
 
-}  // namespace
-
 Plan plan_pairwise(const PlanRequest& self) {
   const int parts = parts_for(self);
   PlanBuilder plan(is_in_place(self.collective) ? parts : 1);
@@ -193,5 +191,20 @@ Plan plan_pairwise(const PlanRequest& self) {
   }
   return plan.finish();
 }
+
+bool supports(Collective collective, const Hosts& hosts) {
+  return hosts.ranks() > 1 && reduces(collective);
+}
+
+CriticalPath critical_path(const PlanRequest& /*self*/) { return {}; }
+
+}  // namespace
+
+const AlgorithmDescriptor kPairwiseAlgorithm{.supports = supports,
+                                             .plan = plan_pairwise,
+                                             .critical_path = critical_path,
+                                             .is_reproducible = true,
+                                             .sends_to_self = true,
+                                             .is_only_for_reproducible_sums = true};
 
 }  // namespace mycoll

@@ -72,8 +72,6 @@ void broadcast(PlanBuilder& plan, const Ring& self) {
   plan.copy(peer(self.ahead(-1)), destinations);
 }
 
-}  // namespace
-
 Plan plan_ring(const PlanRequest& request) {
   const Ring self(request);
   const Operands keep_and_pass_on{peer(self.ahead(1)), output(self.rank)};
@@ -98,5 +96,21 @@ Plan plan_ring(const PlanRequest& request) {
   }
   return plan.finish();
 }
+
+bool supports(Collective collective, const Hosts& hosts) {
+  return hosts.ranks() > 1 && (reduces(collective) || collective == Collective::kBroadcast ||
+                               collective == Collective::kAllGather);
+}
+
+CriticalPath critical_path(const PlanRequest& self) {
+  if (!has_root(self.collective)) return {};
+  const int hosts = self.hosts().count();
+  return {self.ranks - hosts, hosts - 1};
+}
+
+}  // namespace
+
+const AlgorithmDescriptor kRingAlgorithm{
+    .supports = supports, .plan = plan_ring, .critical_path = critical_path, .follows_rings = true};
 
 }  // namespace mycoll

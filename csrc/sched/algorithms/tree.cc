@@ -225,8 +225,6 @@ bool swaps_sums(const PlanRequest& self) {
          self.topology->tree_depth() <= 1;
 }
 
-}  // namespace
-
 Plan plan_tree(const PlanRequest& self) {
   if (swaps_sums(self)) return swap_sums(self);
   if (self.collective == Collective::kBarrier) return barrier(self, Tree(self, 0));
@@ -240,7 +238,7 @@ Plan plan_tree(const PlanRequest& self) {
   return timetable.finish();
 }
 
-CriticalPath tree_critical_path(const PlanRequest& self) {
+CriticalPath critical_path(const PlanRequest& self) {
   const int within_host = self.topology->tree_depth();
   if (swaps_sums(self)) return {2 * within_host, 1};
   const int ways = has_root(self.collective) ? 1 : 2;
@@ -248,5 +246,14 @@ CriticalPath tree_critical_path(const PlanRequest& self) {
       static_cast<int>(std::bit_width(static_cast<unsigned>(self.hosts().count()))) - 1;
   return {ways * within_host, ways * between_hosts};
 }
+
+bool supports(Collective collective, const Hosts& hosts) {
+  return hosts.ranks() > 1 && is_in_place(collective);
+}
+
+}  // namespace
+
+const AlgorithmDescriptor kTreeAlgorithm{
+    .supports = supports, .plan = plan_tree, .critical_path = critical_path};
 
 }  // namespace mycoll

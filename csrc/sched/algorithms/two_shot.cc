@@ -35,8 +35,6 @@ void broadcast(PlanBuilder& plan, const PlanRequest& self) {
   for (const int rank : receivers) plan.copy(peer(rank), {output(part_of(rank))});
 }
 
-}  // namespace
-
 Plan plan_two_shot(const PlanRequest& self) {
   PlanBuilder plan(self.collective == Collective::kBroadcast ? self.ranks - 1 : self.ranks);
   switch (self.collective) {
@@ -48,5 +46,19 @@ Plan plan_two_shot(const PlanRequest& self) {
   }
   return plan.finish();
 }
+
+bool supports(Collective collective, const Hosts& hosts) {
+  return hosts.ranks() > 1 && is_in_place(collective) && collective != Collective::kBarrier;
+}
+
+CriticalPath critical_path(const PlanRequest& self) { return direct_critical_path(self, 2); }
+
+}  // namespace
+
+const AlgorithmDescriptor kTwoShotAlgorithm{.supports = supports,
+                                            .plan = plan_two_shot,
+                                            .critical_path = critical_path,
+                                            .is_reproducible = true,
+                                            .connects_all_pairs = true};
 
 }  // namespace mycoll

@@ -35,9 +35,9 @@ Workload::Workload(const PlanRequest& request, const ExecutorCaps& caps)
     : topology_(*request.topology),
       caps_(caps),
       fabric_(topology_.fabric()),
-      critical_path_(critical_path_of(request)) {
+      critical_path_(descriptor_of(request.algorithm).critical_path(request)) {
   const std::vector<int> ranks = sampled_ranks(topology_);
-  const int rings = request.algorithm == Algorithm::kRing ? topology_.channels() : 1;
+  const int rings = descriptor_of(request.algorithm).follows_rings ? topology_.channels() : 1;
   const auto has_room_for = [&](int64_t channels) {
     return channels <= rings && channels <= caps.passes_at_once &&
            (channels == 1 || channels * most_steps_ <= caps.steps_per_kernel);

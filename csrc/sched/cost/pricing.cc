@@ -48,8 +48,8 @@ bool is_specialised(const CallShape& call_shape, const Choice& choice, int ranks
   const bool has_shape = is_all_reduce || call_shape.collective == Collective::kAllGather ||
                          call_shape.collective == Collective::kReduceScatter;
   const bool may_be_ragged = is_all_reduce && choice.protocol == Protocol::kLl;
-  return has_shape && is_direct(choice.algorithm) && !call_shape.scales_inputs &&
-         (may_be_ragged || !call_shape.has_ragged_parts) &&
+  return has_shape && descriptor_of(choice.algorithm).connects_all_pairs &&
+         !call_shape.scales_inputs && (may_be_ragged || !call_shape.has_ragged_parts) &&
          call_shape.bytes <= kMostBytesSpecialised &&
          has_specialised_kernels(call_shape.dtype, ranks);
 }

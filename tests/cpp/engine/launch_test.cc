@@ -122,7 +122,7 @@ TEST(Launch, KernelsDoWhatThePlansSayHoweverLargeTheGroup) {
     const GroupTopology topology(hosts);
     int most_kernels = 0;
     for (const Algorithm algorithm : kAlgorithms) {
-      if (ranks > kMaxLaunchPeers && algorithm < Algorithm::kRing) continue;
+      if (ranks > kMaxLaunchPeers && descriptor_of(algorithm).connects_all_pairs) continue;
       Scheduler scheduler({.forced = algorithm,
                            .lanes = 6,
                            .passes_at_once = 6,

@@ -27,12 +27,13 @@ void for_each_request(const GroupTopology& topology, const Visit& visit) {
   for (int index = 0; index <= static_cast<int>(Collective::kBarrier); ++index) {
     const auto collective = static_cast<Collective>(index);
     for (const Algorithm algorithm : kAlgorithms) {
-      if (!has_form(algorithm, collective, hosts)) continue;
+      if (!descriptor_of(algorithm).supports(collective, hosts)) continue;
       for (const int root : {0, ranks / 2, ranks - 1}) {
         if (root != 0 && !has_root(collective)) continue;
         SCOPED_TRACE(::testing::Message() << name_of(collective) << ' ' << name_of(algorithm)
                                           << ", " << ranks << " ranks, root " << root);
-        for (int channel = 0; channel < (algorithm == Algorithm::kRing ? topology.channels() : 1);
+        for (int channel = 0;
+             channel < (descriptor_of(algorithm).follows_rings ? topology.channels() : 1);
              ++channel) {
           PlanRequest request{collective, algorithm, 0, ranks, root, false, &topology, channel};
           visit(request);

@@ -12,7 +12,8 @@ bool is_pack_aligned(const std::byte* data) {
 }
 
 bool has_direct_plan(const Job& job, int ranks) {
-  return has_specialised_kernels(job.dtype, ranks) && is_direct(job.plan().algorithm) &&
+  return has_specialised_kernels(job.dtype, ranks) &&
+         descriptor_of(job.plan().algorithm).connects_all_pairs &&
          job.reduction.op != ReduceOp::kPremulSum;
 }
 

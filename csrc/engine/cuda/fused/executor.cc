@@ -34,8 +34,12 @@ void FusedExecutor::launch_collectives(std::span<const Call> calls, uint32_t num
     lane_cursor_.place(call, jobs_.back());
   }
   size_t peers = members_.ranks - 1;
-  // Otherwise the plans name just the ranks that are connected already.
-  if (links_.remotes() != nullptr || settings_.algorithm == Algorithm::kPairwise) {
+  // The other ranks of this host are connected already. Remote ones, and the link from this rank to
+  // itself, are connected when a plan first names them.
+  const auto sends_to_self = [](const Job& job) {
+    return descriptor_of(job.plan().algorithm).sends_to_self;
+  };
+  if (links_.remotes() != nullptr || std::ranges::any_of(jobs_, sends_to_self)) {
     std::vector<int> named = peers_of(jobs_);
     peers = named.size();
     get_ready_for(std::move(named), jobs_.front().awaited);
