@@ -1,7 +1,8 @@
 """Collective communication for PyTorch: `torch.distributed.init_process_group("mycoll")`.
 
-torch finds the backend by itself. Importing this package is only needed for its own functions,
-or where TORCH_DEVICE_BACKEND_AUTOLOAD=0 keeps torch from looking.
+`import torch` registers the backend through an entry point. Import this package only to call its
+own functions (`allocator`, `history`, `stats`, `reset_stats`, `missing_ranks`), or to register the
+backend where TORCH_DEVICE_BACKEND_AUTOLOAD=0 turns entry points off.
 """
 
 from typing import TYPE_CHECKING
@@ -18,7 +19,7 @@ _registration.register()
 
 
 def __getattr__(name: str) -> object:
-    """This module is imported by every `import torch`, so the rest is loaded on demand."""
+    """Imports the public names on first use, since every `import torch` runs this module."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from mycoll._torch import allocation, observing

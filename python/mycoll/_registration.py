@@ -1,6 +1,6 @@
-"""Makes the name "mycoll" known to torch.distributed.
+"""Registers the backend name "mycoll" with torch.distributed.
 
-This runs inside every `import torch`, so it loads nothing and must never raise.
+This module runs inside every `import torch`, so it loads no native code and must never raise.
 """
 
 import atexit
@@ -17,7 +17,9 @@ def register() -> None:
             dist.Backend.register_backend(
                 "mycoll", _create_backend, extended_api=True, devices=["cpu", "cuda"]
             )
-            atexit.register(_at_exit)  # This early, so that it runs after the program's own.
+            # atexit runs handlers in reverse order, so registering at import lets the program's own
+            # handlers still use their groups.
+            atexit.register(_at_exit)
     except Exception as error:
         warnings.warn(f"mycoll could not register with torch: {error!r}", stacklevel=1)
 

@@ -25,7 +25,7 @@ def parse_count(text: str, least: int = 1) -> int:
 
 
 def parse_name(text: str, names: Collection[str]) -> str:
-    """Letter case, dashes and underscores do not matter."""
+    """Returns the one of `names` that `text` spells, ignoring case, dashes and underscores."""
     by_letters = {name.replace("_", ""): name for name in names}
     if name := by_letters.get(re.sub(r"[-_\s]", "", text.lower())):
         return name

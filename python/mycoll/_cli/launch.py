@@ -1,4 +1,4 @@
-"""Starts ranks and joins them in a group."""
+"""Runs a function on every rank of a mycoll group, under torchrun or in processes it starts."""
 
 import os
 import tempfile
@@ -35,7 +35,7 @@ class Job:
     def run(self) -> int:
         if is_under_torchrun():
             return self._run_rank(int(os.environ["RANK"]), "env://")
-        loader.load()  # Here, so that a build error is reported once.
+        loader.load()  # Load before starting the ranks, so that a build error is reported once.
         with tempfile.TemporaryDirectory() as folder:
             try:
                 store = Path(folder, "store").as_uri()
@@ -65,7 +65,7 @@ class Job:
 
 
 def _act_as_host(number: int) -> None:
-    """For mycoll and its peer alike."""
+    """Makes mycoll and NCCL treat this process as being on host `number`, reached by loopback."""
     os.environ["MYCOLL_HOSTID"] = os.environ["NCCL_HOSTID"] = f"host{number}"
     for variable in "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME":
         os.environ.setdefault(variable, "lo")

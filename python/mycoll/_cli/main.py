@@ -53,6 +53,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(error, file=sys.stderr)
     except (ExplainError, TopologyError) as error:
         print(f"mycoll: {str(error).removeprefix('mycoll: ')}", file=sys.stderr)
-    except BrokenPipeError:  # The reader has seen enough. Python would flush again on leaving.
+    # A reader such as `head` closed the pipe. Point stdout at /dev/null, or Python's flush at exit
+    # would fail again.
+    except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 1

@@ -1,4 +1,7 @@
-"""Which GPUs CUDA shows. Asking initialises it, which breaks a later fork, so only commands do."""
+"""Asks the CUDA driver which GPUs are visible, and under which device indices.
+
+Asking initialises CUDA, which breaks it in processes forked later, so only the command line does.
+"""
 
 import ctypes
 from collections.abc import Mapping
@@ -19,7 +22,10 @@ LIBRARY = "libcuda.so.1"
 
 
 def visible_gpus(cuda: Library | None = None) -> dict[str, int]:
-    """CUDA's index by bus id. MIG instances share their GPU's, which gets the lowest index."""
+    """Returns CUDA's device index for each visible GPU, by bus id.
+
+    MIG instances share the bus id of their GPU, which gets the lowest of their indices.
+    """
     cuda = cuda or Library.load(LIBRARY)
     if not cuda.call("cuInit", 0):
         return {}
@@ -36,7 +42,10 @@ def visible_gpus(cuda: Library | None = None) -> dict[str, int]:
 
 
 def with_cuda_indices(machine: Machine, indices: Mapping[str, int]) -> Machine:
-    """Also adds the GPUs that only CUDA knows, as in a sandbox with neither sysfs nor NVML."""
+    """Returns `machine` with each GPU's `cuda_index` set from `indices`, which is keyed by bus id.
+
+    GPUs that only CUDA knows are added, as in a sandbox with neither sysfs nor NVML.
+    """
     gpus = {bus_id: Gpu(bus_id) for bus_id in indices} | {gpu.bus_id: gpu for gpu in machine.gpus}
     numa_id = default_numa_id(machine.numa_nodes.values())
     pci_nodes = {bus_id: PciNode(bus_id, numa_id) for bus_id in indices}

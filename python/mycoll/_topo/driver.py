@@ -17,11 +17,15 @@ class Library:
             return cls(None)
 
     def call(self, name: str, *arguments: object) -> bool:
-        """Whether it succeeded."""
+        """Calls the function `name`, and returns whether it exists and succeeded."""
         function = getattr(self._functions, name, None)
         return function is not None and function(*arguments) == SUCCESS
 
     def integer(self, name: str, *arguments: object, default: int = 0) -> int:
-        """For a function whose last parameter receives an int, an unsigned or an enum."""
+        """Calls `name` and returns its output parameter, or `default` if the call fails.
+
+        The output must be the function's last parameter, and point to an int, an unsigned or an
+        enum.
+        """
         result = ctypes.c_int()
         return result.value if self.call(name, *arguments, ctypes.pointer(result)) else default

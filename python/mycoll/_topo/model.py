@@ -9,7 +9,7 @@ MAX_NVLINKS = 64
 NVIDIA = 0x10DE
 GIGATRANSFERS_BY_GENERATION = {1: 2.5, 2: 5.0, 3: 8.0, 4: 16.0, 5: 32.0, 6: 64.0, 7: 128.0}
 
-# What something hangs from: the bus id of a PCI node, or the id of a NUMA node.
+# The parent of a device or switch in the tree: a PCI node's bus id, or a NUMA node's id.
 Parent = str | int
 
 
@@ -18,13 +18,16 @@ class TopologyError(Exception):
 
 
 def parse_bus_id(text: str) -> str | None:
-    """The spelling that sysfs uses, whatever the letter case and the length of the domain."""
+    """Returns a bus id in sysfs's spelling ("0000:3b:00.0"), or None if `text` is not one.
+
+    Letter case does not matter, and the domain may be missing or have up to eight digits.
+    """
     match = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f])", text.lower())
     return f"{int(match[1] or '0', 16):04x}:{match[2]}" if match else None
 
 
 def is_masked(bus_id: str) -> bool:
-    """A virtual machine shows all ones for the address of a device that it was not given."""
+    """Whether a bus id is all ones, as a virtual machine shows for a device it was not given."""
     return re.match(r"0*f+:f+:f+", bus_id.lower()) is not None
 
 
@@ -35,19 +38,21 @@ def printable(text: str) -> str:
 
 @dataclass(frozen=True)
 class PcieLink:
-    generation: int = 0  # 0 if unknown, and so for the width.
-    width: int = 0
+    generation: int = 0  # 0 if unknown.
+    width: int = 0  # In PCIe lanes; 0 if unknown.
 
     @classmethod
     def from_speed(cls, speed: str, width: int) -> "PcieLink":
-        """Takes a speed as the kernel words it, such as "16.0 GT/s PCIe"."""
+        """Makes a link from a speed as sysfs words it, such as "16.0 GT/s PCIe", and a width."""
         match = re.match(r"\d+(\.\d+)?", speed)
         generations = {rate: number for number, rate in GIGATRANSFERS_BY_GENERATION.items()}
         return cls.plausible(generations.get(float(match[0]), 0) if match else 0, width)
 
     @classmethod
     def plausible(cls, generation: int, width: int) -> "PcieLink":
-        if (generation, width) == (1, 1):  # What emulated bridges claim, whatever they carry.
+        """Makes a link in which values that cannot be true are replaced by 0, for unknown."""
+        # Emulated bridges report generation 1 x1, whatever their real speed.
+        if (generation, width) == (1, 1):
             return cls()
         return cls(
             generation if generation in GIGATRANSFERS_BY_GENERATION else 0,
@@ -56,13 +61,15 @@ class PcieLink:
 
     @property
     def gigabytes_per_second(self) -> float:
-        """What is usable in each direction. Unknown counts as generation 3, and as 16 lanes."""
+        """The usable bandwidth each way. An unknown generation counts as 3, and a width as 16."""
         return 12 * 2.0 ** ((self.generation or 3) - 3) * (self.width or 16) / 16
 
     def completed_by(self, other: "PcieLink") -> "PcieLink":
+        """Returns this link with its unknown fields taken from `other`."""
         return PcieLink.plausible(self.generation or other.generation, self.width or other.width)
 
     def limited_by(self, port: "PcieLink") -> "PcieLink":
+        """Returns the lower generation and width of this end and the `port` it is plugged into."""
         ours, theirs = self.completed_by(port), port.completed_by(self)
         return PcieLink.plausible(
             min(ours.generation, theirs.generation), min(ours.width, theirs.width)
@@ -77,13 +84,13 @@ class NumaNode:
 
 @dataclass(frozen=True)
 class PciNode:
-    """A device, or a whole switch under the bus id of its upstream port."""
+    """A node of the PCIe tree: a device, or a whole switch under its upstream port's bus id."""
 
     bus_id: str
     parent: Parent
     link: PcieLink = PcieLink()  # To the parent.
-    pci_class: int = 0  # 0 if unknown, and so for the vendor.
-    vendor: int = 0
+    pci_class: int = 0  # 0 if unknown.
+    vendor: int = 0  # 0 if unknown.
 
 
 @dataclass(frozen=True, order=True)
@@ -110,7 +117,7 @@ class Gpu:
 
     @property
     def gigabytes_per_nvlink(self) -> float:
-        """Per second, in each direction."""
+        """The bandwidth of one NVLink in each direction, in GB/s."""
         return 40.0 if self.sm >= 100 else 20.0
 
 
@@ -120,7 +127,7 @@ class Nic:
 
     parent: Parent
     name: str = ""
-    port: int = 0  # Verbs counts from 1. An interface has 0.
+    port: int = 0  # The verbs port number, from 1. 0 for a network interface.
     megabits_per_second: int = 0  # 0 if unknown.
 
     @property
@@ -142,11 +149,14 @@ Device = Gpu | Nic
 
 @dataclass(frozen=True)
 class Machine:
-    """Made by `assemble`, so that one wiring has one form."""
+    """The topology of one host.
+
+    Build it with `assemble`, which sorts everything, so that equal wiring compares equal.
+    """
 
     numa_nodes: Mapping[int, NumaNode]
     pci_nodes: Mapping[str, PciNode]
-    gpus: tuple[Gpu, ...]  # By bus id. A GPU's place here is its number.
+    gpus: tuple[Gpu, ...]  # Sorted by bus id. A GPU's index here is its number in reports.
     nics: tuple[Nic, ...]
     file: str = field(default="", compare=False)
     is_probed: bool = field(default=False, compare=False)
@@ -172,7 +182,7 @@ class Machine:
         )
 
     def chain(self, device: Device) -> list[PciNode]:
-        """The device's own PCI node, and then the switches above it. Empty for a NIC with none."""
+        """Returns the device's PCI node, then the switches above it. Empty for a NIC not on PCI."""
         nodes = []
         parent = device.parent
         while isinstance(parent, str):
@@ -195,7 +205,7 @@ class Machine:
         return (*self.gpus, *self.nics)
 
     def pruned(self) -> "Machine":
-        """Without the nodes that lead to no GPU, NIC or core."""
+        """Returns a copy without the PCI and NUMA nodes that lead to no GPU, NIC or core."""
         used: set[Parent] = {node.id for node in self.numa_nodes.values() if node.cores}
         for device in self.devices:
             used.add(self.numa_node_of(device).id)
@@ -208,18 +218,24 @@ class Machine:
 
 
 def default_numa_id(nodes: Iterable[NumaNode]) -> int:
-    """For a device that does not say where it is: the only node with cores, if there is one."""
+    """Returns the NUMA id to assume for a device that reports none.
+
+    It is the id of the only node with cores, or UNKNOWN_NUMA_ID unless there is exactly one.
+    """
     with_cores = [node.id for node in nodes if node.cores]
     return with_cores[0] if len(with_cores) == 1 else UNKNOWN_NUMA_ID
 
 
 def _rank(parent: Parent) -> tuple[int, Parent]:
-    """Bus ids in numeric order, although domains differ in length; NUMA nodes before them."""
+    """A sort key: NUMA ids first, then bus ids in numeric order whatever their domains' length."""
     return (len(parent) if isinstance(parent, str) else 0, parent)
 
 
 def _with_mutual_nvlinks(gpus: list[Gpu]) -> tuple[Gpu, ...]:
-    """Both ends list a link, with the lower count if they differ. Links to absent GPUs go."""
+    """Makes direct NVLinks symmetric, and drops those that lead to a GPU not in `gpus`.
+
+    If the two ends of a link list different counts, both get the lower.
+    """
     counts: dict[str, dict[str, int]] = {gpu.bus_id: {} for gpu in gpus}
     for gpu in gpus:
         for link in gpu.nvlinks:

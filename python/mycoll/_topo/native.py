@@ -1,4 +1,4 @@
-"""Hands a machine to the engine."""
+"""Converts a `Machine` to the engine's C++ type."""
 
 from typing import Any
 

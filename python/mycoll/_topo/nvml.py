@@ -1,4 +1,4 @@
-"""What NVML tells of the GPUs. Asking does not initialise CUDA."""
+"""Reads the GPUs' names, PCIe links and NVLinks from NVML, which does not initialise CUDA."""
 
 import ctypes
 from collections import Counter
@@ -43,7 +43,11 @@ class Card(NamedTuple):
 
 
 def find_cards(nvml: Library, other_gpus: Collection[str]) -> list[Card]:
-    """`other_gpus` has the bus ids of GPUs that may be hidden from NVML."""
+    """Returns each GPU that NVML shows, with its PCIe link.
+
+    `other_gpus` has the bus ids of GPUs that may be hidden from NVML, so that an NVLink to one of
+    them is not mistaken for a link to an NVSwitch.
+    """
     if not nvml.call("nvmlInit_v2"):
         return []
     try:
@@ -80,7 +84,7 @@ def _card(nvml: Library, handle: Handle, bus_id: str, gpus: Collection[str]) -> 
 
 def _nvlinks(nvml: Library, handle: Handle, gpus: Collection[str]) -> tuple[NvLink, ...]:
     counts: Counter[tuple[str, bool]] = Counter()
-    for link in range(MAX_NVLINKS):  # NVML refuses the numbers that a GPU lacks.
+    for link in range(MAX_NVLINKS):  # The query fails for link numbers that the GPU lacks.
         if nvml.integer("nvmlDeviceGetNvLinkState", handle, link) and nvml.integer(
             "nvmlDeviceGetNvLinkCapability", handle, link, CAPABILITY_P2P, default=1
         ):
@@ -109,7 +113,7 @@ def _text(nvml: Library, function: str, handle: Handle) -> str:
 
 
 def _bus_id(nvml: Library, function: str, *arguments: object) -> str:
-    """Empty if it is unavailable or masked."""
+    """Returns the bus id that an NVML function puts in a PciInfo; empty if missing or masked."""
     info = PciInfo()
     if not nvml.call(function, *arguments, ctypes.pointer(info)):
         return ""

@@ -1,7 +1,7 @@
-"""Lays a topology file over the probe's result.
+"""Merges a topology file with the probed machine.
 
-The file says how things are wired. The probe says which devices exist and what they are called,
-since a file is often shared by many machines.
+The file decides how things are wired. The probe decides which devices exist and what they are
+called, since a file is often shared by many machines.
 """
 
 from dataclasses import replace

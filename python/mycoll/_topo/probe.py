@@ -17,13 +17,13 @@ from mycoll._topo.xml_reader import read_file
 
 @functools.cache
 def this_machine() -> Machine:
-    """The probe's result, under the topology file that the environment names, if any."""
+    """Returns the probed machine, merged with MYCOLL_TOPO_FILE or NCCL_TOPO_FILE if one is set."""
     described = _configured_file()
     return overlay(described, probe()) if described else probe()
 
 
 def probe(sysfs_root: Path = Path("/sys"), library: Library | None = None) -> Machine:
-    """Leaves out what it cannot find, and does not initialise CUDA."""
+    """Reads the machine from sysfs and NVML, omitting what they lack. Does not initialise CUDA."""
     sysfs = Sysfs(sysfs_root)
     gpus = {bus_id: Gpu(bus_id) for bus_id in sysfs.find_gpus()}
     nics = sysfs.find_nics()
@@ -43,7 +43,8 @@ def _configured_file() -> Machine | None:
             try:
                 return read_file(path)
             except TopologyError as error:
-                # Images export NCCL's variable whether or not a container has the file.
+                # Container images may set NCCL_TOPO_FILE without having the file, so a missing file
+                # is only a warning for that variable.
                 if variable == "MYCOLL_TOPO_FILE" or not isinstance(error, MissingFileError):
                     raise TopologyError(f"mycoll: {variable}: {error}") from None
                 print(f"mycoll: ignoring {variable}: {error}", file=sys.stderr)

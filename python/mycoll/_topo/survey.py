@@ -1,4 +1,7 @@
-"""What the scheduler makes of a machine. GPUs go by their place in `Machine.gpus`."""
+"""The paths, NICs, rings and trees that the engine's scheduler finds for a machine.
+
+GPUs are identified by their index in `Machine.gpus`.
+"""
 
 from dataclasses import dataclass
 
@@ -20,7 +23,7 @@ class Survey:
     nics: list[tuple[str, Path] | None]  # Each GPU's NIC: its name, and the path to it.
     rings: list[list[int]]
     ring_gigabytes_per_second: float  # Of all rings together.
-    trees: list[list[int]]  # Two, each as every GPU's parent, or -1 for the root.
+    trees: list[list[int]]  # Two trees. Each lists every GPU's parent, with -1 for the root.
 
 
 def survey(machine: Machine) -> Survey:

@@ -1,4 +1,4 @@
-"""What the kernel tells of a machine. Any of its files may be absent or unreadable."""
+"""Reads NUMA nodes, the PCIe tree, GPUs and NICs from sysfs, where any file may be unreadable."""
 
 import os
 import re
@@ -28,7 +28,7 @@ class Sysfs:
         self.pci_nodes: dict[str, PciNode] = {}
 
     def find_gpus(self) -> list[str]:
-        """Their bus ids."""
+        """Returns the bus ids of the NVIDIA GPUs."""
         places = [
             self._locate(device)
             for device in _entries(self._root / "bus/pci/devices")
@@ -61,22 +61,27 @@ class Sysfs:
     def _interfaces(self) -> Iterator[Nic]:
         for interface in _entries(self._root / "class/net"):
             is_physical = any(entry.name == "device" for entry in _entries(interface))
-            # A driver that does not follow its carrier says "unknown" while it is up.
+            # Drivers that do not track the carrier report "unknown" while the interface is up.
             if is_physical and _text(interface / "operstate") in ("up", "unknown"):
                 speed = _number(interface / "speed")
-                is_known = 0 < speed < 0xFFFFFFFF and speed != 0xFFFF  # Unknown is -1 of any size.
+                # Drivers report an unknown speed as -1, which may show as 16 or 32 unsigned bits.
+                is_known = 0 < speed < 0xFFFFFFFF and speed != 0xFFFF
                 parent = self._locate(interface / "device")
                 yield Nic(parent, printable(interface.name), 0, speed if is_known else 0)
 
     def _locate(self, link: Path) -> Parent:
-        """Records the PCI nodes down to a device. Gives the last, or else the NUMA node's id."""
-        device = Path(os.path.realpath(link))  # Path.resolve may raise.
+        """Adds the device at the sysfs symlink `link`, and the switches above it, to `pci_nodes`.
+
+        Returns the device's bus id, or its NUMA node's id if it is not on PCI.
+        """
+        device = Path(os.path.realpath(link))  # Path.resolve may raise on a symlink loop.
         functions = _pci_functions(device)
         numa_id = _number((functions[0] if functions else device) / "numa_node", UNKNOWN_NUMA_ID)
         is_known = numa_id != UNKNOWN_NUMA_ID and numa_id in self.numa_nodes
         parent: Parent = numa_id if is_known else self.default_numa_id
 
-        # Upwards, ports alternate with the upstream ends of switches. The topmost is a root port.
+        # Above the device, downstream ports alternate with the upstream ports of switches, and the
+        # topmost function is a root port. Only the device and the upstream ports become nodes.
         for function in reversed(functions[:1] + functions[2:-1:2]):
             bus_id = parse_bus_id(function.name) or function.name
             if bus_id not in self.pci_nodes:
@@ -88,7 +93,10 @@ class Sysfs:
 
 
 def _pci_functions(device: Path) -> list[Path]:
-    """The folders from a device up to its root complex, past any other bus, such as virtio."""
+    """Returns the folders of the PCI functions from a device up to its root complex.
+
+    Folders of another bus below the first PCI function, such as virtio, are skipped.
+    """
     functions = []
     for folder in (device, *device.parents):
         if parse_bus_id(folder.name):
@@ -99,7 +107,7 @@ def _pci_functions(device: Path) -> list[Path]:
 
 
 def _link(function: Path) -> PcieLink:
-    """The most that it can do: an idle GPU slows its link down."""
+    """Returns a function's maximum link speed and width, since an idle GPU lowers the current."""
     width = _number(function / "max_link_width")
     return PcieLink.from_speed(_text(function / "max_link_speed"), width)
 

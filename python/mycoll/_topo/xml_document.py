@@ -1,4 +1,4 @@
-"""Reads an XML file within strict limits, into elements that know their place in it."""
+"""Parses XML within limits on size and depth, into elements that know their line and column."""
 
 import json
 import re
@@ -57,7 +57,7 @@ def shortened(text: str) -> str:
 
 
 def read_bytes(path: Path) -> bytes:
-    """Stops just past the limit, which `parse` enforces."""
+    """Reads a regular file, up to one byte past MAX_BYTES so that `parse` can reject it."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):  # Opening a FIFO could wait for ever.
             raise TopologyError(printable(f"{path}: not a regular file"))
@@ -82,8 +82,8 @@ def parse(data: bytes, file: str) -> Element:
 
 def _decode(data: bytes) -> str:
     text = data.decode(json.detect_encoding(data), errors="replace")
-    # Editors leave the declaration with a stale encoding, or below blank lines, where XML forbids
-    # it. Spaces in its stead keep all positions true.
+    # Editors may leave the <?xml?> declaration with a stale encoding, or below blank lines, where
+    # XML forbids it. Overwriting it with spaces keeps the lines and columns in errors correct.
     return re.sub(r"<\?xml\s[^<>]*\?>", lambda match: re.sub(r"\S", " ", match[0]), text, count=1)
 
 
@@ -117,5 +117,5 @@ class _TreeBuilder:
         self._open.append(element)
 
     def _refuse_doctype(self, *_: object) -> None:
-        """Entities can only be declared in one, so this rules out their expansion too."""
+        """Rejects any DOCTYPE. Only a DOCTYPE can declare entities, so none is ever expanded."""
         raise TopologyError(printable(f"{self._place()}: a DOCTYPE is not allowed; remove it"))

@@ -105,7 +105,9 @@ class _Reader:
         node = self._pci_nodes[bus_id] = PciNode(bus_id, parent, link, pci_class, vendor)
 
         gpus, nics, below = (_children(pci, tag) for tag in ("gpu", "nic", "pci"))
-        if not (gpus or nics or below):  # In a skeleton, only the class tells what a device is.
+        # Cloud vendors' files often have bare <pci> leaves, where only the PCI class identifies the
+        # device.
+        if not (gpus or nics or below):
             gpus = [Element("gpu", {}, pci.place)] if _looks_like_a_gpu(node) else []
             nics = [Element("nic", {}, pci.place)] if pci_class >> 16 == NETWORK_CLASS else []
         for gpu in gpus:
@@ -151,7 +153,10 @@ class _Reader:
 
 
 def _known_descendants(element: Element) -> Iterator[Element]:
-    """Refuses a known element in the wrong place, since skipping it would lose a device."""
+    """Yields the descendants whose tags are in CHILDREN, and skips unknown elements.
+
+    A known element under the wrong parent is an error, since skipping it would lose a device.
+    """
     for child in element.children:
         if child.tag in CHILDREN[element.tag]:
             yield child
@@ -182,7 +187,7 @@ def _bus_id(element: Element, name: str) -> str:
 
 
 def _cores(cpu: Element) -> tuple[int, ...]:
-    """Commas part the mask into words of 32 bits, the highest first."""
+    """Parses a <cpu>'s affinity mask: hexadecimal 32-bit words between commas, highest first."""
     words = cpu.attributes.get("affinity", "0").lower().removeprefix("0x").split(",")
     digits = "".join(word.strip().zfill(8) for word in words)
     if not re.fullmatch(r"[0-9a-f]+", digits) or int(digits, 16) >> MAX_CORES:

@@ -21,7 +21,7 @@ def to_xml(machine: Machine) -> str:
 
 
 def _add(parent: Element, tag: str, attributes: dict[str, object]) -> Element:
-    """Leaves out what is unknown. A zero that means zero must come as text."""
+    """Appends an element, omitting falsy attributes as unknown. Pass a real zero as "0"."""
     return SubElement(parent, tag, {key: str(value) for key, value in attributes.items() if value})
 
 

@@ -26,7 +26,7 @@ OLDEST_TORCH = (2, 11)
 
 
 class BuildError(RuntimeError):
-    """The message's first line says what to do."""
+    """The native code cannot be built or loaded. The message's first line says what to do."""
 
 
 def file_name(native: Path) -> str:
@@ -39,7 +39,7 @@ def file_name(native: Path) -> str:
 
 
 def _torch_root() -> Path:
-    """The folder with torch's `include` and `lib`. conda keeps them in the environment's own."""
+    """Returns the folder with torch's `include` and `lib`. Under conda it is the environment's."""
     package = Path(torch.__file__).parent
     roots = package, *package.parents
     return next((root for root in roots if (root / "include/torch/csrc").is_dir()), package)
@@ -55,7 +55,7 @@ def compile_flags(csrc: Path) -> list[str]:
 
 
 def build(native: Path, folder: Path) -> Path:
-    """The adapter in `folder`. If it is missing, one rank compiles it and the rest wait."""
+    """Returns the adapter's path in `folder`. If it is missing, one rank compiles and all wait."""
     target = folder / file_name(native)
     if target.exists():
         return target
@@ -96,7 +96,8 @@ def _compile(native: Path, target: Path) -> None:
     sources = sorted(path.relative_to(native) for path in native.glob("csrc/backend/**/*.cc"))
     flags = compile_flags(Path("csrc"))
     with tempfile.TemporaryDirectory(dir=target.parent.resolve()) as scratch:
-        # Reading torch's headers is most of the time, so the sources are compiled in two lumps.
+        # Parsing torch's headers takes most of the time, so the sources are joined by -include into
+        # two translation units.
         def compile_lump(index: int) -> Path:
             *others, last = sources[index::2]
             lump = Path(scratch, f"{index}.o")

@@ -1,4 +1,4 @@
-"""Makes a group's backend, or tells the other ranks why this one cannot."""
+"""Creates this rank's backend for a new group, or tells the other ranks why it cannot."""
 
 from contextlib import suppress
 from typing import Any
@@ -8,7 +8,8 @@ import torch.distributed as dist
 from mycoll._topo import native, probe
 from mycoll._torch import loader, patches
 
-# Rendezvous::kFailuresKey. It is written from here because the native code may be what failed.
+# The store key for ranks that fail to join; must equal Rendezvous::kFailuresKey in
+# csrc/net/bootstrap/rendezvous.h. Python writes it because the native code may be what failed.
 FAILURES_KEY = "mycoll/failures"
 
 
@@ -18,11 +19,12 @@ def create_backend(group: Any, options: object) -> Any:
         patches.apply(adapter.Backend)
         adapter.hook_ctrl_c()
         adapter.set_this_machine(native.to_native(probe.this_machine()))
-        # Anything else is another backend's options, in a script that has only changed the name.
+        # Options of another type are ignored: a script that was switched to mycoll by name alone
+        # may still pass NCCL's or Gloo's.
         tuning = options if isinstance(options, adapter.Tuning) else adapter.Tuning()
         return adapter.create_backend(group, tuning)
     except dist.DistError:
-        raise  # The others have heard of it, or cannot.
+        raise  # The other ranks already know of a rendezvous error, or the store is lost.
     except Exception as error:
         with suppress(dist.DistError):
             _decline(group, error)
@@ -30,6 +32,7 @@ def create_backend(group: Any, options: object) -> Any:
 
 
 def _decline(group: Any, error: Exception) -> None:
+    """Publishes in the store why this rank cannot join, so that its peers raise with the reason."""
     reason = str(error).partition("\n")[0].removeprefix("mycoll: ") or type(error).__name__
     reason = reason.encode(errors="backslashreplace").decode()
     group.store.append(FAILURES_KEY, f"{group.group_rank} {reason}\n")

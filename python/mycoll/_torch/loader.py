@@ -17,9 +17,12 @@ NATIVE = Path(__file__).parents[1] / "_native"
 
 @functools.cache
 def load() -> ModuleType:
+    """Returns the adapter, the pybind11 module that links the engine to torch. May compile it."""
     engine = NATIVE / adapter_build.ENGINE
     try:
-        ctypes.CDLL(str(engine))  # The adapter then finds it by name, wherever the two lie.
+        # Loading the engine first lets the dynamic linker resolve the adapter's dependency on it by
+        # name, even if the adapter is in the cache folder.
+        ctypes.CDLL(str(engine))
     except OSError as error:
         raise BuildError(
             f"mycoll: reinstall the package, as its engine does not load: {error}"
@@ -34,6 +37,7 @@ def load() -> ModuleType:
 
 
 def find_or_build() -> Path:
+    """Returns the path of the adapter for this torch: the installed one, or else a cached build."""
     shipped = NATIVE / adapter_build.file_name(NATIVE)
     if shipped.exists():
         return shipped
@@ -46,6 +50,7 @@ def is_loaded() -> bool:
 
 
 def leave_all_groups() -> None:
+    """Shuts down the groups that remain when the interpreter exits."""
     if not is_loaded():
         return
     # A rank that ends normally may still owe its peers data; one that crashed should not linger.

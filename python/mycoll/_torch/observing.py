@@ -1,4 +1,8 @@
-"""Looks into a group. None of this is a collective: any rank may ask, at any time."""
+"""Public functions that inspect a group: call history, totals and the ranks lost in a fault.
+
+None of them is a collective, so any rank may call them alone, at any time. Each takes a mycoll
+process group, or None for the default group, and raises ValueError for any other group.
+"""
 
 from dataclasses import dataclass
 
@@ -11,60 +15,76 @@ HISTORY_LENGTH = 64
 
 @dataclass(frozen=True, kw_only=True)
 class Call:
-    """One of this rank's calls."""
+    """One collective, send or receive that this rank made, as listed by `history`."""
 
     description: str
-    """As in a report: "call 7, all_reduce(SUM) of 1000 float32"."""
+    """The call as error messages word it: "call 7, all_reduce(SUM) of 1000 float32"."""
     name: str
-    """Such as "all_reduce" or "send"."""
+    """The operation, such as "all_reduce" or "send"."""
     number: int | None
-    """Its place among the collectives of its device. None for a message."""
+    """The sequence number, counted separately for CPU and CUDA. None for a send or receive."""
     bytes: int
-    """The larger of this rank's input and output."""
+    """The size of this rank's input or output, whichever is larger."""
     began: float
-    """As `time.time()` counts."""
+    """When the call was made, in seconds since the epoch, like `time.time()`."""
     seconds: float | None
-    """None unless it has succeeded, and for a CUDA call, whose end the host does not see."""
+    """How long the call took.
+
+    None if it is unfinished or failed, and for every CUDA call, whose end the host does not see.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stats:
-    """Totals since the group was made, or since `reset_stats`."""
+    """What `stats` returns: totals since the group was created, or since `reset_stats`."""
 
     calls: int
+    """How many calls this rank made. CUDA graph replays are not counted."""
     bytes: int
+    """The sum of `Call.bytes` over this rank's calls."""
     seconds: float
-    """How long this rank's CPU calls and kernels ran."""
+    """How long this rank's CPU calls and kernels ran, including their waits.
+
+    A CUDA call of under 4 MiB adds only its waits, since timing it would slow it down.
+    """
     waited: float
-    """For how many seconds they waited for other ranks."""
+    """The seconds that this rank's CPU calls and kernels spent waiting for other ranks."""
     straggler: int | None
-    """The rank of the group that has waited least, and so is the one that the others wait for."""
+    """The group rank that has waited least, and so is the one that the others wait for.
+
+    None if no rank can be named, as in a group of one or after a fault.
+    """
     delay: float
-    """How many seconds longer than the straggler any rank has waited."""
+    """The longest `waited` of any rank minus the straggler's, in seconds. 0 with no straggler."""
 
 
 def history(group: dist.ProcessGroup | None = None) -> list[Call]:
-    """This rank's last calls, the oldest first. They can still be read after a fault."""
+    """Returns this rank's last 64 calls in `group`, oldest first. Also works after a fault."""
     return [Call(**call) for call in loader.load().history(_backend_of(group), HISTORY_LENGTH)]
 
 
 def stats(group: dist.ProcessGroup | None = None) -> Stats:
-    """This rank's totals, and the group's straggler.
+    """Returns this rank's totals in `group`, and which rank is the group's straggler.
 
-    Other ranks answer in the background. That takes about 0.1 s, or 1 s if one is stopped.
+    The other ranks need not call it: their watchdog threads report how long they have waited.
+    Collecting the answers blocks for about 0.1 s, or 1 s if a rank is stopped.
     """
     return Stats(**loader.load().stats(_backend_of(group)))
 
 
 def reset_stats(group: dist.ProcessGroup | None = None) -> None:
-    """Starts this rank's totals anew. For their waits to be comparable, all ranks must do so."""
+    """Resets this rank's totals in `group` to zero.
+
+    Call it on all ranks, or `stats` will find the straggler by comparing different periods.
+    """
     loader.load().reset_stats(_backend_of(group))
 
 
 def missing_ranks(group: dist.ProcessGroup | None = None) -> list[int]:
-    """The ranks of the group that its fault is blamed on, as `dist.shrink_group` takes them.
+    """Returns the ranks that caused `group` to fail by exiting, hanging or being unreachable.
 
-    The list is empty while the group works, and after a disagreement or an abort.
+    They are ranks within the group, ready to pass to `dist.shrink_group`. The list is empty while
+    the group works, and if it failed through mismatched calls or an abort.
     """
     return list(loader.load().missing_ranks(_backend_of(group)))
 
@@ -76,7 +96,8 @@ def _backend_of(group: dist.ProcessGroup | None) -> object:
         raise ValueError(f"mycoll: {group!r} is not a process group of which this rank is a member")
     for device in group._device_types:
         backend = group._get_backend(device)
-        backend = getattr(backend, "wrapped_pg", backend)  # With TORCH_DISTRIBUTED_DEBUG=DETAIL.
+        # TORCH_DISTRIBUTED_DEBUG=DETAIL hides the backend inside a checking wrapper.
+        backend = getattr(backend, "wrapped_pg", backend)
         if isinstance(backend, loader.load().Backend):
             return backend
     raise ValueError(f"mycoll: this group's backend is {group.name()}, not mycoll")

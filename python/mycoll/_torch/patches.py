@@ -1,7 +1,7 @@
-"""Mends the places where torch assumes that a backend is Gloo or NCCL.
+"""Patches the places where torch.distributed assumes that a backend is Gloo or NCCL.
 
-The wrappers leave groups of other backends to torch, and none is installed before a mycoll group
-is made.
+The patches are installed when the first mycoll group is created, and do not change how groups of
+other backends behave.
 """
 
 import functools
@@ -25,6 +25,7 @@ def apply(backend_type: type) -> None:
 
 
 def _allow_monitored_barrier() -> None:
+    """Lets `dist.monitored_barrier` run on mycoll groups. Before 2.14, torch allows only Gloo."""
     original = c10d.monitored_barrier
 
     @functools.wraps(original)
@@ -43,7 +44,10 @@ def _allow_monitored_barrier() -> None:
 
 
 def _keep_nccl_from_splitting(backend_type: type) -> None:
-    """With `device_id=`, new_group would hand the default group to NCCL as one of its own."""
+    """Stops `new_group` from making an NCCL group by splitting a mycoll default group.
+
+    With `device_id=`, torch hands the default group's backend to NCCL as if it were NCCL's own.
+    """
     original: Any = c10d._get_split_source
 
     def get_split_source(group: dist.ProcessGroup) -> object:
@@ -54,7 +58,10 @@ def _keep_nccl_from_splitting(backend_type: type) -> None:
 
 
 def _keep_both_devices_when_shrinking(backend_type: type) -> None:
-    """torch would register the new backend as Gloo for the CPU alone, or as NCCL for the GPU."""
+    """Makes the group that `dist.shrink_group` returns serve CPU and CUDA tensors.
+
+    Unpatched, torch registers the new backend as Gloo for the CPU alone, or as NCCL for the GPU.
+    """
     original: Any = c10d._create_shrunk_process_group
 
     def create_shrunk_process_group(backend: Any, *arguments: Any, **options: Any) -> object:

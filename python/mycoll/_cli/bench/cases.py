@@ -25,6 +25,8 @@ BUS_FACTORS: dict[str, Callable[[int], float]] = {
 
 @dataclass
 class Case:
+    """One collective on prepared buffers: a way to call it, and a way to check its result."""
+
     count: int  # Elements in the larger buffer.
     call: Callable[[], object]
     count_wrong: Callable[[], int]  # Valid after exactly one call.
@@ -58,7 +60,8 @@ def make_case(
         return case(lambda: dist.all_reduce(mine, group=group), mine, total)
     if collective == "broadcast":
         return case(lambda: dist.broadcast(mine, 0, group=group), mine, lambda: data(0))
-    if collective == "reduce":  # Gloo leaves scratch values off the root.
+    # Only the root is checked: Gloo leaves scratch values on the other ranks.
+    if collective == "reduce":
         right = total if rank == 0 else lambda: mine
         return case(lambda: dist.reduce(mine, 0, group=group), mine, right)
 

@@ -1,4 +1,4 @@
-"""Checks and times collectives, on mycoll and on a peer in the same run."""
+"""Checks and times collectives on mycoll and, in the same run, on Gloo or NCCL."""
 
 import argparse
 import ctypes
@@ -81,7 +81,11 @@ def run(options: argparse.Namespace) -> int:
 
 
 def nccl_at_its_best(ranks_share_a_gpu: bool) -> dict[str, str]:
-    """Graph mixing, which is not used here, slows its replays severalfold."""
+    """Returns the environment variables that give NCCL its best times in these benchmarks.
+
+    Its support for mixing graphs with eager calls is not needed here, and slows replays
+    severalfold.
+    """
     sharing = {"NCCL_MULTI_RANK_GPU_ENABLE": "1"} if ranks_share_a_gpu else {}
     return {"NCCL_GRAPH_MIXING_SUPPORT": "0"} | sharing
 
@@ -115,7 +119,7 @@ def measure(
     device: torch.device,
     groups: Sequence[dist.ProcessGroup],
 ) -> tuple[int, list[report.Measurement]]:
-    """The number of elements, and each group's result."""
+    """Checks and times a collective on each group. Returns the element count and the results."""
     cases = [make_case(collective, size, dtype, device, group) for group in groups]
     return cases[0].count, measure_cases(cases, device)
 
@@ -134,6 +138,7 @@ def measure_cases(cases: Sequence[Case], device: torch.device) -> list[report.Me
 
 
 def make_peer(device: torch.device) -> dict[str, dist.ProcessGroup]:
+    """Returns {name: group} for Gloo or NCCL, to compare with, or {} if it cannot run here."""
     backend = "gloo" if device.type == "cpu" else "nccl"
     if not dist.is_backend_available(backend):
         say(f"# No peer: this torch has no {backend}.")
@@ -151,11 +156,14 @@ def make_peer(device: torch.device) -> dict[str, dist.ProcessGroup]:
 
 
 def loaded_nccl_version() -> int:
-    """torch reports the version that it was compiled against, not a preloaded one."""
+    """Returns the version code of the NCCL in this process, such as 23000 for 2.30.0.
+
+    The library is asked directly: torch reports the version it was built with, not a preloaded one.
+    """
     try:
         version = ctypes.c_int()
         ctypes.CDLL("libnccl.so.2", os.RTLD_NOLOAD).ncclGetVersion(ctypes.byref(version))
-    except OSError:  # Linked statically.
+    except OSError:  # NCCL is linked statically into torch.
         major, minor, patch = torch.cuda.nccl.version()[:3]
         return int(major * 10000 + minor * 100 + patch)
     return version.value

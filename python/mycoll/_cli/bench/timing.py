@@ -1,4 +1,4 @@
-"""Times a call on all ranks. The default group keeps them in step."""
+"""Times a call on all ranks, which are synchronised through the default group."""
 
 import statistics
 import time
@@ -16,13 +16,17 @@ Trial = Callable[[], float]
 
 
 def slowest(seconds: float) -> float:
+    """Returns the maximum of `seconds` over all ranks. Every rank must call it."""
     value = torch.tensor(seconds, dtype=torch.float64)
     dist.all_reduce(value, dist.ReduceOp.MAX)
     return float(value)
 
 
 def median_times(trials: Sequence[Trial]) -> list[float]:
-    """Trials take turns, so that a noisy moment does not fall on one of them alone."""
+    """Returns each trial's median over REPEATS runs, taking the slowest rank's time in each.
+
+    The trials are interleaved, so that a burst of noise does not fall on one of them alone.
+    """
     rounds = [[slowest(trial()) for trial in trials] for _ in range(REPEATS)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
@@ -33,7 +37,7 @@ def eager_trial(call: Callable[[], object], device: torch.device) -> Trial:
 
 
 def graph_trial(call: Callable[[], object], device: torch.device) -> Trial:
-    """Replays a CUDA graph, which leaves out the host's share."""
+    """Returns a trial that replays the calls from a CUDA graph, which excludes host overhead."""
     calls = _calls_per_repeat(call, device)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, capture_error_mode="thread_local"):
@@ -52,7 +56,7 @@ def _calls_per_repeat(call: Callable[[], object], device: torch.device) -> int:
 
 
 def _time(work: Callable[[], object], lead_in: Callable[[], object], device: torch.device) -> float:
-    """`lead_in` is not timed: it absorbs the ranks' different starting times."""
+    """Returns the seconds that `work` takes, after an untimed `lead_in` absorbs the ranks' skew."""
     dist.barrier()
     lead_in()
     if device.type == "cpu":

@@ -37,6 +37,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _diagnose_alone(job: JobRank, error: Exception) -> Diagnosis:
+    """Reports only this rank's own findings, after it has lost the store or rank 0."""
     cut_off = problem(
         "ranks",
         f"Rank {job.rank} is cut off from the job, and reports alone: {message_of(error)}",

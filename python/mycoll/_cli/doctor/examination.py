@@ -1,4 +1,4 @@
-"""The course of an examination: the hosts, then the links, then suspect links again."""
+"""The doctor's main sequence: check the hosts, measure the links, then remeasure slow links."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -48,10 +48,12 @@ def examine(pool: RankPool) -> Diagnosis:
     for device in ["cpu", "cuda"] if all(placement.gpu for placement in placements) else ["cpu"]:
         measured, failures = _measure_with_care(pool, placements, device)
         links += measured
-        if failures:  # CUDA links need the CPU's, and would only fail after another timeout.
+        # CUDA links depend on the CPU links, so after a failure they would only fail too, one
+        # timeout later.
+        if failures:
             break
 
-    # A link that could not be measured again is not blamed.
+    # After a failure no link is called slow, since suspects may not have been remeasured.
     verdicts = failures or list(slow_links.judge_speed(links, placements))
     verdicts += link_checks.judge_data(links)
     sound = f"Measured {counted(len(links), 'link')}: the data is intact, and none stands out."
@@ -65,11 +67,15 @@ def examine(pool: RankPool) -> Diagnosis:
 def _measure_with_care(
     pool: RankPool, placements: list[Placement], device: str
 ) -> tuple[list[Link], list[Finding]]:
-    """Noise only ever slows a link, so a slow one gets a second, longer chance."""
+    """Measures the links for one device type. Returns them, and a finding for each failed rank.
+
+    Noise only ever slows a link, so one that looks slow is measured again with longer trials, and
+    keeps its better figures.
+    """
     pairs = schedule.choose_pairs(placements, device)
     links, failures = _measure(pool, placements, device, pairs, TRIAL_SECONDS)
     repeated: set[Pair] = set()
-    # Better figures can raise the norm, and so make new suspects.
+    # Remeasuring can raise the norm that links are compared with, and so make new suspects.
     while not failures and (
         suspects := {link.ranks for link in slow_links.find_slow(links.values())} - repeated
     ):
@@ -112,7 +118,7 @@ def _measure(
                 device,
                 out.transport,
                 slow_links.kind_of(device, placements[first], placements[second]),
-                # The end that begins the exchange sees whole round trips.
+                # The lower rank starts the ping-pong, so only it times whole round trips.
                 out.latency,
                 min(out.bandwidth, back.bandwidth),
                 out.is_intact and back.is_intact,

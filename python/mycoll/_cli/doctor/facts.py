@@ -1,4 +1,4 @@
-"""What is known about hosts, ranks and links. Nothing here looks or judges."""
+"""Plain records about hosts, ranks and links, which the doctor's checks take as input."""
 
 from dataclasses import dataclass, field
 
@@ -27,14 +27,16 @@ class Gpu:
     bus_id: str  # As in sysfs: "0000:3b:00.0".
     has_mps: bool = False
     peers: list[str] = field(default_factory=list)  # Bus ids to which the driver offers P2P.
-    kinds: dict[str, str] = field(default_factory=dict)  # The wiring to other GPUs, by bus id.
+    # The path to each other GPU, by its bus id, such as "NVLink at 360 GB/s".
+    kinds: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Driver:
     cards: int  # NVIDIA's GPUs on the PCI bus.
-    gpus: list[Gpu]  # Those that torch can use.
-    cuda: tuple[int, int] | None  # The newest that the driver supports, if there is a driver.
+    gpus: list[Gpu]  # The GPUs that torch can use.
+    # The newest CUDA version that the driver supports. None if there is no driver.
+    cuda: tuple[int, int] | None
     torch_cuda: tuple[int, int] | None
     start_error: str | None = None
     visible_devices: str | None = None
@@ -49,9 +51,9 @@ class RdmaPort:
 
 @dataclass(frozen=True)
 class Rdma:
-    states: dict[str, str]  # Of every port that the kernel lists, such as "mlx5_0:1": "DOWN".
+    states: dict[str, str]  # The state of every port in sysfs, such as {"mlx5_0:1": "DOWN"}.
     usable: list[RdmaPort]
-    refusals: str  # Why the engine passed ports over.
+    refusals: str  # The engine's reasons for rejecting ports. Empty if it rejected none.
 
 
 @dataclass(frozen=True)
@@ -74,9 +76,9 @@ class Interface:
 
 @dataclass(frozen=True)
 class Placement:
-    """Where a rank is, and what it can use."""
+    """The host and GPU of a rank, and the transports that it may use."""
 
-    host: str  # Equal for the ranks of one host, whatever their host names.
+    host: str  # Identifies the host: its name, boot id and network namespace.
     host_name: str
     gpu: Gpu | None = None
     allows_p2p: bool = True
@@ -85,7 +87,7 @@ class Placement:
 
 @dataclass(frozen=True)
 class Reading:
-    """One end's view of a link."""
+    """What one rank measured on its link to a peer."""
 
     peer: int
     transport: str
@@ -96,6 +98,8 @@ class Reading:
 
 @dataclass(frozen=True)
 class Link:
+    """The measurements of a link, combined from the readings of its two ends."""
+
     ranks: Pair
     device: str
     transport: str

@@ -1,4 +1,4 @@
-"""What a check has to say."""
+"""Findings, the results of the doctor's checks, and helpers for wording them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -14,9 +14,10 @@ class Finding:
     level: Literal["ok", "note", "problem"]
     text: str
     remedy: str | None = None
-    ranks: tuple[int, ...] = ()  # Those that found it. Empty if it is about the whole job.
+    ranks: tuple[int, ...] = ()  # The ranks that it applies to. Empty if it is about the whole job.
 
     def on(self, *ranks: int) -> "Finding":
+        """Returns a copy that applies to exactly these ranks."""
         return replace(self, ranks=ranks)
 
 
@@ -33,7 +34,7 @@ def problem(check: str, text: str, remedy: str) -> Finding:
 
 
 def merge(findings: Iterable[Finding]) -> list[Finding]:
-    """Each finding once, with all the ranks that made it, in the order of the checks."""
+    """Merges findings that differ only in their ranks, and sorts them in the order of CHECKS."""
     ranks_of: dict[Finding, set[int]] = {}
     for finding in findings:
         ranks_of.setdefault(finding.on(), set()).update(finding.ranks)
@@ -42,13 +43,13 @@ def merge(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def message_of(error: Exception) -> str:
-    """Without the backtrace that torch may append."""
+    """Returns an error's message, without "mycoll: " or the C++ backtrace that torch may append."""
     message = str(error).partition("\nException raised from")[0].strip()
     return message.removeprefix("mycoll: ") or type(error).__name__
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
-    """For example "ranks 0-3, 8"."""
+    """Formats ranks as runs, such as "ranks 0-3, 8"."""
     ordered = sorted(ranks)
     spans = []
     for _, run in groupby(enumerate(ordered), key=lambda item: item[1] - item[0]):

@@ -1,4 +1,4 @@
-"""Judges what one process can see of its host."""
+"""Turns the facts about one host (build, driver, RDMA, limits, interfaces) into findings."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ FILES_FOR_THE_PROGRAM = 1000
 
 REINSTALL = "reinstall mycoll with `pip install --force-reinstall --no-deps --no-cache-dir`"
 
-# By words in the engine's reason for passing a port over.
+# Remedies, keyed by words that appear in the engine's reason for rejecting a port.
 RDMA_REMEDIES = {
     "not active": "Check the cable and the switch. A port in state INIT lacks a subnet manager.",
     "no address": "Give the RoCE port's network interface an IP address.",

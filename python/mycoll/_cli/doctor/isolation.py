@@ -1,6 +1,7 @@
 """Runs work in child processes, so that a crash or a stuck driver still ends in a report.
 
-They are forked, which saves importing torch again. So the caller must never initialise CUDA.
+The children are forked, which saves importing torch again. CUDA does not survive a fork, so the
+caller must never initialise it.
 """
 
 import contextlib
@@ -25,7 +26,10 @@ class Failure:
 
 
 def run_isolated(tasks: Sequence[Callable[[], Result]], seconds: float) -> list[Result | Failure]:
-    """Runs all tasks at once."""
+    """Runs the tasks concurrently, each in a child process, and returns their results in order.
+
+    A task that raises, crashes or is not done within `seconds` gives a Failure.
+    """
     deadline = time.monotonic() + seconds
     children: list[_Child[Result]] = []
     try:
@@ -52,7 +56,8 @@ class _Child(Generic[Result]):
         results: list[Result | Failure] = []
         with contextlib.suppress(EOFError):
             results.append(self._pipe.recv())
-        self._process.join(SECONDS_TO_EXIT)  # Killing a client of MPS can harm the others.
+        # Let the child exit before stop() kills it: killing one MPS client can harm the rest.
+        self._process.join(SECONDS_TO_EXIT)
         if results:
             return results[0]
         status = self._process.exitcode or 0

@@ -1,7 +1,8 @@
 """The ranks of a job that torchrun started. Rank 0 assigns the work, and the others reply.
 
-They talk through PyTorch's store, which works even where mycoll does not. The keys and fields
-of these messages are the same in every release, so that hosts with different ones get a report.
+The ranks talk through PyTorch's store, which works even where mycoll does not. The keys and fields
+of their messages never change, so that hosts with different releases still get a report. That is
+why an Assignment is stored under "order", and a Placement under "seat".
 """
 
 import contextlib
@@ -36,7 +37,10 @@ SILENT = problem(
 
 
 class JobRank:
-    """Its methods raise a DistError if the store or rank 0 is lost."""
+    """This process's rank in a torchrun job. On rank 0 it is the RankPool; the others `follow`.
+
+    The methods raise a DistError if the store or rank 0 is lost.
+    """
 
     def __init__(self) -> None:
         self.rank, self.ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -54,27 +58,30 @@ class JobRank:
         return Member(survey.findings, survey.placement_of(self._local_rank))
 
     def survey(self) -> list[Member]:
-        """For rank 0."""
+        """Collects every rank's host checks and placement. Only rank 0 calls it."""
         self._reply(_reply_for(self.member))
         return [
             _member_from(reply) if reply else Member([SILENT], None) for reply in self._collect()
         ]
 
     def measure(self, assignments: Sequence[Assignment]) -> list[Outcome]:
-        """For rank 0."""
+        """Hands out the assignments, runs rank 0's, and collects the outcomes. Rank 0 only."""
         self._give([asdict(assignment) for assignment in assignments])
         self._carry_out(assignments[0])
         silent = Outcome([], "it did not reply", is_lost=True)
         return [_outcome_from(reply) if reply else silent for reply in self._collect()]
 
     def dismiss(self, status: int) -> None:
-        """For rank 0, once the report is out: torchrun ends all ranks when the first one fails."""
+        """Sends every rank the exit status, which lets it exit. Only rank 0 calls it.
+
+        Print the report first: torchrun kills all ranks as soon as one exits with an error.
+        """
         with contextlib.suppress(dist.DistError):
             self._give([status] * self.ranks)
             self._part()
 
     def follow(self) -> int:
-        """For the other ranks. Returns the exit status."""
+        """Runs rank 0's assignments until it sends the exit status, which is returned."""
         self._reply(_reply_for(self.member))
         while isinstance(assignment := self._await_assignment(), dict):
             self._carry_out(Assignment(**assignment))
@@ -111,7 +118,7 @@ class JobRank:
         self._store.set(f"{self._step}/reply/{self.rank}", json.dumps(reply))
 
     def _collect(self) -> list[Any]:
-        """None for a rank that stays silent."""
+        """Returns each rank's reply for this step, or None where none came within REPLY_TIMEOUT."""
         keys = [f"{self._step}/reply/{rank}" for rank in range(self.ranks)]
         with contextlib.suppress(dist.DistStoreError):
             self._store.wait(keys, REPLY_TIMEOUT)
@@ -120,7 +127,11 @@ class JobRank:
         ]
 
     def _part(self) -> None:
-        """Whoever could take the store along stays until all ranks have the status."""
+        """Announces that this rank is leaving, and waits for the others if its exit ends the store.
+
+        The store's server is rank 0, or else torchrun's agent, which stops when any of its ranks
+        fails. The wait lets all ranks read the exit status first.
+        """
         with contextlib.suppress(dist.DistError):
             if self._store.add("leaving", 1) == self.ranks:
                 self._store.set("all leave", "")

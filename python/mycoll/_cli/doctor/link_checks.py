@@ -1,4 +1,4 @@
-"""Judges how ranks are placed and what their links delivered."""
+"""Turns rank placements and measured links into findings: GPU sharing, P2P, RDMA, corruption."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence

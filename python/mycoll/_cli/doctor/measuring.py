@@ -24,6 +24,8 @@ BUFFER_WORDS = {"cpu": 1 << 21, "cuda": 1 << 24}
 
 @dataclass(frozen=True)
 class Assignment:
+    """One rank's work in a measurement: the device type, and its peer in each round."""
+
     device: str
     turns: Turns
     trial_seconds: float
@@ -31,6 +33,8 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Outcome:
+    """One rank's result for an Assignment."""
+
     readings: list[Reading]
     error: str | None = None  # What ended the work early.
     is_lost: bool = False  # The process died or hung, rather than raise an error.
@@ -39,7 +43,10 @@ class Outcome:
 def measure(
     assignment: Assignment, open_store: Callable[[], Store], rank: int, ranks: int, local_rank: int
 ) -> Outcome:
-    """For a process of its own, which ends afterwards."""
+    """Joins a new default group and measures the links in `assignment`.
+
+    Run it in a throwaway process: it changes the environment, and may initialise CUDA.
+    """
     os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"  # A fault must raise, to be reported.
     torch.set_num_threads(1)
     readings: list[Reading] = []
@@ -55,7 +62,8 @@ def measure(
         _keep_in_step()
         for peer in assignment.turns:
             reading = [] if peer is None else [meter.read(peer)]
-            _keep_in_step()  # Raises if a kernel gave up, whose reading would mislead.
+            # Raises if a CUDA call failed, so that its meaningless reading is not kept.
+            _keep_in_step()
             readings += reading
         dist.destroy_process_group()
     except Exception as error:
@@ -64,11 +72,11 @@ def measure(
 
 
 def _keep_in_step() -> None:
-    dist.all_reduce(torch.zeros(1))  # Unlike a barrier, it never involves the GPU.
+    dist.all_reduce(torch.zeros(1))  # Unlike dist.barrier, a CPU all_reduce never uses the GPU.
 
 
 class LinkMeter:
-    """Measures the link to a peer, which does the same at the same time."""
+    """Measures latency, bandwidth and data integrity on a link. Both ends call `read` together."""
 
     def __init__(self, device: torch.device, trial_seconds: float) -> None:
         self._device = device
@@ -80,7 +88,7 @@ class LinkMeter:
 
     def read(self, peer: int) -> Reading:
         self._inbox.zero_()
-        self._time_round_trips(peer, 1)  # Connects.
+        self._time_round_trips(peer, 1)  # Untimed: the first message may set up the connection.
         round_trip = min(self._time_round_trips(peer, ROUND_TRIPS) for _ in range(TRIALS))
         if self._rank < peer:
             bandwidth = self._send_trials(peer, round_trip)
@@ -105,7 +113,11 @@ class LinkMeter:
         return (self._now() - began) / count
 
     def _send_trials(self, peer: int, round_trip: float) -> float:
-        """Trials grow until they last long enough, so slow and fast links take the same time."""
+        """Returns the best bandwidth towards `peer` in TRIALS trials, in bytes a second.
+
+        The size doubles until a trial lasts long enough, so slow and fast links take about equally
+        long. Each size is announced to `_receive_trials` first, and a size of 0 ends the trials.
+        """
         words = FIRST_WORDS
         rates: list[float] = []
         while len(rates) < TRIALS:
@@ -118,12 +130,14 @@ class LinkMeter:
             if seconds >= max(self._trial_seconds, 3 * round_trip):
                 rates.append(words * WORD.itemsize / seconds)
             else:
-                rates.clear()  # Those were long only because something disturbed them.
+                # Earlier trials of this size lasted long enough only because of noise.
+                rates.clear()
                 words *= 2
         dist.send(torch.tensor([0]), peer)
         return max(rates)
 
     def _receive_trials(self, peer: int) -> bool:
+        """Receives the peer's bandwidth trials, and returns whether the data arrived unchanged."""
         announced = torch.tensor([0])
         filled = 0
         while True:
@@ -147,5 +161,8 @@ class LinkMeter:
 
 
 def _pieces(buffer: torch.Tensor, words: int) -> list[torch.Tensor]:
-    """Both sizes are powers of two."""
+    """Returns views of `buffer` that total `words`, repeating it if it is too short.
+
+    `words` and the buffer's length must be powers of two.
+    """
     return [buffer[:words]] * max(words // len(buffer), 1)

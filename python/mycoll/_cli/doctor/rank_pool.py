@@ -1,4 +1,4 @@
-"""The ranks that are examined, and the case in which the doctor starts them itself."""
+"""RankPool, the interface to the ranks under examination, and its form without torchrun."""
 
 import functools
 import tempfile
@@ -20,12 +20,14 @@ STEP_SECONDS = 180  # The first step may have to compile the adapter.
 
 @dataclass(frozen=True)
 class Member:
+    """One rank's host findings and placement."""
+
     findings: list[Finding]
-    placement: Placement | None  # None if it cannot join a group.
+    placement: Placement | None  # None if the rank cannot join a group.
 
 
 class RankPool(Protocol):
-    """Lists have an item for each rank."""
+    """The ranks that the doctor examines. Every list passed or returned has an item per rank."""
 
     def survey(self) -> list[Member]: ...
 
@@ -33,6 +35,7 @@ class RankPool(Protocol):
 
 
 def survey_safely(ranks: int, local_rank: int, store_host: str) -> Survey:
+    """Runs the host checks in a child process, so that a crash or a hang becomes a finding."""
     task = functools.partial(take_survey, ranks, local_rank, store_host)
     (result,) = run_isolated([task], STEP_SECONDS)
     if isinstance(result, Failure):
@@ -46,6 +49,8 @@ def as_outcome(result: Outcome | Failure) -> Outcome:
 
 
 class OwnRanks:
+    """The RankPool outside torchrun: the doctor forks the ranks itself, on this host."""
+
     def __init__(self, ranks: int | None) -> None:
         self._ranks = ranks
 

@@ -104,5 +104,5 @@ def _table_of(links: list[Link]) -> Iterator[str]:
 
 
 def _printable(text: str) -> str:
-    """Names and messages come from the system, and must not steer the terminal."""
+    """Escapes control characters, so that names and messages cannot steer the terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

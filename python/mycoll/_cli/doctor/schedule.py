@@ -20,13 +20,16 @@ def ranks_by_host(placements: Sequence[Placement]) -> list[list[int]]:
 
 
 def choose_pairs(placements: Sequence[Placement], device: str) -> list[Pair]:
-    """Where it can, a rank gets two peers at least, so that it can be told from a slow link."""
+    """Returns the pairs of ranks whose links are to be measured.
+
+    A rank gets at least two peers where possible, so that a slow rank can be told from a slow link.
+    """
     hosts = ranks_by_host(placements)
     pairs = list(_between(hosts))
     for ranks in hosts:
         gpus = [gpu.uuid for rank in ranks if (gpu := placements[rank].gpu)]
         if device == "cuda" and len(set(gpus)) < len(gpus):
-            reach = 1  # Ranks that take turns on a GPU are slow to finish a call.
+            reach = 1  # Calls between time-sliced ranks are slow, so measure only neighbours.
         else:
             reach = len(ranks) // 2 if len(ranks) <= MOST_RANKS_FOR_ALL_PAIRS else 2
         for step in range(1, reach + 1):
@@ -35,7 +38,11 @@ def choose_pairs(placements: Sequence[Placement], device: str) -> list[Pair]:
 
 
 def _between(hosts: list[list[int]]) -> Iterator[Pair]:
-    """Ranks in the same place on their hosts, since those tend to share a rail."""
+    """Yields pairs across hosts, matching equal local ranks since they tend to share a rail.
+
+    Each host is paired with the next two. With only two hosts, a rank's second peer is the next
+    local rank on the other host.
+    """
     if len(hosts) == 1:
         return
     steps = [(1, 0), (2, 0)] if len(hosts) > 2 else [(1, 0), (1, 1)]
@@ -46,7 +53,10 @@ def _between(hosts: list[list[int]]) -> Iterator[Pair]:
 
 
 def assign_turns(pairs: Iterable[Pair], placements: Sequence[Placement]) -> list[Turns]:
-    """Each rank's turns. A host has one link in a round, so links compete for no card or core."""
+    """Schedules the pairs into rounds, and returns each rank's peer in every round.
+
+    A host is in at most one pair per round, so measurements do not compete for a NIC or a core.
+    """
     busy: dict[str, set[int]] = defaultdict(set)
     peers: list[dict[int, int]] = [{} for _ in placements]
     turns = 0

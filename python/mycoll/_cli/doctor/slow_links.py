@@ -1,4 +1,4 @@
-"""Finds links that are far slower than their like, and what they have in common."""
+"""Finds links far slower than others of their kind, and the host or rank they have in common."""
 
 import statistics
 from collections import defaultdict
@@ -20,6 +20,8 @@ LATENCY_FACTOR = 10
 
 @dataclass(frozen=True)
 class Norm:
+    """The figures of a healthy link: the better quartile among links of the same kind."""
+
     latency: float
     bandwidth: float
 
@@ -43,14 +45,16 @@ def group_alike(links: Iterable[Link]) -> list[list[Link]]:
 def find_slow(links: Iterable[Link]) -> dict[Link, Norm]:
     slow: dict[Link, Norm] = {}
     for alike in group_alike(links):
-        # Not the median: of three hosts, a slow one has two thirds of the links.
+        # The better quartile rather than the median, because one slow host out of three is on two
+        # thirds of the links.
         quartile = (len(alike) - 1) // 4
         norm = Norm(
             sorted(link.latency for link in alike)[quartile],
             sorted((link.bandwidth for link in alike), reverse=True)[quartile],
         )
         slow |= {link: norm for link in alike if _lacks_bandwidth(link, norm) or _lags(link, norm)}
-    # Within a GPU there is no wire, and the figures show only how it schedules its processes.
+    # Ranks on one GPU have no wire between them: their figures show only how the GPU schedules its
+    # processes.
     return {link: norm for link, norm in slow.items() if link.kind != WITHIN_A_GPU}
 
 
@@ -66,7 +70,8 @@ def _lags(link: Link, norm: Norm) -> bool:
 
 def judge_speed(links: Sequence[Link], placements: Sequence[Placement]) -> Iterator[Finding]:
     slow = find_slow(links)
-    # A bad network card leaves its rank's links within the host alone, and the other way round.
+    # Links within and between hosts are judged apart: a bad NIC slows only a rank's links to other
+    # hosts, and a local problem only those within its host.
     spheres = defaultdict(list)
     for link in links:
         spheres[link.device, link.kind == BETWEEN_HOSTS].append(link)
@@ -78,7 +83,10 @@ def judge_speed(links: Sequence[Link], placements: Sequence[Placement]) -> Itera
 def _find_culprits(
     links: list[Link], slow: dict[Link, Norm], placements: Sequence[Placement]
 ) -> Iterator[tuple[str, list[Link]]]:
-    """Hosts whose links are all slow, then such ranks, then the slow links that remain."""
+    """Yields a heading and the slow links that it covers, for each culprit.
+
+    Hosts whose links are all slow come first, then ranks whose links are, then the remaining links.
+    """
 
     def name(rank: int) -> str:
         return f"rank {rank} on {placements[rank].host_name}"

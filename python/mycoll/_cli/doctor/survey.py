@@ -21,7 +21,8 @@ FIX_INTERFACES = (
 @dataclass
 class Survey:
     findings: list[Finding] = field(default_factory=list)
-    # One for each GPU, or a single one without. Empty if no group can be made here.
+    # One placement for each GPU, or a single one if there is no GPU. Empty if this host cannot join
+    # a group.
     placements: list[Placement] = field(default_factory=list)
 
     def placement_of(self, local_rank: int) -> Placement | None:
@@ -42,7 +43,7 @@ def take_survey(ranks: int, local_rank: int, store_host: str) -> Survey:
             findings.append(problem(check, f"The check failed: {message_of(error)}", remedy))
         return None
 
-    # Each of these three needs the one before.
+    # Reading the settings needs a build that loads, and listing RDMA ports needs valid settings.
     build = read("build", system.read_build, f"Please {host_checks.REINSTALL}.")
     settings = read("settings", system.read_settings, FIX_SETTING) if build else None
     rdma = read("rdma", system.read_rdma) if settings else None
@@ -62,7 +63,8 @@ def take_survey(ranks: int, local_rank: int, store_host: str) -> Survey:
     findings.append(ok("settings", "All are valid."))
     if not build.has_cuda:
         gpus = []
-    if rdma and (build.has_verbs or not rdma.states):  # Otherwise the build is to blame.
+    # If there are RDMA devices but the build lacks verbs, judge_build has already reported it.
+    if rdma and (build.has_verbs or not rdma.states):
         findings += host_checks.judge_rdma(rdma, settings.allows_ib)
     if uses_rdma and gpus:
         support = read("rdma", lambda: system.read_gpu_direct(local_rank % len(gpus)))

@@ -41,7 +41,10 @@ def read_settings() -> Settings:
 
 
 def read_host(settings: Settings) -> tuple[str, str]:
-    """Its identity and its name. Clones of a virtual machine may differ only in the name."""
+    """Returns a string that identifies this host, and the name to show for it.
+
+    The identity includes the name, because clones of a virtual machine can share a boot id.
+    """
     name = socket.gethostname() + (f"/{settings.host_id}" if settings.host_id else "")
     boot = _text_of(Path("/proc/sys/kernel/random/boot_id"))
     network = Path("/proc/self/ns/net")
@@ -96,7 +99,11 @@ def _read_gpus(library: ctypes.CDLL) -> list[Gpu]:
 
 
 def _read_wiring() -> dict[str, dict[str, str]]:
-    """By the bus ids of two GPUs. Links are alike only if they should be equally fast."""
+    """Describes the path between each two GPUs, keyed by their bus ids.
+
+    The description includes the nominal bandwidth, since links are compared by it and only those
+    that should be equally fast may match.
+    """
     machine = this_machine()
     return {
         gpu.bus_id: {
@@ -112,7 +119,7 @@ def _has_mps(library: ctypes.CDLL, index: int) -> bool:
     library.cuDeviceGet(ctypes.byref(device), index)
     if library.cuDeviceGetAttribute(ctypes.byref(is_enabled), MPS_ENABLED_ATTRIBUTE, device) == 0:
         return bool(is_enabled.value)
-    # Older drivers do not say.
+    # Older drivers lack the attribute, so look for the MPS daemon's control pipe.
     return Path(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control").exists()
 
 
@@ -147,7 +154,7 @@ def read_interfaces(store_host: str) -> list[Interface]:
 
 
 def _text_of(path: Path) -> str:
-    """Empty if it cannot be read, as is common in containers."""
+    """Returns a file's stripped text, or "" if it cannot be read, as is common in containers."""
     try:
         return path.read_text(errors="replace").strip()
     except OSError:

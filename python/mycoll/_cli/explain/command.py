@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _without_hidden_gpus(machine: Machine) -> Machine:
-    """In the order in which ranks would take them."""
+    """Keeps only the GPUs that CUDA shows on a probed machine, in the order of CUDA's indices."""
     if not machine.is_probed:
         return machine
     visible = {gpu.cuda_index: gpu for gpu in machine.gpus if gpu.cuda_index is not None}

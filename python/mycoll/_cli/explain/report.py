@@ -1,4 +1,4 @@
-"""An explanation, for a terminal or as JSON."""
+"""Formats the result of `mycoll explain`, for a terminal or as JSON."""
 
 import json
 from collections.abc import Sequence
@@ -80,7 +80,7 @@ def _loads(chosen: Candidate) -> list[str]:
 
 
 def _losers(explanation: Explanation) -> list[str]:
-    """Of those that differ only in channels, the best stands for all."""
+    """Lists the plans that were not chosen: the best one for each algorithm and protocol."""
     best = explanation.chosen
     assert best.microseconds is not None
     shown = {(best.algorithm, best.protocol)}

@@ -1,4 +1,4 @@
-"""Shows how a machine is wired, and what the scheduler makes of it."""
+"""Shows how a machine is wired, and the paths, rings and trees that the scheduler finds in it."""
 
 import argparse
 
@@ -33,7 +33,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def machine_to_describe(file: str | None) -> Machine:
-    """The file alone, or else this machine with CUDA's indices, which initialises CUDA."""
+    """Reads the topology `file`, or if it is None probes this machine, which initialises CUDA."""
     if file is not None:
         return read_file(file)
     return with_cuda_indices(this_machine(), visible_gpus())

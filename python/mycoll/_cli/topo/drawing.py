@@ -1,4 +1,4 @@
-"""A machine and its survey as a picture: the tree, its NVLinks to the right, and rings below."""
+"""Draws a machine as SVG: its PCIe tree, with NVLinks to the right and rings below."""
 
 import math
 from collections.abc import Iterator
@@ -59,12 +59,12 @@ def to_svg(machine: Machine, survey: Survey) -> str:
 
 
 class _Tree:
-    """Grows to the right. Each leaf has a row, and all devices are in the last column."""
+    """Draws the PCIe tree left to right, with a row per leaf and devices in the last column."""
 
     def __init__(self, canvas: Canvas, roots: list[Branch], top: float) -> None:
         self._canvas = canvas
         self.bottom = top
-        self.gpu_ends: dict[str, Point] = {}  # The middle of the right edge, by bus id.
+        self.gpu_ends: dict[str, Point] = {}  # The middle of each GPU box's right edge, by bus id.
 
         branches = [pair for root in roots for pair in _with_depths(root, 0)]
         self._last_column = max((depth for _, depth in branches), default=0)
@@ -80,7 +80,7 @@ class _Tree:
         return self._last_column if branch.device else depth
 
     def _draw(self, branch: Branch, depth: int) -> Point:
-        """Gives the middle of the left edge."""
+        """Draws a branch and its subtree, and returns the middle of its box's left edge."""
         ends = [self._draw(child, depth + 1) for child in branch.children]
         if ends:
             middle = (ends[0].y + ends[-1].y) / 2
@@ -127,7 +127,7 @@ def _draw_box(
 
 
 def _draw_direct_nvlinks(canvas: Canvas, machine: Machine, ends: dict[str, Point]) -> None:
-    """Arcs, each with its count of links where it turns."""
+    """Draws an arc between each two GPUs joined by NVLink, with the number of links at its apex."""
     for gpu in machine.gpus:
         for link in gpu.nvlinks:
             if link.to_switch or ends[link.target].y < ends[gpu.bus_id].y:
@@ -187,7 +187,7 @@ def _hops(ring: tuple[int, ...]) -> Iterator[tuple[int, int]]:
 def _draw_ring(
     canvas: Canvas, survey: Survey, ring: tuple[int, ...], centre: Point, radius: float
 ) -> None:
-    """Clockwise from the top, with each hop in the colour of its path."""
+    """Draws a ring clockwise from the top, with each hop in the colour of its kind of path."""
 
     def at(hops: float, outwards: float = 0) -> Point:
         angle = math.tau * hops / len(ring)

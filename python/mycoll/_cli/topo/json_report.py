@@ -1,4 +1,4 @@
-"""A machine and its survey, for programs. What is unknown is null."""
+"""The output of `mycoll topo --json`. Unknown values are null."""
 
 import json
 from dataclasses import asdict

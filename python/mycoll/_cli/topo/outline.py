@@ -1,4 +1,4 @@
-"""A machine's tree in words, for the terminal and the drawing alike."""
+"""A machine's PCIe tree as labelled branches, shared by the text report and the SVG drawing."""
 
 import itertools
 from collections import Counter
@@ -21,7 +21,7 @@ class Branch:
 
 
 def outline(machine: Machine) -> list[Branch]:
-    """A branch for each NUMA node."""
+    """Returns the machine's tree, with a root branch for each NUMA node."""
     return [
         Branch(
             "NUMA node unknown" if node.id == UNKNOWN_NUMA_ID else f"NUMA node {node.id}",
@@ -39,7 +39,7 @@ def summary(machine: Machine) -> str:
 
 
 def notes(machine: Machine) -> list[str]:
-    """What a reader could otherwise take for a fact about the hardware."""
+    """Returns caveats about gaps in the description, lest they be taken for hardware facts."""
     found = []
     has_nvlinks = any(gpu.nvlinks for gpu in machine.gpus)
     if machine.gpus and not machine.is_probed and not has_nvlinks:
@@ -52,7 +52,7 @@ def notes(machine: Machine) -> list[str]:
 
 
 def distinct_rings(survey: Survey) -> list[tuple[tuple[int, ...], int]]:
-    """Each order of GPUs, and how many rings take it."""
+    """Returns each distinct ring order, with the number of rings that use it."""
     return list(Counter(tuple(ring) for ring in survey.rings if len(ring) > 1).items())
 
 
@@ -63,7 +63,7 @@ def link_name(link: PcieLink) -> str:
 def _cores(cores: tuple[int, ...]) -> str:
     groups = itertools.groupby(enumerate(cores), key=lambda pair: pair[1] - pair[0])
     runs = [[core for _, core in group] for _, group in groups]
-    if len(runs) > 4:  # Some servers number their sockets' cores in turns.
+    if len(runs) > 4:  # Some servers interleave their sockets' core numbers.
         return f"{len(cores)} cores among {cores[0]}-{cores[-1]}"
     return "cores " + ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 

@@ -35,7 +35,7 @@ class Canvas:
         self._extent = Point(0, 0)
 
     def line(self, commands: str, colour: str, width: float = 1.5) -> None:
-        """Takes SVG's path commands. The line must stay within what else is drawn."""
+        """Draws an SVG path. The canvas does not grow for it, so keep it among other shapes."""
         _add(self._lines, "path", d=commands, stroke=colour, stroke_width=width)
 
     def box(self, corner: Point, width: float, height: float, fill: str) -> None:
@@ -51,7 +51,7 @@ class Canvas:
         _add(self._shapes, "polygon", points=" ".join(map(str, corners)), fill=fill)
 
     def text(self, start: Point, text: str, **style: str) -> None:
-        """`start` is at half the height of the letters."""
+        """Draws text whose left edge and vertical middle are at `start`."""
         element = _add(self._shapes, "text", x=start.x, y=start.y + FONT_SIZE / 3, **style)
         element.text = printable(text)
         self._reach(start.moved(text_width(text), FONT_SIZE))

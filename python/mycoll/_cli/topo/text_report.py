@@ -1,4 +1,4 @@
-"""A machine and its survey, for a terminal."""
+"""The text output of `mycoll topo`."""
 
 from collections.abc import Iterator
 
