@@ -1,9 +1,9 @@
-"""Times an eager all_reduce with the history of calls over one without, in alternating turns.
+"""Prints the ratio of an eager all_reduce's time with the call history to its time without.
 
     python benchmarks/bookkeeping.py --ranks 2
 
-Without a history the watchdog has no bulletins to post or compare, so this is what fault detection
-adds to the fast path, apart from the signature in each message's header.
+The two are timed alternately. Without a history the watchdog has no rank status to post or compare,
+so the ratio is what fault detection adds to the fast path, apart from each message's signature.
 """
 
 import argparse
@@ -20,7 +20,9 @@ from mycoll._cli.bench.timing import eager_trial, slowest
 from tune import group_for
 
 SIZES = 1 << 10, 64 << 10, 1 << 20
-GROUPS = 3  # Where a group's memory happens to lie matters more than what is measured here.
+# Pairs of groups to take the median over: where a group's memory happens to lie affects its time
+# more than the history does.
+GROUPS = 3
 TURNS = 100
 
 

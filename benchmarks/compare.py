@@ -1,4 +1,4 @@
-"""Measures mycoll beside its peers, and writes results.json, report.md and plots.
+"""Compares mycoll with Gloo, Open MPI or NCCL, and writes results.json, report.md and plots.
 
     python benchmarks/compare.py cpu
     python benchmarks/compare.py gpu --nccl path/to/libnccl.so.2
@@ -53,7 +53,10 @@ def rank_counts(options: argparse.Namespace) -> list[int]:
 
 
 def run_parts(chosen: list[parts.Part], options: argparse.Namespace) -> None:
-    """In a process of their own, which has the peer preloaded and may be under MPS."""
+    """Runs each chosen part as one job per number of ranks.
+
+    `main` calls it in a re-executed process, which has --nccl preloaded and may be under MPS.
+    """
     device = "cuda" if options.device == "gpu" else "cpu"
     for part in chosen:
         for ranks in rank_counts(options)[: part.most_jobs]:
@@ -95,7 +98,7 @@ def main() -> int:
     shares = options.device == "gpu" and max(rank_counts(options)) > torch.cuda.device_count()
     subprocess.run([*[str(WITH_MPS)] * shares, *command, "concurrent"], env=environment, check=True)
 
-    from suite import plots  # Only here, since it is slow to import.
+    from suite import plots  # Imported late because matplotlib is slow to import.
 
     run = results.gather(options.out)
     (options.out / "report.md").write_text(report.write(run, plots.draw(run, options.out)))

@@ -2,8 +2,8 @@
 
     python benchmarks/predictions.py --ranks 4 --ctas 16
 
-It ends with the errors of the cost model and of the simulator, and with what the scheduler's choice
-loses against the fastest. On GPUs, times are those of graph replays.
+The output ends with the errors of the cost model and of the simulator, and with how much slower the
+scheduler's choice is than the fastest plan. On GPUs, times are those of graph replays.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from mycoll._cli.bench.command import say
 from mycoll._cli.explain.explanation import Call, Candidate, explain
 from mycoll._topo.probe import this_machine
 
-# The largest size that each is measured at.
+# The largest size in bytes at which each protocol is measured.
 PROTOCOLS = {"Simple": 1 << 40, "LL": 4 << 20, "LL128": 1 << 40}
 
 

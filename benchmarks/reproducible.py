@@ -1,4 +1,4 @@
-"""Times all_reduce with reproducible sums over that without, on 1, 2 and 4 pretend hosts.
+"""Prints how many times slower reproducible sums make all_reduce, on 1, 2 and 4 pretend hosts.
 
 tools/with-mps python benchmarks/reproducible.py --ranks 8 --ctas 16
 """

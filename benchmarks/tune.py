@@ -22,6 +22,10 @@ from mycoll._torch import loader
 
 
 def group_for(variant: str) -> dist.ProcessGroup:
+    """Creates a mycoll group with the comma-separated name=value pairs in `variant`.
+
+    Upper-case names are environment variables, and the others are fields of Tuning.
+    """
     tuning = loader.load().Tuning()
     with mock.patch.dict(os.environ):
         for setting in filter(None, variant.split(",")):

@@ -50,7 +50,7 @@ def load_text(path: Path | None) -> Tensor:
 
 
 def draw_batch(text: Tensor, step: int, rows: int) -> Tensor:
-    """The same on every rank, which then takes its share of the rows."""
+    """Returns the global batch for `step`. It is seeded by the step, so all ranks get the same."""
     generator = torch.Generator().manual_seed(step)
     starts = torch.randint(len(text) - CONTEXT, (rows, 1), generator=generator)
     return text[starts + torch.arange(CONTEXT + 1)].long()
@@ -61,7 +61,7 @@ def loss_of(model: nn.Module, batch: Tensor) -> Tensor:
 
 
 def loss_at(step: int, model: nn.Module, text: Tensor, device: torch.device, rows: int) -> Tensor:
-    """On this rank's rows of the step's batch."""
+    """Returns the loss on this rank's `rows` rows of the step's global batch."""
     rank, ranks = dist.get_rank(), dist.get_world_size()
     return loss_of(model, draw_batch(text, step, rows * ranks).chunk(ranks)[rank].to(device))
 
@@ -80,7 +80,7 @@ def parse_options(description: str, needs_torchrun: bool = True) -> argparse.Nam
 
 
 def pick_device() -> torch.device:
-    """A GPU if there is any; ranks share them if there are too few."""
+    """Selects this rank's GPU, or the CPU if there is none. With too few GPUs, ranks share."""
     if not torch.cuda.is_available():
         return torch.device("cpu")
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())

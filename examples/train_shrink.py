@@ -33,7 +33,10 @@ class Trainer:
         self.done = 0
 
     def follow_rank_0(self) -> nn.Module:
-        """A fault can leave ranks a step apart. DDP itself copies the weights."""
+        """Copies rank 0's step count and optimizer state, and returns the model wrapped in DDP.
+
+        A fault can leave ranks a step apart. DDP's constructor copies rank 0's weights.
+        """
         state = [self.done, self.optimizer.state_dict()]
         dist.broadcast_object_list(state, src=0)
         self.done, moments = state  # type: ignore[assignment]
@@ -61,7 +64,8 @@ class Trainer:
 
 
 def run_rank(rank: int, port: int, options: argparse.Namespace) -> None:
-    # By default, a failed CUDA call ends the process.
+    # By default a failed CUDA call ends the process. Make it raise instead, so that the survivors
+    # can shrink the group.
     os.environ |= {"MYCOLL_ASYNC_ERROR_HANDLING": "0", "LOCAL_RANK": str(rank)}
     torch.set_num_threads(1)
     trainer = Trainer(options, is_doomed=rank == RANKS - 1)

@@ -1,4 +1,4 @@
-"""What every measurement starts from: a group of each library, and a way to record."""
+"""The context that every measurement gets: a group of each library, a device and a recorder."""
 
 from collections.abc import Sequence
 
@@ -22,6 +22,7 @@ class Arena:
             recorder.describe(GPU=command.describe(device))
 
     def sizes(self, *sizes: int) -> Sequence[int]:
+        """Returns the sizes to measure: all of them, or the first two with --quick."""
         return sizes[:2] if self.recorder.is_quick else sizes
 
     def cases(self, collective: str, size: int, dtype: str = "float32") -> dict[str, Case]:
@@ -31,7 +32,7 @@ class Arena:
         }
 
     def race(self, subject: str, cases: dict[str, Case], size: int, dtype: str = "float32") -> None:
-        """Checks each result, and records the times."""
+        """Checks and times each library's case, and records the times. Exits on a wrong result."""
         results = dict(
             zip(cases, command.measure_cases(list(cases.values()), self.device), strict=True)
         )
@@ -43,7 +44,7 @@ class Arena:
         self.recorder.add(subject, times, size, dtype)
 
     def settle(self) -> None:
-        """Until all ranks are here, with idle GPUs."""
+        """Waits until every rank has got here and its GPU is idle."""
         if self.device.type == "cuda":
             torch.cuda.synchronize()
         dist.barrier()

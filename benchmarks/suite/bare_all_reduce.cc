@@ -1,7 +1,6 @@
-// What the copies of a two-shot all_reduce cost by themselves: threads that spin, with no checks.
+// Times the bare copies and sums of a two-shot all_reduce, using spinning threads and no checks.
 //
-// Given the ranks, the threads for each and some sizes in bytes, it prints each size's
-// microseconds.
+// Usage: program RANKS THREADS_PER_RANK BYTES...; prints the microseconds per call for each size.
 
 #include <algorithm>
 #include <array>
@@ -18,7 +17,7 @@ namespace {
 
 constexpr size_t kSlotFloats = 16 << 10;
 
-// Carries one rank's contribution to another, and then that one's sum back.
+// Carries a rank's contribution to the rank that sums that part, and then the sum back.
 struct Slot {
   alignas(128) std::atomic<uint64_t> messages = 0;
   alignas(128) std::array<float, kSlotFloats> data;
@@ -29,7 +28,7 @@ class BareGroup {
   BareGroup(size_t ranks, size_t lanes)
       : ranks_(ranks), lanes_(lanes), slots_(lanes * ranks * ranks), tensors_(ranks) {}
 
-  // Throws if a sum is wrong.
+  // Returns the median time of an all_reduce of `count` floats. Throws if a sum is wrong.
   double microseconds_for(size_t count) {
     for (std::vector<float>& tensor : tensors_) tensor.assign(count, 1);
     const double once = seconds_for(1);

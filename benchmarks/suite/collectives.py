@@ -1,4 +1,4 @@
-"""Single calls."""
+"""Benchmarks of single collective calls."""
 
 import os
 import time
@@ -52,7 +52,11 @@ def pooled_case(arena: Arena, library: str, pool: Any, size: int, dtype: str) ->
 
 
 def on_registered_buffers(arena: Arena) -> None:
-    """Both on mycoll's allocator: torch offers NCCL's own only on GPUs with multicast."""
+    """Times zero-copy all_reduce against NCCL with registered buffers.
+
+    NCCL's buffers also come from mycoll's allocator, since torch offers NCCL's own allocator only
+    on GPUs with multicast.
+    """
     if "NCCL" not in arena.groups:
         return
     dist.all_reduce(torch.zeros(1, device=arena.device), group=arena.groups["NCCL"])
@@ -67,7 +71,10 @@ def on_registered_buffers(arena: Arena) -> None:
 
 
 def time_sliced(arena: Arena) -> None:
-    """Eager calls alone, and few of them: NCCL's take many milliseconds."""
+    """Times all_reduce among ranks that time-slice one GPU.
+
+    It uses only eager calls and a few small sizes, since each NCCL call takes many milliseconds.
+    """
     for size in arena.sizes(KIB, 64 * KIB, MIB):
         cases = arena.cases("all_reduce", size)
         for case in cases.values():
@@ -81,7 +88,10 @@ def time_sliced(arena: Arena) -> None:
 
 
 def first_call(arena: Arena) -> None:
-    """For mycoll, with its default number of blocks, which takes the most memory."""
+    """Records the time and the GPU memory that each library's first all_reduce takes.
+
+    mycoll gets a new group with its default number of blocks, which takes the most memory.
+    """
     fresh = group_for("MYCOLL_MAX_CTAS=")
     tensor = torch.ones(MIB, device=arena.device)
     sharers = -(-dist.get_world_size() // torch.cuda.device_count())
@@ -102,7 +112,7 @@ def first_call(arena: Arena) -> None:
 
 
 def host_time(arena: Arena) -> None:
-    """Beside a backend that does nothing, which shows torch's own share."""
+    """Times a small all_reduce on the host, beside a no-op backend that shows torch's overhead."""
     import torch.testing._internal.distributed.fake_pg
 
     tensor = torch.zeros(256, device=arena.device)
@@ -125,7 +135,7 @@ def host_time(arena: Arena) -> None:
 
 
 def memory_bandwidth(arena: Arena) -> None:
-    """Of plain copies with a whole GPU or all cores, counting bytes read and written."""
+    """Records the bandwidth of plain copies on a whole GPU or all cores, as read plus written."""
     source, target = torch.ones(2, 256 * MIB, dtype=torch.uint8, device=arena.device)
     copiers = dist.get_world_size() if arena.device.type == "cpu" else 1
     takes_part = dist.get_rank() < copiers

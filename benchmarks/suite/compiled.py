@@ -1,4 +1,4 @@
-"""The yardsticks that are written in C++, and so are spared Python's cost."""
+"""CPU baselines in C++, free of Python's overhead: Open MPI, and bare spinning threads."""
 
 import os
 import shutil

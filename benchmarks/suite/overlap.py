@@ -12,7 +12,9 @@ from tune import group_for
 
 SIZE = 256 << 20
 ROUNDS = 15
-PRODUCTS = 8  # In a row, as in a model's layers. Beside one alone, the all_gather would just wait.
+# Matrix products in a row, as in a model's layers. With only one, the all_gather would just wait
+# for it instead of overlapping.
+PRODUCTS = 8
 
 
 def measure(arena: Arena) -> None:
@@ -26,8 +28,8 @@ def measure(arena: Arena) -> None:
     def one_round(group: dist.ProcessGroup | None) -> tuple[float, float]:
         start, multiplied, done = (torch.cuda.Event(enable_timing=True) for _ in range(3))
         arena.settle()
-        torch.cuda._sleep(10_000_000)  # Until the host has enqueued the rest.
-        dist.all_reduce(matrix[0, :8].clone())  # Ranks' GPUs leave this together.
+        torch.cuda._sleep(10_000_000)  # Stalls the GPU until the host has enqueued the round.
+        dist.all_reduce(matrix[0, :8].clone())  # Lines up the ranks' GPUs before timing.
         start.record()
         work = group and all_gather_single(gathered, own, group=group, async_op=True)
         for _ in range(PRODUCTS * computes):

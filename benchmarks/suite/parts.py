@@ -1,4 +1,4 @@
-"""The jobs that a comparison is made of."""
+"""The parts that compare.py runs, each as one job per number of ranks."""
 
 import gc
 import os
@@ -18,8 +18,8 @@ class Part:
     name: str
     device: str
     measure: Callable[[Arena], None]
-    most_jobs: int | None = None  # One for each number of ranks, from the first.
-    is_time_sliced: bool = False  # On one GPU, without MPS.
+    most_jobs: int | None = None  # Limits the part to the first so many numbers of ranks.
+    is_time_sliced: bool = False  # The ranks share one GPU without MPS.
 
 
 def compute(arena: Arena) -> None:
@@ -38,7 +38,7 @@ ALL = [
 
 
 def limit_blocks(ranks: int) -> None:
-    """The same number for both libraries, and few enough that all fit a GPU that they share."""
+    """Gives mycoll and NCCL equally many blocks, few enough that all ranks fit a shared GPU."""
     shares = ranks > torch.cuda.device_count()
     os.environ["MYCOLL_MAX_CTAS"] = os.environ["NCCL_MAX_CTAS"] = (
         "16" if shares and ranks > 2 else "32"
@@ -47,7 +47,7 @@ def limit_blocks(ranks: int) -> None:
 
 
 def run_on_rank(part: Part, recorder: Recorder, device: torch.device) -> int:
-    gc.freeze()  # Or each capture of a graph may go through all of torch.
+    gc.freeze()  # Otherwise the gc.collect() in each graph capture may walk all of torch's objects.
     if device.type == "cuda":
         timing.REPEAT_SECONDS = 0.01  # A GPU's times vary less than a processor's.
     part.measure(Arena(recorder, device))

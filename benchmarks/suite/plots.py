@@ -1,4 +1,4 @@
-"""Time and bus bandwidth against size."""
+"""Plots time and bus bandwidth against size."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ from suite.results import Figure, Run
 
 
 def draw(run: Run, folder: Path) -> list[str]:
-    """Returns the files' names: one for each collective, with a column for each group size."""
+    """Writes a PNG for each collective, with a column per group size. Returns the files' names."""
     names = []
     for collective in BUS_FACTORS:
         figures = [

@@ -1,4 +1,4 @@
-"""A run as Markdown, with the speed-ups that mycoll aims for."""
+"""Writes a benchmark run as Markdown, and compares it with the speed-ups that mycoll aims for."""
 
 import itertools
 import statistics

@@ -1,4 +1,4 @@
-"""Figures, as rank 0 of each job records them and as results.json holds them."""
+"""Benchmark results: rank 0 of each job appends to a journal, which becomes results.json."""
 
 import json
 import os
@@ -18,12 +18,14 @@ JOURNAL = "journal.jsonl"
 
 @dataclass
 class Figure:
+    """One benchmark case, with its measured value for each library."""
+
     subject: str
     ranks: int
-    size: int  # In bytes, or zero.
+    size: int  # In bytes; 0 for a case that has no size.
     dtype: str
     unit: str
-    values: dict[str, float]  # By library, each in one run with the others.
+    values: dict[str, float]  # By library. All are measured in the same run.
 
     @property
     def title(self) -> str:

@@ -1,4 +1,4 @@
-"""Whole steps of GPT-2 small, on random tokens."""
+"""Times whole DDP and FSDP2 training steps of GPT-2 small, on random tokens."""
 
 import os
 import time
@@ -36,7 +36,7 @@ class Block(nn.Module):
 
 
 class Gpt2(nn.Module):
-    """124 million parameters by default."""
+    """GPT-2, with 124 million parameters by default. `forward` returns the loss."""
 
     def __init__(self, width: int = 768, layers: int = 12, words: int = 50257) -> None:
         super().__init__()

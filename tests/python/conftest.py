@@ -1,5 +1,6 @@
 """A test that takes `rank` runs on every rank of a world, for each device and world size.
 
+A world is a set of rank processes with a default group, reused between tests (support/world.py).
 `@pytest.mark.ranks(least, most)` limits the sizes, `@pytest.mark.device(...)` the device, and
 `@pytest.mark.one_host` leaves out the worlds that act as several hosts.
 """
@@ -40,6 +41,7 @@ def pytest_configure(config):
 
 @pytest.fixture
 def unavailable(request):
+    """The function to call if a test's setup is missing: skips, or fails with --require-hosts."""
     return pytest.fail if request.config.getoption("require_hosts") else pytest.skip
 
 
@@ -82,7 +84,7 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(items):
-    """Starting a world is slow, so its tests run together, after those that need none."""
+    """Sorts the tests by world, since starting one is slow. Tests without a world run first."""
 
     def world_of(item):
         world = getattr(getattr(item, "callspec", None), "params", {}).get("rank")

@@ -1,4 +1,4 @@
-"""Calls that are made together."""
+"""Coalesced collectives and batched sends and receives."""
 
 import contextlib
 import random
@@ -44,7 +44,8 @@ def test_all_gather_coalesced(rank):
     ids=lambda names: names[0] if names else "mixed",
 )
 def test_many_calls_of_random_sizes(rank, collectives):
-    # torch queues the three above itself, and then takes no others in the same bracket.
+    # torch's coalescing manager queues these three collectives itself, and cannot mix them with
+    # others in one block.
     queued = {"all_reduce", "all_gather_single", "reduce_scatter_single"}
     collectives = collectives or [name for name in COLLECTIVES[:-2] if name not in queued]
     chance, runs = random.Random(rank.size), []
@@ -52,7 +53,8 @@ def test_many_calls_of_random_sizes(rank, collectives):
         for seed in range(70):
             dtype = torch.float32 if seed % 30 < 27 else torch.bfloat16
             count = int(2 ** chance.uniform(0, 17 if seed % 10 == 9 else 10)) - 1
-            stride = 2 if (seed + rank.index) % 23 == 0 else 1  # So ranks fuse different calls.
+            # Ranks get strided tensors in different calls, and so fuse different runs of calls.
+            stride = 2 if (seed + rank.index) % 23 == 0 else 1
             name = chance.choice(collectives)
             scenario = Scenario(name, dtype, count, stride=stride, is_async=True, seed=seed)
             runs.append(Run(scenario, rank, None))

@@ -12,7 +12,7 @@ from scenario import COLLECTIVES, MOVES, REDUCTIONS, Scenario
 
 ALGORITHMS = ["oneshot", "twoshot", "ring", "tree", "hierarchical", "pairwise"]
 
-# So that a few kilobytes take many passes through every slot, on several threads.
+# Tuning under which a few kilobytes take many passes through every slot, on several threads.
 TINY_SLOTS = {
     "cpu_slot_limit": 2048,
     "cpu_lanes": 3,
@@ -35,9 +35,10 @@ def test_each_collective(rank, collective):
 
 @pytest.mark.parametrize("dtype", reference.DTYPES, ids=str)
 def test_each_reduction_on_each_dtype(rank, dtype):
-    # Of the reducing collectives, only this one does torch let multiply complex numbers.
+    # Uses reduce_scatter, since torch refuses PRODUCT of complex numbers in all_reduce and reduce.
     for seed, op in enumerate(reference.ops_for(dtype)):
-        for count in 333, 140_000 // dtype.itemsize + 1:  # By LL and by Simple.
+        # One size for the LL protocol, and one for Simple.
+        for count in 333, 140_000 // dtype.itemsize + 1:
             Scenario("reduce_scatter_single", dtype, count, op, seed=seed).check(rank)
 
 
@@ -79,7 +80,7 @@ def test_tensors_larger_than_all_staging_memory(rank, dtype):
 @pytest.mark.ranks(3)
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_narrow_floats_are_rounded_once(rank, algorithm):
-    # At the first value the type's spacing is 2, so adding the ones singly would lose them all.
+    # At `large` the dtype's spacing is 2, so rounding after each addition would lose every 1.
     for dtype, large in (torch.bfloat16, 256), (torch.float16, 2048), (torch.float8_e4m3fn, 16):
         values = torch.ones(4096 * rank.size)
         values[rank.index :: rank.size] = large
@@ -98,7 +99,8 @@ def test_all_ranks_and_both_devices_get_identical_bits(rank, algorithm):
         dist.all_reduce(tensor, reference.premul_sum(0.3), group=group)
         dist.all_reduce(on_cpu, reference.premul_sum(0.3), group=group)
         torch.testing.assert_close(on_cpu, (0.3 * torch.stack(inputs).double().sum(0)).to(dtype))
-        if algorithm == "ring" and not rank.is_on_one_host:  # The devices' channels differ.
+        # Across hosts, CPU and CUDA rings use different channels, and so sum in different orders.
+        if algorithm == "ring" and not rank.is_on_one_host:
             torch.testing.assert_close(tensor.cpu(), on_cpu)
             on_cpu = tensor.to("cpu", copy=True)
         dist.broadcast(on_cpu, 0)
@@ -108,7 +110,7 @@ def test_all_ranks_and_both_devices_get_identical_bits(rank, algorithm):
 @pytest.mark.ranks(2, 2)
 @pytest.mark.parametrize("dtype", [*reference.FLOAT8, torch.float16, torch.bfloat16], ids=str)
 def test_every_value_of_a_narrow_float_as_torch_treats_it(rank, dtype):
-    """Infinities, NaNs, subnormals, ties and overflow included."""
+    """Reduces every bit pattern, which covers infinities, NaNs, subnormals, ties and overflow."""
     codes = torch.arange(2**16, dtype=torch.int32)
     if dtype.itemsize == 1:
         inputs = [(codes >> shift).to(torch.uint8).view(dtype) for shift in (0, 8)]

@@ -95,7 +95,8 @@ def test_object_collectives_work_whatever_the_transports(rank):
 @pytest.mark.device("cpu")
 @pytest.mark.ranks(2, 2)
 def test_a_forked_child_leaves_the_group_alone(rank):
-    # Held, because torch deletes a FileStore's file once as many copies as ranks are destroyed.
+    # Keep the store alive in the child: torch deletes a FileStore's file once as many copies as
+    # there are ranks have been destroyed.
     _store = dist.distributed_c10d._get_default_store()
     child = os.fork()
     if child == 0:

@@ -1,4 +1,4 @@
-"""What groups cost, in a fresh process so that no other group counts."""
+"""The threads, descriptors and memory that groups use, in fresh processes with no other groups."""
 
 import gc
 import os
@@ -47,7 +47,7 @@ def hundred_groups(rank):
         return dict(zip(("threads", "descriptors", "mappings", "bytes"), usage, strict=True))
 
     def measure_at_rest():
-        """A background thread may hold on to a destroyed group for a moment."""
+        """Returns the lowest of five samples: a thread may briefly hold on to a destroyed group."""
         samples = []
         for _ in range(5):
             samples.append(measure())
@@ -55,7 +55,7 @@ def hundred_groups(rank):
         return min(samples, key=lambda usage: usage["mappings"])
 
     def assert_falls_to(**limits):
-        """Threads end, and memory is released, only after a while."""
+        """Polls until all ranks are within `limits`, since threads and memory are freed lazily."""
         for _ in range(50):
             usage = measure()
             excess = {
@@ -68,7 +68,8 @@ def hundred_groups(rank):
             time.sleep(0.1)
         raise AssertionError(f"over {limits} by {excess}")
 
-    for _ in range(40):  # So that torch has made its streams, and loaded what it needs.
+    # Warm up, so that torch's streams and lazily loaded code are part of the baseline.
+    for _ in range(40):
         dist.destroy_process_group(used_group())
     none = measure_at_rest()
     groups = [used_group()]

@@ -46,7 +46,10 @@ def test_batched_and_plain_calls_match_in_order(rank):
 @pytest.mark.ranks(2)
 @pytest.mark.parametrize("beside_a_large_one", [False, True])
 def test_small_messages_of_any_length_and_alignment(rank, beside_a_large_one):
-    """On a GPU, the large one has ranks 0 and 1 interpret what their other neighbours do not."""
+    """On a GPU, a large message puts ranks 0 and 1 on the interpreter kernel.
+
+    Their other neighbours still use the transfer kernel, so the two kernels must interoperate.
+    """
     lengths = 0, 1, 15, 16, 511, 513, 1024, 1500, 4099, 16_384, 65_536
 
     def message(sender, length):

@@ -43,7 +43,7 @@ def test_stats_find_the_straggler_from_any_rank(rank):
         dist.all_reduce(tensor, group=group)
         tensor[0].item()
 
-    for asker in 0, 1:  # Alone, while the others are in a call of another group.
+    for asker in 0, 1:  # One rank asks while the others wait in the default group's barrier.
         if rank.index == asker:
             stats = mycoll.stats(group)
             assert (stats.calls, stats.bytes, stats.straggler) == (3, 12_000, 1)

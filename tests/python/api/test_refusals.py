@@ -1,4 +1,4 @@
-"""A wrong call raises before anything is sent, so one rank alone can make it and carry on."""
+"""Invalid calls raise before anything is sent, so one rank can make them and the group survives."""
 
 import pytest
 import torch

@@ -1,7 +1,7 @@
 """Inputs that users have reported against other backends, as they reported them.
 
-test_tensors.py, test_work.py and test_refusals.py cover each one's kind in every collective, and
-test_processes.py has exiting without destroying the group.
+test_tensors.py, test_work.py and test_refusals.py try such inputs in every collective.
+faults/test_processes.py covers exiting without destroying the group.
 """
 
 import pytest
@@ -41,7 +41,7 @@ def test_an_isend_whose_handle_is_dropped_arrives(rank):
     received = torch.zeros(3_000_000, device=rank.device)
     if rank.index == 0:
         dist.isend(received + 7, 1)
-        received + 8  # Takes the same memory, if that has been freed.
+        received + 8  # Would overwrite the send buffer if it had been freed.
     else:
         dist.recv(received, 0)
         assert received.unique().tolist() == [7]

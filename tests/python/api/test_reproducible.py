@@ -16,7 +16,10 @@ FLOATS = [torch.float32, torch.bfloat16, torch.float16, torch.float64, torch.com
 
 
 def noise(ranks, count, dtype=torch.float32):
-    """The ranks' large terms cancel, so even a narrow result shows what was lost on the way."""
+    """Returns an input for each rank, such that the sum depends on the order of addition.
+
+    Two large terms cancel in each element, so even a 16-bit result shows the bits lost on the way.
+    """
     generator = torch.Generator().manual_seed(count)
     wide = reference.widen(torch.empty(0, dtype=dtype)).dtype
     terms = torch.randn(ranks, count, dtype=wide, generator=generator) / 64
@@ -55,7 +58,8 @@ def test_the_inputs_tell_orders_apart(dtype):
 def test_sums_follow_the_definition_at_any_size(rank, algorithm):
     group = rank.group(REPRODUCIBLE | {"MYCOLL_ALGO": algorithm})
     for dtype in FLOATS:
-        for part in 1, 333, 140_000 // dtype.itemsize + 1:  # By LL and by Simple.
+        # Sizes for the LL protocol and for Simple.
+        for part in 1, 333, 140_000 // dtype.itemsize + 1:
             check_every_collective(rank, group, part, dtype)
     for op in "AVG", "PREMUL_SUM":
         check_every_collective(rank, group, 5000, torch.float32, op)

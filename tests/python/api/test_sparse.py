@@ -8,7 +8,7 @@ pytestmark = pytest.mark.ranks(1, 4)
 
 
 def entries_of(index, sparse_dims, dtype):
-    """Rank 1 has none, and the others have duplicates."""
+    """Returns rank `index`'s sparse tensor: empty on rank 1, with duplicate indices elsewhere."""
     generator, shape = torch.Generator().manual_seed(index), (5, 4, 3)
     count = 0 if index == 1 else 10 + index
     indices = torch.randint(3, (sparse_dims, count), generator=generator)

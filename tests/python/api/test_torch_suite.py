@@ -1,4 +1,4 @@
-"""PyTorch's own tests of a backend. torch_suite.py says how to run them in other ways."""
+"""Runs PyTorch's own backend tests. support/torch_suite.py says how to run them by hand."""
 
 import re
 import sys
@@ -9,7 +9,7 @@ from programs import ROOT, run
 
 pytestmark = pytest.mark.torch_suite
 
-# docs/support.md lists these too.
+# Keep in step with the table in docs/support.md.
 EXPECTED_FAILURES = {"test_get_backend", "test_ddp_logging_data_cpu"}
 
 

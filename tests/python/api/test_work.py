@@ -50,7 +50,8 @@ def test_each_call_completes_without_being_waited_for(rank, handle):
                 wait_until(work.is_completed)
         else:
             run.start()
-            Scenario(collective, is_async=True).check(rank)  # It ends after the earlier one.
+            # Calls finish in order, so waiting for a later call also covers the dropped one.
+            Scenario(collective, is_async=True).check(rank)
         run.verify()
 
 

@@ -1,4 +1,4 @@
-"""The comparison with peers, at its smallest."""
+"""benchmarks/compare.py, on its smallest cases."""
 
 import json
 import os

@@ -175,7 +175,7 @@ def test_a_crash_or_a_hang_becomes_a_result():
 
 
 def placements_on(hosts, **fields):
-    """A rank for each letter, which names its host."""
+    """Returns a placement for each letter of `hosts`, on the host that the letter names."""
     return [Placement(host, host, **fields) for host in hosts]
 
 
@@ -211,7 +211,10 @@ def test_each_pair_meets_once_and_has_its_hosts_to_itself(hosts):
 
 
 class MadeUpPool:
-    """`spoil(device, rank, peer)` gives the fields in which a reading differs from a good one."""
+    """A RankPool that invents its readings.
+
+    `spoil(device, rank, peer)` gives the fields in which a reading differs from a good one.
+    """
 
     def __init__(self, placements, spoil=lambda device, rank, peer: None):
         self.placements, self.spoil, self.measurements = placements, spoil, 0

@@ -21,7 +21,7 @@ SVG = "{http://www.w3.org/2000/svg}"
 
 
 def survey_of(machine):
-    """Neighbours 2n and 2n+1 have NVLink. All GPUs but the last use the first NIC."""
+    """Makes up a survey: GPUs 2n and 2n+1 have NVLink, and all but the last use the first NIC."""
     gpus = list(range(len(machine.gpus)))
 
     def path(a, b):

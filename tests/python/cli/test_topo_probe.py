@@ -61,7 +61,10 @@ class Tree:
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    """A GPU, a NIC and a second switch with a GPU below one switch; a GPU on the other socket."""
+    """A fake sysfs tree of a server with two sockets and three GPUs.
+
+    On socket 0, a switch holds a GPU, a NIC and a second switch with a GPU. Socket 1 has the third.
+    """
     tree = Tree(tmp_path_factory.mktemp("sys"), "0-3,8-11", "4-7,12", "")
     tree.pci("pci0000:00/0000:00:01.0", speed=16.0)
     tree.pci(SWITCH)
@@ -87,11 +90,12 @@ def server(tmp_path_factory):
 @dataclass
 class Card:
     bus_id: str
-    links: list = field(default_factory=list)  # Each the remote type and address, or None if down.
+    # For each NVLink, (remote device type, bus id), or None if it is down.
+    links: list = field(default_factory=list)
 
 
 class Nvml:
-    """Answers through the same pointers as the real library."""
+    """A fake NVML, which writes its results through ctypes pointers as the real library does."""
 
     def __init__(self, *cards, failing=(), missing=()):
         self.users = 0
@@ -337,7 +341,7 @@ def test_a_file_gives_the_wiring_and_the_probe_the_devices(server):
 
 @pytest.fixture
 def configure(server, tmp_path, monkeypatch):
-    """Gives `this_machine()` on the server, with the two variables set."""
+    """A function that sets MYCOLL_TOPO_FILE and NCCL_TOPO_FILE, and returns `this_machine()`."""
     monkeypatch.setattr(probe_module, "probe", lambda: probe(server, NOTHING))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "good.xml").write_text(machines.pcie_only())
@@ -392,5 +396,5 @@ def test_the_probe_agrees_with_torch():
         address = (expected.pci_domain_id, expected.pci_bus_id, expected.pci_device_id)
         assert gpu.bus_id.startswith("{:04x}:{:02x}:{:02x}.".format(*address))
         assert gpu.sm == 10 * expected.major + expected.minor
-        if "MIG" not in expected.name:  # An instance has a UUID of its own.
+        if "MIG" not in expected.name:  # A MIG instance's UUID differs from its GPU's.
             assert gpu.uuid == f"GPU-{expected.uuid}"

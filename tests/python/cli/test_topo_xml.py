@@ -17,7 +17,7 @@ DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
 
 
 def system(body):
-    """The body starts on line 2."""
+    """Wraps `body` in a topology with one NUMA node, so that `body` starts on line 2."""
     return f'<system><cpu numaid="0">\n{body}\n</cpu></system>'
 
 

@@ -1,4 +1,4 @@
-"""What only a GPU has: streams and transports."""
+"""Behaviour specific to CUDA tensors: stream ordering, tensor lifetimes and transports."""
 
 import os
 import time
@@ -47,7 +47,7 @@ def test_neither_a_call_nor_its_wait_blocks_the_host(rank):
     tensor = rank.tensor([1.0])
     dist.all_reduce(tensor)
     torch.cuda.synchronize()
-    if rank.index == 0:  # Its peers do not start before it has got past the wait.
+    if rank.index == 0:  # The peers make their call only after rank 0 has returned from wait().
         work = dist.all_reduce(tensor, async_op=True)
         work.wait()
         work.get_future().wait()

@@ -29,7 +29,7 @@ def test_replays_between_eager_calls(rank):
 
 
 def test_replays_keep_their_place_among_calls_on_other_streams(rank):
-    """One rank holds up each stream in turn, so unordered kernels would meet wrongly."""
+    """Rank 0 delays each stream in turn, so unordered kernels would pair with the wrong call."""
     tensors = [torch.full((1000 + i,), 1.0, device=rank.device) for i in range(4)]
     streams, graphs = [torch.cuda.Stream() for _ in tensors], {}
     dist.all_reduce(rank.tensor([0]))
@@ -56,7 +56,7 @@ def test_replays_keep_their_place_among_calls_on_other_streams(rank):
 @pytest.mark.parametrize("is_async", [False, True])
 def test_each_collective_can_be_captured_as_a_groups_first_call(rank, is_async):
     class Rehearsed(Run):
-        """Makes its tensors in a first, eager call, and hands out the same again."""
+        """A Run that makes its tensors in the eager call, and reuses them in the capture."""
 
         def place(self, *arguments, **options):
             if self.group is None:

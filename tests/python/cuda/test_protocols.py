@@ -36,13 +36,13 @@ def test_the_specialised_all_reduce(rank, algorithm, protocol):
     with rank.passing_group(settings, cuda_header_first_from=100_000) as group:
         for seed, (size, dtype) in enumerate(itertools.product(sizes, FLOATS)):
             count = size // dtype.itemsize
-            offset = rank.index * (seed % 4 == 3)  # Unaligned, and so interpreted.
+            # Unaligned tensors make a rank fall back to the interpreter kernel.
+            offset = rank.index * (seed % 4 == 3)
             Scenario("all_reduce", dtype, count, OPS[seed % 5], offset, seed=seed).check(
                 rank, group
             )
-            Scenario("broadcast", count=count // 10, seed=seed).check(
-                rank, group
-            )  # Skews counters.
+            # A broadcast is one-way, so it leaves the links' message counters unequal.
+            Scenario("broadcast", count=count // 10, seed=seed).check(rank, group)
 
 
 @pytest.mark.parametrize("protocol", ["ll", "ll128"])
@@ -64,8 +64,8 @@ def test_the_other_specialised_collectives(rank, protocol):
 @pytest.mark.parametrize("protocol", ["ll", "ll128"])
 @pytest.mark.parametrize("specialise", [0, 1])
 def test_flags_wrap(rank, protocol, specialise):
-    # Flags repeat every 8 messages here, and a long message comes just as often, so without
-    # cleaning each would find the last one's lines with the very flag that it waits for.
+    # Flags repeat every 8 messages here, and every 8th message is long. Unless receivers zero
+    # their slots, a long message finds the previous one's lines with the flag that it waits for.
     settings = forcing(protocol, MYCOLL_MAX_CTAS="1", MYCOLL_ALGO="oneshot")
     with rank.passing_group(settings, ll_flag_bits=3, cuda_specialise=specialise) as group:
         steps = torch.arange(96.0, device=rank.device)
@@ -78,7 +78,7 @@ def test_flags_wrap(rank, protocol, specialise):
 @pytest.mark.ranks(2, 4)
 @pytest.mark.parametrize("interpreted_on", [0, 1])
 def test_transfers_and_the_interpreter_understand_each_other(rank, interpreted_on):
-    """A rank that coalesces its broadcasts interprets them. Flags wrap on the way."""
+    """Coalesced broadcasts use the interpreter and single ones the transfer kernel. Flags wrap."""
     settings = forcing("ll", MYCOLL_MAX_CTAS="1", MYCOLL_ALGO="oneshot")
     with rank.passing_group(settings, ll_flag_bits=3) as group:
         steps = torch.arange(96.0, device=rank.device) + (1000 if rank.index else 0)
@@ -95,7 +95,10 @@ def test_transfers_and_the_interpreter_understand_each_other(rank, interpreted_o
 
 
 def count_stale_words(rank, group, rounds):
-    """Every word differs from the last few in its slot, while other traffic loads the memory."""
+    """Runs all_gathers under heavy memory traffic, and counts the wrong words on all ranks.
+
+    Every word differs from the last few that passed through its slot, so a torn line shows.
+    """
     words = torch.arange(1 << 19, dtype=torch.int32, device=rank.device)
     owners = torch.arange(rank.size, dtype=torch.int32, device=rank.device)[:, None]
     gathered = words.new_zeros(rank.size * len(words))

@@ -51,10 +51,10 @@ def test_the_kernels_pass(tmp_path, tool):
         pytest.skip("it needs compute-sanitizer, and no MPS")
     options = [f"--tool={tool}", "--error-exitcode=9", "--report-api-errors=no", "--print-limit=5"]
     options.append("--show-backtrace=device")
-    if tool != "initcheck":  # That one must see torch's kernels write the tensors.
+    if tool != "initcheck":  # initcheck must also see torch's kernels, which write the tensors.
         options.append("--kernel-name=kns=mycoll")
     env = {
-        "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",  # So that each tensor has bounds of its own.
+        "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",  # One cudaMalloc per tensor, for exact bounds.
         "PYTHONPATH": f"{ROOT}/tests/python/support:{os.environ['PYTHONPATH']}",
     }
     results = run_ranks(

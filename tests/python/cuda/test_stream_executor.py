@@ -1,4 +1,4 @@
-"""The executor that waits in the stream. Where ranks take turns, all other tests use it too."""
+"""The stream-ordered executor. With time-sliced ranks, the other CUDA tests use it too."""
 
 import itertools
 import os

@@ -20,7 +20,8 @@ from waiting import assert_fails
 
 pytestmark = [pytest.mark.device("cuda"), pytest.mark.one_host, pytest.mark.ranks(2, 8)]
 
-# With very few blocks, as among many groups, a tree may be picked, which has no zero-copy form.
+# Two-shot is forced: with very few blocks, as among many groups, the scheduler may pick a tree,
+# which has no zero-copy form.
 SETTINGS = {"MYCOLL_EXECUTOR": "fused", "MYCOLL_ALGO": "twoshot", "MYCOLL_MAX_CTAS": "4"}
 GUARD = 64
 
@@ -36,7 +37,7 @@ def from_pool(rank, pool, count, dtype=torch.float32):
 
 
 def show_to_peers(tensor, group):
-    """Each rank announces a segment in one call, and has mapped the others' after the next."""
+    """Makes enough calls on `tensor` for each rank to announce its segment and map its peers'."""
     for _ in range(3):
         dist.all_reduce(tensor, dist.ReduceOp.MAX, group)
         dist.barrier()
@@ -55,7 +56,8 @@ def sharing(rank, count, dtype=torch.float32):
     ("dtype", "op"), [(torch.float32, "SUM"), (torch.bfloat16, "AVG"), (torch.float16, "MAX")]
 )
 def test_results_are_those_of_ordinary_tensors(rank, dtype, op):
-    part, op_code = 400_008, getattr(dist.ReduceOp, op)  # Each warp makes several runs.
+    # Large enough that each warp loops several times.
+    part, op_code = 400_008, getattr(dist.ReduceOp, op)
     whole = rank.size * part
     with sharing(rank, whole + 20 * GUARD, dtype) as (group, memory):
         start = GUARD * (1 + rank.index)
@@ -90,7 +92,8 @@ def test_results_are_those_of_ordinary_tensors(rank, dtype, op):
 def test_ranks_may_differ_in_where_their_tensors_are_from(rank):
     with sharing(rank, 300_000) as (group, shared):
         plain, before = torch.empty_like(shared), zero_copy_calls(rank, group)
-        for step in range(3 * rank.size):  # One rank after another is the odd one, then none.
+        # Each rank in turn passes a plain tensor in two calls, and a pooled one in the third.
+        for step in range(3 * rank.size):
             tensor = plain if step % 3 != 2 and step // 3 == rank.index else shared
             tensor.fill_(step + rank.index)
             dist.all_reduce(tensor, group=group)
@@ -120,7 +123,8 @@ def test_peers_let_go_of_freed_memory(rank):
         for step in range(8):
             pool = torch.cuda.MemPool(mycoll.allocator())
             tensor = from_pool(rank, pool, 64 << 20)
-            show_to_peers(tensor[: 1 << 20], group)  # Staging all takes long for ranks in turns.
+            # Only a slice: staging the whole tensor is slow for time-sliced ranks.
+            show_to_peers(tensor[: 1 << 20], group)
             before = zero_copy_calls(rank, group)
             dist.all_reduce(tensor.fill_(step), group=group)
             assert tensor.min() == tensor.max() == 2 * step

@@ -81,7 +81,7 @@ def test_a_message_of_another_size_than_expected(rank, count):
 @pytest.mark.device("cuda")
 @pytest.mark.parametrize("exchange", ["send", "recv"])
 def test_small_messages_that_the_peer_never_matches(rank, exchange):
-    def thrice():  # A link has room for two.
+    def thrice():  # A link holds two messages, so the third send must wait.
         for _ in range(3):
             getattr(dist, exchange)(rank.tensor([0]), 1, group)
 
@@ -201,7 +201,7 @@ def test_ctrl_c_ends_a_wait(rank, wait):
         try:
             wait(rank, group)
         finally:
-            time.sleep(0)  # Where Python raises it, at the latest.
+            time.sleep(0)  # Python raises a pending KeyboardInterrupt here at the latest.
 
     # Setting the handler after the group is made removes mycoll's, which must come back.
     with rank.doomed_group() as group, sigint_handler(signal.default_int_handler):

@@ -1,4 +1,4 @@
-"""Going on after a fault, and going on for long."""
+"""Recovery from faults by shrinking or restarting, and a short soak test."""
 
 import os
 import re

@@ -22,7 +22,7 @@ def placed(rank, hosts, env=None, **tuning):
 
 
 def transports(rank, group):
-    """To each other rank, once all are connected."""
+    """Connects all ranks with an all_to_all, and returns the transport to each peer, by rank."""
     Scenario("all_to_all_single").check(rank, group)
     backend = group._get_backend(rank.device)
     on_cuda = rank.device.type == "cuda"
@@ -35,7 +35,8 @@ def transports(rank, group):
 @pytest.mark.parametrize("algorithm", ["auto", "ring", "tree", "pairwise"])
 def test_hosts_of_unequal_size_with_interleaved_ranks(rank, algorithm):
     hosts = "abacbada"[: rank.size]
-    # Small slots take many passes, and a small argument cuts a plan into several kernels.
+    # Small slots force many passes, and a small limit on the kernel's argument splits a plan into
+    # several kernels.
     tuning = {"net_slot_limit": 8192, "net_stripes": 2, "cuda_argument_limit": 480}
     group = placed(rank, hosts, {"MYCOLL_ALGO": algorithm, "MYCOLL_MAX_CTAS": "2"}, **tuning)
     for seed, collective in enumerate(COLLECTIVES):

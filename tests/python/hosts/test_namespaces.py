@@ -26,7 +26,7 @@ REPORT_TRANSPORTS = """
 def hosts(unavailable):
     """Two hosts, each with Docker's bridge and with a decoy network that swallows all packets.
 
-    Both are listed before `wire`.
+    The kernel lists docker0 and decoy before `wire`, the only interface that joins the hosts.
     """
     if reason := why_no_namespaces():
         unavailable(reason)
@@ -88,7 +88,7 @@ def test_two_torchrun_agents_train_ddp(hosts):
 def test_the_working_interface_is_found_behind_the_decoys(hosts, tmp_path, network):
     for index, host in enumerate(hosts):
         host.add_address("wire", network.format(index + 1))
-    # The store is a file, so no route to it gives a hint.
+    # The store is a file, so mycoll cannot pick an interface by the route to the store's server.
     results = run_ranks(
         REPORT_TRANSPORTS, tmp_path, size=3, prefixes=[hosts[i].prefix for i in (0, 1, 0)]
     )

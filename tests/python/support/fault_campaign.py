@@ -26,7 +26,8 @@ from namespaces import two_hosts, why_no_namespaces
 
 TIMEOUT = 120
 MOST_HEAP_GROWTH = 4 << 20
-FORK = multiprocessing.get_context("fork")  # This process has imported torch, but not used it.
+# Forking is safe: this process imports torch, but never computes with it.
+FORK = multiprocessing.get_context("fork")
 
 
 class Worker:
@@ -35,7 +36,7 @@ class Worker:
         self.process = FORK.Process(target=serve, args=(machine, device, gpu, theirs), daemon=True)
         self.process.start()
         theirs.close()
-        self.heap = []  # After each trial.
+        self.heap = []  # The heap's size in bytes after each trial.
 
     def expect(self, step):
         assert self.pipe.poll(TIMEOUT), f"pid {self.process.pid} hangs before {step!r}"
@@ -85,7 +86,7 @@ class Campaign:
             worker.pipe.send("go on")
 
     def inject(self, trial, cast, cure):
-        """Returns the time of the fault."""
+        """Causes the trial's fault, or waits for a rank to cause it. Returns its time."""
         victim = cast[trial.victim]
         if trial.kind in ("exit", "mismatch", "abort", "absence"):
             return victim.expect("fault")[0]
@@ -120,7 +121,7 @@ class Campaign:
         worker = self.workers.pop(key)
         worker.process.join(TIMEOUT)
         assert not worker.process.is_alive(), f"pid {worker.process.pid} does not end"
-        # The first trials still load what the later ones use.
+        # Skip the first trials, in which the heap still grows from lazy loading.
         later = worker.heap[8:] or [0]
         self.heap_growth = max(self.heap_growth, later[-1] - later[0])
         return worker.process.exitcode

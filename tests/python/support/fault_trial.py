@@ -1,4 +1,4 @@
-"""One fault of the campaign: what it is, what the ranks do, and what they must be told."""
+"""One trial of fault_campaign.py: the fault, what the ranks do, and the error they must get."""
 
 import itertools
 import os
@@ -21,7 +21,9 @@ import resources
 from scenario import COLLECTIVES, Scenario
 from world import Rank, device_for
 
-TIMEOUT = 1.5  # For the faults that take one. Others must not need it.
+# The group's timeout in seconds, for faults that only a timeout reveals. All others must be
+# detected under NO_TIMEOUT.
+TIMEOUT = 1.5
 NO_TIMEOUT = timedelta(seconds=600)
 
 # The seconds within which every surviving rank must be told.
@@ -36,7 +38,8 @@ LIMITS = {
     "interrupt": 1,
 }
 
-# With uneven parts, another count can come to the same call.
+# Collectives with equal parts, in which another count is always a mismatch. With uneven parts, two
+# counts can give the same call.
 EVEN = ["all_reduce", "reduce", "reduce_scatter_single", "broadcast", "all_gather_single"]
 ROOTED = ["reduce", "broadcast", "gather", "scatter"]
 
@@ -46,11 +49,13 @@ class Trial:
     seed: int
     kind: str
     machines: tuple  # For each rank, the namespace in which it runs.
-    hosts: str  # And the host that it claims to be within that.
+    hosts: str  # For each rank, a letter: its MYCOLL_HOSTID within its namespace.
     transports: str
     algorithm: str
     victim: int
-    moment: int  # The victim's calls before the fault, or tens of milliseconds.
+    # When the fault comes: after so many calls if a rank causes it, or so many times 10 ms if it is
+    # injected from outside.
+    moment: int
     shrinks: bool
 
     @classmethod
@@ -85,7 +90,11 @@ class Trial:
 
     @property
     def absentee(self):
-        """An interrupt must find the victim waiting."""
+        """The rank that stops making calls, or None.
+
+        In an "absence" it is the victim. In an "interrupt" it is the next rank, so that SIGINT
+        finds the victim waiting in a call.
+        """
         return {"absence": self.victim, "interrupt": (self.victim + 1) % self.size}.get(self.kind)
 
     def call(self, index):
@@ -99,7 +108,7 @@ class Trial:
         )
 
     def disagreement(self):
-        """What the others call, and what the victim does. None is a barrier."""
+        """Returns two mismatched calls: the other ranks' and the victim's. None means a barrier."""
         chance = random.Random(f"{self.seed} disagreement")
         even = Scenario(chance.choice(EVEN), count=chance.choice([1, 1000, 40_000]))
         rooted = replace(even, collective=chance.choice(ROOTED))
@@ -146,7 +155,7 @@ class Trial:
 
 
 class Part:
-    """A rank's side of a trial. It tells the director of each step through `pipe`."""
+    """One rank's side of a trial, which reports each step to the Campaign through `pipe`."""
 
     def __init__(self, trial, index, device, folder, pipe):
         self.trial, self.index, self.folder, self.pipe = trial, index, folder, pipe
@@ -194,12 +203,14 @@ class Part:
         try:
             scenario.check(self.rank) if scenario else dist.barrier()
         except AssertionError:
-            if self.rank.device.type == "cuda":  # The next call must then raise, and at once.
+            # A failed CUDA call leaves wrong results without raising. That is acceptable only if
+            # the next call raises at once.
+            if self.rank.device.type == "cuda":
                 dist.all_reduce(self.rank.tensor([0.0]))
             raise
 
     def misbehave(self, scenario):
-        """For the faults that ranks cause themselves. Returns the call to make next."""
+        """Causes the fault if it is this rank's to cause, and returns the call to make next."""
         kind = self.trial.kind
         if self.index == self.trial.absentee:
             self.pipe.send(("fault", time.monotonic()))
@@ -234,7 +245,7 @@ class Part:
 
 
 def serve(machine, device_type, gpu, pipe):
-    """A process that plays in one trial after another, so that leaks add up."""
+    """A worker's main loop: runs one trial after another in one process, so that leaks add up."""
     if machine:
         machine.enter()
     signal.signal(signal.SIGINT, signal.default_int_handler)

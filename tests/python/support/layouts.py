@@ -1,4 +1,4 @@
-"""How a tensor can lie in memory. Each view takes flat memory and a number of rows."""
+"""Unusual memory layouts for test tensors. Each of VIEWS takes flat memory and a row count."""
 
 import torch
 
@@ -7,7 +7,7 @@ SPREAD = 2  # A view spans at most this many times its elements.
 
 
 class ForeignBuffer:
-    """What a library other than torch hands over."""
+    """GPU memory as another library would offer it, through `__cuda_array_interface__`."""
 
     def __init__(self, tensor):
         self.owner = tensor

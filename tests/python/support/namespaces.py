@@ -24,14 +24,14 @@ class Host:
         self.ip(f"link set {interface} up")
 
     def enter(self):
-        """Moves the calling thread there, and so the threads that it starts."""
+        """Moves the calling thread into this namespace. Threads that it starts later inherit it."""
         with Path("/run/netns", self.name).open() as namespace:
             if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), CLONE_NEWNET) != 0:
                 raise OSError(ctypes.get_errno(), "setns failed")
 
     @contextmanager
     def cut_off(self):
-        """Packets on its wire vanish in both directions."""
+        """Drops all packets on this host's `wire`, in both directions, within the block."""
         rules = """table inet cut {
             chain in { type filter hook input priority 0; iifname "wire" drop; }
             chain out { type filter hook output priority 0; oifname "wire" drop; }
@@ -56,7 +56,7 @@ def why_no_namespaces():
 
 @contextmanager
 def two_hosts():
-    """Joined by `wire`, which has no address yet."""
+    """Yields two namespaces joined by a veth pair named `wire`, which has no addresses yet."""
     pair = Host(0), Host(1)
     try:
         for host in pair:

@@ -1,4 +1,4 @@
-"""Runs whole programs, for what a shared world cannot show: starting, ending and dying."""
+"""Runs ranks as whole programs, to test what a reused World cannot: start-up, exit and crashes."""
 
 import os
 import subprocess
@@ -36,7 +36,10 @@ def output_of(*command, **options):
 def run_ranks(
     body, folder, device="cpu", size=2, python=(sys.executable,), env=None, prefixes=None
 ):
-    """Each rank's exit status and output. `prefixes` has a command for each rank to run under."""
+    """Runs PRELUDE and `body` in a process for each rank. Returns their (exit status, output).
+
+    `prefixes` has a command for each rank to run under, such as `ip netns exec NAME`.
+    """
     program = PRELUDE + textwrap.dedent(body)
     store = Path(folder, "store").as_uri()
     processes = [

@@ -1,4 +1,7 @@
-"""Three ranks on three hosts, over Soft-RoCE. They are forks, as importing torch is slow there."""
+"""Three ranks on three pretend hosts, over Soft-RoCE.
+
+The job runs in a virtual machine, where importing torch is slow, so the ranks are forked.
+"""
 
 import importlib
 import os
@@ -47,7 +50,7 @@ def join(rank, store):
 
 
 def fall_back_without_lockable_memory(rank, store):
-    if rank == 1:  # Root is exempt from the limit.
+    if rank == 1:  # Rank 1 also gives up root, which is exempt from RLIMIT_MEMLOCK.
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (64 << 10, resource.RLIM_INFINITY))
         os.setuid(NOBODY)
     join(rank, store)

@@ -55,7 +55,7 @@ def random_bits(count, dtype, seed):
 
 
 def operands(count, dtype, op, seed):
-    """Numbers that fp32 combines exactly in any order, though a narrower type does not."""
+    """Returns inputs that float32 reduces exactly in any order, unlike a narrower float."""
     if not (dtype.is_floating_point or dtype.is_complex):
         return random_bits(count, dtype, seed)
     generator = torch.Generator().manual_seed(seed)
@@ -65,7 +65,10 @@ def operands(count, dtype, op, seed):
 
 
 def pairwise(combine, terms):
-    """The definition of a reproducible sum."""
+    """Combines `terms` in the order that defines a reproducible sum.
+
+    The order is a binary tree, split at the largest power of two below the number of terms.
+    """
     if len(terms) == 1:
         return terms[0]
     left = max(2**power for power in range(len(terms)) if 2**power < len(terms))
@@ -77,7 +80,8 @@ def reduced(inputs, op):
     terms = [widen(tensor) for tensor in inputs]
     if op == "PREMUL_SUM":
         terms = [term * factor_of(rank) for rank, term in enumerate(terms)]
-    if dtype == torch.uint64 and op in ("MIN", "MAX"):  # torch cannot order these itself.
+    # torch has no minimum or maximum for uint64, so flip the top bit and compare as int64.
+    if dtype == torch.uint64 and op in ("MIN", "MAX"):
         return reduced([term ^ -(2**63) for term in terms], op).bitwise_xor(-(2**63)).view(dtype)
     result = pairwise(OPERATORS[op], terms)
     if op == "AVG":

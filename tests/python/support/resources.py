@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-# These threads end by themselves, a second after their last task.
+# Threads that do not count as leaks: they exit a second after their last task.
 LINGERING = "mycoll-callback", "mycoll-worker"
 
 
@@ -22,7 +22,7 @@ class MallocFigures(ctypes.Structure):
 
 
 def heap_bytes():
-    """Those in use. The resident size also follows what malloc happens to keep."""
+    """Returns the bytes that malloc has handed out. Unlike RSS, it excludes cached free memory."""
     gc.collect()
     mallinfo2 = ctypes.CDLL(None).mallinfo2
     mallinfo2.restype = MallocFigures
@@ -31,7 +31,7 @@ def heap_bytes():
 
 
 def handles():
-    """Descriptors, mappings and threads of the kinds that a group has."""
+    """Counts this process's descriptors, mappings and threads of the kinds that a group creates."""
     held = Counter(mappings=Path("/proc/self/maps").read_text().count("memfd:mycoll"))
     for descriptor in Path("/proc/self/fd").iterdir():
         with suppress(FileNotFoundError):
@@ -45,7 +45,10 @@ def handles():
 
 
 def handles_beyond(baseline, timeout=10):
-    """A background thread may hold on to a destroyed group for a moment."""
+    """Returns the handles still held beyond `baseline`, after waiting up to `timeout` seconds.
+
+    The wait is needed because a background thread may briefly hold on to a destroyed group.
+    """
     deadline = time.monotonic() + timeout
     while (excess := handles() - baseline) and time.monotonic() < deadline:
         gc.collect()

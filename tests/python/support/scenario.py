@@ -33,7 +33,7 @@ GUARD = 0xA5
 class Scenario:
     collective: str
     dtype: torch.dtype = torch.float32
-    count: int = 100  # Of a part; in the list forms, of the longest.
+    count: int = 100  # Elements in each rank's part. With uneven parts, the upper bound.
     op: str = "SUM"
     offset: int = 0  # Elements past an aligned address.
     stride: int = 1
@@ -46,6 +46,8 @@ class Scenario:
 
 
 class Run:
+    """One rank's execution of a Scenario: makes the tensors and the call, then checks them."""
+
     def __init__(self, scenario, rank, group):
         self.scenario, self.device = scenario, rank.device
         self.me, self.ranks = dist.get_rank(group), range(dist.get_world_size(group))
@@ -76,7 +78,11 @@ class Run:
             assert bool((after == GUARD).all()), f"{self.scenario} wrote outside a tensor"
 
     def place(self, before=None, after=None, is_computed=False):
-        """A tensor that starts as `before` and must end as `after`; by default, unchanged."""
+        """Returns a tensor between guard bytes that holds `before`, and must end up as `after`.
+
+        Without `after`, `verify` expects it unchanged. `is_computed` compares values instead of
+        bits.
+        """
         after = before if after is None else after
         scenario, count = self.scenario, len(after)
         first = 16 + scenario.offset
@@ -95,7 +101,7 @@ class Run:
         return view(elements[first:], count // self.row) if scenario.layout else elements[places]
 
     def data(self, source, target=0, count=None):
-        """What `source` has for `target`."""
+        """Returns the seeded input that rank `source` contributes for rank `target`."""
         scenario = self.scenario
         count = (scenario.count if count is None else count) * self.row
         seed = scenario.seed * 10_000 + source * 100 + target
@@ -175,7 +181,7 @@ class Run:
         return dist.all_to_all_single(output, whole, *splits, **self.options)
 
     def send_recv(self):
-        """Each rank to the next, but for the last."""
+        """Each rank but the last sends to the next rank."""
         works = []
         if self.me + 1 < len(self.ranks):
             send = dist.isend if self.scenario.is_async else dist.send
@@ -189,7 +195,7 @@ class Run:
         return works if self.scenario.is_async else []
 
     def batch_isend_irecv(self):
-        """Every rank to every rank, itself included, with all receives listed first."""
+        """Every rank sends to every rank, itself included, with all receives listed first."""
         sent, received = self.exchanged()
         receives = [(dist.irecv, self.place(after=part)) for part in received]
         sends = [(dist.isend, self.place(part)) for part in sent]

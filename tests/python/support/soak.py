@@ -1,4 +1,4 @@
-"""Makes mixed calls for long, checks every result, and requires that memory stays flat.
+"""Makes a long run of mixed calls, checks every result, and requires that memory stays flat.
 
     python tests/python/support/soak.py --calls 1000000 --hosts aabb
 
@@ -19,13 +19,14 @@ import resources
 from mycoll._cli.bench.cases import all_gather_single, reduce_scatter_single
 from world import World
 
-# Histories and plan caches fill up at first: ours, and the recorder that torch keeps.
+# Calls to make before measuring memory, in which mycoll's history and plan cache and torch's flight
+# recorder fill up.
 WARM_UP = 6000
 MOST_GROWTH = 1 << 20
 
 
 class Calls:
-    """Each method makes one call, and returns its work, its output and the right value for that."""
+    """The soak's collectives. `make` runs one, and returns its Work, output and expected value."""
 
     NAMES = (
         "all_reduce",

@@ -1,6 +1,6 @@
-"""A small model, and its training in one process, for parallel training to be compared with.
+"""A small model and training loop, to compare parallel training with a single process.
 
-It is in float64, so that the tolerance is far below the effect of one lost gradient.
+The model is in float64, so that the tolerance is far below the effect of one lost gradient.
 """
 
 import copy
@@ -41,7 +41,7 @@ def sgd(model):
 
 
 def train(model, device, share=(0, 1), optimizer=None, steps=range(STEPS), dtype=torch.float64):
-    """`share` says which of how many equal parts of each batch is this rank's."""
+    """Trains `model` and returns it. `share` = (i, n) uses the i-th of n parts of each batch."""
     optimizer = optimizer or sgd(model)
     for step in steps:
         optimizer.zero_grad()
@@ -51,7 +51,7 @@ def train(model, device, share=(0, 1), optimizer=None, steps=range(STEPS), dtype
 
 
 def weights_of(model):
-    """Gathers those that are sharded, so all ranks must call it."""
+    """Returns a copy of the full weights. All ranks must call it, since shards are gathered."""
     whole = {}
     for name, tensor in model.state_dict().items():
         whole[name] = tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
@@ -63,7 +63,7 @@ def assert_same_weights(model, alone):
 
 
 def assert_similar_updates(model, alone, initial, tolerance):
-    """For lossy training: the error is measured against how far training moved the weights."""
+    """Compares lossy training with `alone`, relative to how far `alone` moved from `initial`."""
     actual, expected, start = (
         torch.cat([tensor.flatten().double() for tensor in weights_of(each).values()])
         for each in (model, alone, initial)

@@ -17,7 +17,10 @@ def wait_until(condition, seconds=60):
 
 
 def assert_fails(rank, group, message, call):
-    """A CUDA call only fails on the GPU, so its error comes with the next one."""
+    """Asserts that `call`, or an all_reduce after it, raises a DistBackendError with `message`.
+
+    A CUDA call fails on the GPU after it has returned, so only a later call can raise its error.
+    """
 
     def call_and_go_on():
         call()

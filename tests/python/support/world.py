@@ -43,7 +43,7 @@ class Rank:
             return dist.new_group(backend="mycoll", pg_options=options, timeout=timeout)
 
     def group(self, env=None, **tuning):
-        """The same, but kept for later tests."""
+        """Like `new_group`, but cached by its arguments and reused by later tests."""
         key = repr((env, tuning))
         if key not in self._groups:
             self._groups[key] = self.new_group(env=env, **tuning)
@@ -51,14 +51,14 @@ class Rank:
 
     @contextmanager
     def passing_group(self, env=None, **tuning):
-        """One that is destroyed afterwards, since many would shrink the staging of later ones."""
+        """Yields a new group and then destroys it, since live groups shrink later ones' staging."""
         group = self.new_group(env=env, **tuning)
         yield group
         dist.destroy_process_group(group)
 
     @contextmanager
     def doomed_group(self, env=None, **options):
-        """A connected group that the test will break, without that ending the process."""
+        """Yields a connected group that the test may break without ending the process."""
         group = self.new_group(
             env={"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"} | (env or {}), **options
         )
@@ -80,7 +80,7 @@ class Rank:
 
 
 def device_for(device_type, index):
-    """A GPU for each rank where there are enough; otherwise they share."""
+    """Selects and returns rank `index`'s device. Ranks share GPUs if there are too few."""
     if device_type == "cpu":
         return torch.device("cpu")
     torch.cuda.set_device(index % torch.cuda.device_count())
@@ -100,7 +100,8 @@ def serve(index, hosts, device_type, store, pipe):
             pipe.send(None)
         except BaseException:
             pipe.send(traceback.format_exc())
-            # Frees the peers. Killing a rank inside a kernel would break MPS for all later tests.
+            # Leaving the groups ends the peers' waits, so that they need not be killed: killing a
+            # rank inside a kernel would break MPS for all later tests.
             return loader.load().leave_all_groups(timedelta())
     return dist.destroy_process_group()
 

@@ -19,7 +19,7 @@ def each_collective(tensor):
     exchanged = functional.all_to_all_single(scattered, None, None, group)
     both = functional.all_reduce_coalesced([exchanged, tensor * 3], "max", group)
     last = functional.broadcast(both[0] + both[1] + exchanged, 1, group) + 0
-    dist.all_reduce(last)  # Traced into a functional one.
+    dist.all_reduce(last)  # torch.compile traces this into a functional collective.
     return last
 
 
@@ -31,7 +31,7 @@ def by_hand(inputs):
 
 @pytest.mark.parametrize("mode", ["eager", "default", "reduce-overhead"])
 def test_functional_collectives(rank, mode):
-    """The last mode replays CUDA graphs."""
+    """Covers CUDA graph replay too, through the "reduce-overhead" mode."""
     torch.compiler.reset()
     function = each_collective
     if mode != "eager":

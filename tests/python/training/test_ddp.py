@@ -68,15 +68,17 @@ def test_communication_hooks(rank, hook, tolerance):
 
 
 def test_power_sgd(rank):
-    """It is linear in the gradients, so a group of one compresses their mean to the same thing."""
+    """PowerSGD is linear in the gradients, so a group of one on the whole batch must match."""
     solo, _ = dist.new_subgroups(1)
     models = make_model(rank.device), make_model(rank.device)
     for model, group, share in zip(models, (None, solo), (rank.share, (0, 1)), strict=True):
-        # On the CPU it needs a single bucket: see docs/migrating.md.
+        # On the CPU, PowerSGD needs a single bucket: its callbacks make collectives, which ranks
+        # could order differently (docs/migrating.md).
         wrap = in_small_buckets if rank.device.type == "cuda" else DistributedDataParallel
         together = wrap(model, process_group=group)
         state = powerSGD_hook.PowerSGDState(group, 2, start_powerSGD_iter=2, min_compression_rate=1)
-        # On a GPU, torch frees an input of the error while another stream may still be reading it.
+        # Error feedback is off on a GPU, where torch frees a tensor that it computes the error from
+        # while another stream may still be reading it.
         state.use_error_feedback = rank.device.type == "cpu"
         together.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
         train(together, rank.device, share, steps=range(5))
@@ -150,7 +152,7 @@ def test_sparse_gradients(rank):
     assert_same_weights(model, alone)
 
 
-@pytest.mark.device("cuda")  # torch has it for no other.
+@pytest.mark.device("cuda")  # torch's SyncBatchNorm needs a GPU.
 def test_sync_batch_norm(rank):
     alone = nn.Sequential(make_model(rank.device), nn.BatchNorm1d(training.WIDTH))
     model = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(alone.to(rank.device).double()))

@@ -26,7 +26,7 @@ def test_1f1b_pipeline(rank):
 
 
 def routes_for(step, experts):
-    """At first one expert gets every token, and each step adds one that gets a random share."""
+    """Returns each token's expert, drawn from the first `step + 1`, so early steps starve some."""
     generator = torch.Generator().manual_seed(step)
     return torch.randint(min(step + 1, experts), (ROWS,), generator=generator)
 

@@ -1,4 +1,7 @@
-"""For every Python that the tests start: collecting garbage slows `import torch` by a third."""
+"""Makes garbage collection rare in every Python that the tests start.
+
+At the default threshold, it slows `import torch` by a third.
+"""
 
 import gc
 
