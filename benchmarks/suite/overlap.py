@@ -7,7 +7,7 @@ import torch.distributed as dist
 
 from mycoll._cli.bench import command
 from mycoll._cli.bench.cases import all_gather_single
-from suite.arena import Arena
+from suite.harness import Harness
 from tune import group_for
 
 SIZE = 256 << 20
@@ -17,17 +17,20 @@ ROUNDS = 15
 PRODUCTS = 8
 
 
-def measure(arena: Arena) -> None:
-    groups = {"alone": None, "stream-ordered": group_for("MYCOLL_EXECUTOR=overlap")} | arena.groups
-    matrix = torch.randn(4096, 4096, dtype=torch.bfloat16, device=arena.device)
+def measure(harness: Harness) -> None:
+    groups = {
+        "alone": None,
+        "stream-ordered": group_for("MYCOLL_EXECUTOR=overlap"),
+    } | harness.groups
+    matrix = torch.randn(4096, 4096, dtype=torch.bfloat16, device=harness.device)
     ranks = dist.get_world_size()
-    gathered = torch.zeros(SIZE - SIZE % (16 * ranks), dtype=torch.uint8, device=arena.device)
+    gathered = torch.zeros(SIZE - SIZE % (16 * ranks), dtype=torch.uint8, device=harness.device)
     own = gathered.chunk(ranks)[dist.get_rank()]
     computes = dist.get_rank() == 0 or not command.shares_a_gpu()
 
     def one_round(group: dist.ProcessGroup | None) -> tuple[float, float]:
         start, multiplied, done = (torch.cuda.Event(enable_timing=True) for _ in range(3))
-        arena.settle()
+        harness.barrier_when_idle()
         torch.cuda._sleep(10_000_000)  # Stalls the GPU until the host has enqueued the round.
         dist.all_reduce(matrix[0, :8].clone())  # Lines up the ranks' GPUs before timing.
         start.record()
@@ -44,4 +47,4 @@ def measure(arena: Arena) -> None:
     rounds = [{name: one_round(group) for name, group in groups.items()} for _ in range(ROUNDS)]
     for which, subject in enumerate(["products beside an all_gather", "products and all_gather"]):
         times = {name: statistics.median(one[name][which] for one in rounds) for name in groups}
-        arena.recorder.add(subject, times, SIZE)
+        harness.recorder.add(subject, times, SIZE)

@@ -9,7 +9,7 @@ import torch
 
 from mycoll._cli.bench import command, timing
 from suite import collectives, overlap, training
-from suite.arena import Arena
+from suite.harness import Harness
 from suite.results import Recorder
 
 
@@ -17,14 +17,14 @@ from suite.results import Recorder
 class Part:
     name: str
     device: str
-    measure: Callable[[Arena], None]
+    measure: Callable[[Harness], None]
     most_jobs: int | None = None  # Limits the part to the first so many numbers of ranks.
     is_time_sliced: bool = False  # The ranks share one GPU without MPS.
 
 
-def compute(arena: Arena) -> None:
-    overlap.measure(arena)
-    training.measure(arena)
+def compute(harness: Harness) -> None:
+    overlap.measure(harness)
+    training.measure(harness)
 
 
 ALL = [
@@ -43,12 +43,12 @@ def limit_blocks(ranks: int) -> None:
     os.environ["MYCOLL_MAX_CTAS"] = os.environ["NCCL_MAX_CTAS"] = (
         "16" if shares and ranks > 2 else "32"
     )
-    os.environ.update(command.nccl_at_its_best(ranks_share_a_gpu=True))
+    os.environ.update(command.best_nccl_environment(ranks_share_a_gpu=True))
 
 
 def run_on_rank(part: Part, recorder: Recorder, device: torch.device) -> int:
     gc.freeze()  # Otherwise the gc.collect() in each graph capture may walk all of torch's objects.
     if device.type == "cuda":
         timing.REPEAT_SECONDS = 0.01  # A GPU's times vary less than a processor's.
-    part.measure(Arena(recorder, device))
+    part.measure(Harness(recorder, device))
     return 0

@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
 from mycoll._cli.bench import timing
-from suite.arena import Arena
+from suite.harness import Harness
 
 HEADS = 12
 
@@ -61,10 +61,10 @@ def wrap(wrapper: str, model: Gpt2, group: dist.ProcessGroup, device: torch.devi
 
 
 def time_steps(
-    arena: Arena, model: nn.Module, optimizer: torch.optim.Optimizer, tokens: Tensor
+    harness: Harness, model: nn.Module, optimizer: torch.optim.Optimizer, tokens: Tensor
 ) -> float:
     steps = 5 if tokens.is_cuda else 1
-    arena.settle()
+    harness.barrier_when_idle()
     began = time.perf_counter()
     for _ in range(steps):
         with torch.autocast("cuda", torch.bfloat16, enabled=tokens.is_cuda):
@@ -72,25 +72,25 @@ def time_steps(
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-    arena.settle()
+    harness.barrier_when_idle()
     return (time.perf_counter() - began) / steps
 
 
-def measure(arena: Arena) -> None:
-    device = arena.device
+def measure(harness: Harness) -> None:
+    device = harness.device
     torch.set_num_threads(max(len(os.sched_getaffinity(0)) // dist.get_world_size(), 1))
     tokens = torch.randint(1000, (4, 1025) if device.type == "cuda" else (1, 129), device=device)
     for wrapper in "DDP", "FSDP2":
         trials = []
-        for group in arena.groups.values():
+        for group in harness.groups.values():
             with device:
-                model = Gpt2(48, 2, 1000) if arena.recorder.is_quick else Gpt2()
+                model = Gpt2(48, 2, 1000) if harness.recorder.is_quick else Gpt2()
             wrapped = wrap(wrapper, model, group, device)
             optimizer = torch.optim.AdamW(wrapped.parameters(), fused=True)
-            trials.append(partial(time_steps, arena, wrapped, optimizer, tokens))
+            trials.append(partial(time_steps, harness, wrapped, optimizer, tokens))
             for _ in range(2):  # DDP rearranges its buckets in the second step.
                 trials[-1]()
         times = [seconds * 1e3 for seconds in timing.median_times(trials)]
-        arena.recorder.add(
-            f"{wrapper} step", dict(zip(arena.groups, times, strict=True)), unit="ms"
+        harness.recorder.add(
+            f"{wrapper} step", dict(zip(harness.groups, times, strict=True)), unit="ms"
         )

@@ -174,9 +174,12 @@ class Machine:
     ) -> "Machine":
         return cls(
             {node.id: node for node in sorted(numa_nodes, key=lambda node: node.id)},
-            {node.bus_id: node for node in sorted(pci_nodes, key=lambda node: _rank(node.bus_id))},
-            _with_mutual_nvlinks(sorted(gpus, key=lambda gpu: _rank(gpu.bus_id))),
-            tuple(sorted(nics, key=lambda nic: (_rank(nic.parent), nic.name, nic.port))),
+            {
+                node.bus_id: node
+                for node in sorted(pci_nodes, key=lambda node: _sort_key(node.bus_id))
+            },
+            _with_mutual_nvlinks(sorted(gpus, key=lambda gpu: _sort_key(gpu.bus_id))),
+            tuple(sorted(nics, key=lambda nic: (_sort_key(nic.parent), nic.name, nic.port))),
             printable(file),
             is_probed,
         )
@@ -226,7 +229,7 @@ def default_numa_id(nodes: Iterable[NumaNode]) -> int:
     return with_cores[0] if len(with_cores) == 1 else UNKNOWN_NUMA_ID
 
 
-def _rank(parent: Parent) -> tuple[int, Parent]:
+def _sort_key(parent: Parent) -> tuple[int, Parent]:
     """A sort key: NUMA ids first, then bus ids in numeric order whatever their domains' length."""
     return (len(parent) if isinstance(parent, str) else 0, parent)
 

@@ -302,7 +302,7 @@ def test_changed_data_is_a_problem():
 
 @pytest.mark.device("cpu")
 @pytest.mark.ranks(2, 2)
-def test_the_gauge_notices_changed_data(rank):
+def test_the_link_meter_notices_changed_data(rank):
     meter = measuring.LinkMeter(rank.device, trial_seconds=0)
     if rank.index == 0:
         meter._outbox[100] ^= 1

@@ -55,7 +55,7 @@ def test_replays_keep_their_place_among_calls_on_other_streams(rank):
 
 @pytest.mark.parametrize("is_async", [False, True])
 def test_each_collective_can_be_captured_as_a_groups_first_call(rank, is_async):
-    class Rehearsed(Run):
+    class RunOnSameTensors(Run):
         """A Run that makes its tensors in the eager call, and reuses them in the capture."""
 
         def place(self, *arguments, **options):
@@ -69,10 +69,10 @@ def test_each_collective_can_be_captured_as_a_groups_first_call(rank, is_async):
     for seed, collective in enumerate(COLLECTIVES):
         places, before, graph = [], [], torch.cuda.CUDAGraph()
         scenario = Scenario(collective, stride=1 + seed % 2, is_async=is_async, seed=seed)
-        eager = Rehearsed(scenario, rank, None)
+        eager = RunOnSameTensors(scenario, rank, None)
         eager.check()
         with torch.cuda.graph(graph):
-            Rehearsed(scenario, rank, group).check()
+            RunOnSameTensors(scenario, rank, group).check()
         for _ in range(2):
             for (memory, *_), initial in zip(eager.expectations, before, strict=True):
                 memory.copy_(initial)

@@ -103,10 +103,10 @@ def count_stale_words(rank, group, rounds):
     owners = torch.arange(rank.size, dtype=torch.int32, device=rank.device)[:, None]
     gathered = words.new_zeros(rank.size * len(words))
     stale = rank.tensor(0)
-    ballast, aside = torch.zeros(8 << 20, device=rank.device), torch.cuda.Stream()
+    ballast, side_stream = torch.zeros(8 << 20, device=rank.device), torch.cuda.Stream()
     for step in range(rounds):
         expected = words * 31 + owners + step * 1009
-        with torch.cuda.stream(aside):
+        with torch.cuda.stream(side_stream):
             ballast.add_(1)
         all_gather_single(gathered, expected[rank.index], group=group)
         stale += (gathered != expected.flatten()).sum()

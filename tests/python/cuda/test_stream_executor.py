@@ -33,7 +33,7 @@ def test_every_collective(rank, algorithm):
         assert calls_in_stream(rank, group) == 2 * (len(COLLECTIVES) - 2) + len(REDUCTIONS)
 
 
-def test_it_is_picked_for_ranks_that_take_turns(rank):
+def test_it_is_picked_for_time_sliced_ranks(rank):
     is_time_sliced = (
         rank.size > torch.cuda.device_count() and "CUDA_MPS_PIPE_DIRECTORY" not in os.environ
     )

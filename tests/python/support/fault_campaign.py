@@ -40,9 +40,9 @@ class Worker:
 
     def expect(self, step):
         assert self.pipe.poll(TIMEOUT), f"pid {self.process.pid} hangs before {step!r}"
-        name, *news = self.pipe.recv()
-        assert name == step, (name, news)
-        return news
+        name, *payload = self.pipe.recv()
+        assert name == step, (name, payload)
+        return payload
 
     def signal(self, number):
         os.kill(self.process.pid, number)
@@ -56,24 +56,24 @@ class Campaign:
         self.heap_growth = 0
 
     def run(self, trial):
-        cast = []
+        participants = []
         for index, machine in enumerate(trial.machines):
             if (machine, index) not in self.workers:
                 self.workers[machine, index] = Worker(self.machines[machine], self.device, index)
-            cast.append(self.workers[machine, index])
+            participants.append(self.workers[machine, index])
         with tempfile.TemporaryDirectory() as folder:
-            for index, worker in enumerate(cast):
+            for index, worker in enumerate(participants):
                 worker.pipe.send((trial, index, folder))
-            for worker in cast:
+            for worker in participants:
                 worker.expect("ready")
-            self.let_go(cast)
-            with ExitStack() as cure:
-                began = self.inject(trial, cast, cure)
-                self.check_reports(trial, cast, began)
+            self.resume(participants)
+            with ExitStack() as undo:
+                began = self.inject(trial, participants, undo)
+                self.check_reports(trial, participants, began)
             if trial.kind == "stop":
-                cast[trial.victim].expect("told")
-            survivors = [cast[index] for index in trial.survivors]
-            self.let_go(survivors)
+                participants[trial.victim].expect("told")
+            survivors = [participants[index] for index in trial.survivors]
+            self.resume(survivors)
             for worker in survivors:
                 leaked, heap = worker.expect("done")
                 assert not leaked, f"leaked {dict(leaked)}"
@@ -81,35 +81,35 @@ class Campaign:
         if trial.victim not in trial.survivors:
             self.retire((trial.machines[trial.victim], trial.victim))
 
-    def let_go(self, workers):
+    def resume(self, workers):
         for worker in workers:
             worker.pipe.send("go on")
 
-    def inject(self, trial, cast, cure):
+    def inject(self, trial, participants, undo):
         """Causes the trial's fault, or waits for a rank to cause it. Returns its time."""
-        victim = cast[trial.victim]
+        victim = participants[trial.victim]
         if trial.kind in ("exit", "mismatch", "abort", "absence"):
             return victim.expect("fault")[0]
         if trial.kind == "interrupt":
-            cast[trial.absentee].expect("fault")
+            participants[trial.absentee].expect("fault")
             time.sleep(1)
         time.sleep(trial.moment / 100)
         if trial.kind == "partition":
-            cure.enter_context(self.machines[0].cut_off())
+            undo.enter_context(self.machines[0].cut_off())
         elif trial.kind == "stop":
             victim.signal(signal.SIGSTOP)
-            cure.callback(victim.signal, signal.SIGCONT)
+            undo.callback(victim.signal, signal.SIGCONT)
         else:
             victim.signal(signal.SIGKILL if trial.kind == "kill" else signal.SIGINT)
         return time.monotonic()
 
-    def check_reports(self, trial, cast, began):
-        expected = trial.expected_report(cast[trial.victim].process.pid)
+    def check_reports(self, trial, participants, began):
+        expected = trial.expected_report(participants[trial.victim].process.pid)
         times = []
         for index in trial.survivors:
             if trial.kind == "stop" and index == trial.victim:
                 continue
-            when, report, missing = cast[index].expect("told")
+            when, report, missing = participants[index].expect("told")
             assert re.search(expected, report), (
                 f"rank {index} was told {report!r}, not {expected!r}"
             )

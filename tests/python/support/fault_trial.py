@@ -154,7 +154,7 @@ class Trial:
         }[self.kind]
 
 
-class Part:
+class TrialRank:
     """One rank's side of a trial, which reports each step to the Campaign through `pipe`."""
 
     def __init__(self, trial, index, device, folder, pipe):
@@ -162,12 +162,12 @@ class Part:
         self.rank = Rank(index, trial.size, device)
         self.is_victim = index == trial.victim
 
-    def play(self):
+    def run(self):
         trial = self.trial
         settings = {"MYCOLL_HOSTID": trial.hosts[self.index], "MYCOLL_ALGO": trial.algorithm}
         with mock.patch.dict(os.environ, settings | {"MYCOLL_TRANSPORTS": trial.transports}):
             self.join("first", range(trial.size))
-            self.meet("ready")
+            self.report_and_wait("ready")
             if trial.kind in ("stop", "absence", "partition"):
                 dist.group.WORLD._get_backend(self.rank.device)._set_timeout(
                     timedelta(seconds=TIMEOUT)
@@ -176,11 +176,11 @@ class Part:
                 report = self.work_until_told()
             except KeyboardInterrupt:
                 report = self.await_report()
-            self.meet("told", time.monotonic(), report, mycoll.missing_ranks())
+            self.report_and_wait("told", time.monotonic(), report, mycoll.missing_ranks())
             self.recover()
 
-    def meet(self, *news):
-        self.pipe.send(news)
+    def report_and_wait(self, *message):
+        self.pipe.send(message)
         assert self.pipe.recv() == "go on"
 
     def join(self, name, members):
@@ -258,5 +258,5 @@ def serve(machine, device_type, gpu, pipe):
     time.sleep(0.1)
     baseline = resources.handles()
     for trial, index, folder in iter(pipe.recv, None):
-        Part(trial, index, device, folder, pipe).play()
+        TrialRank(trial, index, device, folder, pipe).run()
         pipe.send(("done", resources.handles_beyond(baseline), resources.heap_bytes()))

@@ -74,13 +74,13 @@ def run(options: argparse.Namespace) -> int:
     if options.ctas:
         os.environ["MYCOLL_MAX_CTAS"] = os.environ["NCCL_MAX_CTAS"] = str(options.ctas)
     shares = device_type == "cuda" and launch.local_ranks(ranks) > gpus
-    for name, value in nccl_at_its_best(shares).items():
+    for name, value in best_nccl_environment(shares).items():
         os.environ.setdefault(name, value)
     main = functools.partial(run_rank, options)
     return launch.Job(main, ranks, device_type, options.hosts).run()
 
 
-def nccl_at_its_best(ranks_share_a_gpu: bool) -> dict[str, str]:
+def best_nccl_environment(ranks_share_a_gpu: bool) -> dict[str, str]:
     """Returns the environment variables that give NCCL its best times in these benchmarks.
 
     Its support for mixing graphs with eager calls is not needed here, and slows replays

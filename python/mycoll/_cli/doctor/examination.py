@@ -46,7 +46,7 @@ def examine(pool: RankPool) -> Diagnosis:
     links: list[Link] = []
     failures: list[Finding] = []
     for device in ["cpu", "cuda"] if all(placement.gpu for placement in placements) else ["cpu"]:
-        measured, failures = _measure_with_care(pool, placements, device)
+        measured, failures = _measure_and_recheck(pool, placements, device)
         links += measured
         # CUDA links depend on the CPU links, so after a failure they would only fail too, one
         # timeout later.
@@ -64,7 +64,7 @@ def examine(pool: RankPool) -> Diagnosis:
     return Diagnosis(placements, merge(findings), links)
 
 
-def _measure_with_care(
+def _measure_and_recheck(
     pool: RankPool, placements: list[Placement], device: str
 ) -> tuple[list[Link], list[Finding]]:
     """Measures the links for one device type. Returns them, and a finding for each failed rank.

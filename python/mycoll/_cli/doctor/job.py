@@ -27,7 +27,7 @@ CONNECT_TIMEOUT = timedelta(seconds=60)
 REPLY_TIMEOUT = timedelta(seconds=STEP_SECONDS + 20)
 # Before each assignment, rank 0 carries out its own and then waits for the replies.
 ASSIGNMENT_TIMEOUT = timedelta(seconds=STEP_SECONDS) + REPLY_TIMEOUT
-PARTING_TIMEOUT = timedelta(seconds=5)
+EXIT_BARRIER_TIMEOUT = timedelta(seconds=5)
 
 SILENT = problem(
     "ranks",
@@ -66,8 +66,8 @@ class JobRank:
 
     def measure(self, assignments: Sequence[Assignment]) -> list[Outcome]:
         """Hands out the assignments, runs rank 0's, and collects the outcomes. Rank 0 only."""
-        self._give([asdict(assignment) for assignment in assignments])
-        self._carry_out(assignments[0])
+        self._send_assignments([asdict(assignment) for assignment in assignments])
+        self._run_assignment(assignments[0])
         silent = Outcome([], "it did not reply", is_lost=True)
         return [_outcome_from(reply) if reply else silent for reply in self._collect()]
 
@@ -77,15 +77,15 @@ class JobRank:
         Print the report first: torchrun kills all ranks as soon as one exits with an error.
         """
         with contextlib.suppress(dist.DistError):
-            self._give([status] * self.ranks)
-            self._part()
+            self._send_assignments([status] * self.ranks)
+            self._exit_barrier()
 
     def follow(self) -> int:
         """Runs rank 0's assignments until it sends the exit status, which is returned."""
         self._reply(_reply_for(self.member))
         while isinstance(assignment := self._await_assignment(), dict):
-            self._carry_out(Assignment(**assignment))
-        self._part()
+            self._run_assignment(Assignment(**assignment))
+        self._exit_barrier()
         return int(assignment)
 
     def _open_store(self, topic: str, serves: bool = False) -> Store:
@@ -95,7 +95,7 @@ class JobRank:
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         return PrefixStore(f"mycoll-doctor/{attempt}/{topic}", store)
 
-    def _give(self, assignments: Sequence[object]) -> None:
+    def _send_assignments(self, assignments: Sequence[object]) -> None:
         self._step += 1
         for rank, assignment in enumerate(assignments):
             self._store.set(f"{self._step}/order/{rank}", json.dumps(assignment))
@@ -106,7 +106,7 @@ class JobRank:
         self._store.wait([key], ASSIGNMENT_TIMEOUT)
         return json.loads(self._store.get(key))
 
-    def _carry_out(self, assignment: Assignment) -> None:
+    def _run_assignment(self, assignment: Assignment) -> None:
         open_store = functools.partial(self._open_store, f"group{self._step}")
         task = functools.partial(
             measure, assignment, open_store, self.rank, self.ranks, self._local_rank
@@ -126,7 +126,7 @@ class JobRank:
             json.loads(self._store.get(key)) if self._store.check([key]) else None for key in keys
         ]
 
-    def _part(self) -> None:
+    def _exit_barrier(self) -> None:
         """Announces that this rank is leaving, and waits for the others if its exit ends the store.
 
         The store's server is rank 0, or else torchrun's agent, which stops when any of its ranks
@@ -136,7 +136,7 @@ class JobRank:
             if self._store.add("leaving", 1) == self.ranks:
                 self._store.set("all leave", "")
             if self.rank == 0 or self._agent_serves:
-                self._store.wait(["all leave"], PARTING_TIMEOUT)
+                self._store.wait(["all leave"], EXIT_BARRIER_TIMEOUT)
 
 
 def _reply_for(member: Member) -> dict[str, Any]:

@@ -59,11 +59,11 @@ def measure(
             "mycoll", store=open_store(), rank=rank, world_size=ranks, timeout=GROUP_TIMEOUT
         )
         meter = LinkMeter(device, assignment.trial_seconds)
-        _keep_in_step()
+        _cpu_barrier()
         for peer in assignment.turns:
             reading = [] if peer is None else [meter.read(peer)]
             # Raises if a CUDA call failed, so that its meaningless reading is not kept.
-            _keep_in_step()
+            _cpu_barrier()
             readings += reading
         dist.destroy_process_group()
     except Exception as error:
@@ -71,7 +71,7 @@ def measure(
     return Outcome(readings)
 
 
-def _keep_in_step() -> None:
+def _cpu_barrier() -> None:
     dist.all_reduce(torch.zeros(1))  # Unlike dist.barrier, a CPU all_reduce never uses the GPU.
 
 

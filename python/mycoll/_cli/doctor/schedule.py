@@ -25,7 +25,7 @@ def choose_pairs(placements: Sequence[Placement], device: str) -> list[Pair]:
     A rank gets at least two peers where possible, so that a slow rank can be told from a slow link.
     """
     hosts = ranks_by_host(placements)
-    pairs = list(_between(hosts))
+    pairs = list(_pairs_between_hosts(hosts))
     for ranks in hosts:
         gpus = [gpu.uuid for rank in ranks if (gpu := placements[rank].gpu)]
         if device == "cuda" and len(set(gpus)) < len(gpus):
@@ -37,7 +37,7 @@ def choose_pairs(placements: Sequence[Placement], device: str) -> list[Pair]:
     return sorted({(min(pair), max(pair)) for pair in pairs if pair[0] != pair[1]})
 
 
-def _between(hosts: list[list[int]]) -> Iterator[Pair]:
+def _pairs_between_hosts(hosts: list[list[int]]) -> Iterator[Pair]:
     """Yields pairs across hosts, matching equal local ranks since they tend to share a rail.
 
     Each host is paired with the next two. With only two hosts, a rank's second peer is the next
@@ -46,10 +46,10 @@ def _between(hosts: list[list[int]]) -> Iterator[Pair]:
     if len(hosts) == 1:
         return
     steps = [(1, 0), (2, 0)] if len(hosts) > 2 else [(1, 0), (1, 1)]
-    for (index, ranks), (host_step, place_step) in itertools.product(enumerate(hosts), steps):
+    for (index, ranks), (host_step, local_rank_step) in itertools.product(enumerate(hosts), steps):
         others = hosts[(index + host_step) % len(hosts)]
-        for place, rank in enumerate(ranks):
-            yield rank, others[(place + place_step) % len(others)]
+        for local_rank, rank in enumerate(ranks):
+            yield rank, others[(local_rank + local_rank_step) % len(others)]
 
 
 def assign_turns(pairs: Iterable[Pair], placements: Sequence[Placement]) -> list[Turns]:

@@ -72,11 +72,11 @@ def judge_speed(links: Sequence[Link], placements: Sequence[Placement]) -> Itera
     slow = find_slow(links)
     # Links within and between hosts are judged apart: a bad NIC slows only a rank's links to other
     # hosts, and a local problem only those within its host.
-    spheres = defaultdict(list)
+    links_by_scope = defaultdict(list)
     for link in links:
-        spheres[link.device, link.kind == BETWEEN_HOSTS].append(link)
-    for sphere in spheres.values():
-        for subject, blamed in _find_culprits(sphere, slow, placements):
+        links_by_scope[link.device, link.kind == BETWEEN_HOSTS].append(link)
+    for scope_links in links_by_scope.values():
+        for subject, blamed in _find_culprits(scope_links, slow, placements):
             yield _describe(subject, blamed, slow)
 
 

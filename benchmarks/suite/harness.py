@@ -10,7 +10,7 @@ from mycoll._cli.bench.cases import Case, make_case
 from suite.results import Recorder
 
 
-class Arena:
+class Harness:
     def __init__(self, recorder: Recorder, device: torch.device) -> None:
         self.recorder, self.device = recorder, device
         assert dist.group.WORLD is not None
@@ -31,7 +31,9 @@ class Arena:
             for name, group in self.groups.items()
         }
 
-    def race(self, subject: str, cases: dict[str, Case], size: int, dtype: str = "float32") -> None:
+    def compare_cases(
+        self, subject: str, cases: dict[str, Case], size: int, dtype: str = "float32"
+    ) -> None:
         """Checks and times each library's case, and records the times. Exits on a wrong result."""
         results = dict(
             zip(cases, command.measure_cases(list(cases.values()), self.device), strict=True)
@@ -43,7 +45,7 @@ class Arena:
         times = {name: result.seconds * 1e6 for name, result in results.items()}
         self.recorder.add(subject, times, size, dtype)
 
-    def settle(self) -> None:
+    def barrier_when_idle(self) -> None:
         """Waits until every rank has got here and its GPU is idle."""
         if self.device.type == "cuda":
             torch.cuda.synchronize()
