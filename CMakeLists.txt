@@ -96,7 +96,10 @@ add_library(mycoll_engine SHARED
   csrc/sched/cost/simulator.cc
   csrc/sched/executor_caps.cc
   csrc/sched/group_topology.cc
+  csrc/sched/kernel_choice.cc
   csrc/sched/plan.cc
+  csrc/sched/plan_shape.cc
+  csrc/engine/cuda/zero_copy/launch.cc
   csrc/sched/scheduler.cc
   csrc/sched/search/ring_search.cc
   csrc/sched/search/tree_search.cc

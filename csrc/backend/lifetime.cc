@@ -7,7 +7,6 @@
 #include <thread>
 #include <vector>
 
-#include "backend/bindings/planning.h"
 #include "backend/ctrl_c.h"
 #include "backend/torch_store.h"
 #include "backend/work/callback_pool.h"
@@ -22,6 +21,7 @@ namespace {
 struct Groups {
   std::mutex mutex;
   std::vector<std::weak_ptr<Communicator>> all;
+  std::shared_ptr<const Machine> machine = std::make_shared<Machine>();
   std::thread::id exiting_thread;
   std::atomic<bool> are_leaving = false;
 };
@@ -41,7 +41,19 @@ GroupRanks members_of(const c10d::DistributedBackendOptions& options) {
           {options.global_ranks_in_group.begin(), options.global_ranks_in_group.end()}};
 }
 
+std::shared_ptr<const Machine> this_machine() {
+  auto& groups = per_process<Groups>();
+  const std::scoped_lock lock(groups.mutex);
+  return groups.machine;
+}
+
 }  // namespace
+
+void set_this_machine(const Machine& machine) {
+  auto& groups = per_process<Groups>();
+  const std::scoped_lock lock(groups.mutex);
+  groups.machine = std::make_shared<Machine>(machine);
+}
 
 std::shared_ptr<Communicator> join_group(const c10d::DistributedBackendOptions& options,
                                          const Tuning& tuning) {

@@ -8,17 +8,21 @@
 
 namespace mycoll::backend {
 
+// Describes this host to the groups that are joined from now on.
+void set_this_machine(const Machine& machine);
+
+// Returns when all ranks have joined. Settings come from the environment.
 std::shared_ptr<Communicator> join_group(const c10d::DistributedBackendOptions& options,
                                          const Tuning& tuning);
 
 // For a rank that cannot join: tells the others why, if they turn up within a few seconds.
 void decline_group(const c10d::DistributedBackendOptions& options, const std::string& reason);
 
-// For the interpreter's exit. Unfinished calls of all groups share `patience`.
+// Leaves every group when Python exits. Their unfinished calls get `grace` in total to finish.
 void leave_all_groups(Duration grace);
 
-// Never returns to a daemon thread whose call was ended by that. Taking the GIL while the
-// interpreter shuts down could end the process with a signal.
+// Blocks a daemon thread for ever if leave_all_groups() has ended its call. Taking the GIL while
+// Python shuts down could end the process with a signal.
 void park_if_exiting();
 
 }  // namespace mycoll::backend

@@ -56,13 +56,4 @@ size_t wide_size_of(Dtype dtype);
 
 bool is_defined_on(ReduceOp op, Dtype dtype);
 
-// On the GPU, direct plans have kernels of their own for copies and for the dtypes of training.
-inline constexpr int kMostRanksSpecialised = 8;
-inline constexpr uint64_t kMostBytesSpecialised = 1 << 30;  // Those kernels count in 31 bits.
-constexpr bool has_specialised_kernels(Dtype dtype, int ranks) {
-  return ranks > 1 && ranks <= kMostRanksSpecialised &&
-         (dtype == Dtype::kOpaque || dtype == Dtype::kFloat32 || dtype == Dtype::kFloat16 ||
-          dtype == Dtype::kBfloat16);
-}
-
 }  // namespace mycoll

@@ -97,6 +97,7 @@ ExecutorCaps cuda_caps(const Settings& settings, const Hosts& hosts, const LinkL
           .ll128_run_bytes = ll128_tiles_per_run(hosts.ranks()) * kLl128TileBytes,
           .ll_limit = tuning.ll_limit,
           .steps_per_kernel = tuning.cuda_argument_limit / kBytesPerStep,
+          .specialises = tuning.cuda_specialise != 0,
           .speeds = speeds};
 }
 

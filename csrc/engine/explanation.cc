@@ -34,6 +34,7 @@ void describe_chosen(Explanation& explanation, const CallShape& call_shape,
   const GroupTopology& topology = scheduler.topology();
   const Choice& choice = explanation.outcomes[0].candidate.choice;
   std::set<int> peers;
+  PlanSummary summary;
   PlanRequest request = request_for(call_shape, choice.algorithm, topology);
   for (; request.channel < choice.channels; ++request.channel) {
     const Plan plan = make_plan(request);
@@ -41,13 +42,12 @@ void describe_chosen(Explanation& explanation, const CallShape& call_shape,
       if (operand.kind == OperandKind::kPeer && operand.index != 0) peers.insert(operand.index);
     }
     explanation.stages = plan.stage_count();
-    explanation.passes =
-        Pricing(call_shape, choice, scheduler.caps(), topology, plan.chunks, plan.has_partials)
-            .passes();
+    summary.add(plan);
     if (!descriptor_of(choice.algorithm).follows_rings) continue;
     explanation.rings.push_back(topology.ring(request.channel));
     explanation.rings.back().resize(topology.hosts().size(0));
   }
+  explanation.passes = Pricing(call_shape, choice, scheduler.caps(), summary).passes();
   explanation.lanes = std::min<uint64_t>(scheduler.caps().passes_at_once, explanation.passes);
 
   Fabric fabric = topology.fabric();

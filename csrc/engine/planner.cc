@@ -18,12 +18,26 @@ uint64_t largest_part(const Call& call) {
 }
 
 bool has_ragged_parts(const Call& call) {
-  if (call.outputs.empty() || !are_all_sizes_known(call.collective)) return false;
+  if (call.outputs.empty()) return false;
+  if (!are_all_sizes_known(call.collective)) return largest_part(call) % kPackBytes != 0;
   const std::vector<Span>& parts =
       call.collective == Collective::kReduceScatter ? call.inputs : call.outputs;
   return std::ranges::any_of(parts, [&](const Span& part) {
     return part.bytes != parts[0].bytes || part.bytes % kPackBytes != 0;
   });
+}
+
+KernelChoice kernel_for(const Job& job, const CallShape& call_shape, const ExecutorCaps& caps) {
+  KernelInputs inputs{job.dtype, job.parts.front(), static_cast<int>(job.plans.size()),
+                      call_shape.has_ragged_parts};
+  // The chunks of an in-place call's buffer differ in size by design, and the first is the longest.
+  const size_t distinct_parts = is_in_place(call_shape.collective) ? 1 : job.parts.size();
+  for (const Part& part : std::span(job.parts).first(distinct_parts)) {
+    inputs.has_ragged_parts |= part.bytes != job.parts.front().bytes;
+    inputs.is_aligned &= is_pack_aligned(part.data);
+    if (part.bytes > inputs.longest_part.bytes) inputs.longest_part = part;
+  }
+  return choose_kernel(job.plan().shape, inputs, caps);
 }
 
 }  // namespace
@@ -96,7 +110,14 @@ Job Planner::prepare(const Call& call, uint32_t number) {
   const auto sliced = [&](const Span& span) {
     Protocol protocol = choice.protocol;
     if (!has_choice && caps.ll_payload_bytes > 0) {
-      protocol = scheduler_.choose({call_shape.collective, call_shape.dtype, span.bytes}).protocol;
+      // The two ends of a link share only this part's size, so each part is priced as if it were
+      // one of a call whose parts are all alike.
+      protocol = scheduler_
+                     .choose({.collective = call_shape.collective,
+                              .dtype = call_shape.dtype,
+                              .bytes = span.bytes,
+                              .has_ragged_parts = span.bytes % kPackBytes != 0})
+                     .protocol;
     }
     return slice_part(caps, protocol, span.data, span.bytes, widening);
   };
@@ -117,6 +138,7 @@ Job Planner::prepare(const Call& call, uint32_t number) {
     for (const Span& span : call.outputs) job.parts.push_back(sliced(span));
   }
   for (const Part& part : job.parts) job.slices = std::max(job.slices, part.slice_count());
+  if (caps.specialises) job.kernel = kernel_for(job, call_shape, caps);
   return job;
 }
 

@@ -21,6 +21,7 @@ struct Job {
   Reduction reduction;
   std::vector<Part> parts;  // The inputs, then the outputs, unless those are the same.
   size_t first_output = 0;
+  KernelChoice kernel;  // For the fused executor, if the job is launched alone.
   uint64_t slices = 1;  // Of the longest part.
   // For a kernel: pass i runs on lane (first_lane + i) % lanes.
   uint32_t lanes = 1;

@@ -46,6 +46,7 @@ struct ExecutorCaps {
   uint64_t ll_limit = 0;             // If not zero, parts travel by LL just if they are no larger.
   // The steps of all channels must fit a kernel, or they would run one after another.
   uint32_t steps_per_kernel = std::numeric_limits<uint32_t>::max();
+  bool specialises = false;  // Whether plans of a known shape may get a kernel of their own.
   Speeds speeds = {};
 };
 

@@ -8,6 +8,7 @@
 #include "base/collective.h"
 #include "base/layout/step.h"
 #include "sched/group_topology.h"
+#include "sched/plan_shape.h"
 
 namespace mycoll {
 
@@ -39,6 +40,7 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Operand> operands;
   Algorithm algorithm = Algorithm::kOneShot;
+  PlanShape shape;
   int chunks = 1;             // Into how many parts the buffer of an in-place call is cut.
   bool has_partials = false;  // In any rank's plan: all must cut slices that fit when widened.
 

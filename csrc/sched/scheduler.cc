@@ -99,7 +99,8 @@ std::vector<Protocol> Scheduler::protocols_for(const CallShape& call_shape, Algo
   }
   // The interpreter keeps too few lines in flight to gain by LL128.
   if (has_ll128 &&
-      is_specialised(call_shape, {algorithm, Protocol::kLl128}, topology_.hosts().ranks())) {
+      workload.pricing_for(call_shape, {algorithm, Protocol::kLl128}).kernel().family !=
+          KernelChoice::kInterpreter) {
     return {kProtocols.begin(), kProtocols.end()};
   }
   return {Protocol::kSimple, Protocol::kLl};

@@ -14,6 +14,7 @@ if(NOT MYCOLL_SANITIZE STREQUAL "thread")  # These start no thread.
   target_sources(engine_tests PRIVATE
     base/settings_test.cc
     engine/coalescing_test.cc
+    engine/kernel_choice_test.cc
     engine/launch_test.cc
     engine/stream_test.cc
     kernels/fold_test.cc

@@ -3,13 +3,12 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "backend/errors.h"
-#include "base/per_process.h"
+#include "backend/lifetime.h"
 #include "engine/explanation.h"
 
 namespace mycoll::backend {
@@ -17,11 +16,6 @@ namespace {
 
 namespace py = pybind11;
 using py::literals::operator""_a;
-
-struct Described {
-  std::mutex mutex;
-  std::shared_ptr<const Machine> machine = std::make_shared<Machine>();
-};
 
 // By the bus id at one end.
 using Bandwidths = std::vector<std::pair<std::string, float>>;
@@ -99,7 +93,9 @@ py::dict describe(const Explanation::Outcome& outcome) {
 py::dict explain(const Machine& machine, int nodes, int ranks_per_node, bool on_cuda,
                  const std::string& collective, const std::string& dtype, uint64_t bytes,
                  const Tuning& tuning) {
-  CallShape call_shape{named<Collective>(collective, kCollectiveCount), Dtype::kOpaque, bytes};
+  CallShape call_shape{.collective = named<Collective>(collective, kCollectiveCount),
+                       .bytes = bytes,
+                       .has_ragged_parts = bytes % kPackBytes != 0};
   if (reduces(call_shape.collective)) call_shape.dtype = named<Dtype>(dtype, kDtypeCount);
   const Explanation explanation = with_torch_errors([&] {
     Settings settings = Settings::from_environment();
@@ -116,16 +112,11 @@ py::dict explain(const Machine& machine, int nodes, int ranks_per_node, bool on_
   }
   return py::dict("candidates"_a = candidates, "peers"_a = peers, "rings"_a = explanation.rings,
                   "stages"_a = explanation.stages, "passes"_a = explanation.passes,
-                  "lanes"_a = explanation.lanes);
+                  "lanes"_a = explanation.lanes,
+                  "kernel"_a = name_of(explanation.outcomes[0].candidate.estimate.kernel));
 }
 
 }  // namespace
-
-std::shared_ptr<const Machine> this_machine() {
-  auto& described = per_process<Described>();
-  const std::scoped_lock lock(described.mutex);
-  return described.machine;
-}
 
 void define_planning(py::module_& module) {
   py::class_<Machine>(module, "Machine")
@@ -142,11 +133,7 @@ void define_planning(py::module_& module) {
                          const std::string& name, float bandwidth, bool is_rdma) {
         machine.nics.push_back({name, location_at(numa_node, uplinks), bandwidth, is_rdma});
       });
-  module.def("set_this_machine", [](const Machine& machine) {
-    auto& described = per_process<Described>();
-    const std::scoped_lock lock(described.mutex);
-    described.machine = std::make_shared<Machine>(machine);
-  });
+  module.def("set_this_machine", set_this_machine);
   module.def("survey", survey_of);
   module.def("explain", explain);
 }

@@ -2,6 +2,7 @@
 // needs no upload and a captured graph holds everything that its replays need.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -21,6 +22,10 @@ inline constexpr int kMaxStageOperands = 2 * kMaxLaunchPeers + 2;
 inline constexpr uint32_t kBlockThreads = 512;
 inline constexpr uint32_t kMaxWorkersPerBlock = 4;
 static_assert(kBlockThreads / kMaxWorkersPerBlock >= kMaxStageOperands);
+
+inline bool is_pack_aligned(const std::byte* data) {
+  return reinterpret_cast<uintptr_t>(data) % kPackBytes == 0;
+}
 
 struct PeerMemory {
   std::byte* inbox;   // Ours, which the peer writes. Null until connected.
@@ -102,9 +107,15 @@ struct Launch {
   alignas(16) std::byte program[kProgramCapacity];
 };
 
-// The kernel that interprets a Launch and reduces `dtype`; for Dtype::kOpaque, one that only
-// copies.
-const void* interpreter_kernel(Dtype dtype);
+// The direct and zero-copy kernels exist for small groups, for copies and the dtypes of training.
+inline constexpr int kMostRanksSpecialised = 8;
+constexpr bool has_specialised_kernels(Dtype dtype, int ranks) {
+  return ranks > 1 && ranks <= kMostRanksSpecialised &&
+         (dtype == Dtype::kOpaque || dtype == Dtype::kFloat32 || dtype == Dtype::kFloat16 ||
+          dtype == Dtype::kBfloat16);
+}
+// The largest part that a direct kernel takes, since it counts bytes in 31 bits.
+inline constexpr uint64_t kMostBytesSpecialised = 1 << 30;
 
 // The specialised kernels are compiled for groups of up to 2, 4 and 8 ranks.
 MYCOLL_HOST_DEVICE constexpr uint32_t compiled_ranks(int ranks) {
@@ -115,6 +126,14 @@ MYCOLL_HOST_DEVICE constexpr uint32_t compiled_ranks(int ranks) {
 // 16 packs, in half of its registers.
 MYCOLL_HOST_DEVICE constexpr uint32_t ll128_tiles_per_run(int ranks) {
   return 16 / compiled_ranks(ranks);
+}
+
+// The threads that a specialised kernel needs for one slice by LL or LL128: a warp for each run.
+inline uint32_t threads_for_slice(const Part& part, int ranks) {
+  const uint32_t run_bytes =
+      part.protocol == Protocol::kLl ? kSlotGranule : ll128_tiles_per_run(ranks) * kLl128TileBytes;
+  const uint64_t bytes = std::clamp<uint64_t>(part.bytes, 1, part.slice_bytes);
+  return ceil_div(static_cast<uint32_t>(bytes), run_bytes) * kWarpSize;
 }
 
 // The plans that have specialised kernels.
@@ -151,10 +170,6 @@ struct DirectLaunch {
   DirectRank ranks[kMostRanksSpecialised];
 };
 
-// The kernels that take a DirectLaunch. Null if there is none.
-const void* direct_ll_kernel(DirectShape shape, Dtype dtype, int ranks);
-const void* direct_ll128_kernel(DirectShape shape, Dtype dtype, int ranks);
-
 // A part that goes over one link, by LL and in a single pass.
 struct Transfer {
   PeerMemory memory;
@@ -172,8 +187,6 @@ struct TransferLaunch {
   LaunchHeader header;
   Transfer transfers[kMostTransfers];
 };
-
-const void* transfer_kernel();
 
 // How many segments of the allocator a rank can share with a group at once.
 inline constexpr uint32_t kMostSharedSegments = 1024;
@@ -203,8 +216,5 @@ struct ZeroCopyLaunch {
   uint32_t rank;
   PeerMemory peers[kMostRanksSpecialised];
 };
-
-// Null unless has_specialised_kernels().
-const void* zero_copy_kernel(Dtype dtype, int ranks);
 
 }  // namespace mycoll

@@ -1,5 +1,7 @@
 #include "engine/cuda/kernel_library.h"
 
+#include "kernels/cuda/entry_points.h"
+
 namespace mycoll {
 namespace {
 

@@ -15,6 +15,7 @@ const AlgorithmDescriptor& descriptor_of(Algorithm algorithm) {
 Plan make_plan(const PlanRequest& request) {
   Plan plan = descriptor_of(request.algorithm).plan(request);
   plan.algorithm = request.algorithm;
+  plan.shape = shape_of(plan, request.rank, request.ranks);
   return plan;
 }
 

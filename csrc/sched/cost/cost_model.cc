@@ -53,8 +53,7 @@ Workload::Workload(const PlanRequest& request, const ExecutorCaps& caps)
 
 void Workload::add_rank(const PlanRequest& request, Traffic& traffic) {
   const Plan plan = make_plan(request);
-  chunks_ = plan.chunks;
-  has_partials_ |= plan.has_partials;
+  plans_.add(plan);
   most_steps_ = std::max(most_steps_, plan.steps.size());
 
   RankWork& work = ranks_.emplace_back();
@@ -124,7 +123,8 @@ Estimate Workload::estimate(const CallShape& call_shape, const Choice& choice) c
       static_cast<double>(ceil_div<size_t>(most_steps_, caps_.steps_per_kernel));
   const double launches = pricing.call() * (kernels_a_round > 1 ? rounds * kernels_a_round : 1);
 
-  Estimate estimate{.lane_microseconds = launches + first_round + (rounds - 1) * further_round,
+  Estimate estimate{.kernel = pricing.kernel(),
+                    .lane_microseconds = launches + first_round + (rounds - 1) * further_round,
                     .loads = loads_for(pricing, choice.channels)};
   const double latency = std::max(pass_time(pricing, false), critical_path_time(pricing, false));
   estimate.microseconds =

@@ -19,6 +19,7 @@ struct Estimate {
   };
 
   double microseconds = std::numeric_limits<double>::infinity();
+  KernelChoice kernel = {};
   double lane_microseconds = 0;  // If no lane had to wait for a busy link.
   std::vector<Load> loads;       // The busiest conduit of each kind, and the busiest of all first.
 };
@@ -31,9 +32,9 @@ class Workload {
 
   [[nodiscard]] int most_channels() const { return static_cast<int>(traffic_.size()); }
   [[nodiscard]] Pricing pricing_for(const CallShape& call_shape, const Choice& choice) const {
-    return {call_shape, choice, caps_, topology_, chunks_, has_partials_};
+    return {call_shape, choice, caps_, plans_};
   }
-  [[nodiscard]] bool has_partials() const { return has_partials_; }
+  [[nodiscard]] bool has_partials() const { return plans_.has_partials; }
   [[nodiscard]] Estimate estimate(const CallShape& call_shape, const Choice& choice) const;
 
  private:
@@ -58,8 +59,7 @@ class Workload {
   const ExecutorCaps& caps_;
   Fabric fabric_;
   CriticalPath critical_path_;
-  int chunks_ = 1;
-  bool has_partials_ = false;
+  PlanSummary plans_;
   size_t most_steps_ = 1;
   PathKind worst_local_path_ = PathKind::kSameDevice;
   std::optional<Resource> slowest_exit_;

@@ -1,6 +1,6 @@
 #include "sched/cost/pricing.h"
 
-#include "sched/algorithms/algorithms.h"
+#include <algorithm>
 
 namespace mycoll {
 namespace {
@@ -13,46 +13,32 @@ constexpr std::array<std::array<double, kPathKinds>, kProtocols.size()> kLatenci
 // On the wire, for each byte of payload. By Protocol.
 constexpr std::array<double, kProtocols.size()> kWireBytes{1, 2, 128.0 / 120};
 
-// The plan reads it to send it, and again to sum it.
-bool reads_input_once(const CallShape& call_shape, const Choice& choice, int ranks) {
-  return call_shape.collective == Collective::kAllReduce &&
-         choice.algorithm == Algorithm::kOneShot && choice.protocol != Protocol::kSimple &&
-         is_specialised(call_shape, choice, ranks);
+// A plan for one-shot all_reduce reads the input to send it, reads it again to sum it, and writes
+// the output. The direct kernel keeps the input in registers, and so saves one access in three.
+constexpr KernelChoice kOneShotKernel{KernelChoice::kDirect, DirectShape::kOneShotAllReduce};
+constexpr double kOneShotTensorShare = 2.0 / 3;
+
+KernelChoice common_kernel(const PlanSummary& plans, const KernelInputs& inputs,
+                           const ExecutorCaps& caps) {
+  const KernelChoice first = choose_kernel(*plans.shapes.begin(), inputs, caps);
+  const bool is_common = std::ranges::all_of(plans.shapes, [&](const PlanShape& shape) {
+    return choose_kernel(shape, inputs, caps) == first;
+  });
+  return is_common ? first : KernelChoice{};
 }
 
-// Every slice for every receiver must have a worker.
-bool is_transfer(const CallShape& call_shape, const Choice& choice, const ExecutorCaps& caps,
-                 int ranks, uint64_t passes) {
-  return call_shape.collective == Collective::kBroadcast &&
-         choice.algorithm == Algorithm::kOneShot && choice.protocol == Protocol::kLl &&
-         has_specialised_kernels(call_shape.dtype, ranks) && passes * (ranks - 1) <= caps.lanes;
-}
-
-Overheads overheads_of(const CallShape& call_shape, const Choice& choice, const ExecutorCaps& caps,
-                       int ranks, uint64_t passes) {
-  const Speeds& speeds = caps.speeds;
-  if (choice.protocol == Protocol::kSimple) return speeds.simple;
-  if (is_transfer(call_shape, choice, caps, ranks, passes)) return speeds.transfers;
-  if (!is_specialised(call_shape, choice, ranks)) return speeds.ll;
+Overheads overheads_of(const KernelChoice& kernel, Protocol protocol, Dtype dtype,
+                       const Speeds& speeds) {
+  if (protocol == Protocol::kSimple) return speeds.simple;
+  if (kernel.family == KernelChoice::kInterpreter) return speeds.ll;
+  if (kernel.family == KernelChoice::kTransfer) return speeds.transfers;
   Overheads overheads =
-      choice.protocol == Protocol::kLl ? speeds.specialised_ll : speeds.specialised_ll128;
-  if (widening_of(call_shape.dtype, reduces(call_shape.collective)) > 1)
-    overheads.call += overheads.conversions;
+      protocol == Protocol::kLl ? speeds.specialised_ll : speeds.specialised_ll128;
+  if (wide_size_of(dtype) > size_of(dtype)) overheads.call += overheads.conversions;
   return overheads;
 }
 
 }  // namespace
-
-bool is_specialised(const CallShape& call_shape, const Choice& choice, int ranks) {
-  const bool is_all_reduce = call_shape.collective == Collective::kAllReduce;
-  const bool has_shape = is_all_reduce || call_shape.collective == Collective::kAllGather ||
-                         call_shape.collective == Collective::kReduceScatter;
-  const bool may_be_ragged = is_all_reduce && choice.protocol == Protocol::kLl;
-  return has_shape && descriptor_of(choice.algorithm).connects_all_pairs &&
-         !call_shape.scales_inputs && (may_be_ragged || !call_shape.has_ragged_parts) &&
-         call_shape.bytes <= kMostBytesSpecialised &&
-         has_specialised_kernels(call_shape.dtype, ranks);
-}
 
 PlanRequest request_for(const CallShape& call_shape, Algorithm algorithm,
                         const GroupTopology& topology) {
@@ -74,14 +60,23 @@ Volume& Volume::operator+=(const Volume& other) {
   return *this;
 }
 
+void PlanSummary::add(const Plan& plan) {
+  chunks = plan.chunks;
+  has_partials |= plan.has_partials;
+  shapes.insert(plan.shape);
+}
+
 Pricing::Pricing(const CallShape& call_shape, const Choice& choice, const ExecutorCaps& caps,
-                 const GroupTopology& topology, int chunks, bool has_partials)
-    : widening_(widening_of(call_shape.dtype, has_partials)),
-      part_(slice_part(caps, choice.protocol, nullptr, chunk_bytes_of(call_shape.bytes, chunks),
-                       widening_)),
-      slice_bytes_(static_cast<double>(call_shape.bytes) / chunks / static_cast<double>(passes())),
-      tensor_share_(reads_input_once(call_shape, choice, topology.hosts().ranks()) ? 2.0 / 3 : 1),
-      overheads_(overheads_of(call_shape, choice, caps, topology.hosts().ranks(), passes())),
+                 const PlanSummary& plans)
+    : widening_(widening_of(call_shape.dtype, plans.has_partials)),
+      part_(slice_part(caps, choice.protocol, nullptr,
+                       chunk_bytes_of(call_shape.bytes, plans.chunks), widening_)),
+      kernel_(common_kernel(
+          plans, {call_shape.dtype, part_, choice.channels, call_shape.has_ragged_parts}, caps)),
+      slice_bytes_(static_cast<double>(call_shape.bytes) / plans.chunks /
+                   static_cast<double>(passes())),
+      tensor_share_(kernel_ == kOneShotKernel ? kOneShotTensorShare : 1),
+      overheads_(overheads_of(kernel_, choice.protocol, call_shape.dtype, caps.speeds)),
       lane_bandwidth_(caps.speeds.lane_bandwidth),
       latencies_(kLatencies.at(static_cast<size_t>(choice.protocol))) {}
 

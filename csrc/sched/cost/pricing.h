@@ -2,9 +2,11 @@
 #pragma once
 
 #include <array>
+#include <set>
 
 #include "base/dtype.h"
 #include "sched/executor_caps.h"
+#include "sched/kernel_choice.h"
 #include "sched/plan.h"
 
 namespace mycoll {
@@ -32,9 +34,6 @@ struct Choice {
 PlanRequest request_for(const CallShape& call_shape, Algorithm algorithm,
                         const GroupTopology& topology);
 
-// Whether the GPU has direct kernels for the call by LL and LL128, as far as all ranks can tell.
-bool is_specialised(const CallShape& call_shape, const Choice& choice, int ranks);
-
 // How many times larger than its input a plan's largest message is.
 uint32_t widening_of(Dtype dtype, bool has_partials);
 
@@ -54,13 +53,24 @@ struct Volume {
   [[nodiscard]] double operands() const { return in_tensors + messages(); }
 };
 
+// What pricing needs to know of the plans for a call, gathered over some or all of its ranks.
+struct PlanSummary {
+  int chunks = 1;
+  bool has_partials = false;
+  std::set<PlanShape> shapes;
+
+  void add(const Plan& plan);
+};
+
 // Times are in microseconds.
 class Pricing {
  public:
-  // `chunks` and `has_partials` are those of the plan.
   Pricing(const CallShape& call_shape, const Choice& choice, const ExecutorCaps& caps,
-          const GroupTopology& topology, int chunks, bool has_partials);
+          const PlanSummary& plans);
 
+  // The kernel whose costs apply. If ranks use different ones, that is the interpreter, since the
+  // others wait for it.
+  [[nodiscard]] const KernelChoice& kernel() const { return kernel_; }
   [[nodiscard]] uint64_t passes() const { return part_.slice_count(); }
   [[nodiscard]] uint64_t part_bytes() const { return part_.bytes; }
   [[nodiscard]] double call() const { return overheads_.call; }
@@ -81,6 +91,7 @@ class Pricing {
  private:
   uint32_t widening_;
   Part part_;
+  KernelChoice kernel_;
   double slice_bytes_;   // On average.
   double tensor_share_;  // Of a plan's accesses to tensors, those that are really made.
   Overheads overheads_;

@@ -189,8 +189,9 @@ double simulate(const CallShape& call_shape, const Choice& choice, const Executo
   PlanRequest request = request_for(call_shape, choice.algorithm, topology);
   for (; request.channel < choice.channels; ++request.channel)
     plans.push_back(make_all_plans(request));
-  const Pricing pricing(call_shape, choice, caps, topology, plans[0][0].chunks,
-                        plans[0][0].has_partials);
+  PlanSummary summary;
+  for (const Plan& plan : plans.front()) summary.add(plan);
+  const Pricing pricing(call_shape, choice, caps, summary);
   const auto time_for = [&](uint64_t passes) {
     return pricing.call() + TimedRun(plans, pricing, caps, topology, passes).finish();
   };

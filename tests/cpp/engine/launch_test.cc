@@ -2,7 +2,6 @@
 
 #include <gtest/gtest.h>
 
-#include "engine/cuda/fused/direct_launch.h"
 #include "engine/cuda/fused/transfer_launch.h"
 #include "engine/cuda/launch_builder.h"
 #include "engine/executor_profiles.h"
@@ -199,32 +198,6 @@ TEST(Launch, StaysWithinItsBlocksAndGivesEveryRowAWorker) {
       }
     }
   }
-}
-
-TEST(Launch, TheSpecialisedKernelsTakeOnlyAlignedAndEvenCallsThatTheyCanCount) {
-  const GroupTopology topology = topology_of(test::nvswitch_box(), 1, 3, true);
-  Settings settings;
-  settings.protocol = Protocol::kLl128;
-  settings.algorithm = Algorithm::kTwoShot;
-  Planning planning(
-      2, cuda_caps(settings, topology.hosts(), cuda_layout(settings, topology.hosts(), 32)),
-      topology, Sequence::kCuda);
-  const auto shape_of = [&](const Call& call) {
-    return direct_shape_of(call.collective, planning.planner.prepare(call, 1), 3);
-  };
-  const auto span = [](uintptr_t address, uint64_t bytes) {
-    return Span{bits_as<std::byte*>(address), bytes};
-  };
-  EXPECT_EQ(shape_of(call_with(Collective::kReduceScatter, 3, 1, span(16, 48))),
-            DirectShape::kReduceScatter);
-  EXPECT_EQ(shape_of(call_with(Collective::kReduceScatter, 3, 1, span(16, 44))), std::nullopt);
-  EXPECT_EQ(shape_of(call_with(Collective::kAllReduce, 0, 1, span(20, 48))), std::nullopt);
-
-  EXPECT_EQ(shape_of(call_with(Collective::kAllReduce, 0, 1, span(16, 44))), std::nullopt);
-  EXPECT_EQ(shape_of(call_with(Collective::kAllReduce, 0, 1, span(16, 1 << 30))),
-            DirectShape::kTwoShotAllReduce);
-  EXPECT_EQ(shape_of(call_with(Collective::kAllReduce, 0, 1, span(16, uint64_t{1} << 33))),
-            std::nullopt);
 }
 
 TEST(Launch, TheTransferKernelTakesOnlyWhatGivesEverySliceAWorkerAndALinkOfItsOwn) {

@@ -5,6 +5,7 @@
 
 #include "engine/cuda/fused/direct_launch.h"
 #include "engine/cuda/fused/transfer_launch.h"
+#include "engine/cuda/zero_copy/launch.h"
 #include "engine/executor_profiles.h"
 
 namespace mycoll {
@@ -98,13 +99,12 @@ void FusedExecutor::launch_alone(const Call& call, const Job& job, LaunchHeader 
   header.follows_zero_copy = try_zero_copy(call, job, header, stream);
   const std::span<const Peer> peers = links_.collective_peers();
   const GridLimits grid = links_.collective_grid();
-  const std::optional<DirectShape> shape = direct_shape_of(call.collective, job, members_.ranks);
-  if (shape && settings_.tuning.cuda_specialise != 0) {
+  if (job.kernel.family == KernelChoice::kDirect) {
     DirectLaunch direct;
     direct.header = header;
     direct.polls_header_first = call.bytes() >= settings_.tuning.cuda_header_first_from;
     direct.tears_lines = settings_.tuning.ll128_tears != 0;
-    kernels_.direct(*shape, job.parts[0].protocol, job.dtype)
+    kernels_.direct(job.kernel.shape, job.parts[0].protocol, job.dtype)
         .launch(build_direct(direct, job, members_.rank, peers, grid), stream);
     return;
   }
@@ -133,7 +133,6 @@ bool FusedExecutor::try_zero_copy(const Call& call, const Job& job, const Launch
 bool FusedExecutor::try_transfers(std::span<const Job> jobs, const LaunchHeader& header,
                                   std::span<const Peer> peers, const GridLimits& grid,
                                   cudaStream_t stream) const {
-  if (settings_.tuning.cuda_specialise == 0) return false;
   TransferLaunch launch;
   launch.header = header;
   const std::optional<LaunchConfig> shape = build_transfers(launch, jobs, peers, grid);

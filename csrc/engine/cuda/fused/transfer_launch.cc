@@ -11,7 +11,7 @@ bool add_transfer(TransferLaunch& launch, const Transfer& transfer) {
     return other.peer == transfer.peer && other.is_outgoing == transfer.is_outgoing;
   };
   uint16_t& count = launch.header.rows;
-  if (count == kMostTransfers || transfer.part.protocol != Protocol::kLl ||
+  if (count == kMostTransfers ||
       std::ranges::any_of(std::span(launch.transfers, count), shares_link)) {
     return false;
   }
@@ -20,17 +20,12 @@ bool add_transfer(TransferLaunch& launch, const Transfer& transfer) {
 }
 
 bool add_job(TransferLaunch& launch, const Job& job, std::span<const Peer> peers) {
+  if (job.kernel.family != KernelChoice::kTransfer) return false;
   const Plan& plan = job.plan();
-  if (job.plans.size() != 1 || plan.steps.size() != 1 || plan.steps[0].folds ||
-      job.slices > job.lanes) {
-    return false;
-  }
   const Operand& source = plan.sources_of(0, plan.steps[0]).front();
   const bool is_outgoing = source.kind != OperandKind::kPeer;
   const std::span<const Operand> targets = plan.destinations_of(0, plan.steps[0]);
-  if (!is_outgoing && targets.size() != 1) return false;
   return std::ranges::all_of(targets, [&](const Operand& target) {
-    if ((target.kind == OperandKind::kPeer) != is_outgoing) return false;
     const Peer& peer = peers[(is_outgoing ? target : source).index];
     const Part& part = job.part_of(is_outgoing ? source : target);
     return add_transfer(
@@ -44,15 +39,14 @@ std::optional<LaunchConfig> build_transfers(TransferLaunch& launch, std::span<co
                                             std::span<const Peer> peers, const GridLimits& limits) {
   launch.header.rows = 0;
   uint64_t slices = 0;
-  uint32_t longest = 1;
+  uint32_t threads = 0;
   for (const Job& job : jobs) {
     if (!add_job(launch, job, peers)) return std::nullopt;
     slices = std::max(slices, job.slices);
-    longest = std::max(longest, job.parts[0].slice(0).bytes);
+    threads = std::max(threads, threads_for_slice(job.parts[0], static_cast<int>(peers.size())));
   }
   LaunchConfig shape = assign_workers(launch.header, slices, limits);
-  const uint32_t threads = ceil_div(longest, kSlotGranule) * kWarpSize;
-  if (launch.header.workers_per_row < slices || threads > shape.worker_threads) return std::nullopt;
+  if (launch.header.workers_per_row < slices) return std::nullopt;
   shape.worker_threads = threads;
   shape.argument = &launch;
   shape.argument_bytes =

@@ -8,9 +8,9 @@
 
 namespace mycoll {
 
-// Fills in `launch`, whose header needs no more than what does not depend on the jobs. Empty unless
-// they only move parts between tensors and links, by LL, each link once, and in so few slices that
-// all can have a worker.
+// Fills in `launch`, and returns its grid. The caller has set the fields of `launch.header` that do
+// not depend on the jobs. Empty unless every job has chosen the transfer kernel and they fit one
+// launch together: each link is used once, and every slice has a worker.
 std::optional<LaunchConfig> build_transfers(TransferLaunch& launch, std::span<const Job> jobs,
                                             std::span<const Peer> peers, const GridLimits& limits);
 

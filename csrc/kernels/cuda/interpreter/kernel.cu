@@ -1,3 +1,4 @@
+#include "kernels/cuda/entry_points.h"
 #include "kernels/cuda/interpreter/kernel.cuh"
 
 namespace mycoll {

@@ -1,3 +1,4 @@
+#include "kernels/cuda/entry_points.h"
 #include "kernels/cuda/specialised/direct_kernel.cuh"
 
 namespace mycoll {

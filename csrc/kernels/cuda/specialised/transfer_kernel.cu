@@ -4,6 +4,7 @@
 // Every slice has a worker of its own, and every pack a thread. So a send that waits for a free
 // slot cannot hold up the receive that its peer is waiting for.
 
+#include "kernels/cuda/entry_points.h"
 #include "kernels/cuda/protocols.cuh"
 
 namespace mycoll {

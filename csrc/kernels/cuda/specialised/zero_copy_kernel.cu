@@ -7,6 +7,7 @@
 // its usual messages, and the first to arrive ends the attempt. Each block decides this on its own
 // lane, and all reach the same decision.
 
+#include "kernels/cuda/entry_points.h"
 #include "kernels/cuda/fold.cuh"
 #include "kernels/cuda/specialised/dispatch.cuh"
 
