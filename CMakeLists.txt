@@ -52,9 +52,10 @@ add_library(mycoll_engine SHARED
   csrc/engine/cuda/proxy/proxy_thread.cc
   csrc/engine/cuda/staging_share.cc
   csrc/engine/cuda/stream/lowering.cc
+  csrc/engine/cuda/zero_copy/launch.cc
   csrc/engine/executor_profiles.cc
   csrc/engine/explanation.cc
-  csrc/watch/health.cc
+  csrc/engine/group_context.cc
   csrc/engine/nvtx_range.cc
   csrc/engine/planner.cc
   csrc/engine/progress/progress_thread.cc
@@ -71,10 +72,12 @@ add_library(mycoll_engine SHARED
   csrc/net/control/socket_thread.cc
   csrc/net/local/connector.cc
   csrc/net/local/ipc_socket.cc
+  csrc/net/local/local_peers.cc
+  csrc/net/local/shared_per_rank.cc
   csrc/net/local/shm_transport.cc
+  csrc/net/rdma_ports.cc
   csrc/net/remote/connection.cc
   csrc/net/remote/negotiation.cc
-  csrc/net/rdma_ports.cc
   csrc/net/remote/tcp_transport.cc
   csrc/net/secret.cc
   csrc/os/address.cc
@@ -99,19 +102,16 @@ add_library(mycoll_engine SHARED
   csrc/sched/kernel_choice.cc
   csrc/sched/plan.cc
   csrc/sched/plan_shape.cc
-  csrc/engine/cuda/zero_copy/launch.cc
   csrc/sched/scheduler.cc
   csrc/sched/search/ring_search.cc
   csrc/sched/search/tree_search.cc
   csrc/topo/fabric.cc
   csrc/topo/machine.cc
   csrc/watch/fault_detector.cc
-  csrc/watch/gossip/gossip.cc
   csrc/watch/gossip/control_messages.cc
-  csrc/net/local/local_peers.cc
-  csrc/net/local/shared_per_rank.cc
-  csrc/engine/group_context.cc
+  csrc/watch/gossip/gossip.cc
   csrc/watch/gossip/rank_status.cc
+  csrc/watch/health.cc
   csrc/watch/history.cc
   csrc/watch/progress.cc
   csrc/watch/report.cc
@@ -128,6 +128,16 @@ set_source_files_properties(${algorithms} csrc/kernels/cpu/fold.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 find_package(Threads REQUIRED)
 target_link_libraries(mycoll_engine PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
+
+# Runs in every build, and rewrites its output only if the sources have changed.
+set(wire_version ${PROJECT_BINARY_DIR}/wire_version.cc)
+add_custom_target(digest_sources
+  COMMAND ${CMAKE_COMMAND} -DSOURCES=${PROJECT_SOURCE_DIR}/csrc -DOUTPUT=${wire_version}
+          -P ${PROJECT_SOURCE_DIR}/build_support/wire_version.cmake
+  BYPRODUCTS ${wire_version}
+  VERBATIM)
+target_sources(mycoll_engine PRIVATE ${wire_version})
+set_source_files_properties(${wire_version} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Only the headers are needed here. The library is loaded at run time.
 if(MYCOLL_VERBS)

@@ -6,7 +6,7 @@
 #include "backend/errors.h"
 #include "base/settings.h"
 #include "net/control/interfaces.h"
-#include "net/remote/rdma.h"
+#include "net/rdma_ports.h"
 #include "os/socket.h"
 
 namespace mycoll::backend {

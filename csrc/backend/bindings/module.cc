@@ -10,8 +10,9 @@
 #include "backend/ctrl_c.h"
 #include "backend/errors.h"
 #include "backend/lifetime.h"
+#include "base/wire_version.h"
 #include "kernels/cpu/fold.h"
-#include "net/remote/rdma.h"
+#include "net/rdma_ports.h"
 
 namespace mycoll::backend {
 namespace {
@@ -105,6 +106,7 @@ void define_module(pybind11::module_& module) {
   module.def("is_built_with_cuda", is_built_with_cuda);
   module.def("is_built_with_verbs", is_built_with_verbs);
   module.def("try_dma_buf_export", try_dma_buf_export);
+  module.def("wire_version", wire_version);
   module.def("simd", [] { return name_of(best_simd()); });
   define_diagnosis(module);
   define_observing(module);

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/wire_version.h"
 
 namespace mycoll {
 namespace {
@@ -95,12 +96,12 @@ Rendezvous::Rendezvous(Store& store, GroupRanks members, std::string settings, D
       deadline_(deadline_after(timeout)) {}
 
 std::vector<std::string> Rendezvous::all_gather(const std::string& entry) {
-  return take_part({kWireVersion, epoch_, ++round_, members_.rank, members_.ranks, settings_,
+  return take_part({wire_version(), epoch_, ++round_, members_.rank, members_.ranks, settings_,
                     on_one_line(entry), ""});
 }
 
 void Rendezvous::fail(const std::string& reason) {
-  take_part({kWireVersion, epoch_, ++round_, members_.rank, members_.ranks, settings_, "",
+  take_part({wire_version(), epoch_, ++round_, members_.rank, members_.ranks, settings_, "",
              on_one_line(reason)});
   throw Fault(reason);
 }
@@ -221,9 +222,9 @@ std::string Rendezvous::objection_to(const JoinRequest& request) const {
   const std::string them =
       request.rank < members_.ranks ? members_.name(request.rank) : concat("rank ", request.rank);
   const std::string us = members_.name(0);
-  if (request.version != kWireVersion) {
+  if (request.version != wire_version()) {
     return concat(them, " speaks wire version ", request.version, " and ", us, " version ",
-                  kWireVersion, "; install the same mycoll for all ranks");
+                  wire_version(), "; install the same mycoll for all ranks");
   }
   if (request.ranks != members_.ranks || request.rank >= request.ranks) {
     return concat(them, " expects ", request.ranks, " ranks and ", us, ' ', members_.ranks);

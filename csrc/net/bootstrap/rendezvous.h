@@ -12,11 +12,6 @@
 
 namespace mycoll {
 
-// Covers everything that ranks exchange: cards, letters, notes, frames, pages, bulletins,
-// signatures, seats, inboxes, the plans that fill them and the costs by which those are picked.
-// Raise it with any change to one of those.
-inline constexpr int kWireVersion = 7;
-
 // A group's meeting in the store, which takes each rank the same few keys however many there are.
 //
 // Rank 0 puts up a board with a random epoch. In each round the others append a card that names

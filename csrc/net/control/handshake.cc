@@ -1,6 +1,6 @@
 #include "net/control/handshake.h"
 
-#include "net/bootstrap/rendezvous.h"
+#include "base/wire_version.h"
 
 namespace mycoll {
 namespace {
@@ -32,7 +32,7 @@ HandshakeClient::HandshakeClient(Socket socket, const Credentials& credentials,
                                  const ConnectionId& id)
     : control_(std::move(socket)),
       secret_(credentials.secret),
-      hello_{kWireVersion,
+      hello_{wire_version(),
              credentials.rank,
              id.peer,
              static_cast<uint32_t>(id.topic),
@@ -69,7 +69,7 @@ std::optional<ConnectionId> HandshakeServer::advance() {
     }
     const auto [hello, tag] = from_bytes<SignedHello>(*message);
     expect_tag(tag, tag_of(secret, Turn::kHello, hello, 0));
-    if (hello.version != kWireVersion || hello.to != credentials_.rank || hello.from < 0 ||
+    if (hello.version != wire_version() || hello.to != credentials_.rank || hello.from < 0 ||
         hello.from >= credentials_.ranks || hello.from == hello.to ||
         hello.topic >= kNetworkTopicCount || hello.stripe >= kMaxStripes) {
       throw Error("the call is not meant for this rank");

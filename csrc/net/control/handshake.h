@@ -23,7 +23,7 @@ struct Credentials {
 };
 
 struct Hello {
-  uint64_t version;
+  int64_t version;
   int32_t from;
   int32_t to;
   uint32_t topic;

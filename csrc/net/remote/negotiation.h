@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "net/control/control_socket.h"
-#include "net/remote/rdma.h"
+#include "net/remote/rdma_transport.h"
 
 namespace mycoll {
 

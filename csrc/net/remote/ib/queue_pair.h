@@ -4,7 +4,7 @@
 #include <span>
 
 #include "net/remote/ib/verbs_api.h"
-#include "net/remote/rdma.h"
+#include "net/remote/rdma_transport.h"
 
 namespace mycoll {
 

@@ -1,7 +1,7 @@
 // Stands in for the verbs transport in a build that found no headers for it.
 
 #include "base/error.h"
-#include "net/remote/rdma.h"
+#include "net/remote/rdma_transport.h"
 
 namespace mycoll {
 namespace {
