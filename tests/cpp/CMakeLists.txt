@@ -18,6 +18,8 @@ if(NOT MYCOLL_SANITIZE STREQUAL "thread")  # These start no thread.
     engine/launch_test.cc
     engine/stream_test.cc
     kernels/fold_test.cc
+    net/interfaces_test.cc
+    net/rdma_ports_test.cc
     sched/checker_test.cc
     sched/scheduler_test.cc
     watch/status_query_test.cc)
@@ -27,4 +29,4 @@ target_include_directories(engine_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc .)
 target_link_libraries(engine_tests PRIVATE ${MYCOLL_BUILT_ENGINE} GTest::gmock_main)
 target_compile_options(engine_tests PRIVATE -O0)  # Optimising them takes longer than running them.
 # Most of the time goes into GoogleTest's templates, which a batch instantiates once.
-set_target_properties(engine_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9)
+set_target_properties(engine_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
