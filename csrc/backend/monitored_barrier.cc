@@ -14,13 +14,13 @@
 namespace mycoll::backend {
 namespace {
 
-Call word(Collective direction, int peer) {
+Call token(Collective direction, int peer) {
   return empty_message(direction, peer, kMonitoredBarrierTag);
 }
 
 // Waits for a receive. Returns an empty string if the message came in time, and else the reason.
-std::string await_word(Communicator& communicator, const Request& request,
-                       Clock::time_point deadline, Duration timeout) {
+std::string await_token(Communicator& communicator, const Request& request,
+                        Clock::time_point deadline, Duration timeout) {
   if (!communicator.wait(request, deadline)) {
     return concat("Rank ", communicator.members().rank, " timed out in monitoredBarrier after ",
                   in_seconds(timeout), " s");
@@ -38,14 +38,14 @@ std::string await_word(Communicator& communicator, const Request& request,
   throw Fault(report);
 }
 
-void lead(Communicator& communicator, Duration timeout, bool names_all_missing) {
+void run_root(Communicator& communicator, Duration timeout, bool names_all_missing) {
   const Clock::time_point deadline = deadline_after(timeout);
   const std::vector<int> peers = communicator.members().peers();
   // A receive from a rank that has exited fails all pending receives too. So each is posted only
   // when it is needed, unless all missing ranks must be named.
   std::vector<RequestPtr> posted;
   const auto listen_to = [&](int peer) {
-    posted.push_back(communicator.start(word(Collective::kRecv, peer)));
+    posted.push_back(communicator.start(token(Collective::kRecv, peer)));
   };
   if (names_all_missing) std::ranges::for_each(peers, listen_to);
 
@@ -53,7 +53,7 @@ void lead(Communicator& communicator, Duration timeout, bool names_all_missing) 
   std::string first_cause;
   for (const int peer : peers) {
     if (!names_all_missing) listen_to(peer);
-    const std::string cause = await_word(communicator, *posted[peer - 1], deadline, timeout);
+    const std::string cause = await_token(communicator, *posted[peer - 1], deadline, timeout);
     if (cause.empty()) continue;
     if (missing.empty()) first_cause = cause;
     missing.push_back(peer);
@@ -63,15 +63,15 @@ void lead(Communicator& communicator, Duration timeout, bool names_all_missing) 
     give_up(communicator, concat(names_all_missing ? "Ranks " : "Rank ", c10::Join(", ", missing),
                                  " failed to pass monitoredBarrier: ", first_cause));
   }
-  for (const int peer : peers) communicator.run(word(Collective::kSend, peer));
+  for (const int peer : peers) communicator.run(token(Collective::kSend, peer));
 }
 
-void follow(Communicator& communicator, Duration timeout) {
+void run_non_root(Communicator& communicator, Duration timeout) {
   // Rank 0 may arrive later than we did, and only then starts its clock.
   const Duration grace = communicator.timeout() + timeout;
-  communicator.run(word(Collective::kSend, 0));
-  const RequestPtr release = communicator.start(word(Collective::kRecv, 0));
-  const std::string cause = await_word(communicator, *release, deadline_after(grace), grace);
+  communicator.run(token(Collective::kSend, 0));
+  const RequestPtr release = communicator.start(token(Collective::kRecv, 0));
+  const std::string cause = await_token(communicator, *release, deadline_after(grace), grace);
   if (cause.empty()) return;
   give_up(communicator,
           concat("Rank ", communicator.members().rank,
@@ -83,8 +83,8 @@ void follow(Communicator& communicator, Duration timeout) {
 }  // namespace
 
 void monitored_barrier(Communicator& communicator, Duration timeout, bool names_all_missing) {
-  if (communicator.members().rank == 0) return lead(communicator, timeout, names_all_missing);
-  follow(communicator, timeout);
+  if (communicator.members().rank == 0) return run_root(communicator, timeout, names_all_missing);
+  run_non_root(communicator, timeout);
 }
 
 }  // namespace mycoll::backend

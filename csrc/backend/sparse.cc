@@ -46,7 +46,7 @@ class SparseSum {
     Operations gathers;
     for (Rows* rows : {&indices_, &values_}) {
       gathers.emplace_back(Collective::kAllGather).read(rows->own);
-      gathers.back().write_later(members_.ranks, [this, rows] { return make_room(*rows); });
+      gathers.back().write_later(members_.ranks, [this, rows] { return allocate_outputs(*rows); });
     }
     return gathers;
   }
@@ -84,7 +84,7 @@ class SparseSum {
         .coalesce();
   }
 
-  std::vector<at::Tensor> make_room(Rows& rows) {
+  std::vector<at::Tensor> allocate_outputs(Rows& rows) {
     const at::Tensor on_host = headers_.all.cpu();
     const auto headers = on_host.accessor<int64_t, 2>();
     counts_.clear();

@@ -20,10 +20,10 @@ class Hosts {
       members_[entry->second].push_back(ranks());
       host_of_.push_back(entry->second);
     }
-    fewest_ = ranks();
+    min_size_ = ranks();
     for (int host = 0; host < count(); ++host) {
-      fewest_ = std::min(fewest_, size(host));
-      most_ = std::max(most_, size(host));
+      min_size_ = std::min(min_size_, size(host));
+      max_size_ = std::max(max_size_, size(host));
     }
   }
 
@@ -39,7 +39,7 @@ class Hosts {
   [[nodiscard]] int count() const { return static_cast<int>(members_.size()); }
   [[nodiscard]] int ranks() const { return static_cast<int>(host_of_.size()); }
   [[nodiscard]] int host_of(int rank) const { return host_of_[rank]; }
-  [[nodiscard]] bool are_together(int a, int b) const { return host_of(a) == host_of(b); }
+  [[nodiscard]] bool share_host(int a, int b) const { return host_of(a) == host_of(b); }
 
   // The ranks on `host`, in rising order. A rank's index among them is its local rank.
   [[nodiscard]] const std::vector<int>& members(int host) const { return members_[host]; }
@@ -56,15 +56,15 @@ class Hosts {
   }
 
   // The number of ranks on the smallest host.
-  [[nodiscard]] int fewest() const { return fewest_; }
+  [[nodiscard]] int min_size() const { return min_size_; }
   // The number of ranks on the largest host.
-  [[nodiscard]] int most() const { return most_; }
+  [[nodiscard]] int max_size() const { return max_size_; }
 
  private:
   std::vector<int> host_of_;
   std::vector<std::vector<int>> members_;
-  int fewest_ = 0;
-  int most_ = 0;
+  int min_size_ = 0;
+  int max_size_ = 0;
 };
 
 }  // namespace mycoll

@@ -63,7 +63,7 @@ struct Call {
   // For a CPU collective: it is ordered only with others that stand aside.
   bool is_out_of_band = false;
   // As for a AwaitedCall.
-  bool holds_program = false;
+  bool blocks_program = false;
   // For one that stands aside: it is the engine's own, made for the sake of this.
   std::optional<AwaitedCall> serves = std::nullopt;
 

@@ -115,7 +115,7 @@ Algorithm Communicator::algorithm_for(const Call& call, std::optional<int> devic
 
 void Communicator::run(Call call) {
   check_cpu_call(call);
-  call.holds_program = core_->health.is_program_thread();
+  call.blocks_program = core_->health.is_creating_thread();
   const auto request = std::make_shared<Request>(std::move(call), nullptr);
   core_->cpu.submit(request);
   wait(*request);

@@ -57,8 +57,8 @@ ExecutorCaps cpu_caps(const Settings& settings, const Hosts& hosts) {
 void check_cuda_limits(const Settings& settings, const Hosts& hosts) {
   // One step names all of a host's ranks, and across hosts up to three others.
   const int most = hosts.count() == 1 ? kMaxLaunchPeers : kMaxLaunchPeers - 2;
-  require(hosts.most() <= most, "CUDA tensors need a group with at most ", most,
-          " ranks on a host, but this one has ", hosts.most());
+  require(hosts.max_size() <= most, "CUDA tensors need a group with at most ", most,
+          " ranks on a host, but this one has ", hosts.max_size());
   if (!settings.algorithm || !descriptor_of(*settings.algorithm).connects_all_pairs) return;
   require(hosts.ranks() <= kMaxLaunchPeers, "MYCOLL_ALGO=", name_of(*settings.algorithm),
           " takes CUDA tensors on at most ", kMaxLaunchPeers, " ranks");

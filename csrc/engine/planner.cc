@@ -102,7 +102,7 @@ Job Planner::prepare(const Call& call, uint32_t number) {
   job.signature = {identity_of(call, number, sequence_),
                    in_place ? whole.bytes : Signature::kSizedByPart};
   job.awaited =
-      call.serves.value_or(AwaitedCall{summary_of(call, number, sequence_), call.holds_program});
+      call.serves.value_or(AwaitedCall{summary_of(call, number, sequence_), call.blocks_program});
   job.dtype = call_shape.dtype;
   job.reduction = call.reduction;
 

@@ -68,9 +68,9 @@ Socket Socket::listen(const Address& address) {
   return made;
 }
 
-Socket Socket::dial(const Address& address) {
+Socket Socket::connect(const Address& address) {
   Socket made = make_stream_for(address);
-  if (connect(made.fd(), address.get(), address.size()) != 0 && errno != EINPROGRESS) {
+  if (::connect(made.fd(), address.get(), address.size()) != 0 && errno != EINPROGRESS) {
     throw_bare_errno();
   }
   return made;
@@ -124,7 +124,7 @@ std::optional<Address> own_address_towards(const std::string& name) {
   for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
     // Connecting a datagram socket picks a route, and sends nothing.
     const Fd probe(socket(entry->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    if (connect(probe.number(), entry->ai_addr, entry->ai_addrlen) != 0) continue;
+    if (::connect(probe.number(), entry->ai_addr, entry->ai_addrlen) != 0) continue;
     const std::optional<Address> own = address_of(probe.number(), getsockname);
     if (own && !own->is_loopback() && !own->needs_scope()) return own;
   }

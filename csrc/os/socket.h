@@ -27,7 +27,7 @@ class Socket {
   // Listens on `address`, or on a free port if its port is 0.
   static Socket listen(const Address& address);
   // Starts to connect, without waiting. If the attempt fails later, send() throws.
-  static Socket dial(const Address& address);
+  static Socket connect(const Address& address);
   // The next incoming connection. Empty if none is waiting.
   std::optional<Socket> accept() const;
 

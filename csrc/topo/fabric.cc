@@ -25,7 +25,7 @@ std::string_view Resource::name() const {
 }
 
 PathKind Fabric::kind_between(int from, int to) const {
-  if (!hosts_.are_together(from, to)) return PathKind::kNetwork;
+  if (!hosts_.share_host(from, to)) return PathKind::kNetwork;
   const Gpu& a = rank_topologies_[from].gpu;
   const Gpu& b = rank_topologies_[to].gpu;
   const PathKind over_pcie = pcie_path_between(a.location, b.location);
@@ -54,8 +54,8 @@ Path Fabric::path(int from, int to) {
       return {resource({host, Resource::kNvLink, a.node(), 0}, a.nvswitch_bandwidth),
               resource({host, Resource::kNvLink, 0, b.node()}, b.nvswitch_bandwidth)};
     case PathKind::kNetwork: {
-      Path both = way_out(from);
-      std::ranges::copy(way_in(to), std::back_inserter(both));
+      Path both = egress_path(from);
+      std::ranges::copy(ingress_path(to), std::back_inserter(both));
       return both;
     }
     default:
@@ -85,7 +85,7 @@ std::optional<Edge> Fabric::nvlink_between(int from, int to) const {
   return link != links.end() ? std::optional(*link) : std::nullopt;
 }
 
-Path Fabric::way(int rank, Direction direction) {
+Path Fabric::nic_path(int rank, Direction direction) {
   const RankTopology& rank_topology = rank_topologies_[rank];
   const int host = hosts_.host_of(rank);
   const bool is_tcp = rank_topology.has_rdma == 0;
@@ -103,7 +103,7 @@ Path Fabric::way(int rank, Direction direction) {
 
 Path Fabric::over_pcie(int host, const PciLocation& from, const PciLocation& to,
                        bool through_host_memory) {
-  const uint32_t top = through_host_memory ? 0 : meeting_point(from, to);
+  const uint32_t top = through_host_memory ? 0 : common_ancestor(from, to);
   Path path;
   const auto add_links = [&](const PciLocation& location, Direction direction) {
     for (const Edge& uplink : location.uplinks) {

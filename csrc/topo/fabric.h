@@ -44,9 +44,9 @@ class Fabric {
   // The resources that data from rank `from` to rank `to` crosses. Empty if they share a device.
   Path path(int from, int to);
   // The sender's half of a path over the network: from the rank's device to its NIC, which is last.
-  Path way_out(int rank) { return way(rank, kUp); }
+  Path egress_path(int rank) { return nic_path(rank, kUp); }
   // The receiver's half of a path over the network, between the rank's NIC and its device.
-  Path way_in(int rank) { return way(rank, kDown); }
+  Path ingress_path(int rank) { return nic_path(rank, kDown); }
   // The index of the resource for the memory of the rank's device. Only the first call for a device
   // sets its `bandwidth`.
   uint32_t memory_of(int rank, double bandwidth);
@@ -64,7 +64,7 @@ class Fabric {
 
   [[nodiscard]] bool has_p2p(int from, int to) const;
   [[nodiscard]] std::optional<Edge> nvlink_between(int from, int to) const;
-  Path way(int rank, Direction direction);
+  Path nic_path(int rank, Direction direction);
   Path over_pcie(int host, const PciLocation& from, const PciLocation& to,
                  bool through_host_memory);
   uint32_t resource(const Key& key, double bandwidth, double microseconds_per_message = 0);

@@ -12,9 +12,9 @@ namespace {
 // whose common PCIe switch is fewer levels above the GPU is nearer.
 std::pair<PathKind, std::ptrdiff_t> distance_between(const Gpu& gpu, const Nic& nic) {
   const auto& uplinks = gpu.location.uplinks;
-  const uint32_t meeting = meeting_point(gpu.location, nic.location);
+  const uint32_t ancestor = common_ancestor(gpu.location, nic.location);
   return {pcie_path_between(gpu.location, nic.location),
-          std::ranges::find(uplinks, meeting, &Edge::node) - uplinks.begin()};
+          std::ranges::find(uplinks, ancestor, &Edge::node) - uplinks.begin()};
 }
 
 std::vector<const Nic*> fastest_of(const std::vector<Nic>& nics) {
@@ -33,14 +33,14 @@ uint32_t node_for(std::string_view name) {
   return static_cast<uint32_t>(std::hash<std::string_view>()(name)) | 1;
 }
 
-uint32_t meeting_point(const PciLocation& a, const PciLocation& b) {
+uint32_t common_ancestor(const PciLocation& a, const PciLocation& b) {
   const auto common =
       std::ranges::find_first_of(a.uplinks, b.uplinks, {}, &Edge::node, &Edge::node);
   return common == a.uplinks.end() ? 0 : common->node;
 }
 
 PathKind pcie_path_between(const PciLocation& a, const PciLocation& b) {
-  if (meeting_point(a, b) != 0) return PathKind::kPcieSwitch;
+  if (common_ancestor(a, b) != 0) return PathKind::kPcieSwitch;
   const bool are_apart = a.numa_node >= 0 && b.numa_node >= 0 && a.numa_node != b.numa_node;
   return are_apart ? PathKind::kAcrossSockets : PathKind::kHostBridge;
 }

@@ -52,7 +52,7 @@ struct PciLocation {
 };
 
 // The lowest PCIe node that has both `a` and `b` below it, or zero if only the CPU joins them.
-uint32_t meeting_point(const PciLocation& a, const PciLocation& b);
+uint32_t common_ancestor(const PciLocation& a, const PciLocation& b);
 PathKind pcie_path_between(const PciLocation& a, const PciLocation& b);
 
 struct Gpu {

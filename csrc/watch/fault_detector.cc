@@ -47,7 +47,7 @@ void FaultDetector::raise(const ErrorRecord& error, int finder, Clock::time_poin
     detail = loss_of(error.peer);
     if (detail.empty()) detail = "has ended";  // As others have told us.
   } else if (error.kind == ErrorKind::kTimeout && network_ != nullptr) {
-    detail = network_->account_of(error.peer);
+    detail = network_->describe_attempts(error.peer);
   }
   const auto timeout = static_cast<int64_t>(std::atomic_ref(page_.status.timeout_ns).load());
   open({{error, finder, 0, timeout}, std::move(detail), members_.ranks}, now);
@@ -131,13 +131,13 @@ void FaultDetector::inspect(const OwnView& own) {
   const auto miss = [&](const std::optional<Signature>& call, int finder) {
     if (call) raise({ErrorKind::kPeerGone, departure_.rank, *call, {}}, finder, own.now);
   };
-  if (knows_departure_) miss(find_own_doomed_call(own, departure_), own.rank);
+  if (knows_departure_) miss(find_own_blocked_call(own, departure_), own.rank);
   for (const auto& [rank, theirs] : gossip_.progress()) {
     if (const auto error = find_disagreement(own, rank, theirs)) {
       raise(*error, own.rank, own.now);
     }
     if (knows_departure_ && rank != departure_.rank) {
-      miss(find_doomed_call(own, departure_, theirs), rank);
+      miss(find_blocked_call(own, departure_, theirs), rank);
     }
   }
 }
@@ -198,7 +198,7 @@ std::optional<Straggler> FaultDetector::survey() {
   return Straggler{stragglers[0], Duration(query_->answers.rbegin()->first.figure - least.figure)};
 }
 
-void FaultDetector::sign_off() {
+void FaultDetector::post_final_status() {
   const std::scoped_lock lock(mutex_);
   Progress progress = Progress::of(history_, {});
   progress.waited_ns = waited().count();

@@ -23,7 +23,7 @@ class FaultDetector {
   History::Ticket record_call(const Signature& summary, uint64_t bytes);
   // For a call that is beginning: a rank that has ended, and that it cannot do without.
   [[nodiscard]] std::optional<int> missing_from(const Signature& summary) const {
-    if (!knows_departure_ || !is_doomed(departure_, members_.rank, summary)) return std::nullopt;
+    if (!knows_departure_ || !must_fail(departure_, members_.rank, summary)) return std::nullopt;
     return departure_.rank;
   }
 
@@ -40,7 +40,7 @@ class FaultDetector {
   std::optional<Straggler> survey();
 
   // Posts a last bulletin.
-  void sign_off();
+  void post_final_status();
 
  private:
   bool take_updates(Clock::time_point now);

@@ -119,7 +119,7 @@ void Health::leave() {
   if (has_left_.exchange(true)) return;
   Watchdog::instance().remove(*this);
   if (has_failed()) stream_watch_.release();
-  detector_.sign_off();
+  detector_.post_final_status();
   pages_.own().has_left = true;
   publish({"the group has been destroyed"}, false);
   std::atomic_ref(page().kernels_may_end).store(1);

@@ -41,7 +41,7 @@ class Health final : Watchdog::Client {
   [[nodiscard]] FaultDetector& detector() { return detector_; }
 
   // The thread that made the group. While another waits, such as a checkpoint's, calls may go on.
-  [[nodiscard]] bool is_program_thread() const { return std::this_thread::get_id() == creator_; }
+  [[nodiscard]] bool is_creating_thread() const { return std::this_thread::get_id() == creator_; }
 
   [[nodiscard]] Duration timeout() const;
   void set_timeout(Duration timeout);

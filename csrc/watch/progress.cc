@@ -9,8 +9,8 @@ namespace {
 constexpr std::chrono::milliseconds kTimeToSettle(500);
 
 // A CUDA call holds the program only if it is the group's first, which waits for all ranks.
-bool is_gate(const AwaitedCall& awaited, const CallIdentity& call) {
-  return awaited.holds_program &&
+bool is_blocking(const AwaitedCall& awaited, const CallIdentity& call) {
+  return awaited.blocks_program &&
          (call.collective == Collective::kBarrier || call.sequence == Sequence::kCuda);
 }
 
@@ -46,19 +46,19 @@ std::optional<ErrorRecord> compare(const History& history, int peer, const Signa
 // Each rank is in a call that the other will make only after its own, as when one skips an
 // all_reduce of CUDA tensors and goes on to a barrier. Such calls have no number in common.
 std::optional<ErrorRecord> find_deadlock(const OwnView& own, int peer, const Progress& theirs) {
-  const CallIdentity gate = theirs.gate.call();
-  if (!gate.is_numbered() || own.progress.has_begun(gate)) return std::nullopt;
-  const std::optional<CallRecord> ahead = own.history.latest(gate.sequence);
-  if (gate.sequence != Sequence::kCuda && ahead && !ahead->took)
+  const CallIdentity blocking_call = theirs.blocking_call.call();
+  if (!blocking_call.is_numbered() || own.progress.has_begun(blocking_call)) return std::nullopt;
+  const std::optional<CallRecord> ahead = own.history.latest(blocking_call.sequence);
+  if (blocking_call.sequence != Sequence::kCuda && ahead && !ahead->took)
     return std::nullopt;  // Ours may queue.
 
   for (const Stall& stall : own.stalls) {
     const CallIdentity call = stall.awaited.summary.call();
-    if (!call.is_numbered() || call.sequence == gate.sequence) continue;
+    if (!call.is_numbered() || call.sequence == blocking_call.sequence) continue;
     // Our barrier would first wait for our kernels.
-    const bool is_in_the_way = stall.awaited.holds_program || call.sequence == Sequence::kCuda;
+    const bool is_in_the_way = stall.awaited.blocks_program || call.sequence == Sequence::kCuda;
     if (is_in_the_way && !theirs.has_begun(call) && own.now - stall.since >= kTimeToSettle) {
-      return ErrorRecord{ErrorKind::kMismatch, peer, stall.awaited.summary, theirs.gate};
+      return ErrorRecord{ErrorKind::kMismatch, peer, stall.awaited.summary, theirs.blocking_call};
     }
   }
   return std::nullopt;
@@ -75,7 +75,7 @@ Progress Progress::of(const History& history, const std::vector<Stall>& stalls) 
     const CallIdentity call = stall.awaited.summary.call();
     if (!call.is_numbered()) continue;
     progress.stalled.at(static_cast<size_t>(call.sequence)) = stall.awaited.summary;
-    if (is_gate(stall.awaited, call)) progress.gate = stall.awaited.summary;
+    if (is_blocking(stall.awaited, call)) progress.blocking_call = stall.awaited.summary;
   }
   for (const CallRecord& record : history.last(1)) progress.last_call = record.summary;
   return progress;
@@ -87,7 +87,7 @@ bool Progress::has_begun(const CallIdentity& position) const {
   return latest.lead_over(position) >= 0;
 }
 
-bool is_doomed(const Departure& departure, int rank, const Signature& summary) {
+bool must_fail(const Departure& departure, int rank, const Signature& summary) {
   const CallIdentity call = summary.call();
   return comes_after(departure, call) || depends_on(departure.rank, rank, call);
 }
@@ -102,19 +102,19 @@ std::optional<ErrorRecord> find_disagreement(const OwnView& own, int peer, const
   return find_deadlock(own, peer, theirs);
 }
 
-std::optional<Signature> find_own_doomed_call(const OwnView& own, const Departure& departure) {
+std::optional<Signature> find_own_blocked_call(const OwnView& own, const Departure& departure) {
   for (const Stall& stall : own.stalls) {
     if (comes_after(departure, stall.awaited.summary.call())) return stall.awaited.summary;
   }
   return std::nullopt;
 }
 
-std::optional<Signature> find_doomed_call(const OwnView& own, const Departure& departure,
-                                          const Progress& theirs) {
+std::optional<Signature> find_blocked_call(const OwnView& own, const Departure& departure,
+                                           const Progress& theirs) {
   for (const Signature& summary : theirs.stalled) {
     const CallIdentity call = summary.call();
     if (call.is_numbered() && !own.progress.has_begun(call) &&
-        is_doomed(departure, own.rank, summary)) {
+        must_fail(departure, own.rank, summary)) {
       return summary;
     }
   }

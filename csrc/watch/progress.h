@@ -22,7 +22,7 @@ struct Progress {
   std::array<Recent, kNumberedSequences> recent;
   std::array<Signature, kNumberedSequences> stalled;
   // A call in which the program is held until every rank makes it.
-  Signature gate;
+  Signature blocking_call;
   Signature last_call;
   int64_t waited_ns;
 
@@ -43,7 +43,7 @@ struct Departure {
 };
 
 // Whether a call that `rank` had not begun when the departure was known is bound to fail.
-bool is_doomed(const Departure& departure, int rank, const Signature& summary);
+bool must_fail(const Departure& departure, int rank, const Signature& summary);
 
 // What a rank knows of itself.
 struct OwnView {
@@ -57,9 +57,9 @@ struct OwnView {
 // A call on which we and `peer` disagree.
 std::optional<ErrorRecord> find_disagreement(const OwnView& own, int peer, const Progress& theirs);
 // A call of ours in which we wait, and which the departed rank cannot have made.
-std::optional<Signature> find_own_doomed_call(const OwnView& own, const Departure& departure);
+std::optional<Signature> find_own_blocked_call(const OwnView& own, const Departure& departure);
 // A call that another rank has begun, and in which the departed rank would need us.
-std::optional<Signature> find_doomed_call(const OwnView& own, const Departure& departure,
-                                          const Progress& theirs);
+std::optional<Signature> find_blocked_call(const OwnView& own, const Departure& departure,
+                                           const Progress& theirs);
 
 }  // namespace mycoll

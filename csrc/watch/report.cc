@@ -55,7 +55,7 @@ class Reporter {
     Ranks departed = those([](const QueryReply& answer) { return answer.is_departed(); });
     if (error_.peer == kAnyRank) {
       return {concat("no rank is left to send ", finder(), ' ', describe(error_.ours),
-                     accounts_of(departed)),
+                     describe_ranks(departed)),
               departed};
     }
     // A rank that leaves in good order may only be reacting to one that did not.
@@ -67,13 +67,13 @@ class Reporter {
                culprit == error_.peer ? "it" : name(error_.peer), " in ", describe(error_.ours));
     if (!answer || !answer->is_departed()) {
       const Ranks missing = joined(joined(departed, silent_), {culprit});
-      return {concat(name(culprit), ' ', query_.detail, context, accounts_of(missing)), missing};
+      return {concat(name(culprit), ' ', query_.detail, context, describe_ranks(missing)), missing};
     }
     Report report{"", departed};
     std::erase(departed, culprit);
     report.text =
-        concat(name(culprit), ' ', loss_in(*answer), context, ". It was ", whereabouts({culprit}),
-               ", and ", last_call_in(*answer, true), accounts_of(departed));
+        concat(name(culprit), ' ', loss_in(*answer), context, ". It was ", locations_of({culprit}),
+               ", and ", last_call_in(*answer, true), describe_ranks(departed));
     return report;
   }
 
@@ -88,7 +88,7 @@ class Reporter {
     }
     text += involved.empty() && !subject_.is_message()
                 ? ". Every rank has made that call and answers, so data does not get through"
-                : accounts_of(involved);
+                : describe_ranks(involved);
     return {text, missing};
   }
 
@@ -153,28 +153,28 @@ class Reporter {
   }
 
   // A sentence, if there are any, with a clause for each group of ranks that stand alike.
-  [[nodiscard]] std::string accounts_of(const Ranks& ranks) const {
+  [[nodiscard]] std::string describe_ranks(const Ranks& ranks) const {
     std::string text;
-    const auto add = [&](Ranks group, const auto& account) {
+    const auto add = [&](Ranks group, const auto& describe_group) {
       std::erase_if(group, [&](int rank) { return !has(ranks, rank); });
       if (group.empty()) return;
-      append_item(
-          text,
-          concat(members_.names(group), " (", whereabouts(group), ") ", account(group.size() == 1)),
-          "; ");
+      append_item(text,
+                  concat(members_.names(group), " (", locations_of(group), ") ",
+                         describe_group(group.size() == 1)),
+                  "; ");
     };
     add(silent_, [](bool is_one) {
       return is_one ? "does not answer, and so is stopped or cut off"
                     : "do not answer, and so are stopped or cut off";
     });
     for (const auto& entry : grouped([](const QueryReply& /*answer*/) { return true; })) {
-      add(entry.second, [&](bool is_one) { return account_of(entry.first, is_one); });
+      add(entry.second, [&](bool is_one) { return describe_reply(entry.first, is_one); });
     }
     if (!text.empty()) text[0] = 'R';
     return text.empty() ? "" : ". " + text;
   }
 
-  [[nodiscard]] std::string account_of(const QueryReply& answer, bool is_one) const {
+  [[nodiscard]] std::string describe_reply(const QueryReply& answer, bool is_one) const {
     const char* const be = is_one ? "is" : "are";
     const char* const have = is_one ? "has" : "have";
     if (answer.is_departed())
@@ -201,7 +201,7 @@ class Reporter {
                   describe(answer.call));
   }
 
-  [[nodiscard]] std::string whereabouts(const Ranks& ranks) const {
+  [[nodiscard]] std::string locations_of(const Ranks& ranks) const {
     constexpr size_t kMostNamed = 4;
     const Process& first = processes_[ranks[0]];
     if (ranks.size() == 1) return concat("pid ", first.pid, " on ", first.host);

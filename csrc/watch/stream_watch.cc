@@ -17,7 +17,7 @@ StreamWatch::StreamWatch(std::vector<StreamPage*> pages, int local_rank)
     : pages_(std::move(pages)), own_(*pages_.at(local_rank)) {
   own_.gate.value = 1;
   for (auto& link : own_.slots) {
-    for (StreamSlot& slot : link) slot.room.value = 1;
+    for (StreamSlot& slot : link) slot.credit.value = 1;
   }
 }
 
@@ -29,14 +29,14 @@ bool StreamWatch::take_mark() {
 
 bool StreamWatch::is_still_waiting() const {
   StreamSlot& slot = own_.slots[mark_.peer][mark_.slot];
-  return peek((mark_.kind == StreamMark::kAwaitsRoom ? slot.room : slot.filled).value) == 0 &&
+  return peek((mark_.kind == StreamMark::kAwaitsCredit ? slot.credit : slot.filled).value) == 0 &&
          is_unmoved();
 }
 
 std::optional<StreamWatch::Wait> StreamWatch::check(Clock::time_point now) {
   const Clock::time_point last_check = std::exchange(checked_at_, now);
   if (take_mark()) marked_at_ = now;
-  if (mark_.kind < StreamMark::kAwaitsRoom) return std::nullopt;
+  if (mark_.kind < StreamMark::kAwaitsCredit) return std::nullopt;
 
   Wait wait{static_cast<int>(mark_.peer),
             {peek(own_.identity), mark_.bytes},
@@ -73,7 +73,7 @@ void StreamWatch::release() {
   };
   for (auto& link : own_.slots) {
     for (StreamSlot& slot : link) {
-      for (Semaphore* semaphore : {&slot.filled, &slot.negated, &slot.room}) open(*semaphore);
+      for (Semaphore* semaphore : {&slot.filled, &slot.negated, &slot.credit}) open(*semaphore);
     }
   }
   open(own_.gate);

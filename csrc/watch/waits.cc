@@ -5,22 +5,22 @@
 namespace mycoll {
 
 void Waits::show(const AwaitedCall& awaited, int peer) {
-  constexpr std::chrono::milliseconds kTimeToFade(200);
+  constexpr std::chrono::milliseconds kStallLifetime(200);
   const CallIdentity call = awaited.summary.call();
   const Clock::time_point now = Clock::now();
 
   const std::scoped_lock lock(mutex_);
   Shown& shown =
       shown_.at(call.is_numbered() ? static_cast<size_t>(call.sequence) : kNumberedSequences);
-  const bool goes_on = now < shown.fades_at && shown.stall.awaited.summary == awaited.summary;
-  shown = {{awaited, peer, goes_on ? shown.stall.since : now}, now + kTimeToFade};
+  const bool goes_on = now < shown.expires_at && shown.stall.awaited.summary == awaited.summary;
+  shown = {{awaited, peer, goes_on ? shown.stall.since : now}, now + kStallLifetime};
 }
 
 std::vector<Stall> Waits::as_of(Clock::time_point time) const {
   std::vector<Stall> stalls;
   const std::scoped_lock lock(mutex_);
   for (const Shown& shown : shown_) {
-    if (time < shown.fades_at) stalls.push_back(shown.stall);
+    if (time < shown.expires_at) stalls.push_back(shown.stall);
   }
   return stalls;
 }

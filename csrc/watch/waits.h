@@ -13,7 +13,7 @@ namespace mycoll {
 // The call for whose sake a rank waits.
 struct AwaitedCall {
   Signature summary;
-  bool holds_program = false;  // The program can make no other call until this one is over.
+  bool blocks_program = false;  // The program can make no other call until this one is over.
 
   static AwaitedCall start_up() { return {{CallIdentity{.sequence = Sequence::kSetUp}.pack(), 0}}; }
 };
@@ -47,7 +47,7 @@ class Waits {
  private:
   struct Shown {
     Stall stall{};
-    Clock::time_point fades_at = Clock::time_point::min();
+    Clock::time_point expires_at = Clock::time_point::min();
   };
 
   mutable std::mutex mutex_;

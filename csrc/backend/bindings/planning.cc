@@ -58,9 +58,9 @@ py::dict survey_of(const Machine& machine) {
     }
     paths.append(row);
     if (const std::vector<const Nic*> near = machine.nics_for(machine.gpus[from]); !near.empty()) {
-      nics.append(
-          py::make_tuple(near[0] - machine.nics.data(),
-                         describe_path(fabric, fabric.kind_to_nic(from), fabric.way_out(from))));
+      nics.append(py::make_tuple(
+          near[0] - machine.nics.data(),
+          describe_path(fabric, fabric.kind_to_nic(from), fabric.egress_path(from))));
     }
   }
   py::list rings;

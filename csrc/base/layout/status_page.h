@@ -29,7 +29,7 @@ struct KernelStall {
 };
 
 struct StatusPage {
-  static constexpr uint32_t kAwaitedPlaces = 32;
+  static constexpr uint32_t kAwaitedEntries = 32;
 
   // Written by any rank on the host: zero until the group is aborted, then one more than the rank
   // whose report says what went wrong.
@@ -44,9 +44,9 @@ struct StatusPage {
   ErrorRecord cuda_error;
   KernelStall stalled_collective;
   KernelStall stalled_message;
-  // The ranks that stalled kernels wait for: rank + 1, at index rank % kAwaitedPlaces. The watchdog
-  // zeroes each entry as it reads it, and answers in `gone_peers`.
-  uint32_t awaited[kAwaitedPlaces];
+  // The ranks that stalled kernels wait for: rank + 1, at index rank % kAwaitedEntries. The
+  // watchdog zeroes each entry as it reads it, and answers in `gone_peers`.
+  uint32_t awaited[kAwaitedEntries];
   uint64_t cuda_waited_ns;  // The total time that kernels have waited for peers.
 
   StreamPage stream;

@@ -30,12 +30,12 @@ struct StreamSlot {
   Semaphore filled;
   Semaphore negated;
   Signature signature;  // The sender's, so that the host can report a mismatch.
-  Semaphore room;       // Set while the peer's slot of this number is free for us to write.
+  Semaphore credit;     // Set while the peer's slot of this number is free for us to write.
 };
 
 // What a stream is doing, for the watchdog. The stream writes it as one word, which is never zero.
 struct StreamMark {
-  enum Kind : uint8_t { kIdle = 1, kMoving, kAwaitsRoom, kAwaitsMessage, kAwaitsFirstMessage };
+  enum Kind : uint8_t { kIdle = 1, kMoving, kAwaitsCredit, kAwaitsMessage, kAwaitsFirstMessage };
 
   uint64_t kind : 3;
   uint64_t slot : 1;

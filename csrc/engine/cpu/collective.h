@@ -13,7 +13,7 @@ class CpuCollective {
  public:
   virtual ~CpuCollective() = default;
 
-  virtual void invite_helpers() = 0;
+  virtual void request_helpers() = 0;
   // As CpuRun::advance.
   virtual bool advance() = 0;
   [[nodiscard]] virtual bool is_done() const = 0;

@@ -61,7 +61,7 @@ CpuLinks::CpuLinks(GroupContext& context, std::shared_ptr<LocalTransport> transp
 }
 
 std::unique_ptr<Link> CpuLinks::make_link(int peer, uint32_t lane) {
-  if (hosts_.are_together(peer, group_.members.rank)) {
+  if (hosts_.share_host(peer, group_.members.rank)) {
     return std::make_unique<ShmLink>(connector_[peer], layout_, lane, *doorbells_.of(peer));
   }
   return std::make_unique<RemoteLink>(*remote(peer).stripes[stripe_of(lane)], lane);

@@ -22,9 +22,9 @@ class LocalCollective final : public CpuCollective,
         stride_(lanes.size()),
         lanes_(lanes.first(std::min<uint64_t>(lanes.size(), job_.slices))) {}
 
-  void invite_helpers() override {
+  void request_helpers() override {
     if (lanes_.size() == 1) return;
-    WorkerPool::instance().invite([self = shared_from_this()] { self->help(); }, lanes_.size() - 1);
+    WorkerPool::instance().submit([self = shared_from_this()] { self->help(); }, lanes_.size() - 1);
   }
 
   bool advance() override {
@@ -66,7 +66,7 @@ class LocalCollective final : public CpuCollective,
     while (std::optional<Claim> claim = claim_lane()) {
       CpuLane& lane = claim->lane;
       CpuRun& run = claim->run;
-      if (!help_until(lane, [&] { return run.is_done(); }, [&] { return run.advance(lane); })) {
+      if (!work_until(lane, [&] { return run.is_done(); }, [&] { return run.advance(lane); })) {
         helper_failed_ = true;
       }
       ++ended_lanes_;

@@ -31,10 +31,10 @@ class NetworkCollective final : public CpuCollective,
     unfinished_ = stripes_;
   }
 
-  void invite_helpers() override {
+  void request_helpers() override {
     const int helpers = std::min(stripes_, links_.cores()) - 1;
     if (helpers > 0)
-      WorkerPool::instance().invite([self = shared_from_this()] { self->help(); }, helpers);
+      WorkerPool::instance().submit([self = shared_from_this()] { self->help(); }, helpers);
   }
 
   bool advance() override {
@@ -89,7 +89,7 @@ class NetworkCollective final : public CpuCollective,
     share.has_helper = true;
     const std::scoped_lock lock(share.mutex);
     if (share.runs.empty()) return;
-    if (help_until(
+    if (work_until(
             share.runs.front().lane, [&] { return share.runs.empty(); },
             [&] { return advance_share(stripe); })) {
       --unfinished_;

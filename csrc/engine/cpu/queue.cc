@@ -43,7 +43,7 @@ void CpuQueue::release_free_slots_if_idle() {
   for (CpuLane& lane : lanes_) lane.release_free_slots();
 }
 
-bool CpuQueue::gains_by_helpers(const Job& job) const {
+bool CpuQueue::benefits_from_helpers(const Job& job) const {
   const bool is_large = job.total_bytes() >= help_from_;
   if (lanes_[0].links.crosses_network()) return is_large;
   // Every rank waits for the last helper to get a core, so more ranks need far more work.
@@ -60,10 +60,10 @@ void CpuQueue::begin(Request& request) {
   if (!call.serves) request.ticket = health_.begin_cpu_call(job.awaited.summary, call.bytes());
   if (call.copy_in) call.copy_in();
   is_sizeable_ = job.total_bytes() >= help_from_ / 4;
-  const bool invites = gains_by_helpers(job);
+  const bool invites = benefits_from_helpers(job);
   running_ = lanes_[0].links.crosses_network() ? make_network_collective(job, lanes_)
                                                : make_local_collective(std::move(job), lanes_);
-  if (invites) running_->invite_helpers();
+  if (invites) running_->request_helpers();
 }
 
 }  // namespace mycoll

@@ -22,7 +22,7 @@ class CpuQueue {
   void release_free_slots_if_idle();
 
  private:
-  [[nodiscard]] bool gains_by_helpers(const Job& job) const;
+  [[nodiscard]] bool benefits_from_helpers(const Job& job) const;
   void begin(Request& request);
 
   Health& health_;

@@ -7,7 +7,7 @@ namespace mycoll {
 
 // A helper thread's loop for work on `lane`'s group. Returns false if the group has failed.
 template <class IsDone, class Advance>
-bool help_until(const CpuLane& lane, const IsDone& is_done, const Advance& advance) {
+bool work_until(const CpuLane& lane, const IsDone& is_done, const Advance& advance) {
   Doorbell& doorbell = ProgressThread::instance().doorbell();
   bool has_failed = false;
   // Nothing may be thrown at a doorbell's sleeper.

@@ -30,7 +30,7 @@ class Launcher {
   [[nodiscard]] const CudaLinks& links() const { return links_; }
 
   Scheduler& scheduler_for(const Call& next) {
-    meet_peers(next);
+    set_up_collectives(next);
     StreamExecutor* stream = stream_executor_for(next);
     return stream != nullptr ? stream->scheduler() : fused_.scheduler();
   }
@@ -38,7 +38,7 @@ class Launcher {
   void launch_collectives(std::span<const Call> calls, const StreamState& on) {
     uint32_t number = next_number_;
     for (const Call& call : calls) record(call, number++);
-    meet_peers(calls.front());
+    set_up_collectives(calls.front());
     order_.before_launch(on);
     while (!calls.empty()) {
       size_t count = 1;
@@ -76,11 +76,11 @@ class Launcher {
   }
 
   // The collectives' lanes, wiring and executor depend on every peer's GPU.
-  void meet_peers(const Call& first) {
-    if (has_met_peers_) return;
+  void set_up_collectives(const Call& first) {
+    if (is_set_up_) return;
     const cuda::OutsideCapture outside_capture;
     const AwaitedCall awaited{summary_of(first, next_number_, Sequence::kCuda),
-                              health_.is_program_thread()};
+                              health_.is_creating_thread()};
     const Hosts& hosts = links_.hosts();
     links_.connect(hosts.local_peers_of(health_.members().rank), awaited);
     const GroupTopology topology(hosts, exchange_(links_.rank_topology(), awaited));
@@ -92,7 +92,7 @@ class Launcher {
     if (hosts.count() == 1 && hosts.ranks() > 1 && (streams_all_ || wish == Executor::kOverlap)) {
       stream_ = std::make_unique<StreamExecutor>(links_, kernels_, context_, topology, awaited);
     }
-    has_met_peers_ = true;
+    is_set_up_ = true;
   }
 
   // Null for the fused one. Ranks must agree, so this cannot depend on whether a call is async.
@@ -111,7 +111,7 @@ class Launcher {
   TopologyExchange exchange_;
   FusedExecutor fused_;
   std::unique_ptr<StreamExecutor> stream_;
-  bool has_met_peers_ = false;
+  bool is_set_up_ = false;
   bool streams_all_ = false;
   uint32_t next_number_;
   uint64_t stream_ordered_calls_ = 0;

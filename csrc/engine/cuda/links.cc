@@ -155,7 +155,7 @@ void CudaLinks::connect(const std::vector<int>& peers, const AwaitedCall& awaite
   try {
     const cuda::OutsideCapture outside_capture;
     for (const int peer : peers) {
-      if (hosts_.are_together(peer, health_.members().rank)) {
+      if (hosts_.share_host(peer, health_.members().rank)) {
         local_peers.push_back(peer);
       } else if (!is_connected(peer)) {
         add_peer({remotes_->connect(peer), static_cast<uint32_t>(peer), true}, share_.blocks());

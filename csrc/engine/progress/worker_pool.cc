@@ -23,7 +23,7 @@ uint32_t WorkerPool::fair_share(int ranks) {
   return std::max(cores / most_ranks_, 1);
 }
 
-void WorkerPool::invite(const std::function<void()>& task, uint32_t helpers) {
+void WorkerPool::submit(const std::function<void()>& task, uint32_t helpers) {
   std::unique_lock lock(mutex_);
   try {
     for (; threads_ < helpers; ++threads_) std::thread([this] { serve(); }).detach();

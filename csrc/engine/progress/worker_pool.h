@@ -25,7 +25,7 @@ class WorkerPool {
   uint32_t fair_share(int ranks);
 
   // Offers `task` to that many threads. They may take it up late, or never.
-  void invite(const std::function<void()>& task, uint32_t helpers);
+  void submit(const std::function<void()>& task, uint32_t helpers);
 
  private:
   void serve();

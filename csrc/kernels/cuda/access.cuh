@@ -123,7 +123,7 @@ struct FlaggedAccess {
     return !Cell::has_flag() || cell.difference_from(flag) == 0;
   }
   __device__ __forceinline__ static uint32_t pack_of(uint32_t index) {
-    return index / kWarpSize * (Cell::kTileBytes / kPackBytes) + Cell::place();
+    return index / kWarpSize * (Cell::kTileBytes / kPackBytes) + Cell::pack_index();
   }
   __device__ __forceinline__ static std::byte* address_of(const Port& port, uint32_t index) {
     return port.data + (index / kWarpSize * Cell::kWireBytes + index % kWarpSize * kPackBytes);

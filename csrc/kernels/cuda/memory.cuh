@@ -60,14 +60,14 @@ __device__ __forceinline__ void store_pack(std::byte* address, Pack pack) {
 
 // As load_pack(), with an L2 evict-first hint, for the last read of a slot's data. The cache then
 // drops that line first, and keeps the lines that are still unread.
-__device__ __forceinline__ Pack load_spent(const std::byte* address) {
+__device__ __forceinline__ Pack load_evict_first(const std::byte* address) {
 #if __CUDA_ARCH__ >= 800
-  uint64_t caps;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(caps));
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
   ulonglong2 halves;
   asm volatile("ld.relaxed.sys.global.L2::cache_hint.v2.b64 {%0, %1}, [%2], %3;"
                : "=l"(halves.x), "=l"(halves.y)
-               : "l"(address), "l"(caps));
+               : "l"(address), "l"(policy));
   return bits_as<Pack>(halves);
 #else
   return load_pack(address);
@@ -178,7 +178,7 @@ __device__ __forceinline__ void await_previous_kernel() {
 
 // Triggers programmatic dependent launch: once all blocks have called this or exited, the stream's
 // next kernel may start and occupy multiprocessors.
-__device__ __forceinline__ void admit_next_kernel() {
+__device__ __forceinline__ void launch_dependents() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif

@@ -49,8 +49,8 @@ __device__ __forceinline__ bool try_read_header(const std::byte* header, uint32_
 
 // A tile is the data that a warp sends at once, and a cell (LlCell, Ll128Cell) is one thread's
 // piece of it. A tile holds kTileBytes of data in kWireBytes of a slot. Each thread reads the
-// tile's pack number place() and sends share_of() that pack, which begins share_at() bytes into it.
-// whole_of() reassembles the pack on the receiver.
+// tile's pack number pack_index() and sends share_of() that pack, which begins share_at() bytes
+// into it. whole_of() reassembles the pack on the receiver.
 
 // A thread's cell in LL. Its pack travels as two lines, 32 lines apart so that each store
 // instruction of the warp writes contiguous memory.
@@ -60,7 +60,7 @@ struct LlCell {
   static constexpr uint32_t kWireBytes = 2 * kSlotGranule;
 
   __device__ __forceinline__ static bool has_flag() { return true; }
-  __device__ __forceinline__ static uint32_t place() { return threadIdx.x % kWarpSize; }
+  __device__ __forceinline__ static uint32_t pack_index() { return threadIdx.x % kWarpSize; }
   __device__ __forceinline__ static uint32_t share_at() { return 0; }
   __device__ __forceinline__ static Pack share_of(Pack pack) { return pack; }
   __device__ __forceinline__ static Pack whole_of(Pack share) { return share; }
@@ -97,7 +97,7 @@ struct Ll128Cell {
   static constexpr uint32_t kWireBytes = kSlotGranule;
 
   __device__ __forceinline__ static bool has_flag() { return threadIdx.x % 8 == 7; }
-  __device__ __forceinline__ static uint32_t place() {
+  __device__ __forceinline__ static uint32_t pack_index() {
     const uint32_t thread = threadIdx.x % kWarpSize;
     return has_flag() ? 28 + thread / 16 : thread - thread / 8;
   }
@@ -123,7 +123,7 @@ struct Ll128Cell {
     if (is_wanted) store_pack(address, {share.x, share.y, share.z, has_flag() ? flag : share.w});
   }
   __device__ __forceinline__ void load_if(bool is_wanted, const std::byte* address) {
-    if (is_wanted) pack = load_spent(address);
+    if (is_wanted) pack = load_evict_first(address);
   }
   __device__ __forceinline__ uint32_t difference_from(uint32_t flag) const { return pack.w ^ flag; }
   __device__ __forceinline__ void drop_flags() {}
@@ -153,7 +153,7 @@ __device__ __forceinline__ bool load_stopped(const LaunchHeader& launch) {
 }
 
 // Whether the zero-copy kernel launched just before this one has already carried out the call.
-__device__ __forceinline__ bool is_superfluous(const LaunchHeader& launch) {
+__device__ __forceinline__ bool was_done_by_zero_copy(const LaunchHeader& launch) {
   return launch.follows_zero_copy && shared_with_host(launch.group->needed_no_copy) != 0;
 }
 

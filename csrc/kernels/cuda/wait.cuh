@@ -53,7 +53,7 @@ __device__ __noinline__ inline ErrorKind diagnose(const LaunchHeader& launch, ui
   KernelStall& stall = launch.is_collective ? status.stalled_collective : status.stalled_message;
   shared_with_host(stall.peer) = peer;
   shared_with_host(stall.identity) = identity;
-  shared_with_host(status.awaited[peer % StatusPage::kAwaitedPlaces]) = peer + 1;
+  shared_with_host(status.awaited[peer % StatusPage::kAwaitedEntries]) = peer + 1;
   if ((shared_with_host(status.gone_peers[peer / 32]) >> peer % 32 & 1) != 0)
     return ErrorKind::kPeerGone;
   // Signed, because the timer can be set back.

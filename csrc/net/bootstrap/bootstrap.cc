@@ -95,7 +95,7 @@ std::vector<int> Bootstrap::find_host_members(Rendezvous& rendezvous) {
     const bool is_here = rank == group_.members.rank || IpcSocket::is_within_reach(address);
     // A rank on this machine whose socket is gone has probably died while it waited for the others.
     // It will miss the next round, so that round need not wait for the full timeout.
-    if (!is_here && machine == own_machine) rendezvous.hurry(std::chrono::seconds(5));
+    if (!is_here && machine == own_machine) rendezvous.shorten_timeout(std::chrono::seconds(5));
     if (is_here) ++group_.ranks_on_machine;
     if (is_here && label == own_label) host_members.push_back(rank);
   }

@@ -21,7 +21,7 @@ const char* const kTableKey = "mycoll/table";
 
 constexpr Duration kShortestPause = 200us;
 // How long rank 0 holds back a refusal, so that ranks which are about to arrive hear it too.
-constexpr Duration kTimeToGather = 3s;
+constexpr Duration kRefusalDelay = 3s;
 
 std::string rest_of(std::istream& words) {
   std::string rest;
@@ -106,7 +106,7 @@ void Rendezvous::fail(const std::string& reason) {
   throw Fault(reason);
 }
 
-void Rendezvous::hurry(Duration timeout) {
+void Rendezvous::shorten_timeout(Duration timeout) {
   if (deadline_after(timeout) >= deadline_) return;
   deadline_ = deadline_after(timeout);
   timeout_ = timeout;
@@ -141,7 +141,7 @@ std::vector<std::string> Rendezvous::lead(const JoinRequest& own) {
 
     if (!objection.empty()) {
       if (missing.empty() || is_last_try) refuse(objection);
-      deadline = std::min(deadline, deadline_after(kTimeToGather));
+      deadline = std::min(deadline, deadline_after(kRefusalDelay));
     } else if (missing.empty()) {
       std::string table;
       for (const std::string& entry : entries) table += entry + '\n';
@@ -150,7 +150,7 @@ std::vector<std::string> Rendezvous::lead(const JoinRequest& own) {
       announce("", round_);
       return entries;
     } else if (is_last_try) {
-      refuse(lateness_of(missing));
+      refuse(describe_missing(missing));
     }
     pause_for(pause);
   }
@@ -185,7 +185,7 @@ std::vector<std::string> Rendezvous::follow(JoinRequest own) {
   for (const int peer : members_.peers()) {
     if (!requests[peer] && (peer != 0 || epoch_ == 0)) missing.push_back(peer);
   }
-  throw Fault(lateness_of(missing.empty() ? std::vector{0} : missing));
+  throw Fault(describe_missing(missing.empty() ? std::vector{0} : missing));
 }
 
 // Empty if the table was made with the card of an earlier attempt of ours.
@@ -238,18 +238,18 @@ std::string Rendezvous::objection_to(const JoinRequest& request) const {
   return concat(them, " has ", *their_word, " and ", us, ' ', *our_word, "; all ranks must agree");
 }
 
-std::string Rendezvous::lateness_of(const std::vector<int>& missing) const {
-  std::string excuse;  // The latest that one of them has left.
+std::string Rendezvous::describe_missing(const std::vector<int>& missing) const {
+  std::string last_failure;  // The latest that one of them has left.
   const std::string failures = store_.peek(kFailuresKey);
   for (const std::string_view line : split(failures, '\n')) {
     std::istringstream words{std::string(line)};
     int rank = -1;
     if (words >> rank && std::ranges::binary_search(missing, rank)) {
-      excuse = concat("; ", members_.name(rank), " last failed with: ", rest_of(words));
+      last_failure = concat("; ", members_.name(rank), " last failed with: ", rest_of(words));
     }
   }
   return concat(members_.names(missing), " did not join the group within ", in_seconds(timeout_),
-                " s", excuse);
+                " s", last_failure);
 }
 
 void Rendezvous::pause_for(Duration pause) const {

@@ -35,7 +35,7 @@ class Rendezvous {
   static constexpr const char* kFailuresKey = "mycoll/failures";
 
   // Leaves the remaining rounds at most this long.
-  void hurry(Duration timeout);
+  void shorten_timeout(Duration timeout);
 
   // Valid after the first round.
   [[nodiscard]] const Secret& secret() const { return secret_; }
@@ -53,7 +53,7 @@ class Rendezvous {
   void announce(const std::string& refusal, int finished_rounds);
   [[noreturn]] void refuse(const std::string& reason);
   [[nodiscard]] std::string objection_to(const JoinRequest& request) const;
-  [[nodiscard]] std::string lateness_of(const std::vector<int>& missing) const;
+  [[nodiscard]] std::string describe_missing(const std::vector<int>& missing) const;
   void pause_for(Duration pause) const;
   [[nodiscard]] Duration longest_pause() const;
 

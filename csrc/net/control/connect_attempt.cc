@@ -8,14 +8,14 @@ namespace {
 constexpr std::chrono::milliseconds kHeadStart(250);
 
 // A rank that is beset by strangers may hang up on us too.
-constexpr int kChances = 4;
+constexpr int kAttempts = 4;
 
 }  // namespace
 
 ConnectAttempt::ConnectAttempt(const Credentials& credentials, const ConnectionId& id,
                                const std::vector<Address>& addresses)
     : credentials_(credentials), id_(id) {
-  for (const Address& address : addresses) untried_.push_back({address, kChances});
+  for (const Address& address : addresses) untried_.push_back({address, kAttempts});
 }
 
 ConnectAttempt::Outcome ConnectAttempt::advance(const Epoll& epoll) {
@@ -34,7 +34,7 @@ ConnectAttempt::Outcome ConnectAttempt::advance(const Epoll& epoll) {
   return tries_.empty() ? Outcome::kFailed : Outcome::kPending;
 }
 
-std::string ConnectAttempt::account() const {
+std::string ConnectAttempt::describe() const {
   std::string text = failures_;
   for (const Try& one : tries_) append_item(text, one.target.address.text() + ": no answer", "; ");
   return text;
@@ -44,7 +44,7 @@ void ConnectAttempt::start_next(const Epoll& epoll) {
   const Target target = untried_.front();
   untried_.pop_front();
   try {
-    Socket socket = Socket::dial(target.address);
+    Socket socket = Socket::connect(target.address);
     epoll.watch(socket, Epoll::kOnChange);
     tries_.push_back({target, HandshakeClient(std::move(socket), credentials_, id_)});
     next_start_ = Clock::now() + kHeadStart;
@@ -71,7 +71,7 @@ void ConnectAttempt::listen_for_answers(const Epoll& epoll) {
 void ConnectAttempt::give_up_on(std::list<Try>::iterator failed, const Error& error) {
   Target target = failed->target;
   const bool was_picked_up = failed->client.control().has_sent_all();
-  if (was_picked_up && --target.chances > 0) {
+  if (was_picked_up && --target.attempts_left > 0) {
     untried_.push_back(target);
   } else {
     append_item(failures_, concat(target.address.text(), ": ", error.what()), "; ");

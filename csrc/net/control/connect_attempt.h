@@ -33,12 +33,12 @@ class ConnectAttempt {
   [[nodiscard]] const Address& address() const { return tries_.front().target.address; }
   Socket release() { return tries_.front().client.control().release(); }
   // What each address has done so far.
-  [[nodiscard]] std::string account() const;
+  [[nodiscard]] std::string describe() const;
 
  private:
   struct Target {
     Address address;
-    int chances;
+    int attempts_left;
   };
 
   struct Try {

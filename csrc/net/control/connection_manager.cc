@@ -33,7 +33,7 @@ std::vector<Address> ConnectionManager::addresses() const {
   return all;
 }
 
-void ConnectionManager::call(const ConnectionId& id, std::vector<Address> addresses) {
+void ConnectionManager::connect(const ConnectionId& id, std::vector<Address> addresses) {
   if (connected_.contains(id) || !called_.insert(id).second) return;
   // If the peer has ended, a refusal from an address that is known to work settles the matter.
   const auto works = [&](const Address& address) { return working_ips_.contains(address.ip()); };
@@ -46,44 +46,45 @@ std::vector<ConnectionManager::Result> ConnectionManager::serve() {
   const Clock::time_point now = Clock::now();
   answering_.remove_if([&](Incoming& incoming) {
     const bool is_ready = epoll_.is_ready(incoming.server.control().socket());
-    return (is_ready && answer(incoming, results)) || now > incoming.deadline;
+    return (is_ready && advance_incoming(incoming, results)) || now > incoming.deadline;
   });
   accept_incoming(results);
   for (auto entry = attempts_.begin(); entry != attempts_.end();) {
-    entry = dial(entry->first, entry->second, results) ? attempts_.erase(entry) : std::next(entry);
+    entry = advance_attempt(entry->first, entry->second, results) ? attempts_.erase(entry)
+                                                                  : std::next(entry);
   }
   return results;
 }
 
-std::string ConnectionManager::account_of(int peer) const {
+std::string ConnectionManager::describe_attempts(int peer) const {
   const auto first = attempts_.lower_bound({peer});
-  return first != attempts_.end() && first->first.peer == peer ? first->second.account() : "";
+  return first != attempts_.end() && first->first.peer == peer ? first->second.describe() : "";
 }
 
 void ConnectionManager::accept_incoming(std::vector<Result>& results) {
-  const auto is_silent = [](const Incoming& one) { return !one.server.was_greeted(); };
-  const bool was_starved = std::exchange(is_starved_, false);
+  const auto is_silent = [](const Incoming& one) { return !one.server.has_valid_hello(); };
+  const bool lacked_descriptors = std::exchange(lacks_descriptors_, false);
   for (const Socket& listener : listeners_) {
-    if (!was_starved && !epoll_.is_ready(listener)) continue;
+    if (!lacked_descriptors && !epoll_.is_ready(listener)) continue;
     try {
       while (std::optional<Socket> socket = listener.accept()) {
         epoll_.watch(*socket, Epoll::kOnChange);
         std::string origin = socket->peer_text();
         Incoming incoming{HandshakeServer(std::move(*socket), credentials_), std::move(origin),
                           Clock::now() + kTimeToProve};
-        if (!answer(incoming, results)) answering_.push_back(std::move(incoming));
+        if (!advance_incoming(incoming, results)) answering_.push_back(std::move(incoming));
         if (std::cmp_greater(std::ranges::count_if(answering_, is_silent), kMaxUnproved)) {
           answering_.erase(std::ranges::find_if(answering_, is_silent));
         }
       }
     } catch (const Error& error) {
       log_.warn(error.what(), "rank ", credentials_.rank, " cannot accept a connection");
-      is_starved_ = true;
+      lacks_descriptors_ = true;
     }
   }
 }
 
-bool ConnectionManager::answer(Incoming& incoming, std::vector<Result>& results) {
+bool ConnectionManager::advance_incoming(Incoming& incoming, std::vector<Result>& results) {
   try {
     const std::optional<ConnectionId> id = incoming.server.advance();
     if (!id) return false;
@@ -91,13 +92,13 @@ bool ConnectionManager::answer(Incoming& incoming, std::vector<Result>& results)
     const auto own = attempts_.find(*id);
     const bool has_crossed = own != attempts_.end() && own->second.is_answered();
     const bool keeps = !connected_.contains(*id) && !(has_crossed && credentials_.rank < id->peer);
-    incoming.server.give_verdict(keeps);
+    incoming.server.send_verdict(keeps);
     if (keeps) {
       attempts_.erase(*id);
       hand_over(*id, incoming.server.control().release(), results);
     }
   } catch (const Error& error) {
-    if (!incoming.server.was_greeted()) {
+    if (!incoming.server.has_valid_hello()) {
       log_.info("rank ", credentials_.rank, " dropped a connection from ", incoming.origin, ": ",
                 error.what());
     }
@@ -105,14 +106,14 @@ bool ConnectionManager::answer(Incoming& incoming, std::vector<Result>& results)
   return true;
 }
 
-bool ConnectionManager::dial(const ConnectionId& id, ConnectAttempt& attempt,
-                             std::vector<Result>& results) {
+bool ConnectionManager::advance_attempt(const ConnectionId& id, ConnectAttempt& attempt,
+                                        std::vector<Result>& results) {
   const ConnectAttempt::Outcome outcome = attempt.advance(epoll_);
   if (outcome == ConnectAttempt::Outcome::kConnected) {
     working_ips_.insert(attempt.address().ip());
     hand_over(id, attempt.release(), results);
   } else if (outcome == ConnectAttempt::Outcome::kFailed) {
-    results.push_back({id, {}, attempt.account()});
+    results.push_back({id, {}, attempt.describe()});
   }
   return outcome != ConnectAttempt::Outcome::kPending;
 }

@@ -33,14 +33,14 @@ class ConnectionManager {
   [[nodiscard]] std::vector<Address> addresses() const;
 
   // Has no effect if the purpose is already taken care of.
-  void call(const ConnectionId& id, std::vector<Address> addresses);
+  void connect(const ConnectionId& id, std::vector<Address> addresses);
   // To be called after each refresh of the epoll, and regularly while is_busy().
   std::vector<Result> serve();
   [[nodiscard]] bool is_busy() const {
-    return !attempts_.empty() || !answering_.empty() || is_starved_;
+    return !attempts_.empty() || !answering_.empty() || lacks_descriptors_;
   }
   // Empty unless we are still trying to reach the peer.
-  [[nodiscard]] std::string account_of(int peer) const;
+  [[nodiscard]] std::string describe_attempts(int peer) const;
 
  private:
   struct Incoming {
@@ -51,15 +51,17 @@ class ConnectionManager {
 
   void accept_incoming(std::vector<Result>& results);
   // Both return whether they are done with the connection.
-  bool answer(Incoming& incoming, std::vector<Result>& results);
-  bool dial(const ConnectionId& id, ConnectAttempt& attempt, std::vector<Result>& results);
+  bool advance_incoming(Incoming& incoming, std::vector<Result>& results);
+  bool advance_attempt(const ConnectionId& id, ConnectAttempt& attempt,
+                       std::vector<Result>& results);
   void hand_over(const ConnectionId& id, Socket socket, std::vector<Result>& results);
 
   Credentials credentials_;
   Epoll& epoll_;
   Log log_;
   std::vector<Socket> listeners_;
-  bool is_starved_ = false;  // Of descriptors, so that callers are still waiting to be accepted.
+  bool lacks_descriptors_ =
+      false;  // Of descriptors, so that callers are still waiting to be accepted.
   std::list<Incoming> answering_;
   std::map<ConnectionId, ConnectAttempt> attempts_;
   std::set<ConnectionId> called_;

@@ -81,7 +81,7 @@ std::optional<ConnectionId> HandshakeServer::advance() {
   return std::nullopt;
 }
 
-void HandshakeServer::give_verdict(bool keeps) {
+void HandshakeServer::send_verdict(bool keeps) {
   control_.send(to_bytes(static_cast<uint8_t>(keeps)));
 }
 

@@ -58,9 +58,9 @@ class HandshakeServer {
 
   // Empty until the caller has proved itself.
   std::optional<ConnectionId> advance();
-  void give_verdict(bool keeps);
+  void send_verdict(bool keeps);
 
-  [[nodiscard]] bool was_greeted() const { return hello_.has_value(); }
+  [[nodiscard]] bool has_valid_hello() const { return hello_.has_value(); }
   [[nodiscard]] ControlSocket& control() { return control_; }
 
  private:

@@ -53,8 +53,8 @@ std::optional<Socket> Network::take(const ConnectionId& id) {
   const std::scoped_lock lock(mutex_);
   if (manager_ && asked_.insert(id).second) {
     const std::vector<Address> addresses = addresses_of(id.peer);
-    manager_->call({id.peer, Topic::kControl}, addresses);
-    manager_->call(id, addresses);
+    manager_->connect({id.peer, Topic::kControl}, addresses);
+    manager_->connect(id, addresses);
     SocketThread::instance().wake();
   }
   auto found = untaken_.extract(id);
@@ -81,7 +81,7 @@ void Network::broadcast(std::string_view message) {
 void Network::add_subscriber(int peer) {
   const std::scoped_lock lock(mutex_);
   subscribers_[peer] = !published_.empty();
-  manager_->call({peer, Topic::kControl}, addresses_of(peer));
+  manager_->connect({peer, Topic::kControl}, addresses_of(peer));
   SocketThread::instance().wake();
 }
 
@@ -100,14 +100,14 @@ std::atomic<uint64_t>& Network::last_heard_from(int peer) {
 std::optional<Network::Ending> Network::ending_of(int peer) const {
   const std::scoped_lock lock(mutex_);
   if (goodbyes_.contains(peer)) return Ending{goodbyes_.at(peer), 0};
-  if (!losses_.contains(peer) || losses_.at(peer).sign != Sign::kControlSocketClosed)
+  if (!losses_.contains(peer) || losses_.at(peer).evidence != Evidence::kControlSocketClosed)
     return std::nullopt;
   return Ending{std::nullopt, last_heard_.contains(peer) ? last_heard_.at(peer).load() : 0};
 }
 
 void Network::record_lost_connection(int peer, const std::string& reason) {
   const std::scoped_lock lock(mutex_);
-  record_loss(peer, Sign::kLostConnection, concat("lost its connection (", reason, ')'));
+  record_loss(peer, Evidence::kLostConnection, concat("lost its connection (", reason, ')'));
 }
 
 std::string Network::loss_of(int peer) const {
@@ -117,9 +117,9 @@ std::string Network::loss_of(int peer) const {
   return found->second.text;
 }
 
-std::string Network::account_of(int peer) const {
+std::string Network::describe_attempts(int peer) const {
   const std::scoped_lock lock(mutex_);
-  return manager_ ? manager_->account_of(peer) : "";
+  return manager_ ? manager_->describe_attempts(peer) : "";
 }
 
 bool Network::serve() {
@@ -166,12 +166,12 @@ void Network::deliver_published() {
 void Network::admit(ConnectionManager::Result result) {
   const int peer = result.id.peer;
   if (!result.socket.is_open()) {
-    return record_loss(peer, Sign::kUnreachable,
+    return record_loss(peer, Evidence::kUnreachable,
                        concat("had ended or could not be reached (", result.failure, ')'));
   }
   // A firewall may let calls pass in one direction only.
   std::erase_if(losses_, [&](const auto& entry) {
-    return entry.first == peer && entry.second.sign == Sign::kUnreachable;
+    return entry.first == peer && entry.second.evidence == Evidence::kUnreachable;
   });
   if (result.id.topic != Topic::kControl) {
     untaken_.emplace(result.id, std::move(result.socket));
@@ -180,7 +180,7 @@ void Network::admit(ConnectionManager::Result result) {
   try {
     epoll_.watch(result.socket, Epoll::kOnChange);
   } catch (const Error& error) {
-    return record_loss(peer, Sign::kLostConnection,
+    return record_loss(peer, Evidence::kLostConnection,
                        concat("lost its control connection (", error.what(), ')'));
   }
   ControlSocket& control =
@@ -196,26 +196,27 @@ bool Network::read_control_socket(int peer, ControlSocket& control,
       if (message->starts_with(kMessage)) received.push_back({peer, message->substr(1)});
       if (message->starts_with(kGoodbye)) {
         goodbyes_[peer] = message->substr(1);
-        record_loss(peer, Sign::kGoodbye, "left the group");
+        record_loss(peer, Evidence::kGoodbye, "left the group");
       }
     }
     return false;
   } catch (const PeerClosed&) {
-    record_loss(peer, Sign::kControlSocketClosed, "exited");
+    record_loss(peer, Evidence::kControlSocketClosed, "exited");
   } catch (const Error& error) {
-    record_loss(peer, Sign::kLostConnection,
+    record_loss(peer, Evidence::kLostConnection,
                 concat("lost its control connection (", error.what(), ')'));
   }
   return true;
 }
 
-void Network::record_loss(int peer, Sign sign, std::string text) {
+void Network::record_loss(int peer, Evidence evidence, std::string text) {
   // A peer that is leaving closes its idle connections first.
   const Clock::time_point from =
       Clock::now() + kTimeForLastData +
-      (sign == Sign::kLostConnection ? kShutdownTimeout : std::chrono::seconds(0));
-  PeerLoss& loss = losses_.try_emplace(peer, sign, text, from).first->second;
-  if (sign > loss.sign) loss = {sign, std::move(text), std::min(from, loss.counts_from)};
+      (evidence == Evidence::kLostConnection ? kShutdownTimeout : std::chrono::seconds(0));
+  PeerLoss& loss = losses_.try_emplace(peer, evidence, text, from).first->second;
+  if (evidence > loss.evidence)
+    loss = {evidence, std::move(text), std::min(from, loss.counts_from)};
 }
 
 void Network::update_has_incoming() {

@@ -71,21 +71,21 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   // What became of a peer, such as "exited". Empty until its last data has had time to arrive.
   [[nodiscard]] std::string loss_of(int peer) const;
   // Empty unless we are still trying to reach the peer.
-  [[nodiscard]] std::string account_of(int peer) const;
+  [[nodiscard]] std::string describe_attempts(int peer) const;
 
   [[nodiscard]] int fd() const override { return epoll_.fd(); }
   bool serve() override;
 
  private:
   // A later sign replaces an earlier one only if it tells more.
-  enum class Sign : uint8_t { kLostConnection, kUnreachable, kControlSocketClosed, kGoodbye };
+  enum class Evidence : uint8_t { kLostConnection, kUnreachable, kControlSocketClosed, kGoodbye };
 
   struct Received {
     int peer;
     std::string message;
   };
   struct PeerLoss {
-    Sign sign;
+    Evidence evidence;
     std::string text;
     Clock::time_point counts_from;
   };
@@ -95,7 +95,7 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   void admit(ConnectionManager::Result result);
   // Returns whether the line has ended.
   bool read_control_socket(int peer, ControlSocket& control, std::vector<Received>& received);
-  void record_loss(int peer, Sign sign, std::string text);
+  void record_loss(int peer, Evidence evidence, std::string text);
   void update_has_incoming();
 
   std::mutex handling_;  // Held while handlers run, which may call back. Taken before mutex_.

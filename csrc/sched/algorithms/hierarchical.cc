@@ -26,7 +26,7 @@ class Rails {
         host_(hosts_.host_of(self.rank)),
         members_(hosts_.members(host_)),
         local_rank_(hosts_.local_rank_of(self.rank)),
-        rails_(hosts_.fewest()) {}
+        rails_(hosts_.min_size()) {}
 
   // Each handler comes to own one chunk of the buffer.
   void all_reduce() {
@@ -40,7 +40,7 @@ class Rails {
 
   // A host with more ranks than rails takes several rounds.
   void reduce_scatter() {
-    for (int first = 0; first < hosts_.most(); first += rails_) {
+    for (int first = 0; first < hosts_.max_size(); first += rails_) {
       for (int hop = 1; hop < hosts_.count(); ++hop) {
         reduce_and_pass_on(ranks_of(host_behind(hop), first), hop == 1);
       }
@@ -52,7 +52,7 @@ class Rails {
   }
 
   void all_gather() {
-    for (int first = 0; first < hosts_.most(); first += rails_) {
+    for (int first = 0; first < hosts_.max_size(); first += rails_) {
       if (is_served_in_round(first))
         plan_.copy(input(0), {peer(own_handler()), output(self_.rank)});
       plan_.next_stage();
@@ -190,8 +190,8 @@ class Rails {
 
 int chunks_for(const PlanRequest& self) {
   if (self.collective == Collective::kAllReduce)
-    return self.hosts().fewest() * self.hosts().count();
-  return is_in_place(self.collective) ? self.hosts().fewest() : 1;
+    return self.hosts().min_size() * self.hosts().count();
+  return is_in_place(self.collective) ? self.hosts().min_size() : 1;
 }
 
 Plan plan_hierarchical(const PlanRequest& self) {

@@ -30,7 +30,7 @@ int largest_block_of(int ranks) {
 int first_run_for(const Hosts& hosts) {
   int run = kLongestFirstRun;
   for (int rank = 0; rank < hosts.ranks(); ++rank) {
-    while (!hosts.are_together(rank, rank - rank % run)) run /= 2;
+    while (!hosts.share_host(rank, rank - rank % run)) run /= 2;
   }
   return run > 1 ? run : kRunsPerRun;
 }

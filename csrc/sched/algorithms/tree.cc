@@ -21,7 +21,7 @@ namespace mycoll {
 namespace {
 
 constexpr int kTrees = 2;
-constexpr int kMostHostsThatSwap = 3;
+constexpr int kMostHostsExchanging = 3;
 
 // Positions count from 1 in the order of an in-order walk, so a position's height is its number of
 // trailing zero bits, and the odd ones are the leaves. The top has no parent: 0.
@@ -47,7 +47,7 @@ Parents parents_in(int tree, int hosts) {
 }
 
 // Does nothing if `top` is -1.
-void hang_from(Parents& parents, int top) {
+void reroot_at(Parents& parents, int top) {
   for (int node = top, below = -1; node != -1;) {
     const int above = std::exchange(parents[node], below);
     below = std::exchange(node, above);
@@ -63,7 +63,7 @@ class Tree {
         which_(which),
         root_host_(has_root(self.collective) ? hosts_.host_of(self.root) : -1),
         between_hosts_(parents_in(which, hosts_.count())) {
-    hang_from(between_hosts_, root_host_);
+    reroot_at(between_hosts_, root_host_);
   }
 
   [[nodiscard]] std::optional<int> parent_of(int rank) const {
@@ -99,7 +99,7 @@ class Tree {
  private:
   [[nodiscard]] Parents within(int host) const {
     Parents parents = self_.topology->tree(host, which_);
-    if (host == root_host_) hang_from(parents, hosts_.local_rank_of(self_.root));
+    if (host == root_host_) reroot_at(parents, hosts_.local_rank_of(self_.root));
     return parents;
   }
 
@@ -122,7 +122,7 @@ class TreeSchedule {
  public:
   explicit TreeSchedule(const PlanRequest& self) : self_(self) {}
 
-  void add_ascent(const Tree& tree, int part) {
+  void add_reduce(const Tree& tree, int part) {
     // A leaf has nothing to add up, and sends its input as it is.
     const auto link_to = [&](int rank, int sender) {
       return self_.scales_inputs || !tree.children_of(sender).empty() ? partial(rank) : peer(rank);
@@ -140,7 +140,7 @@ class TreeSchedule {
     moves_[{-tree.depth_of(self_.rank), part}] = {sources, destinations, folds};
   }
 
-  void add_descent(const Tree& tree, int part) {
+  void add_broadcast(const Tree& tree, int part) {
     const Operands children = peers(tree.children_of(self_.rank));
     if (const std::optional<int> parent = tree.parent_of(self_.rank)) {
       moves_[{tree.depth_of(self_.rank), part}] = {{peer(*parent)}, children + output(part), false};
@@ -191,7 +191,7 @@ Plan barrier(const PlanRequest& self, const Tree& tree) {
 }
 
 // A rank cannot keep an unfinished sum, so a host's first rank makes it and its last collects them.
-Plan swap_sums(const PlanRequest& self) {
+Plan exchange_sums(const PlanRequest& self) {
   const Hosts& hosts = self.hosts();
   const std::vector<int>& members = hosts.members(hosts.host_of(self.rank));
   Operands collectors;
@@ -219,28 +219,28 @@ Plan swap_sums(const PlanRequest& self) {
   return plan.finish();
 }
 
-bool swaps_sums(const PlanRequest& self) {
+bool exchanges_sums(const PlanRequest& self) {
   const int count = self.hosts().count();
-  return self.collective == Collective::kAllReduce && count > 1 && count <= kMostHostsThatSwap &&
+  return self.collective == Collective::kAllReduce && count > 1 && count <= kMostHostsExchanging &&
          self.topology->tree_depth() <= 1;
 }
 
 Plan plan_tree(const PlanRequest& self) {
-  if (swaps_sums(self)) return swap_sums(self);
+  if (exchanges_sums(self)) return exchange_sums(self);
   if (self.collective == Collective::kBarrier) return barrier(self, Tree(self, 0));
 
   TreeSchedule timetable(self);
   for (int which = 0; which < kTrees; ++which) {
     const Tree tree(self, which);
-    if (self.collective != Collective::kBroadcast) timetable.add_ascent(tree, which);
-    if (self.collective != Collective::kReduce) timetable.add_descent(tree, which);
+    if (self.collective != Collective::kBroadcast) timetable.add_reduce(tree, which);
+    if (self.collective != Collective::kReduce) timetable.add_broadcast(tree, which);
   }
   return timetable.finish();
 }
 
 CriticalPath critical_path(const PlanRequest& self) {
   const int within_host = self.topology->tree_depth();
-  if (swaps_sums(self)) return {2 * within_host, 1};
+  if (exchanges_sums(self)) return {2 * within_host, 1};
   const int ways = has_root(self.collective) ? 1 : 2;
   const int between_hosts =
       static_cast<int>(std::bit_width(static_cast<unsigned>(self.hosts().count()))) - 1;

@@ -10,7 +10,7 @@ constexpr size_t kMostHostsSampled = 4;
 constexpr size_t kMostRanksSampledOnAHost = 32;
 
 // A step in the middle of a chain: it keeps what it passes on.
-constexpr Volume kRelayingStep{.in_tensors = 1, .narrow_messages = 2};
+constexpr Volume kForwardingStep{.in_tensors = 1, .narrow_messages = 2};
 constexpr Volume kOneMessage{.narrow_messages = 1};
 
 // Host 0 has the root and is a leaf of the first tree; host 1 is neither.
@@ -102,13 +102,13 @@ void Workload::add_messages(int rank, const std::map<int, Volume>& sent,
     }
   }
   for (const auto& [peer, volume] : received) {
-    if (!topology_.hosts().are_together(rank, peer)) arriving += volume;
+    if (!topology_.hosts().share_host(rank, peer)) arriving += volume;
   }
   if (leaving.messages() + arriving.messages() == 0) return;
-  add(fabric_.way_out(rank), leaving);
-  add(fabric_.way_in(rank), arriving);
-  const Resource exit = fabric_[fabric_.narrowest(fabric_.way_out(rank))];
-  if (!slowest_exit_ || exit.bandwidth < slowest_exit_->bandwidth) slowest_exit_ = exit;
+  add(fabric_.egress_path(rank), leaving);
+  add(fabric_.ingress_path(rank), arriving);
+  const Resource exit = fabric_[fabric_.narrowest(fabric_.egress_path(rank))];
+  if (!slowest_egress_ || exit.bandwidth < slowest_egress_->bandwidth) slowest_egress_ = exit;
 }
 
 Estimate Workload::estimate(const CallShape& call_shape, const Choice& choice) const {
@@ -141,9 +141,9 @@ double Workload::pass_time(const Pricing& pricing, bool is_loaded) const {
     }
     if (is_loaded) time += pricing.lane_time_for(work.volume);
     // A message leaves a host only when it is whole.
-    if (is_loaded && slowest_exit_) {
-      time += slowest_exit_->microseconds_for(pricing.bytes_in(work.remote_waits),
-                                              work.remote_waits.messages());
+    if (is_loaded && slowest_egress_) {
+      time += slowest_egress_->microseconds_for(pricing.bytes_in(work.remote_waits),
+                                                work.remote_waits.messages());
     }
     longest = std::max(longest, time);
   }
@@ -151,11 +151,11 @@ double Workload::pass_time(const Pricing& pricing, bool is_loaded) const {
 }
 
 double Workload::critical_path_time(const Pricing& pricing, bool is_loaded) const {
-  const double step = pricing.overhead_of(1, kRelayingStep) +
-                      (is_loaded ? pricing.lane_time_for(kRelayingStep) : 0);
+  const double step = pricing.overhead_of(1, kForwardingStep) +
+                      (is_loaded ? pricing.lane_time_for(kForwardingStep) : 0);
   double crossing = pricing.latency_of(PathKind::kNetwork);
-  if (is_loaded && slowest_exit_) {
-    crossing += slowest_exit_->microseconds_for(pricing.bytes_in(kOneMessage), 1);
+  if (is_loaded && slowest_egress_) {
+    crossing += slowest_egress_->microseconds_for(pricing.bytes_in(kOneMessage), 1);
   }
   return step + critical_path_.within_hosts * (step + pricing.latency_of(worst_local_path_)) +
          critical_path_.between_hosts * (step + crossing);

@@ -62,7 +62,7 @@ class Workload {
   PlanSummary plans_;
   size_t most_steps_ = 1;
   PathKind worst_local_path_ = PathKind::kSameDevice;
-  std::optional<Resource> slowest_exit_;
+  std::optional<Resource> slowest_egress_;
   std::vector<RankWork> ranks_;
   std::vector<Traffic> traffic_;  // By channel.
 };

@@ -24,8 +24,8 @@ class RingSearch {
       for (const int to : members) {
         hops_.push_back({fabric.path(from, to), fabric.kind_between(from, to)});
         if (!is_open_) continue;
-        Hop& closing = closings_.emplace_back(fabric.way_out(from), PathKind::kNetwork);
-        std::ranges::copy(fabric.way_in(to), std::back_inserter(closing.path));
+        Hop& closing = closings_.emplace_back(fabric.egress_path(from), PathKind::kNetwork);
+        std::ranges::copy(fabric.ingress_path(to), std::back_inserter(closing.path));
       }
     }
     for (const std::vector<Hop>* hops : {&hops_, &closings_}) {
@@ -70,9 +70,9 @@ class RingSearch {
     if (!is_open_) return;
     cuts_.resize(2);
     for (const int rank : members) {
-      const Path way_out = fabric_.way_out(rank);
-      cuts_[0].insert(way_out.back());
-      cuts_[1].insert(fabric_.narrowest(way_out));
+      const Path egress_path = fabric_.egress_path(rank);
+      cuts_[0].insert(egress_path.back());
+      cuts_[1].insert(fabric_.narrowest(egress_path));
     }
   }
 

@@ -69,9 +69,11 @@ class TreeSearch {
 };
 
 // Moves to the front the place with the nearest NIC, if possible another than `other`'s.
-void lead_with_best_exit(std::vector<int>& order, Fabric& fabric, const std::vector<int>& members,
-                         std::optional<int> other) {
-  const auto nic_of = [&](int local_rank) { return fabric.way_out(members[local_rank]).back(); };
+void lead_with_nearest_nic(std::vector<int>& order, Fabric& fabric, const std::vector<int>& members,
+                           std::optional<int> other) {
+  const auto nic_of = [&](int local_rank) {
+    return fabric.egress_path(members[local_rank]).back();
+  };
   const auto best = std::ranges::min_element(order, {}, [&](int local_rank) {
     return std::tuple(local_rank == other, other && nic_of(local_rank) == nic_of(*other),
                       fabric.kind_to_nic(members[local_rank]));
@@ -88,8 +90,8 @@ std::array<Parents, 2> search_trees(Fabric& fabric, const std::vector<int>& memb
   // So that the leaves of one tree tend to be the inner nodes of the other.
   std::vector<int> backwards(forwards.rbegin(), forwards.rend());
   if (crosses_network) {
-    lead_with_best_exit(forwards, fabric, members, std::nullopt);
-    lead_with_best_exit(backwards, fabric, members, forwards.front());
+    lead_with_nearest_nic(forwards, fabric, members, std::nullopt);
+    lead_with_nearest_nic(backwards, fabric, members, forwards.front());
   }
   TreeSearch search(fabric, members, crosses_network);
   return {search.grow(forwards), search.grow(backwards)};

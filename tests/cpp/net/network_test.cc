@@ -143,13 +143,14 @@ TEST(Network, ARankOfAnotherJobIsTurnedAway) {
 TEST(Network, ARecordedCallCannotBeReplayed) {
   const Rank rank(0);
   const Socket tap = Socket::listen(address("127.0.0.1:0"));
-  HandshakeClient client(Socket::dial(tap.own_address()), {kSecret, 1, 2}, {0, Topic::kCudaLinks});
+  HandshakeClient client(Socket::connect(tap.own_address()), {kSecret, 1, 2},
+                         {0, Topic::kCudaLinks});
   ControlSocket from_client(eventually([&] { return tap.accept(); }).value_or(Socket()));
   const auto next_from = [&](ControlSocket& control) {
     return eventually([&] { return control.receive(); }).value_or("");
   };
 
-  ControlSocket first(Socket::dial(address(rank->listing())));
+  ControlSocket first(Socket::connect(address(rank->listing())));
   const std::string hello = next_from(from_client);
   first.send(hello);
   from_client.send(next_from(first));
@@ -157,7 +158,7 @@ TEST(Network, ARecordedCallCannotBeReplayed) {
   client.prove_itself();
   const std::string proof = next_from(from_client);
 
-  ControlSocket replay(Socket::dial(address(rank->listing())));
+  ControlSocket replay(Socket::connect(address(rank->listing())));
   replay.send(hello);
   next_from(replay);
   replay.send(proof);
@@ -171,7 +172,7 @@ TEST(Network, StrangersGetNoAnswerAndDisturbNobody) {
   const Address door = address(rank->listing());
   std::mt19937 random(1);
   for (int trial = 0; trial < 300; ++trial) {
-    const Socket stranger = Socket::dial(door);
+    const Socket stranger = Socket::connect(door);
     const uint16_t length = trial % 2 == 0 ? sizeof(Hello) + 8 : random();
     send_all(stranger, trial == 0 ? "GET / HTTP/1.1\r\n\r\n"
                                   : to_bytes(length) + garbage(random, random() % 80));
@@ -179,7 +180,7 @@ TEST(Network, StrangersGetNoAnswerAndDisturbNobody) {
     ASSERT_EQ(rest_of(stranger), "") << trial;
   }
   std::vector<Socket> silent;
-  while (silent.size() <= ConnectionManager::kMaxUnproved) silent.push_back(Socket::dial(door));
+  while (silent.size() <= ConnectionManager::kMaxUnproved) silent.push_back(Socket::connect(door));
   EXPECT_EQ(rest_of(silent.front()), "");
   expect_to_connect(rank, Rank(1));
 }
@@ -189,7 +190,7 @@ struct OpenTransport {
   static constexpr LinkLayout kLayout{kProbeBytes, 2, 2048, 0};
 
   Socket listener = Socket::listen(address("127.0.0.1:0"));
-  Socket far = Socket::dial(listener.own_address());
+  Socket far = Socket::connect(listener.own_address());
   Socket near = eventually([&] { return listener.accept(); }).value_or(Socket());
   std::vector<std::byte> memory{Staging::bytes_for(kLayout), std::byte{0xee}};
   Staging staging{kLayout, memory.data(), {}};

@@ -15,7 +15,7 @@ void expect_failure(Store& store, const GroupRanks& members, Duration timeout,
               ThrowsMessage<Fault>(HasSubstr(text)));
 }
 
-void expect_meeting(Store& store, int late_rank) {
+void expect_rendezvous(Store& store, int late_rank) {
   on_threads(3, [&](const GroupRanks& members) {
     if (members.rank == late_rank) std::this_thread::sleep_for(10ms);
     Communicator group(store, {members, kTimeout, {}});
@@ -69,11 +69,11 @@ TEST(Rendezvous, IgnoresWhatFailedAndFinishedGroupsLeftInTheStore) {
   MemoryStore store;
   for (const int rank : {0, 1}) {
     expect_failure(store, {rank, 3, {}}, 1ms, "did not join");
-    expect_meeting(store, 0);
-    expect_meeting(store, 2);
+    expect_rendezvous(store, 0);
+    expect_rendezvous(store, 2);
   }
   store.set("mycoll/board", "7 8 9 0 ");  // Rank 0 was killed while it waited.
-  expect_meeting(store, 0);
+  expect_rendezvous(store, 0);
 }
 
 TEST(Rendezvous, IgnoresGarbageInTheStore) {

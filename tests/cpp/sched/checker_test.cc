@@ -111,8 +111,8 @@ std::vector<int> parts_sent(const PlanRequest& request) {
     for (size_t stage = 0; stage < plan.stage_count(); ++stage) {
       for (const Step& step : plan.steps_of(stage)) {
         for (const Operand& target : plan.destinations_of(stage, step)) {
-          const bool leaves = target.kind == OperandKind::kPeer &&
-                              !request.hosts().are_together(rank, target.index);
+          const bool leaves =
+              target.kind == OperandKind::kPeer && !request.hosts().share_host(rank, target.index);
           if (leaves) ++counts[request.hosts().host_of(rank)];
         }
       }
@@ -152,7 +152,7 @@ TEST(Traffic, EachChannelOfARingLeavesAHostOnceAndThroughAnotherRank) {
     EXPECT_THAT(parts_sent(request), ElementsAre(7, 7));
     const std::vector<Plan> plans = make_all_plans(request);
     for (const int rank : hosts.members(0)) {
-      if (!hosts.are_together(rank, plans[rank].operands[1].index)) exits.insert(rank);
+      if (!hosts.share_host(rank, plans[rank].operands[1].index)) exits.insert(rank);
     }
   }
   EXPECT_THAT(exits, ElementsAre(0, 2, 4, 6));
@@ -174,7 +174,7 @@ TEST(AtScale, ARankOfAHugeGroupHasFewRemotePeers) {
             scheduler.choose({collective, Dtype::kFloat32, bytes}).algorithm;
         for (const Operand& operand :
              make_plan({collective, algorithm, rank, 4096, 0, false, &topology}).operands) {
-          if (operand.kind == OperandKind::kPeer && !hosts.are_together(rank, operand.index))
+          if (operand.kind == OperandKind::kPeer && !hosts.share_host(rank, operand.index))
             remote.insert(operand.index);
         }
       }

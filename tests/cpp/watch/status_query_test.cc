@@ -169,18 +169,18 @@ TEST(StatusQuery, IfNobodyIsMissingTheLinkIsBlamed) {
 
 TEST(Departure, DoomsOnlyCallsThatNeedTheRank) {
   const Departure remote{sum_of(1, 3), 3, 2, 0, 0};
-  EXPECT_TRUE(is_doomed(remote, 0, sum_of(1)));
-  EXPECT_TRUE(is_doomed(remote, 0, rooted(Collective::kBroadcast, 0)));
-  EXPECT_TRUE(is_doomed(remote, 0, rooted(Collective::kSend, 2)));
-  EXPECT_FALSE(is_doomed(remote, 0, rooted(Collective::kSend, 1)));
+  EXPECT_TRUE(must_fail(remote, 0, sum_of(1)));
+  EXPECT_TRUE(must_fail(remote, 0, rooted(Collective::kBroadcast, 0)));
+  EXPECT_TRUE(must_fail(remote, 0, rooted(Collective::kSend, 2)));
+  EXPECT_FALSE(must_fail(remote, 0, rooted(Collective::kSend, 1)));
   // It may have run ahead through these before it ended.
   for (const Signature& call : {rooted(Collective::kBroadcast, 2), rooted(Collective::kGather, 0),
                                 rooted(Collective::kRecv, 2)}) {
-    EXPECT_FALSE(is_doomed(remote, 0, call)) << describe(call);
+    EXPECT_FALSE(must_fail(remote, 0, call)) << describe(call);
   }
   const Departure local_peer{rooted(Collective::kGather, 0, UINT32_MAX), 0, 2, 0, 1};
-  EXPECT_FALSE(is_doomed(local_peer, 0, rooted(Collective::kGather, 0, UINT32_MAX)));
-  EXPECT_TRUE(is_doomed(local_peer, 0, rooted(Collective::kGather, 0, 0)));
+  EXPECT_FALSE(must_fail(local_peer, 0, rooted(Collective::kGather, 0, UINT32_MAX)));
+  EXPECT_TRUE(must_fail(local_peer, 0, rooted(Collective::kGather, 0, 0)));
 }
 
 TEST(History, FindsTheCallsThatItKeepsAcrossTheWrap) {

@@ -43,7 +43,7 @@ void FusedExecutor::launch_collectives(std::span<const Call> calls, uint32_t num
   if (links_.remotes() != nullptr || std::ranges::any_of(jobs_, sends_to_self)) {
     std::vector<int> named = peers_of(jobs_);
     peers = named.size();
-    get_ready_for(std::move(named), jobs_.front().awaited);
+    connect_to(std::move(named), jobs_.front().awaited);
   }
   for (size_t done = 0; done < calls.size();) {
     done += launch_leading(calls.subspan(done), std::span(jobs_).subspan(done), peers, stream);
@@ -53,7 +53,7 @@ void FusedExecutor::launch_collectives(std::span<const Call> calls, uint32_t num
 void FusedExecutor::launch_messages(std::span<const Call> calls, const StreamState& on) {
   std::vector<int> peers;
   for (const Call& call : calls) peers.push_back(static_cast<int>(call.root));
-  get_ready_for(std::move(peers), {summary_of(calls.front(), 0, Sequence::kCuda)});
+  connect_to(std::move(peers), {summary_of(calls.front(), 0, Sequence::kCuda)});
 
   const std::vector<Exchange> exchanges = in_rounds(calls, members_);
   for (size_t done = 0; done < exchanges.size();) {
@@ -65,7 +65,7 @@ bool FusedExecutor::are_messages_done() const {
   return std::ranges::all_of(message_orders_, &StreamOrder::is_idle);
 }
 
-void FusedExecutor::get_ready_for(std::vector<int> peers, const AwaitedCall& awaited) {
+void FusedExecutor::connect_to(std::vector<int> peers, const AwaitedCall& awaited) {
   std::erase_if(peers, [&](int peer) { return links_.is_connected(peer); });
   if (!peers.empty()) links_.connect(peers, awaited);
   if (links_.remotes() != nullptr) ProxyThread::wake_all();

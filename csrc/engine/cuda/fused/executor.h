@@ -30,7 +30,7 @@ class FusedExecutor {
   [[nodiscard]] bool are_messages_done() const;
 
  private:
-  void get_ready_for(std::vector<int> peers, const AwaitedCall& awaited);
+  void connect_to(std::vector<int> peers, const AwaitedCall& awaited);
   // Both launch one kernel, and return how many of the calls or exchanges it covers.
   size_t launch_leading(std::span<const Call> calls, std::span<const Job> jobs, size_t most_peers,
                         cudaStream_t stream);

@@ -95,26 +95,26 @@ bool Proxy::step(bool is_rare) {
 
 bool Proxy::serve(Stripe& stripe) {
   if (stripe.connection.transport().empty()) return false;
-  if (!stripe.has_shown_slots) show_slots(stripe);
+  if (!stripe.has_published_slots) publish_slots(stripe);
   bool moved = false;
   // Sending takes long, and the kernel can work on what has arrived meanwhile.
-  for (Lane& lane : stripe.lanes) moved |= pass_inwards(stripe.connection, lane);
-  for (const Lane& lane : stripe.lanes) moved |= pass_outwards(stripe.connection, lane.number);
+  for (Lane& lane : stripe.lanes) moved |= forward_incoming(stripe.connection, lane);
+  for (const Lane& lane : stripe.lanes) moved |= forward_outgoing(stripe.connection, lane.number);
   if (moved) stripe.last_moved = polls_;
   return moved;
 }
 
-void Proxy::show_slots(Stripe& stripe) {
+void Proxy::publish_slots(Stripe& stripe) {
   const Staging& staging = stripe.connection.staging();
   std::byte* slots =
       stripe.connection.uses_device_memory() ? staging.device.data : stripe.on_device;
   for (const Lane& lane : stripe.lanes) {
     release(at<ProxyCredit>(staging.host, staging.layout.credit(lane.number)).slots, slots);
   }
-  stripe.has_shown_slots = true;
+  stripe.has_published_slots = true;
 }
 
-bool Proxy::pass_inwards(const Connection& connection, Lane& lane) const {
+bool Proxy::forward_incoming(const Connection& connection, Lane& lane) const {
   const FlowControl::Lane& counts = connection[lane.number];
   if (lane.arrived == counts.arrived && lane.credited == counts.credited) return false;
   std::byte* inbox = connection.staging().host;
@@ -130,7 +130,7 @@ bool Proxy::pass_inwards(const Connection& connection, Lane& lane) const {
   return true;
 }
 
-bool Proxy::pass_outwards(Connection& connection, uint32_t lane) const {
+bool Proxy::forward_outgoing(Connection& connection, uint32_t lane) const {
   const FlowControl::Lane& counts = connection[lane];
   const LinkLayout& layout = connection.staging().layout;
   std::byte* outbox = connection.staging().host + layout.end();

@@ -46,15 +46,15 @@ class Proxy final : public ProxyThread::Client {
     Connection& connection;
     std::byte* on_device;
     std::vector<Lane> lanes;
-    bool has_shown_slots = false;
+    bool has_published_slots = false;
     uint64_t last_moved = 0;  // In polls.
   };
 
   bool step(bool is_rare);
   bool serve(Stripe& stripe);
-  static void show_slots(Stripe& stripe);
-  bool pass_inwards(const Connection& connection, Lane& lane) const;
-  bool pass_outwards(Connection& connection, uint32_t lane) const;
+  static void publish_slots(Stripe& stripe);
+  bool forward_incoming(const Connection& connection, Lane& lane) const;
+  bool forward_outgoing(Connection& connection, uint32_t lane) const;
 
   const GroupInfo& group_;
   Health& health_;

@@ -146,15 +146,15 @@ std::byte* StreamLowering::open_source(int peer, const Signature& signature) {
     pending_.push_back(await(slot.negated, -digest_of(signature)));
   }
   resets_.push_back(set(slot.filled, 0));
-  signals_.push_back(set(peers_[peer].page->slots[rank_][number].room, 1));
+  signals_.push_back(set(peers_[peer].page->slots[rank_][number].credit, 1));
   return peers_[peer].memory.inbox + kSlotGranule + size_t{number} * options_.slot_bytes;
 }
 
 std::byte* StreamLowering::open_destination(int peer, const Signature& signature) {
   const uint32_t number = outgoing_[peer].messages++ % kSlotDepth;
-  mark(StreamMark::kAwaitsRoom, peer, number, signature.bytes);
-  pending_.push_back(await(own_->slots[peer][number].room));
-  resets_.push_back(set(own_->slots[peer][number].room, 0));
+  mark(StreamMark::kAwaitsCredit, peer, number, signature.bytes);
+  pending_.push_back(await(own_->slots[peer][number].credit));
+  resets_.push_back(set(own_->slots[peer][number].credit, 0));
   StreamSlot& theirs = peers_[peer].page->slots[rank_][number];
   if (std::exchange(outgoing_[peer].has_carried_signature, true)) {
     signals_.push_back(set(theirs.filled, 1));

@@ -36,7 +36,7 @@ struct WorkerMemory {
   StepSlice slices[kMaxStageOperands / 2];
   // A bit for each operand that is unaligned or holds widened partial sums, either of which keeps
   // its step from using AlignedAccess.
-  uint32_t awkward[kBlockThreads / kWarpSize];
+  uint32_t needs_slow_path[kBlockThreads / kWarpSize];
 };
 
 template <class Format>
@@ -101,10 +101,11 @@ class Interpreter {
 
     Signal signal;
     bool failed = false;
-    bool awkward = false;
-    if (thread_ < operand_count) failed = !open_port(steps, operands, slice, signal, awkward);
-    const uint32_t awkward_in_warp = __ballot_sync(~0U, awkward);
-    if (thread_ % kWarpSize == 0) memory_.awkward[thread_ / kWarpSize] = awkward_in_warp;
+    bool needs_slow_path = false;
+    if (thread_ < operand_count)
+      failed = !open_port(steps, operands, slice, signal, needs_slow_path);
+    const uint32_t slow_path_in_warp = __ballot_sync(~0U, needs_slow_path);
+    if (thread_ % kWarpSize == 0) memory_.needs_slow_path[thread_ / kWarpSize] = slow_path_in_warp;
     if (!sync_worker_unless(failed)) return false;
 
     uint32_t tiles = 0;
@@ -120,7 +121,7 @@ class Interpreter {
   // Resolves this thread's operand to a port for slice `index`, and waits until its link, if any,
   // is ready. Returns false after a fault.
   __device__ __forceinline__ bool open_port(const Step* steps, const Operand* operands,
-                                            uint64_t index, Signal& signal, bool& awkward) {
+                                            uint64_t index, Signal& signal, bool& needs_slow_path) {
     const Operand operand = operands[thread_];
     const Step step = steps[operand.step];
     const bool is_local = operand.kind != OperandKind::kPeer;
@@ -141,7 +142,7 @@ class Interpreter {
               0,
               operand.partial,
               scaled};
-      awkward = is_wide || !is_aligned(slice.data, kPackBytes);
+      needs_slow_path = is_wide || !is_aligned(slice.data, kPackBytes);
       return true;
     }
 
@@ -160,7 +161,7 @@ class Interpreter {
             static_cast<uint8_t>(peers_[peer].rank),
             operand.partial,
             false};
-    awkward = operand.partial && widening() > 1;
+    needs_slow_path = operand.partial && widening() > 1;
     signal = {
         is_source ? Signal::kCredit : (is_flagged ? Signal::kHeader : Signal::kFenceAndHeader),
         peer, message, part.bytes};
@@ -225,11 +226,12 @@ class Interpreter {
     }
   }
 
-  __device__ __forceinline__ bool is_awkward(const Step& step) const {
+  __device__ __forceinline__ bool is_slow_path(const Step& step) const {
     const uint32_t end = step.first_operand + step.sources + step.destinations;
     for (uint32_t at = step.first_operand; at < end; at = (at / kWarpSize + 1) * kWarpSize) {
       const uint32_t count = min(end - at, kWarpSize);
-      if (memory_.awkward[at / kWarpSize] >> (at % kWarpSize) << (kWarpSize - count)) return true;
+      if (memory_.needs_slow_path[at / kWarpSize] >> (at % kWarpSize) << (kWarpSize - count))
+        return true;
     }
     return false;
   }
@@ -237,8 +239,8 @@ class Interpreter {
   // Deals the packs from `begin` to `end` out to the warps. `tiles` counts those dealt so far in
   // the stage, so that short steps land on different warps and overlap their latencies.
   template <int kUnroll, class Body>
-  __device__ __forceinline__ void deal(uint32_t begin, uint32_t end, uint32_t& tiles,
-                                       const Body& body) const {
+  __device__ __forceinline__ void distribute_tiles(uint32_t begin, uint32_t end, uint32_t& tiles,
+                                                   const Body& body) const {
     constexpr uint32_t kTilePacks = kUnroll * kWarpSize;
     const uint32_t warps = blockDim.x / kWarpSize;  // A power of two.
     const uint32_t tile = (thread_ / kWarpSize - tiles) & (warps - 1);
@@ -259,22 +261,22 @@ class Interpreter {
     if (slice.protocol == Protocol::kLl128) return move_flagged<Ll128Cell>(task, step.folds, tiles);
 
     const uint32_t packs = ceil_div(slice.bytes, kPackBytes);
-    const uint32_t aligned = is_awkward(step) ? 0 : slice.bytes / kPackBytes;
+    const uint32_t aligned = is_slow_path(step) ? 0 : slice.bytes / kPackBytes;
 
     if constexpr (!std::is_same_v<Format, NoFormat>) {
       if (step.folds) {
         constexpr int kUnroll = 4 / widening();
-        deal<kUnroll>(0, aligned, tiles, [&](uint32_t at) {
+        distribute_tiles<kUnroll>(0, aligned, tiles, [&](uint32_t at) {
           fold_tile<Format, AlignedAccess, kUnroll>(task, at, aligned);
         });
-        return deal<1>(aligned, packs, tiles,
-                       [&](uint32_t at) { fold_any_pack<Format>(task, at); });
+        return distribute_tiles<1>(aligned, packs, tiles,
+                                   [&](uint32_t at) { fold_any_pack<Format>(task, at); });
       }
     }
-    deal<8>(0, aligned, tiles,
-            [&](uint32_t at) { copy_tile<AlignedAccess, 8>(task, at, aligned); });
-    deal<2>(aligned, packs, tiles,
-            [&](uint32_t at) { copy_tile<RaggedAccess, 2>(task, at, packs); });
+    distribute_tiles<8>(0, aligned, tiles,
+                        [&](uint32_t at) { copy_tile<AlignedAccess, 8>(task, at, aligned); });
+    distribute_tiles<2>(aligned, packs, tiles,
+                        [&](uint32_t at) { copy_tile<RaggedAccess, 2>(task, at, packs); });
   }
 
   template <class Cell>
@@ -285,11 +287,11 @@ class Interpreter {
     const uint32_t end = round_up(ceil_div(task.bytes, Cell::kTileBytes), run) * kWarpSize;
     if constexpr (!std::is_same_v<Format, NoFormat>) {
       if (folds) {
-        return deal<1>(0, end, tiles,
-                       [&](uint32_t at) { fold_tile<Format, Access, 1>(task, at, end); });
+        return distribute_tiles<1>(
+            0, end, tiles, [&](uint32_t at) { fold_tile<Format, Access, 1>(task, at, end); });
       }
     }
-    deal<2>(0, end, tiles, [&](uint32_t at) { copy_tile<Access, 2>(task, at, end); });
+    distribute_tiles<2>(0, end, tiles, [&](uint32_t at) { copy_tile<Access, 2>(task, at, end); });
   }
 
   const LaunchHeader& launch_;

@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   }
   __syncthreads();
   await_previous_kernel();
-  if (is_superfluous(header)) return;
+  if (was_done_by_zero_copy(header)) return;
   const BusyClock clock(header);
 
   const uint32_t number = worker_number();

@@ -11,7 +11,8 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
     run_direct(const __grid_constant__ DirectLaunch launch) {
   DirectWorker<Format, Cell, kRanks> worker(launch);
   await_previous_kernel();
-  if (worker_number() >= launch.header.workers_per_row || is_superfluous(launch.header)) return;
+  if (worker_number() >= launch.header.workers_per_row || was_done_by_zero_copy(launch.header))
+    return;
   const BusyClock clock(launch.header);
   if (!worker.template run<kShape>()) return await_exit_permission(launch.header);
   clock.stop();

@@ -90,7 +90,7 @@ class DirectWorker {
     // Lets the next kernel start early (programmatic dependent launch) only once the last pass has
     // received from the peers. This block can then end even if that kernel fills the GPU.
     if (is_good && own.has_message && slice_ + launch_.round_bytes >= launch_.part_bytes)
-      admit_next_kernel();
+      launch_dependents();
 
     if constexpr (kShape == DirectShape::kExchange) {
       if (is_good) store_parts(own.has_run | 1U << launch_.rank, cells);
@@ -146,7 +146,7 @@ class DirectWorker {
   }
   // The offset in a part of this thread's first pack.
   __device__ __forceinline__ uint32_t position() const {
-    return run_at() + Cell::place() * kPackBytes;
+    return run_at() + Cell::pack_index() * kPackBytes;
   }
   __device__ __forceinline__ int32_t bytes_left(uint32_t bytes) const {
     return static_cast<int32_t>(bytes - position());
@@ -199,21 +199,21 @@ class DirectWorker {
     return opaque(box + (cell_ + flag % kSlotDepth * launch_.slot_stride));
   }
 
-  __device__ __forceinline__ bool await_room(const Links& links) {
-    const auto has_room = [&] { return counters_.sent < credit_ + kSlotDepth; };
-    if (links.has_message && stopped_ == 0 && !has_room()) {
-      const bool got_room = wait_for(header_, launch_.signature, link_rank(), [&] {
+  __device__ __forceinline__ bool await_credit(const Links& links) {
+    const auto has_credit = [&] { return counters_.sent < credit_ + kSlotDepth; };
+    if (links.has_message && stopped_ == 0 && !has_credit()) {
+      const bool got_credit = wait_for(header_, launch_.signature, link_rank(), [&] {
         credit_ = load_credit();
-        return has_room();
+        return has_credit();
       });
-      stopped_ = got_room ? 0 : 1;
+      stopped_ = got_credit ? 0 : 1;
     }
     return !__any_sync(~0U, stopped_ != 0);
   }
 
   template <class PackOf>
   __device__ __forceinline__ bool send(const Links& links, const PackOf& pack_of) {
-    if (!await_room(links)) return false;
+    if (!await_credit(links)) return false;
     const uint32_t own_flag = flag_of(header_, counters_.sent);
     send_runs(links.has_run, own_flag, pack_of);
     if (links.has_message && threadIdx.x < kWarpSize) {
@@ -255,7 +255,7 @@ class DirectWorker {
   // For Tuning::ll128_tears: writes the LL128 flags ahead of their data, as a path that tears
   // 128-byte lines might. This shows that the tests would notice such a path.
   __device__ __forceinline__ void send_flags_ahead(const Links& links) {
-    if (!await_room(links) || threadIdx.x < kWarpSize) return;
+    if (!await_credit(links) || threadIdx.x < kWarpSize) return;
     send_runs(
         links.has_run, flag_of(header_, counters_.sent),
         [](uint32_t /*rank*/, uint32_t /*tile*/) { return Pack{}; }, Cell::has_flag());

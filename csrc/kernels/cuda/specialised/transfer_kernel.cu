@@ -24,11 +24,11 @@ class TransferWorker {
     Pack pack{};
     if (has_whole_pack()) pack = load_pack(address());
     const uint64_t message = load_counters(header_, lane_, transfer_.peer).sent;
-    const auto has_room = [&] {
+    const auto has_credit = [&] {
       return message < load_relaxed(credit_in(header_, lane_, link().inbox)) + kSlotDepth;
     };
     const bool is_stopped = load_stopped(header_);
-    const bool is_good = await([&] { return has_room() || is_stopped; }) && !is_stopped;
+    const bool is_good = await([&] { return has_credit() || is_stopped; }) && !is_stopped;
     if (!has_whole_pack() && bytes() > 0) pack = load_ragged(address(), bytes());
 
     const uint32_t flag = flag_of(header_, message);
@@ -90,7 +90,7 @@ class TransferWorker {
   }
   __device__ std::byte* cell_in(std::byte* box, uint64_t message) const {
     return box + header_.links.slot(lane_, message, Protocol::kLl) +
-           threadIdx.x / kWarpSize * LlCell::kWireBytes + LlCell::place() * kPackBytes;
+           threadIdx.x / kWarpSize * LlCell::kWireBytes + LlCell::pack_index() * kPackBytes;
   }
 
   template <class Ready>

@@ -44,7 +44,7 @@ class ZeroCopyWorker {
 
     move();
     sync_worker_unless(false);
-    return sync_worker_unless(is_link_ && !sign_off()) || withdraw_offer();
+    return sync_worker_unless(is_link_ && !exchange_done()) || withdraw_offer();
   }
 
  private:
@@ -74,7 +74,7 @@ class ZeroCopyWorker {
     store_relaxed(outgoing, counters_.sent + 1);
 
     const auto* incoming = reinterpret_cast<const uint64_t*>(offer_in(link().inbox));
-    const bool has_heard = wait_for(header_, launch_.offer.signature, peer_, [&] {
+    const bool has_reply = wait_for(header_, launch_.offer.signature, peer_, [&] {
       // The header is read before the offer. A peer may send its next message right after an offer,
       // so the opposite order could miss the offer and then see only the message.
       Signature unused;
@@ -85,7 +85,7 @@ class ZeroCopyWorker {
     for (uint32_t i = 1; i < kWords; ++i) {
       reinterpret_cast<uint64_t*>(&memory_.offers[peer_])[i] = load_relaxed(incoming + i);
     }
-    return has_heard;
+    return has_reply;
   }
 
   // Sets memory_.parts for this thread's rank. Returns false unless every rank has mapped that
@@ -126,10 +126,10 @@ class ZeroCopyWorker {
   __device__ __forceinline__ void move_runs(uint64_t end) const {
     constexpr uint32_t kWarps = kBlockThreads / kWarpSize;
     const auto runs = static_cast<uint32_t>(ceil_div<uint64_t>(end, kPacks * kSlotGranule));
-    const uint32_t place = threadIdx.x % kWarpSize;
+    const uint32_t warp_thread = threadIdx.x % kWarpSize;
     for (uint32_t run = threadIdx.x / kWarpSize * gridDim.x + blockIdx.x; run < runs;) {
-      const uint32_t drawn = place == 0 ? atomicInc(&header_.group->runs_drawn, runs - 1) : 0;
-      const uint64_t at = uint64_t{run} * kPacks * kSlotGranule + place * kPackBytes;
+      const uint32_t drawn = warp_thread == 0 ? atomicInc(&header_.group->runs_drawn, runs - 1) : 0;
+      const uint64_t at = uint64_t{run} * kPacks * kSlotGranule + warp_thread * kPackBytes;
       const auto rows = static_cast<uint32_t>(
           min(ceil_div<uint64_t>(end - min(at, end), kSlotGranule), uint64_t{kPacks}));
       move_packs<kPacks>(
@@ -168,7 +168,7 @@ class ZeroCopyWorker {
 
   // Tells the peer that we are done with its buffer, and waits until it is done with ours. Returns
   // false if the wait was given up.
-  __device__ bool sign_off() {
+  __device__ bool exchange_done() {
     const Signature& signature = launch_.offer.signature;
     // The peer consumed all earlier messages before it made its offer, so no credit is needed.
     release_fence();
