@@ -1,5 +1,6 @@
-// What the host hands to the fused kernel. All of it travels as the kernel's argument, so a call
-// needs no upload and a captured graph holds everything that its replays need.
+// The arguments of the fused executor's kernels. Everything that describes a call travels in the
+// kernel's argument, so a call needs no upload and a captured graph holds all that its replays
+// need.
 #pragma once
 
 #include <algorithm>
@@ -14,7 +15,10 @@
 
 namespace mycoll {
 
+// The most peers that one launch of the interpreter can name.
 inline constexpr int kMaxLaunchPeers = 32;
+// The most operands in a stage of a launch: a source and a destination for each peer, and two
+// parts.
 inline constexpr int kMaxStageOperands = 2 * kMaxLaunchPeers + 2;
 
 // A block is split into workers, each with its own barrier, so that one moves data while another
@@ -27,18 +31,23 @@ inline bool is_pack_aligned(const std::byte* data) {
   return reinterpret_cast<uintptr_t>(data) % kPackBytes == 0;
 }
 
+// The two halves of the link to one peer, as device addresses.
 struct PeerMemory {
-  std::byte* inbox;   // Ours, which the peer writes. Null until connected.
+  std::byte* inbox;   // Our inbox, which the peer writes. Null until connected.
   std::byte* outbox;  // The peer's inbox for us.
 };
 
+// A rank that a kernel exchanges messages with.
 struct Peer {
   PeerMemory memory;
   uint32_t rank;
-  bool is_proxied;  // See base/layout/proxy_control.h. The outbox is then the relay's.
+  // Set for a peer that is reached over the network. `memory.outbox` is then local memory that the
+  // proxy thread reads; see base/layout/proxy_control.h.
+  bool is_proxied;
 };
 
-// Messages so far between one lane and one peer. They live on the device so that graphs replay.
+// The messages so far on one lane of the link to one peer. The counters live in device memory, so
+// that a replayed graph continues from them.
 struct alignas(16) LinkCounters {
   uint64_t sent;
   uint64_t received;
@@ -46,69 +55,81 @@ struct alignas(16) LinkCounters {
 
 // What all of a group's kernels share on the device.
 struct GroupState {
-  uint32_t stopped;         // Set by the first thread to give up.
-  uint32_t needed_no_copy;  // The verdict of the latest zero-copy kernel.
-  uint32_t runs_drawn;      // By its warps. Zero between kernels.
-  unsigned long long zero_copy_calls;
-  // In nanoseconds, as each kernel's first worker sees them.
+  uint32_t stopped;  // Set by the first thread that gives up a wait. Stops all later kernels.
+  uint32_t needed_no_copy;  // Nonzero if the latest zero-copy kernel carried out its call.
+  uint32_t runs_drawn;      // Deals out work to the zero-copy kernel's warps. Zero between kernels.
+  unsigned long long zero_copy_calls;  // How many calls zero-copy kernels have carried out.
+  // The nanoseconds that kernels have run, as each one's first worker sees them. A launch without
+  // LaunchHeader::is_timed adds only its waits.
   unsigned long long busy;
-  unsigned long long waited;
-  unsigned long long waited_until;  // So that threads which wait at once count once.
+  unsigned long long waited;        // The nanoseconds that those workers have waited for peers.
+  unsigned long long waited_until;  // When the last counted wait ended, so overlaps count once.
 };
 
-// A plan with the buffers that it runs on. Its parts follow it in the program, and then the tables
-// whose offsets, from the start of this header, are below. Operands index those parts and the
-// launch's peers.
+// Begins a job in the interpreter's program: a plan with the buffers that it runs on. The job's
+// parts follow this header, and then its tables of stages, steps and operands. Operands index those
+// parts and the launch's peers.
 struct alignas(16) JobHeader {
   Signature signature;
-  // The kernel's lane first_lane + i runs the passes from first_slice + i on, `stride` apart.
+  // The kernel's lane `first_lane + i`, if below `end_lane`, runs the passes from `first_slice + i`
+  // up to `end_slice`, `stride` apart.
   uint64_t first_slice;
   uint64_t end_slice;
   uint16_t stride;
   uint16_t first_lane;
   uint16_t end_lane;
-  uint16_t row;
+  uint16_t row;  // See LaunchHeader::rows.
   uint16_t stage_count;
+  // `stages_at`, `steps_at` and `operands_at` are byte offsets from the start of this header.
   uint16_t stages_at;
   uint16_t steps_at;
   uint16_t operands_at;
-  uint16_t bytes;  // Up to the next job.
+  uint16_t bytes;  // From the start of this header to the next job.
 };
 
+// The start of every kernel's argument.
 struct alignas(16) LaunchHeader {
   LinkLayout links;
   LinkCounters* counters;  // By lane, then rank.
   GroupState* group;
   StatusPage* status;
   const void* factor_address;  // If not null, replaces `factor`. Points to the wide scalar type.
-  double factor;
-  uint32_t ll_flag_mask;
+  double factor;               // For PREMUL_SUM.
+  uint32_t ll_flag_mask;  // The bits of a message's number that go into its flag; see flag_of().
   uint16_t ranks;
-  uint16_t first_lane;  // The kernel counts its lanes from this one on, and round.
-  // Jobs in one row run in order; rows, which share no link, run side by side.
+  uint16_t first_lane;  // The links' lane that is the kernel's lane 0. Later ones wrap around.
+  // The number of rows, each a set of jobs with workers of its own. Jobs in one row run in order;
+  // rows share no link, and run side by side.
   uint16_t rows;
   uint16_t workers_per_row;
   uint16_t peer_count;
-  uint16_t peers_at;
-  uint16_t program_bytes;
+  uint16_t peers_at;       // The byte offset in Launch::program of the table of peers.
+  uint16_t program_bytes;  // How much of Launch::program is used.
   ReduceOp op;
-  bool streaming;  // Tensors are too large to be worth a place in the cache.
-  bool is_collective;
-  bool is_timed;  // That would slow a small call by a tenth, so those count only their waits.
-  bool follows_zero_copy;  // Then there is nothing to do if that kernel could make the call.
+  bool streaming;      // The tensors are too large to be worth keeping in the cache.
+  bool is_collective;  // False for sends and receives.
+  // Whether the kernel adds its running time to GroupState::busy. Timing would slow a small call by
+  // a tenth, so small calls count only their waits.
+  bool is_timed;
+  // Set if a zero-copy kernel was launched for the same call just before. This kernel then returns
+  // at once if GroupState::needed_no_copy is set.
+  bool follows_zero_copy;
 };
 
-// Enough for a ring of 8 ranks on as many channels.
+// The most bytes in the interpreter's program: enough for a ring of 8 ranks on 8 channels.
 inline constexpr size_t kProgramCapacity = 8192 - sizeof(LaunchHeader);
 
-// The program is the jobs, then their peers. Only its used bytes are passed.
+// The interpreter kernel's argument. `program` holds the jobs, then the table of their peers. Only
+// its used bytes are passed.
 struct Launch {
   LaunchHeader header;
   alignas(16) std::byte program[kProgramCapacity];
 };
 
-// The direct and zero-copy kernels exist for small groups, for copies and the dtypes of training.
+// The largest group for which the direct and zero-copy kernels are compiled.
 inline constexpr int kMostRanksSpecialised = 8;
+// Whether direct and zero-copy kernels exist for a group of `ranks` that reduces `dtype`, or for
+// Dtype::kOpaque only copies.
 constexpr bool has_specialised_kernels(Dtype dtype, int ranks) {
   return ranks > 1 && ranks <= kMostRanksSpecialised &&
          (dtype == Dtype::kOpaque || dtype == Dtype::kFloat32 || dtype == Dtype::kFloat16 ||
@@ -117,13 +138,14 @@ constexpr bool has_specialised_kernels(Dtype dtype, int ranks) {
 // The largest part that a direct kernel takes, since it counts bytes in 31 bits.
 inline constexpr uint64_t kMostBytesSpecialised = 1 << 30;
 
-// The specialised kernels are compiled for groups of up to 2, 4 and 8 ranks.
+// The group size for which a specialised kernel is compiled: the least of 2, 4 and 8 that holds
+// `ranks`.
 MYCOLL_HOST_DEVICE constexpr uint32_t compiled_ranks(int ranks) {
   return ranks <= 2 ? 2 : ranks <= 4 ? 4 : kMostRanksSpecialised;
 }
 
-// LL128 pads a slice to whole runs of tiles, each a warp's. With one for each rank, a thread holds
-// 16 packs, in half of its registers.
+// The number of LL128 tiles in a run, which is one warp's share of a slice. Slices are padded to
+// whole runs. With a run from each rank, a thread holds 16 packs, in half of its registers.
 MYCOLL_HOST_DEVICE constexpr uint32_t ll128_tiles_per_run(int ranks) {
   return 16 / compiled_ranks(ranks);
 }
@@ -136,7 +158,8 @@ inline uint32_t threads_for_slice(const Part& part, int ranks) {
   return ceil_div(static_cast<uint32_t>(bytes), run_bytes) * kWarpSize;
 }
 
-// The plans that have specialised kernels.
+// The plans that have a direct kernel: a specialised one in which each rank sends straight to all
+// others.
 enum class DirectShape : uint8_t {
   kOneShotAllReduce,
   kTwoShotAllReduce,
@@ -145,28 +168,30 @@ enum class DirectShape : uint8_t {
 };
 inline constexpr size_t kDirectShapeCount = static_cast<size_t>(DirectShape::kExchange) + 1;
 
-// What a specialised kernel has for one rank, and gets from it. Both are aligned to a pack.
+// A direct kernel's link to one rank, and the parts that it exchanges with that rank.
 struct DirectRank {
   PeerMemory memory;
   const std::byte* source;
   std::byte* target;
-  uint32_t bytes;
+  uint32_t bytes;  // The size of `source`, and of `target`.
 };
 
+// A direct kernel's argument.
 struct DirectLaunch {
   LaunchHeader header;
   Signature signature;
-  DirectRank own;
-  std::byte* tail;  // The last pack of an all_reduce by LL, if it is incomplete. No other may be.
-  uint32_t tail_bytes;
-  uint32_t part_bytes;  // Of the longest.
+  DirectRank own;  // A copy of `ranks[rank]`.
+  // The tensor's incomplete last pack, which only an all_reduce by LL may have.
+  std::byte* tail;
+  uint32_t tail_bytes;  // Zero if there is no incomplete pack.
+  uint32_t part_bytes;  // The size of the longest part.
   uint32_t slice_bytes;
-  uint32_t round_bytes;  // A slice for each lane.
+  uint32_t round_bytes;  // From a worker's slice to its next: `slice_bytes` times the lanes.
   uint32_t slot_stride;
   uint32_t rank;
-  // Payloads are then read only once their headers have come: slower, but less traffic.
+  // Whether LL128 payloads are read only once their headers have come: slower, but less traffic.
   bool polls_header_first;
-  bool tears_lines;  // As Tuning::ll128_tears.
+  bool tears_lines;  // For tests: sends LL128 flags ahead of their data. See Tuning::ll128_tears.
   DirectRank ranks[kMostRanksSpecialised];
 };
 
@@ -179,10 +204,11 @@ struct Transfer {
   bool is_outgoing;
 };
 
-// Enough for the root of a host's broadcast, or for a rank with four neighbours.
+// The most transfers in one launch: enough for the root of a host's broadcast, or for a rank that
+// sends to and receives from four neighbours.
 inline constexpr uint32_t kMostTransfers = 8;
 
-// Has a transfer for each of the header's rows.
+// The transfer kernel's argument. `header.rows` is the number of transfers.
 struct TransferLaunch {
   LaunchHeader header;
   Transfer transfers[kMostTransfers];
@@ -191,27 +217,32 @@ struct TransferLaunch {
 // How many segments of the allocator a rank can share with a group at once.
 inline constexpr uint32_t kMostSharedSegments = 1024;
 
-// Says where a rank's buffer is, at LinkLayout::offer of its peers' inboxes.
+// Tells a peer where the sender's buffer for a zero-copy call is. The sender writes it at
+// LinkLayout::offer in the peer's inbox.
 struct BufferOffer {
-  uint64_t key;  // Written last: one more than the link's next message.
+  uint64_t key;  // Written last: one more than the number of the link's next message.
   Signature signature;
-  uint64_t offset : 48;
-  uint64_t segment : 16;
-  // Ranks number their news of segments. By rank: the last that the sender has acted on, and for
-  // the sender itself, the one that announced this segment.
+  uint64_t offset : 48;   // Of the buffer within its segment, in bytes.
+  uint64_t segment : 16;  // The sender's number for that segment.
+  // Shows whether all ranks have mapped each other's segments. Each rank numbers the updates in
+  // which it announces them. The entry for another rank is the last of that rank's updates that the
+  // sender has applied; the sender's own entry is the update that announced `segment`.
   uint32_t updates[kMostRanksSpecialised];
 };
 static_assert(sizeof(BufferOffer) <= LinkLayout::kLineBytes);
 
-// A rank reduces or copies its own part, and reads or writes that in every rank's buffer.
+// The zero-copy kernel's argument. Each rank handles one part of the buffer, which it reads from or
+// writes to every rank's buffer directly.
 struct ZeroCopyLaunch {
   LaunchHeader header;
   BufferOffer offer;
-  std::byte* const* segments;  // Where peers' are mapped: by rank, then segment.
-  std::byte* buffer;
-  const std::byte* source;  // If not null, it is read in the buffers' stead.
-  std::byte* target;        // Likewise, written.
-  uint64_t part_at;
+  std::byte* const* segments;  // Where the peers' segments are mapped: by rank, then segment.
+  std::byte* buffer;           // This rank's buffer, which `offer` describes.
+  // For all_gather, the input, which is copied instead of reducing the ranks' buffers. Else null.
+  const std::byte* source;
+  // For reduce_scatter, the output, which is written instead of the ranks' buffers. Else null.
+  std::byte* target;
+  uint64_t part_at;  // The byte offset, in every rank's buffer, of the part that this rank handles.
   uint64_t part_bytes;
   uint32_t rank;
   PeerMemory peers[kMostRanksSpecialised];
