@@ -14,7 +14,8 @@
 namespace mycoll {
 namespace {
 
-// The state, all of which needs the device's context, even to be destroyed.
+// The state of a DeviceExecutor. The device's context must be current for its CUDA calls, including
+// those of its destructor.
 class Launcher {
  public:
   Launcher(int device, const Machine& machine, GroupContext& context, TopologyExchange exchange)
@@ -75,7 +76,8 @@ class Launcher {
     health_.begin_cuda_call(summary_of(call, number, Sequence::kCuda), call.bytes());
   }
 
-  // The collectives' lanes, wiring and executor depend on every peer's GPU.
+  // At the first collective, connects the host's ranks and exchanges topologies. This cannot happen
+  // earlier: the number of lanes, the plans and the choice of executor depend on every peer's GPU.
   void set_up_collectives(const Call& first) {
     if (is_set_up_) return;
     const cuda::OutsideCapture outside_capture;
@@ -95,7 +97,8 @@ class Launcher {
     is_set_up_ = true;
   }
 
-  // Null for the fused one. Ranks must agree, so this cannot depend on whether a call is async.
+  // The stream-ordered executor if it is to run `call`, or null if the fused one is. All ranks must
+  // choose alike, so the choice cannot depend on whether a call is async.
   [[nodiscard]] StreamExecutor* stream_executor_for(const Call& call) const {
     if (streams_all_ || !stream_) return stream_.get();
     const bool is_large =
@@ -118,6 +121,7 @@ class Launcher {
   StreamOrder order_;
 };
 
+// Makes the device's context current around the Launcher's CUDA calls.
 class DeviceExecutor final : public CudaExecutor {
  public:
   DeviceExecutor(int device, const Machine& machine, GroupContext& group_context,

@@ -16,11 +16,11 @@ class Scheduler;
 // A cudaStream_t, for code that does not include CUDA's headers.
 using StreamHandle = void*;
 
+// What a group's CUDA calls have added up to so far.
 struct CudaTotals {
-  // These two include graphs' replays.
-  Duration busy{};
-  uint64_t zero_copy_calls = 0;
-  uint64_t stream_ordered_calls = 0;
+  Duration busy{};                    // The time spent in kernels, graph replays included.
+  uint64_t zero_copy_calls = 0;       // Calls that needed no staging, graph replays included.
+  uint64_t stream_ordered_calls = 0;  // Calls given to the stream-ordered executor, replays apart.
 };
 
 // Runs a group's CUDA calls on one device. Calls return once their kernel is enqueued, except that
@@ -32,40 +32,47 @@ class CudaExecutor {
 
   [[nodiscard]] virtual int device() const = 0;
 
-  // For collectives. If there has been none, this waits as `next` would.
+  // The scheduler of the executor that would run the collective `next`. Before the group's first
+  // CUDA collective, this connects and waits for all ranks, as launching `next` would.
   virtual Scheduler& scheduler(const Call& next) = 0;
 
-  // Collectives run in the order of these calls, whatever their streams. Those that are passed
-  // together may be fused.
+  // Enqueues collectives on `stream`. They run in the order in which they are launched, whatever
+  // their streams. Those that are passed together may be coalesced into one kernel.
   virtual void launch_collectives(std::span<const Call> calls, StreamHandle stream) = 0;
-  // Sends and receives that all proceed at once, but in order for each peer and direction.
+  // Enqueues sends and receives on `stream`. They all proceed at once, but in order for each peer
+  // and direction.
   virtual void launch_messages(std::span<const Call> calls, StreamHandle stream) = 0;
 
+  // Reads the totals from the device, without waiting for calls that are still running.
   virtual CudaTotals totals() = 0;
-  // Whether all that was launched has ended.
+  // Whether every launched call has ended, and its data for other hosts has left this one.
   virtual bool is_idle() = 0;
-  // To be called until it returns true: then peers on other hosts have taken what we sent.
+  // Advances the closing of network connections, without blocking. To be called until it returns
+  // true: then peers on other hosts have taken what we sent.
   virtual bool shut_down() = 0;
 
-  // Empty until connected.
+  // The name of the transport to `peer`, such as "p2p". Empty until connected.
   [[nodiscard]] virtual std::string_view transport_to(int peer) const = 0;
 };
 
-// Takes this rank's seat, and returns every rank's.
+// An all-gather of RankTopology: takes this rank's, and returns every rank's. A stall in it is
+// reported as a stall of the AwaitedCall.
 using TopologyExchange = std::function<std::vector<RankTopology>(RankTopology, const AwaitedCall&)>;
 
-// Throws a UsageError in a build without CUDA.
+// Makes a group's executor for `device`. `context` must outlive it. Throws a UsageError in a build
+// without CUDA, or if the group is too large for the kernels.
 std::unique_ptr<CudaExecutor> make_cuda_executor(int device, const Machine& machine,
                                                  GroupContext& context,
                                                  const TopologyExchange& exchange);
 
-// Runs `action` on a thread of the driver once the stream gets there. It must not block or call
-// CUDA. During a graph capture it runs at once.
+// Runs `action` on a thread of the driver once the work now in `stream` has ended. `action` must
+// not block or call CUDA. During stream capture it runs at once, on this thread.
 void run_after(int device, StreamHandle stream, std::function<void()> action);
 
 bool is_built_with_cuda();
 
-// The size of a dma-buf that the driver makes of so much GPU memory, or zero if it makes none.
+// Allocates `bytes` of GPU memory and exports them as a dma-buf, as a test. Returns the dma-buf's
+// size, or zero if the driver makes none. Throws an Error if the GPU has no GPUDirect RDMA.
 uint64_t try_dma_buf_export(int device, size_t bytes);
 
 // Whether this thread already uses a GPU. Asking does not initialise CUDA.

@@ -7,14 +7,14 @@
 
 namespace mycoll {
 
-// What is near a rank's GPU.
+// The NICs and cores that are near a rank's GPU.
 struct GpuAffinity {
-  // Only `ports` count as the machine's RDMA ports, since settings may have struck out others.
+  // `ports` replace the machine's own list of RDMA ports, since settings may have excluded some.
   GpuAffinity(Machine machine, const Gpu& gpu, const RdmaPorts& ports);
 
   RankTopology rank_topology;
-  std::vector<PortPath> port_paths;
-  std::vector<int> cores;
+  std::vector<PortPath> port_paths;  // The fastest usable RDMA ports, nearest first.
+  std::vector<int> cores;            // The cores of the GPU's NUMA node.
 
   [[nodiscard]] int numa_node() const { return rank_topology.gpu.location.numa_node; }
 };

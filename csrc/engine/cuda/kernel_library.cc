@@ -5,7 +5,7 @@
 namespace mycoll {
 namespace {
 
-// Earlier drivers cannot capture such a launch.
+// Drivers before CUDA 12.3 cannot capture a programmatic dependent launch in a graph.
 bool can_overlap_launches() {
   int version = 0;
   return cudaDriverGetVersion(&version) == cudaSuccess && version >= 12030;
@@ -18,11 +18,13 @@ Kernel::Kernel(const void* code, bool may_start_early) {
   cudaFuncAttributes attributes{};
   cuda::check(cudaFuncGetAttributes(&attributes, code), "loading mycoll's kernels");
   cuda::check(cudaGetFuncBySymbol(&function_, code), "cudaGetFuncBySymbol");
-  // Code for an older architecture would not wait, even on a GPU that can.
+  // In code compiled for an architecture before Hopper, await_previous_kernel() does nothing, even
+  // if it runs on a newer GPU. Such code must not start early.
   starts_early_ = may_start_early && attributes.ptxVersion >= 90;
 }
 
-// Through the driver, which unlike the runtime can pass less than the argument's declared size.
+// Uses the driver API, which unlike the runtime API can pass less than the argument's declared
+// size.
 void Kernel::launch(LaunchConfig shape, cudaStream_t stream) const {
   std::array<void*, 5> argument{CU_LAUNCH_PARAM_BUFFER_POINTER, shape.argument,
                                 CU_LAUNCH_PARAM_BUFFER_SIZE, &shape.argument_bytes,

@@ -7,12 +7,16 @@
 
 namespace mycoll {
 
+// A kernel that is loaded into the current context. One made from null code must not be launched.
 class Kernel {
  public:
   Kernel() = default;
-  // With `may_start_early`, the kernel must call await_previous_kernel().
+  // Loads `code`, an address from kernels/cuda/entry_points.h. `may_start_early` enables
+  // programmatic dependent launch on GPUs that have it; the kernel must then call
+  // await_previous_kernel().
   Kernel(const void* code, bool may_start_early);
 
+  // Enqueues the kernel on `stream`. Its argument is copied before this returns.
   void launch(LaunchConfig shape, cudaStream_t stream) const;
 
  private:
@@ -20,10 +24,13 @@ class Kernel {
   bool starts_early_ = false;
 };
 
-// A group's kernels, all loaded at once. Loading one lazily can wait for the GPU to drain, and so
-// for a kernel that waits for us. The device's context must be current.
+// All the kernels that a group may launch, loaded up front. CUDA's lazy loading can wait for the
+// GPU to drain, which deadlocks if a running kernel waits for the launch that needs the load. The
+// device's context must be current.
 class KernelLibrary {
  public:
+  // `overlaps_launches` enables programmatic dependent launch, where the driver and the GPU allow
+  // it.
   KernelLibrary(int ranks, bool overlaps_launches);
 
   [[nodiscard]] const Kernel& interpreter(Dtype dtype) const { return of(dtype).interpreter; }

@@ -15,7 +15,7 @@ size_t program_bytes_for(size_t parts, size_t stages, size_t steps, size_t opera
 
 size_t peer_table_bytes(size_t peers) { return round_up(peers * sizeof(Peer), alignof(JobHeader)); }
 
-// Appends the value unless it is there.
+// The index of `value` in `table`, to which it is appended if it is missing.
 uint16_t index_in(std::vector<uint16_t>& table, size_t value) {
   const auto index = static_cast<size_t>(std::ranges::find(table, value) - table.begin());
   if (index == table.size()) table.push_back(static_cast<uint16_t>(value));
@@ -122,7 +122,8 @@ bool LaunchBuilder::take_steps(const Job& job, uint64_t first_pass, PlanCursor& 
   return bytes_taken() <= room(0);
 }
 
-// A stage's steps are independent, so one that is too wide for a worker can be split.
+// Collects one step, with its operands renumbered for the kernel's tables. A stage that would
+// exceed kMaxStageOperands is split in two, which is safe because its steps are independent.
 void LaunchBuilder::take_step(const Job& job, std::span<const Operand> stage, Step step,
                               bool opens_stage) {
   const std::span<const Operand> operands = stage.subspan(step.first_operand, step.operand_count());
@@ -163,7 +164,7 @@ void LaunchBuilder::write_job(const Job& job, uint32_t row, Passes passes, uint3
   stages_.push_back(
       {static_cast<uint32_t>(steps_.size()), static_cast<uint32_t>(operands_.size())});
 
-  // In order of falling alignment, so no table needs padding.
+  // The tables are written in order of falling alignment, so none needs padding.
   std::byte* const begin = launch_.program + launch_.header.peers_at;
   std::byte* end = begin + sizeof(JobHeader);
   const auto append = [&](const auto& table) {

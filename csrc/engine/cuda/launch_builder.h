@@ -19,21 +19,23 @@ struct LaunchConfig {
   size_t argument_bytes;
 };
 
+// How much of the GPU a kernel may take.
 struct GridLimits {
   uint32_t blocks;  // Exceeded only if some row would otherwise get no worker.
   uint32_t workers_per_block;
 };
 
-// Adds the job's first lane and its reduction to the header of its links.
+// Returns `header`, which describes a group's links, with the job's first lane and reduction added.
 LaunchHeader header_for(const Job& job, LaunchHeader header);
 
-// For LaunchHeader::is_timed.
+// Whether a call is so large that timing its kernel costs little. See LaunchHeader::is_timed.
 inline bool is_worth_timing(const Call& call) { return call.bytes() >= 4 << 20; }
 
-// Gives each of `lanes` a worker if the limits allow, and notes in `header` how many there are.
+// Returns a grid, as yet without an argument, in which each of `header.rows` rows has a worker for
+// each of `lanes`, as far as the limits allow. Sets `header.workers_per_row`.
 LaunchConfig assign_workers(LaunchHeader& header, uint64_t lanes, const GridLimits& limits);
 
-// The most that a job takes of the interpreter's argument.
+// The most bytes that a job takes of the interpreter's program, not counting the table of peers.
 size_t program_bytes_of(const Job& job);
 
 // Writes jobs into the interpreter's argument, with only the peers and parts that they name.
@@ -42,20 +44,25 @@ class LaunchBuilder {
   explicit LaunchBuilder(size_t capacity = kProgramCapacity)
       : capacity_(std::min(capacity, kProgramCapacity)) {}
 
-  // Starts a kernel. `header` needs no more than what does not depend on the jobs.
+  // Starts a new argument. The builder itself sets the header's fields for rows, workers, peers and
+  // the program's size.
   void begin(const LaunchHeader& header);
 
-  // Throws unless the job fits. Rows are numbered from zero on.
+  // Appends a whole job to `row`, counted from zero (see LaunchHeader::rows). Throws an Error if
+  // the job does not fit.
   void add(const Job& job, uint32_t row);
-  // The bytes left for jobs that bring this many peers.
+  // The bytes left for further jobs, if those name `new_peers` more peers. Zero if that is too many
+  // peers.
   [[nodiscard]] size_t room(size_t new_peers) const;
 
-  // `peers` are by rank. The shape is valid until the next begin().
+  // Completes the argument, and returns it with its grid. `peers` are by rank. The result points
+  // into the builder, and is valid until the next begin().
   LaunchConfig finish(std::span<const Peer> peers, const GridLimits& limits);
 
-  // Passes `launch` the shape of one kernel for the job, or of several in turn if its plan is too
-  // long for an argument, as in a large group. These then take one pass for each lane at a time.
-  // Ranks cut their plans in different places, which is safe as long as every lane has a worker.
+  // Builds the kernels for one job, and calls `launch` with the LaunchConfig of each. One kernel is
+  // enough unless the plan is too long for an argument, as in a large group. The plan is then cut
+  // between steps, and each series of kernels runs one pass on every lane. Ranks cut their plans at
+  // different steps, which is safe as long as every lane has a worker.
   template <class Launcher>
   void launch_alone(const LaunchHeader& header, const Job& job, std::span<const Peer> peers,
                     const GridLimits& limits, const Launcher& launch) {
@@ -78,7 +85,7 @@ class LaunchBuilder {
     uint64_t end;
   };
 
-  // A place in a job's plans.
+  // The next step of a job's plans that has yet to be added.
   struct PlanCursor {
     uint32_t channel = 0;
     size_t stage = 0;
@@ -86,20 +93,25 @@ class LaunchBuilder {
   };
 
   [[nodiscard]] bool is_empty() const { return launch_.header.rows == 0; }
-  // Both take as many steps as fit, and return whether that was all of them.
+  // Appends the job's steps from `next` on, channel by channel, for as long as they fit. Advances
+  // `next`, and returns whether it reached the end of the last channel's plan.
   bool add_some(const Job& job, uint32_t row, Passes passes, PlanCursor& next);
+  // Collects the steps of one channel from `next` on, for as long as they fit, leaving out those
+  // whose part ends before `first_pass`. Advances `next`, and returns whether it reached the end of
+  // that plan.
   bool take_steps(const Job& job, uint64_t first_pass, PlanCursor& next);
   void take_step(const Job& job, std::span<const Operand> stage, Step step, bool opens_stage);
   [[nodiscard]] size_t bytes_taken() const;
+  // Appends the collected steps to the program, with a JobHeader.
   void write_job(const Job& job, uint32_t row, Passes passes, uint32_t first_lane, uint64_t lanes);
 
   size_t capacity_;
   Launch launch_{};
-  std::vector<uint16_t> ranks_;  // Of the kernel's peers.
+  std::vector<uint16_t> ranks_;  // The rank of each entry in the kernel's table of peers.
   uint64_t used_lanes_ = 1;
 
-  // The steps that have been taken for the next job.
-  std::vector<uint16_t> parts_;  // Their places in the job's own table.
+  // The tables that take_steps() collects for write_job().
+  std::vector<uint16_t> parts_;  // Indices into Job::parts.
   std::vector<Stage> stages_;
   std::vector<Step> steps_;
   std::vector<Operand> operands_;

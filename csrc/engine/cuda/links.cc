@@ -19,7 +19,8 @@ namespace {
 // A message gets a quarter of the blocks, so that several can be in flight side by side.
 constexpr uint32_t kMessageShare = 4;
 
-// Toolkits before 12.3 have no name for the attribute, and their drivers no answer.
+// Asks for CU_DEVICE_ATTRIBUTE_MPS_ENABLED by number, since toolkits before 12.3 lack the name.
+// Drivers of that age reject the query, and then the environment decides.
 bool is_under_mps(int device) {
   constexpr int kMpsEnabled = 133;
   int answer = 0;
@@ -40,7 +41,7 @@ uint32_t architecture_of(int device) {
   return 10 * major + minor;
 }
 
-// By bus id, which holds however CUDA_VISIBLE_DEVICES has renumbered the GPUs.
+// Finds the device in `machine` by its PCI bus id, which CUDA_VISIBLE_DEVICES does not change.
 Gpu find_gpu(int device, const Machine& machine, const GroupInfo& group) {
   if (group.settings.tuning.cuda_gpu_by_local_rank != 0) {
     return machine.gpus.at(group.local_rank());
@@ -58,7 +59,7 @@ struct CudaLinks::Label {
   uint32_t blocks = 0;
   uint32_t multiprocessors = 0;
   bool is_under_mps = false;
-  std::string gpu;  // Tells it from all others.
+  std::string gpu;  // The GPU's UUID.
 
   static std::string write(uint32_t blocks, int device) {
     cudaDeviceProp properties{};
@@ -114,7 +115,7 @@ std::vector<std::shared_ptr<LocalTransport>> CudaLinks::make_transports() const 
   const AllowedTransports& allowed = settings_.transports;
   std::vector<std::shared_ptr<LocalTransport>> transports;
   if (allowed.p2p) transports.push_back(make_p2p_transport(device_, stream_.get()));
-  // With neither, a rank still needs a link to itself.
+  // Even if neither P2P nor shm is allowed, a rank needs a transport for the link to itself.
   if (allowed.shm || !allowed.p2p) {
     transports.push_back(make_pinned_shm_transport(stream_.get(), affinity_.numa_node()));
   }
@@ -125,15 +126,18 @@ LinkLayout CudaLinks::collective_layout(uint32_t blocks) const {
   return cuda_layout(settings_, hosts_, blocks);
 }
 
-// On one host it counts from the end of the collectives' lanes, which differs by inbox.
+// On one host the offsets count from the end of the collectives' lanes, which differs from inbox to
+// inbox; add_peer() adds that. Across hosts they count from the start of the inbox.
 LinkLayout CudaLinks::message_layout(uint32_t blocks) const {
   LinkLayout layout = collective_layout(ceil_div(blocks, kMessageShare));
-  layout.ll128_slot_bytes = 0;  // The two ends do not know their path.
+  // No LL128: the two ends exchange no topology, so they cannot tell whether their path allows it.
+  layout.ll128_slot_bytes = 0;
   layout.begin = network_lanes_ != 0 ? layout.end() : 0;
   if (network_lanes_ != 0) {
     layout.lanes = ceil_div(network_lanes_, 2U);
   } else if (layout.slot_bytes < settings_.tuning.cuda_slot_limit) {
-    layout.slot_bytes *= 2;  // A message has one link to fill, where a collective has all.
+    // Larger slots, because a message has only one link to keep busy, where a collective uses all.
+    layout.slot_bytes *= 2;
   }
   return layout;
 }

@@ -13,51 +13,65 @@
 
 namespace mycoll {
 
-// The memory that a group's kernels work with: inboxes, counters and the status page. An inbox has
-// lanes for collectives and then for messages, as many as its owner's share allows, and ranks use
-// those that they all have; across hosts, where they cannot all ask each other, the number is
-// fixed. The device's context must be current for every call.
+// The memory that a group's kernels work with: inboxes, counters and the status page. The device's
+// context must be current for every call.
+//
+// An inbox has lanes for collectives, and then lanes for messages (sends and receives). On one
+// host, their number follows its owner's StagingShare, and ranks use those that they all have.
+// Across hosts, ranks cannot all ask each other for their shares, so the number is fixed.
 class CudaLinks {
  public:
   CudaLinks(int device, const Machine& machine, GroupContext& context);
 
   [[nodiscard]] const Hosts& hosts() const { return hosts_; }
-  // Null unless the group's kernels cross the network.
+  // The links to other hosts. Null unless the group's kernels cross the network.
   [[nodiscard]] const CudaRemotes* remotes() const { return remotes_.get(); }
 
-  // Waits for the peers on this host.
+  // Connects to `peers`. Waits for those on this host, reporting a stall as one of `awaited`;
+  // remote ones connect in the background. A failure aborts the group and throws a Fault.
   void connect(const std::vector<int>& peers, const AwaitedCall& awaited);
+  // Whether kernels may name `peer`. For a remote one, the network connection may still be pending.
   [[nodiscard]] bool is_connected(int peer) const {
     return collective_peers_[peer].memory.inbox != nullptr;
   }
+  // The name of the transport to `peer`. Empty until connected.
   [[nodiscard]] std::string_view transport_to(int peer) const;
 
-  // Complete once all ranks of the host are connected.
+  // This rank's GPU and NIC, and the local peers that it cannot reach by P2P. Valid once all ranks
+  // of the host are connected.
   [[nodiscard]] RankTopology rank_topology() const;
 
   [[nodiscard]] int device() const { return device_; }
-  // Both are known once all ranks of the host are connected. Without MPS, ranks on one GPU do.
+  // Whether some ranks of the host share a GPU without MPS, so that their kernels never run at the
+  // same time. Valid once all ranks of the host are connected.
   [[nodiscard]] bool is_time_sliced() const { return is_time_sliced_; }
+  // The smallest StagingShare among the host's ranks, in blocks. Valid once they are all connected.
   [[nodiscard]] uint32_t least_share() const { return least_share_; }
 
-  // For further links to the ranks of this host.
+  // New instances of the allowed transports within a host, best first, for making a Connector.
   [[nodiscard]] std::vector<std::shared_ptr<LocalTransport>> make_transports() const;
 
+  // Copies the GroupState from the device, without waiting for the group's kernels.
   [[nodiscard]] GroupState read_state() const;
 
-  // By rank.
+  // The links for collectives, by rank.
   [[nodiscard]] std::span<const Peer> collective_peers() const { return collective_peers_; }
+  // The links for sends and receives, by rank.
   [[nodiscard]] std::span<const Peer> message_peers() const { return message_peers_; }
 
-  // A launch's header, but for what depends on the call.
+  // The header for a collective's kernel, with the fields that depend on the call left zero.
   [[nodiscard]] LaunchHeader collective_header() const;
+  // The header for a kernel of sends and receives, with the fields that depend on the calls left
+  // zero.
   [[nodiscard]] LaunchHeader message_header() const;
 
-  // These give each of the collectives' lanes a worker.
+  // The limits for a collective's kernel. They allow a worker for each lane.
   [[nodiscard]] GridLimits collective_grid() const;
+  // The limits for a kernel of sends and receives.
   [[nodiscard]] GridLimits message_grid() const {
     return {max_blocks_, settings_.tuning.cuda_lanes_per_block};
   }
+  // How many lanes for messages both this rank and `peer` have. Valid once connected.
   [[nodiscard]] uint32_t message_lanes_to(int peer) const { return message_lanes_[peer]; }
 
  private:
@@ -67,7 +81,9 @@ class CudaLinks {
   [[nodiscard]] LinkLayout message_layout(uint32_t blocks) const;
   [[nodiscard]] Label label_of(int rank) const;
   [[nodiscard]] size_t inbox_bytes(uint32_t blocks) const;
+  // What is added to an inbox's address for message_layout(), if its owner's share is `blocks`.
   [[nodiscard]] size_t messages_at(uint32_t blocks) const;
+  // Adds the local peers that have connected since the last call, and adjusts the limits to them.
   void refresh();
   void add_peer(const Peer& peer, uint32_t its_blocks);
 
@@ -76,14 +92,14 @@ class CudaLinks {
   const Hosts& hosts_;
   const Settings& settings_;
   GpuAffinity affinity_;
-  uint32_t network_lanes_;  // Zero on one host.
+  uint32_t network_lanes_;  // The fixed number of lanes for collectives across hosts; else zero.
   StagingShare share_;
   // The most blocks that every rank of this host has lanes for and can keep resident at once. Ranks
   // that are connected to all of those agree on it.
   uint32_t max_blocks_;
   uint32_t least_share_;
   bool is_time_sliced_ = false;
-  std::string label_;
+  std::string label_;  // This rank's Label, as text.
   cuda::Stream stream_;
   cuda::Pinned status_;
   cuda::DeviceBuffer counters_;

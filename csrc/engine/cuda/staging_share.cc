@@ -15,7 +15,7 @@ std::atomic<bool> has_told_user = false;
 
 }  // namespace
 
-// A group of one has no peers, and so hardly ever an inbox.
+// A group of one rank is not counted: it has no peers, and so hardly ever allocates an inbox.
 StagingShare::StagingShare(const GroupRanks& members, uint32_t full_blocks)
     : is_counted_(members.ranks > 1), blocks_(full_blocks) {
   if (!is_counted_) return;

@@ -6,11 +6,13 @@
 
 namespace mycoll {
 
-// For how many blocks a group gets staging memory on the GPU. Unlike the CPU's, that memory cannot
-// be released while idle, so the share halves with every few groups that already hold one. Their
-// sum is then bounded, but for a block each.
+// A group's share of the process's GPU staging memory, as the number of thread blocks that its
+// inboxes have lanes for. That memory cannot be released while idle, so the share halves for every
+// few groups that already hold one. The sum of all shares is then bounded, apart from a minimum of
+// one block each.
 class StagingShare {
  public:
+  // Holds a share until destroyed. `full_blocks` is the share of a process's first groups.
   StagingShare(const GroupRanks& members, uint32_t full_blocks);
   ~StagingShare();
   StagingShare(const StagingShare&) = delete;

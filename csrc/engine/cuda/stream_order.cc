@@ -7,13 +7,14 @@ namespace {
 
 using cuda::check;
 
-// CUDA 13 gave these functions an argument for the edges' attributes.
+// CUDA 13 added an argument for edge attributes to the graph functions that are called below.
 #if CUDART_VERSION >= 13000
 #define MYCOLL_PLAIN_EDGES nullptr,
 #else
 #define MYCOLL_PLAIN_EDGES
 #endif
 
+// A graph under capture, and the nodes on which a stream's next captured work would depend.
 struct CaptureFront {
   cudaGraph_t graph;
   std::vector<cudaGraphNode_t> nodes;
@@ -80,7 +81,8 @@ void StreamOrder::after_launch(const StreamState& on) {
   move_record_behind(on.stream);
 }
 
-// Any launch may be the capture's last.
+// We are not told when a capture ends, so any launch may be its last. The one record node is
+// therefore moved behind each new launch.
 void StreamOrder::move_record_behind(cudaStream_t stream) {
   CaptureFront front = front_of(stream);
   if (capture_.record == nullptr) {

@@ -11,35 +11,39 @@ struct StreamState {
   explicit StreamState(cudaStream_t stream);
 
   cudaStream_t stream;
-  unsigned long long capture = 0;
+  unsigned long long capture = 0;  // The capture's id, or zero if the stream is not being captured.
 };
 
 // Keeps kernels that use the same links in the order in which the host launches them, or replays
 // their graphs, whatever the streams.
 //
-// One event marks the end of the last kernel. A graph waits for it before its first kernel and
-// records it after its last, which costs far less than doing both around each.
+// One event marks the end of the last kernel. A graph waits for that event before its first kernel
+// and records it after its last, which costs far less than doing both around each kernel.
 class StreamOrder {
  public:
+  // Makes the next work on the stream wait for the earlier launches.
   void before_launch(const StreamState& on);
+  // Marks the end of the work that was enqueued since before_launch().
   void after_launch(const StreamState& on);
 
+  // Whether the last launch or graph replay has ended.
   [[nodiscard]] bool is_idle() const;
 
  private:
   struct Capture {
     unsigned long long id = 0;
     cudaStream_t stream = nullptr;
-    cudaGraphNode_t record = nullptr;         // Of end_.
-    std::vector<cudaGraphNode_t> last_nodes;  // What `record` follows.
+    cudaGraphNode_t record = nullptr;         // The graph's node that records `end_`.
+    std::vector<cudaGraphNode_t> last_nodes;  // The nodes that `record` depends on.
   };
 
+  // Makes the graph record `end_` after the work that `stream` has captured so far.
   void move_record_behind(cudaStream_t stream);
 
   cuda::Event end_;
-  cudaStream_t last_stream_ = nullptr;
-  Capture capture_;           // The latest.
-  cuda::Event captured_end_;  // Orders the streams within it.
+  cudaStream_t last_stream_ = nullptr;  // Of the last launch that was not captured.
+  Capture capture_;                     // The latest capture that had a launch.
+  cuda::Event captured_end_;            // Orders launches on different streams within that capture.
 };
 
 }  // namespace mycoll

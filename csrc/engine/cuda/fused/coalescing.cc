@@ -14,13 +14,15 @@ bool writes_what_other_uses(const Call& writer, const Call& other) {
   });
 }
 
-// A staging copy hides the memory that its call really uses.
+// Whether two calls may run at once. A call with a staging copy never may, because its spans show
+// the staging buffers and not the tensors that it really uses.
 bool are_independent(const Call& a, const Call& b) {
   return !a.copy_in && !a.copy_out && !b.copy_in && !b.copy_out && !writes_what_other_uses(a, b) &&
          !writes_what_other_uses(b, a);
 }
 
-// No rank knows all the sizes of an all_to_all.
+// How many lanes a call uses, which all ranks must agree on. An all_to_all counts as using every
+// lane, because no rank knows all of its sizes.
 uint64_t lanes_taken(const Call& call, const Job& job) {
   return call.collective == Collective::kAllToAll ? job.lanes
                                                   : std::min<uint64_t>(job.slices, job.lanes);

@@ -144,9 +144,10 @@ size_t FusedExecutor::launch_leading(std::span<const Exchange> exchanges, const 
   LaunchHeader header = links_.message_header();
   header.is_timed = is_worth_timing(*exchanges[0][0]);
   builder_.begin(header);
-  const size_t message_bytes = program_bytes_of(prepare_message(*exchanges[0][0]));  // Of any.
+  // Every send or receive takes the same room in the program.
+  const size_t message_bytes = program_bytes_of(prepare_message(*exchanges[0][0]));
   std::vector<const Call*> included;
-  std::vector<size_t> rows;  // The link that each serves.
+  std::vector<size_t> rows;  // For each row of the kernel, the link_of() of its messages.
   size_t count = 0;
   jobs_.clear();
   for (; count < exchanges.size() && exchanges[count].size() * message_bytes <= builder_.room(2);
@@ -181,7 +182,7 @@ Job FusedExecutor::prepare_message(const Call& call) {
   layout.lanes = links_.message_lanes_to(static_cast<int>(call.root));
   auto known = messages_.find(layout.lanes);
   if (known == messages_.end()) {
-    // The two ends do not know each other's seats, so both plan for a nominal pair.
+    // The two ends exchange no topology, so both plan for a nominal pair of ranks on one host.
     ExecutorCaps caps = cuda_caps(settings_, links_.hosts(), layout);
     caps.forced = Algorithm::kOneShot;
     known = messages_

@@ -20,25 +20,40 @@ class FusedExecutor {
  public:
   FusedExecutor(CudaLinks& links, const KernelLibrary& kernels, GroupContext& context);
 
-  // Must come before any collective, and after all ranks of the host are connected.
+  // Sets up the planning of collectives. Must be called before the first one, and after all ranks
+  // of the host are connected.
   void plan_for(GroupTopology topology);
+  // The scheduler for collectives. Valid after plan_for().
   [[nodiscard]] Scheduler& scheduler() { return collectives_->scheduler; }
 
-  // The caller keeps collectives in order. `number` is that of the first.
+  // Enqueues collectives, coalescing those that can share a kernel. `number` is the call number of
+  // the first. The caller orders them after the group's earlier collectives.
   void launch_collectives(std::span<const Call> calls, uint32_t number, cudaStream_t stream);
+  // Enqueues sends and receives, each ordered after the earlier ones with the same peer and
+  // direction. Waits for peers on this host that are not yet connected.
   void launch_messages(std::span<const Call> calls, const StreamState& on);
+  // Whether the kernels of all sends and receives have ended.
   [[nodiscard]] bool are_messages_done() const;
 
  private:
+  // Connects those of `peers` that are not yet connected, and wakes the proxy threads if the group
+  // uses them.
   void connect_to(std::vector<int> peers, const AwaitedCall& awaited);
-  // Both launch one kernel, and return how many of the calls or exchanges it covers.
+  // Launches the first call, with as many of the next as can share its kernel, and returns how many
+  // calls that was. The jobs name at most `most_peers` peers.
   size_t launch_leading(std::span<const Call> calls, std::span<const Job> jobs, size_t most_peers,
                         cudaStream_t stream);
+  // Launches one kernel with as many of the leading exchanges as fit, and returns how many that
+  // was.
   size_t launch_leading(std::span<const Exchange> exchanges, const StreamState& on);
+  // Launches a call that shares no kernel: a zero-copy attempt if possible, and then Job::kernel.
   void launch_alone(const Call& call, const Job& job, LaunchHeader header, cudaStream_t stream);
-  // Both return whether their kernel suits, and so was launched.
+  // Launches the zero-copy kernel if the call suits it and its buffer can be shared, and returns
+  // whether it did. The usual kernel must follow in either case, since only the GPUs learn whether
+  // all ranks take part.
   bool try_zero_copy(const Call& call, const Job& job, const LaunchHeader& header,
                      cudaStream_t stream);
+  // Launches the transfer kernel if it can run all of `jobs`, and returns whether it did.
   bool try_transfers(std::span<const Job> jobs, const LaunchHeader& header,
                      std::span<const Peer> peers, const GridLimits& grid,
                      cudaStream_t stream) const;
@@ -52,11 +67,12 @@ class FusedExecutor {
   const Settings& settings_;
   LaunchBuilder builder_;
   std::unique_ptr<Planning> collectives_;
-  std::optional<SharedSegments> segments_;  // If peers' memory is quick to read.
+  // For zero-copy calls. Empty unless all ranks share a GPU or are joined by NVLink.
+  std::optional<SharedSegments> segments_;
   LaneCursor lane_cursor_;
-  std::vector<Job> jobs_;                    // Kept for its memory.
-  std::map<uint32_t, Planning> messages_;    // By the number of lanes.
-  std::vector<StreamOrder> message_orders_;  // By link_of.
+  std::vector<Job> jobs_;                    // Scratch space, kept to reuse its allocation.
+  std::map<uint32_t, Planning> messages_;    // For sends and receives, by their number of lanes.
+  std::vector<StreamOrder> message_orders_;  // Indexed by link_of().
 };
 
 }  // namespace mycoll

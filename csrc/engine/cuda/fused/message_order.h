@@ -10,17 +10,22 @@
 
 namespace mycoll {
 
-// Numbers a message's link: its peer and direction.
+// An index for a message's peer and direction, below twice the number of ranks.
 inline size_t link_of(const Call& message) {
   return 2 * static_cast<size_t>(message.root) + (message.collective == Collective::kRecv ? 1 : 0);
 }
 
-// A send to rank + d, a receive from rank - d, or both. They must share a kernel.
+// For some distance d, a send to rank + d, a receive from rank - d, or both. The two must share a
+// kernel.
 using Exchange = std::vector<const Call*>;
 
-// A large batch needs several kernels, which run one after another. All ranks take every link's
-// first message before any second one, and within such a turn go by rising d. So wherever each
-// cuts its list, the earliest unfinished exchange is running on all of them.
+// Groups a batch of messages into exchanges, in the order in which to launch them. The result
+// points into `messages`.
+//
+// A large batch needs several kernels, which run one after another. Round r holds the r-th message
+// of every link, sorted by rising distance d. All ranks use this order, so wherever each cuts its
+// list into kernels, the earliest unfinished exchange is running on all of them, and they cannot
+// deadlock.
 inline std::vector<Exchange> in_rounds(std::span<const Call> messages, const GroupRanks& members) {
   std::vector<int> rounds(2 * static_cast<size_t>(members.ranks));
   std::map<std::pair<int, int64_t>, Exchange> by_round_and_shift;

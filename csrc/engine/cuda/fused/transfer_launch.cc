@@ -5,7 +5,7 @@
 namespace mycoll {
 namespace {
 
-// Returns false if the launch cannot take it.
+// Appends a transfer. Returns false if the launch is full, or already uses that link.
 bool add_transfer(TransferLaunch& launch, const Transfer& transfer) {
   const auto shares_link = [&](const Transfer& other) {
     return other.peer == transfer.peer && other.is_outgoing == transfer.is_outgoing;

@@ -78,7 +78,9 @@ bool Proxy::step(bool is_rare) {
   if (!connections_ || health_.has_failed()) return false;
   try {
     bool moved = connections_->poll(is_rare);
-    // After an all_to_all in a large group, most peers stay quiet and must not slow the others.
+    // Stripes without recent traffic are served round-robin, a few in each poll. After an
+    // all_to_all in a large group most peers stay quiet, and polling them all would slow the busy
+    // ones.
     const uint64_t turns = is_rare ? 1 : stripes_.size() / kQuietPeersPerPoll + 1;
     uint64_t turn = ++polls_;
     for (Stripe& stripe : stripes_) {
@@ -97,7 +99,7 @@ bool Proxy::serve(Stripe& stripe) {
   if (stripe.connection.transport().empty()) return false;
   if (!stripe.has_published_slots) publish_slots(stripe);
   bool moved = false;
-  // Sending takes long, and the kernel can work on what has arrived meanwhile.
+  // Arrivals are forwarded first: sending takes long, and the kernel can work on them meanwhile.
   for (Lane& lane : stripe.lanes) moved |= forward_incoming(stripe.connection, lane);
   for (const Lane& lane : stripe.lanes) moved |= forward_outgoing(stripe.connection, lane.number);
   if (moved) stripe.last_moved = polls_;

@@ -11,30 +11,34 @@
 
 namespace mycoll {
 
-// Stands in for remote peers towards a group's kernels. A kernel treats such a peer like any other:
-// it writes an outbox and polls an inbox, whose headers and credits lie in pinned host memory. The
-// relay turns those into frames and back. It makes no CUDA call, since one could wait for a kernel
-// that waits for the relay. Thread-safe.
+// Carries messages between a group's kernels and remote peers. A kernel treats such a peer like any
+// other: it writes an outbox and polls an inbox, whose headers and credits lie in pinned host
+// memory. The proxy turns those into network frames and back. It makes no CUDA call, since one
+// could wait for a kernel that waits for the proxy. Thread-safe.
 class Proxy final : public ProxyThread::Client {
  public:
   Proxy(const GroupInfo& group, Network& network, Health& health);
 
-  // Starts to carry the lanes of one of a peer's stripes. `staging` must stay valid until close().
-  // Kernels find its host memory at `on_device`.
+  // Opens the connection for one stripe of the link to `peer`, and starts to carry that stripe's
+  // lanes. `staging` must stay valid until close(). `on_device` is the device address of
+  // `staging.host`.
   void add(int peer, int stripe, const Staging& staging, std::byte* on_device);
 
+  // Forwards what is ready in both directions. A failure aborts the group instead of throwing.
   bool poll(bool is_rare) override;
 
-  // Whether all that the kernels have written so far is on its way.
+  // Whether all that the kernels have written so far has left this host, or the group has failed.
   bool has_dispatched_all();
-  // Empty until connected.
+  // The name of the transport to `peer`. Empty until connected.
   std::string_view transport_to(int peer);
-  // As ConnectionSet::shut_down.
+  // Advances the orderly closing of the connections, without blocking. To be called until it
+  // returns true: then the peers have taken what we sent, and have shut down too.
   bool shut_down();
+  // Drops all connections at once. The proxy does not touch any Staging after this.
   void close();
 
  private:
-  // How far the kernel has been told.
+  // How many arrivals and credits of one lane have been passed on to the kernel.
   struct Lane {
     uint32_t number;
     uint64_t arrived = 0;
@@ -47,11 +51,13 @@ class Proxy final : public ProxyThread::Client {
     std::byte* on_device;
     std::vector<Lane> lanes;
     bool has_published_slots = false;
-    uint64_t last_moved = 0;  // In polls.
+    uint64_t last_moved = 0;  // The value of `polls_` when this stripe last had traffic.
   };
 
+  // Does the work of poll(). The caller holds `mutex_`.
   bool step(bool is_rare);
   bool serve(Stripe& stripe);
+  // Tells the kernels where the stripe's slots are, which depends on the negotiated transport.
   static void publish_slots(Stripe& stripe);
   bool forward_incoming(const Connection& connection, Lane& lane) const;
   bool forward_outgoing(Connection& connection, uint32_t lane) const;

@@ -20,19 +20,24 @@ class ProxyThread {
   class Client {
    public:
     virtual ~Client() = default;
-    // Returns whether anything happened. `is_rare` says that the next poll will not follow at once.
+    // Does the work that is ready, without blocking, and returns whether there was any. `is_rare`
+    // says that the thread may sleep before the next poll.
     virtual bool poll(bool is_rare) = 0;
   };
 
-  // One core cannot fill a fast network by TCP, so there are as many as there can be stripes.
+  // The process's proxy thread number `index`, below kMaxStripes. There are several because one
+  // core cannot fill a fast network by TCP.
   static ProxyThread& number(int index);
-  // To be called with each launch.
+  // Calls wake() on every proxy thread. To be called with each launch that may use the network.
   static void wake_all();
 
+  // Starts to poll `client`. The thread runs only while it has clients.
   void add(std::shared_ptr<Client> client);
+  // Stops polling `client`, which may still be polled once more.
   void remove(const Client& client);
+  // Ends the thread's sleep, and makes it spin for a while.
   void wake();
-  // From now on the thread runs on these cores, as far as the process may use them.
+  // Pins the thread to those of `cores` that the process may use, if there are any.
   void move_to(std::vector<int> cores);
 
  private:
@@ -41,7 +46,7 @@ class ProxyThread {
   ClientList<Client> clients_;
   Doorbell bell_;
   std::atomic<bool> was_woken_ = false;
-  std::mutex moving_;
+  std::mutex moving_;  // Guards `cores_`.
   std::vector<int> cores_;
   std::atomic<bool> must_move_ = false;
 };

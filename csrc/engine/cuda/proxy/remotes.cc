@@ -29,7 +29,8 @@ CudaRemotes::CudaRemotes(int device, const GpuAffinity& affinity, const GroupInf
       network_(network),
       health_(health),
       layout_(layout),
-      // A spinning thread that shares its core loses whole time slices. One core is the program's.
+      // A spinning thread that shares its core loses whole time slices. So there are no more proxy
+      // threads than this rank has cores, less one for the program.
       threads_(std::max(
           static_cast<int>(WorkerPool::instance().fair_share(group.ranks_on_machine)) - 1, 1)) {}
 

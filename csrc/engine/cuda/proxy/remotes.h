@@ -12,31 +12,38 @@
 
 namespace mycoll {
 
-// A group's GPU links over the network. The device's context must be current for every call.
+// A group's GPU links over the network: staging memory for each remote peer, and a Proxy for each
+// stripe. The device's context must be current for connect() and the destructor.
 class CudaRemotes {
  public:
-  // `surroundings` must outlive it.
+  // `layout` covers the lanes of both collectives and messages. `affinity`, `group`, `network` and
+  // `health` must outlive this object.
   CudaRemotes(int device, const GpuAffinity& affinity, const GroupInfo& group, Network& network,
               Health& health, const LinkLayout& layout);
   ~CudaRemotes();
   CudaRemotes(const CudaRemotes&) = delete;
   CudaRemotes& operator=(const CudaRemotes&) = delete;
 
-  // Returns at once: it is the kernels that wait for the connection.
+  // Allocates the staging memory for `peer`, starts to connect, and returns the device addresses of
+  // the link. Does not wait for the connection: the kernels do.
   PeerMemory connect(int peer);
 
-  // These are as for a Proxy.
+  // Whether all that the kernels have written so far has left this host, or the group has failed.
   [[nodiscard]] bool has_dispatched_all() const;
+  // The name of the transport to `peer`. Empty until connected.
   [[nodiscard]] std::string_view transport_to(int peer) const;
+  // Advances the orderly closing of the connections, without blocking. To be called until it
+  // returns true: then the peers have taken what we sent, and have shut down too.
   [[nodiscard]] bool shut_down() const;
 
  private:
+  // The staging memory for one peer.
   struct Remote {
     Remote(const LinkLayout& layout, int numa_node);
 
     Mapping memory;
     cuda::Pinned pinned;
-    std::unique_ptr<ExportedMemory> exported;
+    std::unique_ptr<ExportedMemory> exported;  // Null unless GPUDirect RDMA may be used.
     Staging staging;
   };
 

@@ -17,7 +17,7 @@ CUstreamBatchMemOpParams for_driver(const WordOperation& operation) {
     params.waitValue.flags = CU_STREAM_WAIT_VALUE_GEQ;
     return params;
   }
-  // Each write has a system-wide fence before it.
+  // With default flags, the driver puts a system-wide fence before each write.
   params.writeValue.address = address;
   if (operation.kind == WordOperation::kWrite32) {
     params.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
@@ -29,7 +29,9 @@ CUstreamBatchMemOpParams for_driver(const WordOperation& operation) {
   return params;
 }
 
-// Within a GPU, a plain cudaMemcpyAsync runs as a kernel. Returns false if it copied nothing.
+// Enqueues the copies as a batch that prefers the copy engines; within a GPU, a plain
+// cudaMemcpyAsync runs as a kernel. Returns false, with nothing copied, if the toolkit or the
+// driver cannot.
 bool try_copy_engines([[maybe_unused]] std::span<const Copy> copies,
                       [[maybe_unused]] cudaStream_t stream) {
 #if CUDART_VERSION >= 13000
@@ -56,7 +58,8 @@ bool try_copy_engines([[maybe_unused]] std::span<const Copy> copies,
 
 }  // namespace
 
-// Switching to a copy engine and back would cost ranks that take turns another turn.
+// Time-sliced ranks copy with kernels, because switching to a copy engine and back would cost them
+// another time slice.
 StreamExecutor::StreamExecutor(const CudaLinks& links, const KernelLibrary& kernels,
                                GroupContext& context, GroupTopology topology,
                                const AwaitedCall& awaited)
@@ -109,7 +112,7 @@ void StreamExecutor::run(std::span<const WordOperation> operations) {
 }
 
 void StreamExecutor::copy(std::span<const Copy> copies) {
-  // Neither a graph nor the default stream takes a batch.
+  // cudaMemcpyBatchAsync works neither during stream capture nor on the default stream.
   if (!is_captured_ && stream_ != nullptr && try_copy_engines(copies, stream_)) return;
   for (const Copy& copy : copies) {
     cuda::check(cudaMemcpyAsync(copy.to, copy.from, copy.bytes, cudaMemcpyDefault, stream_),

@@ -9,16 +9,19 @@
 
 namespace mycoll {
 
-// Runs the collectives of a group on one host as stream operations, copies and short kernels. It
-// holds no multiprocessor while it waits, so the GPU can compute meanwhile, or turn to another
-// rank. The device's context must be current.
+// The stream-ordered executor: runs the collectives of a group on one host as stream memory
+// operations, copies and short kernels. It holds no multiprocessor while it waits, so the GPU can
+// compute meanwhile, or switch to another time-sliced rank. The device's context must be current.
 class StreamExecutor final : StreamSink {
  public:
-  // Waits for all ranks. The links' ranks must all be connected.
+  // Connects inboxes of its own, and so waits for all ranks. `links` must be connected to all of
+  // them.
   StreamExecutor(const CudaLinks& links, const KernelLibrary& kernels, GroupContext& context,
                  GroupTopology topology, const AwaitedCall& awaited);
 
   [[nodiscard]] Scheduler& scheduler() { return planning_.scheduler; }
+  // Enqueues the collective with call number `number`. The caller orders it after the group's
+  // earlier collectives.
   void launch(const Call& call, uint32_t number, const StreamState& on);
 
  private:
@@ -37,7 +40,7 @@ class StreamExecutor final : StreamSink {
   StreamLowering lowering_;
   LaunchBuilder builder_;
   std::vector<CUstreamBatchMemOpParams> batch_;
-  // Of the call that is being launched.
+  // The stream and the properties of the call that launch() is enqueuing.
   cudaStream_t stream_ = nullptr;
   bool is_captured_ = false;
   bool is_timed_ = false;

@@ -9,7 +9,8 @@ namespace {
 
 static_assert(StreamPage::kMostRanks >= kMaxLaunchPeers);
 
-// Never zero. Sizes that differ by less than the prime always give different ones.
+// A 32-bit hash of a signature, never zero. Two signatures that differ only in size, by less than
+// kPrime, always get different ones.
 uint32_t digest_of(const Signature& signature) {
   constexpr uint64_t kPrime = 0xfffffffb;
   constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;
@@ -26,12 +27,12 @@ WordOperation set(uint64_t& word, uint64_t value) {
   return {WordOperation::kWrite64, &word, value};
 }
 
-// A stage's moves on one slice, once its slots are known.
+// Collects the data movement of one stage in one pass, as copies and at most one job for a kernel.
 class Moves {
  public:
   explicit Moves(const StreamLowering::Options& options) : options_(options) {}
 
-  // `places` are the sources, then the destinations.
+  // Adds a step. `operands` and their `addresses` list its sources, then its destinations.
   void add(const Step& step, std::span<const Operand> operands,
            std::span<std::byte* const> addresses, uint32_t bytes) {
     if (bytes == 0) return;
@@ -46,7 +47,8 @@ class Moves {
         round_up(std::max(ceil_div(bytes, options_.lanes), kLeastSlice), kSlotGranule);
     Operands local;
     for (size_t i = 0; i < addresses.size(); ++i) {
-      // A slot counts as a part of the output, which unlike the input is not scaled.
+      // The kernel sees a slot as a part of the output, because PREMUL_SUM would scale a part of
+      // the input.
       const OperandKind kind =
           operands[i].kind == OperandKind::kInput ? OperandKind::kInput : OperandKind::kOutput;
       local.push_back({kind, operands[i].partial, static_cast<uint16_t>(parts_.size()), 0});
@@ -125,7 +127,8 @@ void StreamLowering::lower_stage(const Job& job, size_t stage, uint64_t pass, St
     }
     moves.add(step, operands, addresses, part.slice(pass).bytes);
   }
-  // First, or a watchdog would take a semaphore that is reset for one that was never set.
+  // The mark is written before the resets. In the other order, the watchdog could take a semaphore
+  // that has been reset for one that was never set.
   mark(StreamMark::kMoving);
   pending_.insert(pending_.end(), resets_.begin(), resets_.end());
   resets_.clear();

@@ -27,7 +27,9 @@ void free_segment(const void* data, int device) {
   const cuda::Context context(device);
   const cuda::Context::Scope scope(context);
   const cuda::OutsideCapture outside_capture;
-  cudaDeviceSynchronize();  // As cudaFree would. Our kernels end only after their peers' accesses.
+  // Waits for our kernels, as cudaFree would. That covers the peers' accesses too, since a
+  // zero-copy kernel ends only after all peers are done with its buffer.
+  cudaDeviceSynchronize();
   auto& segments = per_process<Segments>();
   const std::scoped_lock lock(segments.mutex);
   segments.by_address.erase(static_cast<const std::byte*>(data));

@@ -6,13 +6,14 @@
 #include "engine/call.h"
 #include "net/local/device_chunk.h"
 
-// As torch.cuda.memory.CUDAPluggableAllocator takes them. Null means that there is no memory.
+// Allocates a segment, for torch.cuda.memory.CUDAPluggableAllocator. Returns null on failure.
 extern "C" void* mycoll_allocate(size_t bytes, int device, cudaStream_t stream) noexcept;
+// Waits for the device to be idle, and then frees a segment from mycoll_allocate().
 extern "C" void mycoll_free(void* data, size_t bytes, int device, cudaStream_t stream) noexcept;
 
 namespace mycoll {
 
-// Null unless all of `span` lies in one segment.
+// The allocator's segment that holds all of `span`, or null if there is none. Thread-safe.
 std::shared_ptr<const DeviceChunk> segment_with(const Span& span);
 
 }  // namespace mycoll

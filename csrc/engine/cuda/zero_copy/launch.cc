@@ -5,7 +5,8 @@
 namespace mycoll {
 namespace {
 
-// Empty unless the spans are equal, aligned and adjacent.
+// The one span that `spans` form together. Empty unless they are equal in size, aligned and
+// adjacent.
 std::optional<Span> joined(const std::vector<Span>& spans) {
   const Span& first = spans.front();
   for (size_t i = 0; i < spans.size(); ++i) {
@@ -22,7 +23,8 @@ std::optional<Span> joined(const std::vector<Span>& spans) {
 
 std::optional<Span> zero_copy_buffer_of(const Call& call, const Job& job, int ranks,
                                         const GridLimits& limits) {
-  // Each block must be sure of a message from a peer that makes the call in the usual way.
+  // A peer without a shared buffer ends the zero-copy attempt by sending its usual messages. Each
+  // block watches only its own lane for those, so every part must have a slice for each block.
   const auto reaches_each_block = [&](const Part& part) {
     return part.has_slice(limits.blocks - 1);
   };

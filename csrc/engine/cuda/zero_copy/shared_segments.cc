@@ -51,7 +51,8 @@ uint32_t SharedSegments::announce(uint32_t segment) {
   return ++updates_made_;
 }
 
-// A letter tells what the segment is by the time it is sent, so none holds freed memory for long.
+// An update describes its segment as it is when sent, not when queued. So the queues hold no
+// descriptors, which would keep freed memory alive.
 void SharedSegments::send_updates() {
   for (const int peer : group_.members.peers()) {
     for (std::deque<uint32_t>& unsent = peers_[peer].unsent; !unsent.empty(); unsent.pop_front()) {
