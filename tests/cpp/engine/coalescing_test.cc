@@ -17,7 +17,7 @@ constexpr ExecutorCaps kCoalescingCaps{
 
 class Coalescing : public ::testing::Test {
  protected:
-  // An all_reduce with this many passes, on memory of its own.
+  // Adds an all_reduce of `slices` passes, on memory of its own.
   Call& add(size_t slices) {
     const Span span{memory_.data() + used_, slices * kSlice};
     used_ += span.bytes;

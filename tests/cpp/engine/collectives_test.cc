@@ -12,7 +12,8 @@ namespace {
 
 using Bytes = std::vector<std::byte>;
 
-// Whole numbers that bfloat16 holds exactly, though not their sums.
+// An element of what `source` has for `target`: a whole number that bfloat16 holds exactly, though
+// it cannot hold the sums.
 int number_at(int source, int target, size_t index) {
   return static_cast<int>((index * 37 + static_cast<size_t>(source * 101 + target * 13)) % 256);
 }
@@ -35,7 +36,7 @@ constexpr std::array<Type, 5> kTypes{{{Dtype::kUint8, store_as<Dtype::kUint8>},
                                       {Dtype::kFloat32, store_as<Dtype::kFloat32>},
                                       {Dtype::kFloat64, store_as<Dtype::kFloat64>}}};
 
-// One call. Ranks that use the same seed get matching ones.
+// One random call with its expected results. Ranks that use the same seed get matching calls.
 class Trial {
  public:
   Trial(const GroupRanks& members, uint32_t seed) : members_(members), seed_(seed), random_(seed) {
@@ -147,7 +148,8 @@ Settings with_small_slots(std::optional<Algorithm> algorithm = std::nullopt) {
   return settings;
 }
 
-// The parameter places the ranks on hosts. Those use RDMA if there is a device, and else TCP.
+// The parameter has a letter for each rank, and equal letters share a host. Hosts are joined by
+// RDMA if there is a device, and else by TCP.
 class Collectives : public ::testing::TestWithParam<std::string> {};
 const auto kOwnName = [](const auto& info) { return info.param; };
 INSTANTIATE_TEST_SUITE_P(OneHost, Collectives,
@@ -184,7 +186,8 @@ TEST_P(Collectives, BackgroundAndBlockingCallsMix) {
       }
     }
     const RequestPtr last = group.start({});
-    while (!last->is_done()) std::this_thread::sleep_for(1ms);  // Nobody drives but the thread.
+    // Sleeps instead of waiting on the request, so that only the progress thread drives the calls.
+    while (!last->is_done()) std::this_thread::sleep_for(1ms);
     EXPECT_EQ(completions, started);
     for (const Trial& trial : trials) trial.check();
   });

@@ -95,7 +95,7 @@ TEST(Faults, WithoutAnAllowedTransportTheReasonIsGiven) {
   }
 }
 
-// The sanitizers would see a helper that outlives the call touch the freed buffer.
+// If a helper thread outlived the failed call, the sanitizers would see it touch the freed buffer.
 TEST(Faults, AFailedCallStopsItsHelpersFirst) {
   Settings settings;
   settings.tuning.cpu_lanes = 4;

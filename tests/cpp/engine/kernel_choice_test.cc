@@ -1,4 +1,4 @@
-// The kernel that a plan chooses: that it does what the plan says, and is the one that was priced.
+// Checks that the kernel chosen for a plan does what the plan says, and is the one that was priced.
 
 #include <gtest/gtest.h>
 
@@ -76,6 +76,8 @@ Settings forcing(std::optional<Algorithm> algorithm, std::optional<Protocol> pro
 // All that one rank does in a call, with formulas in the place of data.
 class Effects {
  public:
+  // Names up to `most` bytes of a part, from offset `at`, by their address and size. Empty if there
+  // are none.
   static std::string load(const std::byte* part, uint64_t part_bytes, uint64_t at, uint64_t most) {
     const uint64_t bytes = std::min(part_bytes - std::min(at, part_bytes), most);
     return bytes == 0 ? "" : concat(bits_as<uintptr_t>(part) + at, '+', bytes);
@@ -92,7 +94,7 @@ class Effects {
   std::string receive(uint32_t lane, int peer) {
     return concat("message ", received_[{lane, peer}]++, " from ", peer, " on lane ", lane);
   }
-  // `place` is as load() names it.
+  // Records that `value` is written to `place`, a range of memory as load() names it.
   void store(const std::string& place, const std::string& value) {
     if (!place.empty()) stored_.emplace(place, value);
   }
@@ -225,7 +227,8 @@ void for_calls(const Visit& visit) {
   }
 }
 
-// Adds the names of the kernels that it has compared to `seen`.
+// Checks that each specialised kernel that is chosen has the effects of its plan. Adds the names of
+// the kernels that were checked to `seen`.
 void expect_kernels_to_equal_plans(GpuGroup& group, std::set<std::string_view>& seen) {
   for_calls([&](Collective collective, uint64_t bytes) {
     for (int rank = 0; rank < group.ranks(); ++rank) {
@@ -262,7 +265,9 @@ void expect_priced_kernels_to_launch(GpuGroup& group) {
       const Job job = group.prepare(rank, group.call_on(rank, collective, bytes));
       launched.insert(name_of(job.kernel));
     }
-    if (launched.contains("interpreter")) launched = {"interpreter"};  // The others wait for it.
+    // If any rank interprets, the call is priced as interpreted, since the others wait for that
+    // rank.
+    if (launched.contains("interpreter")) launched = {"interpreter"};
     EXPECT_EQ(launched, std::set{name_of(priced.estimate.kernel)});
   });
 }

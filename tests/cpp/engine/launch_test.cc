@@ -90,7 +90,8 @@ void transcribe(const Launch& launch, const JobHeader& job, uint32_t lane, Trans
   }
 }
 
-// Returns the number of kernels.
+// Checks that the kernels built for `job` run its plans' steps in order, and returns how many
+// kernels there were.
 int expect_kernels_to_follow(const Job& job, const Hosts& hosts) {
   Transcript transcript;
   int kernels = 0;

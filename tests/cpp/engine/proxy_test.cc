@@ -1,4 +1,4 @@
-// The relay, with threads in the place of kernels and host memory in the place of the GPU's.
+// Tests of the proxy, with threads standing in for kernels and host memory for the GPU's.
 
 #include "engine/cuda/proxy/proxy.h"
 
@@ -71,7 +71,7 @@ class Worker {
   std::byte* slots_ = nullptr;
 };
 
-// One of two ranks.
+// One of two ranks, with its proxy and its staging memory.
 class Rig {
  public:
   Rig(Store& store, const GroupRanks& members, const std::string& transport)
@@ -84,7 +84,8 @@ class Rig {
   Rig(const Rig&) = delete;
   Rig& operator=(const Rig&) = delete;
 
-  // Puts the GPU below one switch with every port.
+  // Offers `data` as GPU memory for GPUDirect RDMA, as if the GPU shared a PCIe switch with every
+  // port.
   void offer_device_memory(std::byte* data) {
     staging_.device = {data, -1, {}, true};
     for (const RdmaPort& port : context_.group().rdma.usable) {
@@ -92,7 +93,8 @@ class Rig {
     }
   }
 
-  // Returns where the slots were.
+  // Exchanges messages with the peer on every lane, and returns the address at which the proxy put
+  // the slots.
   std::byte* exchange() {
     proxy_->add(peer_, 0, staging_, host());
     ProxyThread::number(0).add(proxy_);

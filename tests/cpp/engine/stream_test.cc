@@ -1,4 +1,4 @@
-// The stream-ordered executor's lowering and its watch, with the host in the place of the GPU.
+// Tests of StreamLowering and StreamWatch, with the host standing in for the GPU.
 
 #include <gtest/gtest.h>
 
@@ -13,7 +13,8 @@
 namespace mycoll {
 namespace {
 
-// Its work runs only when it is asked to, and as far as it can.
+// A stream on the host. Its work runs only in advance(), and up to the first wait that is not yet
+// met.
 class PretendStream final : public StreamSink {
  public:
   using Task = std::function<bool()>;
@@ -53,7 +54,7 @@ class PretendStream final : public StreamSink {
     });
   }
 
-  // Returns whether anything ran.
+  // Runs tasks until one has to wait, and returns whether any ran.
   bool advance() {
     const size_t before = tasks.size();
     while (!tasks.empty() && tasks.front()()) tasks.pop_front();
@@ -111,7 +112,7 @@ class PretendHost {
         rank.stream);
   }
 
-  // Each stream runs as far ahead as it can.
+  // Advances the ranks' streams, each as far ahead as it can, until none can go on.
   void run() {
     while (std::ranges::any_of(ranks, [](Rank& rank) { return rank.stream.advance(); })) {
     }

@@ -56,7 +56,7 @@ bool same_numbers(const std::byte* a, const std::byte* b, size_t bytes) {
   return true;
 }
 
-// Equal bits, where any NaN counts as equal to any other.
+// Whether two results have equal bits, where any NaN counts as equal to any other.
 bool same(Dtype dtype, const Bytes& a, const Bytes& b) {
   const auto as = [&]<class Format>(Format /*format*/) {
     return same_numbers<Format>(a.data() + 1, b.data() + 1, a.size() - 1);
@@ -77,7 +77,8 @@ bool same(Dtype dtype, const Bytes& a, const Bytes& b) {
   }
 }
 
-// Buffers begin at their second byte, so that nothing is aligned, and end with the allocation.
+// Returns the fold of `inputs`. Data begins at each buffer's second byte, so that nothing is
+// aligned, and ends with the allocation, so that the sanitizers see an overrun.
 Bytes folded(Dtype dtype, Simd simd, ReduceOp op, const std::vector<Bytes>& inputs) {
   std::vector<FoldSource> sources;
   sources.reserve(inputs.size());

@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kInboxBytes = 4096;
 
-// Ranks' inboxes differ in size, and a mapping of the wrong size fails.
+// Gives each rank's inboxes another size, so that mapping one with the wrong rank's size fails.
 size_t inbox_bytes_for(const std::string& label) { return kInboxBytes + label.back(); }
 
 enum class Defect : uint8_t { kNone, kCannotCreate, kCannotOpen, kLosesWrites };
@@ -55,7 +55,7 @@ void with_connectors(int ranks, const std::function<Transports(int rank)>& trans
 Transports only_shm(int /*rank*/) { return {make_shm_transport()}; }
 
 TEST(Connector, GivesEachPairItsOwnZeroedInboxes) {
-  constexpr int kRanks = 14;  // More letters than a socket's queue holds by default.
+  constexpr int kRanks = 14;  // More IPC messages than a socket's queue holds by default.
   std::latch written(kRanks);
   with_connectors(kRanks, only_shm, [&](const GroupRanks& members, Connector& connector) {
     connector.connect(members.peers(), {kTimeout});

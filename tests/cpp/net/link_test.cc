@@ -20,7 +20,7 @@ Bytes pattern(size_t bytes, uint64_t seed) {
   return made;
 }
 
-// One of the two ranks.
+// One of the two ranks that a link joins.
 struct End {
   End(Store& store, const GroupRanks& members, const Settings& settings)
       : rank(members.rank),

@@ -33,7 +33,7 @@ void send_all(const Socket& socket, std::string bytes) {
   });
 }
 
-// What a socket gets before the other side hangs up.
+// Returns all that a socket receives until the other side closes it.
 std::string rest_of(const Socket& socket) {
   std::string all;
   std::array<char, 256> buffer{};
@@ -79,7 +79,8 @@ class Rank {
   ConnectionId id_;
 };
 
-// Both call at once, and must end up with the two ends of one connection.
+// Has `a` and `b` connect to each other at once, and checks that they get the two ends of one
+// connection. `decoys` are addresses listed before the peer's real one.
 void expect_to_connect(const Rank& a, const Rank& b, const std::string& decoys = "") {
   a.expect_peer_at(decoys + b->listing());
   b.expect_peer_at(decoys + a->listing());
@@ -185,7 +186,7 @@ TEST(Network, StrangersGetNoAnswerAndDisturbNobody) {
   expect_to_connect(rank, Rank(1));
 }
 
-// A TCP wire whose other end the test holds.
+// A TCP transport whose peer's socket, `far`, the test holds.
 struct OpenTransport {
   static constexpr LinkLayout kLayout{kProbeBytes, 2, 2048, 0};
 
@@ -197,7 +198,8 @@ struct OpenTransport {
   FlowControl flow{kLayout};
   std::unique_ptr<NetTransport> transport = make_tcp_transport({near, staging, flow});
 
-  // Returns why the wire ended.
+  // Sends `bytes` to the transport, `piece` bytes at a time, and then ends the stream. Returns the
+  // error with which the transport failed.
   std::string feed(const std::string& bytes, size_t piece) const {
     try {
       for (size_t at = 0; at < bytes.size(); at += piece) {
@@ -258,7 +260,8 @@ TEST(TcpTransport, GarbageNeverLandsOutsideTheSlots) {
   EXPECT_GT(arrivals, 300U);
 }
 
-// An admitted peer that talks nonsense is lost, and the rank neither crashes nor waits for it.
+// If an authenticated peer sends garbage, the negotiation ends without a transport, a crash or a
+// hang.
 TEST(Negotiation, EndsOnGarbage) {
   std::mt19937 random(3);
   const Settings settings;

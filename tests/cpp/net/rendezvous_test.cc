@@ -51,7 +51,7 @@ TEST(Rendezvous, EveryRankHearsOfADifferenceInSettingsOrSize) {
   });
 }
 
-// Appends a card that names the open board's epoch.
+// Waits for rank 0's announcement, and appends a join request that names its epoch.
 void post_request(Store& store, int version, const std::string& rest) {
   std::string announcement;
   while ((announcement = store.peek("mycoll/board")).empty()) std::this_thread::yield();
@@ -122,7 +122,7 @@ TEST(Rendezvous, OneRanksTroubleWithTheNetworkIsToldToAll) {
   });
 }
 
-// Polls apart, whose number goes by how long a rank waits.
+// Repeated reads of one key are not counted, since their number depends on how long a rank waits.
 TEST(Rendezvous, StoreRequestsDoNotGrowWithTheGroup) {
   class CountingStore final : public Store {
    public:

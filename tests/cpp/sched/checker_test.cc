@@ -62,7 +62,7 @@ TEST(Checker, PassesEveryAlgorithmOnSparseWiring) {
   }
 }
 
-// Those at scale take too long under a sanitizer.
+// The AtScale suite takes too long to run under a sanitizer.
 TEST(AtScale, TheCheckerPassesEveryAlgorithmUpTo64Ranks) {
   for (int ranks = 1; ranks <= 64; ++ranks) {
     expect_no_flaw(GroupTopology(Hosts::one(ranks)));
@@ -122,15 +122,15 @@ std::vector<int> parts_sent(const PlanRequest& request) {
 }
 
 TEST(Traffic, HierarchicalPlansSendTheLeastThatTheirCollectivesAllow) {
-  const GroupTopology topology = topology_for("abcabcaab");  // Of 4, 3 and 2 ranks.
+  const GroupTopology topology = topology_for("abcabcaab");  // Hosts of 4, 3 and 2 ranks.
   const auto sent = [&](Collective collective) {
     return parts_sent({collective, Algorithm::kHierarchical, 0, 9, 1, false, &topology});
   };
   // Each host sends what it does not own, or what the next one lacks.
   EXPECT_THAT(sent(Collective::kReduceScatter), ElementsAre(5, 6, 7));
   EXPECT_THAT(sent(Collective::kAllGather), ElementsAre(6, 7, 5));
-  EXPECT_THAT(sent(Collective::kAllReduce), ElementsAre(8, 8, 8));  // Twice 2/3 of its 6 chunks.
-  EXPECT_THAT(sent(Collective::kBroadcast), ElementsAre(0, 2, 2));  // Of 2 chunks.
+  EXPECT_THAT(sent(Collective::kAllReduce), ElementsAre(8, 8, 8));  // Twice 2/3 of the 6 chunks.
+  EXPECT_THAT(sent(Collective::kBroadcast), ElementsAre(0, 2, 2));  // The buffer has 2 chunks.
 }
 
 TEST(Traffic, NoHostSendsMoreThanTwiceTheBufferInATree) {
@@ -241,7 +241,8 @@ std::optional<std::string> flaw_in(Collective collective, const Write& write) {
   return find_flaw(collective, 0, plans);
 }
 
-// The same for an all_reduce in which ranks send their inputs to all, and fold `sources_for`.
+// The flaw in an all_reduce of three ranks, each of which sends its input to all others and then
+// folds the operands that `sources_for` returns.
 template <class SourcesFor>
 std::optional<std::string> flaw_in_fold(const SourcesFor& sources_for) {
   return flaw_in(Collective::kAllReduce, [&](PlanBuilder& plan, const PlanRequest& self) {

@@ -110,7 +110,7 @@ TEST(Scheduler, SlicesFitTheirSlotsAndCoverThePart) {
   }
 }
 
-// An executor as NCCL models its own: a launch, and no cost for a stage beyond the hop.
+// An executor with the costs of NCCL's own model: a launch, and nothing for a stage beyond the hop.
 constexpr ExecutorCaps kPublishedRing{
     .forced = std::nullopt,
     .lanes = 16,

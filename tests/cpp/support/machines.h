@@ -9,18 +9,19 @@
 
 namespace mycoll::test {
 
-// A letter for each rank; equal letters share a host.
+// A group's topology from a letter for each rank, where equal letters share a host.
 inline GroupTopology topology_for(std::string_view letters) {
   return GroupTopology(Hosts({letters.begin(), letters.end()}));
 }
 
-// On the first socket for the switches below 4, and else on the second.
+// The location of `device` below PCIe switch `number`. Switches 0 to 3 are on NUMA node 0, and 4 to
+// 7 on node 1.
 inline PciLocation below_switch(int number, std::string_view device, float bandwidth) {
   return {number / 4,
           {{{node_for(device), bandwidth}, {node_for(concat("switch", number)), bandwidth}}}};
 }
 
-// 8 H100s with 18 links each, and a NIC of 400 Gb/s beside each.
+// 8 H100s with 18 NVLinks each to NVSwitches, and a NIC of 400 Gb/s beside each.
 inline Machine nvswitch_box() {
   Machine machine;
   for (int at = 0; at < 8; ++at) {
@@ -31,7 +32,7 @@ inline Machine nvswitch_box() {
   return machine;
 }
 
-// 8 GPUs with links to 4 others each. Pairs share a switch with a NIC.
+// 8 GPUs with NVLinks to 4 others each. Each pair of GPUs shares a PCIe switch with a NIC.
 inline Machine cube_mesh() {
   Machine machine;
   for (int at = 0; at < 8; ++at) {

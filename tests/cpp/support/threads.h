@@ -42,7 +42,7 @@ class MemoryStore final : public Store {
   std::map<std::string, std::string> values_;
 };
 
-// Passes a region's calls on, for tests to change one of them.
+// A Region that forwards every call to another, whose ownership it shares.
 class ForwardingRegion : public Region {
  public:
   explicit ForwardingRegion(std::shared_ptr<Region> inner) : inner_(std::move(inner)) {}
@@ -97,7 +97,8 @@ inline void on_threads(int ranks, const std::function<void(const GroupRanks&)>& 
   }
 }
 
-// `hosts` has a letter for each rank, and equal letters share a host.
+// Runs `body` on a thread for each rank of a new group. `hosts` has a letter for each rank, and
+// equal letters share a host.
 inline void on_hosts(const std::string& hosts, const Settings& settings,
                      const std::function<void(Communicator&)>& body) {
   MemoryStore store;
@@ -107,7 +108,9 @@ inline void on_hosts(const std::string& hosts, const Settings& settings,
     Settings own = settings;
     own.network.host_id = hosts[members.rank];
     Communicator group(store, {members, kTimeout, own, {}, transport});
-    ++joined;  // Or a fault that the body provokes could reach a rank that is still joining.
+    // Waits until all ranks have joined, so that a fault which `body` provokes cannot reach a rank
+    // that is still joining.
+    ++joined;
     const Clock::time_point deadline = deadline_after(kTimeout);
     while (joined < hosts.size() && Clock::now() < deadline) std::this_thread::sleep_for(100us);
     body(group);

@@ -26,7 +26,8 @@ Signature rooted(Collective collective, int root, uint32_t number = 7) {
 
 QueryReply state(RankState how, const Signature& call) { return {how, 0, 0, 0, call}; }
 
-// Every rank that has an answer passes on what it knows, until nothing changes.
+// Simulates a StatusQuery: each rank that has an answer merges what the ranks that it watches know,
+// until nothing changes.
 class Gossip {
  public:
   Gossip(const Hosts& hosts, const ErrorRecord& error,
@@ -43,7 +44,8 @@ class Gossip {
     while (pass_on()) ++rounds;
   }
 
-  // As every rank would write it.
+  // The report, after a round trip through the wire encoding. Checks that all ranks hold the same
+  // answers.
   [[nodiscard]] Report report() const {
     for (const auto& [rank, query] : queries_) EXPECT_TRUE(query == queries_.at(0)) << rank;
     const RankStatus sent{{}, std::nullopt, queries_.at(0)};
@@ -173,7 +175,7 @@ TEST(Departure, DoomsOnlyCallsThatNeedTheRank) {
   EXPECT_TRUE(must_fail(remote, 0, rooted(Collective::kBroadcast, 0)));
   EXPECT_TRUE(must_fail(remote, 0, rooted(Collective::kSend, 2)));
   EXPECT_FALSE(must_fail(remote, 0, rooted(Collective::kSend, 1)));
-  // It may have run ahead through these before it ended.
+  // The departed rank only sends in these calls, so it may have made them before it ended.
   for (const Signature& call : {rooted(Collective::kBroadcast, 2), rooted(Collective::kGather, 0),
                                 rooted(Collective::kRecv, 2)}) {
     EXPECT_FALSE(must_fail(remote, 0, call)) << describe(call);

@@ -1,4 +1,5 @@
-// Faults that no header and no awaited link would show.
+// Faults that only the watchdog finds, because neither a message's signature nor a wait on a link
+// reveals them.
 
 #include <latch>
 
@@ -20,7 +21,7 @@ std::string fault_of(Communicator& group, const Call& call) {
   }
 }
 
-// For a rank that makes no call meanwhile.
+// Waits for the group to fail without making a call, and returns the fault's text.
 std::string await_fault(const Communicator& group) {
   for (const auto deadline = deadline_after(kTimeout); Clock::now() < deadline;) {
     try {
@@ -151,8 +152,8 @@ TEST(Watchdog, CallNumbersWrap) {
   on_hosts("aab", settings, [](Communicator& group) {
     std::vector<int32_t> values{1};
     for (int call = 0; call < 3; ++call) {
-      if (group.members().rank == call)
-        std::this_thread::sleep_for(120ms);  // So that they compare.
+      // One rank is late, so that the others stall and their watchdogs compare call numbers.
+      if (group.members().rank == call) std::this_thread::sleep_for(120ms);
       group.run(all_reduce(values));
     }
     EXPECT_EQ(values[0], 27);
