@@ -69,7 +69,8 @@ constexpr bool is_in_place(Collective collective) {
          collective == Collective::kBroadcast || collective == Collective::kBarrier;
 }
 
-// Otherwise a rank knows only the sizes of the parts that it sends or receives.
+// Whether every rank knows the size of every part of the call. In the other collectives, a rank
+// knows only the sizes of the parts that it sends or receives.
 constexpr bool are_all_sizes_known(Collective collective) {
   return is_in_place(collective) || collective == Collective::kAllGather ||
          collective == Collective::kReduceScatter;

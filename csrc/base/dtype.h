@@ -51,7 +51,8 @@ std::string_view name_of(ReduceOp op);
 
 size_t size_of(Dtype dtype);
 
-// The size of the type in which `dtype` is accumulated.
+// The size in bytes of the wide type of `dtype`: the type in which it is accumulated, such as
+// float32 for bfloat16.
 size_t wide_size_of(Dtype dtype);
 
 bool is_defined_on(ReduceOp op, Dtype dtype);

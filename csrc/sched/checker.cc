@@ -29,7 +29,8 @@ void expect(bool condition, const Pieces&... flaw) {
 
 enum class Form : uint8_t { kNothing, kInput, kPartial, kResult };
 
-// Slice `pass` of input part `part`, combined as `term` says.
+// The symbolic content of a message or an output: slice `pass` of input part `part`, summed over
+// the ranks in `term`.
 struct Value {
   SumTerms::Term term = 0;
   uint16_t part = 0;
@@ -37,6 +38,7 @@ struct Value {
   Form form = Form::kNothing;
 };
 
+// The unread messages on one direction of a link, oldest first.
 struct Queue {
   std::array<Value, kSlotDepth> values;
   uint32_t size = 0;
@@ -48,7 +50,7 @@ using RankSet = std::vector<uint64_t>;
 // What an output part must end up holding.
 struct Goal {
   int input_part;
-  std::optional<int> from;  // Empty for the reduction over all ranks.
+  std::optional<int> from;  // The rank whose input it is. Empty for the reduction over all ranks.
 };
 
 class SymbolicRun {
@@ -92,13 +94,13 @@ class SymbolicRun {
     size_t stage = 0;
     std::vector<Goal> goals;
     std::vector<Value> outputs;  // By part, then pass.
-    RankSet heard_from;          // In a barrier's first pass, directly or not.
+    RankSet heard_from;  // The ranks heard from, directly or not, in a barrier's first pass.
   };
 
   [[nodiscard]] int ranks() const { return static_cast<int>(plans_.size()); }
   Queue& link(int from, int to) { return links_[size_t{1} * from * ranks() + to]; }
 
-  // Enough to fill every link and to reuse its slots.
+  // How many passes to run: enough to fill every link and to reuse its slots.
   [[nodiscard]] uint32_t passes() const { return depth_ + 2; }
 
   [[nodiscard]] bool finished(int rank) const {
@@ -182,7 +184,7 @@ class SymbolicRun {
     }
   }
 
-  // Null if the rank has no such output.
+  // The value of an output part in the rank's current pass. Null if the rank has no such output.
   Value* output_of(int rank, size_t part) {
     State& state = states_[rank];
     return part < state.goals.size() ? &state.outputs[part * passes() + state.pass] : nullptr;
@@ -190,7 +192,8 @@ class SymbolicRun {
 
   Value read(int rank, const Operand& source) {
     State& state = states_[rank];
-    // A barrier's values stand for the ranks that their sender has heard from.
+    // In a barrier's first pass, a value's term indexes `news_`: the set of ranks that its sender
+    // had heard from.
     const bool is_news = collective_ == Collective::kBarrier && state.pass == 0;
     expect(source.kind != OperandKind::kOutput, "rank ", rank, " reads an output");
     if (source.kind == OperandKind::kInput) {
@@ -338,7 +341,7 @@ class SymbolicRun {
   std::set<SumTerms::Term> complete_;
   std::map<int, SumTerms::Term> sum_in_;  // By input part.
 
-  // Of the current step.
+  // Scratch space for the step being run.
   std::vector<Value> sources_;
   std::vector<SumTerms::Term> summands_;
 };

@@ -9,13 +9,15 @@
 
 namespace mycoll {
 
-// Runs all ranks' plans for a collective on symbols instead of data, and returns the first flaw.
+// Runs all ranks' plans for a collective on symbols instead of data, and describes the first flaw
+// that it finds. `plans` are indexed by rank.
 //
-// No flaw means: nothing deadlocks with `depth` slots a link, even if each stage waits for all its
-// links at once; both ends of a link agree on every message; every output holds each contribution
-// exactly once, rounded once, and in the same order on all ranks; and no input is read after an
-// in-place call has overwritten it. Where the plans' algorithm claims to be reproducible, that
-// order is the pairwise tree over the ranks. `depth` is at most kSlotDepth.
+// An empty result means: nothing deadlocks with `depth` slots per link, even if each stage waits
+// for all its links at once; both ends of a link agree on every message; every output holds each
+// contribution exactly once, rounded once, and summed in the same order on all ranks; and no input
+// is read after an in-place call has overwritten it. If the plans' algorithm claims to be
+// reproducible, the order of the sum is the pairwise tree over the ranks. `depth` is at most
+// kSlotDepth.
 std::optional<std::string> find_flaw(Collective collective, int root, std::span<const Plan> plans,
                                      uint32_t depth = kSlotDepth);
 

@@ -8,7 +8,7 @@
 namespace mycoll {
 namespace {
 
-// A slot must hold one granule of the type that widens most.
+// A slot must hold one granule of input after the largest widening, which is from 1 byte to 4.
 constexpr uint32_t kMinSlotBytes = 4 * kSlotGranule;
 
 }  // namespace

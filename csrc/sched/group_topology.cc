@@ -8,7 +8,8 @@
 namespace mycoll {
 namespace {
 
-// Only groups of CPU tensors have larger hosts, and to them all orders are alike.
+// Hosts with more ranks than this get no search. They occur only with CPU tensors, for which all
+// orders of the ranks are equally good.
 constexpr int kMostRanksSearched = 64;
 
 Parents heap_of(int size, bool is_reversed) {
@@ -19,7 +20,9 @@ Parents heap_of(int size, bool is_reversed) {
   return parents;
 }
 
-// All that the searches can tell of a host. Bus ids differ between hosts that are wired alike.
+// Everything about a host that the ring and tree searches depend on, so that hosts with equal
+// fingerprints can share one search. Nodes are renumbered, because bus ids differ between hosts
+// that are otherwise identical.
 std::vector<double> fingerprint_of(const Hosts& hosts,
                                    std::span<const RankTopology> rank_topologies, int host) {
   std::vector<double> print;

@@ -7,41 +7,45 @@
 
 namespace mycoll {
 
-// A group's ranks as they sit in their machines, and the rings and trees that suit each host.
-// Equal seats give equal results on every rank.
+// Where a group's ranks are in their machines, and the rings and trees that suit each host. The
+// searches are deterministic, so ranks that pass the same arguments get the same rings and trees.
 class GroupTopology {
  public:
-  // `seats` are by rank. By default they are those of CPU tensors without RDMA.
+  // `rank_topologies` is indexed by rank. The default describes CPU tensors without RDMA.
   explicit GroupTopology(Hosts hosts, std::vector<RankTopology> rank_topologies = {});
 
   [[nodiscard]] const Hosts& hosts() const { return hosts_; }
   [[nodiscard]] const RankTopology& rank_topology(int rank) const { return rank_topologies_[rank]; }
-  // Valid as long as this is.
+  // A new Fabric with the paths between the ranks. It must not outlive this object.
   [[nodiscard]] Fabric fabric() const { return {hosts_, rank_topologies_}; }
 
-  // The most rings that any host has. One with fewer uses them again.
+  // The number of different rings over the group: the most that any host has. A host with fewer
+  // repeats its rings.
   [[nodiscard]] int channels() const { return channels_; }
-  // All ranks, host after host.
+  // All ranks in the order of a channel's ring, which visits the hosts one after another.
   [[nodiscard]] std::vector<int> ring(int channel) const;
-  // What all rings carry together, in equal shares. Zero if they stay within one device.
+  // The total GB/s of all rings when each carries an equal share. Zero if they stay within one
+  // device.
   [[nodiscard]] double ring_bandwidth() const;
 
+  // Tree `which` (0 or 1) over the local ranks of a host.
   [[nodiscard]] const Parents& tree(int host, int which) const {
     return kinds_[kind_of_[host]].trees.at(which);
   }
-  // The most hops from a host's top to one of its ranks.
+  // The most hops from the top of any host's tree to one of that host's ranks.
   [[nodiscard]] int tree_depth() const { return tree_depth_; }
 
   // Whether all ranks are on one host, and reach each other within a GPU or straight by NVLink.
   [[nodiscard]] bool is_tightly_coupled() const;
-  // Whether every path is known to deliver a warp's aligned 128 bytes whole. One that does not
-  // would corrupt LL128 silently, so this is a list of what is allowed.
+  // Whether LL128 is safe: every path is known to deliver a warp's aligned 128-byte store whole. A
+  // path that tore one would corrupt data silently, so only listed hardware is accepted.
   [[nodiscard]] bool keeps_lines_whole() const;
 
-  // The first host of each kind, where a kind is one way to be wired.
+  // The first host of each distinct hardware topology in the group, in rising order.
   [[nodiscard]] std::vector<int> typical_hosts() const;
 
  private:
+  // The search results that all hosts with the same hardware topology share.
   struct Kind {
     int first_host;
     std::vector<RingOrder> rings;
@@ -53,11 +57,12 @@ class GroupTopology {
   Hosts hosts_;
   std::vector<RankTopology> rank_topologies_;
   std::vector<Kind> kinds_;
-  std::vector<size_t> kind_of_;  // By host.
+  std::vector<size_t> kind_of_;  // By host: an index into `kinds_`.
   int channels_ = 1;
   int tree_depth_ = 0;
 };
 
+// The number of hops from `node` up to the top of the tree.
 int depth_in(const Parents& parents, int node);
 
 }  // namespace mycoll

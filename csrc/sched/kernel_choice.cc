@@ -5,7 +5,7 @@
 namespace mycoll {
 namespace {
 
-// The transfer kernel has a worker for every slice on every link, and so never loops.
+// The transfer kernel never loops, so it needs a worker for every slice on every link.
 bool fits_transfer_kernel(const PlanShape& shape, const Part& part, const ExecutorCaps& caps) {
   return part.protocol == Protocol::kLl && shape.peers <= static_cast<int>(kMostTransfers) &&
          part.slice_count() * shape.peers <= caps.lanes;

@@ -12,7 +12,8 @@
 
 namespace mycoll {
 
-// Everything that a plan depends on. Sizes are not among it.
+// Everything that a plan depends on, and so the key under which plans are cached. A plan does not
+// depend on the call's size.
 struct PlanRequest {
   Collective collective = Collective::kAllReduce;
   Algorithm algorithm = Algorithm::kOneShot;
@@ -21,28 +22,33 @@ struct PlanRequest {
   int root = 0;  // For a send or a receive, the other rank.
   // Each rank scales its input by a factor that only it knows, so inputs travel as partials.
   bool scales_inputs = false;
+  // Not owned. It must be set before a plan is made.
   const GroupTopology* topology = nullptr;
+  // Which of the topology's rings to follow, for an algorithm that uses rings.
   int channel = 0;
 
   auto operator<=>(const PlanRequest&) const = default;
 
   [[nodiscard]] const Hosts& hosts() const { return topology->hosts(); }
-  // The rank `distance` places further round the group; `distance` may be negative.
+  // The rank `distance` after `rank`, modulo the group's size. `distance` may be negative.
   [[nodiscard]] int ahead(int distance) const { return (rank + ranks + distance % ranks) % ranks; }
 };
 
 // One rank's share of a collective: a short loop of stages. Pass i of the loop handles slice i of
 // every part, so one plan serves all sizes, and passes can be dealt out to independent lanes.
 //
-// Buffers with a part for each rank are indexed by rank, all others by zero.
+// Parts are numbered by rank in a buffer that has one for each rank, and by chunk in an in-place
+// call's buffer. Any other buffer is the single part 0.
 struct Plan {
   std::vector<Stage> stages;  // The last entry only marks the end.
   std::vector<Step> steps;
   std::vector<Operand> operands;
   Algorithm algorithm = Algorithm::kOneShot;
   PlanShape shape;
-  int chunks = 1;             // Into how many parts the buffer of an in-place call is cut.
-  bool has_partials = false;  // In any rank's plan: all must cut slices that fit when widened.
+  int chunks = 1;  // Into how many parts the buffer of an in-place call is cut.
+  // Whether any rank's plan for the call sends partials: unfinished sums in the wide type. If so,
+  // all ranks must cut slices small enough to fit a slot when widened.
+  bool has_partials = false;
 
   [[nodiscard]] size_t stage_count() const { return stages.size() - 1; }
   [[nodiscard]] std::span<const Step> steps_of(size_t stage) const {
@@ -68,26 +74,35 @@ inline Operand input(int part) {
 inline Operand output(int part) {
   return {OperandKind::kOutput, false, static_cast<uint16_t>(part), 0};
 }
+// The link from or to `rank`, carrying data in the tensor's own type.
 inline Operand peer(int rank) {
   return {OperandKind::kPeer, false, static_cast<uint16_t>(rank), 0};
 }
+// The link from or to `rank`, carrying an unfinished reduction in the wide type.
 inline Operand partial(int rank) {
   return {OperandKind::kPeer, true, static_cast<uint16_t>(rank), 0};
 }
 
+// Builds a Plan step by step. A step takes its length from the first input or output among its
+// operands, and so must have one, except in fold_part(). A step without destinations is dropped.
 class PlanBuilder {
  public:
+  // `chunks` is the number of parts into which an in-place call's buffer is cut.
   explicit PlanBuilder(int chunks = 1);
 
-  // Each step needs an input or an output among its operands, to give it a length.
+  // Adds a step that copies `source` to every destination.
   void copy(Operand source, const Operands& destinations);
-  // Finishes the reduction, unless the destinations are partials.
+  // Adds a step that reduces the sources, pairwise in the given order, into every destination. It
+  // finishes the reduction and rounds the result, unless the destinations are partials.
   void fold(const Operands& sources, const Operands& destinations);
-  // For a step that may name only peers, and then takes its length from this part of the input.
+  // Adds a fold whose operands may all be peers. Such a step takes its length from input part
+  // `part`.
   void fold_part(int part, const Operands& sources, const Operands& destinations);
-  // Later steps may depend on the earlier ones and use their links again.
+  // Ends the current stage, unless it is empty. Later steps may depend on the earlier ones and use
+  // their links again.
   void next_stage();
-  // For an algorithm in which only some ranks see partials.
+  // Sets Plan::has_partials. Needed where only some ranks' plans name partials, since all ranks
+  // must slice alike.
   void expect_partials() { plan_.has_partials = true; }
 
   Plan finish();

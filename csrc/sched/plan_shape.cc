@@ -11,8 +11,9 @@
 namespace mycoll {
 namespace {
 
-// A plan without what does not affect its messages and results: the order of a stage's steps, and
-// of a step's destinations. The order of a fold's sources decides its bits, and so is kept.
+// The canonical form of a plan leaves out what affects neither its messages nor its results: the
+// order of a stage's steps, and of a step's destinations. It keeps the order of a fold's sources,
+// which decides the rounding.
 using OperandKey = std::pair<OperandKind, int>;
 using CanonicalStep = std::tuple<bool, std::vector<OperandKey>, std::set<OperandKey>>;
 using CanonicalPlan = std::vector<std::multiset<CanonicalStep>>;

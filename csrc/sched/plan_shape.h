@@ -25,8 +25,9 @@ struct PlanShape {
   auto operator<=>(const PlanShape&) const = default;
 };
 
-// Recognises the shape of `rank`'s plan from its steps alone. The collective and the algorithm play
-// no part: between two ranks, a ring's all_gather is the direct one, and gets the same kernel.
+// Recognises the shape of `rank`'s plan from its steps alone, whatever the collective and the
+// algorithm. Between two ranks, for example, a ring all_gather has the steps of the one-shot
+// all_gather, and so gets the same kernel.
 PlanShape shape_of(const Plan& plan, int rank, int ranks);
 
 }  // namespace mycoll

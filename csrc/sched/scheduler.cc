@@ -6,13 +6,16 @@
 namespace mycoll {
 namespace {
 
-// Up to this many ranks, a connection to each peer takes no more sockets than trees and rails.
+// Up to this many ranks, a connection to every peer takes no more sockets than the tree and
+// hierarchical algorithms do.
 constexpr int kMostRanksFullyConnected = 4;
 
-// The estimates are no more exact than this, so anything within it goes to the simpler candidate.
+// The estimates are only accurate to this factor, so among candidates within it of the fastest, the
+// simplest (the first) wins.
 constexpr double kLeastGain = 1.02;
 
-// Sizes within a few percent share a choice, since a program may send a new one in every call.
+// Rounds the size up by at most a few percent. That bounds the cache of choices, since a program
+// may use a new size in every call.
 CallShape rounded(CallShape call_shape) {
   constexpr int kSignificantBits = 6;
   const uint64_t unit =
@@ -97,7 +100,8 @@ std::vector<Protocol> Scheduler::protocols_for(const CallShape& call_shape, Algo
     const uint64_t part_bytes = workload.pricing_for(call_shape, {algorithm}).part_bytes();
     return {part_bytes <= caps_.ll_limit ? Protocol::kLl : Protocol::kSimple};
   }
-  // The interpreter keeps too few lines in flight to gain by LL128.
+  // LL128 is a candidate only with a direct kernel: the interpreter keeps too few 128-byte lines in
+  // flight to gain by it.
   if (has_ll128 &&
       workload.pricing_for(call_shape, {algorithm, Protocol::kLl128}).kernel().family !=
           KernelChoice::kInterpreter) {
@@ -112,7 +116,8 @@ void Scheduler::add_variants(const CallShape& call_shape, Algorithm algorithm,
   const Workload& workload = workloads_.try_emplace(request, request, caps_).first->second;
 
   for (const Protocol protocol : protocols_for(call_shape, algorithm, workload)) {
-    // Channels have runs of lanes, so a call that leaves some lanes idle would miss some channels.
+    // Each channel gets a contiguous range of lanes, so a call too small to use all lanes would
+    // leave some channels unused. Such a call gets one channel.
     const bool fills_lanes =
         workload.pricing_for(call_shape, {algorithm, protocol}).passes() >= caps_.passes_at_once;
     for (int channels = 1; channels <= (fills_lanes ? workload.most_channels() : 1); ++channels) {

@@ -10,16 +10,19 @@
 
 namespace mycoll {
 
+// One way to run a call, with its predicted cost.
 struct Candidate {
   Choice choice;
-  std::string_view objection;  // If there is one, the estimate is infinite.
+  // Why the algorithm is ruled out, in which case the estimated time is infinite. Empty if it is
+  // not.
+  std::string_view objection;
   Estimate estimate;
 };
 
 // Picks the algorithm, protocol and channels that the cost model expects to be fastest.
 //
-// That depends only on values that all ranks share, and on arithmetic that IEEE 754 fixes, so ranks
-// agree on it without talking. Thread-safe.
+// The choice depends only on values that all ranks share, and on arithmetic that IEEE 754 fixes, so
+// ranks agree on it without communicating. Thread-safe.
 class Scheduler {
  public:
   Scheduler(const ExecutorCaps& caps, GroupTopology topology)
@@ -28,18 +31,21 @@ class Scheduler {
   [[nodiscard]] const ExecutorCaps& caps() const { return caps_; }
   [[nodiscard]] const GroupTopology& topology() const { return topology_; }
 
-  // Neither is for sends and receives.
+  // The best way to run a collective. Choices are cached, and sizes within a few percent share one.
+  // `call_shape` must not be a send or a receive.
   Choice choose(CallShape call_shape);
-  // All that were considered, and the chosen one first.
+  // Every candidate that choose() considers for a collective, with the chosen one first.
   std::vector<Candidate> candidates(const CallShape& call_shape);
 
  private:
-  // Empty if there is none.
+  // Why the algorithm may not be used for the collective. Empty if it may.
   [[nodiscard]] std::string_view objection_to(Algorithm algorithm, Collective collective) const;
+  // Prices all candidates, and moves the chosen one to the front. `mutex_` must be held.
   std::vector<Candidate> rank_candidates(const CallShape& call_shape);
   [[nodiscard]] std::vector<Protocol> protocols_for(const CallShape& call_shape,
                                                     Algorithm algorithm,
                                                     const Workload& workload) const;
+  // Appends a candidate for each protocol and number of channels that the algorithm could use.
   void add_variants(const CallShape& call_shape, Algorithm algorithm, std::vector<Candidate>& all);
 
   ExecutorCaps caps_;

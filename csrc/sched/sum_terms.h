@@ -12,15 +12,16 @@
 
 namespace mycoll {
 
-// Sums of ranks' contributions, each stored once: equal numbers give equal bits. The number of a
-// lone contribution is its rank.
+// Symbolic sums of ranks' contributions, for the checker. Each distinct expression is stored once
+// and identified by a Term, so equal Terms mean the same order of additions and thus bitwise equal
+// results. The Term of a single contribution is its rank.
 class SumTerms {
  public:
   using Term = uint32_t;
 
   explicit SumTerms(int ranks) : ranks_(ranks) {}
 
-  // As a step would combine them.
+  // The sum of `terms`, in the pairwise order in which a step combines its sources.
   Term sum_of(std::span<const Term> terms) {
     stack_.clear();
     for (uint32_t index = 0; index < terms.size(); ++index) {
@@ -51,6 +52,7 @@ class SumTerms {
     return seen == ranks_;
   }
 
+  // The term as text, such as "((0+1)+2)". Sums nested deeper than `depth` are shown as "...".
   [[nodiscard]] std::string formula_of(Term term, int depth = 8) const {
     if (term < ranks_) return std::to_string(term);
     if (depth == 0) return "...";

@@ -4,8 +4,8 @@
 
 namespace mycoll {
 
-// The hops that one slice takes in sequence, where no single rank's plan shows them all: along a
-// chain, or up and down a tree.
+// The number of hops that one slice takes in sequence, along a chain or up and down a tree. The
+// cost model needs it where no single rank's plan shows all of them; elsewhere it is zero.
 struct CriticalPath {
   int within_hosts = 0;
   int between_hosts = 0;
@@ -13,21 +13,23 @@ struct CriticalPath {
 
 // All that the rest of the library knows about an algorithm.
 struct AlgorithmDescriptor {
-  // Whether it can run the collective on ranks that are spread over these hosts.
+  // Whether the algorithm can run the collective on ranks that are spread over these hosts.
   bool (*supports)(Collective collective, const Hosts& hosts);
   // One rank's plan. Callers use make_plan(), which completes it.
   Plan (*plan)(const PlanRequest& request);
   CriticalPath (*critical_path)(const PlanRequest& request);
 
-  // It sums in the order of a pairwise tree over the ranks, wherever those sit.
+  // Sums follow a pairwise tree over the rank numbers, whatever the topology.
   bool is_reproducible = false;
   // A rank exchanges data with every other, and so needs a link to each.
   bool connects_all_pairs = false;
-  // It has a plan for each of the topology's rings, so a call may use several channels.
+  // There is a plan for each of the topology's rings, so a call may use several channels.
   bool follows_rings = false;
-  // Its plans may name the rank itself as a peer, so that link must be connected too.
+  // A plan may name its own rank as a peer, so the link from a rank to itself must be connected
+  // too.
   bool sends_to_self = false;
-  // Unless it is forced, it is considered only for reproducible sums across hosts.
+  // Unless MYCOLL_ALGO forces the algorithm, it is considered only for reproducible sums across
+  // hosts.
   bool is_only_for_reproducible_sums = false;
 };
 
@@ -38,7 +40,7 @@ Plan make_plan(const PlanRequest& request);
 // The plans of all ranks, by rank.
 std::vector<Plan> make_all_plans(PlanRequest request);
 
-// Each of these is defined in the file of its name, which also explains the algorithm.
+// Each descriptor is defined in the file named after its algorithm, which also explains it.
 extern const AlgorithmDescriptor kOneShotAlgorithm;
 extern const AlgorithmDescriptor kTwoShotAlgorithm;
 extern const AlgorithmDescriptor kRingAlgorithm;

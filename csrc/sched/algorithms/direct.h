@@ -1,4 +1,4 @@
-// Moves shared by the algorithms in which ranks talk straight to each other.
+// Building blocks for plans in which ranks send straight to each other, without forwarding.
 #pragma once
 
 #include <numeric>
@@ -34,7 +34,8 @@ inline void contribute(PlanBuilder& plan, const PlanRequest& self, int part,
   plan.fold({input(part)}, destinations);
 }
 
-// Some ranks' contributions to a part, in the given order: whoever folds them gets the same bits.
+// The sources for reducing a part over `ranks`, in the given order, so that any rank that folds
+// them gets the same bits.
 inline Operands contributions(const PlanRequest& self, int part, const std::vector<int>& ranks) {
   Operands sources;
   for (const int rank : ranks) {
@@ -44,6 +45,7 @@ inline Operands contributions(const PlanRequest& self, int part, const std::vect
   return sources;
 }
 
+// The sources for reducing a part over all ranks, in rank order.
 inline Operands contributions(const PlanRequest& self, int part) {
   std::vector<int> everyone(self.ranks);
   std::iota(everyone.begin(), everyone.end(), 0);
@@ -64,7 +66,8 @@ inline void collect_parts(PlanBuilder& plan, const PlanRequest& self) {
   for (const int rank : others(self)) plan.copy(peer(rank), {output(rank)});
 }
 
-// The critical path of an algorithm that moves data from or to a root in so many direct hops.
+// The critical path of an algorithm that moves data from or to a root in `hops` direct hops. Zero
+// for a collective without a root.
 inline CriticalPath direct_critical_path(const PlanRequest& self, int hops) {
   if (!has_root(self.collective) || self.ranks == 1) return {};
   return self.hosts().count() > 1 ? CriticalPath{0, hops} : CriticalPath{hops, 0};

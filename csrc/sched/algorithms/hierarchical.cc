@@ -1,10 +1,10 @@
 // Hierarchical: direct exchanges inside each host, and rings between the hosts.
 //
-// There are as many rings, called rails, as the smallest host has ranks. Rail r joins the ranks in
-// place r of every host, its handlers, so each uses another network card. A host combines its
-// contributions to a part before that part moves on, and shares what arrives among its ranks. No
-// byte therefore enters a host twice in one direction of the ring, and a rank talks to two others
-// beyond its host however many hosts there are.
+// There are as many rings, called rails, as the smallest host has ranks. Rail r joins local rank r
+// of every host, called that rail's handler on the host, so rails can use different NICs. A host
+// combines its contributions to a part before that part moves on, and shares what arrives among its
+// ranks. No byte therefore enters a host twice in one direction of the ring, and a rank talks to
+// two others beyond its host however many hosts there are.
 
 #include <optional>
 
@@ -28,7 +28,8 @@ class Rails {
         local_rank_(hosts_.local_rank_of(self.rank)),
         rails_(hosts_.min_size()) {}
 
-  // Each handler comes to own one chunk of the buffer.
+  // A reduce-scatter round the rails leaves each handler with one reduced chunk of the buffer, and
+  // an all-gather round the rails then distributes the chunks.
   void all_reduce() {
     const auto chunks_of = [&](int behind) { return chunks_from(host_behind(behind) * rails_); };
     for (int hop = 1; hop < hosts_.count(); ++hop) reduce_and_pass_on(chunks_of(hop), hop == 1);
@@ -38,7 +39,8 @@ class Rails {
     for (int hop = 1; hop < hosts_.count(); ++hop) receive(chunks_of(hop), !is_last(hop));
   }
 
-  // A host with more ranks than rails takes several rounds.
+  // Each round serves one rank per rail on every host, so a host with more ranks than rails takes
+  // several rounds.
   void reduce_scatter() {
     for (int first = 0; first < hosts_.max_size(); first += rails_) {
       for (int hop = 1; hop < hosts_.count(); ++hop) {
@@ -86,7 +88,7 @@ class Rails {
     collect(load);
   }
 
-  // The same chains, ending there.
+  // The rails become chains that end at the root's host.
   void reduce_to_root() {
     const int root = self_.root;
     const Load load = chunks_from(0);
@@ -107,7 +109,8 @@ class Rails {
   [[nodiscard]] int previous() const { return hosts_.members(host_behind(1))[local_rank_]; }
   [[nodiscard]] int next() const { return hosts_.members(host_behind(-1))[local_rank_]; }
   [[nodiscard]] int own_handler() const { return members_[local_rank_ % rails_]; }
-  // Whether another rank handles our part in the round for the places from `first` on.
+  // Whether this rank is no handler, and its own part travels in the round that starts at local
+  // rank `first`.
   [[nodiscard]] bool is_served_in_round(int first) const {
     return !is_handler() && local_rank_ - local_rank_ % rails_ == first;
   }
@@ -117,7 +120,7 @@ class Rails {
     for (int rail = 0; rail < rails_; ++rail) load.emplace_back(first + rail);
     return load;
   }
-  // The parts of a host's ranks, from place `first` on.
+  // The parts that belong to a host's ranks, one for each rail, from local rank `first` on.
   [[nodiscard]] Load ranks_of(int host, int first) const {
     Load load(rails_);
     for (int rail = 0; rail < rails_ && first + rail < hosts_.size(host); ++rail) {
@@ -137,7 +140,8 @@ class Rails {
     }
   }
 
-  // Where a handler writes a finished part. `source` is a rank that has it already.
+  // The destinations to which a handler writes a finished part: its output, the host's other ranks
+  // except `source`, which has the part already, and the next host if `goes_on`.
   [[nodiscard]] Operands spread(int part, bool goes_on, int source = -1) const {
     Operands destinations{output(part)};
     if (goes_on) destinations.push_back(peer(next()));
@@ -147,6 +151,8 @@ class Rails {
     return destinations;
   }
 
+  // Reduces each rail's part over this host, at the rail's handler. Unless the sum `starts_here`,
+  // the handler also adds the partial from the previous host.
   template <class DestinationsOf>
   void reduce(const Load& load, bool starts_here, const DestinationsOf& destinations_of) {
     for_other_rails(load,
@@ -164,7 +170,7 @@ class Rails {
     reduce(load, starts_here, [&](int /*part*/) { return Operands{partial(next())}; });
   }
 
-  // Takes what the host's other handlers have spread.
+  // Receives the finished parts that the host's other handlers have sent to this rank.
   void collect(const Load& load) {
     plan_.next_stage();
     for_other_rails(load,

@@ -1,12 +1,13 @@
 // Pairwise: sums in the order of a pairwise tree over the ranks, however many they are, with a few
 // peers for each level of that tree.
 //
-// The group splits into blocks whose sizes are the binary digits of its own: 13 ranks into 8, 4 and
-// 1. The sum is then the first block's plus (the second's plus ...). Within a block, runs of a few
-// ranks reduce directly, each rank taking another part; then runs of those runs, and so on up. A
-// block's last fold also takes in the total of the smaller blocks. Results go back the same way.
+// The group splits into blocks whose sizes are the powers of two that add up to its size: 13 ranks
+// into 8, 4 and 1. The sum is then the first block's plus (the second's plus ...). Within a block,
+// each run of a few consecutive ranks does a direct reduce-scatter; then runs of those runs do, and
+// so on up, as in recursive halving with a larger radix. A block's last fold also takes in the
+// total of the smaller blocks. Results go back the same way.
 //
-// A rank cannot keep an unfinished sum, so it sends itself those that it needs again.
+// A plan has no scratch buffer for partials, so a rank sends itself those that it needs again.
 
 #include <algorithm>
 #include <bit>
@@ -18,7 +19,8 @@
 namespace mycoll {
 namespace {
 
-// With these, a step names at most 32 peers in a group of any size.
+// The radix of the lowest level (at most) and of the levels above it. With these values, a step
+// names at most 32 peers in a group of any size.
 constexpr int kLongestFirstRun = 8;
 constexpr int kRunsPerRun = 4;
 
@@ -26,7 +28,7 @@ int largest_block_of(int ranks) {
   return static_cast<int>(std::bit_floor(static_cast<unsigned>(ranks)));
 }
 
-// If possible, the lowest level stays within hosts.
+// The number of ranks in a run of the lowest level, chosen so that no run spans hosts if possible.
 int first_run_for(const Hosts& hosts) {
   int run = kLongestFirstRun;
   for (int rank = 0; rank < hosts.ranks(); ++rank) {
@@ -35,6 +37,7 @@ int first_run_for(const Hosts& hosts) {
   return run > 1 ? run : kRunsPerRun;
 }
 
+// A power-of-two number of consecutive ranks.
 struct Block {
   int first = 0;
   int size = 0;  // Zero if there is no such block.
@@ -42,7 +45,9 @@ struct Block {
   [[nodiscard]] int rank_for(int part) const { return first + part % size; }
 };
 
-// A window of a level is as many parts as a run of that level has ranks, and each has one of them.
+// Builds one rank's plan, level by level. A level handles the parts in windows: as many consecutive
+// parts as one of its runs has ranks, so that each rank of the run reduces one of them. A `window`
+// argument is the number of the window's first part.
 class Levels {
  public:
   Levels(PlanBuilder& plan, const PlanRequest& self, int parts)
@@ -85,7 +90,8 @@ class Levels {
     return window + self_.rank % runs_[level];
   }
 
-  // The ranks that have our place in each run of the level below, in order. We are among them.
+  // The ranks that this one exchanges data with at `level`, in rising order and including itself:
+  // within its run, those at the same offset in each run of the level below.
   [[nodiscard]] std::vector<int> partners(size_t level) const {
     if (level == 0) return {self_.rank};
     const int first = self_.rank - self_.rank % runs_[level] + self_.rank % runs_[level - 1];
@@ -132,7 +138,8 @@ class Levels {
     plan_.next_stage();
   }
 
-  // Where a finished part goes that our partners up to this level still lack.
+  // The destinations for a finished part: this rank's output, and its partners at `level` and
+  // below.
   [[nodiscard]] Operands spread(size_t level, int part) const {
     Operands destinations{output(part)};
     for (; level > 0; --level) {
@@ -148,7 +155,8 @@ class Levels {
     return smaller_.size > 0 ? within_block + peer(smaller_.rank_for(part)) : within_block;
   }
 
-  // Obtains the rest of a window, once our own part of it is on its way.
+  // Receives the other parts of a window, and forwards them to the partners of lower levels. This
+  // rank's own part of the window must have been sent already.
   void gather(size_t level, int window) {
     plan_.next_stage();
     if (level == 0) return;
@@ -173,7 +181,7 @@ class Levels {
 int parts_for(const PlanRequest& self) {
   if (self.collective == Collective::kReduceScatter) return self.ranks;
   const int all = largest_block_of(self.ranks);
-  // A root hears from each rank that finishes a part.
+  // The root needs a link from each rank that finishes a part, so a reduce uses few parts.
   return self.collective == Collective::kReduce ? std::min(all, first_run_for(self.hosts())) : all;
 }
 

@@ -6,7 +6,7 @@
 // in the wide type, so that a result is still rounded only once.
 //
 // The ring visits the hosts one after another, so it enters and leaves each just once. Each channel
-// takes another of the orders that were found for their wiring, and so other links and NICs.
+// follows a different ring order from GroupTopology, and so uses different links and NICs.
 
 #include "sched/algorithms/algorithms.h"
 
@@ -23,7 +23,7 @@ class Ring {
     std::ranges::rotate(order_, std::ranges::find(order_, rank));
   }
 
-  // `distance` may be negative.
+  // The rank `distance` hops further along the ring. `distance` may be negative.
   [[nodiscard]] int ahead(int distance) const { return order_[(ranks + distance) % ranks]; }
 
   int rank;
@@ -31,10 +31,10 @@ class Ring {
   int root;
 
  private:
-  std::vector<int> order_;  // From this rank on.
+  std::vector<int> order_;  // The ring's ranks, starting with this one.
 };
 
-// Leaves our own part, fully reduced, in `destinations`.
+// The reduce-scatter phase: leaves this rank's part, fully reduced, in `destinations`.
 void reduce_round(PlanBuilder& plan, const Ring& self, const Operands& destinations) {
   const Operand from = partial(self.ahead(-1));
   const Operand to = partial(self.ahead(1));
@@ -47,7 +47,8 @@ void reduce_round(PlanBuilder& plan, const Ring& self, const Operands& destinati
   plan.fold({from, input(self.rank)}, destinations);
 }
 
-// Keeps and passes on the other ranks' parts, once our own is on its way.
+// The all-gather phase: stores and forwards the other ranks' parts. This rank's own part must have
+// been sent already.
 void gather_round(PlanBuilder& plan, const Ring& self) {
   for (int hop = 1; hop < self.ranks; ++hop) {
     Operands destinations{output(self.ahead(-hop))};

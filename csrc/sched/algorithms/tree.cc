@@ -2,12 +2,12 @@
 //
 // Sums climb a tree and results descend it, so latency grows with the logarithm of the number of
 // hosts, where a ring's grows with the number. A host that has children in one tree is a leaf of
-// the other, which evens out the traffic. Each host stands for one of the two trees that were found
-// for its wiring, whose top is its handler. Rooted collectives hang the same trees from the root,
-// and so need no further connections between hosts.
+// the other, which evens out the traffic. Within a host, the ranks form one of the two trees from
+// GroupTopology, whose top rank, the host's handler, talks to the other hosts. Rooted collectives
+// re-root the same trees at the root, and so need no further connections between hosts.
 //
-// Two or three hosts with flat trees swap their sums instead, which saves the way back and sends no
-// more.
+// An all_reduce on two or three hosts whose own trees are at most one hop deep exchanges the hosts'
+// sums directly instead. That saves the hops back down, and sends no more data.
 
 #include <bit>
 #include <map>
@@ -23,8 +23,9 @@ namespace {
 constexpr int kTrees = 2;
 constexpr int kMostHostsExchanging = 3;
 
-// Positions count from 1 in the order of an in-order walk, so a position's height is its number of
-// trailing zero bits, and the odd ones are the leaves. The top has no parent: 0.
+// The parent of `position` in a binary tree of `count` nodes, or 0 for the top. Positions count
+// from 1 in the order of an in-order walk, so a position's height is its number of trailing zero
+// bits, and the odd ones are the leaves.
 uint32_t parent_position(uint32_t position, uint32_t count) {
   if (position == std::bit_floor(count)) return 0;
   do {
@@ -46,7 +47,7 @@ Parents parents_in(int tree, int hosts) {
   return parents;
 }
 
-// Does nothing if `top` is -1.
+// Makes `top` the top of the tree, by reversing the edges above it. Does nothing if `top` is -1.
 void reroot_at(Parents& parents, int top) {
   for (int node = top, below = -1; node != -1;) {
     const int above = std::exchange(parents[node], below);
@@ -75,7 +76,8 @@ class Tree {
     return handler_of(between_hosts_[host]);
   }
 
-  // Those on other hosts first, as they have the longest way to go.
+  // The children of `rank`, with those on other hosts first, as their data has the longest way to
+  // go.
   [[nodiscard]] std::vector<int> children_of(int rank) const {
     const int host = hosts_.host_of(rank);
     const int own_local_rank = hosts_.local_rank_of(rank);
@@ -115,9 +117,9 @@ class Tree {
   Parents between_hosts_;
 };
 
-// Interleaves the two trees, so that neither waits for the other's whole round trip. Time is zero
-// at the top, and every hop takes one unit, so a link's messages are read in the order in which
-// they were written.
+// Orders a rank's steps in the two trees by time, so that neither tree waits for the other's whole
+// round trip. Time is zero at the top, negative on the way up, and every hop takes one unit, so a
+// link's messages are read in the order in which they were written.
 class TreeSchedule {
  public:
   explicit TreeSchedule(const PlanRequest& self) : self_(self) {}
@@ -174,7 +176,7 @@ class TreeSchedule {
   std::map<std::pair<int, int>, Move> moves_;  // By time and tree.
 };
 
-// The buffer is empty, so one tree is enough.
+// A barrier moves no data, so one tree is enough.
 Plan barrier(const PlanRequest& self, const Tree& tree) {
   const std::vector<int> below = tree.children_of(self.rank);
   PlanBuilder plan;
@@ -190,7 +192,9 @@ Plan barrier(const PlanRequest& self, const Tree& tree) {
   return plan.finish();
 }
 
-// A rank cannot keep an unfinished sum, so a host's first rank makes it and its last collects them.
+// The all_reduce in which hosts exchange their sums directly. A plan has no scratch buffer for a
+// partial, so two ranks share the work: a host's first rank computes the host's sum and sends it to
+// every host's last rank, which adds up the sums and distributes the result.
 Plan exchange_sums(const PlanRequest& self) {
   const Hosts& hosts = self.hosts();
   const std::vector<int>& members = hosts.members(hosts.host_of(self.rank));

@@ -21,7 +21,8 @@ void reduce(PlanBuilder& plan, const PlanRequest& self) {
   collect_parts(plan, self);
 }
 
-// The root takes no part: it would have to send that one to everybody.
+// The buffer is cut into a part for each rank except the root, which would otherwise have to send
+// its own part to every rank.
 void broadcast(PlanBuilder& plan, const PlanRequest& self) {
   const auto part_of = [&](int rank) { return rank < self.root ? rank : rank - 1; };
   std::vector<int> receivers = others(self);

@@ -9,11 +9,12 @@ namespace {
 constexpr size_t kMostHostsSampled = 4;
 constexpr size_t kMostRanksSampledOnAHost = 32;
 
-// A step in the middle of a chain: it keeps what it passes on.
+// A step in the middle of a chain: it receives a message, accesses its tensor, and sends a message.
 constexpr Volume kForwardingStep{.in_tensors = 1, .narrow_messages = 2};
 constexpr Volume kOneMessage{.narrow_messages = 1};
 
-// Host 0 has the root and is a leaf of the first tree; host 1 is neither.
+// The ranks whose plans stand for the whole group: those of one host of each hardware topology.
+// Host 1 is added because host 0 is atypical: it has the root, and is a leaf of the first tree.
 std::vector<int> sampled_ranks(const GroupTopology& topology) {
   std::vector<int> hosts = topology.typical_hosts();
   if (topology.hosts().count() > 1 && std::ranges::count(hosts, 1) == 0) {
@@ -117,7 +118,8 @@ Estimate Workload::estimate(const CallShape& call_shape, const Choice& choice) c
       static_cast<double>(ceil_div<uint64_t>(pricing.passes(), caps_.passes_at_once));
   const double pass = pass_time(pricing, true);
   const double first_round = std::max(pass, critical_path_time(pricing, true));
-  // Slices that go one way follow each other closely. Otherwise a lane awaits its result.
+  // A round is one pass on every lane. In a rooted collective data flows one way, so rounds are
+  // pipelined. In the others, a lane waits for its result before it starts the next round.
   const double further_round = has_root(call_shape.collective) ? pass : first_round;
   const auto kernels_a_round =
       static_cast<double>(ceil_div<size_t>(most_steps_, caps_.steps_per_kernel));
@@ -140,7 +142,8 @@ double Workload::pass_time(const Pricing& pricing, bool is_loaded) const {
       time += work.waits.at(kind) * pricing.latency_of(static_cast<PathKind>(kind));
     }
     if (is_loaded) time += pricing.lane_time_for(work.volume);
-    // A message leaves a host only when it is whole.
+    // A message is sent over the network only once it is complete, so its transmission time adds to
+    // the lane's time.
     if (is_loaded && slowest_egress_) {
       time += slowest_egress_->microseconds_for(pricing.bytes_in(work.remote_waits),
                                                 work.remote_waits.messages());

@@ -11,7 +11,9 @@
 
 namespace mycoll {
 
+// The predicted time of a call, and what limits it.
 struct Estimate {
+  // The bytes that the call puts through one resource, and the time that they occupy it.
   struct Load {
     Resource resource;
     double bytes = 0;
@@ -20,38 +22,46 @@ struct Estimate {
 
   double microseconds = std::numeric_limits<double>::infinity();
   KernelChoice kernel = {};
-  double lane_microseconds = 0;  // If no lane had to wait for a busy link.
-  std::vector<Load> loads;       // The busiest conduit of each kind, and the busiest of all first.
+  double lane_microseconds = 0;  // The call's time if no lane had to wait for a busy link.
+  std::vector<Load> loads;       // The busiest resource of each kind, in falling order of time.
 };
 
-// What one pass of an algorithm asks of lanes and links, whatever the size.
+// The work that one pass of an algorithm puts on lanes and links, counted in operands, from the
+// plans of sampled ranks. It does not depend on the size, so one Workload prices calls of any size.
 class Workload {
  public:
-  // Both `wiring` and `policy` must outlive it.
+  // `*request.topology` and `caps` must outlive the workload.
   Workload(const PlanRequest& request, const ExecutorCaps& caps);
 
+  // The most channels that the algorithm, the topology and the executor allow.
   [[nodiscard]] int most_channels() const { return static_cast<int>(traffic_.size()); }
   [[nodiscard]] Pricing pricing_for(const CallShape& call_shape, const Choice& choice) const {
     return {call_shape, choice, caps_, plans_};
   }
   [[nodiscard]] bool has_partials() const { return plans_.has_partials; }
+  // Predicts a call's time. `choice.channels` must not exceed most_channels().
   [[nodiscard]] Estimate estimate(const CallShape& call_shape, const Choice& choice) const;
 
  private:
-  using Traffic = std::map<uint32_t, Volume>;  // By conduit.
+  using Traffic = std::map<uint32_t, Volume>;  // By index of a resource in `fabric_`.
 
+  // What one sampled rank does in one pass.
   struct RankWork {
     double stages = 0;
     Volume volume;
-    std::array<double, kPathKinds> waits{};  // Stages, by the worst path that they wait on.
-    Volume remote_waits;                     // One message for each of those on the network.
+    // The number of stages that wait for a message, by the worst PathKind that each waits on.
+    std::array<double, kPathKinds> waits{};
+    Volume remote_waits;  // One message for each stage that waits on the network.
   };
 
   void add_rank(const PlanRequest& request, Traffic& traffic);
   void add_messages(int rank, const std::map<int, Volume>& sent,
                     const std::map<int, Volume>& received, Traffic& traffic);
-  // Without `is_loaded`, only the latency.
+  // The microseconds that the slowest sampled rank takes for one pass. If not `is_loaded`, the time
+  // to move the bytes is left out, which leaves overheads and latency.
   [[nodiscard]] double pass_time(const Pricing& pricing, bool is_loaded) const;
+  // The microseconds that one slice takes along the algorithm's CriticalPath. If not `is_loaded`,
+  // the time to move the bytes is left out.
   [[nodiscard]] double critical_path_time(const Pricing& pricing, bool is_loaded) const;
   [[nodiscard]] std::vector<Estimate::Load> loads_for(const Pricing& pricing, int channels) const;
 

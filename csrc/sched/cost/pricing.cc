@@ -5,12 +5,12 @@
 namespace mycoll {
 namespace {
 
-// By Protocol and PathKind. These are the figures that NCCL tunes itself by. A hop within one
-// device is part of an executor's overheads.
+// The latency of one hop in microseconds, by Protocol and PathKind, from NCCL's tuning constants. A
+// hop within one device is counted in the executor's overheads instead.
 constexpr std::array<std::array<double, kPathKinds>, kProtocols.size()> kLatencies{
     {{0, 3.4, 5.7, 5.7, 5.7, 14}, {0, 0.6, 1.0, 1.0, 1.0, 2.7}, {0, 1.9, 2.5, 2.5, 2.5, 4.0}}};
 
-// On the wire, for each byte of payload. By Protocol.
+// Bytes on the wire for each byte of payload, by Protocol.
 constexpr std::array<double, kProtocols.size()> kWireBytes{1, 2, 128.0 / 120};
 
 // A plan for one-shot all_reduce reads the input to send it, reads it again to sum it, and writes
@@ -18,6 +18,7 @@ constexpr std::array<double, kProtocols.size()> kWireBytes{1, 2, 128.0 / 120};
 constexpr KernelChoice kOneShotKernel{KernelChoice::kDirect, DirectShape::kOneShotAllReduce};
 constexpr double kOneShotTensorShare = 2.0 / 3;
 
+// The kernel that all the summarised plans would use, or the interpreter if they differ.
 KernelChoice common_kernel(const PlanSummary& plans, const KernelInputs& inputs,
                            const ExecutorCaps& caps) {
   const KernelChoice first = choose_kernel(*plans.shapes.begin(), inputs, caps);
@@ -89,7 +90,7 @@ double Pricing::bytes_in(const Volume& volume) const {
 double Pricing::bytes_on(const Resource& resource, const Volume& volume) const {
   if (resource.kind != Resource::kMemory || part_.protocol != Protocol::kLl128)
     return bytes_in(volume);
-  constexpr double kCachedCost = 0.75;  // Its slots are small enough to stay in the cache.
+  constexpr double kCachedCost = 0.75;  // LL128's slots are small enough to stay in the cache.
   return bytes_in({volume.in_tensors, kCachedCost * volume.narrow_messages});
 }
 

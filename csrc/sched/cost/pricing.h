@@ -1,4 +1,4 @@
-// What a call's single stages and messages cost. The cost model and the simulator share it.
+// The costs of a call's individual stages and messages, shared by the cost model and the simulator.
 #pragma once
 
 #include <array>
@@ -11,21 +11,24 @@
 
 namespace mycoll {
 
-// All of a call that its schedule may depend on.
+// The properties of a call on which the scheduler's choice may depend.
 struct CallShape {
   Collective collective = Collective::kAllReduce;
-  Dtype dtype = Dtype::kOpaque;  // Of the folds; opaque if there are none.
-  uint64_t bytes = 0;            // Of an in-place call's buffer, or else of the largest part.
+  Dtype dtype = Dtype::kOpaque;  // The type that is reduced; kOpaque if the call only moves bytes.
+  uint64_t bytes = 0;  // The size of an in-place call's buffer, or else of the largest part.
+  // Whether each rank multiplies its input by a factor of its own, as in PREMUL_SUM.
   bool scales_inputs = false;
-  bool has_ragged_parts = false;  // They differ in size, or are no multiples of 16 bytes.
+  // The parts differ in size, or their size is no multiple of kPackBytes.
+  bool has_ragged_parts = false;
 
   auto operator<=>(const CallShape&) const = default;
 };
 
+// The scheduler's decision on how to run a call.
 struct Choice {
   Algorithm algorithm = Algorithm::kOneShot;
   Protocol protocol = Protocol::kSimple;
-  int channels = 1;  // Each has its own plan, and a share of the lanes.
+  int channels = 1;  // Each channel has its own plan, and a share of the lanes.
 
   bool operator==(const Choice&) const = default;
 };
@@ -37,10 +40,13 @@ PlanRequest request_for(const CallShape& call_shape, Algorithm algorithm,
 // How many times larger than its input a plan's largest message is.
 uint32_t widening_of(Dtype dtype, bool has_partials);
 
-// Operands, counted by their sizes.
+// A count of operands, by kind. Each stands for one slice, and Pricing converts the count to bytes.
 struct Volume {
+  // Reads of the input and writes of the output.
   double in_tensors = 0;
+  // Messages in the tensor's own type.
   double narrow_messages = 0;
+  // Messages that carry partials, in the wide type.
   double wide_messages = 0;
 
   void add(const Operand& operand) {
@@ -62,6 +68,7 @@ struct PlanSummary {
   void add(const Plan& plan);
 };
 
+// Converts counts of stages and operands into bytes and times, for one call run with one Choice.
 // Times are in microseconds.
 class Pricing {
  public:
@@ -73,17 +80,24 @@ class Pricing {
   [[nodiscard]] const KernelChoice& kernel() const { return kernel_; }
   [[nodiscard]] uint64_t passes() const { return part_.slice_count(); }
   [[nodiscard]] uint64_t part_bytes() const { return part_.bytes; }
+  // The fixed cost of the call, or of each kernel if it needs several.
   [[nodiscard]] double call() const { return overheads_.call; }
 
+  // The bytes that the operands move, including the widening of partials and the protocol's flags.
   [[nodiscard]] double bytes_in(const Volume& volume) const;
+  // The load that the operands put on `resource`: bytes_in(), less a discount on device memory for
+  // LL128 messages, which stay in the cache.
   [[nodiscard]] double bytes_on(const Resource& resource, const Volume& volume) const;
+  // The fixed costs of `stages` stages that have these operands in total.
   [[nodiscard]] double overhead_of(double stages, const Volume& volume) const {
     return stages * overheads_.stage + volume.operands() * overheads_.operand +
            volume.messages() * overheads_.message;
   }
+  // The time that one lane takes to read or write the operands' bytes.
   [[nodiscard]] double lane_time_for(const Volume& volume) const {
     return bytes_in(volume) / (1e3 * lane_bandwidth_);
   }
+  // The latency of one hop over this kind of path, with the chosen protocol.
   [[nodiscard]] double latency_of(PathKind kind) const {
     return latencies_.at(static_cast<size_t>(kind));
   }
@@ -92,8 +106,9 @@ class Pricing {
   uint32_t widening_;
   Part part_;
   KernelChoice kernel_;
-  double slice_bytes_;   // On average.
-  double tensor_share_;  // Of a plan's accesses to tensors, those that are really made.
+  double slice_bytes_;  // On average.
+  // The fraction of the plan's accesses to tensors that the kernel really makes.
+  double tensor_share_;
   Overheads overheads_;
   double lane_bandwidth_;
   std::array<double, kPathKinds> latencies_{};

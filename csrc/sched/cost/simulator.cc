@@ -15,10 +15,12 @@
 namespace mycoll {
 namespace {
 
+// The most passes simulated on each lane. The time of a longer call is extrapolated.
 constexpr uint64_t kMostRoundsRun = 8;
 
 using PlansByChannel = std::vector<std::vector<Plan>>;
 
+// A discrete-event simulation of a number of passes of a call.
 class TimedRun {
  public:
   TimedRun(const PlansByChannel& plans, const Pricing& pricing, const ExecutorCaps& caps,
@@ -54,13 +56,14 @@ class TimedRun {
   }
 
  private:
+  // One lane of one rank.
   struct Worker {
     const Plan* plan;
     int rank;
     uint32_t lane;
     uint64_t stages;
     uint64_t stages_done = 0;
-    bool is_parked = false;  // Until a peer has run a stage.
+    bool is_parked = false;  // Off the agenda until a peer runs a stage that uses a link to it.
 
     [[nodiscard]] size_t stage() const { return stages_done % plan->stage_count(); }
   };
@@ -99,7 +102,8 @@ class TimedRun {
     return entry->second;
   }
 
-  // Empty while that depends on a stage that has not run.
+  // When the messages and free slots that the worker's next stage needs are there. Empty while that
+  // depends on a peer's stage that has not run yet.
   std::optional<double> ready_time(const Worker& worker) {
     double ready = 0;
     bool is_known = true;
@@ -113,7 +117,8 @@ class TimedRun {
     return is_known ? std::optional(ready) : std::nullopt;
   }
 
-  // Returns when it ends. A lane itself writes to peers on its host, and so waits for those links.
+  // Runs the worker's next stage, and returns the time at which it ends. A lane writes to peers on
+  // its host itself, and so waits for those links; network transfers start after the stage.
   double run_stage(Worker& worker, double now) {
     Volume volume;
     double moved_at = now;
@@ -151,7 +156,8 @@ class TimedRun {
     if (std::exchange(workers_[peer].is_parked, false)) agenda_.emplace(now, peer);
   }
 
-  // Both return when the data is through. A conduit serves its users in turn.
+  // Queues a message on every resource of the pair's path, and returns when it has crossed them
+  // all.
   double carry(const Pair& pair, const Operand& message, double now) {
     Volume volume;
     volume.add(message);
@@ -160,6 +166,8 @@ class TimedRun {
       through = std::max(through, occupy(resource, volume, now));
     return through;
   }
+  // Queues `volume` on a resource, which serves transfers in order of arrival, and returns the time
+  // at which it is through.
   double occupy(uint32_t resource, const Volume& volume, double now) {
     is_idle_at_.resize(fabric_.size());
     return is_idle_at_[resource] =
@@ -176,7 +184,7 @@ class TimedRun {
   int ranks_;
   std::vector<Worker> workers_;  // By lane, then rank.
   std::map<std::pair<int, int>, Pair> pairs_;
-  std::vector<double> is_idle_at_;  // By conduit.
+  std::vector<double> is_idle_at_;  // By resource: when its queued transfers end.
   std::priority_queue<Event, std::vector<Event>, std::greater<>> agenda_;
   double end_ = 0;
 };

@@ -1,6 +1,6 @@
-// To find k rings of some speed, each conduit gets room for as many as it can carry at that speed,
-// and a depth-first search lays them one after another. For each k the speed is raised until that
-// fails. The search is bounded by steps, not by time, so that all ranks find the same rings.
+// To find k rings of some speed, each resource gets room for as many rings as it can carry at that
+// speed, and a depth-first search lays them one after another. For each k the speed is raised until
+// that fails. The search is bounded by steps, not by time, so that all ranks find the same rings.
 
 #include <algorithm>
 #include <cmath>
@@ -54,18 +54,21 @@ class RingSearch {
     Path path;
     PathKind kind;
 
+    // 1 for a hop between GPUs of a host that does not use NVLink, else 0.
     [[nodiscard]] int detours() const {
       return kind > PathKind::kNvLink && kind != PathKind::kNetwork ? 1 : 0;
     }
   };
 
   [[nodiscard]] const Hop& hop(int from, int to) const { return hops_[from * size_ + to]; }
-  // From a ring's last place back to its first.
+  // The hop from a ring's last local rank back to its first. Across hosts, it stands for leaving
+  // through one rank's NIC and entering through the other's.
   [[nodiscard]] const Hop& closing(int from, int to) const {
     return is_open_ ? closings_[from * size_ + to] : hop(from, to);
   }
 
-  // Sets of conduits of which every ring uses one. They refute most attempts without a search.
+  // Finds cuts: sets of resources of which every ring must use one, such as the NICs. A cut without
+  // room for all rings refutes most attempts without a search.
   void find_cuts(const std::vector<int>& members) {
     if (!is_open_) return;
     cuts_.resize(2);
@@ -76,7 +79,8 @@ class RingSearch {
     }
   }
 
-  // Those at which some conduit is just full, in rising order.
+  // The speeds worth trying for `count` rings, in rising order: those at which some resource is
+  // exactly full.
   [[nodiscard]] std::set<double> speeds_for(int count) const {
     std::set<double> speeds;
     for (const uint32_t resource : resources_) {
@@ -86,7 +90,8 @@ class RingSearch {
     return speeds;
   }
 
-  // A speed of zero leaves room for any ring.
+  // Tries to lay `count` rings of `speed` GB/s each into `rings_`. A speed of zero leaves room for
+  // any ring.
   bool attempt(int count, double speed) {
     room_.assign(fabric_.size(), 0);
     for (const uint32_t resource : resources_) {
@@ -106,7 +111,7 @@ class RingSearch {
 
   bool begin_ring() {
     if (std::ssize(rings_) == wanted_) return true;
-    // Across hosts, each ring first tries to enter at another place.
+    // Across hosts, each ring first tries to enter at a different local rank.
     const int turn = static_cast<int>(rings_.size());
     for (int entry = 0; entry < (is_open_ ? size_ : 1); ++entry) {
       const int first = is_open_ ? (turn + entry) % size_ : 0;
@@ -118,7 +123,8 @@ class RingSearch {
     return false;
   }
 
-  // Continues the last ring, which has left NVLink so many times.
+  // Completes the ring being laid, which has `detours` hops outside NVLink so far, and then lays
+  // the remaining rings. Returns whether that succeeded.
   bool extend(int detours) {
     if (--steps_left_ < 0) return false;
     const int first = rings_.back().front();
@@ -146,7 +152,8 @@ class RingSearch {
     return false;
   }
 
-  // Whether a place that is not yet in the ring being laid could still be its last.
+  // Whether some local rank that is not yet in the ring being laid has room for the closing hop to
+  // `first`, and so could still be the ring's last.
   [[nodiscard]] bool can_close_at(int first) const {
     const bool is_begun = !rings_.empty() && std::ssize(rings_.back()) < size_;
     for (int last = 0; last < size_; ++last) {
@@ -156,7 +163,8 @@ class RingSearch {
     return false;
   }
 
-  // The best kinds of path first, and among those the emptiest, and then the next.
+  // The local ranks that could follow `last` in the ring being laid, in the order to try them: by
+  // kind of path, then by most room, then counting upwards from `last`.
   [[nodiscard]] std::vector<int> successors_of(int last) const {
     std::vector<int> local_ranks;
     for (int distance = 1; distance < size_; ++distance) {
@@ -188,7 +196,7 @@ class RingSearch {
   // The current attempt.
   int wanted_ = 0;
   int steps_left_ = 0;
-  std::vector<int> room_;  // By conduit.
+  std::vector<int> room_;  // By resource: how many more hops it can carry.
   std::vector<RingOrder> rings_;
 };
 

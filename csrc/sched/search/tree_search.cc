@@ -20,7 +20,7 @@ class TreeSearch {
         members_(members),
         most_children_(crosses_network ? std::ssize(members) : 2) {}
 
-  // `order` has all places, the top first, and settles ties.
+  // Grows one tree. `order` lists all local ranks, with the top first, and breaks ties.
   Parents grow(std::vector<int> order) {
     Parents parents(order.size(), -1);
     std::vector<int> depths(order.size());
@@ -65,10 +65,11 @@ class TreeSearch {
   Fabric& fabric_;
   const std::vector<int>& members_;
   std::ptrdiff_t most_children_;
-  std::map<uint32_t, int> users_;  // By conduit, in both trees.
+  std::map<uint32_t, int> users_;  // By resource: the hops that cross it, in both trees.
 };
 
-// Moves to the front the place with the nearest NIC, if possible another than `other`'s.
+// Moves the local rank with the nearest NIC to the front of `order`. If possible it avoids `other`,
+// the top of the other tree, and that rank's NIC.
 void lead_with_nearest_nic(std::vector<int>& order, Fabric& fabric, const std::vector<int>& members,
                            std::optional<int> other) {
   const auto nic_of = [&](int local_rank) {
@@ -87,7 +88,8 @@ std::array<Parents, 2> search_trees(Fabric& fabric, const std::vector<int>& memb
                                     bool crosses_network) {
   std::vector<int> forwards(members.size());
   std::iota(forwards.begin(), forwards.end(), 0);
-  // So that the leaves of one tree tend to be the inner nodes of the other.
+  // The second tree takes the ranks in reverse, so that the leaves of one tree tend to be the inner
+  // nodes of the other.
   std::vector<int> backwards(forwards.rbegin(), forwards.rend());
   if (crosses_network) {
     lead_with_nearest_nic(forwards, fabric, members, std::nullopt);
