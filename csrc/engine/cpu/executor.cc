@@ -86,7 +86,8 @@ void CpuExecutor::tick() {
   const std::unique_lock lock(driving_, std::try_to_lock);
   if (!lock) return;
   try {
-    // A peer may be waiting for room in a socket, or for us to hang up.
+    // Even with no call pending here, a peer may be waiting for us to drain a socket, or to close
+    // our end of a connection that it is shutting down.
     if (!health_.has_failed()) links_.poll_connections();
     release_memory_if_idle();
   } catch (const std::exception& error) {
@@ -126,7 +127,8 @@ bool CpuExecutor::drive() {
     finish_requests(nullptr);
     return moved;
   } catch (const std::exception& error) {
-    health_.report_fault(error.what());  // Anything else than a Fault leaves links half used, too.
+    // Any exception may leave a message half sent or half read, so it fails the group.
+    health_.report_fault(error.what());
     finish_requests(nullptr);
     drop_all();
     const bool dropped_any = !finished_.empty();

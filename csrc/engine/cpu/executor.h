@@ -11,36 +11,45 @@
 
 namespace mycoll {
 
-// Runs a group's CPU calls: collectives in the order of their submission, messages beside them.
-// A thread that waits for a call drives all of them; otherwise the progress thread does.
+// Runs a group's CPU calls: collectives in the order of their submission, and sends and receives
+// independently of them. A thread that waits for a call drives all of the group's calls; while none
+// waits, the progress thread does. Thread-safe.
 class CpuExecutor {
  public:
   CpuExecutor(GroupContext& context, std::shared_ptr<LocalTransport> transport);
 
-  // The caller must either wait for the request or wake the progress thread.
+  // Queues a request, or throws a Fault if the group has failed. The caller must then either wait
+  // for the request or wake the progress thread.
   void submit(RequestPtr request);
 
-  // Both return false if the deadline passes first.
+  // Drives the group's calls until the request is done. Returns false if the deadline passes first.
   bool wait(const Request& request, Clock::time_point deadline);
+  // Drives the group's calls until only receives are left. Returns false if the deadline passes
+  // first.
   bool wait_for_collectives_and_sends(Clock::time_point deadline);
 
-  // Both are for the progress thread.
+  // For the progress thread: drives the group's calls once, unless a waiting thread is doing so.
   Activity poll();
+  // For the progress thread, periodically: polls the network connections and releases idle memory.
   void tick();
 
-  // Does what can be done now; if the group has failed, that is to fail every request.
+  // Does a bounded amount of work on all calls, without waiting for a peer, and returns whether
+  // anything progressed. If the group has failed, fails every request instead.
   bool drive();
 
-  // As for CpuLinks.
   Scheduler& scheduler() { return links_.scheduler(); }
+  // The name of the transport to `peer`. Empty until connected.
   std::string_view transport_to(int peer);
+  // Closes the network connections in good order. To be called until it returns true: then the
+  // peers have taken all that we sent.
   bool shut_down();
 
  private:
   template <class Done>
   bool drive_until(const Done& done, Clock::time_point deadline);
   void admit_submitted();
-  // So that a process with many groups holds staging memory only for those in use.
+  // Frees the pages of unused slots once the group has been idle for a while, so that a process
+  // with many groups holds staging memory only for those in use.
   void release_memory_if_idle();
   void drop_all();
   void finish_requests(const std::exception_ptr& error);
@@ -49,19 +58,21 @@ class CpuExecutor {
   ProgressThread& progress_;
   CpuLinks links_;
 
-  // Apart from driving_, so that submitting never waits for data to move.
+  // Guards `submitted_`. Separate from `driving_`, so that submitting never waits for data to move.
   std::mutex submitting_;
   std::vector<RequestPtr> submitted_;
   std::atomic<bool> has_submitted_ = false;
   std::atomic<int> pending_ = 0;
-  std::atomic<int> pending_outgoing_ = 0;  // All but receives.
+  std::atomic<int> pending_outgoing_ = 0;  // Unfinished collectives and sends.
   std::atomic<int> waiters_ = 0;
   std::atomic<bool> was_busy_ = false;
-  Clock::time_point release_at_ = Clock::time_point::max();  // The progress thread's own.
+  // When to release idle memory. Only the progress thread uses it.
+  Clock::time_point release_at_ = Clock::time_point::max();
 
+  // Held by the thread that drives the calls. Guards the members below.
   std::mutex driving_;
   CpuQueue collectives_;
-  CpuQueue barriers_;  // Those that stand aside.
+  CpuQueue barriers_;  // The out-of-band collectives.
   CpuMessages messages_;
   std::vector<RequestPtr> finished_;
 };

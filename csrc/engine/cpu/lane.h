@@ -8,20 +8,24 @@
 
 namespace mycoll {
 
-// One lane's link to each rank, and scratch space that spares the steps any allocation.
+// One lane's link to each rank, and scratch space so that running a step allocates nothing. Only
+// one thread at a time may use it.
 class CpuLane {
  public:
   CpuLane(Health& group_health, CpuLinks& all_links, uint32_t number)
       : health(group_health), links(all_links), number_(number), own_(all_links.hosts().ranks()) {}
 
+  // This lane's link to `peer`, which is made on first use.
   Link& operator[](int peer) {
     std::unique_ptr<Link>& link = own_[peer];
     if (!link) link = links.make_link(peer, number_);
     return *link;
   }
 
+  // The stripe of network connections that carries this lane. Only for a group that spans hosts.
   [[nodiscard]] int stripe() const { return links.stripe_of(number_); }
 
+  // Gives the memory of the links' free slots back to the system, until they are next written.
   void release_free_slots() {
     for (const int peer : links.contacts()) {
       if (own_[peer]) own_[peer]->release_free_slots();
@@ -30,11 +34,12 @@ class CpuLane {
 
   Health& health;
   CpuLinks& links;
+  // Scratch space for the sources of the step being run.
   std::vector<FoldSource> sources;
 
  private:
   uint32_t number_;
-  std::vector<std::unique_ptr<Link>> own_;  // Null until first used.
+  std::vector<std::unique_ptr<Link>> own_;  // By peer. Null until first used.
 };
 
 }  // namespace mycoll

@@ -42,7 +42,7 @@ CpuLinks::CpuLinks(GroupContext& context, std::shared_ptr<LocalTransport> transp
       hosts_(group_.cpu_hosts),
       scheduler_(cpu_caps(group_.settings, hosts_), cpu_topology(group_)),
       cores_(cores_for(group_)),
-      // On one host a lane is for a core. Across hosts it is for a pass in flight.
+      // One lane for each core on one host; across hosts, one for each pass in flight.
       collective_lanes_(hosts_.count() > 1 ? group_.settings.tuning.net_cpu_lanes : cores_),
       layout_{kProbeBytes,
               kFirstCollectiveLane + (hosts_.count() > 1 ? collective_lanes_ : kMaxCpuLanes),

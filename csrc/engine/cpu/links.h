@@ -14,14 +14,17 @@
 
 namespace mycoll {
 
-// A group's links for CPU tensors. Those through shared memory are made at once, because an isend
-// could not wait for its peer to take part, and any thread may use them. Those over the network
-// are made on demand and in the background, and are for whoever serves their stripe.
+// A group's links for CPU tensors. Shared-memory links are connected in the constructor, because an
+// isend could not wait for its peer to take part, and any thread may use them. Network links are
+// connected on demand and in the background. They are divided into stripes, each with its own
+// connection to every remote peer in use, and may be used only within serve() for their stripe.
 //
-// Unless a function says otherwise, it is for the thread that drives the group.
+// Unless its comment says otherwise, a function is only for the thread that drives the group's
+// calls.
 class CpuLinks {
  public:
-  // The collectives' lanes come after these.
+  // Lane numbers: one lane for sends and receives, one for out-of-band collectives, and then
+  // collective_lanes() for the ordinary collectives.
   static constexpr uint32_t kMessageLane = 0;
   static constexpr uint32_t kBarrierLane = 1;
   static constexpr uint32_t kFirstCollectiveLane = 2;
@@ -30,27 +33,30 @@ class CpuLinks {
 
   [[nodiscard]] const Hosts& hosts() const { return hosts_; }
   [[nodiscard]] bool crosses_network() const { return !stripes_.empty(); }
-  // Any thread may use it.
+  // The scheduler for the group's CPU calls. Any thread may use it.
   [[nodiscard]] Scheduler& scheduler() { return scheduler_; }
   [[nodiscard]] uint32_t collective_lanes() const { return collective_lanes_; }
 
   // How many threads this rank can keep busy.
   [[nodiscard]] int cores() const { return cores_; }
-  // Messages and barriers use the first.
+  // The stripe that carries a lane; stripe 0 for kMessageLane and kBarrierLane. Only for a group
+  // that crosses_network().
   [[nodiscard]] int stripe_of(uint32_t lane) const {
     return lane < kFirstCollectiveLane
                ? 0
                : static_cast<int>((lane - kFirstCollectiveLane) % stripes_.size());
   }
 
+  // Makes one lane's link to `peer`. For a remote peer, this starts connecting if necessary.
   std::unique_ptr<Link> make_link(int peer, uint32_t lane);
   // The ranks, ourselves included, from which a message could come without a new connection.
   [[nodiscard]] const std::vector<int>& contacts() const { return contacts_; }
-  // Empty until connected.
+  // The name of the transport to `peer`. Empty until connected.
   [[nodiscard]] std::string_view transport_to(int peer) const;
 
-  // Runs `work` on a stripe's links, between taking their news and answering it. Returns whether
-  // either moved anything. Other threads may serve any stripe but the first, and make no links.
+  // Polls a stripe's connections, runs `work` on its links, and then returns credit for the
+  // messages that were consumed. Returns whether the poll or `work` made progress. Helper threads
+  // may serve any stripe but 0, and must not make links.
   template <class Work>
   bool serve(int stripe, const Work& work) {
     if (stripes_.empty()) return work();
@@ -65,12 +71,15 @@ class CpuLinks {
 
   // Whether a connection is being made, although no call may be waiting. Any thread may ask.
   [[nodiscard]] bool is_connecting() const;
-  // Answers callers and polls all stripes. Returns whether anything happened.
+  // Accepts the connections that peers have opened, and polls all stripes that no other thread is
+  // serving. Returns whether anything progressed.
   bool poll_connections();
-  // As ConnectionSet::shut_down.
+  // Closes the network connections in good order. To be called until it returns true: then the
+  // peers have taken all that we sent, and closed their ends too.
   bool shut_down();
 
  private:
+  // The staging memory for one peer on another host, and the connection to it in each stripe.
   struct Remote {
     explicit Remote(const LinkLayout& layout);
 

@@ -1,5 +1,6 @@
-// On one host, threads claim lanes one at a time. All ranks claim in rising order, so however many
-// threads each has, the lowest unfinished lane is running on all of them.
+// A CPU collective on one host. Threads claim lanes one at a time, and all ranks claim in rising
+// order. However many threads each rank has, the lowest unfinished lane is therefore running on all
+// ranks, which rules out deadlock.
 
 #include <algorithm>
 #include <atomic>
@@ -76,7 +77,8 @@ class LocalCollective final : public CpuCollective,
 
   Job job_;
   uint32_t stride_;
-  std::span<CpuLane> lanes_;  // Those that have a pass.
+  std::span<CpuLane> lanes_;  // Only the lanes that have a pass to run.
+  // The lane that the driving thread is running, if any.
   std::optional<Claim> own_;
   std::atomic<size_t> claimed_lanes_ = 0;
   std::atomic<size_t> ended_lanes_ = 0;

@@ -23,7 +23,8 @@ void CpuMessages::post(RequestPtr&& request) {
   request->ticket = lane_.health.begin_cpu_call(summary, call.bytes());
   ++pending_;
   const auto peer = static_cast<int>(call.root);
-  if (peer != kAnyRank) std::ignore = lane_[peer];  // Makes it one of the contacts.
+  // Making the link adds the peer to CpuLinks::contacts(), the ranks that advance() polls.
+  if (peer != kAnyRank) std::ignore = lane_[peer];
   if (call.collective == Collective::kSend) {
     CpuRun run(planner_.prepare(call, call.tag));
     peers_[peer].sends.push_back({std::move(request), std::move(run)});
@@ -38,7 +39,7 @@ bool CpuMessages::advance(std::vector<RequestPtr>& finished) {
   const size_t finished_before = finished.size();
   bool moved = false;
   for (const int rank : lane_.links.contacts()) {
-    // Before each link is read, so that no message overtakes one that was set aside.
+    // Done before each link is read, so that no newer message overtakes an unexpected one.
     deliver_unexpected(finished);
     moved |= advance_sends(peers_[rank], finished);
     moved |= advance_arrival(rank, finished);

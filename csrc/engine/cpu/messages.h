@@ -12,19 +12,22 @@
 
 namespace mycoll {
 
-// Point-to-point messages between CPUs. A receive takes the oldest message with its sender and
-// tag, and links deliver in order, so a message that blocks the way to a wanted one is set aside.
+// Sends and receives of CPU tensors. A receive takes the oldest message with its sender and tag.
+// Links deliver in order, so a message that has no receive yet, and may be ahead of one that has,
+// is copied to a queue of unexpected messages, as in MPI. Not thread-safe.
 class CpuMessages {
  public:
-  // The most bytes that may be set aside at a time.
+  // The most bytes of unexpected messages held at a time. Exceeding it fails the group.
   static constexpr uint64_t kUnexpectedLimit = uint64_t{1} << 30;
 
   CpuMessages(Health& health, CpuLinks& links);
 
-  // If this throws, the request is still the caller's.
+  // Starts a send or a receive. If this throws, `request` has not been moved from.
   void post(RequestPtr&& request);
-  // Both append the requests that are over to `finished`.
+  // Advances all sends and receives without blocking, and appends the completed ones to `finished`.
+  // Returns whether anything progressed.
   bool advance(std::vector<RequestPtr>& finished);
+  // Gives up all sends and receives after the group has failed, and appends them to `finished`.
   void drop_all(std::vector<RequestPtr>& finished);
   void release_free_slots() { lane_.release_free_slots(); }
 
@@ -34,6 +37,7 @@ class CpuMessages {
     CpuRun run;
   };
 
+  // A posted receive that no message has matched yet.
   struct Receive {
     RequestPtr request;
     Signature signature;
@@ -47,8 +51,9 @@ class CpuMessages {
     std::vector<std::byte> data;
   };
 
+  // A message that is being read from its link.
   struct Arrival {
-    RequestPtr request;  // Null if the message is being set aside, in `early`.
+    RequestPtr request;  // The matching receive. Null if the data goes into `unexpected`.
     UnexpectedMessage unexpected;
     CpuRun run;
   };
@@ -62,7 +67,7 @@ class CpuMessages {
   bool advance_arrival(int sender, std::vector<RequestPtr>& finished);
   Arrival begin_arrival(int sender);
   std::list<Receive>::iterator first_receive_for(int sender, const Signature& signature);
-  // Hands messages that were set aside to the receives that want them.
+  // Completes the posted receives that match an unexpected message.
   void deliver_unexpected(std::vector<RequestPtr>& finished);
   void watch_receives();
 

@@ -1,5 +1,6 @@
-// Across hosts all lanes run at once, which hides the network's latency. The driving thread starts
-// with all of them. A helper takes over the lanes of one stripe, and that stripe's sockets too.
+// A CPU collective across hosts. All lanes run at once, which hides the network's latency. The
+// driving thread starts with all of them. A helper takes over the lanes of one stripe, and that
+// stripe's connections too.
 
 #include <algorithm>
 #include <array>
@@ -65,9 +66,12 @@ class NetworkCollective final : public CpuCollective,
     CpuRun run;
   };
 
+  // The lanes of one stripe.
   struct Share {
     std::mutex mutex;
-    std::list<Run> runs;  // Once there are none, the group may be gone.
+    // The unfinished lanes. Once it is empty the group may have been destroyed, so a helper that
+    // starts late must touch nothing else.
+    std::list<Run> runs;
     std::atomic<bool> has_helper = false;
   };
 
@@ -79,7 +83,7 @@ class NetworkCollective final : public CpuCollective,
       runs.remove_if([](const Run& one) { return one.run.is_done(); });
       return moved;
     };
-    // The executor is serving the first stripe already.
+    // CpuExecutor::drive() calls this from within serve() for stripe 0 already.
     return stripe == 0 ? advance_runs() : links_.serve(stripe, advance_runs);
   }
 
@@ -99,7 +103,7 @@ class NetworkCollective final : public CpuCollective,
 
   CpuLinks& links_;
   std::array<Share, kMaxStripes> shares_;
-  int stripes_ = 0;  // Those that have a pass.
+  int stripes_ = 0;  // The number of stripes that have a pass to run.
   std::atomic<int> unfinished_ = 0;
   std::atomic<int> helpers_ = 0;
 };

@@ -49,7 +49,7 @@ bool CpuQueue::benefits_from_helpers(const Job& job) const {
   // Every rank waits for the last helper to get a core, so more ranks need far more work.
   const uint64_t ranks = health_.members().ranks;
   if (2 * job.slices < ranks * ranks) return false;
-  // In a run of calls, only the first has to wake them.
+  // Helpers stay awake for kLinger after a call, so in back-to-back calls smaller ones gain too.
   return is_large || (is_sizeable_ && Clock::now() < last_sizeable_end_ + WorkerPool::kLinger);
 }
 

@@ -9,15 +9,18 @@
 
 namespace mycoll {
 
-// CPU collectives that run one after another, on lanes of their own.
+// A queue of CPU collectives, which run one after another on lanes that only this queue uses. Not
+// thread-safe.
 class CpuQueue {
  public:
-  // For Sequence::kCpu or Sequence::kOutOfBand.
+  // `sequence` is Sequence::kCpu or Sequence::kOutOfBand, and selects the lanes.
   CpuQueue(Health& health, CpuLinks& links, Sequence sequence, const Tuning& tuning);
 
   void post(RequestPtr request) { waiting_.push_back(std::move(request)); }
-  // Both append the requests that are over to `finished`.
+  // Advances the oldest collective without blocking, and appends it to `finished` if it completes.
+  // Returns whether anything progressed.
   bool advance(std::vector<RequestPtr>& finished);
+  // Gives up all collectives after the group has failed, and appends them to `finished`.
   void drop_all(std::vector<RequestPtr>& finished);
   void release_free_slots_if_idle();
 
@@ -31,8 +34,10 @@ class CpuQueue {
   uint64_t help_from_;
   uint32_t next_number_;
   std::deque<RequestPtr> waiting_;
-  std::shared_ptr<CpuCollective> running_;  // The first of those, once it has begun.
-  bool is_sizeable_ = false;                // Whether it would gain by helpers that are awake.
+  std::shared_ptr<CpuCollective> running_;  // The front of `waiting_`, once it has begun.
+  // Whether the latest collective to begin is large enough to gain by helpers that are already
+  // awake.
+  bool is_sizeable_ = false;
   Clock::time_point last_sizeable_end_;
 };
 

@@ -91,7 +91,8 @@ void CpuRun::execute(CpuLane& lane, const Step& step, uint32_t bytes,
   };
 
   // The result goes to one destination, the output if there is one, and is copied from there while
-  // it is in the cache. That frees the sources' slots in time to carry those copies.
+  // it is in the cache. The sources' slots can then be consumed first, so that a shared-memory link
+  // reuses them, still cached, for those copies.
   const auto output = std::ranges::find(targets, OperandKind::kOutput, &Operand::kind);
   const Operand& first = output != targets.end() ? *output : targets.front();
   const std::span<const std::byte> result = produce(lane, step, first, bytes);

@@ -9,9 +9,11 @@
 
 namespace mycoll {
 
-// The CPU's interpreter: a job and how far it has come. It never blocks and can always be resumed.
+// The CPU's plan interpreter: runs one lane's passes of a job, and remembers how far it has come.
+// It never blocks and can always be resumed.
 class CpuRun {
  public:
+  // Runs the passes `first_pass`, `first_pass + stride` and so on. `stride` is the number of lanes.
   explicit CpuRun(Job job, uint64_t first_pass = 0, uint32_t stride = 1);
 
   // Runs the steps that are ready, up to the end of a pass so that other work gets its turn.
@@ -22,12 +24,14 @@ class CpuRun {
 
  private:
   bool run_pass(CpuLane& lane);
-  // A call must not end while its data would be lost with the process.
+  // Whether all that the run sent has left this process. Until then the call must not end, or its
+  // data would be lost if the process exited.
   bool await_dispatch(CpuLane& lane);
   // The peer that the step must wait for, if any.
   std::optional<int> blocker(CpuLane& lane, const Step& step, const Signature& signature) const;
   void execute(CpuLane& lane, const Step& step, uint32_t bytes, const Signature& signature) const;
-  // Returns the step's result, which it writes to `target` unless it lies somewhere already.
+  // Computes the step's result into `target`, and returns its bytes. A plain copy to a peer writes
+  // nothing and returns the source's bytes, from which the link can send directly.
   std::span<const std::byte> produce(CpuLane& lane, const Step& step, const Operand& target,
                                      uint32_t bytes) const;
   [[nodiscard]] std::byte* address_of(CpuLane& lane, const Operand& target) const;

@@ -3,7 +3,7 @@
 namespace mycoll {
 namespace {
 
-// A shorter wait is the link's own latency.
+// Shorter stalls are the link's own latency, and do not count as time spent waiting for a peer.
 constexpr std::chrono::microseconds kShortestCounted(20);
 
 }  // namespace
@@ -12,7 +12,8 @@ void StallWatch::stalled(Health& health, int peer, const AwaitedCall& awaited, b
   const Clock::time_point now = Clock::now();
   if (!stall_) stall_ = Timing{now, now + kCheckInterval, std::nullopt};
   if (!is_awaited) stall_->since = now;
-  // Acted on one try late: the peer may have delivered just before it left.
+  // A peer that was found gone fails the call only after one more attempt, because it may have
+  // delivered its data just before it left.
   if (stall_->gone_peer == peer) health.fail({ErrorKind::kPeerGone, peer, awaited.summary, {}});
   if (now < stall_->next_check) return;
 

@@ -7,15 +7,18 @@
 
 namespace mycoll {
 
-// Decides when a CPU operation has waited for a peer long enough.
+// Times a CPU operation's wait for a peer. It reports the stall to the fault detector, and fails
+// the group on a timeout or if the peer is gone.
 class StallWatch {
  public:
+  // To be called when the operation makes progress. Ends the current stall, if there is one.
   void moved(Health& health) {
     if (stall_) end_stall(health);
   }
 
-  // To be called after each fruitless try. Aborts the group and throws when it is time.
-  // For as long as nobody waits for the operation, it is not late.
+  // To be called after each attempt that made no progress. Fails the group and throws a Fault if
+  // `peer` is gone or the group's timeout has passed. Time during which `is_awaited` is false, as
+  // for a receive that no thread waits for, does not count towards the timeout.
   void stalled(Health& health, int peer, const AwaitedCall& awaited, bool is_awaited = true);
 
  private:

@@ -5,12 +5,14 @@
 
 namespace mycoll {
 
-// A helper thread's loop for work on `lane`'s group. Returns false if the group has failed.
+// A helper thread's loop: calls `advance`, backing off while it makes no progress, until `is_done`.
+// Returns false if `lane`'s group has failed. An exception from `advance` fails the group.
 template <class IsDone, class Advance>
 bool work_until(const CpuLane& lane, const IsDone& is_done, const Advance& advance) {
   Doorbell& doorbell = ProgressThread::instance().doorbell();
   bool has_failed = false;
-  // Nothing may be thrown at a doorbell's sleeper.
+  // Catches exceptions, because this also runs inside Doorbell::sleep_unless(), which is not
+  // exception-safe.
   const auto try_advance = [&] {
     try {
       lane.health.throw_if_failed();

@@ -9,16 +9,20 @@
 
 namespace mycoll {
 
-// How often a sleeping thread wakes to look for timeouts and dead peers.
+// How often a sleeping thread wakes to check for timeouts and dead peers.
 inline constexpr Duration kCheckInterval = std::chrono::milliseconds(50);
 
 // What to do after a fruitless poll: spin while the answer may be a cache miss away, then yield,
 // because the peer may need this very core, then sleep.
 class Backoff {
  public:
+  // To be called after progress: the next pause() starts with spinning again.
   void reset() { polls_ = 0; }
 
-  // The network rings no doorbell, so one who `must_poll` naps for a fraction of the wait so far.
+  // Waits a little before the caller's next poll. Once it is time to sleep, sleeps on `doorbell`
+  // for at most `limit`, unless `poll()` reports progress first. Data from the network rings no
+  // doorbell, so a caller that awaits it sets `must_poll`, and sleeps for only a fraction of its
+  // wait so far.
   template <class Poll>
   void pause(Doorbell& doorbell, const Poll& poll, bool must_poll,
              Duration limit = kCheckInterval) {
@@ -42,8 +46,8 @@ class Backoff {
   static constexpr uint64_t kSpins = 16;
   static constexpr Duration kYieldTime = std::chrono::microseconds(500);
   static constexpr int kWaitPerNap = 32;
-  static constexpr Duration kLongestNap =
-      std::chrono::milliseconds(1);  // Naps add up along a chain.
+  // Kept short because each rank along a ring or chain adds its own sleep to the latency.
+  static constexpr Duration kLongestNap = std::chrono::milliseconds(1);
 
   static void relax() {
 #if defined(__x86_64__)

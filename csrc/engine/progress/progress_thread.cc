@@ -34,7 +34,7 @@ void ProgressThread::run() {
   const auto poll = [&] {
     const auto clients = has_clients ? clients_.current() : nullptr;
     has_clients = clients != nullptr;
-    if (!has_clients) return Activity::kMoving;  // Keeps the thread awake, to end.
+    if (!has_clients) return Activity::kMoving;  // Prevents a sleep, so the loop ends at once.
     if (Clock::now() >= next_tick) {
       for (const auto& client : *clients) client->tick();
       next_tick = Clock::now() + kCheckInterval;

@@ -28,9 +28,9 @@ void WorkerPool::submit(const std::function<void()>& task, uint32_t helpers) {
   try {
     for (; threads_ < helpers; ++threads_) std::thread([this] { serve(); }).detach();
   } catch (const std::system_error&) {
-    helpers = threads_;  // The caller does what nobody helps with.
+    helpers = threads_;  // The caller itself does any work that no helper takes.
   }
-  // Older invitations have gone unanswered, so their callers have done the work by now, or will.
+  // Tasks that no thread has taken yet are dropped: their submitters do that work themselves.
   tasks_.assign(helpers, task);
   is_wanted_ = !tasks_.empty();
   lock.unlock();

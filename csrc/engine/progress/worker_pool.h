@@ -21,22 +21,27 @@ class WorkerPool {
 
   static WorkerPool& instance();
 
-  // How many threads a rank of a group this large can keep busy without taking another rank's core.
+  // How many threads a rank can keep busy without taking another rank's core, if `ranks` ranks
+  // share the machine. At least 1.
   uint32_t fair_share(int ranks);
 
-  // Offers `task` to that many threads. They may take it up late, or never.
+  // Offers `task` to `helpers` threads, each of which runs it once. They may start it late, or
+  // never: the next submit() withdraws the offers that are still open.
   void submit(const std::function<void()>& task, uint32_t helpers);
 
  private:
   void serve();
+  // Spins for up to kLinger until there is a task, and returns with `mutex_` locked.
   std::unique_lock<std::mutex> linger();
 
   std::mutex mutex_;
   std::condition_variable has_tasks_;
   std::deque<std::function<void()>> tasks_;
-  std::atomic<bool> is_wanted_ = false;  // Whether there are any, for those who linger.
+  std::atomic<bool> is_wanted_ = false;  // Whether `tasks_` is non-empty, for linger() to poll.
   uint32_t threads_ = 0;
-  int most_ranks_ = 1;  // In any group so far: a subgroup's ranks share the host with the others.
+  // The largest argument of fair_share() so far, because a subgroup's ranks still share the machine
+  // with the ranks outside it.
+  int most_ranks_ = 1;
 };
 
 }  // namespace mycoll
