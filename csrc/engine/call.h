@@ -25,7 +25,7 @@ inline bool overlap(const Span& a, const Span& b) {
 
 struct Reduction {
   ReduceOp op = ReduceOp::kNone;
-  double factor = 1;  // For PREMUL_SUM. It may differ between ranks.
+  double factor = 1;  // What PREMUL_SUM multiplies this rank's input by. It may differ by rank.
   // If not null, a factor in GPU memory that replaces `factor`: a double for float64 and
   // complex128, else a float.
   const void* device_factor = nullptr;
@@ -33,7 +33,8 @@ struct Reduction {
   bool operator==(const Reduction&) const = default;
 };
 
-// Buffers, by collective; n is the number of ranks:
+// One rank's arguments for a collective, a send or a receive. The number of buffers depends on the
+// collective; n is the number of ranks:
 //
 //                                   inputs                 outputs
 //   all_reduce, reduce, broadcast   none: in place         1
@@ -43,8 +44,8 @@ struct Reduction {
 //   send / recv                     1 / none               none / 1
 //   barrier                         none                   none
 //
-// The only overlap allowed between inputs and outputs is that the rank's own part of the one is
-// exactly its own part of the other.
+// Inputs and outputs may overlap in only one way: the rank's own part of the input may be exactly
+// its own part of the output.
 struct Call {
   Collective collective = Collective::kBarrier;
   Dtype dtype = Dtype::kOpaque;
@@ -53,24 +54,29 @@ struct Call {
   Reduction reduction;
   int64_t root = 0;  // For a send or a receive, the other rank.
   int tag = 0;
-  // Optional copies into and out of the buffers, which must keep the call's place among the others.
-  // For a CPU call they run when its turn comes and when it has succeeded, on any thread; for a
-  // CUDA call they enqueue their work around the kernel.
+  // Optional copies into and out of the buffers, which must be ordered with the group's other
+  // calls. For a CPU call, `copy_in` runs when the call starts and `copy_out` when it has
+  // succeeded, on any thread. For a CUDA call, they enqueue their work before and after the kernel.
   std::function<void()> copy_in = nullptr;
   std::function<void()> copy_out = nullptr;
-  // For a CPU collective whose sizes depend on the one before: replaces `outputs` in its turn.
+  // Optional, for a CPU collective whose sizes depend on the previous collective's result. It runs
+  // when the call starts, and its result replaces `outputs`.
   std::function<std::vector<Span>()> make_outputs = nullptr;
-  // For a CPU collective: it is ordered only with others that stand aside.
+  // Set for a CPU collective that is ordered only with other out-of-band ones, and so does not
+  // queue behind the ordinary CPU collectives.
   bool is_out_of_band = false;
-  // As for a AwaitedCall.
+  // Set if the program can make no other call until this one is over, which the fault detector uses
+  // to recognise deadlocks.
   bool blocks_program = false;
-  // For one that stands aside: it is the engine's own, made for the sake of this.
+  // Set for an internal collective, which must be out of band: a stall in it is reported as a stall
+  // of this user call, or of the group's start-up.
   std::optional<AwaitedCall> serves = std::nullopt;
 
-  // The larger of this rank's input and output.
+  // The total size of this rank's inputs or of its outputs, whichever is larger.
   [[nodiscard]] uint64_t bytes() const;
 };
 
+// A CPU barrier that is not ordered with the ordinary CPU collectives.
 Call out_of_band_barrier();
 
 // A send or a receive of no data.

@@ -9,6 +9,7 @@
 
 namespace mycoll {
 
+// The parts of a communicator that the progress thread uses, and may briefly keep alive.
 class Communicator::Core final : public ProgressThread::Client {
  public:
   Core(Store& store, GroupOptions& options)
@@ -17,8 +18,8 @@ class Communicator::Core final : public ProgressThread::Client {
                 std::move(options.hooks)),
         health(context.health()),
         cpu(connect(options.host_transport)) {
-    // Rank 0 must not go on to reuse the store, or to end it, before all are done with it. On one
-    // host, connecting has proved that.
+    // Rank 0 must not reuse or destroy the store before all ranks are done with it, hence a
+    // barrier. On one host, having connected the CPU links to every rank proves that already.
     if (context.network() == nullptr) return;
     const auto barrier = std::make_shared<Request>(out_of_band_barrier(), nullptr);
     barrier->call.serves = AwaitedCall::start_up();
@@ -38,7 +39,7 @@ class Communicator::Core final : public ProgressThread::Client {
  private:
   CpuExecutor connect(std::shared_ptr<LocalTransport> transport) try {
     return {context, std::move(transport)};
-  } catch (const Error& error) {  // Peers would only see us go.
+  } catch (const Error& error) {  // Abort with the reason, or peers would only see us exit.
     health.fail(concat(health.members().name(health.members().rank), ": ", error.what()));
   }
 };
@@ -69,7 +70,8 @@ void Communicator::check_cuda_call(const Call& call, int device) const {
           " in this group, but the tensor is on cuda:", device);
 }
 
-// `cuda_mutex_` must be held.
+// Runs `action` on the CUDA executor, which is made on first use. Any Error but a UsageError fails
+// the group. `cuda_mutex_` must be held.
 template <class Action>
 auto Communicator::with_cuda(int device, const Action& action) {
   throw_if_failed();
@@ -87,7 +89,8 @@ auto Communicator::with_cuda(int device, const Action& action) {
   }
 }
 
-// Beside the CPU collectives, which another thread may be making meanwhile.
+// All-gathers the ranks' topologies. It runs out of band, because another thread may be making CPU
+// collectives meanwhile.
 std::vector<RankTopology> Communicator::exchange_topologies(RankTopology own,
                                                             const AwaitedCall& awaited) {
   const auto span_of = [](RankTopology& rank_topology) {

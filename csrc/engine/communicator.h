@@ -22,20 +22,26 @@ struct GroupOptions {
   Duration timeout = std::chrono::minutes(30);
   Settings settings;
   HealthHooks hooks = {};
+  // Carries CPU tensors between the ranks of one host.
   std::shared_ptr<LocalTransport> host_transport = make_shm_transport();
+  // This host's GPUs and NICs, and how they are connected.
   std::shared_ptr<const Machine> machine = std::make_shared<Machine>();
 };
 
+// A rank's statistics since the group was made, or since Communicator::reset_stats().
 struct Stats {
   CallTotals totals;
+  // The time spent waiting for peers, on the host and on the GPU.
   Duration waited;
+  // The rank that the others wait for. Empty if none stands out, or if the group has failed.
   std::optional<Straggler> straggler;
 };
 
 // One rank's handle on a group: the engine's whole interface. Thread-safe.
 //
-// CPU collectives, CUDA collectives and messages are each ordered on their own. A call throws a
-// UsageError if it was refused, and a Fault once the group is broken.
+// CPU collectives, CUDA collectives and point-to-point messages are three independent sequences,
+// with no ordering between them. A call throws a UsageError if its arguments are refused, and a
+// Fault once the group has failed.
 class Communicator {
  public:
   // Returns when all ranks have joined.
@@ -45,54 +51,63 @@ class Communicator {
   Communicator& operator=(const Communicator&) = delete;
 
   [[nodiscard]] const GroupRanks& members() const;
-  // As the group has settled them.
+  // The settings in effect. `is_reproducible` is set if any rank asked for it.
   [[nodiscard]] const Settings& settings() const;
 
-  // Throws what the call itself would, but starts nothing.
+  // Throws the UsageError with which run() or start() would refuse the call, but starts nothing.
   void check_cpu_call(const Call& call) const;
+  // Throws the UsageError with which launch() would refuse the call, but starts nothing.
   void check_cuda_call(const Call& call, int device) const;
-  // For a collective that is about to be made, with the GPU of its tensors if they have one.
+  // The algorithm that a collective will use. `device` is the GPU of its tensors, or empty for CPU
+  // tensors. The call must be about to be made: before the group's first CUDA collective, this
+  // waits for all ranks as that collective would.
   Algorithm algorithm_for(const Call& call, std::optional<int> device);
 
-  // A CPU call, on this thread.
+  // Runs a CPU call to its end on this thread, and throws its error if it fails.
   void run(Call call);
-  // A CPU call, in the background.
+  // Starts a CPU call, which the progress thread drives in the background.
   RequestPtr start(Call call, Request::Completion completion = nullptr);
-  // Helps the request along. Returns false if the deadline passes first. For a receive, a deadline
-  // replaces the group's timeout.
+  // Drives the group's CPU calls on this thread until the request has succeeded or failed. Returns
+  // false if the deadline passes first. For a receive, a deadline replaces the group's timeout.
   bool wait(const Request& request, Clock::time_point deadline = Clock::time_point::max());
 
-  // Any number of CUDA collectives, or of sends and receives.
+  // Enqueues CUDA calls on `stream`. They must be all collectives, or all sends and receives.
   void launch(std::span<const Call> calls, int device, StreamHandle stream);
-  // Empty until the first CUDA call.
+  // The GPU that this rank uses in the group. Empty until the first CUDA call.
   [[nodiscard]] std::optional<int> cuda_device() const;
 
-  // Empty until connected.
+  // The name of the transport to `peer` for CUDA or CPU tensors, such as "shm". Empty until that
+  // link is connected.
   [[nodiscard]] std::string transport_to(int peer, bool on_cuda) const;
 
   void throw_if_failed() const;
-  // Only if a kernel gave up: those that had ended before a fault are still good.
+  // Throws the group's Fault only if one of this rank's kernels gave up. The results of kernels
+  // that ended before a fault are still valid.
   void throw_if_cuda_failed() const;
   [[nodiscard]] Duration timeout() const;
   void set_timeout(Duration timeout);
 
-  // The oldest first.
+  // This rank's latest calls, up to `count` of them, with the oldest first.
   [[nodiscard]] std::vector<CallRecord> last_calls(size_t count) const;
-  // Asks the other ranks' watchdogs for their waits, which takes up to a second.
+  // This rank's statistics. To find the straggler it asks the other ranks' watchdogs how long they
+  // have waited, which takes up to a second.
   Stats stats();
   void reset_stats();
-  // Since the group was made.
+  // The CUDA executor's counters since the group was made; reset_stats() does not clear them. While
+  // another thread is in a CUDA call, returns the values last read.
   CudaTotals cuda_totals();
-  // Those that the group's fault is blamed on. Empty while it works.
+  // The ranks that the group's fault is blamed on. Empty while the group works.
   [[nodiscard]] std::vector<int> missing_ranks() const;
 
-  // Ends every wait of every rank, on the host and on the GPU.
+  // Aborts the group, which ends every wait of every rank, on the host and on the GPU.
   void abort();
+  // Aborts the group as a failure, with `report` as the text of the Fault that all ranks throw.
   void abort(const std::string& report);
-  // Gives unfinished collectives and sends `patience` to finish, and aborts the group if they do
-  // not. Then cancels CPU receives and tells the peers that we are gone.
+  // Ends this rank's use of the group. Gives unfinished collectives and sends `grace` to finish,
+  // and aborts the group if they do not. Then cancels CPU receives and tells the peers that we are
+  // gone.
   void leave(Duration grace);
-  // Leaves, and frees the GPU's memory, which waits for all kernels on the device.
+  // Calls leave() and frees the group's GPU memory, which waits for all kernels on the device.
   void close(Duration grace);
 
  private:
@@ -101,16 +116,18 @@ class Communicator {
   template <class Action>
   auto with_cuda(int device, const Action& action);
   std::vector<RankTopology> exchange_topologies(RankTopology own, const AwaitedCall& awaited);
+  // Waits, up to Network::kShutdownTimeout, until peers on other hosts have taken all that we sent.
   void shut_down();
+  // Waits until all launched CUDA calls have ended. Returns false if the deadline passes first.
   bool drain_cuda(Clock::time_point deadline);
 
   std::shared_ptr<const Machine> machine_;
-  pid_t owner_ = getpid();      // A forked child must leave its parent's group alone.
+  pid_t owner_ = getpid();      // The creating process. A forked child must not touch the group.
   std::shared_ptr<Core> core_;  // Shared with the progress thread.
   mutable std::mutex cuda_mutex_;
   std::unique_ptr<CudaExecutor> cuda_;
   std::mutex totals_mutex_;
-  CudaTotals cuda_totals_;  // As last read.
+  CudaTotals cuda_totals_;  // The latest values that cuda_totals() could read.
   std::atomic<Duration> cuda_busy_at_reset_ = Duration::zero();
   std::atomic<int> cuda_device_ = -1;
 };

@@ -24,15 +24,15 @@ constexpr Speeds kStreamSpeeds{.simple = {.call = 5, .stage = 10, .operand = 5},
                                .specialised_ll = {},
                                .lane_bandwidth = 1500,
                                .memory_bandwidth = 3400};
-constexpr double kMicrosecondsPerTimeSlice = 145;  // For a GPU to go on with another process.
+constexpr double kMicrosecondsPerTimeSlice = 145;  // For a GPU to switch to another process.
 constexpr Speeds kCpuSpeeds{.simple = {.call = 11, .stage = 0.3, .operand = 0.08},
                             .ll = {},
                             .specialised_ll = {},
                             .lane_bandwidth = 20,
                             .memory_bandwidth = 200};
 
-// What a ring's step takes of a kernel's argument, with its stage, its operands and its share of
-// parts.
+// The bytes of a kernel's argument that one step of a ring takes, with its stage, its operands and
+// its share of the parts.
 constexpr uint32_t kBytesPerStep =
     sizeof(Stage) + sizeof(Step) + 4 * sizeof(Operand) + sizeof(Part);
 
@@ -45,7 +45,7 @@ ExecutorCaps cpu_caps(const Settings& settings, const Hosts& hosts) {
   const uint32_t slot_limit = tuning.cpu_slot_limit / (hosts.ranks() > 4 ? 2 : 1);
   return {.forced = settings.algorithm,
           .is_reproducible = settings.is_reproducible,
-          // On one host, the number of threads need not be the same in every run.
+          // On one host the number of threads varies between runs, so the cost model assumes one.
           .passes_at_once = crosses_network ? tuning.net_cpu_lanes : 1,
           .slot_bytes = crosses_network
                             ? network_slot_bytes(hosts.ranks(), tuning.net_slot_limit)
@@ -55,7 +55,8 @@ ExecutorCaps cpu_caps(const Settings& settings, const Hosts& hosts) {
 }
 
 void check_cuda_limits(const Settings& settings, const Hosts& hosts) {
-  // One step names all of a host's ranks, and across hosts up to three others.
+  // A kernel has at most kMaxLaunchPeers peers. One step can name all ranks of its host, and up to
+  // three on other hosts.
   const int most = hosts.count() == 1 ? kMaxLaunchPeers : kMaxLaunchPeers - 2;
   require(hosts.max_size() <= most, "CUDA tensors need a group with at most ", most,
           " ranks on a host, but this one has ", hosts.max_size());
@@ -64,7 +65,8 @@ void check_cuda_limits(const Settings& settings, const Hosts& hosts) {
           " takes CUDA tensors on at most ", kMaxLaunchPeers, " ranks");
 }
 
-// A relay would have to inspect every line of an LL message, so there is no LL across hosts.
+// There is no LL or LL128 across hosts, because the proxy thread would have to check every flag of
+// a message before sending it.
 LinkLayout cuda_layout(const Settings& settings, const Hosts& hosts, uint32_t blocks) {
   const Tuning& tuning = settings.tuning;
   if (hosts.count() > 1) {
@@ -104,7 +106,7 @@ ExecutorCaps cuda_caps(const Settings& settings, const Hosts& hosts, const LinkL
 uint32_t stream_slot_bytes(const Settings& settings, const Hosts& hosts, uint32_t blocks) {
   const uint64_t staging =
       uint64_t{settings.tuning.stream_staging_bytes} * blocks / settings.max_ctas;
-  // A little less than a power of two, since the inbox also has its probe.
+  // A little less than a power of two, to leave room for the kProbeBytes at the start of the inbox.
   return std::max(slot_bytes_for(hosts.ranks(), staging, staging), 8 * kSlotGranule) -
          4 * kSlotGranule;
 }

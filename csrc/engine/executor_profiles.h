@@ -1,5 +1,5 @@
-// What each executor offers the scheduler. It needs no GPU, so that plans can be explained
-// anywhere.
+// Each executor's ExecutorCaps and link sizes. Nothing here needs a GPU, so that plans can be
+// explained on any machine.
 #pragma once
 
 #include "base/hosts.h"
@@ -11,16 +11,20 @@ namespace mycoll {
 
 ExecutorCaps cpu_caps(const Settings& settings, const Hosts& hosts);
 
-// Throws a UsageError if the group is too large for kernels.
+// Throws a UsageError if the group has more ranks than a CUDA kernel can address.
 void check_cuda_limits(const Settings& settings, const Hosts& hosts);
 
-// The lanes for a kernel's collectives. Across hosts, where ranks cannot all ask each other how
-// many blocks they have, `blocks` is ignored.
+// The layout of the inbox lanes for the fused executor's collectives, for kernels of `blocks`
+// thread blocks. Across hosts, where ranks do not exchange their block counts, `blocks` is ignored.
 LinkLayout cuda_layout(const Settings& settings, const Hosts& hosts, uint32_t blocks);
+// The caps of the fused executor, with links of this layout.
 ExecutorCaps cuda_caps(const Settings& settings, const Hosts& hosts, const LinkLayout& layout);
 
-// For the stream-ordered executor. `blocks` is the rank's share of MYCOLL_MAX_CTAS.
+// The slot size of the stream-ordered executor. `blocks` is the share of MYCOLL_MAX_CTAS that the
+// group gets, and scales its staging memory.
 uint32_t stream_slot_bytes(const Settings& settings, const Hosts& hosts, uint32_t blocks);
+// The caps of the stream-ordered executor. `is_time_sliced` says that ranks share a GPU without
+// MPS, so that every stage waits for context switches.
 ExecutorCaps stream_caps(const Settings& settings, const Hosts& hosts, uint32_t slot_bytes,
                          bool is_time_sliced);
 

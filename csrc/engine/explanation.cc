@@ -12,7 +12,8 @@
 namespace mycoll {
 namespace {
 
-// Of lanes between pairs of ranks: up to 22 ranks with CUDA tensors on one host, or 64 on several.
+// Calls are simulated only if lanes x ranks x ranks is at most this: up to 22 ranks with CUDA
+// tensors on one host, or 64 on several.
 constexpr uint64_t kMostLinksSimulated = 1 << 16;
 
 std::vector<RankTopology> rank_topologies_in(const Machine& machine, int ranks, bool on_cuda) {
@@ -88,7 +89,8 @@ Explanation explain_call(const CallShape& call_shape, const Settings& settings,
   std::multimap<double, const Candidate*> by_time{{0, &candidates.front()}};
   for (const Candidate& other : std::span(candidates).subspan(1))
     by_time.emplace(other.estimate.microseconds, &other);
-  std::set<std::pair<Algorithm, Protocol>> simulated;  // Each with its best number of channels.
+  // Each pair of algorithm and protocol is simulated once, with its best number of channels.
+  std::set<std::pair<Algorithm, Protocol>> simulated;
   for (const auto& entry : by_time) {
     const Candidate& candidate = *entry.second;
     const Choice choice = candidate.choice;

@@ -9,29 +9,37 @@
 
 namespace mycoll {
 
-// For so many copies of a machine. Where it has fewer GPUs than ranks, they share them in turn.
+// The topology of a group on `nodes` copies of a machine. If it has fewer GPUs than ranks, they are
+// assigned round-robin.
 GroupTopology topology_of(const Machine& machine, int nodes, int ranks_per_node, bool on_cuda);
 
+// The scheduler's candidates for a call, and the details of the one that it chooses.
 struct Explanation {
   struct Outcome {
     Candidate candidate;
-    std::optional<double> simulated_microseconds;  // Where that is quick to find.
+    // Empty if the group is too large to simulate quickly, if the candidate is ruled out, or if it
+    // only differs from an earlier one in its number of channels.
+    std::optional<double> simulated_microseconds;
   };
+  // A peer of rank 0, and the path to it.
   struct Contact {
     int rank;
     PathKind kind;
-    double bandwidth;  // Zero within one device.
+    double bandwidth;  // GB/s of the path's narrowest resource. Zero within one device.
   };
 
-  std::vector<Outcome> outcomes;  // The chosen one, which the rest is about, and then by time.
-  std::vector<Contact> peers;     // Of rank 0.
-  std::vector<std::vector<int>> rings;  // Through the first host.
+  // The chosen candidate, which the members below describe, and then the others by estimated time.
+  std::vector<Outcome> outcomes;
+  std::vector<Contact> peers;  // The ranks that rank 0 exchanges data with.
+  // Each channel's ring order within the first host. Empty unless the algorithm follows rings.
+  std::vector<std::vector<int>> rings;
   size_t stages = 0;
   uint64_t passes = 0;
   uint32_t lanes = 0;
 };
 
-// A rooted call has rank 0 as its root.
+// Works out what the scheduler would choose for a call, and why. A rooted call has rank 0 as its
+// root.
 Explanation explain_call(const CallShape& call_shape, const Settings& settings,
                          GroupTopology topology, bool on_cuda);
 

@@ -28,7 +28,8 @@ void GroupContext::leave() {
 }
 
 Health::Wakers GroupContext::make_wakers() {
-  // An idle proxy thread naps, and a stalled kernel's data would sit out a nap at every hop.
+  // An idle proxy thread sleeps between polls, which would delay the data that a stalled kernel
+  // waits for at every hop.
   const auto wake_proxies = [this] {
     if (network() != nullptr) ProxyThread::wake_all();
   };

@@ -7,7 +7,7 @@
 
 namespace mycoll {
 
-// Tools attach through this variable. Knowing that none has spares every call a name.
+// Profilers attach through this environment variable. Without one, calls need not format a name.
 bool NvtxRange::has_listener() {
   static const bool is_attached = std::getenv("NVTX_INJECTION64_PATH") != nullptr;
   return is_attached;

@@ -8,7 +8,7 @@ namespace mycoll {
 // A span of time on the timeline of Nsight Systems and other tools that listen to NVTX.
 class NvtxRange {
  public:
-  // False also in a build without NVTX's headers.
+  // Whether a profiler is attached. Always false in a build without NVTX's headers.
   static bool has_listener();
 
   // Unless the range `is_async`, it must end on this thread, nested within any others.

@@ -78,7 +78,7 @@ Signature summary_of(const Call& call, uint32_t number, Sequence sequence) {
       call.collective == Collective::kAllToAll ? Signature::kSizedByPart : largest_part(call)};
 }
 
-// A message is priced as the broadcast that it would be between two ranks.
+// A send or receive is priced as a broadcast, which is the same transfer in a group of two ranks.
 CallShape call_shape_of(const Call& call) {
   return {
       .collective = is_point_to_point(call.collective) ? Collective::kBroadcast : call.collective,
@@ -149,7 +149,7 @@ std::span<const Plan> Planner::plans_for(const Call& call, const CallShape& call
   request.rank = rank_;
   request.root = static_cast<int>(call.root);
   std::vector<Plan>& plans = plans_[request];
-  plans.reserve(kMostChannels);  // Earlier jobs point into it.
+  plans.reserve(kMostChannels);  // Earlier jobs point into it, so it must never reallocate.
   for (request.channel = static_cast<int>(plans.size()); request.channel < choice.channels;
        ++request.channel) {
     plans.push_back(make_plan(request));

@@ -12,26 +12,33 @@
 
 namespace mycoll {
 
-// A call made ready for an executor.
+// A call made ready for an executor: its plans, and its buffers cut into parts and slices.
 struct Job {
-  std::span<const Plan> plans;  // One for each channel. They differ only in their peers and parts.
+  // One plan for each channel, owned by the Planner. They differ only in their peers and parts.
+  std::span<const Plan> plans;
+  // Sent in every message's header, and compared by the receiver.
   Signature signature{};
+  // The call that a stall in this job is reported as.
   AwaitedCall awaited{};
-  Dtype dtype = Dtype::kOpaque;  // Of the folds; opaque if there are none.
+  Dtype dtype = Dtype::kOpaque;  // The type that is reduced; kOpaque if the call only moves bytes.
   Reduction reduction;
-  std::vector<Part> parts;  // The inputs, then the outputs, unless those are the same.
+  // The input parts, and then the output parts from index `first_output` on. An in-place call has
+  // only its chunks, which are both.
+  std::vector<Part> parts;
   size_t first_output = 0;
-  KernelChoice kernel;  // For the fused executor, if the job is launched alone.
-  uint64_t slices = 1;  // Of the longest part.
+  KernelChoice kernel;  // The fused executor's kernel. Coalesced collectives use the interpreter.
+  uint64_t slices = 1;  // The number of passes: the slice count of the longest part.
   // For a kernel: pass i runs on lane (first_lane + i) % lanes.
   uint32_t lanes = 1;
   uint32_t first_lane = 0;
 
   [[nodiscard]] const Plan& plan() const { return plans.front(); }
-  // Channels share `count` lanes in runs of neighbours.
+  // The channel that `lane` belongs to, when `count` lanes are divided into a contiguous range for
+  // each channel.
   [[nodiscard]] size_t channel_of(uint32_t lane, uint32_t count) const {
     return lane * plans.size() / count;
   }
+  // The index in `parts` of an input or output operand.
   [[nodiscard]] size_t index_of(const Operand& operand) const {
     return (operand.kind == OperandKind::kInput ? 0 : first_output) + operand.index;
   }
@@ -45,16 +52,19 @@ struct Job {
   }
 };
 
-// The ranks that some jobs' plans name, once each.
+// The ranks that the jobs' plans exchange data with, sorted and without duplicates.
 std::vector<int> peers_of(std::span<const Job> jobs);
 
-// The two ends of a message get the same word: both call it a send and name no peer.
+// The packed CallIdentity for the headers of the call's messages. A send and its receive get the
+// same value: both are recorded as a send, without a peer.
 uint64_t identity_of(const Call& call, uint32_t number, Sequence sequence);
 
-// The call as reports and other ranks get to see it: with a message's direction and peer, and with
-// the size of the largest part, if all ranks must agree on that.
+// The call's signature for the history, error reports and comparisons between ranks. Unlike
+// identity_of(), it keeps the direction and peer of a send or receive. Its size is that of the
+// largest part, or Signature::kSizedByPart for all_to_all, where ranks' sizes may differ.
 Signature summary_of(const Call& call, uint32_t number, Sequence sequence);
 
+// The properties of the call that the scheduler chooses by.
 CallShape call_shape_of(const Call& call);
 
 // Turns valid calls into jobs, and owns the plans that they point to. Not thread-safe.
@@ -64,7 +74,8 @@ class Planner {
   Planner(int rank, Scheduler& scheduler, Sequence sequence = Sequence::kCpu)
       : rank_(rank), scheduler_(scheduler), sequence_(sequence) {}
 
-  // `number` is a collective's place in its order, or a message's tag.
+  // Chooses how to run a valid call, and makes its job. `number` is a collective's number in its
+  // sequence, or the tag of a send or receive. The job must not outlive the planner.
   Job prepare(const Call& call, uint32_t number);
 
  private:

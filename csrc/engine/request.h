@@ -25,10 +25,13 @@ struct Request {
 
   Call call;  // A receive from any rank has its sender in `root` once it is done.
   Completion completion;
+  // The call's entry in the history. Empty until it starts, and for a call that is not recorded.
   std::optional<History::Ticket> ticket;
+  // Why the call failed, or null if it succeeded. Valid once is_done().
   std::exception_ptr error;
   std::atomic<bool> done = false;
-  // A receive times out only while something waits for it without a deadline of its own.
+  // The number of threads that wait for this request without a deadline of their own. A receive can
+  // time out only while there is one.
   mutable std::atomic<int> waiters = 0;
 };
 
