@@ -13,16 +13,17 @@ namespace mycoll {
 // may read it.
 struct GroupInfo {
   GroupRanks members;
-  Settings
-      settings;  // With the options that one rank can turn on for all, such as reproducibility.
+  // This rank's settings, plus those that any one rank turns on for all, such as reproducibility.
+  Settings settings;
   std::vector<Process> processes;  // By rank.
 
   Hosts hosts;  // Which ranks can pass memory to each other.
-  // The hosts as CPU tensors and as CUDA tensors see them. If the settings forbid every transport
-  // within a host, each rank counts as a host of its own.
+  // `hosts` as the links for CPU tensors see it. If the settings forbid every transport within a
+  // host, each rank counts as a host of its own.
   Hosts cpu_hosts;
+  // `hosts` as the links for CUDA tensors see it, by the rule for `cpu_hosts`.
   Hosts cuda_hosts;
-  int ranks_on_machine = 0;  // The ranks that share our cores, whatever their MYCOLL_HOSTID.
+  int ranks_on_machine = 0;  // How many ranks share our cores, whatever their MYCOLL_HOSTID.
 
   RdmaPorts rdma;                     // This rank's ports. Empty unless data crosses the network.
   std::vector<int> rdma_port_counts;  // By rank: how many ports of its fastest kind it has.

@@ -7,26 +7,39 @@
 
 namespace mycoll {
 
-// The CPU's end of one lane to a peer, in both directions, over any transport. Messages arrive in
-// order, and kSlotDepth of them may be unconsumed. No call blocks.
+// The CPU executor's end of one lane to a peer, in both directions, over any transport.
+//
+// A message is a signature and a payload of at most one slot. Messages arrive in order, and a
+// sender may be up to kSlotDepth messages ahead of what the receiver has consumed. No function
+// blocks, and one thread at a time may use a link. A link does not report a lost peer; Health does.
 class Link {
  public:
   virtual ~Link() = default;
 
+  // Whether the peer has room for another message. Must be true before outgoing_slot() or send().
   virtual bool can_send() = 0;
-  // A payload that is made here is not copied again.
+  // The buffer for the next message's payload. Building the payload here saves send() a copy.
   [[nodiscard]] virtual std::byte* outgoing_slot() const = 0;
+  // Sends a message. `payload` either starts at outgoing_slot(), or is other memory that need not
+  // outlive this call.
   virtual void send(const Signature& signature, std::span<const std::byte> payload) = 0;
-  // Whether all that was sent no longer depends on this process.
+  // Whether all messages sent so far would reach the peer even if this process ended now.
   [[nodiscard]] virtual bool has_dispatched() const = 0;
 
+  // Whether the next incoming message is complete. Must be true before incoming_signature(),
+  // incoming_slot() or consume().
   [[nodiscard]] virtual bool has_arrived() const = 0;
+  // The signature of the next incoming message.
   [[nodiscard]] virtual Signature incoming_signature() const = 0;
+  // The payload of the next incoming message, valid until consume(). The link does not give its
+  // length, which the receiver knows from its own plan.
   [[nodiscard]] virtual const std::byte* incoming_slot() const = 0;
-  // This may change outgoing_slot().
+  // Finishes with the next incoming message, and so lets the peer send another. This may change
+  // outgoing_slot(), so send a payload that was built there first.
   virtual void consume() = 0;
 
-  // Gives the memory of free slots back to the system, until they are next written.
+  // Gives the memory of free slots back to the system, until they are next written. Called on idle
+  // links. An implementation may do nothing.
   virtual void release_free_slots() = 0;
 };
 

@@ -48,7 +48,7 @@ std::vector<const RdmaPort*> RdmaPorts::in_order(std::span<const PortPath> paths
 
 std::vector<std::pair<size_t, size_t>> pairs_to_try(std::string_view lower,
                                                     std::string_view higher) {
-  constexpr size_t kMost = 5;  // A pair that fails can take seconds.
+  constexpr size_t kMost = 5;  // Trying a pair that fails can take seconds.
   std::vector<std::pair<size_t, size_t>> pairs;
   const auto add = [&](size_t ours, size_t theirs) {
     const std::pair pair(ours, theirs);

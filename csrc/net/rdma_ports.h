@@ -19,26 +19,30 @@ struct Adapter;
 
 // How far an RDMA port is from a GPU.
 struct PortPath {
-  std::string port;
+  std::string port;  // An RdmaPort::name.
   PathKind kind;
 
-  // Past the processor, a card reads GPU memory more slowly than host memory.
+  // Whether GPUDirect RDMA pays on this path. Through a host bridge, a NIC reads GPU memory more
+  // slowly than host memory.
   [[nodiscard]] bool suits_gpu_direct() const { return kind <= PathKind::kPcieSwitch; }
 };
 
+// An entry of a port's GID table. Its bytes are all zero if the entry is empty.
 struct Gid {
   int index = 0;
   std::array<uint8_t, 16> bytes{};
   bool is_roce_v2 = false;
 };
 
-// An active port.
+// An active port of an RDMA device.
 struct RdmaPort {
   std::string name;  // For example "mlx5_0:1".
-  uint8_t rail = 0;  // Its place among the host's usable ports. Equal ones tend to share a network.
-  double gigabits = 0;
+  // The port's index among the host's usable ports. Ports with the same index on different hosts
+  // tend to share a network.
+  uint8_t rail = 0;
+  double gigabits = 0;  // The link's rate, in Gb/s.
   std::shared_ptr<Adapter> adapter;
-  uint8_t number = 0;
+  uint8_t number = 0;  // The port's number on its device, from 1.
   bool is_ethernet = false;
   uint16_t lid = 0;
   uint8_t mtu = 0;  // An ibv_mtu.
@@ -46,29 +50,37 @@ struct RdmaPort {
   Gid gid;
 };
 
+// The RDMA ports that a rank may use.
 struct RdmaPorts {
   std::vector<RdmaPort> usable;
-  std::string why_none;
+  std::string why_none;  // The reason, for messages, if `usable` is empty.
 
+  // How many of the usable ports have the highest rate.
   [[nodiscard]] int fastest_count() const;
-  // The fast ones first, and among those the near ones. `turn` spreads users over equally good
-  // ones, starting with the first in `paths`.
+  // The usable ports in order of preference: fastest first, then nearest by `paths`, then as
+  // `paths` lists them. The ports that tie for best in rate and distance are rotated by `turn`,
+  // which spreads connections over them.
   [[nodiscard]] std::vector<const RdmaPort*> in_order(std::span<const PortPath> paths,
                                                       int turn) const;
 };
 
-// The pairs of ports that two ranks try, as places in their lists of rails, each in its order of
-// preference: the favourites, then one's favourite with its like at the other, then the rest.
+// The pairs of ports that two ranks try for a connection, in order and at most five. `lower` and
+// `higher` list the ports of the lower and the higher rank in order of preference, each port as one
+// character that holds its rail, and a pair is an index into each list. The two first choices come
+// first, then pairs on the same rail, then any others.
 std::vector<std::pair<size_t, size_t>> pairs_to_try(std::string_view lower,
                                                     std::string_view higher);
 
-// Warns if the host does have RDMA devices.
+// Returns no ports, with `why` as the reason. Logs a warning if the host does have RDMA devices.
 RdmaPorts no_rdma_ports(const std::string& why, const Log& log);
 
-// A RoCE port's best entry: neither empty nor link-local, and if possible version 2, then IPv4.
+// Picks a RoCE port's best GID: neither empty nor link-local, and if possible RoCE v2, then IPv4.
+// Empty if no entry qualifies.
 std::optional<Gid> choose_gid(std::span<const Gid> table);
 
 bool is_built_with_verbs();
+// Opens the host's RDMA devices and lists the active ports that the settings allow. A missing
+// library or a failing device is no error: RdmaPorts::why_none gives the reason.
 RdmaPorts find_rdma_ports(const Settings& settings);
 
 }  // namespace mycoll

@@ -10,8 +10,8 @@
 namespace mycoll {
 namespace {
 
-// Written from Aumasson and Bernstein's specification. It is all the cryptography that the engine
-// needs, and too little to make every installation depend on a library.
+// The state of SipHash-2-4, written from Aumasson and Bernstein's specification. This is all the
+// cryptography that the engine needs, too little to justify depending on a library.
 class SipState {
  public:
   explicit SipState(const Secret& key)

@@ -5,24 +5,25 @@
 
 namespace mycoll {
 
-// Keeps apart the exchanges between two ranks that may overlap in time.
+// What a TCP connection or an IpcMessage is for. Keeps apart exchanges between two ranks that may
+// overlap in time.
 enum class Topic : uint8_t {
-  kControl,
-  kCpuLinks,
-  kCudaLinks,
+  kControl,    // The control socket to a remote rank.
+  kCpuLinks,   // Links for CPU tensors.
+  kCudaLinks,  // Links of the fused CUDA executor.
   // The topics from here on are only used within a host.
-  kStreamLinks,
-  kSegments,
-  kRankPages,
-  kDoorbells,
+  kStreamLinks,  // Links of the stream-ordered CUDA executor.
+  kSegments,     // Allocator segments that are shared for zero-copy calls.
+  kRankPages,    // The exchange of each rank's RankPage.
+  kDoorbells,    // The exchange of each rank's Doorbell.
 };
 inline constexpr int kTopicCount = static_cast<int>(Topic::kDoorbells) + 1;
 inline constexpr int kNetworkTopicCount = static_cast<int>(Topic::kCudaLinks) + 1;
 
-// The lanes between two ranks are spread over up to this many connections.
+// The most stripes to one remote peer. A stripe is a connection that carries some of the lanes.
 inline constexpr int kMaxStripes = 4;
 
-// Names one TCP connection of a rank.
+// Identifies one of a rank's TCP connections.
 struct ConnectionId {
   int peer = 0;
   Topic topic = Topic::kControl;

@@ -15,10 +15,11 @@ namespace mycoll {
 namespace {
 
 // Clouds and congestion control both cap the rate of each TCP flow, so a host should have several
-// to each other host.
+// flows to each other host.
 constexpr int kFlowsPerHost = 4;
 
-// Equal for processes in one network namespace, but also on clones of one virtual machine.
+// Identifies the running kernel and the network namespace. Clones of one virtual machine can share
+// the result, so it is only a hint.
 std::string machine_id() {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
@@ -31,7 +32,8 @@ uint64_t digest_of(const std::string& text) {
   return keyed_hash({}, std::as_bytes(std::span(text)));
 }
 
-// Enough for the ranks of every host to use all its RDMA ports, or to have those flows.
+// The number of stripes per peer: enough for each host's ranks together to use all its fastest RDMA
+// ports or, without RDMA, to have kFlowsPerHost flows. Tuning::net_stripes overrides it.
 int stripes_for(const Hosts& hosts, const std::vector<int>& port_counts, const Tuning& tuning) {
   int wanted = static_cast<int>(tuning.net_stripes);
   for (int rank = 0; rank < hosts.ranks() && tuning.net_stripes == 0; ++rank) {

@@ -20,7 +20,7 @@ const char* const kRequestsKey = "mycoll/cards";
 const char* const kTableKey = "mycoll/table";
 
 constexpr Duration kShortestPause = 200us;
-// How long rank 0 holds back a refusal, so that ranks which are about to arrive hear it too.
+// How long rank 0 holds back a refusal, so that ranks which are about to join receive it too.
 constexpr Duration kRefusalDelay = 3s;
 
 std::string rest_of(std::istream& words) {
@@ -36,13 +36,15 @@ std::string on_one_line(std::string text) {
 
 }  // namespace
 
-// The board, and a card up to its rank, keep their form in every wire version.
+// What rank 0 publishes under kAnnouncementKey. Its format must be the same in every wire version,
+// so that ranks with different versions can be told so.
 struct Rendezvous::Announcement {
   uint64_t epoch = 0;
   Secret secret{};
   int finished_rounds = 0;
   std::string refusal;
 
+  // Whether the rendezvous is in its first round, and so can still be joined.
   [[nodiscard]] bool is_open() const {
     return epoch != 0 && finished_rounds == 0 && refusal.empty();
   }
@@ -62,6 +64,8 @@ struct Rendezvous::Announcement {
   }
 };
 
+// One rank's contribution to a round: a line appended to kRequestsKey. The fields up to `rank` must
+// keep their format in every wire version, so that rank 0 can name a rank whose version differs.
 struct Rendezvous::JoinRequest {
   int version = 0;
   uint64_t epoch = 0;
@@ -168,7 +172,8 @@ std::vector<std::string> Rendezvous::follow(JoinRequest own) {
       has_posted = false;
       pause = kShortestPause;
     }
-    // Without an epoch, the card only shows that we are not among the missing.
+    // A request is posted even before rank 0's epoch is known. Rank 0 ignores that one, but if rank
+    // 0 never comes, it keeps the other ranks from reporting this rank as missing too.
     if (!std::exchange(has_posted, true)) store_.append(kRequestsKey, own.write());
 
     const bool is_ours = epoch_ != 0 && announcement.epoch == epoch_;
@@ -188,7 +193,8 @@ std::vector<std::string> Rendezvous::follow(JoinRequest own) {
   throw Fault(describe_missing(missing.empty() ? std::vector{0} : missing));
 }
 
-// Empty if the table was made with the card of an earlier attempt of ours.
+// Reads every rank's entry. Empty if the table is malformed or lacks our entry, as when rank 0
+// built it from a request that an earlier attempt of this rank left in the store.
 std::optional<std::vector<std::string>> Rendezvous::read_table(const JoinRequest& own) {
   const std::string table = store_.peek(kTableKey);
   const std::vector<std::string_view> lines = split(table, '\n');
@@ -214,7 +220,8 @@ void Rendezvous::announce(const std::string& refusal, int finished_rounds) {
 
 void Rendezvous::refuse(const std::string& reason) {
   announce(reason, 0);
-  std::this_thread::sleep_for(3 * longest_pause());  // The store may end with this process.
+  // This process may host the store, so give the other ranks time to read the refusal.
+  std::this_thread::sleep_for(3 * longest_pause());
   throw Fault(reason);
 }
 
@@ -239,7 +246,7 @@ std::string Rendezvous::objection_to(const JoinRequest& request) const {
 }
 
 std::string Rendezvous::describe_missing(const std::vector<int>& missing) const {
-  std::string last_failure;  // The latest that one of them has left.
+  std::string last_failure;  // The latest that a missing rank has left under kFailuresKey.
   const std::string failures = store_.peek(kFailuresKey);
   for (const std::string_view line : split(failures, '\n')) {
     std::istringstream words{std::string(line)};
@@ -257,7 +264,7 @@ void Rendezvous::pause_for(Duration pause) const {
   std::this_thread::sleep_for(pause);
 }
 
-// Thousands of waiting ranks must not swamp the store.
+// The polling interval grows with the group, so that thousands of ranks do not swamp the store.
 Duration Rendezvous::longest_pause() const { return 50ms + members_.ranks * 50us; }
 
 }  // namespace mycoll

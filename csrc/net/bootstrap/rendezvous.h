@@ -12,32 +12,36 @@
 
 namespace mycoll {
 
-// A group's meeting in the store, which takes each rank the same few keys however many there are.
+// Gathers text from all of a group's ranks through the store, in one or more rounds. Each rank
+// touches the same few keys, however large the group is.
 //
-// Rank 0 puts up a board with a random epoch. In each round the others append a card that names
-// that epoch, and rank 0 answers with a table or a refusal. Whatever earlier groups or failed
-// starts have left in the store bears another epoch, and is ignored.
+// Rank 0 publishes an Announcement with a random epoch. In each round, every other rank appends a
+// JoinRequest that names that epoch, and rank 0 replies with a table of all entries or with a
+// refusal. Whatever earlier groups or failed starts have left in the store has another epoch, and
+// is ignored.
 //
-// Rank 0 must not use the store's keys again, or shut it down, until all have read the last table.
+// Rank 0 must not reuse the keys, or shut the store down, until all ranks have read the last table.
 class Rendezvous {
  public:
-  // `settings` are words on which all ranks must agree. `timeout` covers all rounds.
+  // `settings` is a list of words, separated by spaces, on which all ranks must agree. `timeout`
+  // covers all rounds together.
   Rendezvous(Store& store, GroupRanks members, std::string settings, Duration timeout);
 
-  // Every rank's entry, a line of text. The first must be unique to this attempt. Throws a Fault
-  // that names the ranks which are late, or differ in wire version or settings.
+  // Runs a round, and returns every rank's `entry`, a line of text, by rank. The first round's
+  // entry must be unique to this attempt to join. Throws a Fault that names the ranks which are
+  // late, or differ in wire version or settings.
   std::vector<std::string> all_gather(const std::string& entry);
-  // Takes part in a round only to make all ranks fail for this reason.
+  // Takes part in the next round only to make every rank throw a Fault that gives `reason`.
   [[noreturn]] void fail(const std::string& reason);
 
-  // For ranks that come after this one has given up, or if it cannot take part at all: a line of
-  // its rank, a space and the reason may be appended here. It is read only if that rank is missed.
+  // The store key at which a rank that has given up, or cannot take part at all, may append a line
+  // "<rank> <reason>". Ranks that time out waiting for that rank quote the reason in their error.
   static constexpr const char* kFailuresKey = "mycoll/failures";
 
-  // Leaves the remaining rounds at most this long.
+  // Limits the remaining rounds to `timeout` from now, unless the deadline is already sooner.
   void shorten_timeout(Duration timeout);
 
-  // Valid after the first round.
+  // The group's secret, which rank 0 draws. Valid after the first round.
   [[nodiscard]] const Secret& secret() const { return secret_; }
 
  private:
@@ -48,10 +52,12 @@ class Rendezvous {
   std::vector<std::string> lead(const JoinRequest& own);
   std::vector<std::string> follow(JoinRequest own);
   std::optional<std::vector<std::string>> read_table(const JoinRequest& own);
-  // By rank. Ranks beyond the group's size come last.
+  // The requests of this epoch and round, by rank. Those of ranks beyond the group's size come
+  // last.
   std::vector<std::optional<JoinRequest>> read_requests();
   void announce(const std::string& refusal, int finished_rounds);
   [[noreturn]] void refuse(const std::string& reason);
+  // Why rank 0 must refuse the group because of `request`. Empty if the request is acceptable.
   [[nodiscard]] std::string objection_to(const JoinRequest& request) const;
   [[nodiscard]] std::string describe_missing(const std::vector<int>& missing) const;
   void pause_for(Duration pause) const;
@@ -62,7 +68,7 @@ class Rendezvous {
   std::string settings_;
   Duration timeout_;
   Clock::time_point deadline_;
-  uint64_t epoch_ = 0;  // Zero until rank 0 has been seen.
+  uint64_t epoch_ = 0;  // Zero until rank 0's announcement has been seen.
   Secret secret_{};
   int round_ = 0;
   InterruptWatch interrupt_;

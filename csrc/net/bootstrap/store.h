@@ -9,10 +9,11 @@ class Store {
  public:
   virtual ~Store() = default;
   virtual void set(const std::string& key, const std::string& value) = 0;
+  // Atomically appends to the key's value, and creates the key if it is not set.
   virtual void append(const std::string& key, const std::string& value) = 0;
-  // Returns at once, with an empty string if the key is not set.
+  // Returns the key's value without waiting for it: an empty string if the key is not set.
   virtual std::string peek(const std::string& key) = 0;
-  // The name or address of the machine that serves it, if there is one.
+  // The name or address of the machine that serves the store. Empty if there is none.
   virtual std::string host() = 0;
 };
 
