@@ -5,9 +5,11 @@
 namespace mycoll {
 namespace {
 
+// How long one address is tried before the next is started beside it.
 constexpr std::chrono::milliseconds kHeadStart(250);
 
-// A rank that is beset by strangers may hang up on us too.
+// How often to try an address that accepts the connection but does not finish the handshake. A rank
+// that is flooded with unauthenticated connections may drop ours along with them.
 constexpr int kAttempts = 4;
 
 }  // namespace
@@ -70,6 +72,7 @@ void ConnectAttempt::listen_for_answers(const Epoll& epoll) {
 
 void ConnectAttempt::give_up_on(std::list<Try>::iterator failed, const Error& error) {
   Target target = failed->target;
+  // If our messages went out, the TCP connection was established, so the address is worth a retry.
   const bool was_picked_up = failed->client.control().has_sent_all();
   if (was_picked_up && --target.attempts_left > 0) {
     untried_.push_back(target);

@@ -11,28 +11,32 @@
 
 namespace mycoll {
 
-// One outgoing connection in the making. It tries the peer's addresses in order, but does not wait
-// for one that swallows packets: each gets a head start on the next, and the first at which the
-// peer answers wins.
+// Makes one outgoing connection, including its handshake, without blocking. It tries the peer's
+// addresses in order, but does not wait for one that drops packets: each gets a head start on the
+// next, and the first at which the peer replies wins.
 class ConnectAttempt {
  public:
   enum class Outcome : uint8_t {
     kPending,
     kConnected,
-    kCrossed,  // The peer has called us for the same purpose, and keeps that connection.
-    kFailed,
+    kCrossed,  // The peer keeps another connection with this ID, which it has opened to us.
+    kFailed,   // No address worked.
   };
 
   ConnectAttempt(const Credentials& credentials, const ConnectionId& id,
                  const std::vector<Address>& addresses);
 
+  // Makes what progress it can. Call it after each refresh of `epoll`, and regularly, until the
+  // outcome is no longer kPending.
   Outcome advance(const Epoll& epoll);
 
+  // Whether the peer has replied at some address and has been sent our proof.
   [[nodiscard]] bool is_answered() const { return has_winner_; }
-  // Once connected.
+  // The address that worked. Valid after kConnected.
   [[nodiscard]] const Address& address() const { return tries_.front().target.address; }
+  // Gives up the connected socket. Valid after kConnected.
   Socket release() { return tries_.front().client.control().release(); }
-  // What each address has done so far.
+  // The result so far at each address that was tried, for error messages.
   [[nodiscard]] std::string describe() const;
 
  private:
@@ -54,7 +58,7 @@ class ConnectAttempt {
   ConnectionId id_;
   std::deque<Target> untried_;
   std::list<Try> tries_;
-  bool has_winner_ = false;  // It is then the only try.
+  bool has_winner_ = false;  // The peer has replied, and `tries_` holds only that try.
   Clock::time_point next_start_;
   std::string failures_;
 };

@@ -35,7 +35,8 @@ std::vector<Address> ConnectionManager::addresses() const {
 
 void ConnectionManager::connect(const ConnectionId& id, std::vector<Address> addresses) {
   if (connected_.contains(id) || !called_.insert(id).second) return;
-  // If the peer has ended, a refusal from an address that is known to work settles the matter.
+  // Try only IP addresses that have worked before, if there are any. If the peer has ended, the
+  // attempt is then refused at once, and does not hang on addresses that drop packets.
   const auto works = [&](const Address& address) { return working_ips_.contains(address.ip()); };
   if (std::ranges::any_of(addresses, works)) std::erase_if(addresses, std::not_fn(works));
   attempts_.try_emplace(id, credentials_, id, addresses);
@@ -88,7 +89,7 @@ bool ConnectionManager::advance_incoming(Incoming& incoming, std::vector<Result>
   try {
     const std::optional<ConnectionId> id = incoming.server.advance();
     if (!id) return false;
-    // When two calls have both got through, both sides keep the lower rank's.
+    // If both ranks have connected to each other at once, both keep the lower rank's connection.
     const auto own = attempts_.find(*id);
     const bool has_crossed = own != attempts_.end() && own->second.is_answered();
     const bool keeps = !connected_.contains(*id) && !(has_crossed && credentials_.rank < id->peer);

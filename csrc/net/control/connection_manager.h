@@ -12,34 +12,41 @@
 
 namespace mycoll {
 
-// Makes a rank's TCP connections, one for each purpose whichever side calls first, and keeps
-// everybody else out. No call blocks. Not thread-safe.
+// Opens and accepts a rank's TCP connections: one for each ConnectionId, whichever side connects
+// first. Drops any connection that fails the handshake. No function blocks. Not thread-safe.
 class ConnectionManager {
  public:
-  // Callers who have not yet proved themselves: how many at a time, and for how long.
+  // How many accepted connections may lack a valid Hello. Beyond that, the oldest is closed.
   static constexpr size_t kMaxUnproved = 128;
+  // How long an accepted connection has to finish the handshake.
   static constexpr std::chrono::seconds kTimeToProve{10};
 
+  // A new connection, outgoing or incoming, or the failure of an outgoing one.
   struct Result {
     ConnectionId id;
     Socket socket;        // Not open if no address worked.
-    std::string failure;  // Then, why not.
+    std::string failure;  // If `socket` is not open, what went wrong at each address.
   };
 
-  // Listens on those of the interfaces that allow it.
+  // Listens on each of `interfaces` that allows it, and throws an Error if none does. `epoll` must
+  // outlive this object.
   ConnectionManager(const Credentials& credentials, const std::vector<Interface>& interfaces,
                     Epoll& epoll, Log log);
 
+  // The addresses on which this rank listens.
   [[nodiscard]] std::vector<Address> addresses() const;
 
-  // Has no effect if the purpose is already taken care of.
+  // Starts to connect to `id.peer` at `addresses`; serve() returns the result. Does nothing if `id`
+  // is already connected or has been tried before.
   void connect(const ConnectionId& id, std::vector<Address> addresses);
-  // To be called after each refresh of the epoll, and regularly while is_busy().
+  // Accepts connections, advances all handshakes, and returns the new results. Call it after each
+  // refresh of the epoll, and regularly while is_busy().
   std::vector<Result> serve();
+  // Whether something is pending that needs serve() even if no socket becomes ready.
   [[nodiscard]] bool is_busy() const {
     return !attempts_.empty() || !answering_.empty() || lacks_descriptors_;
   }
-  // Empty unless we are still trying to reach the peer.
+  // How a pending attempt to reach `peer` has fared, for error messages. Empty if there is none.
   [[nodiscard]] std::string describe_attempts(int peer) const;
 
  private:
@@ -50,8 +57,9 @@ class ConnectionManager {
   };
 
   void accept_incoming(std::vector<Result>& results);
-  // Both return whether they are done with the connection.
+  // Advances an accepted connection's handshake. Returns true once it is handed over or dropped.
   bool advance_incoming(Incoming& incoming, std::vector<Result>& results);
+  // Advances an outgoing connection. Returns true once the attempt is over.
   bool advance_attempt(const ConnectionId& id, ConnectAttempt& attempt,
                        std::vector<Result>& results);
   void hand_over(const ConnectionId& id, Socket socket, std::vector<Result>& results);
@@ -60,13 +68,14 @@ class ConnectionManager {
   Epoll& epoll_;
   Log log_;
   std::vector<Socket> listeners_;
-  bool lacks_descriptors_ =
-      false;  // Of descriptors, so that callers are still waiting to be accepted.
-  std::list<Incoming> answering_;
+  // accept() has failed, probably for lack of descriptors. The listeners are edge-triggered, so it
+  // must be retried without an event.
+  bool lacks_descriptors_ = false;
+  std::list<Incoming> answering_;  // Accepted connections that are in their handshake.
   std::map<ConnectionId, ConnectAttempt> attempts_;
-  std::set<ConnectionId> called_;
+  std::set<ConnectionId> called_;  // Every ID for which an attempt was ever started.
   std::set<ConnectionId> connected_;
-  std::set<std::string> working_ips_;
+  std::set<std::string> working_ips_;  // Where outgoing connections have succeeded.
 };
 
 }  // namespace mycoll

@@ -22,7 +22,7 @@ std::optional<std::string> ControlSocket::receive() {
   return std::exchange(incoming_, {}).substr(kPrefix);
 }
 
-// A failure waits for receive(), so that the notes which came before it are still read.
+// Keeps a send error for receive() to throw, so that messages which have arrived are read first.
 void ControlSocket::flush() {
   if (outgoing_.empty() || send_error_) return;
   try {

@@ -5,6 +5,7 @@
 namespace mycoll {
 namespace {
 
+// Which message of the handshake a tag belongs to, so that one's tag is not valid for another.
 enum class Turn : uint8_t { kHello, kAnswer, kProof };
 
 struct SignedHello {

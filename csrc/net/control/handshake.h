@@ -1,11 +1,12 @@
-// How two ranks prove to each other that they know the group's secret, without sending it.
+// How two ranks prove to each other that they know the group's secret, without sending it. A tag is
+// a keyed_hash() under that secret.
 //
-//   caller    Hello: who calls whom for what, a random number, and a tag over all that
-//   answerer  another random number, and a tag over both
-//   caller    a third tag over both
-//   answerer  whether it keeps the connection
+//   client  Hello: both ranks, the topic, the stripe and a nonce, with a tag over all that
+//   server  its own nonce, and a tag over the Hello and that nonce
+//   client  its proof: a different tag over the Hello and the server's nonce
+//   server  its verdict: whether it keeps the connection
 //
-// A stranger gets no answer at all, and a recorded conversation is of no use to it.
+// A Hello without a valid tag gets no reply, and the nonces make a recorded handshake useless.
 #pragma once
 
 #include <optional>
@@ -16,14 +17,16 @@
 
 namespace mycoll {
 
+// What a rank needs for a handshake: the group's secret, its own rank and the group's size.
 struct Credentials {
   Secret secret;
   int rank;
   int ranks;
 };
 
+// The client's first message.
 struct Hello {
-  int64_t version;
+  int64_t version;  // The client's wire_version().
   int32_t from;
   int32_t to;
   uint32_t topic;
@@ -31,15 +34,20 @@ struct Hello {
   uint64_t nonce;
 };
 
-// Both halves throw an Error if the other side hangs up or is not who it should be.
+// The connecting side of the handshake. Call hears_answer() until it is true, then prove_itself(),
+// then is_kept(). None blocks. Reading throws an Error if the server closes the connection or does
+// not know the secret.
 class HandshakeClient {
  public:
+  // Sends the Hello, as soon as `socket` is connected.
   HandshakeClient(Socket socket, const Credentials& credentials, const ConnectionId& id);
 
-  // Whether the right rank has answered. The caller may then go on, or hang up.
+  // Whether the server's reply has arrived, which proves that it is the intended rank. The client
+  // may then go on, or drop the connection.
   bool hears_answer();
+  // Sends the client's proof.
   void prove_itself();
-  // Empty until the verdict comes.
+  // The server's verdict: whether it keeps the connection. Empty until the verdict has arrived.
   std::optional<bool> is_kept();
 
   [[nodiscard]] ControlSocket& control() { return control_; }
@@ -51,13 +59,17 @@ class HandshakeClient {
   uint64_t their_nonce_ = 0;
 };
 
+// The accepting side of the handshake. No function blocks.
 class HandshakeServer {
  public:
   HandshakeServer(Socket socket, const Credentials& credentials)
       : control_(std::move(socket)), credentials_(credentials) {}
 
-  // Empty until the caller has proved itself.
+  // Handles what the client has sent, and returns the connection's ID once the client's proof has
+  // arrived. Throws an Error if the client closes the connection, does not know the secret, or
+  // sends a Hello that is not valid for this rank.
   std::optional<ConnectionId> advance();
+  // Tells the client whether this side keeps the connection. Call it once advance() returns an ID.
   void send_verdict(bool keeps);
 
   [[nodiscard]] bool has_valid_hello() const { return hello_.has_value(); }

@@ -20,7 +20,7 @@ bool serves_containers(const std::string& name) {
   return std::ranges::any_of(kPrefixes, [&](const char* start) { return name.starts_with(start); });
 }
 
-// Unless that would leave nothing.
+// Erases the unwanted items, unless that would leave none.
 template <class Item, class Predicate>
 void drop_if(std::vector<Item>& items, const Predicate& is_unwanted) {
   if (!std::ranges::all_of(items, is_unwanted)) std::erase_if(items, is_unwanted);

@@ -1,4 +1,4 @@
-// On which addresses a rank listens, and in which order it tries another's.
+// Chooses the addresses on which a rank listens, and those at which it tries to reach a peer.
 #pragma once
 
 #include <optional>
@@ -10,25 +10,25 @@
 
 namespace mycoll {
 
-inline constexpr size_t kMaxAddresses = 8;  // Of one rank.
+inline constexpr size_t kMaxAddresses = 8;  // The most on which one rank listens.
 
 struct Interface {
   std::string name;
   Address address;
 };
 
-// Those that are up, once for each address.
+// The host's interfaces that are up, once for each IP address. Leaves out link-local IPv6 ones.
 std::vector<Interface> list_interfaces();
 
-// Most promising first: the one that leads to the store, then ordinary ones, then containers'
-// bridges. Loopback serves only if it is asked for, if there is nothing else, or if all peers are
-// on this machine. Throws a UsageError if the filter leaves none.
+// Picks the interfaces to listen on, most promising first: the one that leads to the store, then
+// ordinary ones, then containers' bridges. Loopback is used only if `filter` leaves nothing else,
+// or if all peers are on this machine. Throws a UsageError if `filter` leaves no interface.
 std::vector<Interface> choose_interfaces(std::vector<Interface> all, const NameFilter& filter,
                                          const std::optional<Address>& towards_store,
                                          bool all_peers_are_here);
 
-// Leaves out addresses that we have ourselves, as every Docker host has 172.17.0.1, unless that is
-// all of them: then the peer is on this machine.
+// Returns a peer's addresses without those that this host has too, as every Docker host has
+// 172.17.0.1. If this host has all of them, the peer is on this machine, and all are kept.
 std::vector<Address> worth_trying(std::vector<Address> theirs, const std::vector<Interface>& ours);
 
 }  // namespace mycoll

@@ -11,7 +11,8 @@ namespace {
 constexpr char kMessage = 'm';
 constexpr char kGoodbye = 'g';
 
-// A peer's data travels on other sockets than its line, and may have to be retransmitted.
+// How long after a sign of a peer's end its data may still arrive. Data travels on other
+// connections than the control socket, and may have to be retransmitted.
 constexpr std::chrono::seconds kTimeForLastData(1);
 
 }  // namespace
@@ -169,7 +170,7 @@ void Network::admit(ConnectionManager::Result result) {
     return record_loss(peer, Evidence::kUnreachable,
                        concat("had ended or could not be reached (", result.failure, ')'));
   }
-  // A firewall may let calls pass in one direction only.
+  // The peer is reachable after all: a firewall may allow connecting in only one direction.
   std::erase_if(losses_, [&](const auto& entry) {
     return entry.first == peer && entry.second.evidence == Evidence::kUnreachable;
   });
@@ -210,7 +211,8 @@ bool Network::read_control_socket(int peer, ControlSocket& control,
 }
 
 void Network::record_loss(int peer, Evidence evidence, std::string text) {
-  // A peer that is leaving closes its idle connections first.
+  // A lost connection counts only after kShutdownTimeout more: a leaving peer closes its idle
+  // connections at once, but may drain the others for that long before it sends its goodbye.
   const Clock::time_point from =
       Clock::now() + kTimeForLastData +
       (evidence == Evidence::kLostConnection ? kShutdownTimeout : std::chrono::seconds(0));

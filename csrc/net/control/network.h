@@ -14,70 +14,82 @@
 
 namespace mycoll {
 
-// A rank's TCP sockets to the ranks that it reaches over the network. They are made on demand and
-// in the background. Sockets for data are handed to their users. Each peer also gets a control
+// A rank's TCP sockets to the ranks that it reaches over the network. They are made on demand, on
+// the SocketThread. Sockets for data are handed out by take(). Each peer also gets a control
 // socket, which carries messages that are opaque to this class, and whose end shows that the peer
 // is gone. Thread-safe.
 class Network final : public SocketThread::Client, public std::enable_shared_from_this<Network> {
  public:
-  // For peers to take the last of a rank's data when it leaves. One that needs longer is stopped.
+  // How long a leaving rank waits for its peers to take its last data. A peer that needs longer is
+  // assumed to be stopped.
   static constexpr std::chrono::seconds kShutdownTimeout{5};
 
-  // They run on the socket thread, and never after close() has returned.
+  // Callbacks that run on the socket thread, and never after close() has returned. They may use the
+  // Network, but must not call close().
   struct Handlers {
+    // `peer` has sent a message by broadcast() or publish().
     std::function<void(int peer, std::string_view message)> on_message;
+    // A new data connection is ready for take().
     std::function<void()> on_incoming;
   };
 
+  // How a peer's control socket has ended.
   struct Ending {
-    std::optional<std::string> goodbye;  // Empty unless the peer left in good order.
-    uint64_t last_heard;
+    std::optional<std::string> goodbye;  // What it passed to close(). Empty if it just exited.
+    uint64_t last_heard;                 // Without a goodbye, the value of last_heard_from().
   };
 
-  // Starts listening. `ours` are all of this host's interfaces.
+  // Starts listening on the `chosen` interfaces. `ours` are all of this host's interfaces.
   Network(const Credentials& credentials, const std::vector<Interface>& chosen,
           std::vector<Interface> ours, Log log);
 
-  // What peers need to call us: addresses, separated by commas.
+  // The addresses on which this rank listens, separated by commas. Not valid after close().
   [[nodiscard]] std::string listing() const;
-  // Takes every rank's listing.
+  // Takes every rank's listing(), by rank. Must precede take() and add_subscriber().
   void set_directory(std::vector<std::string> listings);
-  // Starts answering calls.
+  // Starts making and accepting connections. The socket thread keeps this object alive until
+  // close().
   void open(Handlers handlers);
-  // Tells the peers that we leave, and closes all sockets that were not taken.
+  // Sends `goodbye` over every control socket, and closes all sockets that were not taken. Waits
+  // for a running handler. Later calls do nothing.
   void close(const std::string& goodbye = "");
 
-  // Asks for a connection, and returns it once it is there.
+  // Returns the data connection `id`, once; empty while it is not established. The first call
+  // starts to connect, and also opens a control socket to the peer.
   std::optional<Socket> take(const ConnectionId& id);
-  // Peers whose connections for the CPU's links wait to be taken.
+  // Whether any connection for Topic::kCpuLinks waits to be taken. Takes no lock.
   [[nodiscard]] bool has_incoming() const { return has_incoming_; }
+  // The peer of each connection for Topic::kCpuLinks that waits to be taken.
   [[nodiscard]] std::vector<int> incoming_peers() const;
 
   // Sends a control message to every peer that has a control socket, or gets one later.
   void broadcast(std::string_view message);
-  // Opens a control socket to `peer`, which from then on receives what is published.
+  // Opens a control socket to `peer`, which from then on receives what publish() sends. Not valid
+  // after close().
   void add_subscriber(int peer);
-  // Sends a control message that supersedes the last published one to the subscribers. One that
-  // falls behind, or connects later, gets only the latest.
+  // Sends the subscribers a control message that supersedes the last published one. A subscriber
+  // that falls behind, or connects later, gets only the latest.
   void publish(std::string_view message);
 
-  // Where the takers of connections note the identity of the peer's latest message.
+  // The word in which data connections store the Signature::identity of the latest message from
+  // `peer`; zero if there was none. The reference is valid for as long as this object.
   std::atomic<uint64_t>& last_heard_from(int peer);
-  // Empty unless the peer has hung up its line.
+  // How `peer` has ended. Empty unless it has sent its goodbye or closed its control socket.
   [[nodiscard]] std::optional<Ending> ending_of(int peer) const;
 
-  // Notes that a connection which was taken has ended.
+  // Records that a connection which take() returned has ended, for loss_of().
   void record_lost_connection(int peer, const std::string& reason);
-  // What became of a peer, such as "exited". Empty until its last data has had time to arrive.
+  // How `peer` was lost, such as "exited". Empty if there is no sign of a loss, and until the
+  // peer's last data has had time to arrive.
   [[nodiscard]] std::string loss_of(int peer) const;
-  // Empty unless we are still trying to reach the peer.
+  // How a pending attempt to reach `peer` has fared, for error messages. Empty if there is none.
   [[nodiscard]] std::string describe_attempts(int peer) const;
 
   [[nodiscard]] int fd() const override { return epoll_.fd(); }
   bool serve() override;
 
  private:
-  // A later sign replaces an earlier one only if it tells more.
+  // Signs that a peer is gone, weakest first. A stronger one replaces a weaker.
   enum class Evidence : uint8_t { kLostConnection, kUnreachable, kControlSocketClosed, kGoodbye };
 
   struct Received {
@@ -87,13 +99,13 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   struct PeerLoss {
     Evidence evidence;
     std::string text;
-    Clock::time_point counts_from;
+    Clock::time_point counts_from;  // When loss_of() starts to report it.
   };
 
   [[nodiscard]] std::vector<Address> addresses_of(int peer) const;
   void deliver_published();
   void admit(ConnectionManager::Result result);
-  // Returns whether the line has ended.
+  // Reads all messages that have arrived from `peer`. Returns whether the socket has ended.
   bool read_control_socket(int peer, ControlSocket& control, std::vector<Received>& received);
   void record_loss(int peer, Evidence evidence, std::string text);
   void update_has_incoming();
@@ -105,9 +117,9 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   Epoll epoll_;
   std::unique_ptr<ConnectionManager> manager_;  // Null once closed.
   std::vector<Interface> ours_;
-  std::vector<std::string> directory_;
-  std::set<ConnectionId> asked_;
-  std::map<ConnectionId, Socket> untaken_;
+  std::vector<std::string> directory_;      // By rank: its listing().
+  std::set<ConnectionId> asked_;            // The IDs for which take() has been called.
+  std::map<ConnectionId, Socket> untaken_;  // Data connections that wait for take().
   std::atomic<bool> has_incoming_ = false;
   std::map<int, ControlSocket> controls_;
   std::map<int, PeerLoss> losses_;
@@ -115,7 +127,7 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   std::map<int, std::atomic<uint64_t>> last_heard_;
   std::map<int, bool> subscribers_;  // By rank: whether `published_` has yet to be sent to it.
   std::string published_;
-  std::vector<std::string> broadcasts_;
+  std::vector<std::string> broadcasts_;  // Kept for control sockets that connect later.
 };
 
 }  // namespace mycoll
