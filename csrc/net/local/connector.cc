@@ -9,7 +9,7 @@ namespace {
 
 uint64_t probe_from(int rank) { return 0x6d79636f6c6c0000ULL + static_cast<uint64_t>(rank); }
 
-// Runs `action` unless there already is a problem, and notes the one that it throws.
+// Runs `action` unless `problem` is already set, and stores the text of an Error that it throws.
 template <class Action>
 void attempt(std::string& problem, const Action& action) {
   if (!problem.empty()) return;
@@ -20,6 +20,7 @@ void attempt(std::string& problem, const Action& action) {
   }
 }
 
+// A message that says `problem`, or if that is empty, reports success with `text_if_none`.
 IpcMessage report(const std::string& problem, const std::string& text_if_none = "") {
   return {0, problem.empty(), problem.empty() ? text_if_none : problem, {}};
 }

@@ -59,7 +59,8 @@ class ProbedRegion : public Region {
   Prober& prober_;
 };
 
-// Memory is exported in granules of 2 MiB, so the small inboxes of neighbouring writers share one.
+// Where in its owner's chunks the inbox for `writer` lies. Memory is exported in granules of 2 MiB,
+// so small inboxes for consecutive ranks share a chunk.
 struct Placement {
   Placement(size_t bytes, int writer) {
     constexpr size_t kGranule = 2 << 20;
@@ -136,7 +137,8 @@ class PinnedShmTransport final : public LocalTransport {
 
   Offer create(size_t bytes, int writer) override {
     Fd memory = create_shared_memory(bytes);
-    prefer_numa_node(Mapping(memory, bytes).data(), bytes, numa_node_);  // It outlasts the mapping.
+    // The NUMA policy belongs to the memfd, and so outlasts this temporary mapping.
+    prefer_numa_node(Mapping(memory, bytes).data(), bytes, numa_node_);
     return {open(memory, bytes, writer), std::move(memory)};
   }
 

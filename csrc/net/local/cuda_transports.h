@@ -7,13 +7,15 @@
 
 namespace mycoll {
 
-// Device memory, reached over NVLink or PCIe, or on a GPU that the ranks share.
+// The transport whose inboxes are GPU memory, reached over NVLink or PCIe, or on a shared GPU.
 std::shared_ptr<LocalTransport> make_p2p_transport(int device, cudaStream_t stream);
 
-// Pinned host memory, for GPUs that cannot reach each other. Inboxes lie on this NUMA node.
+// The transport whose inboxes are pinned host memory, for GPUs that cannot reach each other. It
+// places this rank's inboxes on `numa_node`, unless that is negative.
 std::shared_ptr<LocalTransport> make_pinned_shm_transport(cudaStream_t stream, int numa_node);
 
-// A kernel of one thread: void(const uint64_t* from, uint64_t* to).
+// The kernel for test accesses, which copies one word: void(const uint64_t* from, uint64_t* to).
+// Launch it with one thread.
 const void* probe_kernel();
 
 }  // namespace mycoll

@@ -8,13 +8,15 @@
 
 namespace mycoll {
 
-// GPU memory that other processes can map. It comes from the virtual memory API, since unlike with
-// legacy IPC it then lives as long as anyone maps it: a rank may exit while a slower peer still
-// writes to it. Sizes are rounded up to the driver's granule.
+// GPU memory that other processes can map. It comes from the virtual memory API, so unlike with
+// legacy IPC it lives as long as anyone maps it: a rank may exit while a slower peer still writes
+// to it. Sizes are rounded up to the driver's granule.
 class DeviceChunk {
  public:
-  // Both map it for `device`, whose context must be current.
+  // Allocates a chunk on `device` and maps it. The device's context must be current.
   static std::shared_ptr<DeviceChunk> create(int device, size_t bytes);
+  // Maps another process's chunk for `device`, whose context must be current. `shared` comes from
+  // that chunk's share().
   static std::shared_ptr<DeviceChunk> open(int device, const Fd& shared, size_t bytes);
 
   explicit DeviceChunk(CUmemGenericAllocationHandle handle) : handle_(handle) {}
@@ -24,7 +26,7 @@ class DeviceChunk {
 
   [[nodiscard]] std::byte* data() const { return bits_as<std::byte*>(address_); }
   [[nodiscard]] size_t bytes() const { return bytes_; }
-  // What another process opens.
+  // Exports the chunk as a descriptor that another process can pass to open().
   [[nodiscard]] Fd share() const;
 
  private:

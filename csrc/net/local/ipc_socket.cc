@@ -52,7 +52,7 @@ struct SocketName {
   socklen_t bytes;
 };
 
-// Zero, or why a letter could not be sent there.
+// The errno of connecting to `address`, or zero if that works.
 int obstacle_to(const IpcAddress& address) {
   const SocketName name(address);
   const Fd probe(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
@@ -72,7 +72,8 @@ IpcSocket::IpcSocket(int rank, int ranks)
 
 bool IpcSocket::is_within_reach(const IpcAddress& address) { return obstacle_to(address) == 0; }
 
-// Only a refusal proves anything: we may merely have run out of descriptors.
+// Only ECONNREFUSED proves that the socket is gone. Any other error may mean that this process has
+// run out of descriptors.
 bool IpcSocket::is_open(const IpcAddress& address) { return obstacle_to(address) != ECONNREFUSED; }
 
 IpcSocket::Delivery IpcSocket::send(const IpcAddress& to, Topic topic, const IpcMessage& message,
@@ -100,7 +101,7 @@ IpcSocket::Delivery IpcSocket::send(const IpcAddress& to, Topic topic, const Ipc
   if (sendmsg(socket_.number(), &envelope.header, MSG_NOSIGNAL) >= 0) return Delivery::kDelivered;
   if (errno == ECONNREFUSED) return Delivery::kClosed;
   if (errno != EAGAIN && errno != EINTR && errno != ETOOMANYREFS) throw_errno("sendmsg");
-  // Queues are short. Empty our own, since the receiver may be stuck sending to us.
+  // The receiver's queue is full. Drain our own, since the receiver may be stuck sending to us.
   collect(std::chrono::milliseconds(1));
   return Delivery::kTryAgain;
 }
@@ -127,7 +128,8 @@ bool IpcSocket::collect_one() {
   if (bytes < 0 && errno != EAGAIN && errno != EINTR) throw_errno("recvmsg");
   if (bytes < 0) return false;
 
-  // Descriptors are adopted first, so that those of a stray letter get closed.
+  // Take ownership of the descriptors before validating, so that those of a dropped message are
+  // closed.
   IpcMessage message;
   const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
   if (rights != nullptr && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {

@@ -13,23 +13,26 @@
 
 namespace mycoll {
 
+// A set-up message between two ranks of one host.
 struct IpcMessage {
   static constexpr size_t kMaxText = 512;  // Longer text is cut.
   static constexpr size_t kMaxFds = 2;
 
-  int sender = 0;
-  bool ok = true;
+  int sender = 0;  // The sender's rank. Set on receipt.
+  bool ok = true;  // False if `text` describes a failure.
   std::string text;
-  std::vector<Fd> fds;
+  std::vector<Fd> fds;  // Set on receipt.
 };
 
+// What a rank must know to send to an IpcSocket.
 struct IpcAddress {
   uint64_t name = 0;    // Visible to anyone on the host.
-  uint64_t secret = 0;  // Known only through the store. Letters without it are dropped.
+  uint64_t secret = 0;  // Known only through the store. Messages without it are dropped.
 };
 
 // Carries set-up messages and file descriptors between the ranks of one host, in order. It is a
-// datagram socket in the abstract namespace, so sending needs no answer and no file is left behind.
+// Unix datagram socket in the abstract namespace, so sending needs no connection and no file is
+// left behind.
 //
 // Apart from the static functions, one thread at a time may use it.
 class IpcSocket {
@@ -38,17 +41,20 @@ class IpcSocket {
 
   [[nodiscard]] const IpcAddress& address() const { return address_; }
 
-  // Whether a mailbox is certainly on this host.
+  // Whether the socket at `address` can be reached, which proves that it is on this host.
   static bool is_within_reach(const IpcAddress& address);
-  // Whether a mailbox of this host still exists.
+  // Whether the socket at `address`, known to be on this host, still exists. True if in doubt.
   static bool is_open(const IpcAddress& address);
 
+  // The result of send(): kTryAgain if the receiver's queue is full, kClosed if its socket is gone.
   enum class Delivery : uint8_t { kDelivered, kTryAgain, kClosed };
-  // Only `letter.ok` and `letter.text` are sent from the letter; descriptors come from `fds`.
+  // Sends `message.ok`, `message.text` and the descriptors in `fds`, of which there may be
+  // IpcMessage::kMaxFds. Waits for about a millisecond before it returns kTryAgain.
   Delivery send(const IpcAddress& to, Topic topic, const IpcMessage& message,
                 const std::vector<int>& fds);
 
-  // Waits for at most `limit`, and may return early with nothing.
+  // Returns the next message for `topic`, and keeps those for other topics for later. Waits for at
+  // most `limit`, and may return early with nothing.
   std::optional<IpcMessage> receive(Topic topic, Duration limit);
 
  private:

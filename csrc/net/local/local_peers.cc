@@ -27,7 +27,7 @@ IpcMessage LocalPeers::receive(Topic topic, const std::vector<int>& awaited,
   while (true) {
     if (auto message = socket_.receive(topic, kCheckInterval)) return std::move(*message);
     wait_policy.on_wait(awaited.front());
-    // Acted on one round late: the peer may have written just before it left.
+    // A peer's end counts only after one more receive: it may have sent just before it ended.
     if (gone != awaited.end()) throw_gone(*gone, wait_policy);
     gone = std::ranges::find_if_not(awaited, [&](int peer) { return is_alive(peer); });
     if (Clock::now() > deadline) throw_late(awaited, wait_policy);

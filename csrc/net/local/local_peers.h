@@ -29,23 +29,25 @@ class LocalPeers {
       : group_(group), socket_(group.members.rank, group.members.ranks) {}
 
   [[nodiscard]] const IpcAddress& own_address() const { return socket_.address(); }
-  // Takes every rank's own_address(). Must precede all the functions below.
+  // Takes every rank's own_address(), by rank. Must precede is_alive(), and sending or receiving.
   void set_addresses(std::vector<IpcAddress> addresses) { addresses_ = std::move(addresses); }
 
   // False once the peer's process has ended or has destroyed the group.
   [[nodiscard]] bool is_alive(int peer) const { return IpcSocket::is_open(addresses_[peer]); }
 
-  // Waits for room in the peer's queue. Throws a Fault that names the peer if it ends or is late.
+  // Sends a message with the descriptors `fds`, and waits for room in the peer's queue if need be.
+  // Throws a Fault that names the peer if it ends or is late.
   void send(int peer, Topic topic, const IpcMessage& message, const std::vector<int>& fds,
             const WaitPolicy& wait_policy);
   // Waits for the next message from any rank. Throws a Fault that names the peer if one of
   // `awaited` ends or is late.
   IpcMessage receive(Topic topic, const std::vector<int>& awaited, const WaitPolicy& wait_policy);
 
-  // Returns false if the peer's queue is full or the peer has ended.
+  // Tries once to send. Returns false if the peer's queue is full or the peer has ended.
   bool try_send(int peer, Topic topic, const IpcMessage& message, const std::vector<int>& fds) {
     return socket_.send(addresses_[peer], topic, message, fds) == IpcSocket::Delivery::kDelivered;
   }
+  // The next message for `topic` from any rank, without waiting. Empty if there is none.
   std::optional<IpcMessage> try_receive(Topic topic) {
     return socket_.receive(topic, Duration::zero());
   }

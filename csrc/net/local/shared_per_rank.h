@@ -7,7 +7,9 @@
 
 namespace mycoll {
 
-// Sends `own` to every other rank of this host, and maps theirs and ours. The result is by rank.
+// Sends `own`, a memfd of `bytes` bytes, to every other rank of this host, and maps theirs and
+// ours. All the host's ranks must call it. The result is by rank. Throws a Fault if a peer ends or
+// is late, or on Ctrl-C.
 std::map<int, Mapping> exchange_memory(const GroupInfo& group, LocalPeers& peers, Topic topic,
                                        const Fd& own, size_t bytes, Duration timeout);
 
@@ -23,7 +25,7 @@ class SharedPerRank {
         own_(of(group.members.rank)) {}
 
   [[nodiscard]] T& own() const { return *own_; }
-  // Null for a rank of another host.
+  // The T of `rank`. Null for a rank of another host.
   [[nodiscard]] T* of(int rank) const {
     const auto found = mappings_.find(rank);
     return found != mappings_.end() ? &found->second.template as<T>() : nullptr;

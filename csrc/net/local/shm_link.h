@@ -20,9 +20,11 @@ namespace mycoll {
 //
 // The slots of both inboxes form one pool. A receiver keeps the slot that it has just read for its
 // own next message, and gives the sender a spare one instead. Reading has brought that slot into
-// its cache, whereas writing any other would first fetch every line from the peer's core.
+// its cache, whereas writing any other would first fetch every cache line from the peer's core.
 class ShmLink final : public Link {
  public:
+  // `peer` is the peer's doorbell, which is rung for every message and credit. The doorbell and the
+  // connection's regions must outlive the link.
   ShmLink(const LocalConnection& connection, const LinkLayout& layout, uint32_t lane,
           Doorbell& peer)
       : inbox_(connection.inbox->data()),
@@ -76,20 +78,23 @@ class ShmLink final : public Link {
   }
 
  private:
-  // Counts through our inbox's slots, then the peer's. Any value names some slot.
+  // Names a slot of the pool: ours come first, from 0, then those of the peer's inbox. Every value
+  // maps to some slot, so one that comes from the peer needs no check.
   using SlotName = uint32_t;
 
   struct Header {
     Signature signature;
     uint64_t messages;  // Sent so far, this one included.
-    SlotName slot;
+    SlotName slot;      // Where the payload is, in the receiver's numbering.
   };
 
   struct Credit {
-    uint64_t messages;                       // Consumed so far.
-    std::array<SlotName, kSlotDepth> slots;  // Given in return for the last of them.
+    uint64_t messages;  // Consumed so far.
+    // The slots given in return for the latest messages, by message number modulo kSlotDepth.
+    std::array<SlotName, kSlotDepth> slots;
   };
 
+  // Converts a slot's name between our numbering and the peer's.
   static SlotName as_peer_calls(SlotName slot) { return (slot + kSlotDepth) % (2 * kSlotDepth); }
 
   void collect_credit() {
@@ -118,7 +123,8 @@ class ShmLink final : public Link {
   uint64_t sent_ = 0;
   uint64_t received_ = 0;
   uint64_t credited_ = 0;
-  std::array<SlotName, kSlotDepth> free_{};  // For the next messages, by their number.
+  // The slots for our next messages, by message number modulo kSlotDepth.
+  std::array<SlotName, kSlotDepth> free_{};
 };
 
 }  // namespace mycoll

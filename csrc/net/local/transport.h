@@ -1,4 +1,6 @@
-// Transports whose links are memory that both ranks map.
+// The interface of transports within a host, whose links are memory that both ranks map. A
+// transport only provides the memory: the Connector passes it to peers, and the executors move the
+// data.
 #pragma once
 
 #include <cstddef>
@@ -10,22 +12,28 @@
 
 namespace mycoll {
 
-// An inbox, as mapped by its owner or by the peer that writes it.
+// A mapping of an inbox, by its owner or by the peer that writes it. Destroying it unmaps the
+// memory, which must stay valid for the other side.
 class Region {
  public:
   virtual ~Region() = default;
 
-  // Valid on the device that the transport serves.
+  // The inbox's address, for the processor that uses it: a device pointer for CUDA tensors.
   [[nodiscard]] virtual std::byte* data() const = 0;
 
-  // Access the first word, by the same path that data will take.
+  // Writes the inbox's first word, by the path that data will take, and returns once the write is
+  // complete. The inbox's writer calls it to test the transport.
   virtual void write_probe(uint64_t value) = 0;
+  // Reads the inbox's first word, by the path that data will take. The inbox's owner calls it to
+  // check that the test write has arrived.
   virtual uint64_t read_probe() = 0;
 };
 
-// Every function here throws an Error that says why if the transport does not work.
+// Creates and maps inboxes in one kind of memory. If the transport does not work, its functions and
+// those of its regions throw an Error that says why, and the Connector tries the next transport.
 class LocalTransport {
  public:
+  // A new inbox, and the descriptor that its writer passes to open().
   struct Offer {
     std::unique_ptr<Region> inbox;
     Fd handle;
@@ -33,13 +41,16 @@ class LocalTransport {
 
   virtual ~LocalTransport() = default;
 
+  // The name for logs and MYCOLL_TRANSPORTS, such as "shm". Not empty, and in static storage.
   [[nodiscard]] virtual std::string_view name() const = 0;
-  // A zeroed inbox for the rank `writer`, and the handle with which that rank opens it.
+  // Creates a zeroed inbox of `bytes` bytes, which this rank reads and rank `writer` writes.
   virtual Offer create(size_t bytes, int writer) = 0;
+  // Maps a peer's inbox for writing. `handle` comes from the peer's create(), and is closed after
+  // this call. `bytes` and `writer`, which is this rank, are what the peer passed to create().
   virtual std::unique_ptr<Region> open(const Fd& handle, size_t bytes, int writer) = 0;
 };
 
-// Host memory, for CPU tensors.
+// The transport for CPU tensors, whose inboxes are memfds.
 std::shared_ptr<LocalTransport> make_shm_transport();
 
 }  // namespace mycoll
