@@ -44,7 +44,8 @@ void Connection::return_credit() {
   }
 }
 
-// Closing a socket with unread data in it would reset the connection, and lose what we have sent.
+// Only half-closes the socket, and leaves it to poll() to see the peer's end. Closing a socket with
+// unread data in it would reset the connection, and lose what we have sent.
 bool Connection::shut_down() {
   if (!transport_) end();
   if (transport_ && !has_shut_down_ && transport_->has_dispatched(last_ticket_)) {
@@ -72,7 +73,8 @@ bool Connection::establish() {
     if (!socket) return false;
     const int rank = group_.members.rank;
     const RdmaPorts& rdma = group_.rdma;
-    // GPUs have been given different ports already.
+    // Spread a host's ranks over its ports by local rank. A GPU's list of ports already starts with
+    // the one assigned to that GPU, so it needs no such offset.
     const int local_rank = staging_.device.ports.empty() ? group_.local_rank() : 0;
     const int turn = local_rank * group_.stripes + id_.stripe;
     negotiation_.emplace(std::move(*socket), TransportContext{socket_, staging_, flow_, id_.stripe},
@@ -113,7 +115,8 @@ void Connection::adopt_transport(Negotiation& negotiation) {
                     " tensors by ", transport_->description(), passed_over);
 }
 
-// What is sent to a peer that is gone is dropped, like what is left in the inbox of one.
+// Posts a frame, which also returns the lane's credit. A frame for a peer that is gone is dropped
+// silently, as a message is that a local peer leaves unread in its inbox.
 void Connection::post(uint32_t lane, const Signature& signature, uint32_t bytes,
                       const std::byte* source) {
   if (!transport_ || has_shut_down_) return;

@@ -11,41 +11,54 @@
 
 namespace mycoll {
 
-// One connection to a remote rank, from the first call to its end, and the flow control of the
-// lanes that it carries. No call blocks.
+// One stripe to a remote rank. It gets a socket from the Network, negotiates a transport, and then
+// does the flow control of the lanes that it carries. No function blocks, and one thread at a time
+// may use it.
 class Connection {
  public:
-  // `staging` must outlive the route.
+  // Connecting starts with the first poll(). `group`, `network`, `staging` and `epoll` must outlive
+  // the connection, and `epoll` must be refreshed for poll() to see that the socket is readable.
   Connection(const GroupInfo& group, Network& network, const ConnectionId& id,
              const Staging& staging, const Epoll& epoll);
 
-  // Returns whether anything happened. Throws a Fault if no transport works. The loss of the
-  // connection is only reported to the network, since the peer may simply be done.
+  // Advances the set-up or moves frames, and returns whether anything happened. Throws a Fault if
+  // no transport works. A lost connection is only recorded with the Network, since the peer may
+  // simply have finished.
   bool poll();
-  // Tells the peer of consumed messages that no message of ours has yet mentioned.
+  // Sends a credit-only frame on each lane whose consumed messages no frame has reported yet.
   void return_credit();
-  // Hangs up once all is dispatched, and returns whether the peer has hung up too.
+  // Ends our side of the stream once all frames are dispatched, and returns whether the connection
+  // has ended. Call it and poll() until it returns true.
   bool shut_down();
 
   [[nodiscard]] bool is_connecting() const { return transport_name_.empty() && !has_ended_; }
-  // Both are valid once it has settled, also after its end.
+  // The transport's name. Empty until negotiation is over, and kept after the connection ends.
   [[nodiscard]] std::string_view transport() const { return transport_name_; }
+  // Whether the slots are those of Staging::device. Valid once transport() is not empty.
   [[nodiscard]] bool uses_device_memory() const { return uses_device_memory_; }
+  // Whether progress depends on the socket: during set-up, and if data travels by TCP.
   [[nodiscard]] bool needs_socket() const {
     return !has_ended_ && (!transport_ || transport_->uses_socket());
   }
 
   [[nodiscard]] const Staging& staging() const { return staging_; }
+  // The message counters of `lane`.
   [[nodiscard]] const FlowControl::Lane& operator[](uint32_t lane) const { return flow_[lane]; }
 
+  // Whether negotiation is over and the peer has a free slot on `lane`.
   [[nodiscard]] bool can_send(uint32_t lane) const {
     return !transport_name_.empty() && flow_[lane].sent < flow_[lane].credited + kSlotDepth;
   }
-  // As for NetTransport::post, a null `source` stands for the lane's next slot in the outbox.
+  // Sends a message of `bytes` bytes; can_send() must be true. The payload is at `source`, in host
+  // memory that need not outlive the call, or if that is null, in the lane's next slot of the
+  // outbox.
   void send(uint32_t lane, const Signature& signature, uint32_t bytes, const std::byte* source);
+  // Whether the lane's messages have all left this host. Also true if the connection has ended.
   [[nodiscard]] bool has_dispatched(uint32_t lane) const {
     return !transport_ || transport_->has_dispatched(flow_[lane].last_ticket);
   }
+  // Frees the slot of the lane's oldest incoming message. The peer learns of it with our next
+  // message on that lane, or from return_credit().
   void consume(uint32_t lane);
 
  private:
@@ -64,7 +77,7 @@ class Connection {
   std::atomic<uint64_t>& last_heard_;
   Socket socket_;
   std::optional<Negotiation> negotiation_;
-  std::unique_ptr<NetTransport> transport_;
+  std::unique_ptr<NetTransport> transport_;  // Null before negotiation is over, and after end().
   std::string_view transport_name_;
   bool uses_device_memory_ = false;
   uint64_t last_ticket_ = 0;

@@ -7,20 +7,23 @@
 
 namespace mycoll {
 
-// The routes that one thread at a time serves.
+// Connections of one topic that share an epoll and are polled together, by one thread at a time.
 class ConnectionSet {
  public:
   ConnectionSet(const GroupInfo& group, Network& network, Topic topic)
       : group_(group), network_(network), topic_(topic) {}
 
+  // Adds a connection, which lives as long as this set. `staging` must outlive the set.
   Connection& open(int peer, int stripe, const Staging& staging) {
     return connections_.emplace_back(group_, network_, ConnectionId{peer, topic_, stripe}, staging,
                                      epoll_);
   }
 
-  // As Connection::poll. `is_rare` says that the next poll will not follow at once.
+  // Polls every connection, and returns whether anything happened. Throws a Fault if no transport
+  // works for one. `is_rare` says that the next poll will not follow at once.
   bool poll(bool is_rare) {
-    // Where all data goes by RDMA, a system call for each poll would double the latency.
+    // Where all data goes by RDMA, the sockets only show a peer's end, so they are checked rarely:
+    // a system call in each poll would double the latency.
     if (is_rare || std::ranges::any_of(connections_, &Connection::needs_socket) ||
         ++polls_ % kPollsPerRefresh == 0) {
       epoll_.refresh();
@@ -39,7 +42,8 @@ class ConnectionSet {
     return std::ranges::any_of(connections_, &Connection::is_connecting);
   }
 
-  // To be called until it returns true: then the peers have taken what we sent, and hung up too.
+  // Advances the shutdown of all connections. Call it until it returns true: then the peers have
+  // taken what we sent and closed their sides too, or are gone.
   bool shut_down() {
     bool have_ended = true;
     for (Connection& connection : connections_) have_ended &= connection.shut_down();

@@ -9,7 +9,7 @@ namespace {
 using cuda::check;
 using cuda::driver;
 
-// An allocation of whole such granules is aligned to one, as an export must be to pages.
+// A dma-buf export must be page-aligned, and cudaMalloc aligns a multiple of this size to it.
 constexpr size_t kGranule = 2 << 20;
 
 int attribute_of(int device, CUdevice_attribute attribute) {
@@ -17,8 +17,9 @@ int attribute_of(int device, CUdevice_attribute attribute) {
   return driver().cuDeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS ? value : 0;
 }
 
-// Since Hopper, a kernel sees a card's writes once the card has reported them, unless that news can
-// overtake them on a coherent link between processor and GPU.
+// Whether a NIC's writes to GPU memory may still be in flight when their completion is polled. From
+// Hopper on they are not, unless the CPU and the GPU have a coherent link, on which the notice to
+// the kernel can overtake the data.
 bool needs_flush(int device) {
   return attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) < 9 ||
          attribute_of(device, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) !=

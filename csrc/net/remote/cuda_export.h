@@ -7,12 +7,13 @@
 
 namespace mycoll {
 
-// GPU memory in a form that a network card can register.
+// Owns GPU memory in a form that a NIC can register.
 class ExportedMemory {
  public:
-  // Throws an Error if the GPU does not let other devices at its memory.
+  // Allocates at least `bytes` bytes. Throws an Error if the GPU has no GPUDirect RDMA.
   ExportedMemory(int device, size_t bytes);
 
+  // The memory as a transport needs it, with DeviceMemory::ports left empty.
   [[nodiscard]] DeviceMemory describe() const;
 
  private:

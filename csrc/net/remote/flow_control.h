@@ -12,27 +12,29 @@
 
 namespace mycoll {
 
-// Announces a message, or only returns credit. It names no address: a lane's messages fill its
-// slots in turn.
+// The header that travels between hosts. It announces a message and returns credit, or only returns
+// credit. It names no address: a lane's messages fill its slots in turn.
 struct Frame {
   Signature signature;  // Zero if there is no message.
-  uint64_t consumed;    // How many of the receiver's messages on this lane we are done with.
+  uint64_t consumed;    // How many messages the frame's sender has consumed on this lane.
   uint32_t lane;
-  uint32_t bytes;  // Of the payload: at most a slot.
+  uint32_t bytes;  // The payload's size: at most a slot.
 
   [[nodiscard]] bool has_message() const { return signature.identity != 0; }
 };
 
-// Counts the messages between this rank and a remote one, and holds the peer to the rules.
+// Counts the messages and credits of one connection, by lane, and checks the peer's frames against
+// them.
 class FlowControl {
  public:
   struct Lane {
-    uint64_t sent = 0;
-    uint64_t credited = 0;  // Of those, consumed by the peer.
-    uint64_t arrived = 0;
-    uint64_t consumed = 0;
-    uint64_t announced = 0;    // What the peer has been told of `consumed`.
-    uint64_t last_ticket = 0;  // The wire's, for our last message.
+    uint64_t sent = 0;         // Our messages.
+    uint64_t credited = 0;     // Our messages that the peer has consumed.
+    uint64_t arrived = 0;      // The peer's messages that are complete in our inbox.
+    uint64_t consumed = 0;     // The peer's messages that we have consumed.
+    uint64_t announced = 0;    // The value of `consumed` that the peer was last sent.
+    uint64_t last_ticket = 0;  // What NetTransport::post() returned for our last message.
+    // The signatures of the messages in our inbox, by message number modulo kSlotDepth.
     std::array<Signature, kSlotDepth> signatures{};
   };
 
@@ -41,7 +43,8 @@ class FlowControl {
   Lane& operator[](uint32_t lane) { return lanes_[lane]; }
   const Lane& operator[](uint32_t lane) const { return lanes_[lane]; }
 
-  // Where in the inbox a frame's payload belongs. Throws an Error unless the frame is in order.
+  // The offset in the inbox at which an incoming frame's payload belongs. Throws an Error if the
+  // frame's lane, size or credit is out of range, or if the peer had no credit to send it.
   [[nodiscard]] uint32_t offset_of(const Frame& frame) const {
     if (frame.lane >= lanes_.size() ||
         frame.bytes > (frame.has_message() ? layout_.slot_bytes : 0)) {
@@ -56,7 +59,8 @@ class FlowControl {
     return layout_.slot(frame.lane, lane.arrived);
   }
 
-  // To be called once the payload is in place.
+  // Counts an incoming frame, whose payload must already be in the inbox. Throws an Error for a
+  // frame that offset_of() rejects.
   void record(const Frame& frame) {
     std::ignore = offset_of(frame);
     Lane& lane = lanes_[frame.lane];
@@ -66,7 +70,8 @@ class FlowControl {
     last_identity_ = frame.signature.identity;
   }
 
-  // That of the last message to arrive since this was last asked, or zero.
+  // The Signature::identity of the latest message to arrive, or zero if none has since the last
+  // call.
   uint64_t take_last_identity() { return std::exchange(last_identity_, 0); }
 
  private:

@@ -8,7 +8,7 @@
 namespace mycoll {
 namespace {
 
-// A note begins with one of these.
+// The first byte of a negotiation message: whether the step has succeeded on the sender's side.
 constexpr char kResult = '+';
 constexpr char kProblem = '-';
 
@@ -61,7 +61,7 @@ std::optional<std::string> Negotiation::act() {
       transport_->connect(theirs_);
       return "";
     case Step::kWrite:
-      // The other card acknowledges this, so a peer that is slow to run cannot make it fail.
+      // The peer's NIC acknowledges the write, so a peer process that is slow cannot make it fail.
       return await(transport_->has_written_probe(), "a test write was not acknowledged");
     default:
       return await(transport_->has_read_probe(), "a test write did not arrive");

@@ -10,37 +10,43 @@
 
 namespace mycoll {
 
-// Settles which wire two ranks use: RDMA between the first pair of ports over which a test write
-// arrives both ways, or else TCP on the socket over which they have been talking.
+// Settles which transport two ranks use for a connection: RDMA between the first pair of ports over
+// which a test write arrives both ways, or else TCP on the socket over which they negotiate.
 //
-// In every step each side sends one note and reads the other's. A note is a result or a problem,
-// and either side's problem ends the attempt for both.
+// In every step, each side sends one message and reads the other's. A message holds a result or a
+// problem, and either side's problem ends the attempt with that pair of ports for both.
 class Negotiation {
  public:
   struct Options {
-    std::vector<const RdmaPort*> ports;  // In the order of preference.
-    std::string why_no_ports;
-    bool is_lower_rank;
+    std::vector<const RdmaPort*> ports;  // Ours, in order of preference.
+    std::string why_no_ports;            // Told to the peer if `ports` is empty.
+    bool is_lower_rank;                  // Whether our rank is below the peer's.
   };
 
-  // The caller must later move take_socket() to where `ends.socket` refers.
+  // The transport will refer to `context.socket`, so the caller must later move the result of
+  // take_socket() there.
   Negotiation(Socket socket, const TransportContext& context, Options options,
               const Settings& settings);
 
-  // Returns whether anything happened. Throws an Error if the peer hangs up.
+  // Runs what steps it can without blocking, and returns whether anything happened. Throws an Error
+  // if the peer closes the socket or sends a malformed message.
   bool advance();
 
   [[nodiscard]] bool is_over() const { return step_ == Step::kOver; }
-  // Once it is over. The wire is null if RDMA did not work.
+  // The connected RDMA transport, once is_over(). Null if RDMA did not work.
   std::unique_ptr<NetTransport> take_transport() { return std::move(transport_); }
+  // Gives the socket back, once is_over().
   Socket take_socket() { return control_.release(); }
+  // Why RDMA has failed so far, for messages.
   [[nodiscard]] const std::string& refusals() const { return refusals_; }
+  // Whether a pair of ports has been tried and has failed.
   [[nodiscard]] bool has_tried_rdma() const { return attempt_ > 0; }
 
  private:
+  // kRails exchanges the lists of ports. kEndpoint to kRead are repeated for each pair of ports.
   enum class Step : uint8_t { kRails, kEndpoint, kConnect, kWrite, kRead, kOver };
 
-  // Our result of the current step, once there is one.
+  // Does our part of the current step, and returns the result to send. Empty while it is pending.
   std::optional<std::string> act();
   std::optional<std::string> await(bool is_done, const char* complaint) const;
   void conclude(const std::string& theirs);
@@ -54,9 +60,9 @@ class Negotiation {
   const Settings& settings_;
   Step step_ = Step::kRails;
   Clock::time_point deadline_;
-  std::string ours_;                       // Our note of this step, once sent.
+  std::string ours_;                       // Our message of this step, once sent.
   std::string theirs_;                     // The peer's result of the step before.
-  std::vector<const RdmaPort*> attempts_;  // Our port in each.
+  std::vector<const RdmaPort*> attempts_;  // Our port in each pair to try.
   size_t attempt_ = 0;
   std::unique_ptr<RdmaTransport> transport_;
   std::string refusals_;

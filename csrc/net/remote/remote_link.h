@@ -6,7 +6,8 @@
 
 namespace mycoll {
 
-// A link over the network. It sees news only when its route is polled.
+// A link over one lane of a Connection. Messages and credits arrive only when that connection is
+// polled.
 class RemoteLink final : public Link {
  public:
   RemoteLink(Connection& connection, uint32_t lane)
@@ -32,7 +33,8 @@ class RemoteLink final : public Link {
   }
   void consume() override { connection_.consume(lane_); }
 
-  // A network card holds on to its pages, and an inbox may be half written.
+  // Releases only outbox slots, and only for TCP: pages that a NIC has registered must stay, and a
+  // free inbox slot may already hold part of the next message.
   void release_free_slots() override {
     if (connection_.transport() != "tcp") return;
     for (uint64_t message = counts_.sent; message < counts_.credited + kSlotDepth; ++message) {

@@ -16,7 +16,8 @@ class FrameWriter {
  public:
   explicit FrameWriter(const Socket& socket) : socket_(socket) {}
 
-  // What the socket does not take at once is kept in `slot`.
+  // Sends or queues a frame. Its payload is at `source`, or in `slot` if that is null. What the
+  // socket does not take at once is copied to `slot`, so `source` need not outlive the call.
   void post(const Frame& frame, std::byte* slot, const std::byte* source) {
     queue_.push_back({frame, source != nullptr ? source : slot});
     if (!is_full_) flush();
@@ -54,7 +55,9 @@ class FrameWriter {
     return sent > 0;
   }
 
-  // What still waits in the kernel would be dropped if the process ended and a credit came.
+  // Whether the kernel has transmitted the stream's first `bytes` bytes. Having written them is not
+  // enough: if the process ended and a credit then arrived, the kernel would reset the connection
+  // and drop what it still holds.
   bool has_dispatched(uint64_t bytes) {
     if (dispatched_ < bytes && bytes <= written_) {
       dispatched_ = written_ - std::min<uint64_t>(socket_.unsent_bytes(), written_);
@@ -72,7 +75,8 @@ class FrameWriter {
     [[nodiscard]] size_t size() const { return sizeof(Frame) + frame.bytes; }
   };
 
-  // A peer that has hung up takes everything. The reader finds out, after the peer's last frames.
+  // Returns how many bytes were sent. After an error it claims all `bytes`, and so discards them:
+  // the FrameReader reports the end of the connection, after it has read the peer's last frames.
   [[nodiscard]] size_t send(std::span<iovec> pieces, size_t bytes) const {
     try {
       return socket_.send(pieces);
@@ -84,17 +88,18 @@ class FrameWriter {
 
   const Socket& socket_;
   std::deque<Pending> queue_;
-  size_t begun_ = 0;  // Bytes of the first entry that are gone.
-  bool is_full_ = false;
-  uint64_t written_ = 0;  // Both count bytes of the stream.
-  uint64_t dispatched_ = 0;
+  size_t begun_ = 0;         // Bytes of the first entry that have been sent.
+  bool is_full_ = false;     // The socket did not take all of the last flush().
+  uint64_t written_ = 0;     // Bytes of the stream that the kernel has taken.
+  uint64_t dispatched_ = 0;  // Bytes of the stream that the kernel is known to have transmitted.
 };
 
 class FrameReader {
  public:
   explicit FrameReader(const TransportContext& context) : context_(context) {}
 
-  // Stops after a whole message, so that it is used while it is in the cache.
+  // Reads from the socket, and returns whether anything came. Stops after a whole message, so that
+  // the message is used while it is in the cache.
   bool read() {
     bool moved = false;
     for (const uint64_t before = messages_; messages_ == before; moved = true) {
@@ -134,10 +139,12 @@ class FrameReader {
 
   TransportContext context_;
   Frame frame_{};
-  std::span<std::byte> missing_ = room_for_frame();  // Of the frame or its payload; never empty.
+  // The part of the current frame or payload that is still to be read. Never empty.
+  std::span<std::byte> missing_ = room_for_frame();
   bool is_in_payload_ = false;
   uint64_t messages_ = 0;
-  // Lets one system call fetch a small message, or the end of one and the start of the next.
+  // A read-ahead buffer, which lets one system call fetch a small message, or the end of one
+  // message and the start of the next.
   std::array<std::byte, 4096> ahead_{};
 };
 

@@ -1,4 +1,6 @@
-// Transports that carry slots between hosts.
+// The interface of transports between hosts. A transport copies payloads from this rank's outbox to
+// the peer's inbox, and delivers a Frame for each. The Connection that owns it does the flow
+// control.
 #pragma once
 
 #include <cstddef>
@@ -12,54 +14,67 @@
 
 namespace mycoll {
 
-// GPU memory that a network card may be able to reach by itself.
+// GPU memory that a NIC may be able to reach by GPUDirect RDMA.
 struct DeviceMemory {
   std::byte* data = nullptr;    // Null if there is none.
-  int dma_buf = -1;             // A descriptor for it, if the driver gives one.
-  std::vector<PortPath> ports;  // The GPU's own first.
-  bool needs_flush = false;     // A card's writes may still be on their way when it reports them.
+  int dma_buf = -1;             // A dma-buf descriptor for `data`, or -1 if there is none.
+  std::vector<PortPath> ports;  // The GPU's distance from each port, its assigned port first.
+  bool needs_flush = false;     // A NIC's writes may still be in flight at their completion.
 };
 
-// The slots for one peer: an inbox, and after it the outbox from which the peer's inbox is filled.
+// The slots for one peer: an inbox, and at `layout.end()` the outbox from which the peer's inbox is
+// filled. All stripes to the peer share it, each with its own lanes.
 struct Staging {
   LinkLayout layout;
-  std::byte* host;
-  DeviceMemory device;  // The same again, for a wire that prefers it.
+  std::byte* host;      // The inbox and the outbox in host memory.
+  DeviceMemory device;  // A second inbox and outbox in GPU memory, for GPUDirect RDMA.
 
   static size_t bytes_for(const LinkLayout& layout) { return size_t{2} * layout.end(); }
   [[nodiscard]] size_t bytes() const { return bytes_for(layout); }
 };
 
-// What these refer to outlives the wire.
+// What a transport uses of its Connection. Everything that it refers to outlives the transport.
 struct TransportContext {
-  const Socket& socket;
+  const Socket& socket;  // The TCP socket to the peer. Not open until negotiation is over.
   const Staging& staging;
-  FlowControl& flow;
-  int stripe = 0;
+  FlowControl& flow;  // Where the transport records the frames that arrive.
+  int stripe = 0;     // Which of the connections to the peer this is.
 };
 
-// One connection. It delivers frames in order, each after its payload. No call blocks.
+// Carries the frames and payloads of one connection, reliably and in order. The peer has a free
+// slot for every payload, so a transport needs no flow control of its own for them. No function
+// blocks, and one thread at a time uses it.
 class NetTransport {
  public:
   virtual ~NetTransport() = default;
 
+  // The name in MYCOLL_TRANSPORTS, such as "tcp". Not empty, and in static storage.
   [[nodiscard]] virtual std::string_view name() const = 0;
+  // The name with details for the log, such as the port or the peer's address.
   [[nodiscard]] virtual std::string description() const = 0;
+  // Whether payloads go through the slots in Staging::device rather than Staging::host.
   [[nodiscard]] virtual bool uses_device_memory() const = 0;
-  // If not, the socket only ever shows that the peer has hung up.
+  // Whether frames travel over the TCP socket. If not, the socket only shows that the peer has
+  // closed the connection, and is checked less often.
   [[nodiscard]] virtual bool uses_socket() const = 0;
 
-  // The payload is the outbox's slot at `offset`, unless `source` is given: that is host memory,
-  // and need not outlive the call. Returns a ticket.
+  // Queues a frame with its `frame.bytes` bytes of payload, and returns a ticket for
+  // has_dispatched(). `offset` locates the message's slot, both in our outbox and in the peer's
+  // inbox. The payload is in that outbox slot if `source` is null. If not, it is at `source`, in
+  // host memory that need not outlive the call, and the transport may copy it to the slot; that is
+  // not allowed if uses_device_memory(). A failure is thrown by poll(), not here.
   virtual uint64_t post(const Frame& frame, uint32_t offset, const std::byte* source) = 0;
-  // Whether that frame has left this host, and so no longer depends on this process.
+  // Whether the frame with this ticket, and all before it, have left this host, and so no longer
+  // depend on this process. True for ticket 0.
   virtual bool has_dispatched(uint64_t ticket) = 0;
 
-  // Moves frames both ways, and returns whether anything happened. Throws an Error when the
-  // connection has ended, but only after recording all that came before.
+  // Moves frames both ways, and returns whether anything happened. Passes each incoming frame to
+  // FlowControl::record() once its payload is in the inbox. Throws an Error when the connection has
+  // ended, but only after recording every frame that came before the end.
   virtual bool poll(bool is_socket_readable) = 0;
 };
 
+// The transport that sends frames and payloads over `context.socket`, which must be connected.
 std::unique_ptr<NetTransport> make_tcp_transport(const TransportContext& context);
 
 }  // namespace mycoll

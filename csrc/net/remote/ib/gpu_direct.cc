@@ -30,7 +30,7 @@ GpuDirectSlots::GpuDirectSlots(const RdmaPort& port, const Staging& staging,
   auto& words = words_.as<Words>();
   words.written = random_word();
   const Clock::time_point deadline = deadline_after(std::chrono::seconds(2));
-  // Another stripe may be testing the same word, so a wrong value is no verdict yet.
+  // Another stripe may be testing the same word, so a wrong value is retried until the deadline.
   while (words.read != words.written) {
     to_self_.post_write({&words.written, sizeof(uint64_t), words_registration_}, test_word());
     start_flush();
@@ -64,7 +64,7 @@ void GpuDirectSlots::register_slots(const RdmaPort& port, const Staging& staging
   }
 }
 
-// An inbox begins with room for test writes.
+// The last word of the kProbeBytes that an inbox reserves for test writes.
 QueuePair::Remote GpuDirectSlots::test_word() const {
   return {reinterpret_cast<uintptr_t>(data_) + kProbeBytes - sizeof(uint64_t), slots_->rkey};
 }

@@ -7,18 +7,21 @@
 
 namespace mycoll {
 
-// GPUDirect RDMA: a peer's slots in GPU memory, registered with a network card.
+// The slots for one peer in GPU memory, registered with a NIC for GPUDirect RDMA.
 class GpuDirectSlots {
  public:
-  // Throws an Error unless the card really can write that memory and read it back.
+  // Registers `staging.device`. Throws an Error unless the NIC can write a word there and read it
+  // back.
   GpuDirectSlots(const RdmaPort& port, const Staging& staging, const NetworkSettings& settings);
 
   [[nodiscard]] const Registration& registration() const { return slots_; }
+  // How the memory was registered: "dma-buf" or "nvidia-peermem".
   [[nodiscard]] std::string_view method() const { return method_; }
 
-  // A read over PCIe cannot overtake earlier writes, so once one is back, they have landed. One
-  // flush at a time may be under way.
+  // Starts an RDMA read of the GPU memory. A PCIe read cannot overtake earlier writes, so once it
+  // completes, those have landed. One flush at a time may be under way.
   void start_flush();
+  // Whether the flush has completed. True only once for each start_flush().
   bool has_flushed() { return !to_self_.poll().empty(); }
 
  private:
@@ -35,10 +38,11 @@ class GpuDirectSlots {
   std::string_view method_;
   Mapping words_;
   Registration words_registration_;
-  QueuePair to_self_;
+  QueuePair to_self_;  // Connected to itself, for the test write and for flushes.
 };
 
-// The card may write it, and so may a peer that knows its key.
+// Registers memory for local writes and for `remote_access`, a mask of ibv_access_flags. Throws an
+// Error if that fails.
 Registration register_memory(const RdmaPort& port, void* data, size_t bytes, int remote_access);
 
 }  // namespace mycoll

@@ -1,6 +1,6 @@
-// Frames over RDMA: the payload is written straight into the peer's slot, and the frame follows as
-// a message. Its completion proves that the payload is in place, which polling memory would not
-// under adaptive routing.
+// Frames over RDMA: the payload is an RDMA write straight into the peer's slot, and the frame
+// follows as a send. The frame's receive completion proves that the payload is in place, which
+// polling memory would not under adaptive routing.
 
 #include <algorithm>
 #include <atomic>
@@ -27,22 +27,24 @@ struct Window {
     if (frames == 0) throw Error("the device's queues are too short");
   }
 
-  uint32_t write_bytes;
-  uint32_t requests_per_frame;
+  uint32_t write_bytes;         // The most for one RDMA write.
+  uint32_t requests_per_frame;  // A full slot's writes, and the frame's send.
   uint32_t frames;
 };
 
-// Shared memory, because a fork must not copy what a device has registered.
+// The registered buffers for sends and receives. They lie in shared memory, because copy-on-write
+// after a fork would move private pages away from the NIC.
 struct Control {
   std::array<Frame, kMaxFramesInFlight> incoming;
   std::array<Frame, kMaxFramesInFlight> outgoing;
   uint64_t probe;
 };
 
+// What endpoint() tells the peer.
 struct ConnectInfo {
   uint64_t inbox;
-  uint64_t probe;  // The value that we expect.
-  uint32_t key;
+  uint64_t probe;  // The value that the peer's test write must carry.
+  uint32_t key;    // The inbox's rkey.
   QueuePair::Endpoint pair;
 };
 
@@ -95,7 +97,8 @@ class IbTransport final : public RdmaTransport {
     return has_written_probe_;
   }
 
-  // The processor cannot read GPU memory, but GpuDirectSlots has tested that already.
+  // With GPUDirect, the value is not compared: the CPU cannot read GPU memory, and GpuDirectSlots
+  // has already tested that writes arrive there.
   bool has_read_probe() override {
     take_probe_completions();
     auto* word = reinterpret_cast<uint64_t*>(inbox_ + probe_offset());
@@ -121,7 +124,8 @@ class IbTransport final : public RdmaTransport {
     }
     transmit();
     const bool moved = deliver() || !completions.empty();
-    // The peer hangs up after its last frame is acknowledged, and so is in our queue.
+    // The peer closes its socket only after its last frame is acknowledged, and so is in our
+    // completion queue. The end is reported once a later poll has found nothing left to deliver.
     if (has_peer_closed_ && !moved && arrived_.empty()) throw Error("closed by the other side");
     if (!failure_.empty() && !moved && arrived_.empty()) throw Error(failure_);
     has_peer_closed_ |= is_socket_readable;
@@ -169,7 +173,8 @@ class IbTransport final : public RdmaTransport {
     }
   }
 
-  // Posting must not throw at the executor, so a failure waits for poll().
+  // Posts as much of the backlog as the window allows. post() must not throw, so a failure is kept
+  // for poll().
   void transmit() {
     try {
       for (; failure_.empty() && !backlog_.empty() && transmitted_ < acknowledged_ + window_.frames;
@@ -194,7 +199,8 @@ class IbTransport final : public RdmaTransport {
     listen_at(completion.wr_id);
   }
 
-  // Records the frames whose payloads have landed. One flush covers all that came before it.
+  // Records the frames whose payloads have landed, and returns whether there were any. One flush
+  // covers all frames that arrived before it started.
   bool deliver() {
     const bool must_flush = direct_ && context_.staging.device.needs_flush;
     size_t landed = must_flush ? 0 : arrived_.size();
@@ -221,7 +227,7 @@ class IbTransport final : public RdmaTransport {
   std::byte* inbox_;
   Mapping control_memory_;
   Registration control_registration_;
-  QueuePair pair_;  // After the memory, which it uses until it is destroyed.
+  QueuePair pair_;  // Declared after the memory that it uses, so that it is destroyed first.
   ConnectInfo peer_{};
 
   uint64_t probe_ = random_word();
@@ -233,8 +239,9 @@ class IbTransport final : public RdmaTransport {
   uint64_t transmitted_ = 0;
   uint64_t acknowledged_ = 0;
   std::string failure_;
-  std::deque<Frame> arrived_;
-  size_t being_flushed_ = 0;  // So many of the first of those.
+  std::deque<Frame> arrived_;  // Received, but not yet recorded.
+  // How many frames at the front of `arrived_` the pending flush covers.
+  size_t being_flushed_ = 0;
   bool has_peer_closed_ = false;
 };
 

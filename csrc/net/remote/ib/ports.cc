@@ -15,7 +15,7 @@
 namespace mycoll {
 namespace {
 
-// A process's groups share their devices.
+// Opens a device, or returns the Adapter that another group of this process has open for it.
 std::shared_ptr<Adapter> open_adapter(ibv_device* device) {
   struct Open {
     std::mutex mutex;
@@ -28,7 +28,7 @@ std::shared_ptr<Adapter> open_adapter(ibv_device* device) {
   return adapter;
 }
 
-// An entry that cannot be read counts as empty.
+// Reads an entry of the port's GID table. One that cannot be read is returned as empty.
 Gid read_gid(const RdmaPort& port, int index) {
   ibv_context* context = port.adapter->context.get();
   Gid gid{.index = index};
@@ -50,8 +50,7 @@ Gid read_gid(const RdmaPort& port, int index) {
 }
 
 Gid gid_for(const RdmaPort& port, int entries, const NetworkSettings& settings) {
-  // Cluster scripts set the index for their RoCE ports. An InfiniBand port's own entry is its
-  // first.
+  // An InfiniBand port always uses GID 0: a configured index is meant for the cluster's RoCE ports.
   if (!port.is_ethernet) return read_gid(port, 0);
   if (settings.gid_index) {
     const Gid gid = read_gid(port, *settings.gid_index);
@@ -66,7 +65,8 @@ Gid gid_for(const RdmaPort& port, int entries, const NetworkSettings& settings) 
   throw Error("its network interface has no address beyond the link");
 }
 
-// Both fields have one bit set.
+// The port's rate in Gb/s. `active_speed` and `active_width` each have one bit set, whose position
+// indexes a table.
 double gigabits_of(const ibv_port_attr& attributes) {
   constexpr std::array kPerLane{2.5, 5.0, 10.0, 10.0, 14.0, 25.0, 50.0, 100.0, 200.0};
   constexpr std::array kLanes{1, 4, 8, 12, 2};

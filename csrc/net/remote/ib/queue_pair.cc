@@ -7,11 +7,11 @@
 namespace mycoll {
 namespace {
 
-// 4.096 us times two to this power: a second, which a congested fabric can need.
+// The ACK timeout is 4.096 us times two to this power: a second, which a congested fabric can need.
 constexpr uint8_t kAckTimeout = 18;
-// Seven would mean "for ever" to some drivers.
+// One below the maximum for `retry_cnt`, because some drivers take 7 to mean "for ever".
 constexpr uint8_t kRetries = 6;
-// Here seven does mean that: a receiver that is out of buffers is only busy.
+// For `rnr_retry`, 7 means "for ever": a receiver that is out of buffers is only busy.
 constexpr uint8_t kRetriesWhileReceiverIsBusy = 7;
 constexpr uint8_t kBusyReceiverPause = 12;  // 0.64 ms
 
@@ -28,7 +28,7 @@ QueuePair::QueuePair(const RdmaPort& port, uint32_t sends, uint32_t receives, ui
           checked(verbs().ibv_create_cq(port.adapter->context.get(), static_cast<int>(completions),
                                         nullptr, nullptr, 0),
                   "ibv_create_cq")) {
-  // A device does not say how much it can send inline, other than by refusing.
+  // A device's inline limit cannot be queried, so ask for a frame's size and retry with none.
   for (const uint32_t inline_bytes : {uint32_t{sizeof(Frame)}, 0U}) {
     ibv_qp_init_attr wishes{};
     wishes.send_cq = wishes.recv_cq = completions_.get();
@@ -128,7 +128,7 @@ void QueuePair::post(ibv_wr_opcode opcode, const Buffer& buffer, const Remote& r
   request.num_sge = 1;
   request.opcode = opcode;
   if (opcode != IBV_WR_RDMA_WRITE) request.send_flags |= IBV_SEND_SIGNALED;
-  // The processor copies inline data, so that is not for writes, which may come from a GPU.
+  // Only sends go inline: the CPU copies inline data, and a write's source may be GPU memory.
   if (opcode == IBV_WR_SEND && buffer.bytes <= inline_bytes_) request.send_flags |= IBV_SEND_INLINE;
   request.wr.rdma = {remote.address, remote.key};
   ibv_send_wr* refused = nullptr;

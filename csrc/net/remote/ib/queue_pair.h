@@ -8,45 +8,53 @@
 
 namespace mycoll {
 
-// A reliable connection with a completion queue of its own. Every function throws an Error that
-// says why if it fails.
+// A reliable-connected (RC) queue pair with a completion queue of its own. Every function throws an
+// Error that says why if it fails.
 class QueuePair {
  public:
-  // What the other end needs to know of us.
+  // What the other end needs to connect to this queue pair.
   struct Endpoint {
     std::array<uint8_t, 16> gid;
-    uint32_t number;
-    uint32_t first_packet;
+    uint32_t number;        // The queue pair number.
+    uint32_t first_packet;  // The initial packet sequence number.
     uint16_t lid;
     uint8_t mtu;
     uint8_t is_ethernet;
   };
 
-  // Registered memory.
+  // Local memory, within `registration`.
   struct Buffer {
     const void* data;
     size_t bytes;
     const Registration& registration;
   };
 
+  // An address at the other end, with its rkey.
   struct Remote {
     uint64_t address;
     uint32_t key;
   };
 
-  // `completions` bounds the receives and signalled sends that are in flight together.
+  // `sends`, `receives` and `completions` are the depths of the queues. `completions` must cover
+  // all receives, sends and reads that can be in flight together. `port` must outlive this object.
   QueuePair(const RdmaPort& port, uint32_t sends, uint32_t receives, uint32_t completions);
 
   [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
+  // Connects to `theirs`, and makes the queue pair ready to send.
   void connect(const Endpoint& theirs, const NetworkSettings& settings);
 
+  // Posts a receive, whose completion has `id` as its `wr_id`.
   void post_receive(uint64_t id, const Buffer& buffer);
-  // These complete in order. Only a write can go without a completion of its own.
+  // Posts a signalled send.
   void post_send(const Buffer& buffer);
+  // Posts an unsignalled RDMA write. Requests complete in order, so the completion of a later send
+  // or read covers it.
   void post_write(const Buffer& buffer, const Remote& remote);
+  // Posts a signalled RDMA read.
   void post_read(const Buffer& buffer, const Remote& remote);
 
-  // Valid until the next call. A failure is thrown only after the successes before it are returned.
+  // Returns new successful completions, valid until the next call. A failed completion is thrown by
+  // the next call, so that the successes before it are returned first.
   std::span<const ibv_wc> poll();
 
  private:

@@ -21,7 +21,8 @@ Verbs load() {
   MYCOLL_VERBS_FUNCTIONS(MYCOLL_REQUIRE)
 #undef MYCOLL_LOAD
 #undef MYCOLL_REQUIRE
-  table.ibv_fork_init();  // Before Linux 5.12, a fork would part the queues from the device.
+  // Before Linux 5.12, copy-on-write after a fork would move registered pages away from the device.
+  table.ibv_fork_init();
   return table;
 }
 

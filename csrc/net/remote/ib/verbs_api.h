@@ -8,7 +8,8 @@
 
 namespace mycoll {
 
-// Posting and polling are missing here: those inline functions go straight to the device's driver.
+// The functions that libibverbs must have. Posting and polling are not listed: those are inline
+// functions that go straight to the device's driver.
 #define MYCOLL_VERBS_FUNCTIONS(X) \
   X(ibv_alloc_pd)                 \
   X(ibv_close_device)             \
@@ -29,12 +30,13 @@ namespace mycoll {
   X(ibv_reg_mr)                   \
   X(ibv_wc_status_str)
 
-// Null in older versions of the library.
+// Functions that older versions of libibverbs lack. Their pointers are then null.
 #define MYCOLL_OPTIONAL_VERBS_FUNCTIONS(X) \
   X(_ibv_query_gid_ex)                     \
   X(ibv_reg_dmabuf_mr)
 
-#undef ibv_query_port  // These macros stand for inline functions that would need linking.
+// verbs.h defines ibv_query_port and ibv_reg_mr as macros for inline functions that need linking.
+#undef ibv_query_port
 #undef ibv_reg_mr
 
 struct Verbs {
@@ -44,12 +46,13 @@ struct Verbs {
 #undef MYCOLL_DECLARE
 };
 
-// Throws an Error if the library is missing.
+// The entry points of libibverbs, loaded on first use. Throws an Error if it is missing or too old.
 const Verbs& verbs();
 
-// `result` is zero or an error number.
+// Throws an Error that names `call`, unless `result` is zero. `result` is an error number, or
+// negative if errno holds that.
 void check_verbs(int result, std::string_view call);
-// Throws for errno, with the usual cause where there is one.
+// Throws an Error for errno that names `call`, and `ulimit -l` where that is a likely cause.
 [[noreturn]] void throw_verbs_errno(std::string_view call);
 
 template <auto kRelease>
@@ -57,6 +60,7 @@ struct VerbsReleaser {
   void operator()(auto* handle) const { (verbs().*kRelease)(handle); }
 };
 
+// Returns `handle`, the result of `call`. Throws an Error for errno if it is null.
 template <class Handle>
 Handle* checked(Handle* handle, std::string_view call) {
   if (handle == nullptr) throw_verbs_errno(call);
@@ -65,7 +69,7 @@ Handle* checked(Handle* handle, std::string_view call) {
 
 using Registration = std::unique_ptr<ibv_mr, VerbsReleaser<&Verbs::ibv_dereg_mr>>;
 
-// An open device.
+// An open RDMA device with its protection domain.
 struct Adapter {
   explicit Adapter(ibv_device* device);
 

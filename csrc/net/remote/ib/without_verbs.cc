@@ -16,7 +16,7 @@ bool is_built_with_verbs() { return false; }
 RdmaPorts find_rdma_ports(const Settings& settings) { return no_rdma_ports(kLack, settings.log); }
 
 std::unique_ptr<RdmaTransport> make_rdma_transport(const RdmaPort& /*port*/,
-                                                   const TransportContext& /*ends*/,
+                                                   const TransportContext& /*context*/,
                                                    const Settings& /*settings*/) {
   throw Error(kLack);
 }
