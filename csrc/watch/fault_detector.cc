@@ -11,10 +11,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Progress alone is not worth more frequent bulletins.
+// The least time between two statuses that differ only in their Progress.
 constexpr Duration kPostInterval = 250ms;
 
-// A timeout blames those who stay silent, so it gives them longer.
+// How long a query waits for replies. A timeout's report blames the ranks that stay silent, so they
+// get longer.
 Duration time_to_answer(ErrorKind kind) {
   return kind == ErrorKind::kMismatch || kind == ErrorKind::kPeerGone ? 600ms : 1000ms;
 }
@@ -45,7 +46,8 @@ void FaultDetector::raise(const ErrorRecord& error, int finder, Clock::time_poin
   std::string detail;
   if (error.kind == ErrorKind::kPeerGone && error.peer != kAnyRank) {
     detail = loss_of(error.peer);
-    if (detail.empty()) detail = "has ended";  // As others have told us.
+    // We may know of the departure only from another rank's status, which gives no detail.
+    if (detail.empty()) detail = "has ended";
   } else if (error.kind == ErrorKind::kTimeout && network_ != nullptr) {
     detail = network_->describe_attempts(error.peer);
   }
@@ -66,7 +68,8 @@ std::optional<Report> FaultDetector::check() {
   const Clock::time_point now = Clock::now();
   const bool has_updates = take_updates(now);
 
-  // A thread that has given up no longer shows its stall.
+  // A thread that has given up stops showing its stall, so use the stalls from when the fault
+  // arose.
   const std::vector<Stall> stalls = waits_.as_of(has_fault() ? faulty_since_ : now);
   Progress progress = Progress::of(history_, stalls);
   progress.waited_ns = waited().count();
@@ -77,7 +80,7 @@ std::optional<Report> FaultDetector::check() {
 
   if (!query_ || is_open(now)) return std::nullopt;
   if (has_fault()) return report_on(*query_, members_, group_.processes);
-  if (now > closes_at_ + 1s) {  // By then, all have seen the survey's result.
+  if (now > closes_at_ + 1s) {  // By then, all ranks have seen the survey's result.
     last_survey_ = query_->cause.survey;
     query_.reset();
   }
@@ -118,7 +121,8 @@ void FaultDetector::learn_of(const Departure& departure) {
 std::optional<Departure> FaultDetector::departure_of(int rank) const {
   std::optional<Departure> departure = gossip_.departure_of(rank);
   if (!departure || departure->is_exact != 0) return departure;
-  // Its data does not show the whole call's size, but it has agreed with ours.
+  // A call that is known only from the rank's data lacks its size. If our own call with that number
+  // has the same identity, take the size from ours.
   Signature& last = departure->last_call;
   const std::optional<CallRecord> ours = history_.find(last.call());
   if (ours && ours->summary.identity == last.identity && last.bytes == Signature::kSizedByPart) {
@@ -184,7 +188,7 @@ std::optional<Straggler> FaultDetector::survey() {
     open({{{}, members_.rank, number, 0}, "", members_.ranks}, start);
     Watchdog::instance().wake();
   }
-  // Another rank's survey may replace this one, and serves as well.
+  // Another rank's survey may replace this one, and its result serves as well.
   while (is_open(Clock::now()) && Clock::now() < start + 2 * time_to_answer(ErrorKind::kNone)) {
     lock.unlock();
     std::this_thread::sleep_for(1ms);

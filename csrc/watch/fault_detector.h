@@ -8,8 +8,8 @@
 
 namespace mycoll {
 
-// A rank's part in finding faults out of band. It shows its neighbours how far it has come,
-// compares that with theirs, and takes part in roll calls. Thread-safe.
+// One rank's part in finding faults out of band. It posts this rank's Progress to the ranks that
+// watch it, compares it with theirs, and starts and answers each StatusQuery. Thread-safe.
 class FaultDetector {
  public:
   FaultDetector(const GroupInfo& group, const LocalPeers& local_peers, Network* network,
@@ -17,38 +17,50 @@ class FaultDetector {
 
   [[nodiscard]] History& history() { return history_; }
   [[nodiscard]] Waits& waits() { return waits_; }
+  // How `rank` was lost, such as "exited". Empty for as long as data may still come from it.
   [[nodiscard]] std::string loss_of(int rank) const { return gossip_.loss_of(rank); }
 
-  // Must come before any of the call's data is sent.
+  // Enters a call into the history and the rank's page. Must precede sending any of the call's
+  // data.
   History::Ticket record_call(const Signature& summary, uint64_t bytes);
-  // For a call that is beginning: a rank that has ended, and that it cannot do without.
+  // A rank that has ended and so dooms `summary`, a call that is just beginning. Empty if none is
+  // known.
   [[nodiscard]] std::optional<int> missing_from(const Signature& summary) const {
     if (!knows_departure_ || !must_fail(departure_, members_.rank, summary)) return std::nullopt;
     return departure_.rank;
   }
 
-  // Calls the roll, unless that is under way for as good a reason. check() then brings a report.
+  // Starts a status query about `error`, unless one has been started for an ErrorKind that explains
+  // at least as much. check() later returns the report.
   void raise(const ErrorRecord& error);
-  // To be called regularly, and more often while has_open_query().
+  // Exchanges statuses, checks them for faults, and answers the current query. Returns a report
+  // once a query about a fault is complete or has timed out. Call it regularly, and more often
+  // while has_open_query().
   std::optional<Report> check();
+  // Whether a query is still collecting replies.
   [[nodiscard]] bool has_open_query() const;
 
-  // On the host and on the GPU.
+  // How long this rank has waited for peers, on the host and on the GPU, since forget_waits().
   [[nodiscard]] Duration waited() const;
   void forget_waits() { forgotten_wait_ = forgotten_wait_.load() + waited(); }
-  // Asks all ranks, and leaves out those that do not answer soon. Empty if none stands out.
+  // Asks all ranks how long they have waited, and returns the one that has waited least. Blocks,
+  // usually briefly and for at most two seconds, and leaves out ranks that do not reply in time.
+  // Empty if all replies are equal, or if there is a fault.
   std::optional<Straggler> survey();
 
-  // Posts a last bulletin.
+  // Posts this rank's status without the usual rate limit, before it leaves the group.
   void post_final_status();
 
  private:
+  // Takes in the watched ranks' statuses and departures. Returns whether any was new.
   bool take_updates(Clock::time_point now);
   void learn_of(const Departure& departure);
   [[nodiscard]] std::optional<Departure> departure_of(int rank) const;
+  // Raises a fault if another rank's progress, or a departure, conflicts with our own calls.
   void inspect(const OwnView& own);
   void raise(const ErrorRecord& error, int finder, Clock::time_point now);
   void open(StatusQuery query, Clock::time_point now);
+  // Adds our reply to `query`, and replies on behalf of ranks that we know to have ended.
   void answer(StatusQuery& query, const OwnView& own);
   [[nodiscard]] bool has_fault() const { return query_ && query_->cause.is_fault(); }
   [[nodiscard]] bool is_open(Clock::time_point now) const {
@@ -63,16 +75,16 @@ class FaultDetector {
   History history_;
   Waits waits_;
   std::atomic<Duration> forgotten_wait_ = Duration::zero();
-  Departure departure_{};  // Set once, before the flag.
+  Departure departure_{};  // The first that we learn of. Set once, before `knows_departure_`.
   std::atomic<bool> knows_departure_ = false;
 
   mutable std::mutex mutex_;
   Gossip gossip_;
   std::optional<StatusQuery> query_;
-  std::optional<RankState> own_state_;  // As last answered.
-  Clock::time_point faulty_since_;
-  Clock::time_point closes_at_;
-  uint32_t last_survey_ = 0;  // Of those that are over.
+  std::optional<RankState> own_state_;  // The state in our latest reply to `query_`.
+  Clock::time_point faulty_since_;      // When the first query about a fault was opened.
+  Clock::time_point closes_at_;         // When `query_` stops waiting for replies.
+  uint32_t last_survey_ = 0;            // The number of the latest survey that is over.
   RankStatus posted_;
   Clock::time_point posted_at_;
 };

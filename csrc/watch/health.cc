@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t kCallsPrinted = 8;
 
-// After that, the program has probably dealt with it.
+// Whether Ctrl-C came within the last second. The program has probably dealt with an older one.
 bool was_just_interrupted() { return last_interrupt() > Clock::now() - std::chrono::seconds(1); }
 
 std::vector<StreamPage*> stream_pages(const GroupInfo& group, const HostPages& pages) {
@@ -20,6 +20,7 @@ std::vector<StreamPage*> stream_pages(const GroupInfo& group, const HostPages& p
   return all;
 }
 
+// Reads and zeroes a word that kernels write.
 template <class Word>
 Word take_from_kernels(Word& word) {
   const std::atomic_ref shared(word);
@@ -113,8 +114,8 @@ void Health::abort_for_interrupt() {
 }
 
 void Health::leave() {
-  if (has_failed())
-    await_report();  // The other hosts must hear of it before they hear that we left.
+  // Remote ranks must get the report before our goodbye, or they would blame our leaving.
+  if (has_failed()) await_report();
   is_deliberate_ = true;
   if (has_left_.exchange(true)) return;
   Watchdog::instance().remove(*this);
@@ -156,7 +157,8 @@ Signature Health::summary_of(uint64_t identity) {
   return record && record->summary.identity == identity ? record->summary : unsized;
 }
 
-// Shows a stalled kernel's call, tells it which of its peers are gone, and takes up its incident.
+// Shows the calls in which kernels are stalled, tells the kernels which of their awaited peers are
+// gone, and raises the error that a kernel has recorded.
 void Health::check_kernels() {
   StatusPage& status = page();
   for (KernelStall* stall : {&status.stalled_collective, &status.stalled_message}) {
@@ -177,7 +179,8 @@ void Health::check_kernels() {
   detector_.raise(error);
 }
 
-// Does for the stream-ordered executor what a kernel does for itself.
+// Detects a mismatch, a lost peer or a timeout for the stream-ordered executor, whose stream cannot
+// do that itself as a kernel does.
 void Health::check_stream() {
   const Clock::time_point now = Clock::now();
   const std::optional<StreamWatch::Wait> wait = stream_watch_.check(now);
@@ -195,7 +198,8 @@ void Health::check_stream() {
   }
 }
 
-// The program may be waiting where we cannot see it: for its GPU, or for a future.
+// Runs the `on_stall` hook, and aborts the group on Ctrl-C while a call is stalled. The watchdog
+// does this because the program may be waiting outside our code: for its GPU, or for a future.
 void Health::check_interrupt() {
   const Clock::time_point now = Clock::now();
   const std::vector<Stall> stalls = detector_.waits().as_of(now);
@@ -217,7 +221,8 @@ void Health::let_failed_kernels_end(const Report& report) {
   stream_watch_.give_up_if_stuck();
   if (!is_wanted && !kernel_gave_up()) return;
   const bool ends_process = !is_wanted && hooks_.on_cuda_fault(report.text);
-  // Even so: under MPS, a kernel that outlives its process can take other processes along.
+  // Release the kernels even if the process is about to exit: under MPS, a kernel that outlives its
+  // process can bring down other processes.
   may_end.store(1);
   stream_watch_.release();
   if (ends_process) std::_Exit(EXIT_FAILURE);

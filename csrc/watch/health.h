@@ -13,13 +13,13 @@
 
 namespace mycoll {
 
-// Whether a group still works, and if not, why. A rank that notices a fault has the roll called.
-// The first to have the answers writes a report and aborts every rank, so that all of them raise
-// the same one: those of its host through their pages, and the others by word of mouth.
-// Thread-safe.
+// Tracks whether a group still works, and if not, why. A rank that notices a fault starts a
+// StatusQuery. The first rank to have the replies writes a Report and aborts every rank, so that
+// all raise the same error: ranks of its host through their pages, and the others through control
+// messages that each rank passes on. Thread-safe.
 class Health final : Watchdog::Client {
  public:
-  // How Health wakes the engine's sleeping threads, of which it knows nothing. Neither may block.
+  // Callbacks by which Health wakes the engine's sleeping threads. They must not block.
   struct Wakers {
     // `rank`, which is on this host, has just been marked as aborted.
     std::function<void(int rank)> on_abort;
@@ -36,67 +36,89 @@ class Health final : Watchdog::Client {
   Health& operator=(const Health&) = delete;
 
   [[nodiscard]] const GroupRanks& members() const { return group_.members; }
+  // This rank's status page.
   [[nodiscard]] StatusPage& page() const { return pages_.own().status; }
+  // The status page of a rank on this host.
   [[nodiscard]] StatusPage& page_of(int local_peer) const { return pages_.of(local_peer)->status; }
   [[nodiscard]] FaultDetector& detector() { return detector_; }
 
-  // The thread that made the group. While another waits, such as a checkpoint's, calls may go on.
+  // Whether the current thread made the group. Only a wait on that thread blocks the program: while
+  // another waits, such as a checkpoint's, the program may go on making calls.
   [[nodiscard]] bool is_creating_thread() const { return std::this_thread::get_id() == creator_; }
 
   [[nodiscard]] Duration timeout() const;
   void set_timeout(Duration timeout);
-  // For connecting.
+  // The policy for connecting to local peers on behalf of `awaited`. It shows the wait as a stall,
+  // ends it if the group fails, and fails the group if a peer ends or is late.
   [[nodiscard]] WaitPolicy wait_policy(const AwaitedCall& awaited);
 
-  // Both enter a call that is beginning into the history. One that needs a rank which has ended
-  // fails the group: a CPU call at once, and a CUDA call as it would on the GPU.
+  // Enters a CPU call that is beginning into the history, and returns the ticket for
+  // History::end(); empty if the history is turned off. If the call needs a rank that has ended,
+  // fails the group and throws a Fault.
   [[nodiscard]] std::optional<History::Ticket> begin_cpu_call(const Signature& summary,
                                                               uint64_t bytes);
+  // Enters a CUDA call that is beginning into the history. If the call needs a rank that has ended,
+  // the group fails asynchronously, as if the kernel had found that out.
   void begin_cuda_call(const Signature& summary, uint64_t bytes);
 
+  // Whether a kernel or a stream of this rank has given up a wait, so that a CUDA call has no
+  // result.
   [[nodiscard]] bool kernel_gave_up() const {
     return std::atomic_ref(page().cuda_error.kind).load() != ErrorKind::kNone ||
            stream_watch_.has_given_up();
   }
+  // Whether the group has been aborted, or is about to be because a CUDA call has given up.
   [[nodiscard]] bool has_failed() const { return is_aborted() || kernel_gave_up(); }
+  // If has_failed(), waits for the group's report and throws it as a Fault.
   void throw_if_failed() {
     if (has_failed()) throw Fault(await_report().text);
   }
-  // The group must have failed, or be about to.
+  // Waits until the group is aborted, and returns its report. The group must have failed, or a
+  // fault must have been raised; otherwise this never returns.
   Report await_report();
 
-  // Aborts the group. If it had already failed, the earlier report stands.
+  // Aborts the group with `text` as its report. If it has already failed, the earlier report
+  // stands.
   void report_fault(const std::string& text) { publish({text}); }
-  // The same, and throws the report that stands.
+  // Calls report_fault(), and throws the group's report as a Fault.
   [[noreturn]] void fail(const std::string& text);
-  // The same, after the roll call, which can take a second.
+  // Queries all ranks about `error`, which can take a second, and throws the group's report as a
+  // Fault.
   [[noreturn]] void fail(const ErrorRecord& error);
 
-  // Both abort the group on purpose.
+  // Aborts the group on purpose. Unlike after a fault, this rank neither logs the report nor calls
+  // HealthHooks::on_cuda_fault.
   void abort(const Report& report);
+  // Aborts the group on purpose, with a report that this rank was interrupted by Ctrl-C.
   void abort_for_interrupt();
-  // Ends this rank's use of the group. Peers mind only if they still need it.
+  // Ends this rank's use of the group, so that its later calls fail. Peers fail only if they still
+  // need this rank. Remote peers learn of it when the network is closed with goodbye().
   void leave();
-  // What remote peers must be told when this rank closes its network: its last call.
+  // The argument for Network::close(): this rank's last call, which remote peers need to know.
   [[nodiscard]] std::string goodbye() const { return to_bytes(pages_.own().last_call()); }
   // Takes a control message that `peer` has sent over the network.
   void receive_control(int peer, std::string_view message);
 
-  // For kAnyRank, whether all peers are.
+  // Whether `peer` has ended and no more data can come from it. For kAnyRank, whether all peers
+  // have.
   [[nodiscard]] bool is_gone(int peer) const;
 
  private:
   [[nodiscard]] bool is_aborted() const { return std::atomic_ref(page().aborted_by).load() != 0; }
 
   bool check() override;
-  // With the size that all ranks know, whereas the GPU knows only that of a part.
+  // The history's signature for the call with this identity, which has the whole call's size; the
+  // GPU knows only a part's. The size is Signature::kSizedByPart if the history lacks the call.
   [[nodiscard]] Signature summary_of(uint64_t identity);
   void check_kernels();
   void check_stream();
   void check_interrupt();
   void let_failed_kernels_end(const Report& report);
+  // Aborts the group with `report`, unless it is aborted already. Without `to_peers`, aborts only
+  // this rank.
   void publish(const Report& report, bool to_peers = true);
-  // Passes it on to other hosts and prints it, if that is still to be done.
+  // Returns the report of the aborted group. The first call also forwards it to other hosts and
+  // logs it, unless this rank has left.
   Report final_report();
 
   const GroupInfo& group_;
@@ -110,10 +132,10 @@ class Health final : Watchdog::Client {
   StreamWatch stream_watch_;
   std::mutex reporting_;
   std::optional<Report> report_;
-  std::atomic<bool> is_deliberate_ = false;
+  std::atomic<bool> is_deliberate_ = false;  // This rank has called abort() or leave().
   std::atomic<bool> has_left_ = false;
   InterruptWatch interrupt_;
-  bool was_stalled_ = false;  // The watchdog's own.
+  bool was_stalled_ = false;  // Used only by the watchdog's thread.
 };
 
 }  // namespace mycoll

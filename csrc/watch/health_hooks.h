@@ -5,12 +5,14 @@
 
 namespace mycoll {
 
-// Both run on the watchdog's thread, and must not block.
+// Callbacks from Health to the adapter. They are optional, run on the watchdog's thread, and must
+// not block.
 struct HealthHooks {
-  // A kernel has given up, and not because this rank wanted that. The host has run ahead, so later
-  // kernels are about to use a wrong result. Returns whether to end the process first.
+  // Called when a kernel has given up, unless this rank aborted, left or was interrupted. The host
+  // has run ahead, so later kernels are about to use a wrong result. Returns whether to end the
+  // process first.
   std::function<bool(const std::string& report)> on_cuda_fault;
-  // The rank has begun to wait for long.
+  // Called when the rank goes from having no Stall to having one.
   std::function<void()> on_stall;
 };
 

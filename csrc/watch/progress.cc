@@ -5,16 +5,18 @@
 namespace mycoll {
 namespace {
 
-// Long enough for a call that was made in the background to have begun.
+// How long a stall must last to count towards a deadlock: long enough for a call that was submitted
+// asynchronously to have begun.
 constexpr std::chrono::milliseconds kTimeToSettle(500);
 
-// A CUDA call holds the program only if it is the group's first, which waits for all ranks.
+// Whether the call blocks the program until every rank makes it. A CUDA call has `blocks_program`
+// set only if it is the group's first, which waits for all ranks.
 bool is_blocking(const AwaitedCall& awaited, const CallIdentity& call) {
   return awaited.blocks_program &&
          (call.collective == Collective::kBarrier || call.sequence == Sequence::kCuda);
 }
 
-// Whether `receiver` cannot finish the call without word from `sender`.
+// Whether `receiver` cannot finish the call without data from `sender`.
 bool depends_on(int receiver, int sender, const CallIdentity& call) {
   switch (call.collective) {
     case Collective::kBroadcast:
@@ -31,6 +33,7 @@ bool depends_on(int receiver, int sender, const CallIdentity& call) {
   }
 }
 
+// Whether `call` certainly comes after the departed rank's last call.
 bool comes_after(const Departure& departure, const CallIdentity& call) {
   if (departure.is_exact == 0 || !call.is_numbered()) return false;
   return !departure.last_call.has_call() || call.lead_over(departure.last_call.call()) > 0;
@@ -38,24 +41,26 @@ bool comes_after(const Departure& departure, const CallIdentity& call) {
 
 std::optional<ErrorRecord> compare(const History& history, int peer, const Signature& theirs) {
   const std::optional<CallRecord> ours = history.find(theirs.call());
-  // A graph can replay a call whose size its host has forgotten.
+  // Their size may be Signature::kSizedByPart, which matches any: a graph can replay a call that
+  // their history no longer holds.
   if (!ours || ours->summary == theirs.for_part(ours->summary.bytes)) return std::nullopt;
   return ErrorRecord{ErrorKind::kMismatch, peer, ours->summary, theirs};
 }
 
-// Each rank is in a call that the other will make only after its own, as when one skips an
-// all_reduce of CUDA tensors and goes on to a barrier. Such calls have no number in common.
+// Finds that each rank is blocked in a call that the other will make only after its own, as when
+// one skips an all_reduce of CUDA tensors and goes on to a barrier. The two calls are in different
+// sequences, so comparing calls by number cannot show this.
 std::optional<ErrorRecord> find_deadlock(const OwnView& own, int peer, const Progress& theirs) {
   const CallIdentity blocking_call = theirs.blocking_call.call();
   if (!blocking_call.is_numbered() || own.progress.has_begun(blocking_call)) return std::nullopt;
   const std::optional<CallRecord> ahead = own.history.latest(blocking_call.sequence);
-  if (blocking_call.sequence != Sequence::kCuda && ahead && !ahead->took)
-    return std::nullopt;  // Ours may queue.
+  // While our latest call of that sequence is unfinished, the matching one may be queued behind it.
+  if (blocking_call.sequence != Sequence::kCuda && ahead && !ahead->took) return std::nullopt;
 
   for (const Stall& stall : own.stalls) {
     const CallIdentity call = stall.awaited.summary.call();
     if (!call.is_numbered() || call.sequence == blocking_call.sequence) continue;
-    // Our barrier would first wait for our kernels.
+    // A stalled CUDA call is in the way too, since our barrier would first wait for our kernels.
     const bool is_in_the_way = stall.awaited.blocks_program || call.sequence == Sequence::kCuda;
     if (is_in_the_way && !theirs.has_begun(call) && own.now - stall.since >= kTimeToSettle) {
       return ErrorRecord{ErrorKind::kMismatch, peer, stall.awaited.summary, theirs.blocking_call};

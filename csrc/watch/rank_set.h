@@ -9,7 +9,7 @@
 
 namespace mycoll {
 
-// Some of a group's ranks, as a bit for each. Sets that meet must be of one group.
+// A subset of a group's ranks, with a bit for each. Sets that are combined must be of one group.
 class RankSet {
  public:
   explicit RankSet(int ranks) : ranks_(ranks), words_(ceil_div(ranks, kWordBits)) {}
@@ -24,8 +24,9 @@ class RankSet {
     return (words_.at(rank / kWordBits) >> rank % kWordBits & 1) != 0;
   }
 
-  // Both in rising order.
+  // The ranks in the set, in rising order.
   [[nodiscard]] std::vector<int> members() const { return those(true); }
+  // The group's ranks that are not in the set, in rising order.
   [[nodiscard]] std::vector<int> outsiders() const { return those(false); }
 
   [[nodiscard]] std::span<const uint64_t> words() const { return words_; }

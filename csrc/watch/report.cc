@@ -36,7 +36,7 @@ class Reporter {
       return {on_pair()};
     }
 
-    // The odd ones out come first.
+    // List the ranks that have made the call first, smallest group first: it is the likely culprit.
     std::ranges::stable_sort(by_answer, {}, [&](const auto& entry) {
       return std::pair(!has_made(entry), entry.second.size());
     });
@@ -58,7 +58,7 @@ class Reporter {
                      describe_ranks(departed)),
               departed};
     }
-    // A rank that leaves in good order may only be reacting to one that did not.
+    // Blame a rank that exited, if any: one that left in good order may only have reacted to that.
     const Ranks exited = those_who(RankState::kExited);
     const int culprit = exited.empty() || has(exited, error_.peer) ? error_.peer : exited[0];
     const std::optional<QueryReply>& answer = answers_[culprit];
@@ -95,9 +95,11 @@ class Reporter {
  private:
   struct Blame {
     Ranks missing;
-    Ranks involved;  // Those, and the ranks that they hold up on the way to us.
+    Ranks involved;  // `missing`, and the ranks that they hold up on the way to the finder.
   };
 
+  // For a collective's timeout: blames the ranks that are silent or have not made the call, else
+  // those that wait in another call, else those whose GPU has not reached it.
   [[nodiscard]] Blame find_absent() const {
     const Ranks absent =
         joined(silent_, those([&](const QueryReply& answer) {
@@ -113,7 +115,8 @@ class Reporter {
     return {enqueued, enqueued};
   }
 
-  // Follows ranks that wait for the next one's message to the one that does not.
+  // For the timeout of a send or receive: follows the chain of ranks that each wait for the next in
+  // a send or receive, to the rank that does not.
   [[nodiscard]] Blame trace_message() const {
     std::set<int> chain;
     int end = error_.peer;
@@ -131,7 +134,8 @@ class Reporter {
     return {missing, joined(joined(silent_, missing), {chain.begin(), chain.end()})};
   }
 
-  // For sizes that only two ranks know, and where the others' answers add nothing.
+  // Describes a mismatch between the finder and its peer alone. For sizes that only those two know,
+  // and wherever the other ranks' replies add nothing.
   [[nodiscard]] std::string on_pair() const {
     if (error_.ours.identity != error_.theirs.identity || !subject_.is_numbered()) {
       return concat("ranks disagree: ", finder(), " is in ", describe(error_.ours), ", but ",
@@ -152,7 +156,8 @@ class Reporter {
     return concat("instead in ", describe(answer.call));
   }
 
-  // A sentence, if there are any, with a clause for each group of ranks that stand alike.
+  // A sentence to append, with a clause for each group of `ranks` that gave the same reply or none.
+  // Empty if there is nothing to say.
   [[nodiscard]] std::string describe_ranks(const Ranks& ranks) const {
     std::string text;
     const auto add = [&](Ranks group, const auto& describe_group) {
@@ -213,7 +218,8 @@ class Reporter {
     return "on " + text;
   }
 
-  // The ranks that gave each answer. `admit` may blur an answer, so that it falls in with others.
+  // The ranks that gave each reply. `admit` returns false to leave a reply out, and may edit it so
+  // that it is grouped with others.
   template <class Admit>
   [[nodiscard]] std::vector<std::pair<QueryReply, Ranks>> grouped(const Admit& admit) const {
     std::map<QueryReply, Ranks> groups;

@@ -11,19 +11,19 @@ namespace mycoll {
 
 // Why a group has failed, as all its ranks are told.
 struct Report {
-  static constexpr size_t kMaxText = 4096;  // Longer text is cut on its way.
+  static constexpr size_t kMaxText = 4096;  // Longer text is cut when the report is encoded.
 
   std::string text;
-  // Those that the others would go on without, in rising order.
+  // The ranks that are to blame, and that the others could go on without, in rising order.
   std::vector<int> missing = {};  // NOLINT(readability-redundant-member-init): g++ wants it.
-  bool is_abort = false;          // The program asked for it, so there is nothing to explain.
+  bool is_abort = false;          // The program asked for the abort, so it is not logged.
 };
 
-// Puts the answers about a fault into words. `processes` is by rank.
+// Writes the report for a query about a fault, from the replies so far. `processes` is by rank.
 Report report_on(const StatusQuery& query, const GroupRanks& members,
                  const std::vector<Process>& processes);
 
-// A line for each call.
+// Describes each call, with its age and duration, on an indented line that starts with a newline.
 std::string list_calls(const std::vector<CallRecord>& records);
 
 }  // namespace mycoll

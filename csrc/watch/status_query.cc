@@ -6,14 +6,16 @@
 namespace mycoll {
 namespace {
 
-// For a departed rank, those who answer may have seen different calls last.
+// Whether `answer` holds over `other`, two replies for one rank. The ranks that reply for a
+// departed rank may have seen different last calls, and the latest wins.
 bool supersedes(const QueryReply& answer, const QueryReply& other) {
   if (!answer.is_departed() || !other.is_departed()) return answer.state < other.state;
   if (answer.is_exact != other.is_exact) return answer.is_exact > other.is_exact;
   if (!answer.call.has_call() || !other.call.has_call()) return answer.call.has_call();
   const std::optional<int32_t> lead = answer.call.call().lead_over(other.call.call());
   if (!lead) return answer.figure > other.figure;
-  return lead > 0 || (lead == 0 && answer.call.bytes < other.call.bytes);  // One with a size.
+  // For the same call, a known size wins over Signature::kSizedByPart, which is the largest value.
+  return lead > 0 || (lead == 0 && answer.call.bytes < other.call.bytes);
 }
 
 QueryReply waiting_in(RankState state, const Stall& stall) {
@@ -24,13 +26,13 @@ QueryReply waiting_in(RankState state, const Stall& stall) {
 }  // namespace
 
 Signature QueryCause::subject() const {
-  // A message that was left over from an earlier call shows where the ranks parted.
+  // If the peer's message is left over from an earlier call, the ranks diverged in that call.
   const bool is_left_over = error.ours.call().lead_over(error.theirs.call()) > 0;
   return is_left_over ? error.theirs : error.ours;
 }
 
 std::strong_ordering QueryCause::compare(const QueryCause& other) const {
-  // The earliest call is the likeliest cause, and a collective tells more than a message.
+  // The earliest call is the likeliest cause, and a collective tells more than a send or receive.
   const auto key = [](const QueryCause& cause) {
     const CallIdentity call = cause.subject().call();
     const uint32_t earliness = call.is_numbered() ? ~call.number : 0;
@@ -60,7 +62,7 @@ QueryReply QueryReply::of(const OwnView& own, const QueryCause& cause) {
   if (subject.sequence == Sequence::kSetUp) return {RankState::kMade, 0, 0, 0, {}};
 
   if (own.progress.has_begun(subject)) {
-    // Its GPU is not where its host is.
+    // The host has begun the call, but the GPU is stalled in another of the same sequence.
     if (in_same_sequence != nullptr && cause.error.kind == ErrorKind::kTimeout) {
       return waiting_in(RankState::kElsewhere, *in_same_sequence);
     }
@@ -70,7 +72,7 @@ QueryReply QueryReply::of(const OwnView& own, const QueryCause& cause) {
             record ? record->summary : Signature{}};
   }
   for (const Stall& stall : own.stalls) {
-    // One that has yet to finish its set-up or an earlier call is late, and does not disagree.
+    // A rank that is still in its set-up or in an earlier call is late, and does not disagree.
     const CallIdentity call = stall.awaited.summary.call();
     const bool is_on_its_way =
         call.sequence == Sequence::kSetUp || call.lead_over(subject).value_or(0) < 0;
@@ -111,7 +113,7 @@ std::vector<std::optional<QueryReply>> StatusQuery::by_rank() const {
 
 bool StatusQuery::is_complete() const {
   if (!answered.outsiders().empty()) return false;
-  // A rank that is a little late should still get to say what it called.
+  // After a mismatch, wait for ranks that are a little late, so that the report lists their calls.
   return cause.error.kind != ErrorKind::kMismatch ||
          std::ranges::none_of(by_rank(), [](const std::optional<QueryReply>& answer) {
            return answer && answer->state == RankState::kBehind;

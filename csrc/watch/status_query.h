@@ -1,7 +1,8 @@
-// A question to all ranks, and their answers so far.
+// A query to all ranks about their state, and their replies so far.
 //
-// Each rank adds its own answer and merges those that its neighbours show. Merging twice, or in
-// another order, gives the same result, so no rank leads and any may be missing.
+// Each rank adds its own reply and merges those in the statuses of the ranks that it watches.
+// Merging twice, or in another order, gives the same result, so no rank leads and any may be
+// missing.
 #pragma once
 
 #include <map>
@@ -16,44 +17,50 @@
 
 namespace mycoll {
 
-// Why the roll is called. With ErrorKind::kNone it is a survey of how long ranks have waited.
+// Why a query was started: a fault, or with ErrorKind::kNone, a survey of how long ranks have
+// waited.
 struct QueryCause {
-  static constexpr size_t kMaxDetail = 512;
+  static constexpr size_t kMaxDetail = 512;  // The most bytes of StatusQuery::detail that are sent.
 
   ErrorRecord error;
-  int32_t finder;   // Whose call `incident.ours` is.
-  uint32_t survey;  // Counts up, so that a new one replaces the last.
-  int64_t timeout_ns;
+  int32_t finder;   // The rank whose call `error.ours` is, or that started the survey.
+  uint32_t survey;  // The survey's number, so that a new one replaces the last. Zero for a fault.
+  int64_t timeout_ns;  // The group's timeout, for the report.
 
   [[nodiscard]] bool is_fault() const { return error.kind != ErrorKind::kNone; }
-  // The call that ranks are asked about.
+  // The call that ranks are asked about: `error.ours`, or `error.theirs` if that is the earlier.
   [[nodiscard]] Signature subject() const;
-  // All ranks settle on the greatest of the concerns that arise at once.
+  // Orders causes by how much they explain. Of queries that arise at once, all ranks adopt the one
+  // with the greatest cause.
   [[nodiscard]] std::strong_ordering compare(const QueryCause& other) const;
   bool operator==(const QueryCause& other) const { return std::is_eq(compare(other)); }
 };
 
-// Where a rank stands towards the subject. Of several answers for one rank, the first listed holds.
+// A rank's state with respect to the call that a query asks about. Of several replies for one rank,
+// the one whose state is listed first holds.
 enum class RankState : uint16_t {
-  kExited,     // Others answer for it, with its last call.
-  kLeft,       // The same.
-  kWaiting,    // It is in the call.
-  kMade,       // It has finished the call, or for all that its host can tell, only enqueued it.
-  kElsewhere,  // It waits in another call.
-  kBehind,     // It has not come to the call yet, and answers with its last.
+  kExited,     // Ended without leaving. Other ranks reply for it, with its last call.
+  kLeft,       // Left the group. Other ranks reply for it, with its last call.
+  kWaiting,    // Is in the call.
+  kMade,       // Has finished the call or, for a CUDA call, at least enqueued it.
+  kElsewhere,  // Waits in another call.
+  kBehind,     // Has not reached the call yet, and replies with its last call.
 };
 
+// One rank's reply to a query. Ranks in the same situation give equal replies, which are stored
+// once.
 struct QueryReply {
   RankState state;
-  uint16_t is_exact;  // As in Departure.
-  int32_t peer;       // For whom it waits, if that is in a message.
-  int64_t figure;     // In a survey, the nanoseconds waited. For a departed rank, `known_calls`.
-  Signature call;
+  uint16_t is_exact;  // For a departed rank, Departure::is_exact.
+  int32_t peer;       // The rank that it waits for, if it is stalled in a send or receive.
+  int64_t figure;     // Nanoseconds waited in a survey; Departure::known_calls for a departed rank.
+  Signature call;     // The call that `state` refers to.
 
   static QueryReply for_survey(int64_t waited_ns) {
     return {RankState::kMade, 0, 0, waited_ns, {}};
   }
   static QueryReply for_departed(const Departure& departure);
+  // This rank's reply to a query with `cause`.
   static QueryReply of(const OwnView& own, const QueryCause& cause);
 
   [[nodiscard]] bool is_departed() const { return state <= RankState::kLeft; }
@@ -66,28 +73,31 @@ struct QueryReply {
   }
 };
 
+// A query with the replies that this rank has collected.
 struct StatusQuery {
-  // Beyond this many different answers, the least and the very greatest are kept.
+  // The most distinct replies that are kept. Beyond it, the lowest ones and the single highest
+  // stay, since a survey needs both extremes.
   static constexpr size_t kMaxAnswers = 24;
 
   StatusQuery(const QueryCause& cause, std::string detail, int ranks)
       : cause(cause), detail(std::move(detail)), answered(ranks) {}
 
   void add(int rank, const QueryReply& answer);
-  // `other` must have the same concern.
+  // Adds the replies of `other`, which must have the same cause.
   void merge(const StatusQuery& other);
 
-  // By rank, the answer that holds. Empty for ranks that gave none, or one that was dropped.
+  // The reply that holds for each rank. Empty for a rank that gave none, or whose reply was
+  // dropped.
   [[nodiscard]] std::vector<std::optional<QueryReply>> by_rank() const;
-  // Whether waiting for more answers is pointless.
+  // Whether all ranks have replied and, for a mismatch, none is still RankState::kBehind.
   [[nodiscard]] bool is_complete() const;
 
   bool operator==(const StatusQuery&) const = default;
 
   QueryCause cause;
-  std::string detail;  // What the finder knows of the incident's peer, in words.
-  RankSet answered;
-  std::map<QueryReply, RankSet> answers;
+  std::string detail;                     // What the finder knows of `cause.error.peer`, in words.
+  RankSet answered;                       // The ranks with a reply, even one that was dropped.
+  std::map<QueryReply, RankSet> answers;  // The ranks that gave each reply.
 
  private:
   void trim();

@@ -44,7 +44,7 @@ std::optional<StreamWatch::Wait> StreamWatch::check(Clock::time_point now) {
             marked_at_,
             last_check};
   if (!is_still_waiting()) {
-    // Either the stream is about to go on, or the message has another digest.
+    // The semaphore is set: either the stream is about to go on, or the digest in it is not ours.
     Signature& sent = own_.slots[mark_.peer][mark_.slot].signature;
     wait.theirs = {peek(sent.identity), peek(sent.bytes)};
     if (mark_.kind != StreamMark::kAwaitsFirstMessage || *wait.theirs == wait.ours ||

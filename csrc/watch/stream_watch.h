@@ -9,35 +9,42 @@
 
 namespace mycoll {
 
-// Watches a stream that waits on a StreamPage, and so can neither time itself out nor give up. For
-// one thread at a time, apart from has_given_up().
+// Watches the stream-ordered executor's CUDA stream, which waits on the semaphores of a StreamPage
+// and can neither time out nor give up by itself. Apart from has_given_up(), one thread at a time
+// may use it.
 class StreamWatch {
  public:
+  // A wait of the stream for a peer.
   struct Wait {
     int peer;
     Signature ours;
-    std::optional<Signature> theirs;  // If the peer has sent another.
-    Clock::time_point since;
-    Clock::time_point counted_from;
+    std::optional<Signature> theirs;  // The peer's signature, if it has sent one that differs.
+    Clock::time_point since;          // When check() first saw this wait.
+    Clock::time_point counted_from;  // The previous check(): the time since then counts as waiting.
   };
 
-  // `pages` are those of the host's ranks. This readies our own.
+  // `pages` are those of the host's ranks, by local rank. Opens the gate and the credits of our
+  // own.
   StreamWatch(std::vector<StreamPage*> pages, int local_rank);
 
-  // To be called regularly. The waits that it sees are a fair sample of all.
+  // Returns the wait that the stream is in, if any. Call it regularly: it only samples, so short
+  // waits are counted in proportion to their length.
   std::optional<Wait> check(Clock::time_point now);
-  // Whether the wait that check() last returned still lacks its signal.
+  // Whether the semaphore of the wait that check() last returned is still unset.
   [[nodiscard]] bool is_still_waiting() const;
 
-  // In check()'s stead once the group has failed, since a call may still end well.
+  // Sets has_given_up() if the stream is in a call and has not moved since it was last checked.
+  // Call it instead of check() once the group has failed: a stream that moves may still finish its
+  // call.
   void give_up_if_stuck();
-  // Ends all our stream's waits, now and later.
+  // Ends all waits of our stream, now and later. First shuts the gates of the host's other ranks,
+  // so that none completes a call with the invalid data that our stream then sends.
   void release();
-  // Whether some call has no result.
+  // Whether some call of the stream has no valid result.
   [[nodiscard]] bool has_given_up() const;
 
  private:
-  // Returns whether there was a new one.
+  // Moves the stream's latest StreamMark into `mark_`. Returns whether there was a new one.
   bool take_mark();
   [[nodiscard]] bool is_unmoved() const { return std::atomic_ref(own_.mark).load() == 0; }
 

@@ -10,14 +10,16 @@
 
 namespace mycoll {
 
-// The call for whose sake a rank waits.
+// The call on whose behalf a rank waits, and under which a stall or a fault is reported.
 struct AwaitedCall {
   Signature summary;
   bool blocks_program = false;  // The program can make no other call until this one is over.
 
+  // Stands for the group's set-up, which is no call of the user's.
   static AwaitedCall start_up() { return {{CallIdentity{.sequence = Sequence::kSetUp}.pack(), 0}}; }
 };
 
+// A wait for `peer` that has lasted long enough to be shown to other ranks.
 struct Stall {
   AwaitedCall awaited;
   int peer;
@@ -27,20 +29,22 @@ struct Stall {
 // The rank that has waited least, and so is the one that the others wait for.
 struct Straggler {
   int rank;
-  Duration delay;  // How much longer the rank that has waited most has.
+  Duration delay;  // The longest total wait of any rank, minus this rank's.
 };
 
 // What a rank is waiting for now, and how long it has waited so far. Thread-safe.
 //
-// Waiters show their stall again and again, and it fades once they stop. So a wait that is short,
-// as nearly all are, costs nothing here.
+// A waiter that has stalled calls show() repeatedly, and its stall expires 200 ms after the last
+// call. So a short wait, as nearly all are, has nothing to register or remove.
 class Waits {
  public:
+  // Records or renews a stall in which `awaited` waits for `peer`.
   void show(const AwaitedCall& awaited, int peer);
-  // Those that had not faded by then: at most one of each order, and one message.
+  // The stalls that had not expired at `time`: at most one for each numbered sequence, and one
+  // other.
   [[nodiscard]] std::vector<Stall> as_of(Clock::time_point time) const;
 
-  // Time that several threads have waited at once counts once.
+  // Adds an interval to total(). Time that several threads have waited at once counts once.
   void add(Clock::time_point from, Clock::time_point to);
   [[nodiscard]] Duration total() const { return Duration(total_ns_); }
 
@@ -51,7 +55,7 @@ class Waits {
   };
 
   mutable std::mutex mutex_;
-  std::array<Shown, kNumberedSequences + 1> shown_;  // The last is for all that has no number.
+  std::array<Shown, kNumberedSequences + 1> shown_;  // By sequence, then one for unnumbered calls.
   std::atomic<Clock::time_point> counted_until_ = Clock::time_point::min();
   std::atomic<int64_t> total_ns_ = 0;
 };

@@ -8,23 +8,25 @@
 
 namespace mycoll {
 
-// The thread that looks after a process's groups. It moves no data, runs none of the program's
-// code and makes no CUDA call, so a rank answers its peers whatever else it is stuck in.
+// The thread that checks the health of all of a process's groups. It moves no data, runs none of
+// the program's code and makes no CUDA call, so a rank replies to its peers whatever else it is
+// stuck in.
 class Watchdog {
  public:
   class Client {
    public:
     virtual ~Client() = default;
-    // Called 20 times a second. Must not block. Returns whether it wants the next turn sooner.
+    // Called every 50 ms. Must not block, or call add() or remove(). Returns whether to be called
+    // again after only 10 ms.
     virtual bool check() = 0;
   };
 
   static Watchdog& instance();
 
   void add(Client& client);
-  // The client gets no turn after this.
+  // Removes a client. Waits for running checks, so the client is never called after this returns.
   void remove(Client& client);
-  // Gives every client a turn now.
+  // Makes the thread check every client now.
   void wake();
 
  private:

@@ -20,10 +20,12 @@ class ControlMessages {
 
   // Sends this rank's status to the remote ranks that watch it.
   void post_status(std::string_view status);
-  // Sends a report to every connected peer, now or later. Only the first report is sent.
+  // Sends a report to every peer that has a control socket, or gets one later. Only the first
+  // report is sent.
   void spread_report(std::string_view report);
 
-  // Takes a message from the Network. Returns it if it is a report, and keeps it if it is a status.
+  // Takes a message from the Network. Returns the encoded report, as a view into `message`, if it
+  // is a report. Keeps a status for take_statuses().
   std::optional<std::string_view> receive(int peer, std::string_view message);
   // By rank, the latest status of each peer that has posted one since the last call.
   std::map<int, std::string> take_statuses();

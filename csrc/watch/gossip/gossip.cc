@@ -64,7 +64,7 @@ std::map<int, RankStatus> Gossip::updates() {
 
 std::optional<Departure> Gossip::departure_of(int rank) const {
   if (const RankPage* page = pages_.of(rank)) {
-    // Asking the system costs far more than looking at the heartbeat.
+    // A recent heartbeat shows that the rank is alive, and saves the system calls of is_alive().
     constexpr std::chrono::milliseconds kMissedBeat(75);
     const auto local_peer = watched_on_host_.find(rank);
     const bool is_beating = local_peer != watched_on_host_.end() &&
@@ -78,7 +78,8 @@ std::optional<Departure> Gossip::departure_of(int rank) const {
   return Departure{from_bytes<Signature>(*ending->goodbye), 0, rank, true, true};
 }
 
-// Bulletins come only a few times a second, so the rank's data may tell of a later call.
+// Estimates the last call of a remote rank that exited without a goodbye. Statuses are posted only
+// a few times a second, so `last_heard`, the identity in its latest data, may show a later call.
 Departure Gossip::reconstruct_departure(int rank, uint64_t last_heard) const {
   const auto posted = progress_.find(rank);
   Progress known = posted != progress_.end() ? posted->second : Progress{};

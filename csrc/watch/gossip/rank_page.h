@@ -12,12 +12,12 @@
 
 namespace mycoll {
 
-// Bytes in shared memory, which one writer replaces. Nobody waits, since either side may be
-// stopped or killed at any moment.
+// A string in shared memory, which one writer replaces and others read. Neither side ever waits,
+// since the other may be stopped or killed at any moment.
 template <size_t kCapacity>
 class Seqlock {
  public:
-  // Longer contents are cut.
+  // Replaces the contents with `bytes`, cut to kCapacity.
   void write(std::string bytes) {
     bytes.resize(std::min(bytes.size(), kCapacity));
     ++version_;  // Odd while it is being written.
@@ -31,7 +31,8 @@ class Seqlock {
     ++version_;
   }
 
-  // Empty if the version is still `seen`, or if a write got in the way.
+  // Returns the contents, and sets `seen` to their version. Empty if the version is still `seen`,
+  // or if a write got in the way. Version 0 means that nothing has been written.
   std::optional<std::string> read(uint64_t& seen) const {
     const uint64_t version = version_;
     if (version == seen || version % 2 != 0) return std::nullopt;
@@ -51,19 +52,21 @@ class Seqlock {
   std::array<std::atomic<uint64_t>, kCapacity / kWord> words_;
 };
 
-// What a rank shows the others of its host. It outlives the rank.
+// The shared memory in which a rank shows its state to the other ranks of its host. It stays
+// readable after the rank has exited.
 struct RankPage {
   StatusPage status;
-  alignas(64) std::atomic<uint64_t> last_identity;  // Of its latest call.
+  alignas(64) std::atomic<uint64_t> last_identity;  // With `last_bytes`, the latest call.
   std::atomic<uint64_t> last_bytes;
-  alignas(64) std::atomic<uint64_t> heartbeat;
-  std::atomic<bool> has_left;
-  Seqlock<kMaxReportBytes> report;
-  Seqlock<RankStatus::kMaxBytes> rank_status;
+  alignas(64) std::atomic<uint64_t> heartbeat;  // Counts the watchdog's checks.
+  std::atomic<bool> has_left;                   // Set when the rank leaves the group in good order.
+  Seqlock<kMaxReportBytes> report;  // The encoded Report, if this rank has aborted the group.
+  Seqlock<RankStatus::kMaxBytes> rank_status;  // The latest encoded RankStatus.
 
   [[nodiscard]] Signature last_call() const { return {last_identity, last_bytes}; }
 };
 
+// The pages of all ranks of this host.
 using HostPages = SharedPerRank<RankPage>;
 
 }  // namespace mycoll

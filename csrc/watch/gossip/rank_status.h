@@ -1,4 +1,4 @@
-// What ranks tell each other out of band, and its form on the way.
+// What ranks tell each other out of band, and its encoding.
 #pragma once
 
 #include <optional>
@@ -10,22 +10,23 @@
 
 namespace mycoll {
 
-// All that a rank shows its neighbours. Each bulletin replaces the one before.
+// Everything that a rank posts to the ranks that watch it. Each status replaces the one before.
 struct RankStatus {
-  static constexpr size_t kMaxBytes = 60 << 10;
+  static constexpr size_t kMaxBytes = 60 << 10;  // The most that its encoding takes.
 
   Progress progress{};
-  std::optional<Departure> departure;  // The first that it has heard of.
-  std::optional<StatusQuery> query;
+  std::optional<Departure> departure;  // The first departure that the rank has learned of.
+  std::optional<StatusQuery> query;    // The query in which it is taking part.
 };
 
-inline constexpr size_t kMaxReportBytes = 8 << 10;
+inline constexpr size_t kMaxReportBytes = 8 << 10;  // The most that an encoded Report takes.
 
 std::string encode(const RankStatus& rank_status);
 std::string encode(const Report& report, int ranks);
 
-// Both throw an Error unless `bytes`, which come from a peer, make sense in a group of `ranks`.
+// Decodes a peer's status. Throws an Error unless `bytes` are valid for a group of `ranks`.
 RankStatus decode_status(std::string_view bytes, int ranks);
+// Decodes a peer's report for a group of `ranks`. Throws an Error if `bytes` are too short.
 Report decode_report(std::string_view bytes, int ranks);
 
 }  // namespace mycoll
