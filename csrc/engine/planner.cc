@@ -110,14 +110,9 @@ Job Planner::prepare(const Call& call, uint32_t number) {
   const auto sliced = [&](const Span& span) {
     Protocol protocol = choice.protocol;
     if (!has_choice && caps.ll_payload_bytes > 0) {
-      // The two ends of a link share only this part's size, so each part is priced as if it were
-      // one of a call whose parts are all alike.
-      protocol = scheduler_
-                     .choose({.collective = call_shape.collective,
-                              .dtype = call_shape.dtype,
-                              .bytes = span.bytes,
-                              .has_ragged_parts = span.bytes % kPackBytes != 0})
-                     .protocol;
+      // The two ends of a link share only this part's size, so nothing else may decide its
+      // protocol.
+      protocol = scheduler_.choose({call_shape.collective, call_shape.dtype, span.bytes}).protocol;
     }
     return slice_part(caps, protocol, span.data, span.bytes, widening);
   };

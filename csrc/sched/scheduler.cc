@@ -100,6 +100,18 @@ std::vector<Protocol> Scheduler::protocols_for(const CallShape& call_shape, Algo
     const uint64_t part_bytes = workload.pricing_for(call_shape, {algorithm}).part_bytes();
     return {part_bytes <= caps_.ll_limit ? Protocol::kLl : Protocol::kSimple};
   }
+  // The two ends of a link must agree on the protocol without knowing whether the other parts of an
+  // all_to_all are equal. If they are not, the interpreter runs it, and LL must pay there too.
+  if (call_shape.collective == Collective::kAllToAll) {
+    CallShape uneven = call_shape;
+    uneven.has_ragged_parts = true;
+    const auto time_by = [&](Protocol protocol) {
+      return workload.estimate(uneven, {algorithm, protocol}).microseconds;
+    };
+    if (time_by(Protocol::kSimple) <= kLeastGain * time_by(Protocol::kLl))
+      return {Protocol::kSimple};
+    return {Protocol::kSimple, Protocol::kLl};
+  }
   // LL128 is a candidate only with a direct kernel: the interpreter keeps too few 128-byte lines in
   // flight to gain by it.
   if (has_ll128 &&

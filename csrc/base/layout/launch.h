@@ -154,7 +154,7 @@ MYCOLL_HOST_DEVICE constexpr uint32_t ll128_tiles_per_run(int ranks) {
 inline uint32_t threads_for_slice(const Part& part, int ranks) {
   const uint32_t run_bytes =
       part.protocol == Protocol::kLl ? kSlotGranule : ll128_tiles_per_run(ranks) * kLl128TileBytes;
-  const uint64_t bytes = std::clamp<uint64_t>(part.bytes, 1, part.slice_bytes);
+  const uint64_t bytes = std::max<uint64_t>(std::min<uint64_t>(part.bytes, part.slice_bytes), 1);
   return ceil_div(static_cast<uint32_t>(bytes), run_bytes) * kWarpSize;
 }
 

@@ -291,6 +291,22 @@ TEST(KernelChoice, AnAllToAllCostsAsMuchAsAnAllGatherWithTheSameKernel) {
   EXPECT_NEAR(all_to_all.microseconds, all_gather.microseconds, 0.01);
 }
 
+// Uneven parts run in the interpreter, where LL128 takes twice as long as Simple.
+TEST(KernelChoice, LargePartsOfAnAllToAllGoBySimpleEvenWithinOneGpu) {
+  Machine machine = test::nvswitch_box();
+  machine.gpus.resize(1);
+  const GroupTopology topology = topology_of(machine, 1, 2, true);
+  const Hosts& hosts = topology.hosts();
+  Scheduler scheduler(cuda_caps({}, hosts, cuda_layout({}, hosts, 32)), topology);
+  const auto protocol_of = [&](Collective collective, uint64_t bytes) {
+    return scheduler.choose({collective, Dtype::kOpaque, bytes}).protocol;
+  };
+  EXPECT_EQ(protocol_of(Collective::kAllToAll, 1 << 10), Protocol::kLl);
+  EXPECT_EQ(protocol_of(Collective::kAllToAll, 16 << 20), Protocol::kSimple);
+  EXPECT_EQ(protocol_of(Collective::kAllGather, 16 << 20) == Protocol::kLl128,
+            topology.keeps_lines_whole());
+}
+
 TEST(KernelChoice, DirectKernelsTakeOnlyAlignedAndEvenCallsThatTheyCanCount) {
   GpuGroup group(3, forcing(Algorithm::kTwoShot, Protocol::kLl128));
   const auto kernel_for = [&](Collective collective, uint64_t bytes, int offset = 0,
