@@ -3,17 +3,28 @@
 #include <functional>
 #include <utility>
 
+#include "base/interrupt.h"
 #include "engine/cuda/proxy/proxy_thread.h"
 #include "engine/progress/progress_thread.h"
 
 namespace mycoll {
+namespace {
+
+WaitPolicy until_timeout_or_interrupt(Duration timeout) {
+  return {timeout, [interrupt = InterruptWatch()](int /*peer*/) {
+            if (interrupt.is_due()) throw Fault("start-up was interrupted");
+          }};
+}
+
+}  // namespace
 
 GroupContext::GroupContext(Store& store, const GroupRanks& members, const Settings& settings,
                            Duration timeout, HealthHooks hooks)
-    : bootstrap_(store, members, settings, timeout),
+    : start_up_(until_timeout_or_interrupt(timeout)),
+      bootstrap_(store, members, settings, timeout),
       doorbells_(group(), local_peers(), Topic::kDoorbells,
-                 ProgressThread::instance().doorbell_memory(), timeout),
-      health_(group(), local_peers(), network(), timeout, std::move(hooks), make_wakers()) {
+                 ProgressThread::instance().doorbell_memory(), start_up_),
+      health_(group(), local_peers(), network(), start_up_, std::move(hooks), make_wakers()) {
   if (network() == nullptr) return;
   network()->open({.on_message = std::bind_front(&Health::receive_control, &health_),
                    .on_incoming = [] { ProgressThread::instance().wake(); }});
@@ -23,8 +34,7 @@ GroupContext::GroupContext(Store& store, const GroupRanks& members, const Settin
 GroupContext::~GroupContext() { close_network(); }
 
 void GroupContext::leave() {
-  health_.leave();
-  close_network();
+  if (health_.leave()) close_network();
 }
 
 Health::Wakers GroupContext::make_wakers() {

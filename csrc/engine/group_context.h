@@ -33,6 +33,7 @@ class GroupContext {
   Health::Wakers make_wakers();
   void close_network();
 
+  WaitPolicy start_up_;  // Shared by the steps of joining, so that none misses an earlier Ctrl-C.
   Bootstrap bootstrap_;
   SharedPerRank<Doorbell> doorbells_;
   Health health_;

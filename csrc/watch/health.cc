@@ -29,18 +29,18 @@ Word take_from_kernels(Word& word) {
 
 }  // namespace
 
-Health::Health(const GroupInfo& group, LocalPeers& local_peers, Network* network, Duration timeout,
-               HealthHooks hooks, Wakers wakers)
+Health::Health(const GroupInfo& group, LocalPeers& local_peers, Network* network,
+               const WaitPolicy& start_up, HealthHooks hooks, Wakers wakers)
     : group_(group),
       hooks_(std::move(hooks)),
       wakers_(std::move(wakers)),
       keeps_history_(group.settings.tuning.keeps_history != 0),
       pages_(group, local_peers, Topic::kRankPages, create_shared_memory(sizeof(RankPage)),
-             timeout),
+             start_up),
       control_(network),
       detector_(group, local_peers, network, control_, pages_),
       stream_watch_(stream_pages(group, pages_), group.local_rank()) {
-  set_timeout(timeout);
+  set_timeout(start_up.timeout);
   Watchdog::instance().add(*this);
 }
 
@@ -113,17 +113,18 @@ void Health::abort_for_interrupt() {
   abort({concat(members().name(members().rank), " was interrupted"), {}, true});
 }
 
-void Health::leave() {
+bool Health::leave() {
   // Remote ranks must get the report before our goodbye, or they would blame our leaving.
   if (has_failed()) await_report();
   is_deliberate_ = true;
-  if (has_left_.exchange(true)) return;
+  if (has_left_.exchange(true)) return false;
   Watchdog::instance().remove(*this);
   if (has_failed()) stream_watch_.release();
   detector_.post_final_status();
   pages_.own().has_left = true;
   publish({"the group has been destroyed"}, false);
   std::atomic_ref(page().kernels_may_end).store(1);
+  return true;
 }
 
 bool Health::is_gone(int peer) const {

@@ -28,9 +28,9 @@ class Health final : Watchdog::Client {
   };
 
   // Returns when the ranks of this host have exchanged their status pages. `network` is null if the
-  // group does not use one.
-  Health(const GroupInfo& group, LocalPeers& local_peers, Network* network, Duration timeout,
-         HealthHooks hooks, Wakers wakers);
+  // group does not use one. The timeout of `start_up` becomes the group's.
+  Health(const GroupInfo& group, LocalPeers& local_peers, Network* network,
+         const WaitPolicy& start_up, HealthHooks hooks, Wakers wakers);
   ~Health() override;
   Health(const Health&) = delete;
   Health& operator=(const Health&) = delete;
@@ -92,8 +92,9 @@ class Health final : Watchdog::Client {
   // Aborts the group on purpose, with a report that this rank was interrupted by Ctrl-C.
   void abort_for_interrupt();
   // Ends this rank's use of the group, so that its later calls fail. Peers fail only if they still
-  // need this rank. Remote peers learn of it when the network is closed with goodbye().
-  void leave();
+  // need this rank. Remote peers learn of it when the network is closed with goodbye(). Returns
+  // false if another call has done this, or is doing it.
+  bool leave();
   // The argument for Network::close(): this rank's last call, which remote peers need to know.
   [[nodiscard]] std::string goodbye() const { return to_bytes(pages_.own().last_call()); }
   // Takes a control message that `peer` has sent over the network.

@@ -128,7 +128,7 @@ bool Network::serve() {
   std::unique_lock lock(mutex_);
   if (!manager_) return false;
   epoll_.refresh();
-  std::vector<Received> received;
+  Received received;
   for (auto entry = controls_.begin(); entry != controls_.end();) {
     auto& [peer, control] = *entry;
     const bool has_ended =
@@ -142,8 +142,13 @@ bool Network::serve() {
   const bool is_busy = manager_->is_busy();
   lock.unlock();
 
-  for (const auto& [peer, message] : received) handlers_.on_message(peer, message);
+  for (const auto& [peer, message] : received.messages) handlers_.on_message(peer, message);
   if (has_new_sockets) handlers_.on_incoming();
+
+  // A peer's end is recorded only now, so that nobody sees it before that peer's last messages.
+  lock.lock();
+  goodbyes_.merge(received.goodbyes);
+  for (auto& [peer, evidence, text] : received.losses) record_loss(peer, evidence, std::move(text));
   return is_busy;
 }
 
@@ -190,22 +195,21 @@ void Network::admit(ConnectionManager::Result result) {
   for (const std::string& message : broadcasts_) control.send(message);
 }
 
-bool Network::read_control_socket(int peer, ControlSocket& control,
-                                  std::vector<Received>& received) {
+bool Network::read_control_socket(int peer, ControlSocket& control, Received& received) {
   try {
     while (const std::optional<std::string> message = control.receive()) {
-      if (message->starts_with(kMessage)) received.push_back({peer, message->substr(1)});
+      if (message->starts_with(kMessage)) received.messages.emplace_back(peer, message->substr(1));
       if (message->starts_with(kGoodbye)) {
-        goodbyes_[peer] = message->substr(1);
-        record_loss(peer, Evidence::kGoodbye, "left the group");
+        received.goodbyes[peer] = message->substr(1);
+        received.losses.emplace_back(peer, Evidence::kGoodbye, "left the group");
       }
     }
     return false;
   } catch (const PeerClosed&) {
-    record_loss(peer, Evidence::kControlSocketClosed, "exited");
+    received.losses.emplace_back(peer, Evidence::kControlSocketClosed, "exited");
   } catch (const Error& error) {
-    record_loss(peer, Evidence::kLostConnection,
-                concat("lost its control connection (", error.what(), ')'));
+    received.losses.emplace_back(peer, Evidence::kLostConnection,
+                                 concat("lost its control connection (", error.what(), ')'));
   }
   return true;
 }

@@ -7,6 +7,8 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "net/control/connection_manager.h"
@@ -92,9 +94,11 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   // Signs that a peer is gone, weakest first. A stronger one replaces a weaker.
   enum class Evidence : uint8_t { kLostConnection, kUnreachable, kControlSocketClosed, kGoodbye };
 
+  // What one turn has read from the control sockets.
   struct Received {
-    int peer;
-    std::string message;
+    std::vector<std::pair<int, std::string>> messages;  // With their senders.
+    std::map<int, std::string> goodbyes;
+    std::vector<std::tuple<int, Evidence, std::string>> losses;  // Arguments for record_loss().
   };
   struct PeerLoss {
     Evidence evidence;
@@ -106,7 +110,7 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   void deliver_published();
   void admit(ConnectionManager::Result result);
   // Reads all messages that have arrived from `peer`. Returns whether the socket has ended.
-  bool read_control_socket(int peer, ControlSocket& control, std::vector<Received>& received);
+  static bool read_control_socket(int peer, ControlSocket& control, Received& received);
   void record_loss(int peer, Evidence evidence, std::string text);
   void update_has_incoming();
 

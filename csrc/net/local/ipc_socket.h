@@ -16,7 +16,7 @@ namespace mycoll {
 // A set-up message between two ranks of one host.
 struct IpcMessage {
   static constexpr size_t kMaxText = 512;  // Longer text is cut.
-  static constexpr size_t kMaxFds = 2;
+  static constexpr size_t kMaxFds = 1;
 
   int sender = 0;  // The sender's rank. Set on receipt.
   bool ok = true;  // False if `text` describes a failure.

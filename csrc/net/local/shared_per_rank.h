@@ -11,7 +11,7 @@ namespace mycoll {
 // ours. All the host's ranks must call it. The result is by rank. Throws a Fault if a peer ends or
 // is late, or on Ctrl-C.
 std::map<int, Mapping> exchange_memory(const GroupInfo& group, LocalPeers& peers, Topic topic,
-                                       const Fd& own, size_t bytes, Duration timeout);
+                                       const Fd& own, size_t bytes, const WaitPolicy& wait_policy);
 
 // One T for each rank of this host, in shared memory that all of them map. A rank's T stays valid
 // after that rank has exited.
@@ -20,8 +20,8 @@ class SharedPerRank {
  public:
   // `own` is shared memory that holds this rank's T. Returns when all ranks have exchanged theirs.
   SharedPerRank(const GroupInfo& group, LocalPeers& peers, Topic topic, const Fd& own,
-                Duration timeout)
-      : mappings_(exchange_memory(group, peers, topic, own, sizeof(T), timeout)),
+                const WaitPolicy& wait_policy)
+      : mappings_(exchange_memory(group, peers, topic, own, sizeof(T), wait_policy)),
         own_(of(group.members.rank)) {}
 
   [[nodiscard]] T& own() const { return *own_; }
