@@ -70,7 +70,7 @@ struct Call {
   bool blocks_program = false;
   // Set for an internal collective, which must be out of band: a stall in it is reported as a stall
   // of this user call, or of the group's start-up.
-  std::optional<AwaitedCall> serves = std::nullopt;
+  std::optional<AwaitedCall> on_behalf_of = std::nullopt;
 
   // The total size of this rank's inputs or of its outputs, whichever is larger.
   [[nodiscard]] uint64_t bytes() const;

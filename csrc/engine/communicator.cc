@@ -17,12 +17,12 @@ class Communicator::Core final : public ProgressThread::Client {
         context(store, options.members, options.settings, options.timeout,
                 std::move(options.hooks)),
         health(context.health()),
-        cpu(connect(options.host_transport)) {
+        cpu(connect(options.local_transport)) {
     // Rank 0 must not reuse or destroy the store before all ranks are done with it, hence a
     // barrier. On one host, having connected the CPU links to every rank proves that already.
     if (context.network() == nullptr) return;
     const auto barrier = std::make_shared<Request>(out_of_band_barrier(), nullptr);
-    barrier->call.serves = AwaitedCall::start_up();
+    barrier->call.on_behalf_of = AwaitedCall::start_up();
     cpu.submit(barrier);
     cpu.wait(*barrier, Clock::time_point::max());
     if (barrier->error) std::rethrow_exception(barrier->error);
@@ -100,7 +100,7 @@ std::vector<RankTopology> Communicator::exchange_topologies(RankTopology own,
   Call call;
   call.collective = Collective::kAllGather;
   call.is_out_of_band = true;
-  call.serves = awaited;
+  call.on_behalf_of = awaited;
   call.inputs = {span_of(own)};
   std::ranges::transform(rank_topologies, std::back_inserter(call.outputs), span_of);
   run(std::move(call));

@@ -23,7 +23,7 @@ struct GroupOptions {
   Settings settings;
   HealthHooks hooks = {};
   // Carries CPU tensors between the ranks of one host.
-  std::shared_ptr<LocalTransport> host_transport = make_shm_transport();
+  std::shared_ptr<LocalTransport> local_transport = make_shm_transport();
   // This host's GPUs and NICs, and how they are connected.
   std::shared_ptr<const Machine> machine = std::make_shared<Machine>();
 };

@@ -14,20 +14,20 @@ namespace {
 constexpr Speeds kCudaSpeeds{
     .simple = {.call = 1, .stage = 2.4, .operand = 0.35},
     .ll = {.call = 1, .stage = 1.9, .operand = 0.25},
-    .specialised_ll = {.call = 1.2, .stage = 0.35, .message = 0.2},
-    .specialised_ll128 = {.call = 1, .stage = 0.55, .message = 0.19, .conversions = 0.5},
+    .direct_ll = {.call = 1.2, .stage = 0.35, .message = 0.2},
+    .direct_ll128 = {.call = 1, .stage = 0.55, .message = 0.19, .conversions = 0.5},
     .transfers = {.call = 1, .stage = 0.3, .message = 0.05},
     .lane_bandwidth = 28,
     .memory_bandwidth = 3400};
 constexpr Speeds kStreamSpeeds{.simple = {.call = 5, .stage = 10, .operand = 5},
                                .ll = {},
-                               .specialised_ll = {},
+                               .direct_ll = {},
                                .lane_bandwidth = 1500,
                                .memory_bandwidth = 3400};
 constexpr double kMicrosecondsPerTimeSlice = 145;  // For a GPU to switch to another process.
 constexpr Speeds kCpuSpeeds{.simple = {.call = 11, .stage = 0.3, .operand = 0.08},
                             .ll = {},
-                            .specialised_ll = {},
+                            .direct_ll = {},
                             .lane_bandwidth = 20,
                             .memory_bandwidth = 200};
 

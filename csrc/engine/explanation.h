@@ -22,7 +22,7 @@ struct Explanation {
     std::optional<double> simulated_microseconds;
   };
   // A peer of rank 0, and the path to it.
-  struct Contact {
+  struct PeerPath {
     int rank;
     PathKind kind;
     double bandwidth;  // GB/s of the path's narrowest resource. Zero within one device.
@@ -30,7 +30,7 @@ struct Explanation {
 
   // The chosen candidate, which the members below describe, and then the others by estimated time.
   std::vector<Outcome> outcomes;
-  std::vector<Contact> peers;  // The ranks that rank 0 exchanges data with.
+  std::vector<PeerPath> peers;  // The ranks that rank 0 exchanges data with.
   // Each channel's ring order within the first host. Empty unless the algorithm follows rings.
   std::vector<std::vector<int>> rings;
   size_t stages = 0;

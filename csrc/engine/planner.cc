@@ -67,7 +67,7 @@ uint64_t identity_of(const Call& call, uint32_t number, Sequence sequence) {
                       call.dtype,
                       call.reduction.op,
                       static_cast<int>(call.root),
-                      call.serves ? Sequence::kSetUp : sequence}
+                      call.on_behalf_of ? Sequence::kSetUp : sequence}
       .pack();
 }
 
@@ -101,8 +101,8 @@ Job Planner::prepare(const Call& call, uint32_t number) {
   job.lanes = caps.lanes;
   job.signature = {identity_of(call, number, sequence_),
                    in_place ? whole.bytes : Signature::kSizedByPart};
-  job.awaited =
-      call.serves.value_or(AwaitedCall{summary_of(call, number, sequence_), call.blocks_program});
+  job.awaited = call.on_behalf_of.value_or(
+      AwaitedCall{summary_of(call, number, sequence_), call.blocks_program});
   job.dtype = call_shape.dtype;
   job.reduction = call.reduction;
 

@@ -61,8 +61,8 @@ std::vector<std::pair<size_t, size_t>> pairs_to_try(std::string_view lower,
   add(0, 0);
   add(0, higher.find(lower[0]));
   add(lower.find(higher[0]), 0);
-  for (size_t place = 0; place < lower.size(); ++place) add(place, higher.find(lower[place]));
-  for (size_t place = 0; place < kMost * kMost; ++place) add(place / kMost, place % kMost);
+  for (size_t index = 0; index < lower.size(); ++index) add(index, higher.find(lower[index]));
+  for (size_t index = 0; index < kMost * kMost; ++index) add(index / kMost, index % kMost);
   return pairs;
 }
 

@@ -194,14 +194,14 @@ class SymbolicRun {
     State& state = states_[rank];
     // In a barrier's first pass, a value's term indexes `news_`: the set of ranks that its sender
     // had heard from.
-    const bool is_news = collective_ == Collective::kBarrier && state.pass == 0;
+    const bool tracks_barrier = collective_ == Collective::kBarrier && state.pass == 0;
     expect(source.kind != OperandKind::kOutput, "rank ", rank, " reads an output");
     if (source.kind == OperandKind::kInput) {
       const Value* output = is_in_place(collective_) ? output_of(rank, source.index) : nullptr;
       expect(output == nullptr || output->form == Form::kNothing, "rank ", rank, " reads part ",
              source.index, " after overwriting it");
-      if (is_news) news_.push_back(state.heard_from);
-      const auto term = static_cast<SumTerms::Term>(is_news ? news_.size() - 1 : rank);
+      if (tracks_barrier) heard_sets_.push_back(state.heard_from);
+      const auto term = static_cast<SumTerms::Term>(tracks_barrier ? heard_sets_.size() - 1 : rank);
       return {term, source.index, state.pass, Form::kInput};
     }
     Queue& queue = link(source.index, rank);
@@ -212,8 +212,8 @@ class SymbolicRun {
            source.index);
     expect((value.form == Form::kPartial) == source.partial, "ranks ", source.index, " and ", rank,
            " disagree on the width of a message");
-    if (is_news) {
-      std::ranges::transform(state.heard_from, news_.at(value.term), state.heard_from.begin(),
+    if (tracks_barrier) {
+      std::ranges::transform(state.heard_from, heard_sets_.at(value.term), state.heard_from.begin(),
                              std::bit_or());
     }
     return value;
@@ -337,7 +337,7 @@ class SymbolicRun {
   SumTerms terms_;
   std::vector<State> states_;
   std::vector<Queue> links_;  // By sender, then receiver.
-  std::vector<RankSet> news_;
+  std::vector<RankSet> heard_sets_;
   std::set<SumTerms::Term> complete_;
   std::map<int, SumTerms::Term> sum_in_;  // By input part.
 

@@ -26,9 +26,9 @@ struct Speeds {
   Overheads simple;
   Overheads ll;  // The interpreter kernel, with LL or LL128.
   // The direct kernels, with LL.
-  Overheads specialised_ll;
+  Overheads direct_ll;
   // The direct kernels, with LL128.
-  Overheads specialised_ll128 = {};
+  Overheads direct_ll128 = {};
   // The transfer kernel.
   Overheads transfers = {};
   // GB/s of operands that one lane can read or write.

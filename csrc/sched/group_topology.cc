@@ -116,7 +116,7 @@ bool GroupTopology::is_tightly_coupled() const {
   return true;
 }
 
-bool GroupTopology::keeps_lines_whole() const {
+bool GroupTopology::supports_ll128() const {
 #ifdef __x86_64__  // Torn lines have been reported where GPUs are coherent with an Arm processor.
   const uint32_t architecture = rank_topologies_[0].gpu.architecture;
   const auto is_alike = [&](const RankTopology& rank_topology) {
@@ -129,7 +129,7 @@ bool GroupTopology::keeps_lines_whole() const {
 #endif
 }
 
-std::vector<int> GroupTopology::typical_hosts() const {
+std::vector<int> GroupTopology::representative_hosts() const {
   std::vector<int> hosts(kinds_.size());
   std::ranges::transform(kinds_, hosts.begin(), &Kind::first_host);
   return hosts;

@@ -39,10 +39,10 @@ class GroupTopology {
   [[nodiscard]] bool is_tightly_coupled() const;
   // Whether LL128 is safe: every path is known to deliver a warp's aligned 128-byte store whole. A
   // path that tore one would corrupt data silently, so only listed hardware is accepted.
-  [[nodiscard]] bool keeps_lines_whole() const;
+  [[nodiscard]] bool supports_ll128() const;
 
   // The first host of each distinct hardware topology in the group, in rising order.
-  [[nodiscard]] std::vector<int> typical_hosts() const;
+  [[nodiscard]] std::vector<int> representative_hosts() const;
 
  private:
   // The search results that all hosts with the same hardware topology share.

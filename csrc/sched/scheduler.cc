@@ -92,7 +92,7 @@ std::vector<Protocol> Scheduler::protocols_for(const CallShape& call_shape, Algo
   if (caps_.ll_payload_bytes == 0 || widening_of(call_shape.dtype, workload.has_partials()) > 1) {
     return {Protocol::kSimple};
   }
-  const bool has_ll128 = caps_.ll128_payload_bytes > 0 && topology_.keeps_lines_whole();
+  const bool has_ll128 = caps_.ll128_payload_bytes > 0 && topology_.supports_ll128();
   if (caps_.forced_protocol && (has_ll128 || *caps_.forced_protocol != Protocol::kLl128)) {
     return {*caps_.forced_protocol};
   }

@@ -16,7 +16,7 @@ constexpr Duration kPostInterval = 250ms;
 
 // How long a query waits for replies. A timeout's report blames the ranks that stay silent, so they
 // get longer.
-Duration time_to_answer(ErrorKind kind) {
+Duration time_to_reply(ErrorKind kind) {
   return kind == ErrorKind::kMismatch || kind == ErrorKind::kPeerGone ? 600ms : 1000ms;
 }
 
@@ -41,7 +41,7 @@ void FaultDetector::raise(const ErrorRecord& error) {
   raise(error, members_.rank, Clock::now());
 }
 
-void FaultDetector::raise(const ErrorRecord& error, int finder, Clock::time_point now) {
+void FaultDetector::raise(const ErrorRecord& error, int reporter, Clock::time_point now) {
   if (query_ && query_->cause.error.kind >= error.kind) return;
   std::string detail;
   if (error.kind == ErrorKind::kPeerGone && error.peer != kAnyRank) {
@@ -52,13 +52,13 @@ void FaultDetector::raise(const ErrorRecord& error, int finder, Clock::time_poin
     detail = network_->describe_attempts(error.peer);
   }
   const auto timeout = static_cast<int64_t>(std::atomic_ref(page_.status.timeout_ns).load());
-  open({{error, finder, 0, timeout}, std::move(detail), members_.ranks}, now);
+  open({{error, reporter, 0, timeout}, std::move(detail), members_.ranks}, now);
   Watchdog::instance().wake();
 }
 
 void FaultDetector::open(StatusQuery query, Clock::time_point now) {
   if (!has_fault()) faulty_since_ = now;
-  closes_at_ = now + time_to_answer(query.cause.error.kind);
+  closes_at_ = now + time_to_reply(query.cause.error.kind);
   query_ = std::move(query);
   own_state_.reset();
 }
@@ -75,7 +75,7 @@ std::optional<Report> FaultDetector::check() {
   progress.waited_ns = waited().count();
   const OwnView own{members_.rank, history_, stalls, progress, now};
   if (has_updates || !stalls.empty() || progress != posted_.progress) inspect(own);
-  if (query_) answer(*query_, own);
+  if (query_) reply(*query_, own);
   post(progress, now);
 
   if (!query_ || is_open(now)) return std::nullopt;
@@ -132,8 +132,8 @@ std::optional<Departure> FaultDetector::departure_of(int rank) const {
 }
 
 void FaultDetector::inspect(const OwnView& own) {
-  const auto miss = [&](const std::optional<Signature>& call, int finder) {
-    if (call) raise({ErrorKind::kPeerGone, departure_.rank, *call, {}}, finder, own.now);
+  const auto miss = [&](const std::optional<Signature>& call, int reporter) {
+    if (call) raise({ErrorKind::kPeerGone, departure_.rank, *call, {}}, reporter, own.now);
   };
   if (knows_departure_) miss(find_own_blocked_call(own, departure_), own.rank);
   for (const auto& [rank, theirs] : gossip_.progress()) {
@@ -146,7 +146,7 @@ void FaultDetector::inspect(const OwnView& own) {
   }
 }
 
-void FaultDetector::answer(StatusQuery& query, const OwnView& own) {
+void FaultDetector::reply(StatusQuery& query, const OwnView& own) {
   const QueryReply ours = QueryReply::of(own, query.cause);
   if (!own_state_ || ours.state < *own_state_) {
     query.add(own.rank, ours);
@@ -161,7 +161,7 @@ void FaultDetector::answer(StatusQuery& query, const OwnView& own) {
     if (!departure) continue;
     if (query.cause.is_fault()) {
       query.add(rank, QueryReply::for_departed(*departure));
-    } else if (!query.answered.contains(rank) && gossip_.progress().contains(rank)) {
+    } else if (!query.replied.contains(rank) && gossip_.progress().contains(rank)) {
       query.add(rank, QueryReply::for_survey(gossip_.progress().at(rank).waited_ns));
     }
   }
@@ -189,17 +189,17 @@ std::optional<Straggler> FaultDetector::survey() {
     Watchdog::instance().wake();
   }
   // Another rank's survey may replace this one, and its result serves as well.
-  while (is_open(Clock::now()) && Clock::now() < start + 2 * time_to_answer(ErrorKind::kNone)) {
+  while (is_open(Clock::now()) && Clock::now() < start + 2 * time_to_reply(ErrorKind::kNone)) {
     lock.unlock();
     std::this_thread::sleep_for(1ms);
     lock.lock();
   }
-  if (!query_ || has_fault() || query_->answers.size() < 2) return std::nullopt;
+  if (!query_ || has_fault() || query_->replies.size() < 2) return std::nullopt;
 
-  const auto& [least, ranks] = *query_->answers.begin();
+  const auto& [least, ranks] = *query_->replies.begin();
   const std::vector<int> stragglers = ranks.members();
   if (stragglers.empty()) return std::nullopt;
-  return Straggler{stragglers[0], Duration(query_->answers.rbegin()->first.figure - least.figure)};
+  return Straggler{stragglers[0], Duration(query_->replies.rbegin()->first.value - least.value)};
 }
 
 void FaultDetector::post_final_status() {

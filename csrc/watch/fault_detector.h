@@ -25,7 +25,7 @@ class FaultDetector {
   History::Ticket record_call(const Signature& summary, uint64_t bytes);
   // A rank that has ended and so dooms `summary`, a call that is just beginning. Empty if none is
   // known.
-  [[nodiscard]] std::optional<int> missing_from(const Signature& summary) const {
+  [[nodiscard]] std::optional<int> departed_rank_needed_by(const Signature& summary) const {
     if (!knows_departure_ || !must_fail(departure_, members_.rank, summary)) return std::nullopt;
     return departure_.rank;
   }
@@ -58,10 +58,10 @@ class FaultDetector {
   [[nodiscard]] std::optional<Departure> departure_of(int rank) const;
   // Raises a fault if another rank's progress, or a departure, conflicts with our own calls.
   void inspect(const OwnView& own);
-  void raise(const ErrorRecord& error, int finder, Clock::time_point now);
+  void raise(const ErrorRecord& error, int reporter, Clock::time_point now);
   void open(StatusQuery query, Clock::time_point now);
   // Adds our reply to `query`, and replies on behalf of ranks that we know to have ended.
-  void answer(StatusQuery& query, const OwnView& own);
+  void reply(StatusQuery& query, const OwnView& own);
   [[nodiscard]] bool has_fault() const { return query_ && query_->cause.is_fault(); }
   [[nodiscard]] bool is_open(Clock::time_point now) const {
     return query_ && now < closes_at_ && !query_->is_complete();

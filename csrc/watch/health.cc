@@ -66,7 +66,7 @@ WaitPolicy Health::wait_policy(const AwaitedCall& awaited) {
   return {timeout(),
           [this, awaited](int peer) {
             throw_if_failed();
-            detector_.waits().show(awaited, peer);
+            detector_.waits().renew_stall(awaited, peer);
           },
           [this, awaited](ErrorKind kind, int peer) { fail({kind, peer, awaited.summary, {}}); }};
 }
@@ -74,7 +74,7 @@ WaitPolicy Health::wait_policy(const AwaitedCall& awaited) {
 std::optional<History::Ticket> Health::begin_cpu_call(const Signature& summary, uint64_t bytes) {
   if (!keeps_history_) return std::nullopt;
   const History::Ticket ticket = detector_.record_call(summary, bytes);
-  if (const auto gone = detector_.missing_from(summary))
+  if (const auto gone = detector_.departed_rank_needed_by(summary))
     fail({ErrorKind::kPeerGone, *gone, summary, {}});
   return ticket;
 }
@@ -82,7 +82,7 @@ std::optional<History::Ticket> Health::begin_cpu_call(const Signature& summary, 
 void Health::begin_cuda_call(const Signature& summary, uint64_t bytes) {
   if (!keeps_history_) return;
   detector_.record_call(summary, bytes);
-  if (const auto gone = detector_.missing_from(summary)) {
+  if (const auto gone = detector_.departed_rank_needed_by(summary)) {
     detector_.raise({ErrorKind::kPeerGone, *gone, summary, {}});
   }
 }
@@ -166,7 +166,7 @@ void Health::check_kernels() {
     const uint64_t identity = take_from_kernels(stall->identity);
     if (identity == 0) continue;
     const uint32_t peer = std::atomic_ref(stall->peer).load();
-    detector_.waits().show({summary_of(identity)}, static_cast<int>(peer));
+    detector_.waits().renew_stall({summary_of(identity)}, static_cast<int>(peer));
     wakers_.on_kernel_stall();
   }
   for (uint32_t& awaited : status.awaited) {
@@ -187,7 +187,7 @@ void Health::check_stream() {
   const std::optional<StreamWatch::Wait> wait = stream_watch_.check(now);
   if (!wait) return;
   const Signature summary = summary_of(wait->ours.identity);
-  detector_.waits().show({summary}, wait->peer);
+  detector_.waits().renew_stall({summary}, wait->peer);
   detector_.waits().add(wait->counted_from, now);
   detector_.history().add_time(now - wait->counted_from);
   if (wait->theirs) {

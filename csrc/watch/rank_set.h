@@ -27,7 +27,7 @@ class RankSet {
   // The ranks in the set, in rising order.
   [[nodiscard]] std::vector<int> members() const { return those(true); }
   // The group's ranks that are not in the set, in rising order.
-  [[nodiscard]] std::vector<int> outsiders() const { return those(false); }
+  [[nodiscard]] std::vector<int> non_members() const { return those(false); }
 
   [[nodiscard]] std::span<const uint64_t> words() const { return words_; }
   [[nodiscard]] std::span<uint64_t> words() { return words_; }

@@ -11,78 +11,78 @@ namespace {
 
 using Ranks = std::vector<int>;
 
-class Reporter {
+class ReportWriter {
  public:
-  Reporter(const StatusQuery& query, const GroupRanks& members,
-           const std::vector<Process>& processes)
+  ReportWriter(const StatusQuery& query, const GroupRanks& members,
+               const std::vector<Process>& processes)
       : query_(query),
         error_(query.cause.error),
         members_(members),
         processes_(processes),
-        answers_(query.by_rank()),
-        silent_(query.answered.outsiders()),
+        replies_(query.by_rank()),
+        silent_(query.replied.non_members()),
         subject_(query.cause.subject().call()) {}
 
   [[nodiscard]] Report on_mismatch() const {
-    std::vector<std::pair<QueryReply, Ranks>> by_answer = grouped([](QueryReply& answer) {
-      if (answer.state == RankState::kWaiting) answer.state = RankState::kMade;
-      if (answer.state == RankState::kBehind) answer.call = {};
-      return answer.state != RankState::kMade || answer.call.has_call();
+    std::vector<std::pair<QueryReply, Ranks>> by_reply = grouped([](QueryReply& reply) {
+      if (reply.state == RankState::kWaiting) reply.state = RankState::kMade;
+      if (reply.state == RankState::kBehind) reply.call = {};
+      return reply.state != RankState::kMade || reply.call.has_call();
     });
     const auto has_made = [](const auto& entry) { return entry.first.state == RankState::kMade; };
     const bool spans_sequences = !subject_.lead_over(error_.theirs.call());
     if (!subject_.is_numbered() ||
-        (std::ranges::count_if(by_answer, has_made) < 2 && !spans_sequences)) {
+        (std::ranges::count_if(by_reply, has_made) < 2 && !spans_sequences)) {
       return {on_pair()};
     }
 
     // List the ranks that have made the call first, smallest group first: it is the likely culprit.
-    std::ranges::stable_sort(by_answer, {}, [&](const auto& entry) {
+    std::ranges::stable_sort(by_reply, {}, [&](const auto& entry) {
       return std::pair(!has_made(entry), entry.second.size());
     });
     std::string text;
-    for (const auto& [answer, ranks] : by_answer) {
-      append_item(text, concat(members_.names(ranks), ": ", what_was_called(answer)), "; ");
+    for (const auto& [reply, ranks] : by_reply) {
+      append_item(text, concat(members_.names(ranks), ": ", what_was_called(reply)), "; ");
     }
-    Ranks unlisted = query_.answered.members();
-    std::erase_if(unlisted, [&](int rank) { return answers_[rank].has_value(); });
+    Ranks unlisted = query_.replied.members();
+    std::erase_if(unlisted, [&](int rank) { return replies_[rank].has_value(); });
     if (!unlisted.empty()) text += concat("; ", members_.names(unlisted), ": yet other calls");
     if (!silent_.empty()) text += concat("; ", members_.names(silent_), ": no answer");
     return {concat("ranks disagree on ", describe_position(query_.cause.subject()), ": ", text)};
   }
 
   [[nodiscard]] Report on_departure() const {
-    Ranks departed = those([](const QueryReply& answer) { return answer.is_departed(); });
+    Ranks departed = those([](const QueryReply& reply) { return reply.is_departed(); });
     if (error_.peer == kAnyRank) {
-      return {concat("no rank is left to send ", finder(), ' ', describe(error_.ours),
+      return {concat("no rank is left to send ", reporter(), ' ', describe(error_.ours),
                      describe_ranks(departed)),
               departed};
     }
     // Blame a rank that exited, if any: one that left in good order may only have reacted to that.
     const Ranks exited = those_who(RankState::kExited);
     const int culprit = exited.empty() || has(exited, error_.peer) ? error_.peer : exited[0];
-    const std::optional<QueryReply>& answer = answers_[culprit];
+    const std::optional<QueryReply>& reply = replies_[culprit];
     const std::string context =
-        concat(" while ", finder(), " waited for ",
+        concat(" while ", reporter(), " waited for ",
                culprit == error_.peer ? "it" : name(error_.peer), " in ", describe(error_.ours));
-    if (!answer || !answer->is_departed()) {
+    if (!reply || !reply->is_departed()) {
       const Ranks missing = joined(joined(departed, silent_), {culprit});
       return {concat(name(culprit), ' ', query_.detail, context, describe_ranks(missing)), missing};
     }
     Report report{"", departed};
     std::erase(departed, culprit);
     report.text =
-        concat(name(culprit), ' ', loss_in(*answer), context, ". It was ", locations_of({culprit}),
-               ", and ", last_call_in(*answer, true), describe_ranks(departed));
+        concat(name(culprit), ' ', loss_in(*reply), context, ". It was ", locations_of({culprit}),
+               ", and ", last_call_in(*reply, true), describe_ranks(departed));
     return report;
   }
 
   [[nodiscard]] Report on_timeout() const {
     const auto [missing, involved] = subject_.is_message() ? trace_message() : find_absent();
-    std::string text =
-        concat(finder(), " reached the timeout of ", in_seconds(Duration(query_.cause.timeout_ns)),
-               " s waiting for ", missing.empty() ? name(error_.peer) : members_.names(missing),
-               " in ", describe(error_.ours));
+    std::string text = concat(reporter(), " reached the timeout of ",
+                              in_seconds(Duration(query_.cause.timeout_ns)), " s waiting for ",
+                              missing.empty() ? name(error_.peer) : members_.names(missing), " in ",
+                              describe(error_.ours));
     if (!query_.detail.empty()) {
       text += concat(", and had not yet reached ", name(error_.peer), " (", query_.detail, ')');
     }
@@ -101,12 +101,12 @@ class Reporter {
   // For a collective's timeout: blames the ranks that are silent or have not made the call, else
   // those that wait in another call, else those whose GPU has not reached it.
   [[nodiscard]] Blame find_absent() const {
-    const Ranks absent =
-        joined(silent_, those([&](const QueryReply& answer) {
-                 const bool took_part = answer.call.call().lead_over(subject_) >= 0;
-                 return answer.state == RankState::kBehind || answer.state == RankState::kExited ||
-                        (answer.state == RankState::kLeft && !took_part);
-               }));
+    const Ranks absent = joined(silent_, those([&](const QueryReply& reply) {
+                                  const bool took_part = reply.call.call().lead_over(subject_) >= 0;
+                                  return reply.state == RankState::kBehind ||
+                                         reply.state == RankState::kExited ||
+                                         (reply.state == RankState::kLeft && !took_part);
+                                }));
     const Ranks elsewhere = those_who(RankState::kElsewhere);
     if (!absent.empty()) return {absent, joined(absent, elsewhere)};
     if (!elsewhere.empty()) return {elsewhere, elsewhere};
@@ -121,10 +121,10 @@ class Reporter {
     std::set<int> chain;
     int end = error_.peer;
     while (end != kAnyRank && chain.insert(end).second) {
-      const std::optional<QueryReply>& answer = answers_[end];
-      if (!answer || answer->state != RankState::kElsewhere) break;
-      if (!answer->call.call().is_message()) break;
-      if (answer->peer != query_.cause.finder) end = answer->peer;
+      const std::optional<QueryReply>& reply = replies_[end];
+      if (!reply || reply->state != RankState::kElsewhere) break;
+      if (!reply->call.call().is_message()) break;
+      if (reply->peer != query_.cause.reporter) end = reply->peer;
     }
     // The chain may end in a collective, or in a receive from anyone.
     const bool is_held_up = end == kAnyRank || has(those_who(RankState::kElsewhere), end);
@@ -138,22 +138,22 @@ class Reporter {
   // and wherever the other ranks' replies add nothing.
   [[nodiscard]] std::string on_pair() const {
     if (error_.ours.identity != error_.theirs.identity || !subject_.is_numbered()) {
-      return concat("ranks disagree: ", finder(), " is in ", describe(error_.ours), ", but ",
+      return concat("ranks disagree: ", reporter(), " is in ", describe(error_.ours), ", but ",
                     name(error_.peer), " is in ", describe(error_.theirs));
     }
     const auto count_in = [&](const Signature& side) {
       return side.bytes / size_of(subject_.dtype);
     };
     return concat("ranks disagree on ", describe_position(error_.ours), ": ", name(error_.peer),
-                  ": ", describe_work(error_.theirs), " in a part for which ", finder(),
+                  ": ", describe_work(error_.theirs), " in a part for which ", reporter(),
                   " expects ", count_in(error_.ours));
   }
 
-  static std::string what_was_called(const QueryReply& answer) {
-    if (answer.is_departed()) return loss_in(answer);
-    if (answer.state == RankState::kMade) return describe_work(answer.call);
-    if (answer.state == RankState::kBehind) return "not there yet";
-    return concat("instead in ", describe(answer.call));
+  static std::string what_was_called(const QueryReply& reply) {
+    if (reply.is_departed()) return loss_in(reply);
+    if (reply.state == RankState::kMade) return describe_work(reply.call);
+    if (reply.state == RankState::kBehind) return "not there yet";
+    return concat("instead in ", describe(reply.call));
   }
 
   // A sentence to append, with a clause for each group of `ranks` that gave the same reply or none.
@@ -179,31 +179,30 @@ class Reporter {
     return text.empty() ? "" : ". " + text;
   }
 
-  [[nodiscard]] std::string describe_reply(const QueryReply& answer, bool is_one) const {
+  [[nodiscard]] std::string describe_reply(const QueryReply& reply, bool is_one) const {
     const char* const be = is_one ? "is" : "are";
     const char* const have = is_one ? "has" : "have";
-    if (answer.is_departed())
-      return concat(loss_in(answer), ", and ", last_call_in(answer, is_one));
-    if (answer.state == RankState::kBehind) {
+    if (reply.is_departed()) return concat(loss_in(reply), ", and ", last_call_in(reply, is_one));
+    if (reply.state == RankState::kBehind) {
       return concat(subject_.is_message() ? concat(be, " waiting in no call")
                                           : concat(have, " not made that call"),
-                    ", and ", last_call_in(answer, is_one));
+                    ", and ", last_call_in(reply, is_one));
     }
-    if (answer.state != RankState::kMade) return concat(be, " waiting in ", describe(answer.call));
+    if (reply.state != RankState::kMade) return concat(be, " waiting in ", describe(reply.call));
     if (subject_.sequence != Sequence::kCuda) return concat(have, " finished that call");
     return concat(have, " enqueued that call, but the GPU is not in it");
   }
 
-  static const char* loss_in(const QueryReply& answer) {
-    return answer.state == RankState::kLeft ? "left the group" : "exited";
+  static const char* loss_in(const QueryReply& reply) {
+    return reply.state == RankState::kLeft ? "left the group" : "exited";
   }
 
-  static std::string last_call_in(const QueryReply& answer, bool is_one) {
-    const bool is_exact = !answer.is_departed() || answer.is_exact != 0;
-    if (!answer.call.has_call())
+  static std::string last_call_in(const QueryReply& reply, bool is_one) {
+    const bool is_exact = !reply.is_departed() || reply.is_exact != 0;
+    if (!reply.call.has_call())
       return is_exact ? "never made a call" : "was not seen to make a call";
     return concat(is_one ? "its" : "their", is_exact ? " last" : " last known", " call was ",
-                  describe(answer.call));
+                  describe(reply.call));
   }
 
   [[nodiscard]] std::string locations_of(const Ranks& ranks) const {
@@ -224,8 +223,8 @@ class Reporter {
   [[nodiscard]] std::vector<std::pair<QueryReply, Ranks>> grouped(const Admit& admit) const {
     std::map<QueryReply, Ranks> groups;
     for (int rank = 0; rank < members_.ranks; ++rank) {
-      std::optional<QueryReply> answer = answers_[rank];
-      if (answer && admit(*answer)) groups[*answer].push_back(rank);
+      std::optional<QueryReply> reply = replies_[rank];
+      if (reply && admit(*reply)) groups[*reply].push_back(rank);
     }
     return {groups.begin(), groups.end()};
   }
@@ -234,13 +233,13 @@ class Reporter {
   [[nodiscard]] Ranks those(const Test& test) const {
     Ranks ranks;
     for (int rank = 0; rank < members_.ranks; ++rank) {
-      const std::optional<QueryReply>& answer = answers_[rank];
-      if (answer && test(*answer)) ranks.push_back(rank);
+      const std::optional<QueryReply>& reply = replies_[rank];
+      if (reply && test(*reply)) ranks.push_back(rank);
     }
     return ranks;
   }
   [[nodiscard]] Ranks those_who(RankState state) const {
-    return those([&](const QueryReply& answer) { return answer.state == state; });
+    return those([&](const QueryReply& reply) { return reply.state == state; });
   }
 
   static bool has(const Ranks& ranks, int rank) { return std::ranges::binary_search(ranks, rank); }
@@ -251,13 +250,13 @@ class Reporter {
   }
 
   [[nodiscard]] std::string name(int rank) const { return members_.name(rank); }
-  [[nodiscard]] std::string finder() const { return name(query_.cause.finder); }
+  [[nodiscard]] std::string reporter() const { return name(query_.cause.reporter); }
 
   const StatusQuery& query_;
   const ErrorRecord& error_;
   const GroupRanks& members_;
   const std::vector<Process>& processes_;
-  std::vector<std::optional<QueryReply>> answers_;
+  std::vector<std::optional<QueryReply>> replies_;
   Ranks silent_;
   CallIdentity subject_;
 };
@@ -266,10 +265,10 @@ class Reporter {
 
 Report report_on(const StatusQuery& query, const GroupRanks& members,
                  const std::vector<Process>& processes) {
-  const Reporter reporter(query, members, processes);
+  const ReportWriter writer(query, members, processes);
   const ErrorKind kind = query.cause.error.kind;
-  if (kind == ErrorKind::kMismatch) return reporter.on_mismatch();
-  return kind == ErrorKind::kPeerGone ? reporter.on_departure() : reporter.on_timeout();
+  if (kind == ErrorKind::kMismatch) return writer.on_mismatch();
+  return kind == ErrorKind::kPeerGone ? writer.on_departure() : writer.on_timeout();
 }
 
 std::string list_calls(const std::vector<CallRecord>& records) {

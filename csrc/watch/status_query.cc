@@ -8,14 +8,14 @@ namespace {
 
 // Whether `answer` holds over `other`, two replies for one rank. The ranks that reply for a
 // departed rank may have seen different last calls, and the latest wins.
-bool supersedes(const QueryReply& answer, const QueryReply& other) {
-  if (!answer.is_departed() || !other.is_departed()) return answer.state < other.state;
-  if (answer.is_exact != other.is_exact) return answer.is_exact > other.is_exact;
-  if (!answer.call.has_call() || !other.call.has_call()) return answer.call.has_call();
-  const std::optional<int32_t> lead = answer.call.call().lead_over(other.call.call());
-  if (!lead) return answer.figure > other.figure;
+bool supersedes(const QueryReply& reply, const QueryReply& other) {
+  if (!reply.is_departed() || !other.is_departed()) return reply.state < other.state;
+  if (reply.is_exact != other.is_exact) return reply.is_exact > other.is_exact;
+  if (!reply.call.has_call() || !other.call.has_call()) return reply.call.has_call();
+  const std::optional<int32_t> lead = reply.call.call().lead_over(other.call.call());
+  if (!lead) return reply.value > other.value;
   // For the same call, a known size wins over Signature::kSizedByPart, which is the largest value.
-  return lead > 0 || (lead == 0 && answer.call.bytes < other.call.bytes);
+  return lead > 0 || (lead == 0 && reply.call.bytes < other.call.bytes);
 }
 
 QueryReply waiting_in(RankState state, const Stall& stall) {
@@ -36,7 +36,7 @@ std::strong_ordering QueryCause::compare(const QueryCause& other) const {
   const auto key = [](const QueryCause& cause) {
     const CallIdentity call = cause.subject().call();
     const uint32_t earliness = call.is_numbered() ? ~call.number : 0;
-    return std::tuple(cause.error.kind, cause.survey, earliness, -cause.finder, cause.error.peer,
+    return std::tuple(cause.error.kind, cause.survey, earliness, -cause.reporter, cause.error.peer,
                       cause.error.ours.identity);
   };
   return key(*this) <=> key(other);
@@ -82,41 +82,41 @@ QueryReply QueryReply::of(const OwnView& own, const QueryCause& cause) {
   return {RankState::kBehind, 0, 0, 0, own.progress.last_call};
 }
 
-void StatusQuery::add(int rank, const QueryReply& answer) {
-  answers.try_emplace(answer, answered.group_size()).first->second.insert(rank);
-  answered.insert(rank);
+void StatusQuery::add(int rank, const QueryReply& reply) {
+  replies.try_emplace(reply, replied.group_size()).first->second.insert(rank);
+  replied.insert(rank);
   trim();
 }
 
 void StatusQuery::merge(const StatusQuery& other) {
-  answered.insert(other.answered);
-  for (const auto& [answer, ranks] : other.answers) {
-    answers.try_emplace(answer, ranks).first->second.insert(ranks);
+  replied.insert(other.replied);
+  for (const auto& [reply, ranks] : other.replies) {
+    replies.try_emplace(reply, ranks).first->second.insert(ranks);
   }
   trim();
 }
 
 void StatusQuery::trim() {
-  while (answers.size() > kMaxAnswers) answers.erase(std::prev(answers.end(), 2));
+  while (replies.size() > kMaxReplies) replies.erase(std::prev(replies.end(), 2));
 }
 
 std::vector<std::optional<QueryReply>> StatusQuery::by_rank() const {
-  std::vector<std::optional<QueryReply>> held(answered.group_size());
-  for (const auto& [answer, ranks] : answers) {
+  std::vector<std::optional<QueryReply>> held(replied.group_size());
+  for (const auto& [reply, ranks] : replies) {
     for (const int rank : ranks.members()) {
       std::optional<QueryReply>& earlier = held[rank];
-      if (!earlier || supersedes(answer, *earlier)) earlier = answer;
+      if (!earlier || supersedes(reply, *earlier)) earlier = reply;
     }
   }
   return held;
 }
 
 bool StatusQuery::is_complete() const {
-  if (!answered.outsiders().empty()) return false;
+  if (!replied.non_members().empty()) return false;
   // After a mismatch, wait for ranks that are a little late, so that the report lists their calls.
   return cause.error.kind != ErrorKind::kMismatch ||
-         std::ranges::none_of(by_rank(), [](const std::optional<QueryReply>& answer) {
-           return answer && answer->state == RankState::kBehind;
+         std::ranges::none_of(by_rank(), [](const std::optional<QueryReply>& reply) {
+           return reply && reply->state == RankState::kBehind;
          });
 }
 

@@ -23,8 +23,8 @@ struct QueryCause {
   static constexpr size_t kMaxDetail = 512;  // The most bytes of StatusQuery::detail that are sent.
 
   ErrorRecord error;
-  int32_t finder;   // The rank whose call `error.ours` is, or that started the survey.
-  uint32_t survey;  // The survey's number, so that a new one replaces the last. Zero for a fault.
+  int32_t reporter;  // The rank whose call `error.ours` is, or that started the survey.
+  uint32_t survey;   // The survey's number, so that a new one replaces the last. Zero for a fault.
   int64_t timeout_ns;  // The group's timeout, for the report.
 
   [[nodiscard]] bool is_fault() const { return error.kind != ErrorKind::kNone; }
@@ -53,7 +53,7 @@ struct QueryReply {
   RankState state;
   uint16_t is_exact;  // For a departed rank, Departure::is_exact.
   int32_t peer;       // The rank that it waits for, if it is stalled in a send or receive.
-  int64_t figure;     // Nanoseconds waited in a survey; Departure::known_calls for a departed rank.
+  int64_t value;      // Nanoseconds waited in a survey; Departure::known_calls for a departed rank.
   Signature call;     // The call that `state` refers to.
 
   static QueryReply for_survey(int64_t waited_ns) {
@@ -69,7 +69,7 @@ struct QueryReply {
 
  private:
   [[nodiscard]] std::tuple<RankState, int64_t, uint16_t, uint64_t, uint64_t, int32_t> key() const {
-    return {state, figure, is_exact, call.identity, call.bytes, peer};
+    return {state, value, is_exact, call.identity, call.bytes, peer};
   }
 };
 
@@ -77,12 +77,12 @@ struct QueryReply {
 struct StatusQuery {
   // The most distinct replies that are kept. Beyond it, the lowest ones and the single highest
   // stay, since a survey needs both extremes.
-  static constexpr size_t kMaxAnswers = 24;
+  static constexpr size_t kMaxReplies = 24;
 
   StatusQuery(const QueryCause& cause, std::string detail, int ranks)
-      : cause(cause), detail(std::move(detail)), answered(ranks) {}
+      : cause(cause), detail(std::move(detail)), replied(ranks) {}
 
-  void add(int rank, const QueryReply& answer);
+  void add(int rank, const QueryReply& reply);
   // Adds the replies of `other`, which must have the same cause.
   void merge(const StatusQuery& other);
 
@@ -96,8 +96,8 @@ struct StatusQuery {
 
   QueryCause cause;
   std::string detail;                     // What the finder knows of `cause.error.peer`, in words.
-  RankSet answered;                       // The ranks with a reply, even one that was dropped.
-  std::map<QueryReply, RankSet> answers;  // The ranks that gave each reply.
+  RankSet replied;                        // The ranks with a reply, even one that was dropped.
+  std::map<QueryReply, RankSet> replies;  // The ranks that gave each reply.
 
  private:
   void trim();

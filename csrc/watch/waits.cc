@@ -4,23 +4,23 @@
 
 namespace mycoll {
 
-void Waits::show(const AwaitedCall& awaited, int peer) {
+void Waits::renew_stall(const AwaitedCall& awaited, int peer) {
   constexpr std::chrono::milliseconds kStallLifetime(200);
   const CallIdentity call = awaited.summary.call();
   const Clock::time_point now = Clock::now();
 
   const std::scoped_lock lock(mutex_);
-  Shown& shown =
-      shown_.at(call.is_numbered() ? static_cast<size_t>(call.sequence) : kNumberedSequences);
-  const bool goes_on = now < shown.expires_at && shown.stall.awaited.summary == awaited.summary;
-  shown = {{awaited, peer, goes_on ? shown.stall.since : now}, now + kStallLifetime};
+  Entry& entry =
+      entries_.at(call.is_numbered() ? static_cast<size_t>(call.sequence) : kNumberedSequences);
+  const bool goes_on = now < entry.expires_at && entry.stall.awaited.summary == awaited.summary;
+  entry = {{awaited, peer, goes_on ? entry.stall.since : now}, now + kStallLifetime};
 }
 
 std::vector<Stall> Waits::as_of(Clock::time_point time) const {
   std::vector<Stall> stalls;
   const std::scoped_lock lock(mutex_);
-  for (const Shown& shown : shown_) {
-    if (time < shown.expires_at) stalls.push_back(shown.stall);
+  for (const Entry& entry : entries_) {
+    if (time < entry.expires_at) stalls.push_back(entry.stall);
   }
   return stalls;
 }

@@ -34,12 +34,12 @@ struct Straggler {
 
 // What a rank is waiting for now, and how long it has waited so far. Thread-safe.
 //
-// A waiter that has stalled calls show() repeatedly, and its stall expires 200 ms after the last
-// call. So a short wait, as nearly all are, has nothing to register or remove.
+// A waiter that has stalled calls renew_stall() repeatedly, and its stall expires 200 ms after the
+// last call. So a short wait, as nearly all are, has nothing to register or remove.
 class Waits {
  public:
   // Records or renews a stall in which `awaited` waits for `peer`.
-  void show(const AwaitedCall& awaited, int peer);
+  void renew_stall(const AwaitedCall& awaited, int peer);
   // The stalls that had not expired at `time`: at most one for each numbered sequence, and one
   // other.
   [[nodiscard]] std::vector<Stall> as_of(Clock::time_point time) const;
@@ -49,13 +49,14 @@ class Waits {
   [[nodiscard]] Duration total() const { return Duration(total_ns_); }
 
  private:
-  struct Shown {
+  struct Entry {
     Stall stall{};
     Clock::time_point expires_at = Clock::time_point::min();
   };
 
   mutable std::mutex mutex_;
-  std::array<Shown, kNumberedSequences + 1> shown_;  // By sequence, then one for unnumbered calls.
+  std::array<Entry, kNumberedSequences + 1>
+      entries_;  // By sequence, then one for unnumbered calls.
   std::atomic<Clock::time_point> counted_until_ = Clock::time_point::min();
   std::atomic<int64_t> total_ns_ = 0;
 };

@@ -10,7 +10,7 @@ add_executable(engine_tests
   net/rendezvous_test.cc
   os/numa_test.cc
   watch/watchdog_test.cc)
-if(NOT MYCOLL_SANITIZE STREQUAL "thread")  # These start no thread.
+if(NOT MYCOLL_SANITIZE STREQUAL "thread")  # The tests below start no thread.
   target_sources(engine_tests PRIVATE
     base/settings_test.cc
     engine/coalescing_test.cc

@@ -107,7 +107,7 @@ py::dict explain(const Machine& machine, int nodes, int ranks_per_node, bool on_
   for (const Explanation::Outcome& outcome : explanation.outcomes)
     candidates.append(describe(outcome));
   py::list peers;
-  for (const Explanation::Contact& peer : explanation.peers) {
+  for (const Explanation::PeerPath& peer : explanation.peers) {
     peers.append(py::make_tuple(peer.rank, name_of(peer.kind), peer.bandwidth));
   }
   return py::dict("candidates"_a = candidates, "peers"_a = peers, "rings"_a = explanation.rings,

@@ -56,8 +56,8 @@ struct alignas(16) LinkCounters {
 // What all of a group's kernels share on the device.
 struct GroupState {
   uint32_t stopped;  // Set by the first thread that gives up a wait. Stops all later kernels.
-  uint32_t needed_no_copy;  // Nonzero if the latest zero-copy kernel carried out its call.
-  uint32_t runs_drawn;      // Deals out work to the zero-copy kernel's warps. Zero between kernels.
+  uint32_t zero_copy_succeeded;  // Nonzero if the latest zero-copy kernel carried out its call.
+  uint32_t runs_drawn;  // Deals out work to the zero-copy kernel's warps. Zero between kernels.
   unsigned long long zero_copy_calls;  // How many calls zero-copy kernels have carried out.
   // The nanoseconds that kernels have run, as each one's first worker sees them. A launch without
   // LaunchHeader::is_timed adds only its waits.
@@ -112,7 +112,7 @@ struct alignas(16) LaunchHeader {
   // a tenth, so small calls count only their waits.
   bool is_timed;
   // Set if a zero-copy kernel was launched for the same call just before. This kernel then returns
-  // at once if GroupState::needed_no_copy is set.
+  // at once if GroupState::zero_copy_succeeded is set.
   bool follows_zero_copy;
 };
 

@@ -28,7 +28,7 @@ CpuExecutor::CpuExecutor(GroupContext& context, std::shared_ptr<LocalTransport> 
       progress_(ProgressThread::instance()),
       links_(context, std::move(transport)),
       collectives_(health_, links_, Sequence::kCpu, context.group().settings.tuning),
-      barriers_(health_, links_, Sequence::kOutOfBand, context.group().settings.tuning),
+      out_of_band_(health_, links_, Sequence::kOutOfBand, context.group().settings.tuning),
       messages_(health_, links_) {}
 
 void CpuExecutor::submit(RequestPtr request) {
@@ -120,7 +120,7 @@ bool CpuExecutor::drive() {
     if (has_submitted_) admit_submitted();
     bool moved = links_.is_connecting() && links_.poll_connections();
     moved |= links_.serve(0, [&] {
-      const std::array all{collectives_.advance(finished_), barriers_.advance(finished_),
+      const std::array all{collectives_.advance(finished_), out_of_band_.advance(finished_),
                            messages_.advance(finished_)};
       return std::ranges::any_of(all, std::identity());
     });
@@ -144,7 +144,7 @@ void CpuExecutor::admit_submitted() {
       if (request->call.copy_in) request->call.copy_in();
       messages_.post(std::move(request));
     } else {
-      CpuQueue& queue = request->call.is_out_of_band ? barriers_ : collectives_;
+      CpuQueue& queue = request->call.is_out_of_band ? out_of_band_ : collectives_;
       queue.post(std::move(request));
     }
   }
@@ -154,7 +154,7 @@ void CpuExecutor::admit_submitted() {
 
 void CpuExecutor::drop_all() {
   collectives_.drop_all(finished_);
-  barriers_.drop_all(finished_);
+  out_of_band_.drop_all(finished_);
   messages_.drop_all(finished_);
   const std::scoped_lock lock(submitting_);
   for (RequestPtr& request : submitted_) {

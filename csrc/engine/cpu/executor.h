@@ -72,7 +72,7 @@ class CpuExecutor {
   // Held by the thread that drives the calls. Guards the members below.
   std::mutex driving_;
   CpuQueue collectives_;
-  CpuQueue barriers_;  // The out-of-band collectives.
+  CpuQueue out_of_band_;  // The out-of-band collectives.
   CpuMessages messages_;
   std::vector<RequestPtr> finished_;
 };

@@ -27,7 +27,7 @@ class CpuLane {
 
   // Gives the memory of the links' free slots back to the system, until they are next written.
   void release_free_slots() {
-    for (const int peer : links.contacts()) {
+    for (const int peer : links.known_peers()) {
       if (own_[peer]) own_[peer]->release_free_slots();
     }
   }

@@ -50,8 +50,8 @@ CpuLinks::CpuLinks(GroupContext& context, std::shared_ptr<LocalTransport> transp
       connector_(group_.members, context.local_peers(), Topic::kCpuLinks, {std::move(transport)},
                  concat(collective_lanes_),
                  [this](const std::string& /*label*/) { return layout_.end(); }),
-      contacts_(hosts_.members(hosts_.host_of(group_.members.rank))) {
-  connector_.connect(contacts_, context.health().wait_policy(AwaitedCall::start_up()));
+      known_peers_(hosts_.members(hosts_.host_of(group_.members.rank))) {
+  connector_.connect(known_peers_, context.health().wait_policy(AwaitedCall::start_up()));
   for (const int local_peer : hosts_.local_peers_of(group_.members.rank)) {
     const uint32_t theirs = parse_number<uint32_t>(connector_[local_peer].peer_label).value_or(1);
     collective_lanes_ = std::clamp(theirs, 1U, collective_lanes_);
@@ -108,7 +108,7 @@ CpuLinks::Remote& CpuLinks::remote(int peer) {
       const std::scoped_lock lock(stripes_[stripe].mutex);
       found.stripes.push_back(&stripes_[stripe].connections.open(peer, stripe, found.staging));
     }
-    contacts_.push_back(peer);
+    known_peers_.push_back(peer);
     is_negotiating_ = true;
   }
   return found;

@@ -26,7 +26,7 @@ class CpuLinks {
   // Lane numbers: one lane for sends and receives, one for out-of-band collectives, and then
   // collective_lanes() for the ordinary collectives.
   static constexpr uint32_t kMessageLane = 0;
-  static constexpr uint32_t kBarrierLane = 1;
+  static constexpr uint32_t kOutOfBandLane = 1;
   static constexpr uint32_t kFirstCollectiveLane = 2;
 
   CpuLinks(GroupContext& context, std::shared_ptr<LocalTransport> transport);
@@ -39,7 +39,7 @@ class CpuLinks {
 
   // How many threads this rank can keep busy.
   [[nodiscard]] int cores() const { return cores_; }
-  // The stripe that carries a lane; stripe 0 for kMessageLane and kBarrierLane. Only for a group
+  // The stripe that carries a lane; stripe 0 for kMessageLane and kOutOfBandLane. Only for a group
   // that crosses_network().
   [[nodiscard]] int stripe_of(uint32_t lane) const {
     return lane < kFirstCollectiveLane
@@ -50,7 +50,7 @@ class CpuLinks {
   // Makes one lane's link to `peer`. For a remote peer, this starts connecting if necessary.
   std::unique_ptr<Link> make_link(int peer, uint32_t lane);
   // The ranks, ourselves included, from which a message could come without a new connection.
-  [[nodiscard]] const std::vector<int>& contacts() const { return contacts_; }
+  [[nodiscard]] const std::vector<int>& known_peers() const { return known_peers_; }
   // The name of the transport to `peer`. Empty until connected.
   [[nodiscard]] std::string_view transport_to(int peer) const;
 
@@ -107,7 +107,7 @@ class CpuLinks {
   uint32_t collective_lanes_;
   LinkLayout layout_;
   Connector connector_;
-  std::vector<int> contacts_;
+  std::vector<int> known_peers_;
   std::map<int, Remote> remotes_;
   std::deque<Stripe> stripes_;
   std::atomic<bool> is_negotiating_ = false;

@@ -23,7 +23,7 @@ void CpuMessages::post(RequestPtr&& request) {
   request->ticket = lane_.health.begin_cpu_call(summary, call.bytes());
   ++pending_;
   const auto peer = static_cast<int>(call.root);
-  // Making the link adds the peer to CpuLinks::contacts(), the ranks that advance() polls.
+  // Making the link adds the peer to CpuLinks::known_peers(), the ranks that advance() polls.
   if (peer != kAnyRank) std::ignore = lane_[peer];
   if (call.collective == Collective::kSend) {
     CpuRun run(planner_.prepare(call, call.tag));
@@ -38,7 +38,7 @@ bool CpuMessages::advance(std::vector<RequestPtr>& finished) {
   if (pending_ == 0) return false;
   const size_t finished_before = finished.size();
   bool moved = false;
-  for (const int rank : lane_.links.contacts()) {
+  for (const int rank : lane_.links.known_peers()) {
     // Done before each link is read, so that no newer message overtakes an unexpected one.
     deliver_unexpected(finished);
     moved |= advance_sends(peers_[rank], finished);

@@ -26,7 +26,7 @@ class NetworkCollective final : public CpuCollective,
       for (const Operand& operand : job.plans[job.channel_of(index, lanes.size())].operands) {
         if (operand.kind == OperandKind::kPeer) std::ignore = lane[operand.index];
       }
-      shares_.at(lane.stripe()).runs.emplace_back(lane, CpuRun(job, index, lanes.size()));
+      work_.at(lane.stripe()).runs.emplace_back(lane, CpuRun(job, index, lanes.size()));
       stripes_ = std::max(stripes_, lane.stripe() + 1);
     }
     unfinished_ = stripes_;
@@ -41,12 +41,12 @@ class NetworkCollective final : public CpuCollective,
   bool advance() override {
     bool moved = false;
     for (int stripe = 0; stripe < stripes_; ++stripe) {
-      Share& share = shares_.at(stripe);
-      if (share.has_helper) continue;
-      const std::unique_lock lock(share.mutex, std::try_to_lock);
-      if (!lock || share.runs.empty()) continue;
-      moved |= advance_share(stripe);
-      if (share.runs.empty()) --unfinished_;
+      StripeWork& work = work_.at(stripe);
+      if (work.has_helper) continue;
+      const std::unique_lock lock(work.mutex, std::try_to_lock);
+      if (!lock || work.runs.empty()) continue;
+      moved |= advance_stripe(stripe);
+      if (work.runs.empty()) --unfinished_;
     }
     return moved;
   }
@@ -54,9 +54,9 @@ class NetworkCollective final : public CpuCollective,
   [[nodiscard]] bool is_done() const override { return unfinished_ == 0; }
 
   void abandon() override {
-    for (Share& share : shares_) {
-      const std::scoped_lock lock(share.mutex);
-      share.runs.clear();
+    for (StripeWork& work : work_) {
+      const std::scoped_lock lock(work.mutex);
+      work.runs.clear();
     }
   }
 
@@ -67,7 +67,7 @@ class NetworkCollective final : public CpuCollective,
   };
 
   // The lanes of one stripe.
-  struct Share {
+  struct StripeWork {
     std::mutex mutex;
     // The unfinished lanes. Once it is empty the group may have been destroyed, so a helper that
     // starts late must touch nothing else.
@@ -75,8 +75,8 @@ class NetworkCollective final : public CpuCollective,
     std::atomic<bool> has_helper = false;
   };
 
-  bool advance_share(int stripe) {
-    std::list<Run>& runs = shares_.at(stripe).runs;
+  bool advance_stripe(int stripe) {
+    std::list<Run>& runs = work_.at(stripe).runs;
     const auto advance_runs = [&] {
       bool moved = false;
       for (Run& one : runs) moved |= one.run.advance(one.lane);
@@ -89,20 +89,20 @@ class NetworkCollective final : public CpuCollective,
 
   void help() {
     const int stripe = ++helpers_;
-    Share& share = shares_.at(stripe);
-    share.has_helper = true;
-    const std::scoped_lock lock(share.mutex);
-    if (share.runs.empty()) return;
+    StripeWork& work = work_.at(stripe);
+    work.has_helper = true;
+    const std::scoped_lock lock(work.mutex);
+    if (work.runs.empty()) return;
     if (work_until(
-            share.runs.front().lane, [&] { return share.runs.empty(); },
-            [&] { return advance_share(stripe); })) {
+            work.runs.front().lane, [&] { return work.runs.empty(); },
+            [&] { return advance_stripe(stripe); })) {
       --unfinished_;
     }
     ProgressThread::instance().doorbell().ring();
   }
 
   CpuLinks& links_;
-  std::array<Share, kMaxStripes> shares_;
+  std::array<StripeWork, kMaxStripes> work_;
   int stripes_ = 0;  // The number of stripes that have a pass to run.
   std::atomic<int> unfinished_ = 0;
   std::atomic<int> helpers_ = 0;

@@ -13,7 +13,7 @@ CpuQueue::CpuQueue(Health& health, CpuLinks& links, Sequence sequence, const Tun
       next_number_(tuning.first_call_number) {
   const bool is_out_of_band = sequence == Sequence::kOutOfBand;
   const uint32_t first_lane =
-      is_out_of_band ? CpuLinks::kBarrierLane : CpuLinks::kFirstCollectiveLane;
+      is_out_of_band ? CpuLinks::kOutOfBandLane : CpuLinks::kFirstCollectiveLane;
   const uint32_t lanes = is_out_of_band ? 1 : links.collective_lanes();
   lanes_.reserve(lanes);
   for (uint32_t lane = 0; lane < lanes; ++lane)
@@ -26,7 +26,7 @@ bool CpuQueue::advance(std::vector<RequestPtr>& finished) {
   const bool moved = running_->advance();
   if (!running_->is_done()) return moved;
   running_.reset();
-  if (is_sizeable_) last_sizeable_end_ = Clock::now();
+  if (is_mid_sized_) last_mid_sized_end_ = Clock::now();
   finished.push_back(std::move(waiting_.front()));
   waiting_.pop_front();
   return true;
@@ -50,20 +50,21 @@ bool CpuQueue::benefits_from_helpers(const Job& job) const {
   const uint64_t ranks = health_.members().ranks;
   if (2 * job.slices < ranks * ranks) return false;
   // Helpers stay awake for kLinger after a call, so in back-to-back calls smaller ones gain too.
-  return is_large || (is_sizeable_ && Clock::now() < last_sizeable_end_ + WorkerPool::kLinger);
+  return is_large || (is_mid_sized_ && Clock::now() < last_mid_sized_end_ + WorkerPool::kLinger);
 }
 
 void CpuQueue::begin(Request& request) {
   Call& call = request.call;
   if (call.make_outputs) call.outputs = call.make_outputs();
-  Job job = planner_.prepare(call, call.serves ? 0 : next_number_++);
-  if (!call.serves) request.ticket = health_.begin_cpu_call(job.awaited.summary, call.bytes());
+  Job job = planner_.prepare(call, call.on_behalf_of ? 0 : next_number_++);
+  if (!call.on_behalf_of)
+    request.ticket = health_.begin_cpu_call(job.awaited.summary, call.bytes());
   if (call.copy_in) call.copy_in();
-  is_sizeable_ = job.total_bytes() >= help_from_ / 4;
-  const bool invites = benefits_from_helpers(job);
+  is_mid_sized_ = job.total_bytes() >= help_from_ / 4;
+  const bool wants_helpers = benefits_from_helpers(job);
   running_ = lanes_[0].links.crosses_network() ? make_network_collective(job, lanes_)
                                                : make_local_collective(std::move(job), lanes_);
-  if (invites) running_->request_helpers();
+  if (wants_helpers) running_->request_helpers();
 }
 
 }  // namespace mycoll

@@ -37,8 +37,8 @@ class CpuQueue {
   std::shared_ptr<CpuCollective> running_;  // The front of `waiting_`, once it has begun.
   // Whether the latest collective to begin is large enough to gain by helpers that are already
   // awake.
-  bool is_sizeable_ = false;
-  Clock::time_point last_sizeable_end_;
+  bool is_mid_sized_ = false;
+  Clock::time_point last_mid_sized_end_;
 };
 
 }  // namespace mycoll

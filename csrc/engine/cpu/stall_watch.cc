@@ -20,7 +20,7 @@ void StallWatch::stalled(Health& health, int peer, const AwaitedCall& awaited, b
   stall_->next_check = now + kCheckInterval;
   if (health.is_gone(peer)) stall_->gone_peer = peer;
   if (!is_awaited) return;
-  health.detector().waits().show(awaited, peer);
+  health.detector().waits().renew_stall(awaited, peer);
   health.detector().waits().add(stall_->since, now);
   if (now - stall_->since > health.timeout()) {
     health.fail({ErrorKind::kTimeout, peer, awaited.summary, {}});

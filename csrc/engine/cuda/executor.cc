@@ -88,10 +88,11 @@ class Launcher {
     const GroupTopology topology(hosts, exchange_(links_.rank_topology(), awaited));
     fused_.plan_for(topology);
 
-    const Executor wish = settings_.executor;
-    streams_all_ =
-        wish == Executor::kStream || (wish != Executor::kFused && links_.is_time_sliced());
-    if (hosts.count() == 1 && hosts.ranks() > 1 && (streams_all_ || wish == Executor::kOverlap)) {
+    const Executor requested = settings_.executor;
+    streams_all_ = requested == Executor::kStream ||
+                   (requested != Executor::kFused && links_.is_time_sliced());
+    if (hosts.count() == 1 && hosts.ranks() > 1 &&
+        (streams_all_ || requested == Executor::kOverlap)) {
       stream_ = std::make_unique<StreamExecutor>(links_, kernels_, context_, topology, awaited);
     }
     is_set_up_ = true;

@@ -25,24 +25,24 @@ Kernel::Kernel(const void* code, bool may_start_early) {
 
 // Uses the driver API, which unlike the runtime API can pass less than the argument's declared
 // size.
-void Kernel::launch(LaunchConfig shape, cudaStream_t stream) const {
-  std::array<void*, 5> argument{CU_LAUNCH_PARAM_BUFFER_POINTER, shape.argument,
-                                CU_LAUNCH_PARAM_BUFFER_SIZE, &shape.argument_bytes,
+void Kernel::launch(LaunchConfig config, cudaStream_t stream) const {
+  std::array<void*, 5> argument{CU_LAUNCH_PARAM_BUFFER_POINTER, config.argument,
+                                CU_LAUNCH_PARAM_BUFFER_SIZE, &config.argument_bytes,
                                 CU_LAUNCH_PARAM_END};
   CUlaunchAttribute early{};
   early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   early.value.programmaticStreamSerializationAllowed = 1;
-  const CUlaunchConfig config{shape.blocks,
-                              1,
-                              1,
-                              shape.worker_threads,
-                              shape.workers_per_block,
-                              1,
-                              0,
-                              stream,
-                              &early,
-                              starts_early_ ? 1U : 0U};
-  cuda::check(cuda::driver().cuLaunchKernelEx(&config, function_, nullptr, argument.data()),
+  const CUlaunchConfig driver_config{config.blocks,
+                                     1,
+                                     1,
+                                     config.worker_threads,
+                                     config.workers_per_block,
+                                     1,
+                                     0,
+                                     stream,
+                                     &early,
+                                     starts_early_ ? 1U : 0U};
+  cuda::check(cuda::driver().cuLaunchKernelEx(&driver_config, function_, nullptr, argument.data()),
               "cuLaunchKernelEx");
 }
 

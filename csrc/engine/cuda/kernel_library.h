@@ -17,7 +17,7 @@ class Kernel {
   Kernel(const void* code, bool may_start_early);
 
   // Enqueues the kernel on `stream`. Its argument is copied before this returns.
-  void launch(LaunchConfig shape, cudaStream_t stream) const;
+  void launch(LaunchConfig config, cudaStream_t stream) const;
 
  private:
   CUfunction function_ = nullptr;

@@ -191,10 +191,10 @@ LaunchConfig LaunchBuilder::finish(std::span<const Peer> peers, const GridLimits
   }
   header.peer_count = static_cast<uint16_t>(ranks_.size());
   header.program_bytes = static_cast<uint16_t>(header.peers_at + peer_table_bytes(ranks_.size()));
-  LaunchConfig shape = assign_workers(header, used_lanes_, limits);
-  shape.argument = &launch_;
-  shape.argument_bytes = sizeof(LaunchHeader) + header.program_bytes;
-  return shape;
+  LaunchConfig config = assign_workers(header, used_lanes_, limits);
+  config.argument = &launch_;
+  config.argument_bytes = sizeof(LaunchHeader) + header.program_bytes;
+  return config;
 }
 
 }  // namespace mycoll

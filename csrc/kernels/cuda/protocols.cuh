@@ -154,7 +154,7 @@ __device__ __forceinline__ bool load_stopped(const LaunchHeader& launch) {
 
 // Whether the zero-copy kernel launched just before this one has already carried out the call.
 __device__ __forceinline__ bool was_done_by_zero_copy(const LaunchHeader& launch) {
-  return launch.follows_zero_copy && shared_with_host(launch.group->needed_no_copy) != 0;
+  return launch.follows_zero_copy && shared_with_host(launch.group->zero_copy_succeeded) != 0;
 }
 
 __device__ __forceinline__ uint64_t* credit_in(const LaunchHeader& launch, uint32_t lane,

@@ -21,7 +21,7 @@ ConnectAttempt::ConnectAttempt(const Credentials& credentials, const ConnectionI
 }
 
 ConnectAttempt::Outcome ConnectAttempt::advance(const Epoll& epoll) {
-  if (!has_winner_) listen_for_answers(epoll);
+  if (!has_winner_) read_replies(epoll);
   if (has_winner_) {
     try {
       const std::optional<bool> is_kept = tries_.front().client.is_kept();
@@ -55,11 +55,11 @@ void ConnectAttempt::start_next(const Epoll& epoll) {
   }
 }
 
-void ConnectAttempt::listen_for_answers(const Epoll& epoll) {
+void ConnectAttempt::read_replies(const Epoll& epoll) {
   for (auto next = tries_.begin(); next != tries_.end();) {
     const auto one = next++;
     try {
-      if (!epoll.is_ready(one->client.control().socket()) || !one->client.hears_answer()) continue;
+      if (!epoll.is_ready(one->client.control().socket()) || !one->client.has_reply()) continue;
       one->client.prove_itself();
       tries_.remove_if([&](const Try& other) { return &other != &*one; });
       has_winner_ = true;
@@ -73,8 +73,8 @@ void ConnectAttempt::listen_for_answers(const Epoll& epoll) {
 void ConnectAttempt::give_up_on(std::list<Try>::iterator failed, const Error& error) {
   Target target = failed->target;
   // If our messages went out, the TCP connection was established, so the address is worth a retry.
-  const bool was_picked_up = failed->client.control().has_sent_all();
-  if (was_picked_up && --target.attempts_left > 0) {
+  const bool was_established = failed->client.control().has_sent_all();
+  if (was_established && --target.attempts_left > 0) {
     untried_.push_back(target);
   } else {
     append_item(failures_, concat(target.address.text(), ": ", error.what()), "; ");

@@ -31,7 +31,7 @@ class ConnectAttempt {
   Outcome advance(const Epoll& epoll);
 
   // Whether the peer has replied at some address and has been sent our proof.
-  [[nodiscard]] bool is_answered() const { return has_winner_; }
+  [[nodiscard]] bool is_replied_to() const { return has_winner_; }
   // The address that worked. Valid after kConnected.
   [[nodiscard]] const Address& address() const { return tries_.front().target.address; }
   // Gives up the connected socket. Valid after kConnected.
@@ -51,7 +51,7 @@ class ConnectAttempt {
   };
 
   void start_next(const Epoll& epoll);
-  void listen_for_answers(const Epoll& epoll);
+  void read_replies(const Epoll& epoll);
   void give_up_on(std::list<Try>::iterator failed, const Error& error);
 
   Credentials credentials_;

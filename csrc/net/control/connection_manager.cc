@@ -34,7 +34,7 @@ std::vector<Address> ConnectionManager::addresses() const {
 }
 
 void ConnectionManager::connect(const ConnectionId& id, std::vector<Address> addresses) {
-  if (connected_.contains(id) || !called_.insert(id).second) return;
+  if (connected_.contains(id) || !attempted_.insert(id).second) return;
   // Try only IP addresses that have worked before, if there are any. If the peer has ended, the
   // attempt is then refused at once, and does not hang on addresses that drop packets.
   const auto works = [&](const Address& address) { return working_ips_.contains(address.ip()); };
@@ -45,7 +45,7 @@ void ConnectionManager::connect(const ConnectionId& id, std::vector<Address> add
 std::vector<ConnectionManager::Result> ConnectionManager::serve() {
   std::vector<Result> results;
   const Clock::time_point now = Clock::now();
-  answering_.remove_if([&](Incoming& incoming) {
+  handshaking_.remove_if([&](Incoming& incoming) {
     const bool is_ready = epoll_.is_ready(incoming.server.control().socket());
     return (is_ready && advance_incoming(incoming, results)) || now > incoming.deadline;
   });
@@ -72,10 +72,10 @@ void ConnectionManager::accept_incoming(std::vector<Result>& results) {
         epoll_.watch(*socket, Epoll::kOnChange);
         std::string origin = socket->peer_text();
         Incoming incoming{HandshakeServer(std::move(*socket), credentials_), std::move(origin),
-                          Clock::now() + kTimeToProve};
-        if (!advance_incoming(incoming, results)) answering_.push_back(std::move(incoming));
-        if (std::cmp_greater(std::ranges::count_if(answering_, is_silent), kMaxUnproved)) {
-          answering_.erase(std::ranges::find_if(answering_, is_silent));
+                          Clock::now() + kHandshakeTimeout};
+        if (!advance_incoming(incoming, results)) handshaking_.push_back(std::move(incoming));
+        if (std::cmp_greater(std::ranges::count_if(handshaking_, is_silent), kMaxUnauthenticated)) {
+          handshaking_.erase(std::ranges::find_if(handshaking_, is_silent));
         }
       }
     } catch (const Error& error) {
@@ -91,7 +91,7 @@ bool ConnectionManager::advance_incoming(Incoming& incoming, std::vector<Result>
     if (!id) return false;
     // If both ranks have connected to each other at once, both keep the lower rank's connection.
     const auto own = attempts_.find(*id);
-    const bool has_crossed = own != attempts_.end() && own->second.is_answered();
+    const bool has_crossed = own != attempts_.end() && own->second.is_replied_to();
     const bool keeps = !connected_.contains(*id) && !(has_crossed && credentials_.rank < id->peer);
     incoming.server.send_verdict(keeps);
     if (keeps) {

@@ -17,9 +17,9 @@ namespace mycoll {
 class ConnectionManager {
  public:
   // How many accepted connections may lack a valid Hello. Beyond that, the oldest is closed.
-  static constexpr size_t kMaxUnproved = 128;
+  static constexpr size_t kMaxUnauthenticated = 128;
   // How long an accepted connection has to finish the handshake.
-  static constexpr std::chrono::seconds kTimeToProve{10};
+  static constexpr std::chrono::seconds kHandshakeTimeout{10};
 
   // A new connection, outgoing or incoming, or the failure of an outgoing one.
   struct Result {
@@ -44,7 +44,7 @@ class ConnectionManager {
   std::vector<Result> serve();
   // Whether something is pending that needs serve() even if no socket becomes ready.
   [[nodiscard]] bool is_busy() const {
-    return !attempts_.empty() || !answering_.empty() || lacks_descriptors_;
+    return !attempts_.empty() || !handshaking_.empty() || lacks_descriptors_;
   }
   // How a pending attempt to reach `peer` has fared, for error messages. Empty if there is none.
   [[nodiscard]] std::string describe_attempts(int peer) const;
@@ -71,9 +71,9 @@ class ConnectionManager {
   // accept() has failed, probably for lack of descriptors. The listeners are edge-triggered, so it
   // must be retried without an event.
   bool lacks_descriptors_ = false;
-  std::list<Incoming> answering_;  // Accepted connections that are in their handshake.
+  std::list<Incoming> handshaking_;  // Accepted connections that are in their handshake.
   std::map<ConnectionId, ConnectAttempt> attempts_;
-  std::set<ConnectionId> called_;  // Every ID for which an attempt was ever started.
+  std::set<ConnectionId> attempted_;  // Every ID for which an attempt was ever started.
   std::set<ConnectionId> connected_;
   std::set<std::string> working_ips_;  // Where outgoing connections have succeeded.
 };

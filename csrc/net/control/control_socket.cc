@@ -17,7 +17,7 @@ std::optional<std::string> ControlSocket::receive() {
   flush();
   if (!fill(kPrefix)) return std::nullopt;
   const size_t length = from_bytes<uint16_t>(std::string_view(incoming_).substr(0, kPrefix));
-  if (length > max_message_) throw Error(concat("a note of ", length, " bytes is too long"));
+  if (length > max_message_) throw Error(concat("a message of ", length, " bytes is too long"));
   if (!fill(kPrefix + length)) return std::nullopt;
   return std::exchange(incoming_, {}).substr(kPrefix);
 }

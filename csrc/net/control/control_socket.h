@@ -63,7 +63,7 @@ std::string to_bytes(const Record& record) {
 // The inverse of to_bytes(). Throws an Error if `message` has the wrong size.
 template <class Record>
 Record from_bytes(std::string_view message) {
-  if (message.size() != sizeof(Record)) throw Error("a note has the wrong size");
+  if (message.size() != sizeof(Record)) throw Error("a message has the wrong size");
   Record record;
   std::memcpy(&record, message.data(), message.size());
   return record;

@@ -6,20 +6,20 @@ namespace mycoll {
 namespace {
 
 // Which message of the handshake a tag belongs to, so that one's tag is not valid for another.
-enum class Turn : uint8_t { kHello, kAnswer, kProof };
+enum class Phase : uint8_t { kHello, kReply, kProof };
 
 struct SignedHello {
   Hello hello;
   uint64_t tag;
 };
 
-struct Answer {
+struct ServerReply {
   uint64_t nonce;
   uint64_t tag;
 };
 
-uint64_t tag_of(const Secret& secret, Turn turn, const Hello& hello, uint64_t server_nonce) {
-  const std::string message = to_bytes(turn) + to_bytes(hello) + to_bytes(server_nonce);
+uint64_t tag_of(const Secret& secret, Phase phase, const Hello& hello, uint64_t server_nonce) {
+  const std::string message = to_bytes(phase) + to_bytes(hello) + to_bytes(server_nonce);
   return keyed_hash(secret, std::as_bytes(std::span(message)));
 }
 
@@ -39,20 +39,20 @@ HandshakeClient::HandshakeClient(Socket socket, const Credentials& credentials,
              static_cast<uint32_t>(id.topic),
              static_cast<uint32_t>(id.stripe),
              random_word()} {
-  control_.send(to_bytes(SignedHello{hello_, tag_of(secret_, Turn::kHello, hello_, 0)}));
+  control_.send(to_bytes(SignedHello{hello_, tag_of(secret_, Phase::kHello, hello_, 0)}));
 }
 
-bool HandshakeClient::hears_answer() {
+bool HandshakeClient::has_reply() {
   const std::optional<std::string> message = control_.receive();
   if (!message) return false;
-  const auto answer = from_bytes<Answer>(*message);
-  expect_tag(answer.tag, tag_of(secret_, Turn::kAnswer, hello_, answer.nonce));
-  their_nonce_ = answer.nonce;
+  const auto reply = from_bytes<ServerReply>(*message);
+  expect_tag(reply.tag, tag_of(secret_, Phase::kReply, hello_, reply.nonce));
+  their_nonce_ = reply.nonce;
   return true;
 }
 
 void HandshakeClient::prove_itself() {
-  control_.send(to_bytes(tag_of(secret_, Turn::kProof, hello_, their_nonce_)));
+  control_.send(to_bytes(tag_of(secret_, Phase::kProof, hello_, their_nonce_)));
 }
 
 std::optional<bool> HandshakeClient::is_kept() {
@@ -64,20 +64,20 @@ std::optional<ConnectionId> HandshakeServer::advance() {
   const Secret& secret = credentials_.secret;
   while (const std::optional<std::string> message = control_.receive()) {
     if (hello_) {
-      expect_tag(from_bytes<uint64_t>(*message), tag_of(secret, Turn::kProof, *hello_, nonce_));
+      expect_tag(from_bytes<uint64_t>(*message), tag_of(secret, Phase::kProof, *hello_, nonce_));
       return ConnectionId{hello_->from, static_cast<Topic>(hello_->topic),
                           static_cast<int>(hello_->stripe)};
     }
     const auto [hello, tag] = from_bytes<SignedHello>(*message);
-    expect_tag(tag, tag_of(secret, Turn::kHello, hello, 0));
+    expect_tag(tag, tag_of(secret, Phase::kHello, hello, 0));
     if (hello.version != wire_version() || hello.to != credentials_.rank || hello.from < 0 ||
         hello.from >= credentials_.ranks || hello.from == hello.to ||
         hello.topic >= kNetworkTopicCount || hello.stripe >= kMaxStripes) {
-      throw Error("the call is not meant for this rank");
+      throw Error("the connection is not meant for this rank");
     }
     hello_ = hello;
     nonce_ = random_word();
-    control_.send(to_bytes(Answer{nonce_, tag_of(secret, Turn::kAnswer, hello, nonce_)}));
+    control_.send(to_bytes(ServerReply{nonce_, tag_of(secret, Phase::kReply, hello, nonce_)}));
   }
   return std::nullopt;
 }

@@ -34,7 +34,7 @@ struct Hello {
   uint64_t nonce;
 };
 
-// The connecting side of the handshake. Call hears_answer() until it is true, then prove_itself(),
+// The connecting side of the handshake. Call has_reply() until it is true, then prove_itself(),
 // then is_kept(). None blocks. Reading throws an Error if the server closes the connection or does
 // not know the secret.
 class HandshakeClient {
@@ -44,7 +44,7 @@ class HandshakeClient {
 
   // Whether the server's reply has arrived, which proves that it is the intended rank. The client
   // may then go on, or drop the connection.
-  bool hears_answer();
+  bool has_reply();
   // Sends the client's proof.
   void prove_itself();
   // The server's verdict: whether it keeps the connection. Empty until the verdict has arrived.

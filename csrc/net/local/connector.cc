@@ -54,7 +54,7 @@ void Connector::connect(const std::vector<int>& peers, const WaitPolicy& wait_po
       if (pairs_[peer].expecting != Expecting::kNothing) awaited.push_back(peer);
     }
     if (awaited.empty()) return;
-    answer(peers_.receive(topic_, awaited, wait_policy), wait_policy);
+    handle(peers_.receive(topic_, awaited, wait_policy), wait_policy);
   }
 }
 
@@ -84,7 +84,7 @@ void Connector::send_offer(int peer, const WaitPolicy& wait_policy) {
   peers_.send(peer, topic_, report(pair.problem, label_), fds, wait_policy);
 }
 
-void Connector::answer(const IpcMessage& message, const WaitPolicy& wait_policy) {
+void Connector::handle(const IpcMessage& message, const WaitPolicy& wait_policy) {
   const int peer = message.sender;
   Pair& pair = pairs_[peer];
   LocalConnection& connection = pair.connection;

@@ -60,7 +60,7 @@ class Connector {
 
   void connect_to_self();
   void send_offer(int peer, const WaitPolicy& wait_policy);
-  void answer(const IpcMessage& message, const WaitPolicy& wait_policy);
+  void handle(const IpcMessage& message, const WaitPolicy& wait_policy);
   void conclude(int peer, const WaitPolicy& wait_policy);
   // Moves on to the next transport, or throws a Fault if there is none.
   void pass_over(int peer);

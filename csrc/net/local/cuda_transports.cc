@@ -94,19 +94,20 @@ class P2pTransport final : public LocalTransport {
   [[nodiscard]] std::string_view name() const override { return "p2p"; }
 
   Offer create(size_t bytes, int writer) override {
-    const Placement place(bytes, writer);
-    std::shared_ptr<DeviceChunk> chunk = own_chunks_[place.chunk].lock();
-    if (!chunk) own_chunks_[place.chunk] = chunk = DeviceChunk::create(device_, place.chunk_bytes);
-    auto inbox = std::make_unique<DeviceRegion>(prober_, chunk, place.offset);
+    const Placement placement(bytes, writer);
+    std::shared_ptr<DeviceChunk> chunk = own_chunks_[placement.chunk].lock();
+    if (!chunk)
+      own_chunks_[placement.chunk] = chunk = DeviceChunk::create(device_, placement.chunk_bytes);
+    auto inbox = std::make_unique<DeviceRegion>(prober_, chunk, placement.offset);
     check(cudaMemsetAsync(inbox->data(), 0, bytes, prober_.stream()), "cudaMemsetAsync");
     check(cudaStreamSynchronize(prober_.stream()), "cudaStreamSynchronize");
     return {std::move(inbox), chunk->share()};
   }
 
   std::unique_ptr<Region> open(const Fd& fd, size_t bytes, int writer) override {
-    const Placement place(bytes, writer);
+    const Placement placement(bytes, writer);
     return std::make_unique<DeviceRegion>(
-        prober_, DeviceChunk::open(device_, fd, place.chunk_bytes), place.offset);
+        prober_, DeviceChunk::open(device_, fd, placement.chunk_bytes), placement.offset);
   }
 
  private:

@@ -23,15 +23,15 @@ struct Datagram {
 };
 
 // A datagram with room for descriptors, in the shape that sendmsg and recvmsg want.
-struct Envelope {
-  Envelope() {
+struct MessageBuffer {
+  MessageBuffer() {
     header.msg_iov = &body;
     header.msg_iovlen = 1;
     header.msg_control = control.data();
     header.msg_controllen = control.size();
   }
-  Envelope(const Envelope&) = delete;
-  Envelope& operator=(const Envelope&) = delete;
+  MessageBuffer(const MessageBuffer&) = delete;
+  MessageBuffer& operator=(const MessageBuffer&) = delete;
 
   Datagram datagram{};
   iovec body{&datagram, sizeof(datagram)};
@@ -78,8 +78,8 @@ bool IpcSocket::is_open(const IpcAddress& address) { return obstacle_to(address)
 
 IpcSocket::Delivery IpcSocket::send(const IpcAddress& to, Topic topic, const IpcMessage& message,
                                     const std::vector<int>& fds) {
-  Envelope envelope;
-  Datagram& datagram = envelope.datagram;
+  MessageBuffer buffer;
+  Datagram& datagram = buffer.datagram;
   datagram.secret = to.secret;
   datagram.sender = rank_;
   datagram.topic = static_cast<uint8_t>(topic);
@@ -87,18 +87,18 @@ IpcSocket::Delivery IpcSocket::send(const IpcAddress& to, Topic topic, const Ipc
   datagram.text_bytes = message.text.copy(datagram.text.data(), datagram.text.size());
 
   SocketName name(to);
-  envelope.header.msg_name = &name.address;
-  envelope.header.msg_namelen = name.bytes;
+  buffer.header.msg_name = &name.address;
+  buffer.header.msg_namelen = name.bytes;
   if (!fds.empty()) {
-    cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+    cmsghdr* rights = CMSG_FIRSTHDR(&buffer.header);
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
     rights->cmsg_len = CMSG_LEN(fds.size() * sizeof(int));
     std::memcpy(CMSG_DATA(rights), fds.data(), fds.size() * sizeof(int));
   }
-  envelope.header.msg_controllen = fds.empty() ? 0 : CMSG_SPACE(fds.size() * sizeof(int));
+  buffer.header.msg_controllen = fds.empty() ? 0 : CMSG_SPACE(fds.size() * sizeof(int));
 
-  if (sendmsg(socket_.number(), &envelope.header, MSG_NOSIGNAL) >= 0) return Delivery::kDelivered;
+  if (sendmsg(socket_.number(), &buffer.header, MSG_NOSIGNAL) >= 0) return Delivery::kDelivered;
   if (errno == ECONNREFUSED) return Delivery::kClosed;
   if (errno != EAGAIN && errno != EINTR && errno != ETOOMANYREFS) throw_errno("sendmsg");
   // The receiver's queue is full. Drain our own, since the receiver may be stuck sending to us.
@@ -123,15 +123,15 @@ void IpcSocket::collect(Duration limit) {
 }
 
 bool IpcSocket::collect_one() {
-  Envelope envelope;
-  const ssize_t bytes = recvmsg(socket_.number(), &envelope.header, MSG_CMSG_CLOEXEC);
+  MessageBuffer buffer;
+  const ssize_t bytes = recvmsg(socket_.number(), &buffer.header, MSG_CMSG_CLOEXEC);
   if (bytes < 0 && errno != EAGAIN && errno != EINTR) throw_errno("recvmsg");
   if (bytes < 0) return false;
 
   // Take ownership of the descriptors before validating, so that those of a dropped message are
   // closed.
   IpcMessage message;
-  const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+  const cmsghdr* rights = CMSG_FIRSTHDR(&buffer.header);
   if (rights != nullptr && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
     for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= rights->cmsg_len; at += sizeof(int)) {
       int number = -1;
@@ -140,13 +140,13 @@ bool IpcSocket::collect_one() {
     }
   }
 
-  const Datagram& datagram = envelope.datagram;
+  const Datagram& datagram = buffer.datagram;
   if (bytes != sizeof(datagram) || datagram.secret != address_.secret || datagram.sender < 0 ||
       datagram.sender >= ranks_ || datagram.topic >= arrived_.size() ||
       datagram.text_bytes > datagram.text.size()) {
     return true;
   }
-  if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) {
+  if ((buffer.header.msg_flags & MSG_CTRUNC) != 0) {
     throw Error("too many open files to receive a peer's memory; raise `ulimit -n`");
   }
   message.sender = datagram.sender;

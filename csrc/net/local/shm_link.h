@@ -32,7 +32,7 @@ class ShmLink final : public Link {
         layout_(layout),
         lane_(lane),
         peer_(&peer) {
-    for (uint32_t place = 0; place < kSlotDepth; ++place) free_[place] = as_peer_calls(place);
+    for (uint32_t index = 0; index < kSlotDepth; ++index) free_[index] = in_peer_numbering(index);
   }
 
   bool can_send() override {
@@ -46,7 +46,7 @@ class ShmLink final : public Link {
     if (payload.data() != outgoing_slot()) std::ranges::copy(payload, outgoing_slot());
     Header& header = header_in(outbox_, sent_);
     header.signature = signature;
-    header.slot = as_peer_calls(free_[sent_ % kSlotDepth]);
+    header.slot = in_peer_numbering(free_[sent_ % kSlotDepth]);
     std::atomic_ref(header.messages).store(++sent_);
     peer_->ring();
   }
@@ -65,7 +65,7 @@ class ShmLink final : public Link {
     SlotName returned = header_in(inbox_, received_).slot;
     if (can_send()) std::swap(returned, free_[sent_ % kSlotDepth]);
     Credit& credit = credit_in(outbox_);
-    credit.slots[received_ % kSlotDepth] = as_peer_calls(returned);
+    credit.slots[received_ % kSlotDepth] = in_peer_numbering(returned);
     std::atomic_ref(credit.messages).store(++received_);
     peer_->ring();
   }
@@ -95,7 +95,9 @@ class ShmLink final : public Link {
   };
 
   // Converts a slot's name between our numbering and the peer's.
-  static SlotName as_peer_calls(SlotName slot) { return (slot + kSlotDepth) % (2 * kSlotDepth); }
+  static SlotName in_peer_numbering(SlotName slot) {
+    return (slot + kSlotDepth) % (2 * kSlotDepth);
+  }
 
   void collect_credit() {
     Credit& credit = credit_in(inbox_);

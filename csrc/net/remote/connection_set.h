@@ -20,11 +20,11 @@ class ConnectionSet {
   }
 
   // Polls every connection, and returns whether anything happened. Throws a Fault if no transport
-  // works for one. `is_rare` says that the next poll will not follow at once.
-  bool poll(bool is_rare) {
+  // works for one. `may_sleep` says that the next poll will not follow at once.
+  bool poll(bool may_sleep) {
     // Where all data goes by RDMA, the sockets only show a peer's end, so they are checked rarely:
     // a system call in each poll would double the latency.
-    if (is_rare || std::ranges::any_of(connections_, &Connection::needs_socket) ||
+    if (may_sleep || std::ranges::any_of(connections_, &Connection::needs_socket) ||
         ++polls_ % kPollsPerRefresh == 0) {
       epoll_.refresh();
     }

@@ -39,7 +39,7 @@ bool Negotiation::advance() {
     }
     const std::optional<std::string> theirs = control_.receive();
     if (!theirs) break;
-    if (theirs->empty()) throw Error("a note is empty");
+    if (theirs->empty()) throw Error("a negotiation message is empty");
     conclude(*theirs);
     moved = true;
   }
@@ -95,7 +95,7 @@ void Negotiation::enter(Step step) {
 }
 
 void Negotiation::plan_attempts(std::string_view our_rails, std::string_view their_rails) {
-  if (their_rails.empty()) throw Error("a note lists no ports");
+  if (their_rails.empty()) throw Error("a negotiation message lists no ports");
   const bool is_lower = options_.is_lower_rank;
   for (const auto& [lower, higher] :
        is_lower ? pairs_to_try(our_rails, their_rails) : pairs_to_try(their_rails, our_rails)) {

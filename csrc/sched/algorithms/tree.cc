@@ -233,13 +233,13 @@ Plan plan_tree(const PlanRequest& self) {
   if (exchanges_sums(self)) return exchange_sums(self);
   if (self.collective == Collective::kBarrier) return barrier(self, Tree(self, 0));
 
-  TreeSchedule timetable(self);
+  TreeSchedule schedule(self);
   for (int which = 0; which < kTrees; ++which) {
     const Tree tree(self, which);
-    if (self.collective != Collective::kBroadcast) timetable.add_reduce(tree, which);
-    if (self.collective != Collective::kReduce) timetable.add_broadcast(tree, which);
+    if (self.collective != Collective::kBroadcast) schedule.add_reduce(tree, which);
+    if (self.collective != Collective::kReduce) schedule.add_broadcast(tree, which);
   }
-  return timetable.finish();
+  return schedule.finish();
 }
 
 CriticalPath critical_path(const PlanRequest& self) {

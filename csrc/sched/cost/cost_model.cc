@@ -16,7 +16,7 @@ constexpr Volume kOneMessage{.narrow_messages = 1};
 // The ranks whose plans stand for the whole group: those of one host of each hardware topology.
 // Host 1 is added because host 0 is atypical: it has the root, and is a leaf of the first tree.
 std::vector<int> sampled_ranks(const GroupTopology& topology) {
-  std::vector<int> hosts = topology.typical_hosts();
+  std::vector<int> hosts = topology.representative_hosts();
   if (topology.hosts().count() > 1 && std::ranges::count(hosts, 1) == 0) {
     hosts.insert(hosts.begin() + 1, 1);
   }

@@ -33,8 +33,7 @@ Overheads overheads_of(const KernelChoice& kernel, Protocol protocol, Dtype dtyp
   if (protocol == Protocol::kSimple) return speeds.simple;
   if (kernel.family == KernelChoice::kInterpreter) return speeds.ll;
   if (kernel.family == KernelChoice::kTransfer) return speeds.transfers;
-  Overheads overheads =
-      protocol == Protocol::kLl ? speeds.specialised_ll : speeds.specialised_ll128;
+  Overheads overheads = protocol == Protocol::kLl ? speeds.direct_ll : speeds.direct_ll128;
   if (wide_size_of(dtype) > size_of(dtype)) overheads.call += overheads.conversions;
   return overheads;
 }

@@ -11,10 +11,10 @@ std::vector<int> watched_ranks(const Hosts& hosts, int rank) {
     circle.insert(circle.end(), hosts.members(host).begin(), hosts.members(host).end());
   }
   const int ranks = hosts.ranks();
-  const int place = static_cast<int>(std::ranges::find(circle, rank) - circle.begin());
+  const int index = static_cast<int>(std::ranges::find(circle, rank) - circle.begin());
   std::set<int> watched;
   for (int step = 1; step <= ranks / 2; step = step < 4 ? step + 1 : 2 * step) {
-    watched.insert({circle[(place + step) % ranks], circle[(place + ranks - step) % ranks]});
+    watched.insert({circle[(index + step) % ranks], circle[(index + ranks - step) % ranks]});
   }
   return {watched.begin(), watched.end()};
 }

@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t kMaxSetBytes = kMaxRanks / 8;
 static_assert(sizeof(Progress) + sizeof(Departure) + sizeof(QueryCause) + QueryCause::kMaxDetail +
-                  (StatusQuery::kMaxAnswers + 1) * (sizeof(QueryReply) + kMaxSetBytes) + 16 <=
+                  (StatusQuery::kMaxReplies + 1) * (sizeof(QueryReply) + kMaxSetBytes) + 16 <=
               RankStatus::kMaxBytes);
 static_assert(kMaxSetBytes + Report::kMaxText + 16 <= kMaxReportBytes);
 
@@ -42,7 +42,7 @@ class Decoder {
   [[nodiscard]] bool is_rank(int rank) const { return rank >= 0 && rank < ranks_; }
   [[nodiscard]] bool is_peer(int rank) const { return rank == kAnyRank || is_rank(rank); }
   static void check(bool makes_sense) {
-    if (!makes_sense) throw Error("a peer's bulletin is damaged");
+    if (!makes_sense) throw Error("a peer's status or report is malformed");
   }
 
  private:
@@ -59,17 +59,17 @@ class Decoder {
 
 StatusQuery decode_query(Decoder& from, int ranks) {
   const auto cause = from.record<QueryCause>();
-  Decoder::check(cause.error.kind <= ErrorKind::kMismatch && from.is_rank(cause.finder) &&
+  Decoder::check(cause.error.kind <= ErrorKind::kMismatch && from.is_rank(cause.reporter) &&
                  from.is_peer(cause.error.peer));
   StatusQuery query(cause, from.text(), ranks);
-  query.answered = from.set();
+  query.replied = from.set();
   const size_t count = from.record<uint8_t>();
-  Decoder::check(count <= StatusQuery::kMaxAnswers);
+  Decoder::check(count <= StatusQuery::kMaxReplies);
   for (size_t index = 0; index < count; ++index) {
-    const auto answer = from.record<QueryReply>();
-    Decoder::check(answer.state <= RankState::kBehind && from.is_peer(answer.peer) &&
-                   answer.figure >= 0);
-    query.answers.emplace(answer, from.set());
+    const auto reply = from.record<QueryReply>();
+    Decoder::check(reply.state <= RankState::kBehind && from.is_peer(reply.peer) &&
+                   reply.value >= 0);
+    query.replies.emplace(reply, from.set());
   }
   return query;
 }
@@ -85,8 +85,8 @@ std::string encode(const RankStatus& rank_status) {
 
   const StatusQuery& query = *rank_status.query;
   bytes += to_bytes(query.cause) + bytes_of(query.detail, QueryCause::kMaxDetail);
-  bytes += bytes_of(query.answered) + to_bytes(static_cast<uint8_t>(query.answers.size()));
-  for (const auto& [answer, ranks] : query.answers) bytes += to_bytes(answer) + bytes_of(ranks);
+  bytes += bytes_of(query.replied) + to_bytes(static_cast<uint8_t>(query.replies.size()));
+  for (const auto& [reply, ranks] : query.replies) bytes += to_bytes(reply) + bytes_of(ranks);
   return bytes;
 }
 

@@ -30,7 +30,7 @@ class Coalescing : public ::testing::Test {
     jobs.reserve(calls_.size());
     LaneCursor cursor;
     for (const Call& call : calls_)
-      cursor.place(call, jobs.emplace_back(planner_.prepare(call, 1)));
+      cursor.assign(call, jobs.emplace_back(planner_.prepare(call, 1)));
     return jobs;
   }
 
@@ -61,7 +61,7 @@ TEST_F(Coalescing, CallsShareAKernelWhileThereAreLanesLeft) {
   EXPECT_THAT(calls_by_kernel(2 * program_bytes_of(jobs()[0])), ElementsAre(2, 2, 1, 2));
 }
 
-TEST_F(Coalescing, CallsThatDependOnEachOtherOrDifferInArithmeticDoNot) {
+TEST_F(Coalescing, DependentCallsAndThoseWithOtherArithmeticDoNotShareAKernel) {
   const Span shared = add(1).outputs[0];
   add(1);
   add(1).outputs[0] = shared;

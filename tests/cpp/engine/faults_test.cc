@@ -24,7 +24,7 @@ TEST(Faults, EveryRankHearsOfADisagreementAndNoOutputIsTouched) {
   }
 }
 
-TEST(Faults, SoDoRanksThatDisagreeAndAllOnlyListen) {
+TEST(Faults, RanksThatAllOnlyReceiveHearOfADisagreement) {
   on_hosts("abcdefgh", {}, [](Communicator& group) {
     std::vector<int32_t> values(1);
     const int other = (group.members().rank + 1) % 8;
@@ -53,7 +53,7 @@ TEST(Faults, ARankThatLeftIsNamed) {
   }
 }
 
-TEST(Faults, SoIsOneThatLeftBeforeItWasEverConnected) {
+TEST(Faults, ARankThatLeftBeforeItWasEverConnectedIsNamed) {
   std::latch left(1);
   std::latch told(12);
   on_hosts("abcdefghijkl", {}, [&](Communicator& group) {
@@ -148,7 +148,7 @@ TEST(Faults, AMessageOfAnotherSizeIsNotReceived) {
   }
 }
 
-TEST(Faults, AMessageTooLargeToSetAsideIsRefused) {
+TEST(Faults, AnUnexpectedMessageThatIsTooLargeIsRefused) {
   const size_t bytes = CpuMessages::kUnexpectedLimit + 1;
   void* zeroes = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   ASSERT_NE(zeroes, MAP_FAILED);

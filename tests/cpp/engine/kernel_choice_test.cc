@@ -304,7 +304,7 @@ TEST(KernelChoice, LargePartsOfAnAllToAllGoBySimpleEvenWithinOneGpu) {
   EXPECT_EQ(protocol_of(Collective::kAllToAll, 1 << 10), Protocol::kLl);
   EXPECT_EQ(protocol_of(Collective::kAllToAll, 16 << 20), Protocol::kSimple);
   EXPECT_EQ(protocol_of(Collective::kAllGather, 16 << 20) == Protocol::kLl128,
-            topology.keeps_lines_whole());
+            topology.supports_ll128());
 }
 
 TEST(KernelChoice, DirectKernelsTakeOnlyAlignedAndEvenCallsThatTheyCanCount) {
@@ -328,7 +328,7 @@ TEST(KernelChoice, DirectKernelsTakeOnlyAlignedAndEvenCallsThatTheyCanCount) {
   EXPECT_EQ(kernel_for(kAllReduce, uint64_t{1} << 33), "interpreter");
 }
 
-TEST(PlanShape, GoesByTheStepsAndNotByTheirAuthor) {
+TEST(PlanShape, GoesByTheStepsAndNotByTheAlgorithm) {
   const GroupTopology pair(Hosts::one(2));
   EXPECT_EQ(make_plan({Collective::kAllGather, Algorithm::kRing, 1, 2, 0, false, &pair}).shape,
             (PlanShape{PlanShape::kAllGather, 1}));

@@ -96,9 +96,9 @@ int expect_kernels_to_follow(const Job& job, const Hosts& hosts) {
   Transcript transcript;
   int kernels = 0;
   LaunchBuilder().launch_alone(header_for(job.lanes), job, peers_of(hosts),
-                               {ceil_div(job.lanes, 4U), 4}, [&](const LaunchConfig& shape) {
-                                 const Launch& launch = *static_cast<Launch*>(shape.argument);
-                                 ASSERT_LE(shape.argument_bytes, sizeof(Launch));
+                               {ceil_div(job.lanes, 4U), 4}, [&](const LaunchConfig& config) {
+                                 const Launch& launch = *static_cast<Launch*>(config.argument);
+                                 ASSERT_LE(config.argument_bytes, sizeof(Launch));
                                  ASSERT_LE(launch.header.peer_count, kMaxLaunchPeers);
                                  for (size_t at = 0; at < launch.header.peers_at;) {
                                    const JobHeader& one = *table_at<JobHeader>(launch.program, at);
@@ -190,12 +190,12 @@ TEST(Launch, StaysWithinItsBlocksAndGivesEveryRowAWorker) {
       for (const uint32_t max_blocks : {1, 3, 16}) {
         builder.begin(header_for(kLaunchCaps.lanes));
         for (uint32_t row = 0; row < rows; ++row) builder.add(job, row);
-        const LaunchConfig shape = builder.finish(peers_of(hosts), {max_blocks, 4});
-        const uint32_t per_row = static_cast<Launch*>(shape.argument)->header.workers_per_row;
+        const LaunchConfig config = builder.finish(peers_of(hosts), {max_blocks, 4});
+        const uint32_t per_row = static_cast<Launch*>(config.argument)->header.workers_per_row;
         EXPECT_GE(per_row, 1U);
-        EXPECT_GE(shape.blocks * shape.workers_per_block, per_row * rows);
-        EXPECT_LE(shape.blocks, std::max(max_blocks, ceil_div(rows, 4U)));
-        EXPECT_LE(shape.workers_per_block * shape.worker_threads, kBlockThreads);
+        EXPECT_GE(config.blocks * config.workers_per_block, per_row * rows);
+        EXPECT_LE(config.blocks, std::max(max_blocks, ceil_div(rows, 4U)));
+        EXPECT_LE(config.workers_per_block * config.worker_threads, kBlockThreads);
       }
     }
   }

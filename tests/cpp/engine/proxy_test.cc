@@ -168,8 +168,8 @@ TEST(Proxy, UsesDeviceMemoryOverIbWhereItCanBeRegistered) {
 
 TEST(ProxyThread, PollsEverMoreRarelyUntilItIsWoken) {
   struct Counter final : ProxyThread::Client {
-    bool poll(bool is_rare) override {
-      ++(is_rare ? rare : eager);
+    bool poll(bool may_sleep) override {
+      ++(may_sleep ? rare : eager);
       return false;
     }
     std::atomic<int> rare = 0;

@@ -168,7 +168,7 @@ TEST(StreamOrdered, NeitherSideOfADisagreementTakesTheOthersData) {
   }
 }
 
-TEST(StreamOrdered, WhatAReleasedStreamSendsDoesNotPassForGood) {
+TEST(StreamOrdered, WhatAReleasedStreamSendsIsNotTakenForSuccess) {
   PretendHost host(3, Algorithm::kTwoShot);
   host.enqueue_sum(0, 1000);
   host.run();

@@ -82,7 +82,7 @@ TEST(Interfaces, TheWayToTheStoreComesFirstAndBridgesLast) {
               ThrowsMessage<UsageError>(HasSubstr("FILTER=ib matches none of the interfaces: lo")));
 }
 
-TEST(Interfaces, AddressesThatAreOursTooAreNotDialled) {
+TEST(Interfaces, AddressesThatAreOursTooAreNotTried) {
   const Interface bridge = interface("docker0", "172.17.0.1");
   const Address far = interface("", "192.0.2.2").address;
   EXPECT_THAT(worth_trying({bridge.address, far}, {bridge}),

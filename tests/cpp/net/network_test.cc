@@ -100,7 +100,7 @@ TEST(Secret, HashesAsSipHashDoes) {
   EXPECT_EQ(keyed_hash({0x0706050403020100, 0x0f0e0d0c0b0a0908}, message), 0xa129ca6149be45e5);
 }
 
-TEST(Network, CallsThatCrossLeaveOneConnection) {
+TEST(Network, SimultaneousConnectsLeaveOneConnection) {
   for (int trial = 0; trial < 30; ++trial) expect_to_connect(Rank(trial % 2), Rank(1 - trial % 2));
 }
 
@@ -141,7 +141,7 @@ TEST(Network, ARankOfAnotherJobIsTurnedAway) {
   expect_to_connect(ours, Rank(1));
 }
 
-TEST(Network, ARecordedCallCannotBeReplayed) {
+TEST(Network, ARecordedHandshakeCannotBeReplayed) {
   const Rank rank(0);
   const Socket tap = Socket::listen(address("127.0.0.1:0"));
   HandshakeClient client(Socket::connect(tap.own_address()), {kSecret, 1, 2},
@@ -155,7 +155,7 @@ TEST(Network, ARecordedCallCannotBeReplayed) {
   const std::string hello = next_from(from_client);
   first.send(hello);
   from_client.send(next_from(first));
-  eventually([&] { return client.hears_answer(); });
+  eventually([&] { return client.has_reply(); });
   client.prove_itself();
   const std::string proof = next_from(from_client);
 
@@ -181,7 +181,8 @@ TEST(Network, StrangersGetNoAnswerAndDisturbNobody) {
     ASSERT_EQ(rest_of(stranger), "") << trial;
   }
   std::vector<Socket> silent;
-  while (silent.size() <= ConnectionManager::kMaxUnproved) silent.push_back(Socket::connect(door));
+  while (silent.size() <= ConnectionManager::kMaxUnauthenticated)
+    silent.push_back(Socket::connect(door));
   EXPECT_EQ(rest_of(silent.front()), "");
   expect_to_connect(rank, Rank(1));
 }

@@ -81,7 +81,7 @@ TEST(Rendezvous, IgnoresGarbageInTheStore) {
   const auto garbage = [&] {
     constexpr std::string_view kLetters = "0123456789  \t\n-x";
     std::string text(random() % 60, 0);
-    for (char& message : text) message = kLetters[random() % kLetters.size()];
+    for (char& letter : text) letter = kLetters[random() % kLetters.size()];
     return text + '\n';
   };
   for (int trial = 0; trial < 60; ++trial) {
@@ -109,7 +109,7 @@ TEST(Rendezvous, ARankThatDiesWhileWaitingIsNotAwaitedAsAnotherHost) {
   EXPECT_THROW(Communicator(store, {{2, 3, {}}, never, {}}), Fault);
 }
 
-TEST(Rendezvous, OneRanksTroubleWithTheNetworkIsToldToAll) {
+TEST(Rendezvous, OneRanksNetworkErrorIsToldToAll) {
   MemoryStore store;
   on_threads(3, [&](const GroupRanks& members) {
     Settings settings = only("tcp");

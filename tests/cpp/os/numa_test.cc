@@ -24,7 +24,7 @@ cpu_set_t cores_of_this_thread() {
 
 class CoreCounter final : public ProxyThread::Client {
  public:
-  bool poll(bool /*is_rare*/) override {
+  bool poll(bool /*may_sleep*/) override {
     const cpu_set_t cores = cores_of_this_thread();
     count = CPU_COUNT(&cores);
     core = sched_getcpu();
@@ -40,7 +40,7 @@ TEST(Numa, AProxyThreadMovesToThoseOfItsCoresThatTheProcessMayUse) {
   const auto counter = std::make_shared<CoreCounter>();
   ProxyThread& thread = ProxyThread::number(1);
   thread.add(counter);
-  thread.move_to({own, CPU_SETSIZE - 1, 100'000});
+  thread.pin_to({own, CPU_SETSIZE - 1, 100'000});
   const Clock::time_point deadline = deadline_after(std::chrono::seconds(10));
   while ((counter->count != 1 || counter->core != own) && Clock::now() < deadline)
     std::this_thread::yield();
@@ -59,14 +59,14 @@ TEST(Numa, AThreadStaysWhereItIsIfItMayUseNoneOfTheCores) {
 TEST(Numa, SharedMemoryKeepsItsNodeForLaterMappings) {
   constexpr size_t kBytes = 1 << 20;
   const Fd memory = create_shared_memory(kBytes);
-  const auto caps = [&] {
+  const auto policy = [&] {
     int mode = -1;
     syscall(SYS_get_mempolicy, &mode, nullptr, 0, Mapping(memory, kBytes).data(), MPOL_F_ADDR);
     return mode;
   };
-  if (caps() != MPOL_DEFAULT) GTEST_SKIP() << "this process may not set memory policies";
+  if (policy() != MPOL_DEFAULT) GTEST_SKIP() << "this process may not set memory policies";
   prefer_numa_node(Mapping(memory, kBytes).data(), kBytes, 0);
-  EXPECT_EQ(caps(), MPOL_PREFERRED);
+  EXPECT_EQ(policy(), MPOL_PREFERRED);
 }
 
 }  // namespace

@@ -56,7 +56,7 @@ TEST(Checker, PassesEveryAlgorithmOnOneHost) {
     expect_no_flaw(GroupTopology(Hosts::one(ranks)));
 }
 
-TEST(Checker, PassesEveryAlgorithmOnSparseWiring) {
+TEST(Checker, PassesEveryAlgorithmOnSparseTopologies) {
   for (const auto& [nodes, ranks_each] : {std::pair(1, 8), {1, 7}, {2, 8}, {3, 5}}) {
     expect_no_flaw(topology_of(test::cube_mesh(), nodes, ranks_each, true));
   }

@@ -63,8 +63,7 @@ TEST(Scheduler, UsesLl128OnlyOnListedPathsEvenIfItIsForced) {
     return scheduler.choose(sum_of(1 << 20)).protocol == Protocol::kLl128;
   };
   const Hosts one = Hosts::one(2);
-  EXPECT_EQ(uses_ll128(one, [](RankTopology& /*a*/, RankTopology& /*b*/) {}),
-            box.keeps_lines_whole());
+  EXPECT_EQ(uses_ll128(one, [](RankTopology& /*a*/, RankTopology& /*b*/) {}), box.supports_ll128());
   EXPECT_FALSE(uses_ll128(Hosts::one_each(2), [](RankTopology& /*a*/, RankTopology& /*b*/) {}));
   EXPECT_FALSE(
       uses_ll128(one, [](RankTopology& a, RankTopology& /*b*/) { a.gpu.nvswitch_bandwidth = 0; }));
@@ -118,7 +117,7 @@ constexpr ExecutorCaps kPublishedRing{
     .slot_bytes = 512 << 10,
     .min_slice = 512,
     .ll_payload_bytes = 32 << 10,
-    .speeds = {.simple = {.call = 8.4}, .ll = {.call = 6.6}, .specialised_ll = {}}};
+    .speeds = {.simple = {.call = 8.4}, .ll = {.call = 6.6}, .direct_ll = {}}};
 
 TEST(Simulator, MatchesThePublishedRingOnEightH100s) {
   const GroupTopology topology = topology_of(test::nvswitch_box(), 1, 8, true);

@@ -28,17 +28,17 @@ QueryReply state(RankState how, const Signature& call) { return {how, 0, 0, 0, c
 
 // Simulates a StatusQuery: each rank that has an answer merges what the ranks that it watches know,
 // until nothing changes.
-class Gossip {
+class SimulatedQuery {
  public:
-  Gossip(const Hosts& hosts, const ErrorRecord& error,
-         const std::function<std::optional<QueryReply>(int)>& answer_of)
+  SimulatedQuery(const Hosts& hosts, const ErrorRecord& error,
+                 const std::function<std::optional<QueryReply>(int)>& reply_of)
       : members_{0, hosts.ranks(), {}} {
     for (int rank = 0; rank < hosts.ranks(); ++rank) {
       processes_.push_back({concat("node", hosts.host_of(rank)), 100 + rank});
-      const std::optional<QueryReply> answer = answer_of(rank);
-      if (!answer) continue;
+      const std::optional<QueryReply> reply = reply_of(rank);
+      if (!reply) continue;
       queries_.try_emplace(rank, QueryCause{error, 0, 0, 5'000'000'000}, "", hosts.ranks())
-          .first->second.add(rank, *answer);
+          .first->second.add(rank, *reply);
       watched_[rank] = watched_ranks(hosts, rank);
     }
     while (pass_on()) ++rounds;
@@ -58,13 +58,13 @@ class Gossip {
 
  private:
   bool pass_on() {
-    const std::map<int, StatusQuery> shown = queries_;
+    const std::map<int, StatusQuery> entry = queries_;
     for (auto& [rank, query] : queries_) {
       for (const int other : watched_[rank]) {
-        if (shown.contains(other)) query.merge(shown.at(other));
+        if (entry.contains(other)) query.merge(entry.at(other));
       }
     }
-    return queries_ != shown;
+    return queries_ != entry;
   }
 
   GroupRanks members_;
@@ -91,14 +91,15 @@ TEST(Gossip, ARankWatchesLogarithmicallyManyAndTheyWatchIt) {
   }
 }
 
-TEST(AtScale, TheRollCallGetsRoundASilentHostInAFewRounds) {
+TEST(AtScale, AStatusQueryGetsRoundASilentHostInAFewRounds) {
   std::vector<int> labels(1024);
   for (int rank = 0; rank < 1024; ++rank) labels[rank] = rank / 8;
-  const Gossip gossip(Hosts(labels), {ErrorKind::kTimeout, 1, sum_of(10), {}}, [](int rank) {
-    if (rank / 8 == 50 || rank == 3) return std::optional<QueryReply>();
-    return std::optional(rank == 1000 ? state(RankState::kBehind, sum_of(5, 6))
-                                      : state(RankState::kWaiting, sum_of(10)));
-  });
+  const SimulatedQuery gossip(
+      Hosts(labels), {ErrorKind::kTimeout, 1, sum_of(10), {}}, [](int rank) {
+        if (rank / 8 == 50 || rank == 3) return std::optional<QueryReply>();
+        return std::optional(rank == 1000 ? state(RankState::kBehind, sum_of(5, 6))
+                                          : state(RankState::kWaiting, sum_of(10)));
+      });
   EXPECT_LE(gossip.rounds, 6);
   const Report report = gossip.report();
   EXPECT_EQ(
@@ -111,19 +112,20 @@ TEST(AtScale, TheRollCallGetsRoundASilentHostInAFewRounds) {
 }
 
 TEST(StatusQuery, AHostThatIsCutOffHearsAllOfItsOwnHoweverRanksAreDealtOut) {
-  const Gossip gossip(dealt_out(40, 5), {ErrorKind::kTimeout, 1, sum_of(10), {}}, [](int rank) {
-    return rank % 5 == 0 ? std::optional(state(RankState::kWaiting, sum_of(10))) : std::nullopt;
-  });
+  const SimulatedQuery gossip(
+      dealt_out(40, 5), {ErrorKind::kTimeout, 1, sum_of(10), {}}, [](int rank) {
+        return rank % 5 == 0 ? std::optional(state(RankState::kWaiting, sum_of(10))) : std::nullopt;
+      });
   EXPECT_EQ(gossip.report().missing.size(), 32U);
 }
 
 TEST(StatusQuery, TheOddOnesOutComeFirst) {
-  const Gossip gossip(Hosts::one(6), {ErrorKind::kMismatch, 2, sum_of(1000), sum_of(1001)},
-                      [](int rank) {
-                        if (rank == 5) return state(RankState::kBehind, sum_of(1, 6));
-                        return state(rank == 0 ? RankState::kMade : RankState::kWaiting,
-                                     sum_of(rank == 2 ? 1001 : 1000));
-                      });
+  const SimulatedQuery gossip(Hosts::one(6), {ErrorKind::kMismatch, 2, sum_of(1000), sum_of(1001)},
+                              [](int rank) {
+                                if (rank == 5) return state(RankState::kBehind, sum_of(1, 6));
+                                return state(rank == 0 ? RankState::kMade : RankState::kWaiting,
+                                             sum_of(rank == 2 ? 1001 : 1000));
+                              });
   EXPECT_EQ(gossip.report().text,
             "ranks disagree on call 7: rank 2: all_reduce(SUM) of 1001 float32; ranks 0-1, 3-4: "
             "all_reduce(SUM) of 1000 float32; rank 5: not there yet");
@@ -146,8 +148,8 @@ TEST(StatusQuery, ARankOnItsWayToTheCallIsNotSaidToDisagree) {
 }
 
 TEST(StatusQuery, StaysSmallIfEveryRankHasCalledSomethingElse) {
-  const Gossip gossip(Hosts::one(60), {ErrorKind::kMismatch, 1, sum_of(0), sum_of(1)},
-                      [](int rank) { return state(RankState::kWaiting, sum_of(rank)); });
+  const SimulatedQuery gossip(Hosts::one(60), {ErrorKind::kMismatch, 1, sum_of(0), sum_of(1)},
+                              [](int rank) { return state(RankState::kWaiting, sum_of(rank)); });
   const std::string text = gossip.report().text;
   EXPECT_THAT(text, HasSubstr("rank 22: all_reduce(SUM) of 22 float32; rank 59: "));
   EXPECT_THAT(text, ::testing::EndsWith("; ranks 23-58: yet other calls"));
@@ -155,7 +157,7 @@ TEST(StatusQuery, StaysSmallIfEveryRankHasCalledSomethingElse) {
 
 TEST(StatusQuery, AGpuThatIsHeldUpIsToldFromOneThatWaits) {
   const Signature call = sum_of(10, 7, Sequence::kCuda);
-  const Gossip gossip(Hosts::one(4), {ErrorKind::kTimeout, 1, call, {}}, [&](int rank) {
+  const SimulatedQuery gossip(Hosts::one(4), {ErrorKind::kTimeout, 1, call, {}}, [&](int rank) {
     return state(rank == 3 ? RankState::kMade : RankState::kWaiting, call);
   });
   EXPECT_THAT(gossip.report().missing, ElementsAre(3));
@@ -163,13 +165,13 @@ TEST(StatusQuery, AGpuThatIsHeldUpIsToldFromOneThatWaits) {
 }
 
 TEST(StatusQuery, IfNobodyIsMissingTheLinkIsBlamed) {
-  const Gossip gossip(Hosts::one(3), {ErrorKind::kTimeout, 1, sum_of(10), {}},
-                      [](int /*rank*/) { return state(RankState::kWaiting, sum_of(10)); });
+  const SimulatedQuery gossip(Hosts::one(3), {ErrorKind::kTimeout, 1, sum_of(10), {}},
+                              [](int /*rank*/) { return state(RankState::kWaiting, sum_of(10)); });
   EXPECT_THAT(gossip.report().missing, ElementsAre());
   EXPECT_THAT(gossip.report().text, HasSubstr("so data does not get through"));
 }
 
-TEST(Departure, DoomsOnlyCallsThatNeedTheRank) {
+TEST(Departure, FailsOnlyCallsThatNeedTheRank) {
   const Departure remote{sum_of(1, 3), 3, 2, 0, 0};
   EXPECT_TRUE(must_fail(remote, 0, sum_of(1)));
   EXPECT_TRUE(must_fail(remote, 0, rooted(Collective::kBroadcast, 0)));

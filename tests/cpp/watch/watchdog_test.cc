@@ -97,7 +97,7 @@ TEST(Watchdog, ARankThatIsGoneIsMissedWhileASlowOneIsAwaited) {
   }
 }
 
-TEST(Watchdog, SendingToARankThatIsGoneDoesNotPassForGood) {
+TEST(Watchdog, SendingToARankThatIsGoneIsNotTakenForSuccess) {
   for (const char* hosts : {"aa", "ab"}) {
     on_hosts(hosts, {}, [](Communicator& group) {
       group.run({});

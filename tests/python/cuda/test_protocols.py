@@ -117,7 +117,7 @@ def count_stale_words(rank, group, rounds):
 
 @pytest.mark.skipif(
     torch.cuda.device_count() < 4 and "CUDA_MPS_PIPE_DIRECTORY" not in os.environ,
-    reason="ranks that take turns never read a line while it is being written",
+    reason="time-sliced ranks never read a line while it is being written",
 )
 @pytest.mark.ranks(2, 4)
 def test_ll128_delivers_whole_lines_under_stress(rank):

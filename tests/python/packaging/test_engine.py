@@ -1,5 +1,6 @@
 """Builds and runs the engine's GoogleTest suite: under the sanitizers, and over Soft-RoCE."""
 
+import fnmatch
 import os
 import platform
 import re
@@ -18,7 +19,7 @@ uses_plain_build = pytest.mark.xdist_group("plain build")
 
 RDMA_TESTS = [
     "*/ib",
-    "Relay.*",
+    "Proxy.*",
     "Negotiation.*",
     "ManyHosts/*/ab",
     "ManyHosts/*/abab",
@@ -78,6 +79,8 @@ def test_verbs_against_the_kernels_own_stack(unavailable):
     output = result.stdout + result.stderr
     assert result.returncode == 0, output
     assert "SKIPPED" not in output
+    passed = re.findall(r"OK \] (\S+)", output)
+    assert [pattern for pattern in RDMA_TESTS if not fnmatch.filter(passed, pattern)] == []
     assert len(re.findall(r"OK \] Transports/Links\.\w+/ib", output)) >= 5
 
     for device in "rxe0", "rxe1":

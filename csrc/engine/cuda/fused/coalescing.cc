@@ -30,7 +30,7 @@ uint64_t lanes_taken(const Call& call, const Job& job) {
 
 }  // namespace
 
-void LaneCursor::place(const Call& call, Job& job) {
+void LaneCursor::assign(const Call& call, Job& job) {
   job.first_lane = next_;
   next_ = (next_ + lanes_taken(call, job)) % job.lanes;
 }

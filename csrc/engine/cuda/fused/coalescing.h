@@ -14,7 +14,7 @@ namespace mycoll {
 class LaneCursor {
  public:
   // Sets `job.first_lane`, and moves past the lanes that the job uses.
-  void place(const Call& call, Job& job);
+  void assign(const Call& call, Job& job);
 
  private:
   uint32_t next_ = 0;

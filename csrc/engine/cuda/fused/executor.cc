@@ -32,7 +32,7 @@ void FusedExecutor::launch_collectives(std::span<const Call> calls, uint32_t num
   jobs_.clear();
   for (const Call& call : calls) {
     jobs_.push_back(collectives_->planner.prepare(call, number++));
-    lane_cursor_.place(call, jobs_.back());
+    lane_cursor_.assign(call, jobs_.back());
   }
   size_t peers = members_.ranks - 1;
   // The other ranks of this host are connected already. Remote ones, and the link from this rank to
@@ -135,9 +135,9 @@ bool FusedExecutor::try_transfers(std::span<const Job> jobs, const LaunchHeader&
                                   cudaStream_t stream) const {
   TransferLaunch launch;
   launch.header = header;
-  const std::optional<LaunchConfig> shape = build_transfers(launch, jobs, peers, grid);
-  if (shape) kernels_.transfers().launch(*shape, stream);
-  return shape.has_value();
+  const std::optional<LaunchConfig> config = build_transfers(launch, jobs, peers, grid);
+  if (config) kernels_.transfers().launch(*config, stream);
+  return config.has_value();
 }
 
 size_t FusedExecutor::launch_leading(std::span<const Exchange> exchanges, const StreamState& on) {

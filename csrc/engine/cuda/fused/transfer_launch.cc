@@ -45,13 +45,13 @@ std::optional<LaunchConfig> build_transfers(TransferLaunch& launch, std::span<co
     slices = std::max(slices, job.slices);
     threads = std::max(threads, threads_for_slice(job.parts[0], static_cast<int>(peers.size())));
   }
-  LaunchConfig shape = assign_workers(launch.header, slices, limits);
+  LaunchConfig config = assign_workers(launch.header, slices, limits);
   if (launch.header.workers_per_row < slices) return std::nullopt;
-  shape.worker_threads = threads;
-  shape.argument = &launch;
-  shape.argument_bytes =
+  config.worker_threads = threads;
+  config.argument = &launch;
+  config.argument_bytes =
       offsetof(TransferLaunch, transfers) + launch.header.rows * sizeof(Transfer);
-  return shape;
+  return config;
 }
 
 }  // namespace mycoll

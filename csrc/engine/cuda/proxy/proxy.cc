@@ -42,9 +42,9 @@ void Proxy::add(int peer, int stripe, const Staging& staging, std::byte* on_devi
   }
 }
 
-bool Proxy::poll(bool is_rare) {
+bool Proxy::poll(bool may_sleep) {
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  return !lock || step(is_rare);
+  return !lock || step(may_sleep);
 }
 
 bool Proxy::has_dispatched_all() {
@@ -74,14 +74,14 @@ void Proxy::close() {
   connections_.reset();
 }
 
-bool Proxy::step(bool is_rare) {
+bool Proxy::step(bool may_sleep) {
   if (!connections_ || health_.has_failed()) return false;
   try {
-    bool moved = connections_->poll(is_rare);
+    bool moved = connections_->poll(may_sleep);
     // Stripes without recent traffic are served round-robin, a few in each poll. After an
     // all_to_all in a large group most peers stay quiet, and polling them all would slow the busy
     // ones.
-    const uint64_t turns = is_rare ? 1 : stripes_.size() / kQuietPeersPerPoll + 1;
+    const uint64_t turns = may_sleep ? 1 : stripes_.size() / kQuietPeersPerPoll + 1;
     uint64_t turn = ++polls_;
     for (Stripe& stripe : stripes_) {
       if (++turn % turns == 0 || polls_ - stripe.last_moved < kPollsUntilQuiet)

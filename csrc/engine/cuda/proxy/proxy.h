@@ -25,7 +25,7 @@ class Proxy final : public ProxyThread::Client {
   void add(int peer, int stripe, const Staging& staging, std::byte* on_device);
 
   // Forwards what is ready in both directions. A failure aborts the group instead of throwing.
-  bool poll(bool is_rare) override;
+  bool poll(bool may_sleep) override;
 
   // Whether all that the kernels have written so far has left this host, or the group has failed.
   bool has_dispatched_all();
@@ -55,7 +55,7 @@ class Proxy final : public ProxyThread::Client {
   };
 
   // Does the work of poll(). The caller holds `mutex_`.
-  bool step(bool is_rare);
+  bool step(bool may_sleep);
   bool serve(Stripe& stripe);
   // Tells the kernels where the stripe's slots are, which depends on the negotiated transport.
   static void publish_slots(Stripe& stripe);

@@ -42,19 +42,19 @@ void ProxyThread::wake() {
   bell_.ring();
 }
 
-void ProxyThread::move_to(std::vector<int> cores) {
-  const std::scoped_lock lock(moving_);
+void ProxyThread::pin_to(std::vector<int> cores) {
+  const std::scoped_lock lock(pinning_);
   cores_ = std::move(cores);
-  must_move_ = true;
+  must_pin_ = true;
 }
 
 void ProxyThread::run() {
   Clock::time_point last_busy = Clock::now();
   while (const auto clients = clients_.current()) {
-    if (must_move_) {
-      const std::scoped_lock lock(moving_);
+    if (must_pin_) {
+      const std::scoped_lock lock(pinning_);
       keep_thread_on(cores_);
-      must_move_ = false;
+      must_pin_ = false;
     }
     const Clock::time_point now = Clock::now();
     const Duration pause = now - last_busy;

@@ -20,9 +20,9 @@ class ProxyThread {
   class Client {
    public:
     virtual ~Client() = default;
-    // Does the work that is ready, without blocking, and returns whether there was any. `is_rare`
+    // Does the work that is ready, without blocking, and returns whether there was any. `may_sleep`
     // says that the thread may sleep before the next poll.
-    virtual bool poll(bool is_rare) = 0;
+    virtual bool poll(bool may_sleep) = 0;
   };
 
   // The process's proxy thread number `index`, below kMaxStripes. There are several because one
@@ -38,7 +38,7 @@ class ProxyThread {
   // Ends the thread's sleep, and makes it spin for a while.
   void wake();
   // Pins the thread to those of `cores` that the process may use, if there are any.
-  void move_to(std::vector<int> cores);
+  void pin_to(std::vector<int> cores);
 
  private:
   void run();
@@ -46,9 +46,9 @@ class ProxyThread {
   ClientList<Client> clients_;
   Doorbell bell_;
   std::atomic<bool> was_woken_ = false;
-  std::mutex moving_;  // Guards `cores_`.
+  std::mutex pinning_;  // Guards `cores_`.
   std::vector<int> cores_;
-  std::atomic<bool> must_move_ = false;
+  std::atomic<bool> must_pin_ = false;
 };
 
 }  // namespace mycoll

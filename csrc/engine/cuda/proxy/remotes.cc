@@ -59,7 +59,7 @@ PeerMemory CudaRemotes::connect(int peer) {
     if (stripe == std::ssize(proxies_)) {
       proxies_.push_back(std::make_shared<Proxy>(group_, network_, health_));
       thread_of(stripe).add(proxies_.back());
-      thread_of(stripe).move_to(affinity_.cores);
+      thread_of(stripe).pin_to(affinity_.cores);
     }
     proxies_[stripe]->add(peer, stripe, remote.staging, on_device);
   }

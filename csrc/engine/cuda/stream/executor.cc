@@ -123,8 +123,8 @@ void StreamExecutor::copy(std::span<const Copy> copies) {
 void StreamExecutor::compute(const Job& job) {
   LaunchHeader header = header_for(job, links_.collective_header());
   header.is_timed = is_timed_;
-  builder_.launch_alone(header, job, {}, links_.collective_grid(), [&](const LaunchConfig& shape) {
-    kernels_.interpreter(job.dtype).launch(shape, stream_);
+  builder_.launch_alone(header, job, {}, links_.collective_grid(), [&](const LaunchConfig& config) {
+    kernels_.interpreter(job.dtype).launch(config, stream_);
   });
 }
 

@@ -16,7 +16,7 @@ SharedSegments::SharedSegments(int device, const GroupInfo& group, LocalPeers& l
 
 std::optional<BufferOffer> SharedSegments::offer_for(const Span& buffer) {
   for (uint32_t segment = 0; segment < own_.size(); ++segment) {
-    if (own_[segment].updates == 0 || !own_[segment].chunk.expired()) continue;
+    if (own_[segment].announced_in == 0 || !own_[segment].chunk.expired()) continue;
     own_[segment] = {};
     announce(segment);
   }
@@ -31,7 +31,7 @@ std::optional<BufferOffer> SharedSegments::offer_for(const Span& buffer) {
   offer.segment = segment;
   offer.offset = buffer.data - chunk->data();
   std::ranges::transform(peers_, offer.updates, &PeerSegments::updates_read);
-  offer.updates[group_.members.rank] = own_[segment].updates;
+  offer.updates[group_.members.rank] = own_[segment].announced_in;
   return offer;
 }
 
@@ -39,7 +39,7 @@ uint32_t SharedSegments::number_of(const std::shared_ptr<const DeviceChunk>& chu
   auto entry = std::ranges::find(own_, chunk, [](const Own& own) { return own.chunk.lock(); });
   if (entry != own_.end()) return entry - own_.begin();
   const auto segment =
-      static_cast<uint32_t>(std::ranges::find(own_, 0, &Own::updates) - own_.begin());
+      static_cast<uint32_t>(std::ranges::find(own_, 0, &Own::announced_in) - own_.begin());
   if (segment == kMostSharedSegments) return segment;
   own_.resize(std::max<size_t>(own_.size(), segment + 1));
   own_[segment] = {chunk, announce(segment)};
@@ -69,12 +69,12 @@ void SharedSegments::send_updates() {
 void SharedSegments::read_updates() {
   while (const std::optional<IpcMessage> message = local_peers_.try_receive(Topic::kSegments)) {
     PeerSegments& peer = peers_.at(message->sender);
-    if (peer.is_out_of_reach) continue;
+    if (peer.cannot_be_mapped) continue;
     try {
-      act_on(*message, peer);
+      apply_update(*message, peer);
       ++peer.updates_read;
     } catch (const Error& error) {
-      peer.is_out_of_reach = true;
+      peer.cannot_be_mapped = true;
       const GroupRanks& members = group_.members;
       if (group_.settings.log.level < Log::kWarn) continue;
       log_line(members.name(members.rank), " cannot map the tensors of ",
@@ -83,13 +83,13 @@ void SharedSegments::read_updates() {
   }
 }
 
-void SharedSegments::act_on(const IpcMessage& message, PeerSegments& peer) {
+void SharedSegments::apply_update(const IpcMessage& message, PeerSegments& peer) {
   const cuda::OutsideCapture outside_capture;
   uint32_t segment = kMostSharedSegments;
   size_t bytes = 0;
   std::istringstream(message.text) >> segment >> bytes;
   if (segment >= kMostSharedSegments || message.fds.size() != (bytes == 0 ? 0 : 1))
-    throw Error("a letter is damaged");
+    throw Error("a segment update is malformed");
   peer.segments.erase(segment);
   if (bytes == 0) return;
 

@@ -36,13 +36,14 @@ class SharedSegments {
   // One of this rank's shared segments.
   struct Own {
     std::weak_ptr<const DeviceChunk> chunk;
-    uint32_t updates = 0;  // The number of the update that announced it. Zero for a free entry.
+    uint32_t announced_in =
+        0;  // The number of the update that announced it. Zero for a free entry.
   };
 
   struct PeerSegments {
-    std::deque<uint32_t> unsent;   // The segment of each update that we have yet to send this peer.
-    uint32_t updates_read = 0;     // How many of the peer's updates we have applied.
-    bool is_out_of_reach = false;  // Set once an update has failed; later ones are then ignored.
+    std::deque<uint32_t> unsent;  // The segment of each update that we have yet to send this peer.
+    uint32_t updates_read = 0;    // How many of the peer's updates we have applied.
+    bool cannot_be_mapped = false;  // Set once an update has failed; later ones are then ignored.
     std::map<uint32_t, std::shared_ptr<DeviceChunk>> segments;
   };
 
@@ -55,7 +56,7 @@ class SharedSegments {
   void read_updates();
   // Applies a peer's update: unmaps the segment of that number, and maps the new one if there is
   // one.
-  void act_on(const IpcMessage& message, PeerSegments& peer);
+  void apply_update(const IpcMessage& message, PeerSegments& peer);
   void make_table();
 
   int device_;

@@ -31,14 +31,14 @@ class ZeroCopyWorker {
         peer_(threadIdx.x),
         is_link_(peer_ < header_.ranks && peer_ != launch.rank) {}
 
-  // Makes the call if all ranks' buffers are shared, and records in GroupState::needed_no_copy
+  // Makes the call if all ranks' buffers are shared, and records in GroupState::zero_copy_succeeded
   // whether it did. Returns false, in all threads, after a fault.
   __device__ bool run() {
     bool has_offer = true;
     if (peer_ == launch_.rank) memory_.offers[peer_] = launch_.offer;
     if (!sync_worker_unless(is_link_ && !exchange_offers(has_offer))) return withdraw_offer();
     const bool is_agreed = sync_worker_unless(!has_offer) && sync_worker_unless(!locate_part());
-    if ((threadIdx.x | blockIdx.x) == 0) header_.group->needed_no_copy = is_agreed ? 1 : 0;
+    if ((threadIdx.x | blockIdx.x) == 0) header_.group->zero_copy_succeeded = is_agreed ? 1 : 0;
     if (!is_agreed) return true;
     if ((threadIdx.x | blockIdx.x) == 0) atomicAdd(&header_.group->zero_copy_calls, 1);
 

@@ -64,7 +64,7 @@ class IbTransport final : public RdmaTransport {
         control_registration_(register_memory(port, control_memory_.data(), sizeof(Control), 0)),
         pair_(port, window_.frames * window_.requests_per_frame, window_.frames,
               2 * window_.frames) {
-    for (uint32_t place = 0; place < window_.frames; ++place) listen_at(place);
+    for (uint32_t index = 0; index < window_.frames; ++index) post_receive_at(index);
   }
 
   [[nodiscard]] std::string_view name() const override { return "ib"; }
@@ -160,16 +160,16 @@ class IbTransport final : public RdmaTransport {
   [[nodiscard]] std::byte* outbox() const { return inbox_ + context_.staging.layout.end(); }
   [[nodiscard]] size_t probe_offset() const { return context_.stripe * sizeof(uint64_t); }
 
-  void listen_at(uint64_t place) {
-    pair_.post_receive(place,
-                       {&control().incoming.at(place), sizeof(Frame), control_registration_});
+  void post_receive_at(uint64_t index) {
+    pair_.post_receive(index,
+                       {&control().incoming.at(index), sizeof(Frame), control_registration_});
   }
 
   void take_probe_completions() {
     for (const ibv_wc& completion : pair_.poll()) {
       const bool is_theirs = completion.opcode == IBV_WC_RECV;
       (is_theirs ? has_heard_of_probe_ : has_written_probe_) = true;
-      if (is_theirs) listen_at(completion.wr_id);
+      if (is_theirs) post_receive_at(completion.wr_id);
     }
   }
 
@@ -196,7 +196,7 @@ class IbTransport final : public RdmaTransport {
   void receive(const ibv_wc& completion) {
     if (completion.byte_len != sizeof(Frame)) throw Error("a frame has the wrong size");
     arrived_.push_back(control().incoming.at(completion.wr_id));
-    listen_at(completion.wr_id);
+    post_receive_at(completion.wr_id);
   }
 
   // Records the frames whose payloads have landed, and returns whether there were any. One flush

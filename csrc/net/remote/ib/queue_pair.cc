@@ -30,11 +30,11 @@ QueuePair::QueuePair(const RdmaPort& port, uint32_t sends, uint32_t receives, ui
                   "ibv_create_cq")) {
   // A device's inline limit cannot be queried, so ask for a frame's size and retry with none.
   for (const uint32_t inline_bytes : {uint32_t{sizeof(Frame)}, 0U}) {
-    ibv_qp_init_attr wishes{};
-    wishes.send_cq = wishes.recv_cq = completions_.get();
-    wishes.cap = {sends, receives, 1, 1, inline_bytes};
-    wishes.qp_type = IBV_QPT_RC;
-    pair_.reset(verbs().ibv_create_qp(port.adapter->domain.get(), &wishes));
+    ibv_qp_init_attr init_attributes{};
+    init_attributes.send_cq = init_attributes.recv_cq = completions_.get();
+    init_attributes.cap = {sends, receives, 1, 1, inline_bytes};
+    init_attributes.qp_type = IBV_QPT_RC;
+    pair_.reset(verbs().ibv_create_qp(port.adapter->domain.get(), &init_attributes));
     inline_bytes_ = inline_bytes;
     if (pair_) break;
   }
