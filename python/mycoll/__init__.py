@@ -1,8 +1,8 @@
 """Collective communication for PyTorch: `torch.distributed.init_process_group("mycoll")`.
 
 `import torch` registers the backend through an entry point. Import this package only to call its
-own functions (`allocator`, `history`, `stats`, `reset_stats`, `missing_ranks`), or to register the
-backend where TORCH_DEVICE_BACKEND_AUTOLOAD=0 turns entry points off.
+own functions (`allocator`, `set_compression`, `history`, `stats`, `reset_stats`, `missing_ranks`),
+or to register the backend where TORCH_DEVICE_BACKEND_AUTOLOAD=0 turns entry points off.
 """
 
 from typing import TYPE_CHECKING
@@ -11,9 +11,19 @@ from mycoll import _registration
 
 if TYPE_CHECKING:
     from mycoll._torch.allocation import allocator
+    from mycoll._torch.compression import set_compression
     from mycoll._torch.observing import Call, Stats, history, missing_ranks, reset_stats, stats
 
-__all__ = ["Call", "Stats", "allocator", "history", "missing_ranks", "reset_stats", "stats"]
+__all__ = [
+    "Call",
+    "Stats",
+    "allocator",
+    "history",
+    "missing_ranks",
+    "reset_stats",
+    "set_compression",
+    "stats",
+]
 
 _registration.register()
 
@@ -22,9 +32,10 @@ def __getattr__(name: str) -> object:
     """Imports the public names on first use, since every `import torch` runs this module."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from mycoll._torch import allocation, observing
+    from mycoll._torch import allocation, compression, observing
 
-    return getattr(allocation if name == "allocator" else observing, name)
+    module = {"allocator": allocation, "set_compression": compression}.get(name, observing)
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:

@@ -4,11 +4,12 @@ None of them is a collective, so any rank may call them alone, at any time. Each
 process group, or None for the default group, and raises ValueError for any other group.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 
 import torch.distributed as dist
 
 from mycoll._torch import loader
+from mycoll._torch.backends import backend_of
 
 HISTORY_LENGTH = 64
 
@@ -56,11 +57,25 @@ class Stats:
     """
     delay: float
     """The longest `waited` of any rank minus the straggler's, in seconds. 0 with no straggler."""
+    compression: str = field(default="auto", repr=False)
+    """This rank's current mode, from MYCOLL_COMPRESSION or `set_compression`."""
+    network_bytes: int = field(default=0, repr=False)
+    """The payload that this rank sent to other hosts, before compression.
+
+    Running sums of 16- and 8-bit floats count as float32.
+    """
+    wire_bytes: int = field(default=0, repr=False)
+    """The same payload after compression."""
+
+    def __repr__(self) -> str:
+        """Leaves out the fields about compression if nothing has crossed the network."""
+        names = (one.name for one in fields(self) if one.repr or self.network_bytes)
+        return f"Stats({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
 
 def history(group: dist.ProcessGroup | None = None) -> list[Call]:
     """Returns this rank's last 64 calls in `group`, oldest first. Also works after a fault."""
-    return [Call(**call) for call in loader.load().history(_backend_of(group), HISTORY_LENGTH)]
+    return [Call(**call) for call in loader.load().history(backend_of(group), HISTORY_LENGTH)]
 
 
 def stats(group: dist.ProcessGroup | None = None) -> Stats:
@@ -69,7 +84,7 @@ def stats(group: dist.ProcessGroup | None = None) -> Stats:
     The other ranks need not call it: their watchdog threads report how long they have waited.
     Collecting the answers blocks for about 0.1 s, or 1 s if a rank is stopped.
     """
-    return Stats(**loader.load().stats(_backend_of(group)))
+    return Stats(**loader.load().stats(backend_of(group)))
 
 
 def reset_stats(group: dist.ProcessGroup | None = None) -> None:
@@ -77,7 +92,7 @@ def reset_stats(group: dist.ProcessGroup | None = None) -> None:
 
     Call it on all ranks, or `stats` will find the straggler by comparing different periods.
     """
-    loader.load().reset_stats(_backend_of(group))
+    loader.load().reset_stats(backend_of(group))
 
 
 def missing_ranks(group: dist.ProcessGroup | None = None) -> list[int]:
@@ -86,18 +101,4 @@ def missing_ranks(group: dist.ProcessGroup | None = None) -> list[int]:
     They are ranks within the group, ready to pass to `dist.shrink_group`. The list is empty while
     the group works, and if it failed through mismatched calls or an abort.
     """
-    return list(loader.load().missing_ranks(_backend_of(group)))
-
-
-def _backend_of(group: dist.ProcessGroup | None) -> object:
-    if group is None:
-        group = dist.distributed_c10d._get_default_group()
-    if not isinstance(group, dist.ProcessGroup):
-        raise ValueError(f"mycoll: {group!r} is not a process group of which this rank is a member")
-    for device in group._device_types:
-        backend = group._get_backend(device)
-        # TORCH_DISTRIBUTED_DEBUG=DETAIL hides the backend inside a checking wrapper.
-        backend = getattr(backend, "wrapped_pg", backend)
-        if isinstance(backend, loader.load().Backend):
-            return backend
-    raise ValueError(f"mycoll: this group's backend is {group.name()}, not mycoll")
+    return list(loader.load().missing_ranks(backend_of(group)))

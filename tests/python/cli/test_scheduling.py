@@ -212,6 +212,22 @@ def test_explain_answers_for_thousands_of_ranks_as_json(mycoll, monkeypatch):
     assert objections["twoshot"] == "it would connect every pair of ranks"
 
 
+def test_explain_shows_the_format_and_the_bytes_between_hosts(mycoll, monkeypatch):
+    def traffic(*call):
+        answer = json.loads(mycoll("explain", *call, "--nodes=2", "--json"))
+        return answer["compression"], answer["network_bytes"] / answer["wire_bytes"]
+
+    assert "Format" not in mycoll("explain", "all_reduce", "1G")
+    assert traffic("all_gather", "1G", "--dtype=bfloat16") == ("auto", pytest.approx(1.4, abs=0.1))
+    monkeypatch.setenv("MYCOLL_COMPRESSION", "int8")
+    assert traffic("all_reduce", "1G") == ("int8", pytest.approx(4, abs=0.2))
+    assert traffic("all_reduce", "1G", "--dtype=int32") == ("off", 1)
+    assert traffic("all_gather", "1G")[0] == traffic("all_reduce", "32K")[0] == "auto"
+    text = mycoll("explain", "all_reduce", "1G", "--nodes=2")
+    assert "int8, which is lossy" in text
+    assert "2 GiB from all ranks; about 5" in text
+
+
 def test_explain_refuses_what_no_group_could_do(mycoll):
     call = "explain", "all_reduce", "1K"
     assert "at most 16384 ranks, not 24000" in mycoll(*call, "--nodes", "3000", status=1)

@@ -69,6 +69,9 @@ class Explanation:
     peers: list[Peer]
     rings: list[list[int]]  # Through the first node.
     others: list[Candidate]  # The fastest first.
+    compression: str  # The mode that applies to this call.
+    network_bytes: int  # What all ranks send between hosts, before compression.
+    wire_bytes: int  # An estimate of the same after it, for typical training data on a slow link.
 
 
 def explain(call: Call, machine: Machine, tuning: object = None) -> Explanation:
@@ -91,7 +94,8 @@ def explain(call: Call, machine: Machine, tuning: object = None) -> Explanation:
         for rank, path, bandwidth in found["peers"]
     ]
     shape = found["stages"], found["passes"], found["lanes"]
-    return Explanation(call, chosen, *shape, peers, found["rings"], others)
+    traffic = found["compression"], round(found["network_bytes"]), round(found["wire_bytes"])
+    return Explanation(call, chosen, *shape, peers, found["rings"], others, *traffic)
 
 
 def _candidate(entry: dict[str, Any]) -> Candidate:

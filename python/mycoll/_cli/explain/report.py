@@ -53,8 +53,26 @@ def _verdict(explanation: Explanation) -> list[str]:
     ]
     if chosen.simulated_microseconds is not None:
         rows.append(("Simulated", _time(chosen.simulated_microseconds)))
+    if explanation.network_bytes:
+        rows += [("Format", _format(explanation.compression)), ("Network", _traffic(explanation))]
     rows += [("Ring", " > ".join(map(str, ring))) for ring in explanation.rings]
     return table(rows)
+
+
+def _format(compression: str) -> str:
+    exact = {
+        "off": "plain",
+        "auto": "lossless where the link proves slow enough to gain, and otherwise plain",
+        "lossless": "lossless",
+    }
+    return exact.get(compression, f"{compression}, which is lossy")
+
+
+def _traffic(explanation: Explanation) -> str:
+    payload = f"{format_size(explanation.network_bytes)} from all ranks"
+    if explanation.wire_bytes == explanation.network_bytes:
+        return f"{payload}, and as much on the wire"
+    return f"{payload}; about {format_size(explanation.wire_bytes)} on the wire, for typical data"
 
 
 def _peers(explanation: Explanation) -> list[str]:
