@@ -22,7 +22,7 @@ from mycoll._cli import launch
 from mycoll._cli.arguments import parse_size
 from mycoll._cli.bench import timing
 from mycoll._cli.bench.cases import make_case
-from mycoll._cli.bench.command import say
+from mycoll._cli.bench.command import refills_for, say
 from mycoll._cli.explain.explanation import Call, Candidate, explain
 from mycoll._topo.probe import this_machine
 
@@ -55,7 +55,9 @@ def measure(
             is_forced = (predicted.algorithm, predicted.protocol) == (algorithm, protocol)
             if is_forced and size <= PROTOCOLS[protocol]:
                 case = make_case("all_reduce", size, torch.float32, device, group)
-                yield Row(size, predicted, 1e6 * timing.median_times([trial(case.call, device)])[0])
+                case.call()
+                timed = trial(case.call, device, *refills_for([case], device))
+                yield Row(size, predicted, 1e6 * timing.median_times([timed])[0])
     dist.barrier()
     dist.destroy_process_group(group)
 

@@ -95,7 +95,7 @@ def first_call(harness: Harness) -> None:
     mycoll gets a new group with its default number of blocks, which takes the most memory.
     """
     fresh = group_for("MYCOLL_MAX_CTAS=")
-    tensor = torch.ones(MIB, device=harness.device)
+    tensor = torch.randn(MIB, device=harness.device)
     sharers = -(-dist.get_world_size() // torch.cuda.device_count())
     seconds, mebibytes = {}, {}
     for name, group in (harness.groups | {"mycoll": fresh}).items():

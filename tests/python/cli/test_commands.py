@@ -3,6 +3,7 @@
 import argparse
 import re
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ import torch.distributed as dist
 
 from mycoll._cli.arguments import parse_size
 from mycoll._cli.bench.cases import BUS_FACTORS, make_case
+from mycoll._cli.bench.command import measure
 from mycoll._cli.main import main
 from programs import ROOT, output_of
 
@@ -58,6 +60,39 @@ def test_bench_runs_every_collective_under_torchrun(device):
     arguments = ["bench", *BUS_FACTORS, f"--device={device}", "-e", "1K", "--no-peer"]
     table = output_of(*TORCHRUN, "-m", "mycoll", *arguments)
     assert [row[-1] for row in rows_of(table)] == [0] * len(BUS_FACTORS)
+    assert "on wire" not in table
+
+
+@pytest.mark.parametrize(
+    ("mode", "least", "most"), [("off", 1, 1), ("lossless", 1.1, 1.25), ("int4", 7, 8)]
+)
+def test_bench_shows_the_bytes_of_gaussian_values_on_the_wire(mode, least, most):
+    arguments = ["bench", "--hosts=2", "--device=cpu", "-b1K", "-e1M", "-f1024", "--no-peer"]
+    table = output_of(sys.executable, "-m", "mycoll", *arguments, env={"MYCOLL_COMPRESSION": mode})
+    small, large = re.findall(r"^# +\d+ +(\w+) +(\d+) +(\d+) +[\d.]+x$", table, re.MULTILINE)
+    assert small == ("plain", "2048", "2048")
+    assert large[:2] == ("plain" if mode == "off" else mode, str(2 << 20))
+    assert least <= int(large[1]) / int(large[2]) <= most
+
+
+@pytest.mark.ranks(2, 2)
+@pytest.mark.one_host
+def test_bench_gives_every_timed_sum_across_hosts_the_same_gaussian_input(rank):
+    inputs, all_reduce = [], dist.all_reduce
+
+    def recording(tensor, *arguments, **options):
+        is_capturing = tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+        if options.get("group") and not is_capturing:
+            inputs.append(tensor.clone())
+        return all_reduce(tensor, *arguments, **options)
+
+    with rank.passing_group({"MYCOLL_HOSTID": str(rank.index)}) as group:
+        with mock.patch.object(dist, "all_reduce", recording):
+            measure("all_reduce", 8192, torch.float16, rank.device, [group])
+        assert len(inputs) > 10
+        assert all(torch.equal(one, inputs[0]) for one in inputs)
+        dist.all_reduce(total := inputs[0].float(), group=group)
+        assert total.var().item() == pytest.approx(2, rel=0.1)  # Equal inputs would give 4.
 
 
 @pytest.mark.device("cpu")

@@ -10,9 +10,10 @@ import torch
 import torch.cuda.nccl
 import torch.distributed as dist
 
+import mycoll
 from mycoll._cli import launch
 from mycoll._cli.arguments import DTYPES, parse_count, parse_name, parse_size
-from mycoll._cli.bench import report, timing
+from mycoll._cli.bench import report, timing, wire
 from mycoll._cli.bench.cases import BUS_FACTORS, Case, make_case
 
 NCCL_THAT_SHARES_A_GPU = 23000
@@ -100,14 +101,28 @@ def run_rank(options: argparse.Namespace, device: torch.device) -> int:
         say("# Each is the better of eager calls and CUDA graph replay.")
     assert dist.group.WORLD is not None
     groups = {"mycoll": dist.group.WORLD} | ({} if options.no_peer else make_peer(device))
+    dist.all_reduce(torch.zeros(1, device=device))  # Connects the ranks.
+    crosses_network = wire.crosses_network(dist.group.WORLD, device)
+    compression = mycoll.stats().compression if crosses_network else "off"
 
     wrong = 0
     for collective in options.collectives or ["all_reduce"]:
         say(report.heading(collective, list(groups)))
+        wire_rows = []
         for size in sizes(options.min_size, options.max_size, options.factor):
-            count, results = measure(collective, size, dtype, device, list(groups.values()))
-            say(report.row(collective, ranks, count * dtype.itemsize, count, results))
+            cases = [
+                make_case(collective, size, dtype, device, group, compression)
+                for group in groups.values()
+            ]
+            count, results = cases[0].count, measure_cases(cases, device)
+            size = count * dtype.itemsize
+            say(report.row(collective, ranks, size, count, results))
             wrong += sum(result.wrong for result in results)
+            if crosses_network:
+                lossy_mode = wire.lossy_mode_for(compression, collective, size, dtype)
+                wire_rows.append(report.wire_row(size, lossy_mode, traffic_of(cases[0])))
+        if crosses_network:
+            say("\n".join([report.wire_heading(compression), *wire_rows]))
     say(f"\n# {wrong} wrong elements")
     return int(wrong > 0)
 
@@ -132,9 +147,31 @@ def measure_cases(cases: Sequence[Case], device: torch.device) -> list[report.Me
     dist.all_reduce(wrong)
 
     ways = [timing.eager_trial] + ([timing.graph_trial] if device.type == "cuda" else [])
-    times = timing.median_times([way(case.call, device) for case in cases for way in ways])
+    trials = [
+        way(case.call, device, refill)
+        for case, refill in zip(cases, refills_for(cases, device), strict=True)
+        for way in ways
+    ]
+    times = timing.median_times(trials)
     best = [min(times[at : at + len(ways)]) for at in range(0, len(times), len(ways))]
     return list(map(report.Measurement, best, wrong.tolist()))
+
+
+def refills_for(cases: Sequence[Case], device: torch.device) -> list[timing.Refill | None]:
+    """Returns how to restore each case's input while timing it. Each must have been called once.
+
+    Summing one tensor again and again makes it equal on all ranks and then infinite, which would
+    flatter compression. Where nothing is compressed the values cannot matter, and one tensor is
+    kept, because going through several would add cache misses to the time.
+    """
+    values_matter = any(wire.may_compress(case.group, device) for case in cases)
+    return [case.refill if values_matter else None for case in cases]
+
+
+def traffic_of(case: Case) -> wire.Traffic:
+    if case.refill:
+        case.refill(1)
+    return wire.traffic_of(case.call, case.group)
 
 
 def make_peer(device: torch.device) -> dict[str, dist.ProcessGroup]:

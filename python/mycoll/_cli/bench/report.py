@@ -1,9 +1,10 @@
-"""The table that `mycoll bench` prints."""
+"""The tables that `mycoll bench` prints."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mycoll._cli.bench.cases import BUS_FACTORS
+from mycoll._cli.bench.wire import Traffic
 
 
 @dataclass
@@ -34,3 +35,17 @@ def row(collective: str, ranks: int, size: int, count: int, results: Sequence[Me
     if len(results) > 1:
         text += f"{results[1].seconds / results[0].seconds:>8.2f}x"
     return text
+
+
+def wire_heading(compression: str) -> str:
+    return (
+        f"#\n# What all ranks of mycoll sent between hosts in one call, with {compression=!s}\n"
+        f"#{'size (B)':>11}{'format':>12}{'payload (B)':>14}{'on wire (B)':>14}{'ratio':>9}"
+    )
+
+
+def wire_row(size: int, lossy_mode: str | None, traffic: Traffic) -> str:
+    """Returns a comment line, so that programs that read the timings can skip it."""
+    payload, sent = traffic.network_bytes, traffic.wire_bytes
+    form = (lossy_mode or "lossless") if sent < payload else "plain"
+    return f"#{size:>11}{form:>12}{payload:>14}{sent:>14}{payload / sent if sent else 1:>8.2f}x"

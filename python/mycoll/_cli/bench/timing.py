@@ -13,6 +13,8 @@ REPEAT_SECONDS = 0.03
 
 # Makes some calls and returns the seconds that each took on this rank.
 Trial = Callable[[], float]
+# Restores the inputs of the next so many calls.
+Refill = Callable[[int], None]
 
 
 def slowest(seconds: float) -> float:
@@ -31,18 +33,30 @@ def median_times(trials: Sequence[Trial]) -> list[float]:
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
-def eager_trial(call: Callable[[], object], device: torch.device) -> Trial:
-    calls = _calls_per_repeat(call, device)
-    return lambda: _time(lambda: _repeat(call, calls), call, device) / calls
+def eager_trial(
+    call: Callable[[], object], device: torch.device, refill: Refill | None = None
+) -> Trial:
+    calls = _calls_per_repeat(call, device, refill)
+    return lambda: _time_eagerly(call, calls, device, refill)
 
 
-def graph_trial(call: Callable[[], object], device: torch.device) -> Trial:
+def graph_trial(
+    call: Callable[[], object], device: torch.device, refill: Refill | None = None
+) -> Trial:
     """Returns a trial that replays the calls from a CUDA graph, which excludes host overhead."""
-    calls = _calls_per_repeat(call, device)
+    calls = _calls_per_repeat(call, device, refill)
+    if refill:
+        refill(calls)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, capture_error_mode="thread_local"):
         _repeat(call, calls)
-    return lambda: _time(graph.replay, graph.replay, device) / calls
+
+    def lead_in() -> None:
+        graph.replay()
+        if refill:
+            refill(calls)
+
+    return lambda: _time(graph.replay, lead_in, device) / calls
 
 
 def _repeat(call: Callable[[], object], times: int) -> None:
@@ -50,9 +64,19 @@ def _repeat(call: Callable[[], object], times: int) -> None:
         call()
 
 
-def _calls_per_repeat(call: Callable[[], object], device: torch.device) -> int:
-    once = slowest(_time(call, call, device))
+def _calls_per_repeat(
+    call: Callable[[], object], device: torch.device, refill: Refill | None
+) -> int:
+    once = slowest(_time_eagerly(call, 1, device, refill))
     return max(2, min(MAX_CALLS, int(REPEAT_SECONDS / once)))
+
+
+def _time_eagerly(
+    call: Callable[[], object], calls: int, device: torch.device, refill: Refill | None
+) -> float:
+    if refill:
+        refill(1 + calls)
+    return _time(lambda: _repeat(call, calls), call, device) / calls
 
 
 def _time(work: Callable[[], object], lead_in: Callable[[], object], device: torch.device) -> float:

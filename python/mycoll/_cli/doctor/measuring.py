@@ -17,7 +17,7 @@ from mycoll._cli.doctor.schedule import Turns
 GROUP_TIMEOUT = timedelta(seconds=30)
 TRIALS = 3
 ROUND_TRIPS = 4  # In a trial of latency.
-WORD = torch.int32
+WORD = torch.int32  # Integers are never compressed, so a rate measured with them is the link's own.
 FIRST_WORDS = 1 << 14
 BUFFER_WORDS = {"cpu": 1 << 21, "cuda": 1 << 24}
 
