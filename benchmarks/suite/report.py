@@ -47,7 +47,7 @@ TARGETS = [
 ]
 
 
-def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
 
 
@@ -69,7 +69,7 @@ def verdicts(run: Run) -> str:
                 f"{sum(ratio >= target.speedup for ratio in ratios)} of {len(ratios)}",
             ]
         )
-    return _table(["Case", "Sizes", "Peer", "Aim", "Speed-up", "Geometric mean", "Met"], rows)
+    return table(["Case", "Sizes", "Peer", "Aim", "Speed-up", "Geometric mean", "Met"], rows)
 
 
 def _details(subject: str, figures: Sequence[Figure]) -> str:
@@ -79,19 +79,19 @@ def _details(subject: str, figures: Sequence[Figure]) -> str:
     for (dtype, ranks), row in itertools.groupby(figures, lambda one: (one.dtype, one.ranks)):
         values = {figure.size: figure.values for figure in row}
         cells = [
-            " / ".join(_number(values.get(size, {}).get(name)) for name in names) for size in sizes
+            " / ".join(number(values.get(size, {}).get(name)) for name in names) for size in sizes
         ]
         rows.append([f"{ranks}, {dtype}".strip(", "), *cells])
     head = ["Ranks", *(format_size(size) if size else "" for size in sizes)]
-    return f"## {subject}\n\nIn {figures[0].unit}, as {' / '.join(names)}:\n\n{_table(head, rows)}"
+    return f"## {subject}\n\nIn {figures[0].unit}, as {' / '.join(names)}:\n\n{table(head, rows)}"
 
 
-def _number(value: float | None) -> str:
+def number(value: float | None) -> str:
     return "-" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def write(run: Run, plots: Sequence[str]) -> str:
-    sections = ["# mycoll beside its peers", _table(["Setting", ""], run.setting.items())]
+    sections = ["# mycoll beside its peers", table(["Setting", ""], run.setting.items())]
     if run.failed_parts:
         sections.append(f"**These parts failed:** {', '.join(run.failed_parts)}.")
     sections += [verdicts(run), *(f"![{name}]({name})" for name in plots)]

@@ -59,22 +59,30 @@ class Recorder:
     ) -> None:
         rounded = {name: float(f"{value:.5g}") for name, value in values.items()}
         figure = Figure(subject, self.ranks, size, dtype, unit, rounded)
-        if self._append({"figure": asdict(figure)}):
+        if append(self.folder, {"figure": asdict(figure)}):
             shown = ", ".join(f"{name} {value:g}" for name, value in rounded.items())
             print(f"  {figure.title}: {shown} {unit}", flush=True)
 
     def describe(self, **setting: str) -> None:
-        self._append({"setting": setting})
+        append(self.folder, {"setting": setting})
 
     def note_failure(self, part: str) -> None:
-        self._append({"failures": [f"{part} on {self.ranks} ranks"]})
+        append(self.folder, {"failures": [f"{part} on {self.ranks} ranks"]})
 
-    def _append(self, entry: dict[str, object]) -> bool:
-        if dist.is_initialized() and dist.get_rank() != 0:
-            return False
-        with (self.folder / JOURNAL).open("a") as journal:
-            print(json.dumps(entry), file=journal)
-        return True
+
+def append(folder: Path, entry: dict[str, object]) -> bool:
+    """Adds an entry to the journal, except on ranks other than 0. Returns whether it did."""
+    if dist.is_initialized() and dist.get_rank() != 0:
+        return False
+    with (folder / JOURNAL).open("a") as journal:
+        print(json.dumps(entry), file=journal)
+    return True
+
+
+def describe_machine() -> dict[str, str]:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
+    return {"processor": processor, "torch": torch.__version__}
 
 
 def clear(folder: Path) -> None:
@@ -84,9 +92,7 @@ def clear(folder: Path) -> None:
 
 def gather(folder: Path) -> Run:
     """Turns the journal into results.json. Entries for one case are merged."""
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    processor = f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
-    run = Run({"processor": processor, "torch": torch.__version__})
+    run = Run(describe_machine())
     by_title: dict[str, Figure] = {}
     for line in (folder / JOURNAL).read_text().splitlines():
         entry = json.loads(line)

@@ -9,46 +9,11 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
-from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
 from mycoll._cli.bench import timing
+from suite.gpt2 import Gpt2
 from suite.harness import Harness
-
-HEADS = 12
-
-
-class Block(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.attend = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
-        self.project = nn.Linear(width, width)
-        self.feed = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
-        )
-
-    def forward(self, x: Tensor) -> Tensor:
-        query, key, value = self.attend(x).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-        x = x + self.project(mixed.transpose(1, 2).flatten(2))
-        output: Tensor = x + self.feed(x)
-        return output
-
-
-class Gpt2(nn.Module):
-    """GPT-2, with 124 million parameters by default. `forward` returns the loss."""
-
-    def __init__(self, width: int = 768, layers: int = 12, words: int = 50257) -> None:
-        super().__init__()
-        self.words = nn.Parameter(0.02 * torch.randn(words, width))
-        self.places = nn.Parameter(0.02 * torch.randn(1024, width))
-        self.blocks = nn.Sequential(*(Block(width) for _ in range(layers)))
-        self.norm = nn.LayerNorm(width)
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        x = functional.embedding(tokens[:, :-1], self.words) + self.places[: tokens.shape[1] - 1]
-        logits = functional.linear(self.norm(self.blocks(x)), self.words)
-        return functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
 
 
 def wrap(wrapper: str, model: Gpt2, group: dist.ProcessGroup, device: torch.device) -> nn.Module:

@@ -1,12 +1,16 @@
-"""benchmarks/compare.py, on its smallest cases."""
+"""benchmarks/compare.py and compression.py, on their smallest cases."""
 
 import json
 import os
 import sys
 
+import pytest
+
 from programs import ROOT, output_of, run
 
 COMPARE = sys.executable, ROOT / "benchmarks/compare.py"
+COMPRESSION = sys.executable, ROOT / "benchmarks/compression.py"
+WITH_SLOW_LINK = ROOT / "tools/with-slow-link"
 
 
 def test_the_comparison_writes_its_figures_a_report_and_a_plot(tmp_path):
@@ -28,3 +32,44 @@ def test_a_missing_peer_is_refused_before_anything_is_written(tmp_path):
     assert result.returncode == 2
     assert "there is no file" in result.stderr
     assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture
+def slow_link(unavailable):
+    if run(WITH_SLOW_LINK, "1", "true").returncode != 0:
+        unavailable("limiting a link needs root and the kernel's token bucket filter")
+
+
+@pytest.mark.usefixtures("slow_link")
+def test_the_compression_benchmark_writes_every_section(tmp_path):
+    output_of(*COMPRESSION, "cpu", "--quick", "--out", tmp_path)
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert (results["version"], results["failed_jobs"]) == (1, [])
+    rows = results["rows"]
+    assert {row["section"] for row in rows} == {"table", "overhead", "rates", "error", "loss"}
+    step = {
+        row["mode"]: row for row in rows if (row["case"], row["hosts"]) == ("DDP step", "2 x 1")
+    }
+    sent = [step[mode]["wire_bytes"] for mode in ("int4", "int8", "off")]
+    assert sent[0] < sent[1] < sent[2] / 2
+    speedup = step["Gloo"]["milliseconds"] / step["int8"]["milliseconds"]
+    assert f"| {speedup:.2f}x | 3.2x" in (tmp_path / "report.md").read_text()
+    assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.usefixtures("slow_link")
+def test_the_compression_benchmark_goes_on_after_a_job_times_out(tmp_path):
+    result = run(*COMPRESSION, "cpu", "--only", "table", "--timeout", "0.2", "--out", tmp_path)
+    failed = json.loads((tmp_path / "results.json").read_text())["failed_jobs"]
+    assert result.returncode == 1
+    assert failed == [
+        f"table, on {hosts} ranks (timed out)" for hosts in ("2 x 1", "3 x 1", "2 x 2")
+    ]
+
+
+@pytest.mark.usefixtures("slow_link")
+def test_the_slow_link_changes_only_its_own_namespace():
+    change = WITH_SLOW_LINK, "--change", "2"
+    assert run(WITH_SLOW_LINK, "1", *change).returncode == 0
+    in_another = run(WITH_SLOW_LINK, "1", "unshare", "--net", *change)
+    assert "works only within a command that with-slow-link started" in in_another.stderr
