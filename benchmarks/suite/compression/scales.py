@@ -32,8 +32,8 @@ class Scale:
     step_repeats: int = 3
     call_repeats: int = 5
     close_repeats: int = 21  # For times that are expected to be within a few percent.
-    loss_model: Shape = Shape(width=96, layers=2, words=256, context=64, rows=8)
-    loss_steps: int = 400
+    loss_model: Shape = Shape(width=96, layers=2, words=256, context=32, rows=4)
+    loss_steps: int = 300
 
 
 GPU = Scale("cuda", 10, (25, 50, 100), Shape(768, 6, 50257, 1024, 4), 32 * MIB)
