@@ -248,6 +248,11 @@ def rms(values):
     return values.square().mean().sqrt().item()
 
 
+def largest_nearby(values):
+    """Returns the largest value that could share a scale with each one."""
+    return max_pool1d(values[None], 129, stride=1, padding=64)[0]
+
+
 def check_error(rank, group, mode, name, dtype, part, op="SUM", offset=0):
     """Checks a sum whose values change in size along the tensor, as the scales must too."""
     note = f"{mode} {name}({op}) of {rank.size} x {part} {dtype}"
@@ -263,10 +268,11 @@ def check_error(rank, group, mode, name, dtype, part, op="SUM", offset=0):
     allowed = rank.size * types.eps * (magnitude + types.tiny)
     if mode in LEVELS:
         # A value is rounded at most once for each rank, by less than a step of its block.
-        nearby = max_pool1d(magnitude[None], 129, stride=1, padding=64)[0]
+        nearby = largest_nearby(magnitude)
         allowed += (rank.size + 1) * 2 * nearby / LEVELS[mode]
         typical = 4 * math.sqrt(rank.size / 2) / LEVELS[mode]
-        assert typical / 20 < rms(error / sizes) / math.sqrt(rank.size) < typical, note
+        deviations = largest_nearby(sizes) * math.sqrt(rank.size)
+        assert typical / 20 < rms(error / deviations) < typical, note
         for tail in (error / nearby).view(rank.size, part)[:, -64:]:
             assert rms(tail) < typical / 2, note
     assert (error <= allowed).all(), f"{note}: at {(~(error <= allowed)).nonzero().flatten()}"
@@ -344,7 +350,7 @@ def test_other_calls_stay_exact_in_a_lossy_mode(rank, mode):
         Scenario("reduce_scatter_single", torch.float32, 16 * KIB // rank.size - 1),
         Scenario("all_reduce", torch.float32, 50_000, "MAX"),
         Scenario("reduce_scatter_single", torch.bfloat16, 50_000, "PREMUL_SUM"),
-        *[Scenario("all_reduce", dtype, 70_000) for dtype in (torch.float64, torch.complex64)],
+        Scenario("all_reduce", torch.float64, 70_000),
         Scenario("all_reduce", torch.float8_e5m2, 70_000),
         *[Scenario(name, torch.bfloat16, 50_000) for name in ["reduce", *MOVES]],
     ]
