@@ -43,6 +43,7 @@ add_library(mycoll_engine SHARED
   csrc/engine/cpu/queue.cc
   csrc/engine/cpu/run.cc
   csrc/engine/cpu/stall_watch.cc
+  csrc/engine/cpu/step.cc
   csrc/engine/cuda/fused/coalescing.cc
   csrc/engine/cuda/fused/direct_launch.cc
   csrc/engine/cuda/fused/transfer_launch.cc
@@ -60,7 +61,9 @@ add_library(mycoll_engine SHARED
   csrc/engine/planner.cc
   csrc/engine/progress/progress_thread.cc
   csrc/engine/progress/worker_pool.cc
+  csrc/kernels/cpu/codec.cc
   csrc/kernels/cpu/fold.cc
+  csrc/kernels/cpu/simd.cc
   csrc/net/bootstrap/bootstrap.cc
   csrc/net/bootstrap/rendezvous.cc
   csrc/net/control/connect_attempt.cc
@@ -80,6 +83,7 @@ add_library(mycoll_engine SHARED
   csrc/net/remote/negotiation.cc
   csrc/net/remote/tcp_transport.cc
   csrc/net/secret.cc
+  csrc/net/traffic_meter.cc
   csrc/os/address.cc
   csrc/os/doorbell.cc
   csrc/os/numa.cc
@@ -94,6 +98,7 @@ add_library(mycoll_engine SHARED
   csrc/sched/algorithms/tree.cc
   csrc/sched/algorithms/two_shot.cc
   csrc/sched/checker.cc
+  csrc/sched/cost/coded_sizes.cc
   csrc/sched/cost/cost_model.cc
   csrc/sched/cost/pricing.cc
   csrc/sched/cost/simulator.cc
@@ -124,7 +129,7 @@ target_include_directories(mycoll_engine PUBLIC csrc)
 # Each algorithm stays apart, since all name their functions after the same collectives.
 set_target_properties(mycoll_engine PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
 file(GLOB algorithms csrc/sched/algorithms/*.cc)
-set_source_files_properties(${algorithms} csrc/kernels/cpu/fold.cc
+set_source_files_properties(${algorithms} csrc/kernels/cpu/codec.cc csrc/kernels/cpu/fold.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 find_package(Threads REQUIRED)
 target_link_libraries(mycoll_engine PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_LIBS})

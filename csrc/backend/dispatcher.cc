@@ -36,6 +36,7 @@ void Dispatcher::check(Operation& operation) const {
     communicator_->check_cpu_call(operation.call());
   }
   operation.resolve_overlaps(communicator_->members().rank);
+  operation.compress_with(communicator_->compression());
 }
 
 void Dispatcher::record_use(const Operations& operations) {

@@ -24,8 +24,8 @@ class Dispatcher {
 
   [[nodiscard]] Communicator& communicator() const { return *communicator_; }
 
-  // Validates an operation and resolves overlaps among its tensors, ahead of run() or start().
-  // Throws what the engine would throw for the call.
+  // Validates an operation, resolves overlaps among its tensors and gives it the group's current
+  // compression mode, ahead of run() or start(). Throws what the engine would throw for the call.
   void check(Operation& operation) const;
 
   // Runs CPU operations to their end on this thread, or enqueues CUDA ones on the current stream.

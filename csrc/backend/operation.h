@@ -48,6 +48,7 @@ class Operation {
 
   // Sets the reduction operator. Call it after the tensors are added.
   void reduce_with(const c10d::ReduceOp& op);
+  void compress_with(Compression mode) { call_.compression = mode; }
   // Throws if two outputs overlap. An input that an output would overwrite is replaced by a copy,
   // unless the two are the rank's own part, exactly in place.
   void resolve_overlaps(int rank);

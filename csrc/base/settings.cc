@@ -33,6 +33,14 @@ class Variable {
     }
   }
 
+  // A value that was passed to a function, which errors call `name`.
+  static Variable argument(std::string name, std::string value) {
+    Variable variable(std::initializer_list<const char*>{});
+    variable.name_ = std::move(name);
+    variable.value_ = std::move(value);
+    return variable;
+  }
+
   [[nodiscard]] bool is_set() const { return !name_.empty(); }
   [[nodiscard]] std::string text() const { return without_spaces(value_); }
 
@@ -143,11 +151,24 @@ Settings Settings::from_environment() {
   settings.executor = read_choice({"MYCOLL_EXECUTOR"}, kExecutors).value_or(Executor::kAuto);
   settings.max_ctas = Variable{"MYCOLL_MAX_CTAS"}.number(settings.max_ctas, 1, kMaxCtasLimit);
   settings.is_reproducible = Variable{"MYCOLL_REPRODUCIBLE"}.is_on();
+  settings.compression =
+      read_choice({"MYCOLL_COMPRESSION"}, kCompressions).value_or(Compression::kAuto);
   settings.transports = read_transports({"MYCOLL_TRANSPORTS"});
   settings.ends_process_on_cuda_fault = read_async_error_handling();
   settings.network = read_network();
   settings.log = read_log({"MYCOLL_DEBUG", "NCCL_DEBUG"});
   return settings;
+}
+
+Compression compression_named(const std::string& name) {
+  return read_choice(Variable::argument("the compression mode", name), kCompressions)
+      .value_or(Compression::kAuto);
+}
+
+void Settings::check_compression(Compression mode) const {
+  require(!is_reproducible || !is_lossy(mode), "the compression mode ", name_of(mode),
+          " is lossy, but the group's sums must be reproducible (MYCOLL_REPRODUCIBLE or "
+          "torch.use_deterministic_algorithms); use auto, lossless or off");
 }
 
 std::string Settings::summary() const {
@@ -159,11 +180,12 @@ std::string Settings::summary() const {
   if (!transports.shm && transports.has_network())
     append_item(allowed, transports.tcp ? "tcp" : "ib", ",");
 
-  std::string text =
-      concat("MYCOLL_ALGO=", algorithm ? name_of(*algorithm) : "auto",
-             " MYCOLL_PROTO=", protocol ? name_of(*protocol) : "auto",
-             " MYCOLL_EXECUTOR=", name_of(executor), " MYCOLL_MAX_CTAS=", max_ctas,
-             " MYCOLL_REPRODUCIBLE=", is_reproducible, " MYCOLL_TRANSPORTS=", allowed, " tuning=");
+  std::string text = concat("MYCOLL_ALGO=", algorithm ? name_of(*algorithm) : "auto",
+                            " MYCOLL_PROTO=", protocol ? name_of(*protocol) : "auto",
+                            " MYCOLL_EXECUTOR=", name_of(executor), " MYCOLL_MAX_CTAS=", max_ctas,
+                            " MYCOLL_REPRODUCIBLE=", is_reproducible, " MYCOLL_COMPRESSION=",
+                            is_lossy(compression) ? name_of(compression) : "auto|off|lossless",
+                            " MYCOLL_TRANSPORTS=", allowed, " tuning=");
   using Values = std::array<uint32_t, sizeof(Tuning) / sizeof(uint32_t)>;
   for (const uint32_t value : std::bit_cast<Values>(tuning)) text += concat(value, ';');
   return text;

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/collective.h"
+#include "base/compression.h"
 #include "base/log.h"
 #include "base/name_filter.h"
 
@@ -48,6 +49,10 @@ struct Tuning {
   uint32_t net_slot_limit = 256 << 10;
   uint32_t net_cuda_min_slice = 32 << 10;
   uint32_t net_stripes = 0;  // Connections to each remote peer. Zero picks a number automatically.
+
+  // Compression::kAuto codes while a rank's measured link rate is below this many MB/s.
+  uint32_t cpu_code_below = 1000;
+  uint32_t cuda_code_below = 12000;
 
   uint32_t first_call_number = 1;  // The number of a group's first CPU and first CUDA collective.
   // Zero turns the call history off, to measure its cost. Diagnoses that rely on it are then lost.
@@ -98,12 +103,14 @@ struct NetworkSettings {
 struct Settings {
   static constexpr int kMaxCtasLimit = 128;
 
-  std::optional<Algorithm> algorithm;      // MYCOLL_ALGO
-  std::optional<Protocol> protocol;        // MYCOLL_PROTO
-  Executor executor = Executor::kAuto;     // MYCOLL_EXECUTOR
-  int max_ctas = 32;                       // MYCOLL_MAX_CTAS
-  bool is_reproducible = false;            // MYCOLL_REPRODUCIBLE
-  bool asks_for_reproducible = false;      // If any rank sets it, all get is_reproducible.
+  std::optional<Algorithm> algorithm;   // MYCOLL_ALGO
+  std::optional<Protocol> protocol;     // MYCOLL_PROTO
+  Executor executor = Executor::kAuto;  // MYCOLL_EXECUTOR
+  int max_ctas = 32;                    // MYCOLL_MAX_CTAS
+  bool is_reproducible = false;         // MYCOLL_REPRODUCIBLE
+  bool asks_for_reproducible = false;   // If any rank sets it, all get is_reproducible.
+  // MYCOLL_COMPRESSION: the mode that a group starts in.
+  Compression compression = Compression::kAuto;
   AllowedTransports transports;            // MYCOLL_TRANSPORTS
   bool ends_process_on_cuda_fault = true;  // MYCOLL_ASYNC_ERROR_HANDLING
   NetworkSettings network;
@@ -113,8 +120,14 @@ struct Settings {
   // Reads the settings. Throws a UsageError that names the variable if one has a bad value.
   static Settings from_environment();
 
+  // Throws a UsageError if the other settings rule out `mode`.
+  void check_compression(Compression mode) const;
+
   // Everything that ranks must agree on, as words of the form NAME=value.
   [[nodiscard]] std::string summary() const;
 };
+
+// Reads a mode's name as MYCOLL_COMPRESSION is read. Throws a UsageError if there is no such mode.
+Compression compression_named(const std::string& name);
 
 }  // namespace mycoll

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/collective.h"
+#include "base/compression.h"
 #include "base/dtype.h"
 #include "base/group_ranks.h"
 #include "watch/waits.h"
@@ -54,6 +55,9 @@ struct Call {
   Reduction reduction;
   int64_t root = 0;  // For a send or a receive, the other rank.
   int tag = 0;
+  // The group's mode when the call was made. It may not apply to the call: see
+  // applied_compression().
+  Compression compression = Compression::kAuto;
   // Optional copies into and out of the buffers, which must be ordered with the group's other
   // calls. For a CPU call, `copy_in` runs when the call starts and `copy_out` when it has
   // succeeded, on any thread. For a CUDA call, they enqueue their work before and after the kernel.
@@ -74,6 +78,13 @@ struct Call {
 
   // The total size of this rank's inputs or of its outputs, whichever is larger.
   [[nodiscard]] uint64_t bytes() const;
+  [[nodiscard]] Compression applied_compression() const {
+    return compression_for(compression, collective, dtype, reduction.op, bytes());
+  }
+  // The lossy mode that applies to the call, or else kAuto.
+  [[nodiscard]] Compression agreed_compression() const {
+    return is_lossy(compression) ? agreed_form_of(applied_compression()) : Compression::kAuto;
+  }
 };
 
 // A CPU barrier that is not ordered with the ordinary CPU collectives.

@@ -44,7 +44,8 @@ class Communicator::Core final : public ProgressThread::Client {
   }
 };
 
-Communicator::Communicator(Store& store, GroupOptions options) : machine_(options.machine) {
+Communicator::Communicator(Store& store, GroupOptions options)
+    : machine_(options.machine), compression_(options.settings.compression) {
   const GroupRanks& members = options.members;
   require(members.ranks >= 1 && members.ranks <= kMaxRanks, "a group can have 1 to ", kMaxRanks,
           " ranks, not ", members.ranks);
@@ -59,6 +60,11 @@ Communicator::~Communicator() { close(Duration::zero()); }
 const GroupRanks& Communicator::members() const { return core_->health.members(); }
 
 const Settings& Communicator::settings() const { return core_->context.group().settings; }
+
+void Communicator::set_compression(Compression mode) {
+  settings().check_compression(mode);
+  compression_ = mode;
+}
 
 void Communicator::check_cpu_call(const Call& call) const { validate(call, members()); }
 
@@ -175,7 +181,12 @@ std::vector<CallRecord> Communicator::last_calls(size_t count) const {
 
 Stats Communicator::stats() {
   FaultDetector& detector = core_->health.detector();
-  Stats stats{detector.history().totals(), detector.waited(), std::nullopt};
+  const Traffic cpu = core_->context.cpu_meter().sent();
+  const Traffic cuda = core_->context.cuda_meter().sent();
+  Stats stats{detector.history().totals(),
+              detector.waited(),
+              std::nullopt,
+              {cpu.plain_bytes + cuda.plain_bytes, cpu.wire_bytes + cuda.wire_bytes}};
   stats.totals.time += cuda_totals().busy - cuda_busy_at_reset_.load();
   if (!core_->health.has_failed()) stats.straggler = detector.survey();
   return stats;
@@ -184,6 +195,8 @@ Stats Communicator::stats() {
 void Communicator::reset_stats() {
   core_->health.detector().history().reset_totals();
   core_->health.detector().forget_waits();
+  core_->context.cpu_meter().reset_sent();
+  core_->context.cuda_meter().reset_sent();
   cuda_busy_at_reset_ = cuda_totals().busy;
 }
 

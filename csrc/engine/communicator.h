@@ -13,6 +13,7 @@
 #include "engine/request.h"
 #include "net/bootstrap/store.h"
 #include "net/local/transport.h"
+#include "net/traffic_meter.h"
 #include "watch/health_hooks.h"
 
 namespace mycoll {
@@ -35,6 +36,7 @@ struct Stats {
   Duration waited;
   // The rank that the others wait for. Empty if none stands out, or if the group has failed.
   std::optional<Straggler> straggler;
+  Traffic traffic;
 };
 
 // One rank's handle on a group: the engine's whole interface. Thread-safe.
@@ -53,6 +55,11 @@ class Communicator {
   [[nodiscard]] const GroupRanks& members() const;
   // The settings in effect. `is_reproducible` is set if any rank asked for it.
   [[nodiscard]] const Settings& settings() const;
+
+  // The mode to put into the group's next calls. It starts as Settings::compression.
+  [[nodiscard]] Compression compression() const { return compression_; }
+  // Throws a UsageError if the settings rule the mode out. Other ranks are not told.
+  void set_compression(Compression mode);
 
   // Throws the UsageError with which run() or start() would refuse the call, but starts nothing.
   void check_cpu_call(const Call& call) const;
@@ -122,6 +129,7 @@ class Communicator {
   bool drain_cuda(Clock::time_point deadline);
 
   std::shared_ptr<const Machine> machine_;
+  std::atomic<Compression> compression_;
   pid_t owner_ = getpid();      // The creating process. A forked child must not touch the group.
   std::shared_ptr<Core> core_;  // Shared with the progress thread.
   mutable std::mutex cuda_mutex_;

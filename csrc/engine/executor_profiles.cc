@@ -31,6 +31,16 @@ constexpr Speeds kCpuSpeeds{.simple = {.call = 11, .stage = 0.3, .operand = 0.08
                             .lane_bandwidth = 20,
                             .memory_bandwidth = 200};
 
+// Coding a smaller part would add more latency than it saves on the slow links that each device
+// typically has: 1 Gbit/s for a CPU, 10 for a GPU.
+constexpr uint32_t kLeastCodedCpuPart = 16 << 10;
+constexpr uint32_t kLeastCodedCudaPart = 128 << 10;
+
+// A coded block that is partly empty costs as much as a full one.
+uint32_t slice_granule_for(const Hosts& hosts) {
+  return hosts.count() > 1 ? kCodedBlockBytes : kSlotGranule;
+}
+
 // The bytes of a kernel's argument that one step of a ring takes, with its stage, its operands and
 // its share of the parts.
 constexpr uint32_t kBytesPerStep =
@@ -51,6 +61,9 @@ ExecutorCaps cpu_caps(const Settings& settings, const Hosts& hosts) {
                             ? network_slot_bytes(hosts.ranks(), tuning.net_slot_limit)
                             : slot_bytes_for(hosts.ranks(), tuning.cpu_staging_bytes, slot_limit),
           .min_slice = kSlotGranule,
+          .slice_granule = slice_granule_for(hosts),
+          .least_coded_part = kLeastCodedCpuPart,
+          .codes_below = 1e-3 * tuning.cpu_code_below,
           .speeds = kCpuSpeeds};
 }
 
@@ -94,6 +107,9 @@ ExecutorCaps cuda_caps(const Settings& settings, const Hosts& hosts, const LinkL
           .passes_at_once = layout.lanes,
           .slot_bytes = layout.slot_bytes,
           .min_slice = crosses_network ? tuning.net_cuda_min_slice : tuning.cuda_min_slice,
+          .slice_granule = slice_granule_for(hosts),
+          .least_coded_part = kLeastCodedCudaPart,
+          .codes_below = 1e-3 * tuning.cuda_code_below,
           .ll_payload_bytes = layout.ll_payload_bytes,
           .ll128_payload_bytes = layout.ll128_slot_bytes / kSlotGranule * kLl128TileBytes,
           .ll128_run_bytes = ll128_tiles_per_run(hosts.ranks()) * kLl128TileBytes,

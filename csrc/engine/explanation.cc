@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/layout/coding.h"
 #include "engine/executor_profiles.h"
 #include "sched/cost/simulator.h"
 
@@ -30,7 +31,46 @@ std::vector<RankTopology> rank_topologies_in(const Machine& machine, int ranks, 
   return rank_topologies;
 }
 
-void describe_chosen(Explanation& explanation, const CallShape& call_shape,
+// The messages that all ranks send to other hosts in one pass. In a large group, the first ranks
+// stand for all.
+Volume volume_between_hosts(PlanRequest request) {
+  constexpr int kMostRanksCounted = 256;
+  const int counted = std::min(request.ranks, kMostRanksCounted);
+  Volume volume;
+  for (request.rank = 0; request.rank < counted; ++request.rank) {
+    const Plan plan = make_plan(request);
+    for (size_t stage = 0; stage < plan.stage_count(); ++stage) {
+      for (const Step& step : plan.steps_of(stage)) {
+        for (const Operand& target : plan.destinations_of(stage, step)) {
+          if (target.kind == OperandKind::kPeer &&
+              !request.hosts().share_host(request.rank, target.index)) {
+            volume.add(plan, stage, target);
+          }
+        }
+      }
+    }
+  }
+  const double scale = static_cast<double>(request.ranks) / counted;
+  return {0, scale * volume.narrow_messages, scale * volume.wide_messages,
+          scale * volume.input_messages};
+}
+
+void describe_traffic(Explanation& explanation, const PlanRequest& request, Dtype dtype,
+                      const Pricing& pricing, const ExecutorCaps& caps) {
+  if (request.hosts().count() == 1) return;
+  const Compression mode = explanation.compression;
+  const uint64_t least_part = mode == Compression::kAuto ? caps.least_coded_part : kCodedBlockBytes;
+  CodedSizes sizes =
+      pricing.part_bytes() >= least_part ? CodedSizes::of(dtype, mode) : CodedSizes();
+  if (!reduces(request.collective)) sizes.result = sizes.input;
+
+  const Volume volume = volume_between_hosts(request);
+  const auto passes = static_cast<double>(pricing.passes());
+  explanation.network_bytes = passes * pricing.bytes_in(volume);
+  explanation.wire_bytes = passes * pricing.coded_bytes_in(volume, sizes);
+}
+
+void describe_chosen(Explanation& explanation, const CallShape& call_shape, Dtype dtype,
                      const Scheduler& scheduler) {
   const GroupTopology& topology = scheduler.topology();
   const Choice& choice = explanation.outcomes[0].candidate.choice;
@@ -48,7 +88,10 @@ void describe_chosen(Explanation& explanation, const CallShape& call_shape,
     explanation.rings.push_back(topology.ring(request.channel));
     explanation.rings.back().resize(topology.hosts().size(0));
   }
-  explanation.passes = Pricing(call_shape, choice, scheduler.caps(), summary).passes();
+  const Pricing pricing(call_shape, choice, scheduler.caps(), summary);
+  request.channel = 0;
+  describe_traffic(explanation, request, dtype, pricing, scheduler.caps());
+  explanation.passes = pricing.passes();
   explanation.lanes = std::min<uint64_t>(scheduler.caps().passes_at_once, explanation.passes);
 
   Fabric fabric = topology.fabric();
@@ -75,9 +118,10 @@ GroupTopology topology_of(const Machine& machine, int nodes, int ranks_per_node,
   return GroupTopology(Hosts(labels), std::move(rank_topologies));
 }
 
-Explanation explain_call(const CallShape& call_shape, const Settings& settings,
-                         GroupTopology topology, bool on_cuda) {
+Explanation explain_call(Collective collective, Dtype dtype, uint64_t bytes,
+                         const Settings& settings, GroupTopology topology, bool on_cuda) {
   const Hosts hosts = topology.hosts();
+  settings.check_compression(settings.compression);
   if (on_cuda) check_cuda_limits(settings, hosts);
   Scheduler scheduler(
       on_cuda ? cuda_caps(settings, hosts, cuda_layout(settings, hosts, settings.max_ctas))
@@ -85,6 +129,14 @@ Explanation explain_call(const CallShape& call_shape, const Settings& settings,
       std::move(topology));
   const uint64_t links = uint64_t{scheduler.caps().passes_at_once} * hosts.ranks() * hosts.ranks();
   Explanation explanation;
+  const uint64_t input_bytes = is_in_place(collective) ? bytes : bytes * hosts.ranks();
+  explanation.compression =
+      compression_for(settings.compression, collective, dtype, ReduceOp::kSum, input_bytes);
+  const CallShape call_shape{.collective = collective,
+                             .dtype = reduces(collective) ? dtype : Dtype::kOpaque,
+                             .bytes = bytes,
+                             .has_ragged_parts = bytes % kPackBytes != 0,
+                             .compression = agreed_form_of(explanation.compression)};
   const std::vector<Candidate> candidates = scheduler.candidates(call_shape);
   std::multimap<double, const Candidate*> by_time{{0, &candidates.front()}};
   for (const Candidate& other : std::span(candidates).subspan(1))
@@ -101,7 +153,7 @@ Explanation explain_call(const CallShape& call_shape, const Settings& settings,
     explanation.outcomes.back().simulated_microseconds =
         simulate(call_shape, choice, scheduler.caps(), scheduler.topology());
   }
-  describe_chosen(explanation, call_shape, scheduler);
+  describe_chosen(explanation, call_shape, dtype, scheduler);
   return explanation;
 }
 

@@ -36,11 +36,16 @@ struct Explanation {
   size_t stages = 0;
   uint64_t passes = 0;
   uint32_t lanes = 0;
+
+  Compression compression = Compression::kOff;  // The mode that applies to the call.
+  // What all ranks together send to other hosts, and what is left of typical data after coding.
+  double network_bytes = 0;
+  double wire_bytes = 0;
 };
 
 // Works out what the scheduler would choose for a call, and why. A rooted call has rank 0 as its
-// root.
-Explanation explain_call(const CallShape& call_shape, const Settings& settings,
-                         GroupTopology topology, bool on_cuda);
+// root, and a reduction is a sum. `bytes` is as in CallShape.
+Explanation explain_call(Collective collective, Dtype dtype, uint64_t bytes,
+                         const Settings& settings, GroupTopology topology, bool on_cuda);
 
 }  // namespace mycoll

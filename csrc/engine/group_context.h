@@ -2,6 +2,7 @@
 
 #include "net/bootstrap/bootstrap.h"
 #include "net/local/shared_per_rank.h"
+#include "net/traffic_meter.h"
 #include "os/doorbell.h"
 #include "watch/health.h"
 
@@ -23,6 +24,9 @@ class GroupContext {
   // Null if no data has to cross the network.
   [[nodiscard]] Network* network() const { return bootstrap_.network(); }
   [[nodiscard]] Health& health() { return health_; }
+  // The meters of the network links for CPU tensors, and of those for CUDA tensors.
+  [[nodiscard]] TrafficMeter& cpu_meter() { return cpu_meter_; }
+  [[nodiscard]] TrafficMeter& cuda_meter() { return cuda_meter_; }
   // Ringing a rank's doorbell wakes those of its threads that sleep in a CPU call.
   [[nodiscard]] const SharedPerRank<Doorbell>& doorbells() const { return doorbells_; }
 
@@ -35,6 +39,8 @@ class GroupContext {
 
   WaitPolicy start_up_;  // Shared by the steps of joining, so that none misses an earlier Ctrl-C.
   Bootstrap bootstrap_;
+  TrafficMeter cpu_meter_{group().settings.tuning.cpu_code_below};
+  TrafficMeter cuda_meter_{group().settings.tuning.cuda_code_below};
   SharedPerRank<Doorbell> doorbells_;
   Health health_;
 };

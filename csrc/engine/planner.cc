@@ -40,6 +40,16 @@ KernelChoice kernel_for(const Job& job, const CallShape& call_shape, const Execu
   return choose_kernel(job.plan().shape, inputs, caps);
 }
 
+Coding coding_for(const Call& call, uint32_t seed, const Scheduler& scheduler) {
+  const Compression mode = call.applied_compression();
+  return {.seed = seed,
+          .least_part_bytes = scheduler.caps().least_coded_part,
+          .dtype = call.dtype,
+          .mode = mode,
+          .quantises_results = quantises(mode) && call.collective == Collective::kAllReduce &&
+                               scheduler.topology().hosts().count() > 1};
+}
+
 }  // namespace
 
 std::vector<int> peers_of(std::span<const Job> jobs) {
@@ -67,15 +77,17 @@ uint64_t identity_of(const Call& call, uint32_t number, Sequence sequence) {
                       call.dtype,
                       call.reduction.op,
                       static_cast<int>(call.root),
-                      call.on_behalf_of ? Sequence::kSetUp : sequence}
+                      call.on_behalf_of ? Sequence::kSetUp : sequence,
+                      call.agreed_compression()}
       .pack();
 }
 
 Signature summary_of(const Call& call, uint32_t number, Sequence sequence) {
   const int root = call.root == kAnyRank ? CallIdentity::kNoPeer : static_cast<int>(call.root);
-  return {
-      CallIdentity{number, call.collective, call.dtype, call.reduction.op, root, sequence}.pack(),
-      call.collective == Collective::kAllToAll ? Signature::kSizedByPart : largest_part(call)};
+  return {CallIdentity{number, call.collective, call.dtype, call.reduction.op, root, sequence,
+                       call.agreed_compression()}
+              .pack(),
+          call.collective == Collective::kAllToAll ? Signature::kSizedByPart : largest_part(call)};
 }
 
 // A send or receive is priced as a broadcast, which is the same transfer in a group of two ranks.
@@ -85,7 +97,8 @@ CallShape call_shape_of(const Call& call) {
       .dtype = reduces(call.collective) ? call.dtype : Dtype::kOpaque,
       .bytes = largest_part(call),
       .scales_inputs = call.reduction.op == ReduceOp::kPremulSum,
-      .has_ragged_parts = has_ragged_parts(call)};
+      .has_ragged_parts = has_ragged_parts(call),
+      .compression = call.agreed_compression()};
 }
 
 Job Planner::prepare(const Call& call, uint32_t number) {
@@ -105,6 +118,7 @@ Job Planner::prepare(const Call& call, uint32_t number) {
       AwaitedCall{summary_of(call, number, sequence_), call.blocks_program});
   job.dtype = call_shape.dtype;
   job.reduction = call.reduction;
+  job.coding = coding_for(call, scramble(number) + scramble(~rank_), scheduler_);
 
   const uint32_t widening = widening_of(job.dtype, job.plan().has_partials);
   const auto sliced = [&](const Span& span) {

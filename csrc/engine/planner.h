@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/layout/coding.h"
 #include "base/layout/part.h"
 #include "base/layout/signature.h"
 #include "engine/call.h"
@@ -22,6 +23,7 @@ struct Job {
   AwaitedCall awaited{};
   Dtype dtype = Dtype::kOpaque;  // The type that is reduced; kOpaque if the call only moves bytes.
   Reduction reduction;
+  Coding coding;
   // The input parts, and then the output parts from index `first_output` on. An in-place call has
   // only its chunks, which are both.
   std::vector<Part> parts;

@@ -3,9 +3,22 @@
 #include <cstddef>
 #include <span>
 
+#include "base/layout/coding.h"
 #include "base/layout/signature.h"
 
 namespace mycoll {
+
+// The further functions of a Link that can carry coded slices.
+class CodingLink {
+ public:
+  virtual ~CodingLink() = default;
+
+  [[nodiscard]] virtual LinkProfile profile() const = 0;
+  // As Link::send(), for a payload that was coded into Link::outgoing_slot().
+  virtual void send_coded(const Signature& signature, const PayloadSize& size) = 0;
+  // The size of the next incoming payload if it is coded, and else zero. At most a slot.
+  [[nodiscard]] virtual uint32_t incoming_coded_bytes() const = 0;
+};
 
 // The CPU executor's end of one lane to a peer, in both directions, over any transport.
 //
@@ -37,6 +50,9 @@ class Link {
   // Finishes with the next incoming message, and so lets the peer send another. This may change
   // outgoing_slot(), so send a payload that was built there first.
   virtual void consume() = 0;
+
+  // Null if the link carries only plain slices.
+  virtual CodingLink* coding() { return nullptr; }
 
   // Gives the memory of free slots back to the system, until they are next written. Called on idle
   // links. An implementation may do nothing.

@@ -2,9 +2,11 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
+#include "base/clock.h"
 #include "base/error.h"
 
 namespace mycoll::cuda {
@@ -105,6 +107,18 @@ DeviceBuffer make_zeroed_buffer(size_t bytes, cudaStream_t stream) {
   check(cudaMemsetAsync(data, 0, bytes, stream), "cudaMemsetAsync");
   check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
   return buffer;
+}
+
+double copy_rate(void* to, const void* from, size_t bytes, cudaStream_t stream) {
+  constexpr int kTries = 3;
+  Duration best = Duration::max();
+  for (int attempt = 0; attempt < kTries; ++attempt) {
+    const Clock::time_point start = Clock::now();
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "cudaMemcpyAsync");
+    check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
+    best = std::min<Duration>(best, Clock::now() - start);
+  }
+  return static_cast<double>(bytes) / in_seconds(best);
 }
 
 Pinned::Pinned(void* host, size_t bytes) {

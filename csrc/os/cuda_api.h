@@ -104,6 +104,8 @@ Stream set_up_stream(int device);
 Event make_event();
 // Allocates device memory, zeroes it on `stream`, and waits for that.
 DeviceBuffer make_zeroed_buffer(size_t bytes, cudaStream_t stream);
+// Times a few copies on `stream`, and returns the best rate in bytes a second.
+double copy_rate(void* to, const void* from, size_t bytes, cudaStream_t stream);
 
 // Pins host memory and maps it into the current device, for as long as this object lives.
 class Pinned {

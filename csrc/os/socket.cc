@@ -115,6 +115,11 @@ size_t Socket::unsent_bytes() const {
   return ioctl(fd(), SIOCOUTQNSD, &bytes) == 0 ? bytes : 0;
 }
 
+size_t Socket::unacknowledged_bytes() const {
+  int bytes = 0;
+  return ioctl(fd(), SIOCOUTQ, &bytes) == 0 ? bytes : 0;
+}
+
 std::optional<Address> own_address_towards(const std::string& name) {
   addrinfo hints{};
   hints.ai_socktype = SOCK_DGRAM;

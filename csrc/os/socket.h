@@ -47,6 +47,8 @@ class Socket {
   void stop_sending() const;
   // How many of the bytes that send() accepted the kernel has not yet begun to transmit.
   [[nodiscard]] size_t unsent_bytes() const;
+  // How many of the bytes that send() accepted the peer's kernel has not yet acknowledged.
+  [[nodiscard]] size_t unacknowledged_bytes() const;
 
  private:
   PrivateFd fd_;

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/layout/link_layout.h"
-
 namespace mycoll {
 namespace {
 
@@ -22,7 +20,7 @@ Part slice_part(const ExecutorCaps& caps, Protocol protocol, std::byte* data, ui
   uint64_t capacity = caps.slot_bytes / widening;
   if (protocol == Protocol::kLl) capacity = caps.ll_payload_bytes;
   if (protocol == Protocol::kLl128) capacity = caps.ll128_payload_bytes;
-  const uint64_t granule = protocol == Protocol::kLl128 ? caps.ll128_run_bytes : kSlotGranule;
+  const uint64_t granule = protocol == Protocol::kLl128 ? caps.ll128_run_bytes : caps.slice_granule;
   // Spread the part over all lanes, in as few passes as the slots allow, and evenly.
   const uint64_t passes = std::max<uint64_t>(ceil_div(bytes, capacity * caps.lanes), 1);
   const uint64_t even = std::max<uint64_t>(ceil_div(bytes, passes * caps.lanes), caps.min_slice);

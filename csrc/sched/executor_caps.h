@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/collective.h"
+#include "base/layout/link_layout.h"
 #include "base/layout/part.h"
 
 namespace mycoll {
@@ -51,6 +52,13 @@ struct ExecutorCaps {
   uint32_t slot_bytes = 0;
   // A part is not cut into slices of fewer bytes than this just to use more lanes.
   uint32_t min_slice = 0;
+  // The size of a full slice is a multiple of this, if the slots allow and the protocol is not
+  // LL128.
+  uint32_t slice_granule = kSlotGranule;
+  // Compression::kAuto codes parts from this size, on links that carry less than `codes_below`
+  // GB/s.
+  uint32_t least_coded_part = 0;
+  double codes_below = 0;
   uint32_t ll_payload_bytes = 0;  // The payload of an LL slot. Zero if LL is not available.
   // The payload of an LL128 slot. Zero if LL128 is not available.
   uint32_t ll128_payload_bytes = 0;

@@ -7,6 +7,14 @@
 
 namespace mycoll {
 
+bool Plan::carries_input(size_t stage, const Operand& operand) const {
+  if (operand.kind != OperandKind::kPeer || operand.partial) return false;
+  const Step& step = steps_of(stage)[operand.step];
+  const std::span<const Operand> sources = sources_of(stage, step);
+  const bool is_source = &operand <= &sources.back();
+  return is_source ? step.folds : !step.folds && sources[0].kind == OperandKind::kInput;
+}
+
 PlanBuilder::PlanBuilder(int chunks) {
   plan_.chunks = chunks;
   plan_.stages.push_back({0, 0});

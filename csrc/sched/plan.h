@@ -22,6 +22,9 @@ struct PlanRequest {
   int root = 0;  // For a send or a receive, the other rank.
   // Each rank scales its input by a factor that only it knows, so inputs travel as partials.
   bool scales_inputs = false;
+  // Messages between hosts lose precision, so ranks that fold the same terms get different bits.
+  // Each result must then be folded by one rank only.
+  bool is_lossy = false;
   // Not owned. It must be set before a plan is made.
   const GroupTopology* topology = nullptr;
   // Which of the topology's rings to follow, for an algorithm that uses rings.
@@ -64,6 +67,9 @@ struct Plan {
   [[nodiscard]] std::span<const Operand> destinations_of(size_t stage, const Step& step) const {
     return operands_of(stage).subspan(step.first_operand + step.sources, step.destinations);
   }
+  // Whether `operand`, an element of operands_of(stage), is a message with a rank's input as it is:
+  // sent from the input, or received for a fold.
+  [[nodiscard]] bool carries_input(size_t stage, const Operand& operand) const;
 };
 
 using Operands = std::vector<Operand>;

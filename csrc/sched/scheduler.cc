@@ -46,19 +46,24 @@ std::vector<Candidate> Scheduler::candidates(const CallShape& call_shape) {
   return rank_candidates(rounded(call_shape));
 }
 
-std::string_view Scheduler::objection_to(Algorithm algorithm, Collective collective) const {
+std::string_view Scheduler::objection_to(Algorithm algorithm, const CallShape& call_shape) const {
   const Hosts& hosts = topology_.hosts();
+  const Collective collective = call_shape.collective;
   const bool must_reproduce = caps_.is_reproducible && reduces(collective);
-  const auto is_possible = [&](Algorithm which) {
+  const bool must_fold_once = quantises(call_shape.compression) && hosts.count() > 1 &&
+                              collective == Collective::kAllReduce;
+  const auto why_impossible = [&](Algorithm which) -> std::string_view {
     const AlgorithmDescriptor& other = descriptor_of(which);
-    return other.supports(collective, hosts) && (!must_reproduce || other.is_reproducible);
+    if (!other.supports(collective, hosts)) return "it has no form of this call";
+    if (must_reproduce && !other.is_reproducible) return "its sums are not reproducible";
+    if (must_fold_once && other.folds_on_every_rank) return "ranks would round differently";
+    return "";
   };
-  const AlgorithmDescriptor& descriptor = descriptor_of(algorithm);
-  if (!descriptor.supports(collective, hosts)) return "it has no form of this call";
-  if (!is_possible(algorithm)) return "its sums are not reproducible";
-  if (caps_.forced && is_possible(*caps_.forced)) {
+  if (const std::string_view reason = why_impossible(algorithm); !reason.empty()) return reason;
+  if (caps_.forced && why_impossible(*caps_.forced).empty()) {
     return algorithm == *caps_.forced ? "" : "MYCOLL_ALGO forces another";
   }
+  const AlgorithmDescriptor& descriptor = descriptor_of(algorithm);
   if (descriptor.is_only_for_reproducible_sums && (!must_reproduce || hosts.count() == 1)) {
     return "it is for reproducible sums across hosts";
   }
@@ -72,7 +77,7 @@ std::string_view Scheduler::objection_to(Algorithm algorithm, Collective collect
 std::vector<Candidate> Scheduler::rank_candidates(const CallShape& call_shape) {
   std::vector<Candidate> all;
   for (const Algorithm algorithm : kAlgorithms) {
-    if (const std::string_view objection = objection_to(algorithm, call_shape.collective);
+    if (const std::string_view objection = objection_to(algorithm, call_shape);
         !objection.empty()) {
       all.push_back({{algorithm}, objection, {}});
     } else {

@@ -38,8 +38,9 @@ class Scheduler {
   std::vector<Candidate> candidates(const CallShape& call_shape);
 
  private:
-  // Why the algorithm may not be used for the collective. Empty if it may.
-  [[nodiscard]] std::string_view objection_to(Algorithm algorithm, Collective collective) const;
+  // Why the algorithm may not be used for the call. Empty if it may.
+  [[nodiscard]] std::string_view objection_to(Algorithm algorithm,
+                                              const CallShape& call_shape) const;
   // Prices all candidates, and moves the chosen one to the front. `mutex_` must be held.
   std::vector<Candidate> rank_candidates(const CallShape& call_shape);
   [[nodiscard]] std::vector<Protocol> protocols_for(const CallShape& call_shape,

@@ -87,13 +87,19 @@ void Health::begin_cuda_call(const Signature& summary, uint64_t bytes) {
   }
 }
 
+void Health::raise(const ErrorRecord& error) {
+  if (error.kind != ErrorKind::kMalformed) return detector_.raise(error);
+  report_fault(concat(members().name(members().rank), " received corrupt compressed data from ",
+                      members().name(error.peer), " in ", describe(error.ours)));
+}
+
 void Health::fail(const std::string& text) {
   report_fault(text);
   throw Fault(final_report().text);
 }
 
 void Health::fail(const ErrorRecord& error) {
-  detector_.raise(error);
+  raise(error);
   throw Fault(await_report().text);
 }
 
@@ -177,7 +183,7 @@ void Health::check_kernels() {
   if (std::atomic_ref(status.cuda_error.kind).load() == ErrorKind::kNone) return;
   ErrorRecord error = status.cuda_error;
   if (error.kind != ErrorKind::kMismatch) error.ours = summary_of(error.ours.identity);
-  detector_.raise(error);
+  raise(error);
 }
 
 // Detects a mismatch, a lost peer or a timeout for the stream-ordered executor, whose stream cannot

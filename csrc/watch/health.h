@@ -111,6 +111,8 @@ class Health final : Watchdog::Client {
   // The history's signature for the call with this identity, which has the whole call's size; the
   // GPU knows only a part's. The size is Signature::kSizedByPart if the history lacks the call.
   [[nodiscard]] Signature summary_of(uint64_t identity);
+  // Starts the query that leads to a report on `error`, or reports at once if it needs none.
+  void raise(const ErrorRecord& error);
   void check_kernels();
   void check_stream();
   void check_interrupt();

@@ -11,7 +11,7 @@
 #include "backend/errors.h"
 #include "backend/lifetime.h"
 #include "base/wire_version.h"
-#include "kernels/cpu/fold.h"
+#include "kernels/cpu/simd.h"
 #include "net/rdma_ports.h"
 
 namespace mycoll::backend {
@@ -50,6 +50,8 @@ void define_module(pybind11::module_& module) {
       .def_readwrite("net_slot_limit", &Tuning::net_slot_limit)
       .def_readwrite("net_cuda_min_slice", &Tuning::net_cuda_min_slice)
       .def_readwrite("net_stripes", &Tuning::net_stripes)
+      .def_readwrite("cpu_code_below", &Tuning::cpu_code_below)
+      .def_readwrite("cuda_code_below", &Tuning::cuda_code_below)
       .def_readwrite("first_call_number", &Tuning::first_call_number)
       .def_readwrite("keeps_history", &Tuning::keeps_history);
 
@@ -101,6 +103,9 @@ void define_module(pybind11::module_& module) {
       },
       WithoutGil());
   module.def("decline_group", decline_group, WithoutGil());
+  module.def("set_compression", [](const Backend& backend, const std::string& mode) {
+    with_torch_errors([&] { backend.communicator().set_compression(compression_named(mode)); });
+  });
   module.def("hook_ctrl_c", hook_ctrl_c);
   module.def("leave_all_groups", leave_all_groups, WithoutGil());
   module.def("is_built_with_cuda", is_built_with_cuda);

@@ -38,7 +38,10 @@ py::dict stats_of(const Backend& backend) {
                   py::arg("seconds") = in_seconds(stats.totals.time),
                   py::arg("waited") = in_seconds(stats.waited),
                   py::arg("straggler") = straggler ? std::optional(straggler->rank) : std::nullopt,
-                  py::arg("delay") = straggler ? in_seconds(straggler->delay) : 0.0);
+                  py::arg("delay") = straggler ? in_seconds(straggler->delay) : 0.0,
+                  py::arg("compression") = name_of(backend.communicator().compression()),
+                  py::arg("network_bytes") = stats.traffic.plain_bytes,
+                  py::arg("wire_bytes") = stats.traffic.wire_bytes);
 }
 
 }  // namespace

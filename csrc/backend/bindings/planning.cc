@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
+#include <cmath>
 #include <string>
 #include <utility>
 #include <vector>
@@ -93,15 +94,12 @@ py::dict describe(const Explanation::Outcome& outcome) {
 py::dict explain(const Machine& machine, int nodes, int ranks_per_node, bool on_cuda,
                  const std::string& collective, const std::string& dtype, uint64_t bytes,
                  const Tuning& tuning) {
-  CallShape call_shape{.collective = named<Collective>(collective, kCollectiveCount),
-                       .bytes = bytes,
-                       .has_ragged_parts = bytes % kPackBytes != 0};
-  if (reduces(call_shape.collective)) call_shape.dtype = named<Dtype>(dtype, kDtypeCount);
   const Explanation explanation = with_torch_errors([&] {
     Settings settings = Settings::from_environment();
     settings.tuning = tuning;
-    return explain_call(call_shape, settings, topology_of(machine, nodes, ranks_per_node, on_cuda),
-                        on_cuda);
+    return explain_call(named<Collective>(collective, kCollectiveCount),
+                        named<Dtype>(dtype, kDtypeCount), bytes, settings,
+                        topology_of(machine, nodes, ranks_per_node, on_cuda), on_cuda);
   });
   py::list candidates;
   for (const Explanation::Outcome& outcome : explanation.outcomes)
@@ -112,7 +110,9 @@ py::dict explain(const Machine& machine, int nodes, int ranks_per_node, bool on_
   }
   return py::dict("candidates"_a = candidates, "peers"_a = peers, "rings"_a = explanation.rings,
                   "stages"_a = explanation.stages, "passes"_a = explanation.passes,
-                  "lanes"_a = explanation.lanes,
+                  "lanes"_a = explanation.lanes, "compression"_a = name_of(explanation.compression),
+                  "network_bytes"_a = std::llround(explanation.network_bytes),
+                  "wire_bytes"_a = std::llround(explanation.wire_bytes),
                   "kernel"_a = name_of(explanation.outcomes[0].candidate.estimate.kernel));
 }
 

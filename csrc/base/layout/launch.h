@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "base/dtype.h"
+#include "base/layout/coding.h"
 #include "base/layout/link_layout.h"
 #include "base/layout/part.h"
 #include "base/layout/status_page.h"
@@ -41,9 +42,9 @@ struct PeerMemory {
 struct Peer {
   PeerMemory memory;
   uint32_t rank;
-  // Set for a peer that is reached over the network. `memory.outbox` is then local memory that the
-  // proxy thread reads; see base/layout/proxy_control.h.
-  bool is_proxied;
+  // If the link crosses the network, `memory.outbox` is local memory that the proxy thread reads,
+  // and the proxy has the current value of `is_slow`; see base/layout/proxy_control.h.
+  LinkProfile link;
 };
 
 // The messages so far on one lane of the link to one peer. The counters live in device memory, so
@@ -85,11 +86,16 @@ struct alignas(16) JobHeader {
   uint16_t steps_at;
   uint16_t operands_at;
   uint16_t bytes;  // From the start of this header to the next job.
+  Coding coding;
 };
 
 // The start of every kernel's argument.
 struct alignas(16) LaunchHeader {
   LinkLayout links;
+  // A fold with coded operands needs room for their plain values. `scratch` has this many slots for
+  // each lane: one for each peer whose slices may be coded, and one for the result.
+  uint32_t scratch_slots;
+  std::byte* scratch;
   LinkCounters* counters;  // By lane, then rank.
   GroupState* group;
   StatusPage* status;
@@ -114,6 +120,7 @@ struct alignas(16) LaunchHeader {
   // Set if a zero-copy kernel was launched for the same call just before. This kernel then returns
   // at once if GroupState::zero_copy_succeeded is set.
   bool follows_zero_copy;
+  bool has_coded_links;  // Whether LinkProfile::may_code holds for any peer of the group.
 };
 
 // The most bytes in the interpreter's program: enough for a ring of 8 ranks on 8 channels.

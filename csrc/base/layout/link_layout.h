@@ -48,6 +48,10 @@ struct LinkLayout {
   [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t header(uint32_t lane, uint64_t message) const {
     return lane_begin(lane) + (1 + slot_index(message)) * kLineBytes;
   }
+  // Where the message's PayloadSize is, behind its header, on a link that may carry coded slices.
+  [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t payload_size(uint32_t lane, uint64_t message) const {
+    return header(lane, message) + 2 * kPackBytes;
+  }
   // Where the peer writes its BufferOffer for a zero-copy call.
   [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t offer(uint32_t lane) const {
     return lane_begin(lane) + (1 + kSlotDepth) * kLineBytes;

@@ -22,6 +22,7 @@ struct ProxyCredit {
   // The device address of the Staging that holds the lane's slots: in host memory, or in GPU memory
   // if the NIC can reach that. Null until the connection is made, which a launch does not wait for.
   std::byte* slots;
+  uint64_t is_fast;  // Nonzero while the network is measured to be too fast for coding to pay.
 };
 
 // A message's header at LinkLayout::header, as the proxy reads and writes it.
@@ -40,9 +41,8 @@ struct ProxyHeader {
   }
 
   Words words;
-  uint64_t payload_bytes;  // How much the proxy must send. Set by the kernel, only in the outbox.
 };
 
-static_assert(sizeof(ProxyHeader) <= LinkLayout::kLineBytes);
+static_assert(sizeof(ProxyHeader) == 2 * kPackBytes);
 
 }  // namespace mycoll

@@ -1,5 +1,7 @@
 #include "base/layout/signature.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "base/layout/step.h"
 
@@ -21,6 +23,9 @@ int field(uint64_t word, int from, int to) {
   return static_cast<int>((word >> from) & ((uint64_t{1} << (to - from)) - 1));
 }
 
+// The calls that can be lossy have no root, so their mode takes its bits.
+bool has_compression(Collective collective) { return reduces(collective) && !has_root(collective); }
+
 std::string describe_data(const CallIdentity& call, uint64_t bytes) {
   if (bytes == Signature::kSizedByPart) return concat(" of ", name_of(call.dtype));
   return concat(" of ", bytes / size_of(call.dtype), ' ', name_of(call.dtype));
@@ -40,9 +45,10 @@ std::string describe_message(const CallIdentity& call, uint64_t bytes) {
 }  // namespace
 
 uint64_t CallIdentity::pack() const {
+  const int root_field = has_compression(collective) ? static_cast<int>(compression) : root;
   return number | static_cast<uint64_t>(collective) << kCollectiveShift |
          static_cast<uint64_t>(dtype) << kDtypeShift | static_cast<uint64_t>(op) << kOpShift |
-         static_cast<uint64_t>(root) << kRootShift |
+         static_cast<uint64_t>(root_field) << kRootShift |
          static_cast<uint64_t>(sequence) << kSequenceShift | uint64_t{1} << kValidShift;
 }
 
@@ -54,12 +60,17 @@ std::optional<CallIdentity> CallIdentity::unpack(uint64_t word) {
       op >= kReduceOpCount) {
     return std::nullopt;
   }
-  return CallIdentity{static_cast<uint32_t>(word),
-                      static_cast<Collective>(collective),
-                      static_cast<Dtype>(dtype),
-                      static_cast<ReduceOp>(op),
-                      field(word, kRootShift, kSequenceShift),
-                      static_cast<Sequence>(field(word, kSequenceShift, kValidShift))};
+  CallIdentity call{static_cast<uint32_t>(word),
+                    static_cast<Collective>(collective),
+                    static_cast<Dtype>(dtype),
+                    static_cast<ReduceOp>(op),
+                    field(word, kRootShift, kSequenceShift),
+                    static_cast<Sequence>(field(word, kSequenceShift, kValidShift))};
+  if (has_compression(call.collective)) {
+    if (call.root >= std::ssize(kCompressions)) return std::nullopt;
+    call.compression = static_cast<Compression>(std::exchange(call.root, 0));
+  }
+  return call;
 }
 
 std::string describe_position(const Signature& signature) {
@@ -80,6 +91,7 @@ std::string describe_work(const Signature& signature) {
   if (call.op != ReduceOp::kNone) text += concat('(', name_of(call.op), ')');
   text += describe_data(call, signature.bytes);
   if (has_root(call.collective)) text += concat(" with root ", call.root);
+  if (is_lossy(call.compression)) text += concat(" as ", name_of(call.compression));
   return text;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/collective.h"
+#include "base/compression.h"
 #include "base/dtype.h"
 #include "base/portable.h"
 
@@ -32,8 +33,9 @@ struct CallIdentity {
   Collective collective = Collective::kBarrier;
   Dtype dtype = Dtype::kOpaque;
   ReduceOp op = ReduceOp::kNone;
-  int root = 0;                        // For a send or receive, the peer.
-  Sequence sequence = Sequence::kCpu;  // For a send or receive, only tells CPU from CUDA.
+  int root = 0;                                  // For a send or receive, the peer.
+  Sequence sequence = Sequence::kCpu;            // For a send or receive, only tells CPU from CUDA.
+  Compression compression = Compression::kAuto;  // See agreed_form_of().
 
   // Encodes the identity as one word, which is never zero.
   [[nodiscard]] uint64_t pack() const;

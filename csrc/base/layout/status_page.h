@@ -11,7 +11,14 @@
 namespace mycoll {
 
 // Why a wait was given up, in rising order of how much that explains.
-enum class ErrorKind : uint32_t { kNone, kAborted, kTimeout, kPeerGone, kMismatch };
+enum class ErrorKind : uint32_t {
+  kNone,
+  kAborted,
+  kTimeout,
+  kPeerGone,
+  kMismatch,
+  kMalformed,  // A kernel could not decode a peer's payload. No other rank is asked about that.
+};
 
 // A failed wait: why it failed, the rank that it waited for, and the call that it belonged to.
 struct ErrorRecord {

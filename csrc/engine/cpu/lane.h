@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "engine/cpu/links.h"
@@ -25,8 +27,18 @@ class CpuLane {
   // The stripe of network connections that carries this lane. Only for a group that spans hosts.
   [[nodiscard]] int stripe() const { return links.stripe_of(number_); }
 
+  // Room for the plain values of a step's coded operand number `index`. It stays valid until that
+  // index is asked for again.
+  std::span<std::byte> plain_values(size_t index, size_t bytes) {
+    plain_values_.resize(std::max(plain_values_.size(), index + 1));
+    std::vector<std::byte>& buffer = plain_values_[index];
+    buffer.resize(std::max(buffer.size(), bytes));
+    return std::span(buffer).first(bytes);
+  }
+
   // Gives the memory of the links' free slots back to the system, until they are next written.
   void release_free_slots() {
+    plain_values_.clear();
     for (const int peer : links.known_peers()) {
       if (own_[peer]) own_[peer]->release_free_slots();
     }
@@ -40,6 +52,7 @@ class CpuLane {
  private:
   uint32_t number_;
   std::vector<std::unique_ptr<Link>> own_;  // By peer. Null until first used.
+  std::vector<std::vector<std::byte>> plain_values_;
 };
 
 }  // namespace mycoll

@@ -57,7 +57,7 @@ CpuLinks::CpuLinks(GroupContext& context, std::shared_ptr<LocalTransport> transp
     collective_lanes_ = std::clamp(theirs, 1U, collective_lanes_);
   }
   while (hosts_.count() > 1 && std::ssize(stripes_) < group_.stripes)
-    stripes_.emplace_back(group_, *network_);
+    stripes_.emplace_back(group_, *network_, context.cpu_meter());
 }
 
 std::unique_ptr<Link> CpuLinks::make_link(int peer, uint32_t lane) {

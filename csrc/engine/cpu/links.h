@@ -89,8 +89,8 @@ class CpuLinks {
   };
 
   struct Stripe {
-    Stripe(const GroupInfo& group, Network& network)
-        : connections(group, network, Topic::kCpuLinks) {}
+    Stripe(const GroupInfo& group, Network& network, TrafficMeter& meter)
+        : connections(group, network, meter, Topic::kCpuLinks) {}
 
     std::mutex mutex;
     ConnectionSet connections;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <span>
 
 #include "engine/cpu/lane.h"
 #include "engine/cpu/stall_watch.h"
@@ -29,12 +28,6 @@ class CpuRun {
   bool await_dispatch(CpuLane& lane);
   // The peer that the step must wait for, if any.
   std::optional<int> blocker(CpuLane& lane, const Step& step, const Signature& signature) const;
-  void execute(CpuLane& lane, const Step& step, uint32_t bytes, const Signature& signature) const;
-  // Computes the step's result into `target`, and returns its bytes. A plain copy to a peer writes
-  // nothing and returns the source's bytes, from which the link can send directly.
-  std::span<const std::byte> produce(CpuLane& lane, const Step& step, const Operand& target,
-                                     uint32_t bytes) const;
-  [[nodiscard]] std::byte* address_of(CpuLane& lane, const Operand& target) const;
 
   Job job_;
   const Plan* plan_;

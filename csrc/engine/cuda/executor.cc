@@ -85,6 +85,7 @@ class Launcher {
                               health_.is_creating_thread()};
     const Hosts& hosts = links_.hosts();
     links_.connect(hosts.local_peers_of(health_.members().rank), awaited);
+    links_.allocate_scratch();
     const GroupTopology topology(hosts, exchange_(links_.rank_topology(), awaited));
     fused_.plan_for(topology);
 

@@ -152,6 +152,7 @@ void LaunchBuilder::write_job(const Job& job, uint32_t row, Passes passes, uint3
                               uint64_t lanes) {
   JobHeader header{};
   header.signature = job.signature;
+  header.coding = job.coding;
   header.first_slice = passes.first;
   header.end_slice = passes.end;
   header.stride = static_cast<uint16_t>(job.lanes);

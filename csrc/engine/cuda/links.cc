@@ -19,6 +19,9 @@ namespace {
 // A message gets a quarter of the blocks, so that several can be in flight side by side.
 constexpr uint32_t kMessageShare = 4;
 
+// The size of the copy by which the rate of the GPU's path to host memory is measured.
+constexpr size_t kTimedUploadBytes = 2 << 20;
+
 // Asks for CU_DEVICE_ATTRIBUTE_MPS_ENABLED by number, since toolkits before 12.3 lack the name.
 // Drivers of that age reject the query, and then the environment decides.
 bool is_under_mps(int device) {
@@ -108,7 +111,7 @@ CudaLinks::CudaLinks(int device, const Machine& machine, GroupContext& context)
   LinkLayout all_lanes = collective_layout(0);
   all_lanes.lanes += message_layout(0).lanes;
   remotes_ = std::make_unique<CudaRemotes>(device, affinity_, context.group(), *context.network(),
-                                           health_, all_lanes);
+                                           context.cuda_meter(), health_, all_lanes);
 }
 
 std::vector<std::shared_ptr<LocalTransport>> CudaLinks::make_transports() const {
@@ -162,19 +165,33 @@ void CudaLinks::connect(const std::vector<int>& peers, const AwaitedCall& awaite
       if (hosts_.share_host(peer, health_.members().rank)) {
         local_peers.push_back(peer);
       } else if (!is_connected(peer)) {
-        add_peer({remotes_->connect(peer), static_cast<uint32_t>(peer), true}, share_.blocks());
+        constexpr LinkProfile kNetwork{.may_code = true, .crosses_network = true, .is_slow = true};
+        add_peer({remotes_->connect(peer), static_cast<uint32_t>(peer), kNetwork}, share_.blocks());
       }
     }
     connector_.connect(local_peers, health_.wait_policy(awaited));
+    refresh();
   } catch (const Error& error) {
     health_.fail(error.what());
   }
-  refresh();
+}
+
+void CudaLinks::allocate_scratch() {
+  const int rank = health_.members().rank;
+  const auto may_code = [&](int peer) {
+    return !hosts_.share_host(rank, peer) || collective_peers_[peer].link.may_code;
+  };
+  const int64_t coded_peers = std::ranges::count_if(health_.members().peers(), may_code);
+  if (coded_peers == 0) return;
+  scratch_slots_ = std::min<int64_t>(coded_peers, kMaxLaunchPeers) + 1;
+  const LinkLayout layout = collective_layout(max_blocks_);
+  scratch_ = cuda::make_zeroed_buffer(size_t{scratch_slots_} * layout.lanes * layout.slot_bytes,
+                                      stream_.get());
 }
 
 std::string_view CudaLinks::transport_to(int peer) const {
-  return collective_peers_[peer].is_proxied ? remotes_->transport_to(peer)
-                                            : connector_[peer].transport;
+  return collective_peers_[peer].link.crosses_network ? remotes_->transport_to(peer)
+                                                      : connector_[peer].transport;
 }
 
 RankTopology CudaLinks::rank_topology() const {
@@ -217,13 +234,27 @@ void CudaLinks::refresh() {
       log_line(members.name(members.rank), " reaches ", members.name(rank),
                " through host memory (", connection.refusals, ')');
     }
-    add_peer(
-        {{connection.inbox->data(), connection.outbox->data()}, static_cast<uint32_t>(rank), false},
-        label.blocks);
+    add_peer({{connection.inbox->data(), connection.outbox->data()},
+              static_cast<uint32_t>(rank),
+              profile_of(rank)},
+             label.blocks);
   }
 }
 
+LinkProfile CudaLinks::profile_of(int local_peer) {
+  const LocalConnection& connection = connector_[local_peer];
+  if (local_peer == health_.members().rank || connection.transport == "p2p") return {};
+  if (!upload_target_) {
+    const size_t bytes = std::min(inbox_bytes(share_.blocks()), kTimedUploadBytes);
+    upload_target_ = cuda::make_zeroed_buffer(bytes, stream_.get());
+    is_host_memory_slow_ = cuda::copy_rate(upload_target_.get(), connection.inbox->data(), bytes,
+                                           stream_.get()) < 1e6 * settings_.tuning.cuda_code_below;
+  }
+  return {.may_code = true, .crosses_network = false, .is_slow = is_host_memory_slow_};
+}
+
 void CudaLinks::add_peer(const Peer& peer, uint32_t its_blocks) {
+  has_coded_links_ |= peer.link.may_code;
   collective_peers_[peer.rank] = message_peers_[peer.rank] = peer;
   message_peers_[peer.rank].memory.inbox += messages_at(share_.blocks());
   message_peers_[peer.rank].memory.outbox += messages_at(its_blocks);
@@ -245,6 +276,9 @@ LaunchHeader CudaLinks::collective_header() const {
   header.ranks = static_cast<uint16_t>(hosts_.ranks());
   header.ll_flag_mask = (1U << settings_.tuning.ll_flag_bits) - 1;
   header.is_collective = true;
+  header.scratch_slots = scratch_slots_;
+  header.scratch = static_cast<std::byte*>(scratch_.get());
+  header.has_coded_links = has_coded_links_;
   return header;
 }
 
@@ -253,6 +287,7 @@ LaunchHeader CudaLinks::message_header() const {
   header.links = message_layout(share_.blocks());
   header.counters += size_t{collective_layout(share_.blocks()).lanes} * health_.members().ranks;
   header.is_collective = false;
+  header.scratch = nullptr;  // Messages are coded straight from and into their tensors.
   return header;
 }
 

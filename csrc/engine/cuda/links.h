@@ -37,6 +37,9 @@ class CudaLinks {
   // The name of the transport to `peer`. Empty until connected.
   [[nodiscard]] std::string_view transport_to(int peer) const;
 
+  // Allocates LaunchHeader::scratch. To be called once, when all ranks of the host are connected.
+  void allocate_scratch();
+
   // This rank's GPU and NIC, and the local peers that it cannot reach by P2P. Valid once all ranks
   // of the host are connected.
   [[nodiscard]] RankTopology rank_topology() const;
@@ -85,6 +88,8 @@ class CudaLinks {
   [[nodiscard]] size_t messages_at(uint32_t blocks) const;
   // Adds the local peers that have connected since the last call, and adjusts the limits to them.
   void refresh();
+  // The profile of the link to a rank of this host, which must be connected.
+  LinkProfile profile_of(int local_peer);
   void add_peer(const Peer& peer, uint32_t its_blocks);
 
   int device_;
@@ -104,6 +109,13 @@ class CudaLinks {
   cuda::Pinned status_;
   cuda::DeviceBuffer counters_;
   cuda::DeviceBuffer state_;
+  cuda::DeviceBuffer scratch_;
+  uint32_t scratch_slots_ = 0;
+  bool has_coded_links_ = false;
+  // Null until a link through host memory has been timed. Kept after that, because freeing memory
+  // waits for all kernels on the device.
+  cuda::DeviceBuffer upload_target_;
+  bool is_host_memory_slow_ = false;
   Connector connector_;
   std::unique_ptr<CudaRemotes> remotes_;
   std::vector<Peer> collective_peers_;

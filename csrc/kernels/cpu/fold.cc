@@ -1,7 +1,4 @@
-// The fold is written once, as plain loops over a tile that stays in the first-level cache, and
-// inlined into one entry point per instruction set for the compiler to vectorise. Compiling this
-// file several times with different flags instead could let the linker pick an AVX-512 copy of
-// some inline function for every processor.
+// The fold works on tiles that stay in the first-level cache.
 
 #include "kernels/cpu/fold.h"
 
@@ -82,7 +79,7 @@ struct ConvertOn<FormatOf<Dtype::kFloat16>, kSimd> {
   static constexpr bool kElementwise = false;
   static constexpr size_t kBatch = 8;
 
-  [[gnu::target("avx2,f16c")]] static void widen(const std::byte* from, float* to, size_t count) {
+  [[MYCOLL_AVX2]] static void widen(const std::byte* from, float* to, size_t count) {
     size_t i = 0;
     for (; i + kBatch <= count; i += kBatch) {
       const __m128i codes = _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(from + 2 * i));
@@ -90,7 +87,7 @@ struct ConvertOn<FormatOf<Dtype::kFloat16>, kSimd> {
     }
     Convert<Float16>::widen(from + 2 * i, to + i, count - i);
   }
-  [[gnu::target("avx2,f16c")]] static void narrow(const float* from, std::byte* to, size_t count) {
+  [[MYCOLL_AVX2]] static void narrow(const float* from, std::byte* to, size_t count) {
     size_t i = 0;
     for (; i + kBatch <= count; i += kBatch) {
       const __m128i codes = _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT);
@@ -224,13 +221,12 @@ template <class Format>
 
 #ifdef __x86_64__
 template <class Format>
-[[gnu::flatten, gnu::target("avx2,f16c")]] void fold_avx2(const Fold& fold) {
+[[gnu::flatten, MYCOLL_AVX2]] void fold_avx2(const Fold& fold) {
   Folder<Format, Simd::kAvx2>(fold).run();
 }
 
 template <class Format>
-[[gnu::flatten, gnu::target("avx512f,avx512bw,avx512dq,avx512vl,f16c")]] void fold_avx512(
-    const Fold& fold) {
+[[gnu::flatten, MYCOLL_AVX512]] void fold_avx512(const Fold& fold) {
   Folder<Format, Simd::kAvx512>(fold).run();
 }
 #endif
@@ -252,28 +248,7 @@ constexpr auto entry_points(std::integer_sequence<int, kDtypes...> /*dtypes*/) {
   return std::array{entry_point<FormatOf<static_cast<Dtype>(kDtypes)>>...};
 }
 
-Simd detect_simd() {
-#ifdef __x86_64__
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("f16c")) return Simd::kPortable;
-  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  return avx512 ? Simd::kAvx512 : Simd::kAvx2;
-#else
-  return Simd::kPortable;
-#endif
-}
-
 }  // namespace
-
-Simd best_simd() {
-  static const Simd best = detect_simd();
-  return best;
-}
-
-std::string_view name_of(Simd simd) {
-  constexpr std::array<std::string_view, 3> kNames{"portable", "AVX2", "AVX-512"};
-  return kNames.at(static_cast<size_t>(simd));
-}
 
 FoldFunction fold_function(Dtype dtype, Simd simd) {
   static constexpr auto kByDtype = entry_points(std::make_integer_sequence<int, kFormatCount>{});

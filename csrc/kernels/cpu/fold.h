@@ -3,9 +3,9 @@
 
 #include <cstddef>
 #include <span>
-#include <string_view>
 
 #include "base/dtype.h"
+#include "kernels/cpu/simd.h"
 
 namespace mycoll {
 
@@ -26,14 +26,6 @@ struct Fold {
   double factor;  // PREMUL_SUM's.
   int ranks;      // AVG's divisor.
 };
-
-// The instruction sets that the fold is compiled for, from least to most capable. All give the same
-// bits, NaN payloads apart.
-enum class Simd : uint8_t { kPortable, kAvx2, kAvx512 };
-
-// The most capable instruction set that this processor supports.
-Simd best_simd();
-std::string_view name_of(Simd simd);
 
 using FoldFunction = void (*)(const Fold&);
 // The fold for `dtype`, which must not be kOpaque. The processor must support `simd`.

@@ -277,15 +277,21 @@ __device__ __forceinline__ void fold_tile(const Task& task, uint32_t first, uint
   put_everywhere<Access>(task, first, end, packs);
 }
 
+// Where a slot of partial sums has wide pack `i` of those that narrow pack `index` grows into. They
+// lie 32 packs apart, so that a warp's accesses coalesce.
+template <int kWidening>
+__device__ __forceinline__ uint32_t wide_pack_offset(uint32_t index, uint32_t i) {
+  const uint32_t row = index / kWarpSize * kWidening + i;
+  return (row * kWarpSize + index % kWarpSize) * kPackBytes;
+}
+
 // Reduces one pack for each thread, in any Simple step: ports may be unaligned or hold widened
-// partial sums. Partial sums are only ever in slots, where the wide packs that one narrow pack
-// grows into lie 32 packs apart, so that a warp's accesses coalesce.
+// partial sums, which are only ever in slots.
 template <class Format>
 __device__ __forceinline__ void fold_any_pack(const Task& task, uint32_t index) {
   using Sum = Accumulator<Format, 1>;
   const auto wide_pack = [&](const Port& port, int i) {
-    const uint32_t row = index / kWarpSize * Sum::kWidening + i;
-    return port.data + (row * kWarpSize + index % kWarpSize) * kPackBytes;
+    return port.data + wide_pack_offset<Sum::kWidening>(index, i);
   };
 
   Sum sum{};

@@ -163,6 +163,16 @@ __device__ __forceinline__ uint32_t or_across_warp(uint32_t bits) {
 #endif
 }
 
+__device__ __forceinline__ uint32_t max_across_warp(uint32_t value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(~0U, value);
+#else
+  for (int distance = 1; distance < warpSize; distance *= 2)
+    value = max(value, __shfl_xor_sync(~0U, value, distance));
+  return value;
+#endif
+}
+
 __device__ __forceinline__ void prefetch(const std::byte* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }

@@ -170,6 +170,19 @@ __device__ __forceinline__ std::byte* load_proxy_slots(const LaunchHeader& launc
                                           offsetof(ProxyCredit, slots) / sizeof(uint64_t)));
 }
 
+// For a peer on another host: whether the proxy finds the network too fast for coding to pay.
+__device__ __forceinline__ bool load_is_fast(const LaunchHeader& launch, uint32_t lane,
+                                             std::byte* inbox) {
+  return load_relaxed(credit_in(launch, lane, inbox) +
+                      offsetof(ProxyCredit, is_fast) / sizeof(uint64_t)) != 0;
+}
+
+// The word in an inbox or outbox that holds a message's PayloadSize.
+__device__ __forceinline__ uint64_t* payload_size_in(const LaunchHeader& launch, uint32_t lane,
+                                                     uint64_t message, std::byte* box) {
+  return reinterpret_cast<uint64_t*>(box + launch.links.payload_size(lane, message));
+}
+
 // Spins until load_proxy_slots() has an address, and returns it. Null if the wait was given up.
 __device__ __noinline__ inline std::byte* await_proxy_slots(const LaunchHeader& launch,
                                                             const Signature& signature,

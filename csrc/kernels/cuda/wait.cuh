@@ -121,6 +121,8 @@ __device__ __forceinline__ bool sync_worker_unless(bool failed) {
   return any_failed == 0;
 }
 
+__device__ __forceinline__ void sync_worker() { sync_worker_unless(false); }
+
 // Spins until `ready()`. Returns false if it gave up because of an abort, a timeout or a lost peer.
 // `peer` is the rank waited for, and `ready` may change it between polls. With kAsWarp, a warp's
 // threads give up together, provided that they agree on `peer` and on the result of `ready()`.

@@ -68,6 +68,8 @@ Bootstrap::Bootstrap(Store& store, const GroupRanks& members, const Settings& se
     : group_(initial_info(members, settings)), local_peers_(group_) {
   Rendezvous rendezvous(store, members, settings.summary(), timeout);
   const std::vector<int> host_members = find_host_members(rendezvous);
+  // Only now is it known whether any rank asks for reproducible sums.
+  group_.settings.check_compression(settings.compression);
   if (std::ssize(host_members) < members.ranks || hosts_for_tensors(group_, false).count() > 1) {
     join_network(rendezvous, store, host_members.front());
   }

@@ -3,11 +3,20 @@
 #include <utility>
 
 namespace mycoll {
+namespace {
 
-Connection::Connection(const GroupInfo& group, Network& network, const ConnectionId& id,
-                       const Staging& staging, const Epoll& epoll)
+// The time that smaller messages take shows the network's latency, not its rate.
+constexpr uint32_t kLeastTimedBytes = 16 << 10;
+// Asking TCP what it has delivered takes a system call.
+constexpr Duration kTimingInterval = std::chrono::microseconds(20);
+
+}  // namespace
+
+Connection::Connection(const GroupInfo& group, Network& network, TrafficMeter& meter,
+                       const ConnectionId& id, const Staging& staging, const Epoll& epoll)
     : group_(group),
       network_(network),
+      meter_(meter),
       id_(id),
       staging_(staging),
       epoll_(epoll),
@@ -19,6 +28,7 @@ bool Connection::poll() {
   try {
     const bool moved = transport_ ? transport_->poll(epoll_.is_ready(socket_)) : establish();
     record_arrivals();
+    if (transport_ && !in_flight_.empty()) time_deliveries();
     return moved;
   } catch (const Fault&) {
     end();
@@ -37,10 +47,22 @@ void Connection::record_arrivals() {
   }
 }
 
+void Connection::time_deliveries() {
+  const Clock::time_point now = Clock::now();
+  if (now - last_timed_ < kTimingInterval) return;
+  last_timed_ = now;
+  const uint64_t ticket = transport_->last_delivered();
+  uint64_t delivered = 0;
+  for (; !in_flight_.empty() && in_flight_.front().ticket <= ticket; in_flight_.pop_front()) {
+    delivered += in_flight_.front().bytes;
+  }
+  meter_.observe(delivered, in_flight_.empty() ? now : in_flight_.front().sent_at, now);
+}
+
 void Connection::return_credit() {
   if (!std::exchange(owes_credit_, false)) return;
   for (uint32_t lane = 0; lane < staging_.layout.lanes; ++lane) {
-    if (flow_[lane].announced < flow_[lane].consumed) post(lane, {}, 0, nullptr);
+    if (flow_[lane].announced < flow_[lane].consumed) post(lane, {}, {}, nullptr);
   }
 }
 
@@ -55,11 +77,15 @@ bool Connection::shut_down() {
   return has_ended_;
 }
 
-void Connection::send(uint32_t lane, const Signature& signature, uint32_t bytes,
+void Connection::send(uint32_t lane, const Signature& signature, const PayloadSize& size,
                       const std::byte* source) {
-  post(lane, signature, bytes, source);
+  post(lane, signature, size, source);
   ++flow_[lane].sent;
   flow_[lane].last_ticket = last_ticket_;
+  meter_.count_sent(size);
+  if (transport_ && size.on_wire() >= kLeastTimedBytes) {
+    in_flight_.push_back({last_ticket_, size.on_wire(), Clock::now()});
+  }
 }
 
 void Connection::consume(uint32_t lane) {
@@ -117,13 +143,14 @@ void Connection::adopt_transport(Negotiation& negotiation) {
 
 // Posts a frame, which also returns the lane's credit. A frame for a peer that is gone is dropped
 // silently, as a message is that a local peer leaves unread in its inbox.
-void Connection::post(uint32_t lane, const Signature& signature, uint32_t bytes,
+void Connection::post(uint32_t lane, const Signature& signature, const PayloadSize& size,
                       const std::byte* source) {
   if (!transport_ || has_shut_down_) return;
   FlowControl::Lane& counts = flow_[lane];
   counts.announced = counts.consumed;
-  last_ticket_ = transport_->post({signature, counts.consumed, lane, bytes},
-                                  staging_.layout.slot(lane, counts.sent), source);
+  const Frame frame{signature, counts.consumed, size.on_wire(), static_cast<uint16_t>(lane),
+                    size.coded != 0};
+  last_ticket_ = transport_->post(frame, staging_.layout.slot(lane, counts.sent), source);
 }
 
 void Connection::end() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -7,6 +8,7 @@
 #include "net/control/network.h"
 #include "net/group_info.h"
 #include "net/remote/negotiation.h"
+#include "net/traffic_meter.h"
 #include "os/epoll.h"
 
 namespace mycoll {
@@ -16,9 +18,9 @@ namespace mycoll {
 // may use it.
 class Connection {
  public:
-  // Connecting starts with the first poll(). `group`, `network`, `staging` and `epoll` must outlive
-  // the connection, and `epoll` must be refreshed for poll() to see that the socket is readable.
-  Connection(const GroupInfo& group, Network& network, const ConnectionId& id,
+  // Connecting starts with the first poll(). All arguments but `id` must outlive the
+  // connection, and `epoll` must be refreshed for poll() to see that the socket is readable.
+  Connection(const GroupInfo& group, Network& network, TrafficMeter& meter, const ConnectionId& id,
              const Staging& staging, const Epoll& epoll);
 
   // Advances the set-up or moves frames, and returns whether anything happened. Throws a Fault if
@@ -41,6 +43,9 @@ class Connection {
     return !has_ended_ && (!transport_ || transport_->uses_socket());
   }
 
+  // Whether the network is slow enough for coding to pay.
+  [[nodiscard]] bool is_slow() const { return meter_.is_slow(); }
+
   [[nodiscard]] const Staging& staging() const { return staging_; }
   // The message counters of `lane`.
   [[nodiscard]] const FlowControl::Lane& operator[](uint32_t lane) const { return flow_[lane]; }
@@ -49,10 +54,10 @@ class Connection {
   [[nodiscard]] bool can_send(uint32_t lane) const {
     return !transport_name_.empty() && flow_[lane].sent < flow_[lane].credited + kSlotDepth;
   }
-  // Sends a message of `bytes` bytes; can_send() must be true. The payload is at `source`, in host
-  // memory that need not outlive the call, or if that is null, in the lane's next slot of the
-  // outbox.
-  void send(uint32_t lane, const Signature& signature, uint32_t bytes, const std::byte* source);
+  // Sends a message; can_send() must be true. The payload is at `source`, in host memory that need
+  // not outlive the call, or if that is null, in the lane's next slot of the outbox.
+  void send(uint32_t lane, const Signature& signature, const PayloadSize& size,
+            const std::byte* source);
   // Whether the lane's messages have all left this host. Also true if the connection has ended.
   [[nodiscard]] bool has_dispatched(uint32_t lane) const {
     return !transport_ || transport_->has_dispatched(flow_[lane].last_ticket);
@@ -62,14 +67,24 @@ class Connection {
   void consume(uint32_t lane);
 
  private:
+  // A message whose delivery is being timed.
+  struct InFlight {
+    uint64_t ticket;
+    uint32_t bytes;
+    Clock::time_point sent_at;
+  };
+
   void record_arrivals();
+  void time_deliveries();
   bool establish();
   void adopt_transport(Negotiation& negotiation);
-  void post(uint32_t lane, const Signature& signature, uint32_t bytes, const std::byte* source);
+  void post(uint32_t lane, const Signature& signature, const PayloadSize& size,
+            const std::byte* source);
   void end();
 
   const GroupInfo& group_;
   Network& network_;
+  TrafficMeter& meter_;
   ConnectionId id_;
   const Staging& staging_;
   const Epoll& epoll_;
@@ -81,6 +96,8 @@ class Connection {
   std::string_view transport_name_;
   bool uses_device_memory_ = false;
   uint64_t last_ticket_ = 0;
+  std::deque<InFlight> in_flight_;
+  Clock::time_point last_timed_;
   bool owes_credit_ = false;
   bool has_shut_down_ = false;
   bool has_ended_ = false;

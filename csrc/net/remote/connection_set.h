@@ -10,13 +10,13 @@ namespace mycoll {
 // Connections of one topic that share an epoll and are polled together, by one thread at a time.
 class ConnectionSet {
  public:
-  ConnectionSet(const GroupInfo& group, Network& network, Topic topic)
-      : group_(group), network_(network), topic_(topic) {}
+  ConnectionSet(const GroupInfo& group, Network& network, TrafficMeter& meter, Topic topic)
+      : group_(group), network_(network), meter_(meter), topic_(topic) {}
 
   // Adds a connection, which lives as long as this set. `staging` must outlive the set.
   Connection& open(int peer, int stripe, const Staging& staging) {
-    return connections_.emplace_back(group_, network_, ConnectionId{peer, topic_, stripe}, staging,
-                                     epoll_);
+    return connections_.emplace_back(group_, network_, meter_, ConnectionId{peer, topic_, stripe},
+                                     staging, epoll_);
   }
 
   // Polls every connection, and returns whether anything happened. Throws a Fault if no transport
@@ -56,6 +56,7 @@ class ConnectionSet {
 
   const GroupInfo& group_;
   Network& network_;
+  TrafficMeter& meter_;
   Topic topic_;
   Epoll epoll_;
   std::list<Connection> connections_;

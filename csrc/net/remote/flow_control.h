@@ -17,10 +17,12 @@ namespace mycoll {
 struct Frame {
   Signature signature;  // Zero if there is no message.
   uint64_t consumed;    // How many messages the frame's sender has consumed on this lane.
-  uint32_t lane;
-  uint32_t bytes;  // The payload's size: at most a slot.
+  uint32_t bytes;       // The payload's size on the wire: at most a slot.
+  uint16_t lane;
+  uint16_t is_coded;
 
   [[nodiscard]] bool has_message() const { return signature.identity != 0; }
+  [[nodiscard]] uint32_t coded_bytes() const { return is_coded != 0 ? bytes : 0; }
 };
 
 // Counts the messages and credits of one connection, by lane, and checks the peer's frames against
@@ -34,8 +36,8 @@ class FlowControl {
     uint64_t consumed = 0;     // The peer's messages that we have consumed.
     uint64_t announced = 0;    // The value of `consumed` that the peer was last sent.
     uint64_t last_ticket = 0;  // What NetTransport::post() returned for our last message.
-    // The signatures of the messages in our inbox, by message number modulo kSlotDepth.
-    std::array<Signature, kSlotDepth> signatures{};
+    // The frames of the messages in our inbox, by message number modulo kSlotDepth.
+    std::array<Frame, kSlotDepth> frames{};
   };
 
   explicit FlowControl(const LinkLayout& layout) : layout_(layout), lanes_(layout.lanes) {}
@@ -66,7 +68,7 @@ class FlowControl {
     Lane& lane = lanes_[frame.lane];
     lane.credited = frame.consumed;
     if (!frame.has_message()) return;
-    lane.signatures[lane.arrived++ % kSlotDepth] = frame.signature;
+    lane.frames[lane.arrived++ % kSlotDepth] = frame;
     last_identity_ = frame.signature.identity;
   }
 

@@ -8,7 +8,7 @@ namespace mycoll {
 
 // A link over one lane of a Connection. Messages and credits arrive only when that connection is
 // polled.
-class RemoteLink final : public Link {
+class RemoteLink final : public Link, CodingLink {
  public:
   RemoteLink(Connection& connection, uint32_t lane)
       : connection_(connection),
@@ -19,19 +19,26 @@ class RemoteLink final : public Link {
   bool can_send() override { return connection_.can_send(lane_); }
   [[nodiscard]] std::byte* outgoing_slot() const override { return outgoing(counts_.sent); }
   void send(const Signature& signature, std::span<const std::byte> payload) override {
-    connection_.send(lane_, signature, payload.size(),
+    connection_.send(lane_, signature, {static_cast<uint32_t>(payload.size()), 0},
                      payload.data() == outgoing_slot() ? nullptr : payload.data());
   }
   [[nodiscard]] bool has_dispatched() const override { return connection_.has_dispatched(lane_); }
 
   [[nodiscard]] bool has_arrived() const override { return counts_.consumed < counts_.arrived; }
-  [[nodiscard]] Signature incoming_signature() const override {
-    return counts_.signatures[counts_.consumed % kSlotDepth];
-  }
+  [[nodiscard]] Signature incoming_signature() const override { return incoming().signature; }
   [[nodiscard]] const std::byte* incoming_slot() const override {
     return connection_.staging().host + layout_.slot(lane_, counts_.consumed);
   }
   void consume() override { connection_.consume(lane_); }
+
+  CodingLink* coding() override { return this; }
+  [[nodiscard]] LinkProfile profile() const override {
+    return {.may_code = true, .crosses_network = true, .is_slow = connection_.is_slow()};
+  }
+  void send_coded(const Signature& signature, const PayloadSize& size) override {
+    connection_.send(lane_, signature, size, nullptr);
+  }
+  [[nodiscard]] uint32_t incoming_coded_bytes() const override { return incoming().coded_bytes(); }
 
   // Releases only outbox slots, and only for TCP: pages that a NIC has registered must stay, and a
   // free inbox slot may already hold part of the next message.
@@ -43,6 +50,9 @@ class RemoteLink final : public Link {
   }
 
  private:
+  [[nodiscard]] const Frame& incoming() const {
+    return counts_.frames[counts_.consumed % kSlotDepth];
+  }
   [[nodiscard]] std::byte* outgoing(uint64_t message) const {
     return connection_.staging().host + layout_.end() + layout_.slot(lane_, message);
   }

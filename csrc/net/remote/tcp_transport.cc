@@ -65,6 +65,11 @@ class FrameWriter {
     return bytes <= dispatched_;
   }
 
+  // How many of the stream's bytes the peer's kernel has acknowledged.
+  [[nodiscard]] uint64_t delivered() const {
+    return written_ - std::min<uint64_t>(socket_.unacknowledged_bytes(), written_);
+  }
+
  private:
   static constexpr size_t kBatch = 16;
 
@@ -166,6 +171,7 @@ class TcpTransport final : public NetTransport {
     return posted_bytes_ += sizeof(Frame) + frame.bytes;
   }
   bool has_dispatched(uint64_t ticket) override { return writer_.has_dispatched(ticket); }
+  [[nodiscard]] uint64_t last_delivered() const override { return writer_.delivered(); }
 
   bool poll(bool is_socket_readable) override {
     const bool wrote = writer_.flush();

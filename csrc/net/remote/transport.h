@@ -67,6 +67,8 @@ class NetTransport {
   // Whether the frame with this ticket, and all before it, have left this host, and so no longer
   // depend on this process. True for ticket 0.
   virtual bool has_dispatched(uint64_t ticket) = 0;
+  // The greatest ticket up to which the peer's host has acknowledged all frames.
+  [[nodiscard]] virtual uint64_t last_delivered() const = 0;
 
   // Moves frames both ways, and returns whether anything happened. Passes each incoming frame to
   // FlowControl::record() once its payload is in the inbox. Throws an Error when the connection has

@@ -21,6 +21,8 @@ struct AlgorithmDescriptor {
 
   // Sums follow a pairwise tree over the rank numbers, whatever the topology.
   bool is_reproducible = false;
+  // In an all_reduce every rank folds the whole result, which rules out PlanRequest::is_lossy.
+  bool folds_on_every_rank = false;
   // A rank exchanges data with every other, and so needs a link to each.
   bool connects_all_pairs = false;
   // There is a plan for each of the topology's rings, so a call may use several channels.

@@ -88,6 +88,7 @@ const AlgorithmDescriptor kOneShotAlgorithm{.supports = supports,
                                             .plan = plan_one_shot,
                                             .critical_path = critical_path,
                                             .is_reproducible = true,
+                                            .folds_on_every_rank = true,
                                             .connects_all_pairs = true};
 
 }  // namespace mycoll

@@ -7,7 +7,8 @@
 // re-root the same trees at the root, and so need no further connections between hosts.
 //
 // An all_reduce on two or three hosts whose own trees are at most one hop deep exchanges the hosts'
-// sums directly instead. That saves the hops back down, and sends no more data.
+// sums directly instead. That saves the hops back down, and sends no more data. Lossy
+// calls cannot do that, since each host would add up differently rounded sums.
 
 #include <bit>
 #include <map>
@@ -226,7 +227,7 @@ Plan exchange_sums(const PlanRequest& self) {
 bool exchanges_sums(const PlanRequest& self) {
   const int count = self.hosts().count();
   return self.collective == Collective::kAllReduce && count > 1 && count <= kMostHostsExchanging &&
-         self.topology->tree_depth() <= 1;
+         self.topology->tree_depth() <= 1 && !self.is_lossy;
 }
 
 Plan plan_tree(const PlanRequest& self) {

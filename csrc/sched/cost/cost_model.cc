@@ -62,23 +62,23 @@ void Workload::add_rank(const PlanRequest& request, Traffic& traffic) {
   std::map<int, Volume> sent;
   std::map<int, Volume> received;
   for (size_t stage = 0; stage < plan.stage_count(); ++stage) {
-    std::optional<std::pair<PathKind, Operand>> awaited;
+    std::optional<std::pair<PathKind, const Operand*>> awaited;
     for (const Step& step : plan.steps_of(stage)) {
       for (const Operand& source : plan.sources_of(stage, step)) {
-        work.volume.add(source);
+        work.volume.add(plan, stage, source);
         if (source.kind != OperandKind::kPeer) continue;
-        received[source.index].add(source);
+        received[source.index].add(plan, stage, source);
         const PathKind kind = fabric_.kind_between(source.index, request.rank);
-        if (!awaited || kind > awaited->first) awaited = {kind, source};
+        if (!awaited || kind > awaited->first) awaited = {kind, &source};
       }
       for (const Operand& target : plan.destinations_of(stage, step)) {
-        work.volume.add(target);
-        if (target.kind == OperandKind::kPeer) sent[target.index].add(target);
+        work.volume.add(plan, stage, target);
+        if (target.kind == OperandKind::kPeer) sent[target.index].add(plan, stage, target);
       }
     }
     if (!awaited) continue;
     ++work.waits.at(static_cast<size_t>(awaited->first));
-    if (awaited->first == PathKind::kNetwork) work.remote_waits.add(awaited->second);
+    if (awaited->first == PathKind::kNetwork) work.remote_waits.add(plan, stage, *awaited->second);
   }
   traffic[fabric_.memory_of(request.rank, caps_.speeds.memory_bandwidth)] += work.volume;
   add_messages(request.rank, sent, received, traffic);
@@ -145,8 +145,8 @@ double Workload::pass_time(const Pricing& pricing, bool is_loaded) const {
     // A message is sent over the network only once it is complete, so its transmission time adds to
     // the lane's time.
     if (is_loaded && slowest_egress_) {
-      time += slowest_egress_->microseconds_for(pricing.bytes_in(work.remote_waits),
-                                                work.remote_waits.messages());
+      time += slowest_egress_->microseconds_for(
+          pricing.bytes_on(*slowest_egress_, work.remote_waits), work.remote_waits.messages());
     }
     longest = std::max(longest, time);
   }
@@ -158,7 +158,8 @@ double Workload::critical_path_time(const Pricing& pricing, bool is_loaded) cons
                       (is_loaded ? pricing.lane_time_for(kForwardingStep) : 0);
   double crossing = pricing.latency_of(PathKind::kNetwork);
   if (is_loaded && slowest_egress_) {
-    crossing += slowest_egress_->microseconds_for(pricing.bytes_in(kOneMessage), 1);
+    crossing +=
+        slowest_egress_->microseconds_for(pricing.bytes_on(*slowest_egress_, kOneMessage), 1);
   }
   return step + critical_path_.within_hosts * (step + pricing.latency_of(worst_local_path_)) +
          critical_path_.between_hosts * (step + crossing);

@@ -1,6 +1,7 @@
 #include "sched/cost/pricing.h"
 
 #include <algorithm>
+#include <limits>
 
 namespace mycoll {
 namespace {
@@ -46,6 +47,7 @@ PlanRequest request_for(const CallShape& call_shape, Algorithm algorithm,
           .algorithm = algorithm,
           .ranks = topology.hosts().ranks(),
           .scales_inputs = call_shape.scales_inputs,
+          .is_lossy = is_lossy(call_shape.compression) && topology.hosts().count() > 1,
           .topology = &topology};
 }
 
@@ -57,6 +59,7 @@ Volume& Volume::operator+=(const Volume& other) {
   in_tensors += other.in_tensors;
   narrow_messages += other.narrow_messages;
   wide_messages += other.wide_messages;
+  input_messages += other.input_messages;
   return *this;
 }
 
@@ -78,6 +81,11 @@ Pricing::Pricing(const CallShape& call_shape, const Choice& choice, const Execut
       tensor_share_(kernel_ == kOneShotKernel ? kOneShotTensorShare : 1),
       overheads_(overheads_of(kernel_, choice.protocol, call_shape.dtype, caps.speeds)),
       lane_bandwidth_(caps.speeds.lane_bandwidth),
+      coded_sizes_(is_lossy(call_shape.compression) || part_.bytes >= caps.least_coded_part
+                       ? CodedSizes::of(call_shape.dtype, call_shape.compression)
+                       : CodedSizes()),
+      codes_below_(is_lossy(call_shape.compression) ? std::numeric_limits<double>::infinity()
+                                                    : caps.codes_below),
       latencies_(kLatencies.at(static_cast<size_t>(choice.protocol))) {}
 
 double Pricing::bytes_in(const Volume& volume) const {
@@ -86,7 +94,18 @@ double Pricing::bytes_in(const Volume& volume) const {
                          with_flags * (volume.narrow_messages + widening_ * volume.wide_messages));
 }
 
+double Pricing::coded_bytes_in(const Volume& volume, const CodedSizes& sizes) const {
+  return slice_bytes_ * (sizes.input * volume.input_messages +
+                         sizes.result * (volume.narrow_messages - volume.input_messages) +
+                         sizes.partial * widening_ * volume.wide_messages);
+}
+
 double Pricing::bytes_on(const Resource& resource, const Volume& volume) const {
+  // A network that is reached by TCP is taken to be slow, whatever its NIC claims.
+  if (resource.kind == Resource::kTcpStack ||
+      (resource.kind == Resource::kNic && resource.bandwidth < codes_below_)) {
+    return coded_bytes_in(volume, coded_sizes_);
+  }
   if (resource.kind != Resource::kMemory || part_.protocol != Protocol::kLl128)
     return bytes_in(volume);
   constexpr double kCachedCost = 0.75;  // LL128's slots are small enough to stay in the cache.

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/dtype.h"
+#include "sched/cost/coded_sizes.h"
 #include "sched/executor_caps.h"
 #include "sched/kernel_choice.h"
 #include "sched/plan.h"
@@ -20,6 +21,9 @@ struct CallShape {
   bool scales_inputs = false;
   // The parts differ in size, or their size is no multiple of kPackBytes.
   bool has_ragged_parts = false;
+  // See agreed_form_of(). Since kOff is priced as kAuto, turning compression off changes no plan,
+  // and so no result.
+  Compression compression = Compression::kAuto;
 
   auto operator<=>(const CallShape&) const = default;
 };
@@ -48,11 +52,15 @@ struct Volume {
   double narrow_messages = 0;
   // Messages that carry partials, in the wide type.
   double wide_messages = 0;
+  // Those of `narrow_messages` that carry a rank's input, which codes to less than a sum does.
+  double input_messages = 0;
 
-  void add(const Operand& operand) {
+  // Counts `operand`, an element of plan.operands_of(stage).
+  void add(const Plan& plan, size_t stage, const Operand& operand) {
     ++(operand.kind != OperandKind::kPeer ? in_tensors
        : operand.partial                  ? wide_messages
                                           : narrow_messages);
+    if (plan.carries_input(stage, operand)) ++input_messages;
   }
   Volume& operator+=(const Volume& other);
   [[nodiscard]] double messages() const { return narrow_messages + wide_messages; }
@@ -85,8 +93,10 @@ class Pricing {
 
   // The bytes that the operands move, including the widening of partials and the protocol's flags.
   [[nodiscard]] double bytes_in(const Volume& volume) const;
-  // The load that the operands put on `resource`: bytes_in(), less a discount on device memory for
-  // LL128 messages, which stay in the cache.
+  // The bytes that are left of the messages if they are coded to these sizes.
+  [[nodiscard]] double coded_bytes_in(const Volume& volume, const CodedSizes& sizes) const;
+  // The load that the operands put on `resource`: bytes_in(), less what coding is expected to save
+  // on a network, and a discount on device memory for LL128 messages, which stay in the cache.
   [[nodiscard]] double bytes_on(const Resource& resource, const Volume& volume) const;
   // The fixed costs of `stages` stages that have these operands in total.
   [[nodiscard]] double overhead_of(double stages, const Volume& volume) const {
@@ -111,6 +121,8 @@ class Pricing {
   double tensor_share_;
   Overheads overheads_;
   double lane_bandwidth_;
+  CodedSizes coded_sizes_;
+  double codes_below_;  // The GB/s of a NIC from which it is expected to carry plain slices.
   std::array<double, kPathKinds> latencies_{};
 };
 

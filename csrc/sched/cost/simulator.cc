@@ -123,10 +123,11 @@ class TimedRun {
     Volume volume;
     double moved_at = now;
     for_operands(worker, [&](const Operand& operand, bool is_source) {
-      volume.add(operand);
+      volume.add(*worker.plan, worker.stage(), operand);
       if (operand.kind != OperandKind::kPeer || is_source) return;
       const Pair& pair = pair_for(worker, operand, false);
-      if (pair.kind != PathKind::kNetwork) moved_at = std::max(moved_at, carry(pair, operand, now));
+      if (pair.kind != PathKind::kNetwork)
+        moved_at = std::max(moved_at, carry(worker, pair, operand, now));
     });
     const uint32_t memory = fabric_.memory_of(worker.rank, speeds_.memory_bandwidth);
     const double end =
@@ -149,7 +150,8 @@ class TimedRun {
     if (is_source) {
       slots.is_free_at.at(slots.consumed++ % kSlotDepth) = end + latency;
     } else {
-      const double left_at = pair.kind == PathKind::kNetwork ? carry(pair, operand, end) : end;
+      const double left_at =
+          pair.kind == PathKind::kNetwork ? carry(worker, pair, operand, end) : end;
       slots.arrives_at.at(slots.sent++ % kSlotDepth) = left_at + latency;
     }
     const size_t peer = size_t{worker.lane} * ranks_ + operand.index;
@@ -158,9 +160,9 @@ class TimedRun {
 
   // Queues a message on every resource of the pair's path, and returns when it has crossed them
   // all.
-  double carry(const Pair& pair, const Operand& message, double now) {
+  double carry(const Worker& worker, const Pair& pair, const Operand& message, double now) {
     Volume volume;
-    volume.add(message);
+    volume.add(*worker.plan, worker.stage(), message);
     double through = now;
     for (const uint32_t resource : pair.path)
       through = std::max(through, occupy(resource, volume, now));

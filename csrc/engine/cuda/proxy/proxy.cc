@@ -26,11 +26,11 @@ void release(T& word, T value) {
 
 }  // namespace
 
-Proxy::Proxy(const GroupInfo& group, Network& network, Health& health)
+Proxy::Proxy(const GroupInfo& group, Network& network, TrafficMeter& meter, Health& health)
     : group_(group),
       health_(health),
       flag_mask_((1U << group.settings.tuning.ll_flag_bits) - 1),
-      connections_(std::make_unique<ConnectionSet>(group, network, Topic::kCudaLinks)) {}
+      connections_(std::make_unique<ConnectionSet>(group, network, meter, Topic::kCudaLinks)) {}
 
 void Proxy::add(int peer, int stripe, const Staging& staging, std::byte* on_device) {
   const std::scoped_lock lock(mutex_);
@@ -98,6 +98,7 @@ bool Proxy::step(bool may_sleep) {
 bool Proxy::serve(Stripe& stripe) {
   if (stripe.connection.transport().empty()) return false;
   if (!stripe.has_published_slots) publish_slots(stripe);
+  if (stripe.is_slow != stripe.connection.is_slow()) publish_speed(stripe);
   bool moved = false;
   // Arrivals are forwarded first: sending takes long, and the kernel can work on them meanwhile.
   for (Lane& lane : stripe.lanes) moved |= forward_incoming(stripe.connection, lane);
@@ -116,14 +117,25 @@ void Proxy::publish_slots(Stripe& stripe) {
   stripe.has_published_slots = true;
 }
 
+void Proxy::publish_speed(Stripe& stripe) {
+  const Staging& staging = stripe.connection.staging();
+  stripe.is_slow = !stripe.is_slow;
+  for (const Lane& lane : stripe.lanes) {
+    release(at<ProxyCredit>(staging.host, staging.layout.credit(lane.number)).is_fast,
+            uint64_t{!stripe.is_slow});
+  }
+}
+
 bool Proxy::forward_incoming(const Connection& connection, Lane& lane) const {
   const FlowControl::Lane& counts = connection[lane.number];
   if (lane.arrived == counts.arrived && lane.credited == counts.credited) return false;
   std::byte* inbox = connection.staging().host;
   const LinkLayout& layout = connection.staging().layout;
   for (; lane.arrived < counts.arrived; ++lane.arrived) {
-    const auto words = ProxyHeader::words_of(counts.signatures[lane.arrived % kSlotDepth],
-                                             flag_of(flag_mask_, lane.arrived));
+    const Frame& frame = counts.frames[lane.arrived % kSlotDepth];
+    at<PayloadSize>(inbox, layout.payload_size(lane.number, lane.arrived)).coded =
+        frame.coded_bytes();
+    const auto words = ProxyHeader::words_of(frame.signature, flag_of(flag_mask_, lane.arrived));
     auto& header = at<ProxyHeader>(inbox, layout.header(lane.number, lane.arrived));
     for (size_t word = 0; word < words.size(); ++word) release(header.words[word], words[word]);
   }
@@ -146,7 +158,8 @@ bool Proxy::forward_outgoing(Connection& connection, uint32_t lane) const {
     std::ranges::transform(header.words, words.begin(), acquire<uint64_t>);
     const Signature signature = ProxyHeader::signature_in(words);
     if (words != ProxyHeader::words_of(signature, flag_of(flag_mask_, counts.sent))) break;
-    connection.send(lane, signature, static_cast<uint32_t>(header.payload_bytes), nullptr);
+    connection.send(lane, signature,
+                    at<PayloadSize>(outbox, layout.payload_size(lane, counts.sent)), nullptr);
   }
   return moved;
 }

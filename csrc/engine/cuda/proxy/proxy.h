@@ -17,7 +17,7 @@ namespace mycoll {
 // could wait for a kernel that waits for the proxy. Thread-safe.
 class Proxy final : public ProxyThread::Client {
  public:
-  Proxy(const GroupInfo& group, Network& network, Health& health);
+  Proxy(const GroupInfo& group, Network& network, TrafficMeter& meter, Health& health);
 
   // Opens the connection for one stripe of the link to `peer`, and starts to carry that stripe's
   // lanes. `staging` must stay valid until close(). `on_device` is the device address of
@@ -51,6 +51,7 @@ class Proxy final : public ProxyThread::Client {
     std::byte* on_device;
     std::vector<Lane> lanes;
     bool has_published_slots = false;
+    bool is_slow = true;      // What the kernels were last told.
     uint64_t last_moved = 0;  // The value of `polls_` when this stripe last had traffic.
   };
 
@@ -59,6 +60,8 @@ class Proxy final : public ProxyThread::Client {
   bool serve(Stripe& stripe);
   // Tells the kernels where the stripe's slots are, which depends on the negotiated transport.
   static void publish_slots(Stripe& stripe);
+  // Tells the kernels whether the network is slow enough for coding to pay.
+  static void publish_speed(Stripe& stripe);
   bool forward_incoming(const Connection& connection, Lane& lane) const;
   bool forward_outgoing(Connection& connection, uint32_t lane) const;
 

@@ -22,11 +22,13 @@ CudaRemotes::Remote::Remote(const LinkLayout& layout, int numa_node)
       staging{layout, memory.data(), {}} {}
 
 CudaRemotes::CudaRemotes(int device, const GpuAffinity& affinity, const GroupInfo& group,
-                         Network& network, Health& health, const LinkLayout& layout)
+                         Network& network, TrafficMeter& meter, Health& health,
+                         const LinkLayout& layout)
     : device_(device),
       affinity_(affinity),
       group_(group),
       network_(network),
+      meter_(meter),
       health_(health),
       layout_(layout),
       // A spinning thread that shares its core loses whole time slices. So there are no more proxy
@@ -57,7 +59,7 @@ PeerMemory CudaRemotes::connect(int peer) {
   auto* on_device = static_cast<std::byte*>(remote.pinned.on_device());
   for (int stripe = 0; stripe < group_.stripes; ++stripe) {
     if (stripe == std::ssize(proxies_)) {
-      proxies_.push_back(std::make_shared<Proxy>(group_, network_, health_));
+      proxies_.push_back(std::make_shared<Proxy>(group_, network_, meter_, health_));
       thread_of(stripe).add(proxies_.back());
       thread_of(stripe).pin_to(affinity_.cores);
     }

@@ -16,10 +16,10 @@ namespace mycoll {
 // stripe. The device's context must be current for connect() and the destructor.
 class CudaRemotes {
  public:
-  // `layout` covers the lanes of both collectives and messages. `affinity`, `group`, `network` and
-  // `health` must outlive this object.
+  // `layout` covers the lanes of both collectives and messages. All other references must outlive
+  // this object.
   CudaRemotes(int device, const GpuAffinity& affinity, const GroupInfo& group, Network& network,
-              Health& health, const LinkLayout& layout);
+              TrafficMeter& meter, Health& health, const LinkLayout& layout);
   ~CudaRemotes();
   CudaRemotes(const CudaRemotes&) = delete;
   CudaRemotes& operator=(const CudaRemotes&) = delete;
@@ -55,6 +55,7 @@ class CudaRemotes {
   const GpuAffinity& affinity_;
   const GroupInfo& group_;
   Network& network_;
+  TrafficMeter& meter_;
   Health& health_;
   LinkLayout layout_;
   int threads_;

@@ -7,7 +7,7 @@
 
 #include <type_traits>
 
-#include "kernels/cuda/fold.cuh"
+#include "kernels/cuda/interpreter/coded_step.cuh"
 
 namespace mycoll::device {
 
@@ -21,6 +21,7 @@ struct LinkState {
   uint64_t credit;  // The peer's count of our messages, as last read.
   // load_proxy_slots() for sending and for receiving, which are done by different threads.
   std::byte* proxy_slots[2];
+  LinkProfile profile;
 };
 
 // The size and protocol of the slice that a step moves in the current pass.
@@ -37,6 +38,7 @@ struct WorkerMemory {
   // A bit for each operand that is unaligned or holds widened partial sums, either of which keeps
   // its step from using AlignedAccess.
   uint32_t needs_slow_path[kBlockThreads / kWarpSize];
+  CodingMemory coding;  // Used only if LaunchHeader::has_coded_links.
 };
 
 template <class Format>
@@ -60,6 +62,15 @@ class Interpreter {
   }
 
  private:
+  // Only floats are coded. The kernel that copies serves all types.
+  static constexpr bool kMayCode = [] {
+    if constexpr (std::is_same_v<Format, NoFormat>) {
+      return true;
+    } else {
+      return kIsScalable<typename Format::Wide>;
+    }
+  }();
+
   // What an operand's thread must write to its peer once the data has moved: a header for a slot
   // that was filled, or a credit for one that was read.
   struct Signal {
@@ -88,8 +99,13 @@ class Interpreter {
     const bool stopped = load_stopped(launch_);
     const LinkCounters counters = load_counters(launch_, lane_, peer.rank);
     const uint64_t credit = load_relaxed(credit_in(launch_, lane_, inbox));
-    std::byte* slots = peer.is_proxied ? load_proxy_slots(launch_, lane_, inbox) : nullptr;
-    memory_.links[thread_] = {counters.sent, counters.received, credit, {slots, slots}};
+    std::byte* slots = nullptr;
+    LinkProfile profile = peer.link;
+    if (profile.crosses_network) {
+      slots = load_proxy_slots(launch_, lane_, inbox);
+      profile.is_slow = !load_is_fast(launch_, lane_, inbox);
+    }
+    memory_.links[thread_] = {counters.sent, counters.received, credit, {slots, slots}, profile};
     return !stopped;
   }
 
@@ -110,11 +126,35 @@ class Interpreter {
 
     uint32_t tiles = 0;
     for (uint32_t step = 0; step < step_count; ++step) {
-      move(steps[step], memory_.slices[step], tiles, failed);
+      if (!run_step(steps[step], memory_.slices[step], tiles, failed)) return false;
     }
     if (!sync_worker_unless(failed)) return false;
 
     send(signal);
+    return true;
+  }
+
+  // Returns false, in all threads, if a coded source is malformed.
+  __device__ __forceinline__ bool run_step(const Step& step, StepSlice slice, uint32_t& tiles,
+                                           bool& failed) const {
+    const auto coded_step = [&] {
+      return CodedStep<codec::LossyFormat<Format>>(launch_, *job_, lane_, step, slice.bytes,
+                                                   memory_.ports, memory_.coding);
+    };
+    bool is_coded = false;
+    if constexpr (kMayCode) {
+      is_coded = launch_.has_coded_links && coded_step().is_needed();
+      if (is_coded && !coded_step().decode_sources()) return false;
+    }
+    if (!is_coded || step.folds) {
+      const Port* ports = is_coded ? memory_.coding.ports : memory_.ports + step.first_operand;
+      const uint32_t destinations = is_coded ? 1 : step.destinations;
+      move(step, {launch_, job_->signature, ports, step.sources, destinations, slice.bytes, failed},
+           slice.protocol, tiles);
+    }
+    if constexpr (kMayCode) {
+      if (is_coded) coded_step().deliver();
+    }
     return true;
   }
 
@@ -133,6 +173,7 @@ class Interpreter {
 
     Port& port = memory_.ports[thread_];
     if (is_local) {
+      if (launch_.has_coded_links) memory_.coding.payloads[thread_] = {};
       const bool scaled = operand.kind == OperandKind::kInput && launch_.op == ReduceOp::kPremulSum;
       // The stream-ordered executor passes its slots as parts, which may then hold partials.
       const bool is_wide = operand.partial && widening() > 1;
@@ -166,22 +207,36 @@ class Interpreter {
         is_source ? Signal::kCredit : (is_flagged ? Signal::kHeader : Signal::kFenceAndHeader),
         peer, message, part.bytes};
     if (!await_link(signal)) return false;
-    return !peers_[peer].is_proxied || open_proxied(signal, port, slice.bytes);
+    if (!launch_.has_coded_links) return true;
+    memory_.coding.payloads[thread_] = payload_of(signal, port, slice.bytes);
+    return !link.profile.crosses_network || open_proxied(signal, port);
   }
 
-  // For a peer on another host: redirects the port to the proxy's staging memory and, for a send,
-  // tells the proxy the payload's size. Returns false if waiting for the connection was given up.
-  __device__ __forceinline__ bool open_proxied(const Signal& signal, Port& port, uint32_t bytes) {
+  // Finds out whether the message that has arrived is coded, or whether the next to go should be.
+  __device__ __forceinline__ Payload payload_of(const Signal& signal, const Port& port,
+                                                uint32_t bytes) const {
+    const Peer& peer = peers_[signal.peer];
+    const LinkProfile profile = memory_.links[signal.peer].profile;
+    if (port.partial && widening() > 1) bytes = round_up(bytes, kSlotGranule) * widening();
+    Payload payload{{bytes, 0}, peer.rank, false, profile.crosses_network};
+    if (port.kind != PortKind::kSlot) return payload;
+    if (signal.kind != Signal::kCredit) {
+      payload.is_coded = job_->coding.is_wanted(profile, port.partial, bytes, signal.part_bytes);
+    } else if (profile.may_code && job_->coding.applies_to(bytes)) {
+      const uint64_t* size = payload_size_in(launch_, lane_, signal.message, peer.memory.inbox);
+      payload.size.coded = bits_as<PayloadSize>(load_relaxed(size)).coded;
+      payload.is_coded = payload.size.coded != 0;
+    }
+    return payload;
+  }
+
+  // For a peer on another host: redirects the port to the proxy's staging memory. Returns false if
+  // waiting for the connection was given up.
+  __device__ __forceinline__ bool open_proxied(const Signal& signal, Port& port) {
     const Peer& peer = peers_[signal.peer];
     std::byte*& slots = memory_.links[signal.peer].proxy_slots[signal.kind == Signal::kCredit];
     if (slots == nullptr) slots = await_proxy_slots(launch_, job_->signature, lane_, peer);
     port.data = slots + (port.data - peer.memory.inbox);
-    if (signal.kind != Signal::kCredit) {
-      std::byte* header = peer.memory.outbox + launch_.links.header(lane_, signal.message);
-      const bool is_widened = port.partial && widening() > 1;
-      store_relaxed(&reinterpret_cast<ProxyHeader*>(header)->payload_bytes,
-                    is_widened ? round_up(bytes, kSlotGranule) * widening() : bytes);
-    }
     return slots != nullptr;
   }
 
@@ -213,7 +268,13 @@ class Interpreter {
     if (signal.kind == Signal::kNothing) return;
     const PeerMemory& peer = peers_[signal.peer].memory;
     if (signal.kind == Signal::kCredit) return return_slot(launch_, lane_, peer, signal.message);
-    if (signal.kind == Signal::kFenceAndHeader) release_fence();
+    if (signal.kind == Signal::kFenceAndHeader) {
+      if (peers_[signal.peer].link.may_code) {
+        store_relaxed(payload_size_in(launch_, lane_, signal.message, peer.outbox),
+                      bits_as<uint64_t>(memory_.coding.payloads[thread_].size));
+      }
+      release_fence();
+    }
     write_header(peer.outbox + launch_.links.header(lane_, signal.message),
                  job_->signature.for_part(signal.part_bytes), flag_of(launch_, signal.message));
   }
@@ -252,16 +313,13 @@ class Interpreter {
     tiles += ceil_div(end - begin, kTilePacks);
   }
 
-  __device__ __forceinline__ void move(const Step& step, StepSlice slice, uint32_t& tiles,
-                                       bool& failed) const {
-    const Task task{launch_,      job_->signature,   memory_.ports + step.first_operand,
-                    step.sources, step.destinations, slice.bytes,
-                    failed};
-    if (slice.protocol == Protocol::kLl) return move_flagged<LlCell>(task, step.folds, tiles);
-    if (slice.protocol == Protocol::kLl128) return move_flagged<Ll128Cell>(task, step.folds, tiles);
+  __device__ __forceinline__ void move(const Step& step, const Task& task, Protocol protocol,
+                                       uint32_t& tiles) const {
+    if (protocol == Protocol::kLl) return move_flagged<LlCell>(task, step.folds, tiles);
+    if (protocol == Protocol::kLl128) return move_flagged<Ll128Cell>(task, step.folds, tiles);
 
-    const uint32_t packs = ceil_div(slice.bytes, kPackBytes);
-    const uint32_t aligned = is_slow_path(step) ? 0 : slice.bytes / kPackBytes;
+    const uint32_t packs = ceil_div(task.bytes, kPackBytes);
+    const uint32_t aligned = is_slow_path(step) ? 0 : task.bytes / kPackBytes;
 
     if constexpr (!std::is_same_v<Format, NoFormat>) {
       if (step.folds) {

@@ -112,6 +112,7 @@ class IbTransport final : public RdmaTransport {
     return transmitted_ + backlog_.size();
   }
   bool has_dispatched(uint64_t ticket) override { return ticket <= acknowledged_; }
+  [[nodiscard]] uint64_t last_delivered() const override { return acknowledged_; }
 
   bool poll(bool is_socket_readable) override {
     const std::span<const ibv_wc> completions = pair_.poll();
