@@ -11,7 +11,8 @@ from suite.compression import link, workload
 from suite.compression.rig import Rig
 
 SMALL_SIZES = 1 << 10, 32 << 10
-LEAST_SECONDS = 0.005  # Of a repeat.
+# Of a repeat. The limit lets through a millisecond's worth of bytes at once after a pause.
+LEAST_SECONDS = 0.02
 ALL_EXACT_MODES = "off", "auto", "lossless"
 
 

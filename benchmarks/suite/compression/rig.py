@@ -73,10 +73,9 @@ class Rig:
         A repeat has enough calls to last `least_seconds`. The works take turns, forwards and
         backwards, so that neither a burst of noise nor its place in the order favours one.
         """
-        # These also warm up: they connect the ranks, and let `auto` measure the link.
-        once = min(self._time(mode, work, 1)[0] for mode, work in works.items())
-        if least_seconds:
-            once = self._time(*next(iter(works.items())), calls=2)[0]
+        # Warming up connects the ranks, lets `auto` measure the link, and times a single call.
+        warm_ups = [*works.items()] * (2 if least_seconds else 1)
+        once = min(self._time(mode, work, 1)[0] for mode, work in warm_ups)
         calls = min(int(least_seconds / once) + 1, timing.MAX_CALLS)
 
         samples: dict[str, list[tuple[float, int]]] = {mode: [] for mode in works}
