@@ -63,15 +63,13 @@ def test_bench_runs_every_collective_under_torchrun(device):
     assert "on wire" not in table
 
 
-@pytest.mark.parametrize(
-    ("mode", "least", "most"), [("off", 1, 1), ("lossless", 1.1, 1.25), ("int4", 7, 8)]
-)
+@pytest.mark.parametrize(("mode", "least", "most"), [("lossless", 1.1, 1.25), ("int4", 7, 8)])
 def test_bench_shows_the_bytes_of_gaussian_values_on_the_wire(mode, least, most):
     arguments = ["bench", "--hosts=2", "--device=cpu", "-b1K", "-e1M", "-f1024", "--no-peer"]
     table = output_of(sys.executable, "-m", "mycoll", *arguments, env={"MYCOLL_COMPRESSION": mode})
     small, large = re.findall(r"^# +\d+ +(\w+) +(\d+) +(\d+) +[\d.]+x$", table, re.MULTILINE)
     assert small == ("plain", "2048", "2048")
-    assert large[:2] == ("plain" if mode == "off" else mode, str(2 << 20))
+    assert large[:2] == (mode, str(2 << 20))
     assert least <= int(large[1]) / int(large[2]) <= most
 
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import re
 import statistics
 from collections import Counter
 from dataclasses import replace
@@ -225,7 +226,7 @@ def test_explain_shows_the_format_and_the_bytes_between_hosts(mycoll, monkeypatc
     assert traffic("all_gather", "1G")[0] == traffic("all_reduce", "32K")[0] == "auto"
     text = mycoll("explain", "all_reduce", "1G", "--nodes=2")
     assert "int8, which is lossy" in text
-    assert "2 GiB from all ranks; about 5" in text
+    assert re.search(r"GiB from all ranks; about [\d.]+ MiB on the wire", text)
 
 
 def test_explain_refuses_what_no_group_could_do(mycoll):

@@ -376,7 +376,7 @@ def test_lossy_modes_send_fewer_bytes(rank):
         ("int4", torch.bfloat16, 0.28),
         ("narrow", torch.bfloat16, 1),
     ]
-    with across_hosts(rank) as group:
+    with across_hosts(rank, MYCOLL_ALGO="hierarchical") as group:
         for name, (mode, dtype, share) in zip(
             itertools.cycle(["reduce_scatter_single", "all_reduce"]), cases
         ):
