@@ -1,1 +1,1 @@
-"""The sections of compression.py."""
+"""The sections of slow_link.py."""

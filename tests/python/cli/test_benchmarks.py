@@ -1,4 +1,4 @@
-"""benchmarks/compare.py and compression.py, on their smallest cases."""
+"""benchmarks/compare.py and slow_link.py, on their smallest cases."""
 
 import json
 import os
@@ -9,7 +9,7 @@ import pytest
 from programs import ROOT, output_of, run
 
 COMPARE = sys.executable, ROOT / "benchmarks/compare.py"
-COMPRESSION = sys.executable, ROOT / "benchmarks/compression.py"
+SLOW_LINK_BENCHMARK = sys.executable, ROOT / "benchmarks/slow_link.py"
 WITH_SLOW_LINK = ROOT / "tools/with-slow-link"
 
 
@@ -42,7 +42,7 @@ def slow_link(unavailable):
 
 @pytest.mark.usefixtures("slow_link")
 def test_the_compression_benchmark_writes_every_section(tmp_path):
-    output_of(*COMPRESSION, "cpu", "--quick", "--out", tmp_path)
+    output_of(*SLOW_LINK_BENCHMARK, "cpu", "--quick", "--out", tmp_path)
     results = json.loads((tmp_path / "results.json").read_text())
     assert (results["version"], results["failed_jobs"]) == (1, [])
     rows = results["rows"]
@@ -59,7 +59,9 @@ def test_the_compression_benchmark_writes_every_section(tmp_path):
 
 @pytest.mark.usefixtures("slow_link")
 def test_the_compression_benchmark_goes_on_after_a_job_times_out(tmp_path):
-    result = run(*COMPRESSION, "cpu", "--only", "table", "--timeout", "0.2", "--out", tmp_path)
+    result = run(
+        *SLOW_LINK_BENCHMARK, "cpu", "--only", "table", "--timeout", "0.2", "--out", tmp_path
+    )
     failed = json.loads((tmp_path / "results.json").read_text())["failed_jobs"]
     assert result.returncode == 1
     assert failed == [

@@ -1,7 +1,7 @@
 """Measures compression on a slow link, beside NCCL or Gloo, and writes results.json and report.md.
 
-    python benchmarks/compression.py gpu --nccl path/to/libnccl.so.2
-    python benchmarks/compression.py cpu --only table
+    python benchmarks/slow_link.py gpu --nccl path/to/libnccl.so.2
+    python benchmarks/slow_link.py cpu --only table
 
 The ranks act as several hosts, joined by a loopback interface that tools/with-slow-link limits to
 10 Gbit/s for GPUs and 1 Gbit/s for CPUs. That needs root. The sections are:
