@@ -173,6 +173,8 @@ if(MYCOLL_CUDA)
     csrc/kernels/cuda/interpreter/float.cu
     csrc/kernels/cuda/interpreter/float8.cu
     csrc/kernels/cuda/interpreter/kernel.cu
+    csrc/kernels/cuda/interpreter/lossless_coding.cu
+    csrc/kernels/cuda/interpreter/lossy_coding.cu
     csrc/kernels/cuda/interpreter/signed.cu
     csrc/kernels/cuda/interpreter/unsigned.cu
     csrc/kernels/cuda/specialised/direct_ll.cu

@@ -146,7 +146,11 @@ Job Planner::prepare(const Call& call, uint32_t number) {
     job.first_output = job.parts.size();
     for (const Span& span : call.outputs) job.parts.push_back(sliced(span));
   }
-  for (const Part& part : job.parts) job.slices = std::max(job.slices, part.slice_count());
+  for (const Part& part : job.parts) {
+    job.slices = std::max(job.slices, part.slice_count());
+    job.may_code |= is_floating(call.dtype) && part.protocol == Protocol::kSimple &&
+                    round_up<uint64_t>(part.bytes, kSlotGranule) * widening >= kCodedBlockBytes;
+  }
   if (caps.specialises) job.kernel = kernel_for(job, call_shape, caps);
   return job;
 }

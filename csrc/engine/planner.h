@@ -24,6 +24,8 @@ struct Job {
   Dtype dtype = Dtype::kOpaque;  // The type that is reduced; kOpaque if the call only moves bytes.
   Reduction reduction;
   Coding coding;
+  // Whether some slice is of a kind that can be coded, in whatever mode it is sent.
+  bool may_code = false;
   // The input parts, and then the output parts from index `first_output` on. An in-place call has
   // only its chunks, which are both.
   std::vector<Part> parts;

@@ -22,13 +22,13 @@ struct PlanRequest {
   int root = 0;  // For a send or a receive, the other rank.
   // Each rank scales its input by a factor that only it knows, so inputs travel as partials.
   bool scales_inputs = false;
-  // Messages between hosts lose precision, so ranks that fold the same terms get different bits.
-  // Each result must then be folded by one rank only.
-  bool is_lossy = false;
   // Not owned. It must be set before a plan is made.
   const GroupTopology* topology = nullptr;
   // Which of the topology's rings to follow, for an algorithm that uses rings.
   int channel = 0;
+  // Messages between hosts lose precision, so ranks that fold the same terms get different bits.
+  // Each result must then be folded by one rank only.
+  bool is_lossy = false;
 
   auto operator<=>(const PlanRequest&) const = default;
 

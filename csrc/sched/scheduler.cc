@@ -24,6 +24,16 @@ CallShape rounded(CallShape call_shape) {
   return call_shape;
 }
 
+// What the scheduler minimises. A user who gives up precision has a slow network, whatever its NICs
+// claim, so a lossy call is also charged for its bytes there, as if at 1 Gbit/s.
+double cost_of(const Estimate& estimate, const CallShape& call_shape) {
+  constexpr double kSlowBytesPerMicrosecond = 125;
+  const auto nic = std::ranges::find(estimate.loads, Resource::kNic,
+                                     [](const Estimate::Load& load) { return load.resource.kind; });
+  const bool is_charged = is_lossy(call_shape.compression) && nic != estimate.loads.end();
+  return estimate.microseconds + (is_charged ? nic->bytes / kSlowBytesPerMicrosecond : 0);
+}
+
 bool has_several_algorithms(Collective collective, const Hosts& hosts) {
   return std::ranges::count_if(kAlgorithms, [&](Algorithm algorithm) {
            return descriptor_of(algorithm).supports(collective, hosts);
@@ -84,7 +94,9 @@ std::vector<Candidate> Scheduler::rank_candidates(const CallShape& call_shape) {
       add_variants(call_shape, algorithm, all);
     }
   }
-  const auto time_of = [](const Candidate& candidate) { return candidate.estimate.microseconds; };
+  const auto time_of = [&](const Candidate& candidate) {
+    return cost_of(candidate.estimate, call_shape);
+  };
   const double good_enough = kLeastGain * time_of(*std::ranges::min_element(all, {}, time_of));
   const auto chosen = std::ranges::find_if(
       all, [&](const Candidate& candidate) { return time_of(candidate) <= good_enough; });

@@ -120,7 +120,6 @@ struct alignas(16) LaunchHeader {
   // Set if a zero-copy kernel was launched for the same call just before. This kernel then returns
   // at once if GroupState::zero_copy_succeeded is set.
   bool follows_zero_copy;
-  bool has_coded_links;  // Whether LinkProfile::may_code holds for any peer of the group.
 };
 
 // The most bytes in the interpreter's program: enough for a ring of 8 ranks on 8 channels.

@@ -53,6 +53,7 @@ KernelLibrary::KernelLibrary(int ranks, bool overlaps_launches) {
     const auto dtype = static_cast<Dtype>(index);
     ForDtype& kernels = by_dtype_.at(index);
     kernels.interpreter = {interpreter_kernel(dtype), is_early};
+    kernels.coding_interpreter = {coding_interpreter_kernel(dtype), is_early};
     kernels.zero_copy = {zero_copy_kernel(dtype, ranks), is_early};
     for (size_t shape = 0; shape < kDirectShapeCount; ++shape) {
       kernels.ll.at(shape) = {direct_ll_kernel(static_cast<DirectShape>(shape), dtype, ranks),

@@ -33,7 +33,9 @@ class KernelLibrary {
   // it.
   KernelLibrary(int ranks, bool overlaps_launches);
 
-  [[nodiscard]] const Kernel& interpreter(Dtype dtype) const { return of(dtype).interpreter; }
+  [[nodiscard]] const Kernel& interpreter(Dtype dtype, bool codes = false) const {
+    return codes ? of(dtype).coding_interpreter : of(dtype).interpreter;
+  }
   [[nodiscard]] const Kernel& zero_copy(Dtype dtype) const { return of(dtype).zero_copy; }
   [[nodiscard]] const Kernel& transfers() const { return transfers_; }
   [[nodiscard]] const Kernel& direct(DirectShape shape, Protocol protocol, Dtype dtype) const {
@@ -44,6 +46,7 @@ class KernelLibrary {
  private:
   struct ForDtype {
     Kernel interpreter;
+    Kernel coding_interpreter;
     Kernel zero_copy;
     std::array<Kernel, kDirectShapeCount> ll;
     std::array<Kernel, kDirectShapeCount> ll128;

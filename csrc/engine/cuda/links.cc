@@ -278,7 +278,6 @@ LaunchHeader CudaLinks::collective_header() const {
   header.is_collective = true;
   header.scratch_slots = scratch_slots_;
   header.scratch = static_cast<std::byte*>(scratch_.get());
-  header.has_coded_links = has_coded_links_;
   return header;
 }
 

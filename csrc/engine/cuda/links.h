@@ -37,6 +37,8 @@ class CudaLinks {
   // The name of the transport to `peer`. Empty until connected.
   [[nodiscard]] std::string_view transport_to(int peer) const;
 
+  // Whether LinkProfile::may_code holds for any connected peer.
+  [[nodiscard]] bool has_coded_links() const { return has_coded_links_; }
   // Allocates LaunchHeader::scratch. To be called once, when all ranks of the host are connected.
   void allocate_scratch();
 

@@ -13,6 +13,10 @@
 //   set_word(row, column, word)
 //   pack(row, columns, to)         stores the words whose bits are set in `columns`, without gaps
 //   unpack(from, columns, row)     undoes pack(), with zero for the other words
+//   store_wrapped(row, area, words, at)
+//   load_wrapped(area, words, at, row)
+//                                  access a row from word `at` of an area, wrapping round at its
+//                                  end
 //   load(from, bytes, block)       reads values from any address, and pads them with zeros
 //   store(block, to, bytes)
 #pragma once
@@ -35,7 +39,6 @@ inline constexpr uint32_t kWordBytes = sizeof(uint32_t);
 inline constexpr uint32_t kRows = 32;
 inline constexpr uint32_t kRowWords = 32;
 inline constexpr uint32_t kBlockWords = kRows * kRowWords;
-inline constexpr uint32_t kAllColumns = ~0U;
 static_assert(kBlockWords * kWordBytes == kCodedBlockBytes);
 
 // A thread's share of a row, and of a block.

@@ -7,8 +7,8 @@
 // or a sum of a few bfloat16 values), and signs that are all positive.
 //
 // A coded slice is a sequence of words: a BlockEntry for each block, and then the blocks' data in
-// any order, so that warps can work on blocks independently. A block's data is its scales if it is
-// quantised, a mask of the words kept for each sparse plane, and then the planes.
+// any order, so that warps can work on blocks independently. A block's data is its DensePlanes, its
+// scales if it is quantised, a mask of the words kept for each sparse plane, and then those words.
 #pragma once
 
 #include <type_traits>
@@ -44,6 +44,21 @@ struct BlockEntry {
   uint32_t offset : kOffsetBits;  // Of the block's data, in words from the start of the slice.
   uint32_t largest_exponent : 11;
   uint32_t is_quantised : 1;
+};
+
+// Where a block's dense planes lie. They begin at the first multiple of 128 bytes within their
+// area, and the last one wraps round to its start. All others thus fill whole cache lines, without
+// any padding: a GPU moves partial lines over PCIe several times more slowly.
+struct DensePlanes {
+  MYCOLL_HOST_DEVICE explicit DensePlanes(const BlockEntry& entry)
+      : words(count_bits(entry.dense_planes) * kRowWords),
+        next((kRowWords - entry.offset % kRowWords) % kRowWords) {}
+
+  // Returns the word of the area at which the next plane starts.
+  MYCOLL_HOST_DEVICE uint32_t take() { return (next += kRowWords) - kRowWords; }
+
+  uint32_t words;
+  uint32_t next;
 };
 
 // The words that a slice's blocks have taken so far, which decides when to give up coding it.
@@ -115,13 +130,19 @@ class BlockCodec {
 
     Row<Team> scales;
     Row<Team> kept;
-    reader.at = entry.offset;
+    DensePlanes dense(entry);
+    reader.at = entry.offset + dense.words;
     reader.read(entry.is_quantised ? kScaleColumns : 0, scales);
     reader.read(entry.sparse_planes, kept);
+    if (reader.has_overrun) return false;
     MYCOLL_UNROLL_ROWS
     for (uint32_t plane = 0; plane < kRows; ++plane) {
-      const bool is_dense = (entry.dense_planes >> plane & 1) != 0;
-      reader.read(is_dense ? kAllColumns : Team::word_of(kept, plane), block_[plane]);
+      if ((entry.dense_planes >> plane & 1) != 0) {
+        Team::load_wrapped(coded + entry.offset * kWordBytes, dense.words, dense.take(),
+                           block_[plane]);
+      } else {
+        reader.read(Team::word_of(kept, plane), block_[plane]);
+      }
     }
     if (reader.has_overrun || (entry.is_quantised && !may_quantise())) return false;
 
@@ -179,9 +200,13 @@ class BlockCodec {
   }
 
   // Leaves a block exact if it holds an infinity or a NaN, on which loss scaling relies, or a value
-  // that could round up to infinity.
+  // in or above the highest binade of the tensor's type, which could round up to infinity.
   MYCOLL_HOST_DEVICE bool try_quantise(uint32_t largest_exponent, Row<Team>& scales) {
-    if (!may_quantise() || largest_exponent + 1 >= exponents_.all_ones()) return false;
+    constexpr uint32_t kFloat16LimitAsPartial = 127 + 15;
+    const uint32_t limit = format_.partial && format_.dtype == Dtype::kFloat16
+                               ? kFloat16LimitAsPartial
+                               : exponents_.all_ones() - 1;
+    if (!may_quantise() || largest_exponent >= limit) return false;
     with_quantiser([&](auto quantiser) {
       quantiser.quantise(block_, scales, format_.mode, format_.seed + index_ * kBlockWords);
     });
@@ -206,8 +231,8 @@ class BlockCodec {
     }
   }
 
-  // Classifies the planes in `entry`, and sets word p of `kept` to the mask of the words to send of
-  // plane p. Returns how many words the planes and their masks take.
+  // Classifies the planes in `entry`, and sets word p of `kept` to the mask of plane p's nonzero
+  // words. Returns how many words the planes and their masks take.
   MYCOLL_HOST_DEVICE uint32_t choose_words(BlockEntry& entry, Row<Team>& kept) const {
     uint32_t words = 0;
     MYCOLL_UNROLL_ROWS
@@ -217,7 +242,7 @@ class BlockCodec {
       const bool is_dense = words_if_sparse >= kRowWords;
       entry.dense_planes |= uint32_t{is_dense} << plane;
       entry.sparse_planes |= uint32_t{!is_dense && nonzero != 0} << plane;
-      Team::set_word(kept, plane, is_dense ? kAllColumns : nonzero);
+      Team::set_word(kept, plane, nonzero);
       words += is_dense ? kRowWords : words_if_sparse;
     }
     return words;
@@ -232,7 +257,9 @@ class BlockCodec {
     for (uint32_t at = 0; at < BlockEntry::kWords; ++at) Team::set_word(words, at, fields[at]);
     Team::pack(words, BlockEntry::kColumns, coded + index_ * sizeof(entry));
 
-    std::byte* to = coded + entry.offset * kWordBytes;
+    DensePlanes dense(entry);
+    std::byte* const area = coded + entry.offset * kWordBytes;
+    std::byte* to = area + dense.words * kWordBytes;
     const auto append = [&](const Row<Team>& row, uint32_t columns) {
       Team::pack(row, columns, to);
       to += count_bits(columns) * kWordBytes;
@@ -241,7 +268,11 @@ class BlockCodec {
     append(kept, entry.sparse_planes);
     MYCOLL_UNROLL_ROWS
     for (uint32_t plane = 0; plane < kRows; ++plane) {
-      append(block_[plane], Team::word_of(kept, plane));
+      if ((entry.dense_planes >> plane & 1) != 0) {
+        Team::store_wrapped(block_[plane], area, dense.words, dense.take());
+      } else if ((entry.sparse_planes >> plane & 1) != 0) {
+        append(block_[plane], Team::word_of(kept, plane));
+      }
     }
   }
 

@@ -13,7 +13,6 @@
 namespace mycoll {
 namespace {
 
-using codec::kAllColumns;
 using codec::kRowWords;
 using codec::kWordBytes;
 
@@ -37,25 +36,37 @@ struct PortableTeam {
 
   static uint32_t nonzero_columns(const Row& row) {
     uint32_t columns = 0;
-    for (uint32_t column = 0; column < kColumns; ++column) {
-      columns |= (row[column] != 0 ? 1U : 0U) << column;
+    for (uint32_t column = kColumns; column > 0; --column) {
+      columns = 2 * columns + (row[column - 1] != 0 ? 1 : 0);
     }
     return columns;
   }
 
   static void pack(const Row& row, uint32_t columns, std::byte* to) {
-    if (columns == kAllColumns) return copy(row, to, sizeof(Row));
     for (; columns != 0; columns &= columns - 1, to += kWordBytes) {
       copy(&row[std::countr_zero(columns)], to, kWordBytes);
     }
   }
 
   static void unpack(const std::byte* from, uint32_t columns, Row& row) {
-    if (columns == kAllColumns) return copy(from, row, sizeof(Row));
     std::ranges::fill(row, 0);
     for (; columns != 0; columns &= columns - 1, from += kWordBytes) {
       copy(from, &row[std::countr_zero(columns)], kWordBytes);
     }
+  }
+
+  static void store_wrapped(const Row& row, std::byte* area, uint32_t words, uint32_t at) {
+    const uint32_t room = words - at;
+    if (room >= kColumns) return copy(row, area + at * kWordBytes, sizeof(Row));
+    copy(row, area + at * kWordBytes, room * kWordBytes);
+    copy(row + room, area, (kColumns - room) * kWordBytes);
+  }
+
+  static void load_wrapped(const std::byte* area, uint32_t words, uint32_t at, Row& row) {
+    const uint32_t room = words - at;
+    if (room >= kColumns) return copy(area + at * kWordBytes, row, sizeof(Row));
+    copy(area + at * kWordBytes, row, room * kWordBytes);
+    copy(area, row + room, (kColumns - room) * kWordBytes);
   }
 
   static void load(const std::byte* from, uint32_t bytes, Block& block) {

@@ -39,6 +39,15 @@ struct WarpTeam {
     row[0] = is_among(columns) ? words_at(from)[place_among(columns)] : 0;
   }
 
+  __device__ __forceinline__ static void store_wrapped(const Row& row, std::byte* area,
+                                                       uint32_t words, uint32_t at) {
+    words_at(area)[wrapped(words, at)] = row[0];
+  }
+  __device__ __forceinline__ static void load_wrapped(const std::byte* area, uint32_t words,
+                                                      uint32_t at, Row& row) {
+    row[0] = words_at(area)[wrapped(words, at)];
+  }
+
   __device__ __forceinline__ static void load(const std::byte* from, uint32_t bytes, Block& block) {
     if (is_whole(from, bytes)) {
       for_words([&](uint32_t row, uint32_t word) { block[row][0] = words_at(from)[word]; });
@@ -64,6 +73,10 @@ struct WarpTeam {
   }
   __device__ __forceinline__ static uint32_t place_among(uint32_t columns) {
     return __popc(columns & ((1U << first_column()) - 1));
+  }
+  __device__ __forceinline__ static uint32_t wrapped(uint32_t words, uint32_t at) {
+    const uint32_t own = at + first_column();
+    return own < words ? own : own - words;
   }
   __device__ __forceinline__ static bool is_whole(const std::byte* values, uint32_t bytes) {
     return bytes == kCodedBlockBytes && is_aligned(values, codec::kWordBytes);

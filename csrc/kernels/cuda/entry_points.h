@@ -8,6 +8,8 @@ namespace mycoll {
 
 // Takes a Launch, and reduces `dtype`. The one for Dtype::kOpaque only copies.
 const void* interpreter_kernel(Dtype dtype);
+// As interpreter_kernel(), and also codes and decodes slices. Null for integer types.
+const void* coding_interpreter_kernel(Dtype dtype);
 
 // Takes a DirectLaunch, and sends by LL. Null if no such kernel is compiled.
 const void* direct_ll_kernel(DirectShape shape, Dtype dtype, int ranks);

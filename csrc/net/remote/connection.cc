@@ -79,10 +79,10 @@ bool Connection::shut_down() {
 
 void Connection::send(uint32_t lane, const Signature& signature, const PayloadSize& size,
                       const std::byte* source) {
+  meter_.count_sent(size);  // First, so that the count includes whatever the peer has received.
   post(lane, signature, size, source);
   ++flow_[lane].sent;
   flow_[lane].last_ticket = last_ticket_;
-  meter_.count_sent(size);
   if (transport_ && size.on_wire() >= kLeastTimedBytes) {
     in_flight_.push_back({last_ticket_, size.on_wire(), Clock::now()});
   }

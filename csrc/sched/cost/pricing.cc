@@ -47,8 +47,8 @@ PlanRequest request_for(const CallShape& call_shape, Algorithm algorithm,
           .algorithm = algorithm,
           .ranks = topology.hosts().ranks(),
           .scales_inputs = call_shape.scales_inputs,
-          .is_lossy = is_lossy(call_shape.compression) && topology.hosts().count() > 1,
-          .topology = &topology};
+          .topology = &topology,
+          .is_lossy = is_lossy(call_shape.compression) && topology.hosts().count() > 1};
 }
 
 uint32_t widening_of(Dtype dtype, bool has_partials) {

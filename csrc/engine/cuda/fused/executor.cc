@@ -85,8 +85,8 @@ size_t FusedExecutor::launch_leading(std::span<const Call> calls, std::span<cons
   if (call.copy_in) call.copy_in();
   if (count > 1) {
     for (const Job& coalesced : jobs.first(count)) builder_.add(coalesced, 0);
-    kernels_.interpreter(job.dtype).launch(
-        builder_.finish(links_.collective_peers(), links_.collective_grid()), stream);
+    interpreter_for(jobs.first(count))
+        .launch(builder_.finish(links_.collective_peers(), links_.collective_grid()), stream);
   } else {
     launch_alone(call, job, header, stream);
   }
@@ -110,8 +110,13 @@ void FusedExecutor::launch_alone(const Call& call, const Job& job, LaunchHeader 
   }
   if (try_transfers({&job, 1}, header, peers, grid, stream)) return;
   builder_.launch_alone(header, job, peers, grid, [&](const LaunchConfig& piece) {
-    kernels_.interpreter(job.dtype).launch(piece, stream);
+    interpreter_for({&job, 1}).launch(piece, stream);
   });
+}
+
+const Kernel& FusedExecutor::interpreter_for(std::span<const Job> jobs) const {
+  return kernels_.interpreter(
+      jobs.front().dtype, links_.has_coded_links() && std::ranges::any_of(jobs, &Job::may_code));
 }
 
 bool FusedExecutor::try_zero_copy(const Call& call, const Job& job, const LaunchHeader& header,
@@ -168,7 +173,7 @@ size_t FusedExecutor::launch_leading(std::span<const Exchange> exchanges, const 
   const std::span<const Peer> peers = links_.message_peers();
   const GridLimits grid = links_.message_grid();
   if (!try_transfers(jobs_, header, peers, grid, on.stream))
-    kernels_.interpreter(Dtype::kOpaque).launch(builder_.finish(peers, grid), on.stream);
+    interpreter_for(jobs_).launch(builder_.finish(peers, grid), on.stream);
   for (const Call* call : included) {
     if (call->copy_out) call->copy_out();
   }

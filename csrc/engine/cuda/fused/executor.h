@@ -48,6 +48,8 @@ class FusedExecutor {
   size_t launch_leading(std::span<const Exchange> exchanges, const StreamState& on);
   // Launches a call that shares no kernel: a zero-copy attempt if possible, and then Job::kernel.
   void launch_alone(const Call& call, const Job& job, LaunchHeader header, cudaStream_t stream);
+  // The interpreter kernel for jobs that share a launch.
+  [[nodiscard]] const Kernel& interpreter_for(std::span<const Job> jobs) const;
   // Launches the zero-copy kernel if the call suits it and its buffer can be shared, and returns
   // whether it did. The usual kernel must follow in either case, since only the GPUs learn whether
   // all ranks take part.

@@ -3,7 +3,7 @@
 namespace mycoll::device {
 
 const void* float8_kernel(Dtype dtype) {
-  return kernel_among<Dtype::kFloat8E4m3fn, Dtype::kFloat8E4m3fnuz, Dtype::kFloat8E5m2,
+  return kernel_among<false, Dtype::kFloat8E4m3fn, Dtype::kFloat8E4m3fnuz, Dtype::kFloat8E5m2,
                       Dtype::kFloat8E5m2fnuz>(dtype);
 }
 

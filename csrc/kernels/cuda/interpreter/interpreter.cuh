@@ -21,7 +21,6 @@ struct LinkState {
   uint64_t credit;  // The peer's count of our messages, as last read.
   // load_proxy_slots() for sending and for receiving, which are done by different threads.
   std::byte* proxy_slots[2];
-  LinkProfile profile;
 };
 
 // The size and protocol of the slice that a step moves in the current pass.
@@ -38,13 +37,21 @@ struct WorkerMemory {
   // A bit for each operand that is unaligned or holds widened partial sums, either of which keeps
   // its step from using AlignedAccess.
   uint32_t needs_slow_path[kBlockThreads / kWarpSize];
-  CodingMemory coding;  // Used only if LaunchHeader::has_coded_links.
 };
 
-template <class Format>
+struct CodingWorkerMemory : WorkerMemory {
+  CodingMemory coding;
+  LinkProfile profiles[kMaxLaunchPeers];
+};
+
+// Only with kCodes can it run a Job::may_code over links that may code. That is a kernel of its
+// own, since the mere presence of the codec slows plain steps by a fifth.
+template <class Format, bool kCodes>
 class Interpreter {
  public:
-  __device__ Interpreter(const LaunchHeader& launch, const Peer* peers, WorkerMemory& memory)
+  using Memory = std::conditional_t<kCodes, CodingWorkerMemory, WorkerMemory>;
+
+  __device__ Interpreter(const LaunchHeader& launch, const Peer* peers, Memory& memory)
       : launch_(launch), peers_(peers), memory_(memory), thread_(threadIdx.x) {}
 
   // Runs the passes of `job` that fall to `lane`. Returns false, in all threads, after a fault.
@@ -62,15 +69,6 @@ class Interpreter {
   }
 
  private:
-  // Only floats are coded. The kernel that copies serves all types.
-  static constexpr bool kMayCode = [] {
-    if constexpr (std::is_same_v<Format, NoFormat>) {
-      return true;
-    } else {
-      return kIsScalable<typename Format::Wide>;
-    }
-  }();
-
   // What an operand's thread must write to its peer once the data has moved: a header for a slot
   // that was filled, or a credit for one that was read.
   struct Signal {
@@ -99,13 +97,13 @@ class Interpreter {
     const bool stopped = load_stopped(launch_);
     const LinkCounters counters = load_counters(launch_, lane_, peer.rank);
     const uint64_t credit = load_relaxed(credit_in(launch_, lane_, inbox));
-    std::byte* slots = nullptr;
-    LinkProfile profile = peer.link;
-    if (profile.crosses_network) {
-      slots = load_proxy_slots(launch_, lane_, inbox);
-      profile.is_slow = !load_is_fast(launch_, lane_, inbox);
+    const bool is_proxied = peer.link.crosses_network;
+    std::byte* slots = is_proxied ? load_proxy_slots(launch_, lane_, inbox) : nullptr;
+    if constexpr (kCodes) {
+      LinkProfile& profile = memory_.profiles[thread_] = peer.link;
+      if (is_proxied) profile.is_slow = !load_is_fast(launch_, lane_, inbox);
     }
-    memory_.links[thread_] = {counters.sent, counters.received, credit, {slots, slots}, profile};
+    memory_.links[thread_] = {counters.sent, counters.received, credit, {slots, slots}};
     return !stopped;
   }
 
@@ -126,7 +124,11 @@ class Interpreter {
 
     uint32_t tiles = 0;
     for (uint32_t step = 0; step < step_count; ++step) {
-      if (!run_step(steps[step], memory_.slices[step], tiles, failed)) return false;
+      if constexpr (kCodes) {
+        if (!code_and_move(steps[step], memory_.slices[step], tiles, failed)) return false;
+      } else {
+        move(steps[step], memory_.slices[step], tiles, failed);
+      }
     }
     if (!sync_worker_unless(failed)) return false;
 
@@ -135,26 +137,14 @@ class Interpreter {
   }
 
   // Returns false, in all threads, if a coded source is malformed.
-  __device__ __forceinline__ bool run_step(const Step& step, StepSlice slice, uint32_t& tiles,
-                                           bool& failed) const {
-    const auto coded_step = [&] {
-      return CodedStep<codec::LossyFormat<Format>>(launch_, *job_, lane_, step, slice.bytes,
-                                                   memory_.ports, memory_.coding);
-    };
-    bool is_coded = false;
-    if constexpr (kMayCode) {
-      is_coded = launch_.has_coded_links && coded_step().is_needed();
-      if (is_coded && !coded_step().decode_sources()) return false;
-    }
-    if (!is_coded || step.folds) {
-      const Port* ports = is_coded ? memory_.coding.ports : memory_.ports + step.first_operand;
-      const uint32_t destinations = is_coded ? 1 : step.destinations;
-      move(step, {launch_, job_->signature, ports, step.sources, destinations, slice.bytes, failed},
-           slice.protocol, tiles);
-    }
-    if constexpr (kMayCode) {
-      if (is_coded) coded_step().deliver();
-    }
+  __device__ __forceinline__ bool code_and_move(const Step& step, StepSlice slice, uint32_t& tiles,
+                                                bool& failed) const {
+    const CodedStep<codec::LossyFormat<Format>> coded(launch_, *job_, lane_, step, slice.bytes,
+                                                      memory_.ports, memory_.coding);
+    const bool is_coded = coded.is_needed();
+    if (is_coded && !coded.decode_sources()) return false;
+    if (!is_coded || step.folds) move(step, slice, tiles, failed, is_coded);
+    if (is_coded) coded.deliver();
     return true;
   }
 
@@ -173,7 +163,7 @@ class Interpreter {
 
     Port& port = memory_.ports[thread_];
     if (is_local) {
-      if (launch_.has_coded_links) memory_.coding.payloads[thread_] = {};
+      if constexpr (kCodes) memory_.coding.payloads[thread_] = {};
       const bool scaled = operand.kind == OperandKind::kInput && launch_.op == ReduceOp::kPremulSum;
       // The stream-ordered executor passes its slots as parts, which may then hold partials.
       const bool is_wide = operand.partial && widening() > 1;
@@ -207,17 +197,18 @@ class Interpreter {
         is_source ? Signal::kCredit : (is_flagged ? Signal::kHeader : Signal::kFenceAndHeader),
         peer, message, part.bytes};
     if (!await_link(signal)) return false;
-    if (!launch_.has_coded_links) return true;
-    memory_.coding.payloads[thread_] = payload_of(signal, port, slice.bytes);
-    return !link.profile.crosses_network || open_proxied(signal, port);
+    const uint32_t bytes = operand.partial && widening() > 1
+                               ? round_up(slice.bytes, kSlotGranule) * widening()
+                               : slice.bytes;
+    if constexpr (kCodes) memory_.coding.payloads[thread_] = payload_of(signal, port, bytes);
+    return !peers_[peer].link.crosses_network || open_proxied(signal, port, bytes);
   }
 
   // Finds out whether the message that has arrived is coded, or whether the next to go should be.
   __device__ __forceinline__ Payload payload_of(const Signal& signal, const Port& port,
                                                 uint32_t bytes) const {
     const Peer& peer = peers_[signal.peer];
-    const LinkProfile profile = memory_.links[signal.peer].profile;
-    if (port.partial && widening() > 1) bytes = round_up(bytes, kSlotGranule) * widening();
+    const LinkProfile profile = memory_.profiles[signal.peer];
     Payload payload{{bytes, 0}, peer.rank, false, profile.crosses_network};
     if (port.kind != PortKind::kSlot) return payload;
     if (signal.kind != Signal::kCredit) {
@@ -230,14 +221,20 @@ class Interpreter {
     return payload;
   }
 
-  // For a peer on another host: redirects the port to the proxy's staging memory. Returns false if
-  // waiting for the connection was given up.
-  __device__ __forceinline__ bool open_proxied(const Signal& signal, Port& port) {
+  // For a peer on another host: redirects the port to the proxy's staging memory and, for a send,
+  // tells the proxy the payload's size. Returns false if waiting for the connection was given up.
+  __device__ __forceinline__ bool open_proxied(const Signal& signal, Port& port, uint32_t bytes) {
     const Peer& peer = peers_[signal.peer];
     std::byte*& slots = memory_.links[signal.peer].proxy_slots[signal.kind == Signal::kCredit];
     if (slots == nullptr) slots = await_proxy_slots(launch_, job_->signature, lane_, peer);
     port.data = slots + (port.data - peer.memory.inbox);
+    if (!kCodes && signal.kind != Signal::kCredit) announce(signal, {bytes, 0});
     return slots != nullptr;
+  }
+
+  __device__ __forceinline__ void announce(const Signal& signal, PayloadSize size) const {
+    std::byte* outbox = peers_[signal.peer].memory.outbox;
+    store_relaxed(payload_size_in(launch_, lane_, signal.message, outbox), bits_as<uint64_t>(size));
   }
 
   // Waits for a source's header or for a destination's free slot. One loop serves both cases, so
@@ -269,9 +266,9 @@ class Interpreter {
     const PeerMemory& peer = peers_[signal.peer].memory;
     if (signal.kind == Signal::kCredit) return return_slot(launch_, lane_, peer, signal.message);
     if (signal.kind == Signal::kFenceAndHeader) {
-      if (peers_[signal.peer].link.may_code) {
-        store_relaxed(payload_size_in(launch_, lane_, signal.message, peer.outbox),
-                      bits_as<uint64_t>(memory_.coding.payloads[thread_].size));
+      if constexpr (kCodes) {
+        if (peers_[signal.peer].link.may_code)
+          announce(signal, memory_.coding.payloads[thread_].size);
       }
       release_fence();
     }
@@ -313,13 +310,23 @@ class Interpreter {
     tiles += ceil_div(end - begin, kTilePacks);
   }
 
-  __device__ __forceinline__ void move(const Step& step, const Task& task, Protocol protocol,
-                                       uint32_t& tiles) const {
-    if (protocol == Protocol::kLl) return move_flagged<LlCell>(task, step.folds, tiles);
-    if (protocol == Protocol::kLl128) return move_flagged<Ll128Cell>(task, step.folds, tiles);
+  // If `is_coded`, the step's ports are those that CodedStep::decode_sources() has prepared.
+  __device__ __forceinline__ void move(const Step& step, StepSlice slice, uint32_t& tiles,
+                                       bool& failed, bool is_coded = false) const {
+    const Port* ports = memory_.ports + step.first_operand;
+    if constexpr (kCodes) ports = is_coded ? memory_.coding.ports : ports;
+    const uint32_t destinations = is_coded ? 1 : step.destinations;
+    const Task task{launch_,      job_->signature, ports, step.sources,
+                    destinations, slice.bytes,     failed};
+    // A reduction has one protocol for all its parts, which is Simple if it may code.
+    if constexpr (!kCodes || std::is_same_v<Format, NoFormat>) {
+      if (slice.protocol == Protocol::kLl) return move_flagged<LlCell>(task, step.folds, tiles);
+      if (slice.protocol == Protocol::kLl128)
+        return move_flagged<Ll128Cell>(task, step.folds, tiles);
+    }
 
-    const uint32_t packs = ceil_div(task.bytes, kPackBytes);
-    const uint32_t aligned = is_slow_path(step) ? 0 : task.bytes / kPackBytes;
+    const uint32_t packs = ceil_div(slice.bytes, kPackBytes);
+    const uint32_t aligned = is_slow_path(step) ? 0 : slice.bytes / kPackBytes;
 
     if constexpr (!std::is_same_v<Format, NoFormat>) {
       if (step.folds) {
@@ -354,7 +361,7 @@ class Interpreter {
 
   const LaunchHeader& launch_;
   const Peer* peers_;
-  WorkerMemory& memory_;
+  Memory& memory_;
   uint32_t thread_;
   const JobHeader* job_ = nullptr;
   uint32_t lane_ = 0;

@@ -5,13 +5,13 @@
 namespace mycoll::device {
 
 // The interpreter kernel: each worker runs the launch's jobs that are in its row, on its lanes.
-template <class Format>
+template <class Format, bool kCodes>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     run_jobs(const __grid_constant__ Launch launch) {
   // The program is copied to shared memory, because threads read its tables at different addresses,
   // which the constant cache would serialise.
   __shared__ Pack program[kProgramCapacity / kPackBytes];
-  __shared__ WorkerMemory memory[kMaxWorkersPerBlock];
+  __shared__ typename Interpreter<Format, kCodes>::Memory memory[kMaxWorkersPerBlock];
   const LaunchHeader& header = launch.header;
   for (uint32_t i = threadIdx.y * blockDim.x + threadIdx.x; i < header.program_bytes / kPackBytes;
        i += blockDim.x * blockDim.y) {
@@ -28,8 +28,8 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   if (first_lane >= header.workers_per_row) return;
 
   const auto* bytes = reinterpret_cast<const std::byte*>(program);
-  Interpreter<Format> worker(header, reinterpret_cast<const Peer*>(bytes + header.peers_at),
-                             memory[threadIdx.y]);
+  Interpreter<Format, kCodes> worker(header, reinterpret_cast<const Peer*>(bytes + header.peers_at),
+                                     memory[threadIdx.y]);
   for (uint32_t at = 0; at < header.peers_at;) {
     const auto& job = *reinterpret_cast<const JobHeader*>(bytes + at);
     at += job.bytes;
@@ -44,18 +44,20 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
 }
 
 // The kernel for `dtype` if it is one of the listed, else null.
-template <Dtype kDtype, Dtype... kOthers>
+template <bool kCodes, Dtype kDtype, Dtype... kOthers>
 const void* kernel_among(Dtype dtype) {
-  if (dtype == kDtype) return reinterpret_cast<const void*>(run_jobs<FormatOf<kDtype>>);
-  if constexpr (sizeof...(kOthers) > 0) return kernel_among<kOthers...>(dtype);
+  if (dtype == kDtype) return reinterpret_cast<const void*>(run_jobs<FormatOf<kDtype>, kCodes>);
+  if constexpr (sizeof...(kOthers) > 0) return kernel_among<kCodes, kOthers...>(dtype);
   return nullptr;
 }
 
-// Each of these four returns the interpreter kernel for `dtype`, or null if `dtype` is of another
+// Each of these returns the interpreter kernel for `dtype`, or null if `dtype` is of another
 // family. They are in separate files so that they compile in parallel.
 const void* float_kernel(Dtype dtype);
 const void* float8_kernel(Dtype dtype);
 const void* signed_kernel(Dtype dtype);
 const void* unsigned_kernel(Dtype dtype);
+const void* lossy_coding_kernel(Dtype dtype);
+const void* lossless_coding_kernel(Dtype dtype);
 
 }  // namespace mycoll::device
