@@ -2,6 +2,7 @@ find_package(GTest REQUIRED)
 
 add_executable(engine_tests
   engine/collectives_test.cc
+  engine/compression_test.cc
   engine/faults_test.cc
   engine/proxy_test.cc
   net/connector_test.cc
@@ -17,9 +18,11 @@ if(NOT MYCOLL_SANITIZE STREQUAL "thread")  # The tests below start no thread.
     engine/kernel_choice_test.cc
     engine/launch_test.cc
     engine/stream_test.cc
+    kernels/codec_test.cc
     kernels/fold_test.cc
     net/interfaces_test.cc
     net/rdma_ports_test.cc
+    net/traffic_meter_test.cc
     sched/checker_test.cc
     sched/scheduler_test.cc
     watch/status_query_test.cc)

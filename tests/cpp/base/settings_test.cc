@@ -59,6 +59,7 @@ TEST(Settings, ABadValueNamesItsVariableAndWhatItAccepts) {
            {"NCCL_IB_DISABLE", "maybe", "0 or 1"},
            {"MYCOLL_PROTO", "LL64", "one of auto, simple, ll, ll128"},
            {"MYCOLL_EXECUTOR", "quick", "one of auto, fused, stream, overlap"},
+           {"MYCOLL_COMPRESSION", "zip", "one of auto, off, lossless, narrow, int8, int4"},
            {"NCCL_DEBUG", "loud", "none, warn, info"},
            {"MYCOLL_IB_HCA", "mlx5_0:x", "such as mlx5_0:1"},
            {"NCCL_SOCKET_IFNAME", "^", "such as eth0"},

@@ -42,7 +42,7 @@ class Worker {
     spin_until([&] { return message < credit.load() + kSlotDepth; });
     std::fill_n(slots_ + kLayout.end() + kLayout.slot(lane_, message), signature.bytes, value);
     ProxyHeader& header = header_in(outbox_, message);
-    header.payload_bytes = signature.bytes;
+    size_in(outbox_, message) = size_for(message, signature);
     const ProxyHeader::Words words = words_for(message, signature);
     for (size_t at = 0; at < words.size(); ++at) std::atomic_ref(header.words[at]).store(words[at]);
   }
@@ -52,12 +52,21 @@ class Worker {
       return std::ranges::equal(header_in(inbox_, message).words, words_for(message, signature), {},
                                 [](uint64_t& word) { return std::atomic_ref(word).load(); });
     });
+    EXPECT_EQ(size_in(inbox_, message).coded, size_for(message, signature).coded);
     const std::span payload(slots_ + kLayout.slot(lane_, message), signature.bytes);
     EXPECT_EQ(std::ranges::count(payload, value), std::ssize(payload));
     word_at<uint64_t>(outbox_ + kLayout.credit(lane_)).store(message + 1);
   }
 
  private:
+  // Every third message claims to be coded, from a slice that would not fit its slot.
+  static PayloadSize size_for(uint64_t message, const Signature& signature) {
+    const auto bytes = static_cast<uint32_t>(signature.bytes);
+    return message % 3 == 1 ? PayloadSize{4 * kLayout.slot_bytes, bytes} : PayloadSize{bytes, 0};
+  }
+  [[nodiscard]] PayloadSize& size_in(std::byte* box, uint64_t message) const {
+    return *reinterpret_cast<PayloadSize*>(box + kLayout.payload_size(lane_, message));
+  }
   static ProxyHeader::Words words_for(uint64_t message, const Signature& signature) {
     return ProxyHeader::words_of(signature, flag_of((1 << kFlagBits) - 1, message));
   }
@@ -131,8 +140,8 @@ class Rig {
   int peer_;
   Mapping memory_ = make_memory();
   Staging staging_{kLayout, memory_.data(), {}};
-  std::shared_ptr<Proxy> proxy_ =
-      std::make_shared<Proxy>(context_.group(), *context_.network(), context_.health());
+  std::shared_ptr<Proxy> proxy_ = std::make_shared<Proxy>(context_.group(), *context_.network(),
+                                                          context_.cuda_meter(), context_.health());
 };
 
 void on_two_rigs(const std::string& transport, const std::function<void(Rig&, int rank)>& body) {

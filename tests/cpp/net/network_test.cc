@@ -216,8 +216,8 @@ struct OpenTransport {
   }
 };
 
-std::string message(uint32_t lane, uint32_t bytes, uint64_t consumed = 0) {
-  return to_bytes(Frame{{7, bytes}, consumed, lane, bytes}) +
+std::string message(uint16_t lane, uint32_t bytes, uint64_t consumed = 0) {
+  return to_bytes(Frame{{7, bytes}, consumed, bytes, lane, 0}) +
          std::string(std::min(bytes, 4096U), 'x');
 }
 

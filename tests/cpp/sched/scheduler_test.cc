@@ -38,6 +38,31 @@ TEST(Scheduler, AcrossHostsPicksTreesForSmallSizesAndRailsForLarge) {
   EXPECT_EQ(scheduler.choose({Collective::kAllToAll}).algorithm, Algorithm::kOneShot);
 }
 
+// Two-shot would send as many plain bytes, but half of them as sums, which shrink less.
+TEST(Scheduler, SendsInputsRatherThanSumsBetweenTwoHostsUnlessItQuantises) {
+  const GroupTopology topology = test::topology_for("ab");
+  for (const ExecutorCaps& caps : {cpu_caps({}, topology.hosts()), caps_on_gpus(topology)}) {
+    Scheduler scheduler(caps, topology);
+    CallShape gradients = sum_of(25 << 20);
+    const std::vector<Candidate> all = scheduler.candidates(gradients);
+    const auto two_shot = std::ranges::find(
+        all, Algorithm::kTwoShot, [](const Candidate& one) { return one.choice.algorithm; });
+    EXPECT_EQ(all[0].choice.algorithm, Algorithm::kOneShot);
+    EXPECT_LT(all[0].estimate.loads[0].bytes, 0.85 * two_shot->estimate.loads[0].bytes);
+    gradients.compression = Compression::kInt8;
+    EXPECT_NE(scheduler.choose(gradients).algorithm, Algorithm::kOneShot);
+  }
+}
+
+TEST(Scheduler, SendsTheFewestBytesThatALossyModeAllows) {
+  const GroupTopology topology = test::topology_for("aabb");
+  Scheduler scheduler(cpu_caps({}, topology.hosts()), topology);
+  for (CallShape sum = sum_of(256 << 10); sum.bytes < 64 << 20; sum.bytes += sum.bytes / 2) {
+    sum.compression = Compression::kInt4;
+    EXPECT_NE(scheduler.choose(sum).algorithm, Algorithm::kTwoShot) << sum.bytes;
+  }
+}
+
 TEST(Scheduler, AvoidsPairsWhoseTestWriteFailed) {
   const GroupTopology whole = topology_of(test::nvswitch_box(), 1, 4, true);
   std::vector<RankTopology> rank_topologies{whole.rank_topology(0), whole.rank_topology(1),
