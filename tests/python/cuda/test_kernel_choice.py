@@ -17,8 +17,10 @@ from mycoll._torch import loader
 
 pytestmark = [pytest.mark.device("cuda"), pytest.mark.one_host, pytest.mark.ranks(2)]
 
-# So few blocks that every rank gets them all, as the explanation assumes.
-SETTINGS = {"MYCOLL_EXECUTOR": "fused", "MYCOLL_MAX_CTAS": "4"}
+# The explanation assumes that the group gets all the blocks it asks for. A process that has many
+# groups gives a new one fewer, but never less than one.
+SETTINGS = {"MYCOLL_EXECUTOR": "fused", "MYCOLL_MAX_CTAS": "1"}
+LANES = 4  # Of one block.
 COLLECTIVES = "all_reduce", "reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all"
 # In the order of DirectShape, whose value ends the name of a direct kernel.
 DIRECT_KERNELS = "one-shot all_reduce", "two-shot all_reduce", "reduce_scatter", "exchange"
@@ -69,9 +71,10 @@ def test_the_priced_kernel_is_the_one_that_ran(rank):
         call: "interpreter" if "interpreter" in kernels else " and ".join(set(kernels))
         for call, *kernels in zip(calls, *by_rank, strict=True)
     }
-    assert ran == priced
+    assert ran == priced, {call: ran[call] for call in calls if ran[call] != priced[call]}
     assert ran["all_to_all", 1 << 10] == "exchange"
-    assert {"interpreter", "transfer", "one-shot all_reduce", "reduce_scatter"} < set(ran.values())
+    assert ran["broadcast", 20] == ("transfer" if rank.size - 1 <= LANES else "interpreter")
+    assert {"interpreter", *DIRECT_KERNELS} <= set(ran.values())
 
 
 def test_an_uneven_all_to_all_mixes_protocols(rank):
@@ -82,7 +85,7 @@ def test_an_uneven_all_to_all_mixes_protocols(rank):
         count = sizes[(sender + 3 * receiver + shift) % len(sizes)]
         return torch.arange(count, device=rank.device, dtype=torch.int32) + 31 * sender + receiver
 
-    with rank.passing_group(SETTINGS) as group:
+    with rank.passing_group(SETTINGS | {"MYCOLL_MAX_CTAS": "4"}) as group:
         for shift in range(len(sizes)):
             expected = [part(peer, rank.index, shift) for peer in range(rank.size)]
             received = [torch.zeros_like(one) for one in expected]

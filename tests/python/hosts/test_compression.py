@@ -40,6 +40,14 @@ def across_hosts(rank, hosts=None, **env):
         dist.barrier(group)
 
 
+def connect(rank, group):
+    """Makes the group's first call, whose set-up of CUDA links sends a few bytes of its own."""
+    dist.all_reduce(tensor := rank.tensor([0.0]), group=group)
+    tensor.item()
+    dist.barrier()
+    mycoll.reset_stats(group)
+
+
 def ragged(size, dtype):
     """Returns a number of elements that is about `size` bytes, and fills no block evenly."""
     return size // dtype.itemsize + 37
@@ -142,10 +150,11 @@ def test_the_saving_depends_on_the_type_the_values_and_the_mode(rank):
         (torch.float32, codable.autocast, "off", 1, 1),
     ]
     with across_hosts(rank) as group:
+        connect(rank, group)
         for dtype, kind, mode, least, most in cases:
             scenario = Scenario("broadcast", dtype, 512 * KIB // dtype.itemsize)
             payload, sent = traffic_of(rank, group, kind, scenario, mode)
-            assert payload == 512 * KIB
+            assert payload == 512 * KIB, (dtype, payload)
             assert least <= sent / payload <= most, (dtype, kind.__name__, mode)
 
 
@@ -406,6 +415,7 @@ def test_stats_count_bytes_before_and_after_coding(rank):
     tensor = codable.values(codable.autocast, MIB, torch.float32, 0).to(rank.device)
     with across_hosts(rank, MYCOLL_COMPRESSION="lossless") as group:
         assert "wire_bytes" not in str(mycoll.stats(group))
+        connect(rank, group)
         dist.broadcast(tensor, 0, group)
         tensor[0].item()
         dist.barrier()
@@ -414,7 +424,7 @@ def test_stats_count_bytes_before_and_after_coding(rank):
             assert 0 < stats.wire_bytes < 2 * MIB
             assert str(stats).endswith(
                 f"compression='lossless', network_bytes={4 * MIB}, wire_bytes={stats.wire_bytes})"
-            )
+            ), stats
         mycoll.reset_stats(group)
         stats = mycoll.stats(group)
         assert (stats.compression, stats.network_bytes, stats.wire_bytes) == ("lossless", 0, 0)
