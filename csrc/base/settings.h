@@ -50,9 +50,12 @@ struct Tuning {
   uint32_t net_cuda_min_slice = 32 << 10;
   uint32_t net_stripes = 0;  // Connections to each remote peer. Zero picks a number automatically.
 
-  // Compression::kAuto codes while a rank's measured link rate is below this many MB/s.
+  // Compression::kAuto codes while a rank's measured link rate is below this many MB/s. Kernels
+  // code faster for links through host memory than for the network, because they have more blocks
+  // there.
   uint32_t cpu_code_below = 1000;
   uint32_t cuda_code_below = 12000;
+  uint32_t host_memory_code_below = 20000;
 
   uint32_t first_call_number = 1;  // The number of a group's first CPU and first CUDA collective.
   // Zero turns the call history off, to measure its cost. Diagnoses that rely on it are then lost.

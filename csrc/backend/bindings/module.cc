@@ -52,6 +52,7 @@ void define_module(pybind11::module_& module) {
       .def_readwrite("net_stripes", &Tuning::net_stripes)
       .def_readwrite("cpu_code_below", &Tuning::cpu_code_below)
       .def_readwrite("cuda_code_below", &Tuning::cuda_code_below)
+      .def_readwrite("host_memory_code_below", &Tuning::host_memory_code_below)
       .def_readwrite("first_call_number", &Tuning::first_call_number)
       .def_readwrite("keeps_history", &Tuning::keeps_history);
 

@@ -247,8 +247,9 @@ LinkProfile CudaLinks::profile_of(int local_peer) {
   if (!upload_target_) {
     const size_t bytes = std::min(inbox_bytes(share_.blocks()), kTimedUploadBytes);
     upload_target_ = cuda::make_zeroed_buffer(bytes, stream_.get());
-    is_host_memory_slow_ = cuda::copy_rate(upload_target_.get(), connection.inbox->data(), bytes,
-                                           stream_.get()) < 1e6 * settings_.tuning.cuda_code_below;
+    is_host_memory_slow_ =
+        cuda::copy_rate(upload_target_.get(), connection.inbox->data(), bytes, stream_.get()) <
+        1e6 * settings_.tuning.host_memory_code_below;
   }
   return {.may_code = true, .crosses_network = false, .is_slow = is_host_memory_slow_};
 }
