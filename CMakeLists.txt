@@ -28,6 +28,7 @@ endif()
 
 add_library(mycoll_engine SHARED
   csrc/base/dtype.cc
+  csrc/base/environment.cc
   csrc/base/group_ranks.cc
   csrc/base/interrupt.cc
   csrc/base/layout/signature.cc
@@ -85,6 +86,7 @@ add_library(mycoll_engine SHARED
   csrc/net/secret.cc
   csrc/net/traffic_meter.cc
   csrc/os/address.cc
+  csrc/os/cores.cc
   csrc/os/doorbell.cc
   csrc/os/numa.cc
   csrc/os/private_fd.cc

@@ -35,6 +35,11 @@ struct Log {
     if (level >= kWarn && is_new(cause)) log_line(effect..., " (", cause, ')');
   }
 
+  // Prints `text`, but only once per process.
+  void warn(const std::string& text) const {
+    if (level >= kWarn && is_new(text)) log_line(text);
+  }
+
   Level level = kWarn;
 
  private:

@@ -13,10 +13,11 @@ namespace mycoll {
 class NameFilter {
  public:
   NameFilter() = default;
-  // Parses a filter, or returns empty if `text` is malformed. `origin` names the environment
-  // variable that it comes from. `has_ports` allows the `:port` suffix.
-  static std::optional<NameFilter> parse(std::string_view origin, std::string_view text,
-                                         bool has_ports);
+  // Parses a filter, or returns empty if `text` is malformed. `source` describes the setting that
+  // it comes from. `has_ports` allows the `:port` suffix.
+  static std::optional<NameFilter> parse(std::string source, std::string_view text, bool has_ports);
+  // Rewrites a filter that was written for NCCL, which accepts any text, into one for parse().
+  static std::string from_nccl(std::string_view text, bool has_ports);
 
   [[nodiscard]] bool is_set() const { return !entries_.empty(); }
   [[nodiscard]] bool accepts(std::string_view name, int port = 0) const;

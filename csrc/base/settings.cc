@@ -4,81 +4,18 @@
 #include <array>
 #include <bit>
 #include <cstdlib>
-#include <initializer_list>
 #include <utility>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/text.h"
 
 namespace mycoll {
 namespace {
 
-std::string in_lower_case(std::string word) {
-  for (char& letter : word) {
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
-  return word;
+[[noreturn]] void refuse_value(const Variable& variable, std::string_view accepted) {
+  throw UsageError(concat(variable.name, " is '", variable.value, "', but must be ", accepted));
 }
-
-// The first of some environment variables that is not blank.
-class Variable {
- public:
-  Variable(std::initializer_list<const char*> names) {
-    for (const char* name : names) {
-      const char* value = std::getenv(name);
-      if (value == nullptr || without_spaces(value).empty()) continue;
-      name_ = name;
-      value_ = value;
-      return;
-    }
-  }
-
-  // A value that was passed to a function, which errors call `name`.
-  static Variable argument(std::string name, std::string value) {
-    Variable variable(std::initializer_list<const char*>{});
-    variable.name_ = std::move(name);
-    variable.value_ = std::move(value);
-    return variable;
-  }
-
-  [[nodiscard]] bool is_set() const { return !name_.empty(); }
-  [[nodiscard]] std::string text() const { return without_spaces(value_); }
-
-  [[nodiscard]] std::string keyword() const { return in_lower_case(text()); }
-
-  [[nodiscard]] int number(int fallback, int least, int most) const {
-    if (!is_set()) return fallback;
-    const std::optional<int> number = parse_number<int>(text());
-    if (!number || *number < least || *number > most) {
-      reject(concat("a whole number from ", least, " to ", most));
-    }
-    return *number;
-  }
-
-  [[nodiscard]] bool is_on() const {
-    const std::string word = keyword();
-    if (word == "1" || word == "true" || word == "yes" || word == "on") return true;
-    if (word.empty() || word == "0" || word == "false" || word == "no" || word == "off") {
-      return false;
-    }
-    reject("0 or 1");
-  }
-
-  [[nodiscard]] NameFilter filter(bool has_ports) const {
-    if (!is_set()) return {};
-    if (auto filter = NameFilter::parse(name_, value_, has_ports)) return std::move(*filter);
-    reject(concat("a comma-separated list of names such as ", has_ports ? "mlx5_0:1" : "eth0",
-                  ", after an optional ^ to exclude them and an optional = for whole names"));
-  }
-
-  [[noreturn]] void reject(std::string_view accepted) const {
-    throw UsageError(concat(name_, " is '", value_, "', but must be ", accepted));
-  }
-
- private:
-  std::string name_;
-  std::string value_;
-};
 
 // The choice that the variable names. Empty if it is unset or "auto"; throws for any other text.
 template <class Choice, size_t kCount>
@@ -93,75 +30,176 @@ std::optional<Choice> read_choice(const Variable& variable,
     if (keyword == name) return choice;
     if (name != "auto") append_item(accepted, name, ", ");
   }
-  variable.reject(accepted);
+  refuse_value(variable, accepted);
 }
 
-AllowedTransports read_transports(const Variable& variable) {
-  if (!variable.is_set()) {
-    return {.p2p = !Variable{"NCCL_P2P_DISABLE"}.is_on(),
-            .shm = !Variable{"NCCL_SHM_DISABLE"}.is_on(),
-            .ib = !Variable{"NCCL_IB_DISABLE"}.is_on()};
+// NCCL reads a number as C does, in decimal, octal or hexadecimal, and ignores what follows it.
+std::optional<int64_t> number_in(const Variable& variable) {
+  const std::string text = variable.text();
+  if (!variable.is_nccls()) return parse_number<int64_t>(text);
+  char* end = nullptr;
+  const int64_t number = std::strtoll(text.c_str(), &end, 0);
+  return end != text.c_str() ? std::optional(number) : std::nullopt;
+}
+
+// Reads the settings. A bad value is an error in our own variables, but only a warning in NCCL's,
+// since job scripts are full of values that NCCL silently ignores.
+class SettingsReader {
+ public:
+  explicit SettingsReader(Environment& environment) : environment_(environment) {}
+
+  Settings read() {
+    Settings settings;
+    settings.algorithm = read_choice(find({"MYCOLL_ALGO"}), kAlgorithms);
+    settings.protocol = read_choice(find({"MYCOLL_PROTO"}), kProtocols);
+    settings.executor =
+        read_choice(find({"MYCOLL_EXECUTOR"}), kExecutors).value_or(Executor::kAuto);
+    settings.max_ctas =
+        number(find({"MYCOLL_MAX_CTAS"}), 1, Settings::kMaxCtasLimit).value_or(settings.max_ctas);
+    settings.is_reproducible = is_on(find({"MYCOLL_REPRODUCIBLE"}));
+    settings.compression =
+        read_choice(find({"MYCOLL_COMPRESSION"}), kCompressions).value_or(Compression::kAuto);
+    settings.ends_process_on_cuda_fault = ends_process_on_cuda_fault();
+    settings.network = network();
+    read_transports(settings);
+    settings.log = log(find({"MYCOLL_DEBUG", "NCCL_DEBUG"}));
+
+    // The topology probe, the build and the tests read these.
+    find({"MYCOLL_TOPO_FILE", "MYCOLL_CUDA", "MYCOLL_VERBS", "MYCOLL_VENV", "MYCOLL_DEV_SET_UP",
+          "MYCOLL_TEST_MODEL"});
+    environment_.ignore_unknown_names();
+    settings.warnings = environment_.warnings();
+    return settings;
   }
-  const std::string list = variable.keyword();
-  std::vector<std::string_view> names = split(list, ',');
-  std::erase(names, "");
-  const bool has_any = !names.empty();
-  const auto take = [&](std::string_view name) { return std::erase(names, name) > 0; };
-  const AllowedTransports allowed{take("p2p"), take("shm"), take("ib"), take("tcp")};
-  if (!has_any || !names.empty())
-    variable.reject("a comma-separated list out of p2p, shm, ib, tcp");
-  return allowed;
-}
 
-// NCCL_DEBUG's levels that mycoll lacks count as the nearest one that it has.
-Log read_log(const Variable& variable) {
-  const std::string level = variable.keyword();
-  if (level == "none") return {Log::kNone};
-  if (level.empty() || level == "warn" || level == "version" || level == "error") return {};
-  if (level == "info" || level == "abort" || level == "trace") return {Log::kInfo};
-  variable.reject("one of none, warn, info");
-}
+ private:
+  Variable find(std::initializer_list<std::string_view> names) { return environment_.find(names); }
 
-// Whether a CUDA fault ends the process. Modes 0 and 2 of torch's variable leave it alive.
-bool read_async_error_handling() {
-  if (const Variable ours{"MYCOLL_ASYNC_ERROR_HANDLING"}; ours.is_set()) return ours.is_on();
-  const std::string mode = Variable{"TORCH_NCCL_ASYNC_ERROR_HANDLING"}.text();
-  return mode != "0" && mode != "2";
-}
+  void reject(const Variable& variable, std::string_view accepted) {
+    if (!variable.is_nccls()) refuse_value(variable, accepted);
+    environment_.ignore(variable.source(), concat("it must be ", accepted));
+  }
 
-NetworkSettings read_network() {
-  NetworkSettings network;
-  network.host_id = Variable{"MYCOLL_HOSTID", "NCCL_HOSTID"}.text();
-  network.interfaces = Variable{"MYCOLL_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"}.filter(false);
-  network.adapters = Variable{"MYCOLL_IB_HCA", "NCCL_IB_HCA"}.filter(true);
-  // NCCL takes -1 for its default.
-  const int gid_index = Variable{"MYCOLL_IB_GID_INDEX", "NCCL_IB_GID_INDEX"}.number(-1, -1, 255);
-  if (gid_index >= 0) network.gid_index = gid_index;
-  network.traffic_class = std::max(Variable{"NCCL_IB_TC"}.number(0, -1, 255), 0);
-  network.service_level = std::max(Variable{"NCCL_IB_SL"}.number(0, -1, 15), 0);
-  return network;
-}
+  std::optional<int> number(const Variable& variable, int least, int most) {
+    if (!variable.is_set()) return std::nullopt;
+    const std::optional<int64_t> number = number_in(variable);
+    if (number && *number >= least && *number <= most) return static_cast<int>(*number);
+    reject(variable, concat("a whole number from ", least, " to ", most));
+    return std::nullopt;
+  }
+
+  // For the variables in which NCCL takes -1 for its default.
+  std::optional<int> number_or_default(const Variable& variable, int most) {
+    const std::optional<int> value = number(variable, -1, most);
+    return value == -1 ? std::nullopt : value;
+  }
+
+  bool is_on(const Variable& variable) {
+    const std::string word = variable.keyword();
+    if (word == "1" || word == "true" || word == "yes" || word == "on") return true;
+    if (word.empty() || word == "0" || word == "false" || word == "no" || word == "off") {
+      return false;
+    }
+    const std::optional<int64_t> number = variable.is_nccls() ? number_in(variable) : std::nullopt;
+    if (!number) reject(variable, "0 or 1");
+    return number.value_or(0) != 0;
+  }
+
+  NameFilter filter(const Variable& variable, bool has_ports) {
+    if (!variable.is_set()) return {};
+    const std::string text =
+        variable.is_nccls() ? NameFilter::from_nccl(variable.value, has_ports) : variable.value;
+    if (auto filter = NameFilter::parse(variable.source(), text, has_ports)) {
+      return std::move(*filter);
+    }
+    reject(variable,
+           concat("a comma-separated list of names such as ", has_ports ? "mlx5_0:1" : "eth0",
+                  ", after an optional ^ to exclude them and an optional = for whole names"));
+    return {};
+  }
+
+  void read_transports(Settings& settings) {
+    const Variable ours = find({"MYCOLL_TRANSPORTS"});
+    const Variable no_p2p = find({"NCCL_P2P_DISABLE"});
+    const Variable no_shm = find({"NCCL_SHM_DISABLE"});
+    const Variable no_ib = find({"NCCL_IB_DISABLE"});
+    if (ours.is_set()) {
+      settings.transports = transports_in(ours);
+      settings.network.ib_disabled_by = ours.source();
+      return;
+    }
+    const std::string p2p_level = find({"NCCL_P2P_LEVEL"}).keyword();
+    const Variable net = find({"NCCL_NET"});
+    const bool wants_sockets = net.keyword() == "socket";
+    settings.transports = {.p2p = !is_on(no_p2p) && p2p_level != "loc" && p2p_level != "0",
+                           .shm = !is_on(no_shm),
+                           .ib = !is_on(no_ib) && !wants_sockets};
+    settings.network.ib_disabled_by = (wants_sockets ? net : no_ib).source();
+  }
+
+  static AllowedTransports transports_in(const Variable& variable) {
+    const std::string list = variable.keyword();
+    std::vector<std::string_view> names = split(list, ',');
+    std::erase(names, "");
+    const bool has_any = !names.empty();
+    const auto take = [&](std::string_view name) { return std::erase(names, name) > 0; };
+    const AllowedTransports allowed{take("p2p"), take("shm"), take("ib"), take("tcp")};
+    if (!has_any || !names.empty()) {
+      refuse_value(variable, "a comma-separated list out of p2p, shm, ib, tcp");
+    }
+    return allowed;
+  }
+
+  // NCCL_DEBUG's levels that mycoll lacks count as the nearest one that it has.
+  Log log(const Variable& variable) {
+    const std::string level = variable.keyword();
+    if (level == "none") return {Log::kNone};
+    if (level == "info" || level == "abort" || level == "trace") return {Log::kInfo};
+    if (!level.empty() && level != "warn" && level != "version" && level != "error") {
+      reject(variable, "one of none, warn, info");
+    }
+    return {};
+  }
+
+  // Modes 0 and 2 of torch's variable leave the process alive.
+  bool ends_process_on_cuda_fault() {
+    if (const Variable ours = find({"MYCOLL_ASYNC_ERROR_HANDLING"}); ours.is_set()) {
+      return is_on(ours);
+    }
+    const std::string mode = find({"TORCH_NCCL_ASYNC_ERROR_HANDLING"}).text();
+    return mode != "0" && mode != "2";
+  }
+
+  NetworkSettings network() {
+    NetworkSettings network;
+    network.host_id = find({"MYCOLL_HOSTID", "NCCL_HOSTID"}).text();
+    network.interfaces = filter(find({"MYCOLL_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"}), false);
+    network.adapters = filter(find({"MYCOLL_IB_HCA", "NCCL_IB_HCA"}), true);
+    const Variable gid_index = find({"MYCOLL_IB_GID_INDEX", "NCCL_IB_GID_INDEX"});
+    network.gid_index = number_or_default(gid_index, 255);
+    network.gid_index_source = gid_index.source();
+    network.traffic_class = number_or_default(find({"NCCL_IB_TC"}), 255).value_or(0);
+    network.service_level = number_or_default(find({"NCCL_IB_SL"}), 15).value_or(0);
+    network.partition_index = number(find({"NCCL_IB_PKEY"}), 0, 65535).value_or(0);
+    network.retries = number(find({"NCCL_IB_RETRY_CNT"}), 0, 7).value_or(network.retries);
+    // NCCL takes all values from 32 on for "never", which the hardware writes as 0.
+    const int timeout = number(find({"NCCL_IB_TIMEOUT"}), 0, 255).value_or(network.ack_timeout);
+    network.ack_timeout = timeout < 32 ? timeout : 0;
+    return network;
+  }
+
+  Environment& environment_;
+};
 
 }  // namespace
 
 Settings Settings::from_environment() {
-  Settings settings;
-  settings.algorithm = read_choice({"MYCOLL_ALGO"}, kAlgorithms);
-  settings.protocol = read_choice({"MYCOLL_PROTO"}, kProtocols);
-  settings.executor = read_choice({"MYCOLL_EXECUTOR"}, kExecutors).value_or(Executor::kAuto);
-  settings.max_ctas = Variable{"MYCOLL_MAX_CTAS"}.number(settings.max_ctas, 1, kMaxCtasLimit);
-  settings.is_reproducible = Variable{"MYCOLL_REPRODUCIBLE"}.is_on();
-  settings.compression =
-      read_choice({"MYCOLL_COMPRESSION"}, kCompressions).value_or(Compression::kAuto);
-  settings.transports = read_transports({"MYCOLL_TRANSPORTS"});
-  settings.ends_process_on_cuda_fault = read_async_error_handling();
-  settings.network = read_network();
-  settings.log = read_log({"MYCOLL_DEBUG", "NCCL_DEBUG"});
-  return settings;
+  Environment environment;
+  return SettingsReader(environment).read();
 }
 
 Compression compression_named(const std::string& name) {
-  return read_choice(Variable::argument("the compression mode", name), kCompressions)
+  return read_choice({"the compression mode", name, ""}, kCompressions)
       .value_or(Compression::kAuto);
 }
 
@@ -172,20 +210,12 @@ void Settings::check_compression(Compression mode) const {
 }
 
 std::string Settings::summary() const {
-  std::string allowed;
-  if (transports.p2p) append_item(allowed, "p2p", ",");
-  if (transports.shm) append_item(allowed, "shm", ",");
-  // Each pair of ranks negotiates ib or tcp for itself, so ranks need to agree on those only when
-  // the network also replaces shm within a host.
-  if (!transports.shm && transports.has_network())
-    append_item(allowed, transports.tcp ? "tcp" : "ib", ",");
-
-  std::string text = concat("MYCOLL_ALGO=", algorithm ? name_of(*algorithm) : "auto",
-                            " MYCOLL_PROTO=", protocol ? name_of(*protocol) : "auto",
-                            " MYCOLL_EXECUTOR=", name_of(executor), " MYCOLL_MAX_CTAS=", max_ctas,
-                            " MYCOLL_REPRODUCIBLE=", is_reproducible, " MYCOLL_COMPRESSION=",
-                            is_lossy(compression) ? name_of(compression) : "auto|off|lossless",
-                            " MYCOLL_TRANSPORTS=", allowed, " tuning=");
+  std::string text =
+      concat("MYCOLL_ALGO=", algorithm ? name_of(*algorithm) : "auto",
+             " MYCOLL_PROTO=", protocol ? name_of(*protocol) : "auto",
+             " MYCOLL_EXECUTOR=", name_of(executor), " MYCOLL_MAX_CTAS=", max_ctas,
+             " MYCOLL_REPRODUCIBLE=", is_reproducible, " MYCOLL_COMPRESSION=",
+             is_lossy(compression) ? name_of(compression) : "auto|off|lossless", " tuning=");
   using Values = std::array<uint32_t, sizeof(Tuning) / sizeof(uint32_t)>;
   for (const uint32_t value : std::bit_cast<Values>(tuning)) text += concat(value, ';');
   return text;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/collective.h"
 #include "base/compression.h"
@@ -100,6 +101,17 @@ struct NetworkSettings {
   std::optional<int> gid_index;  // MYCOLL_IB_GID_INDEX
   int traffic_class = 0;         // NCCL_IB_TC
   int service_level = 0;         // NCCL_IB_SL
+  int partition_index = 0;       // NCCL_IB_PKEY
+  // NCCL_IB_TIMEOUT: a packet is sent again after 4.096 us times two to this power, or never if it
+  // is 0. With the default retries, a queue pair outlasts an outage of 30 s.
+  int ack_timeout = 20;
+  // NCCL_IB_RETRY_CNT. The default is one below the maximum, which some drivers take for "for
+  // ever".
+  int retries = 6;
+
+  // For messages, the variables that gave these settings, as Variable::source() writes them.
+  std::string gid_index_source;
+  std::string ib_disabled_by;
 };
 
 // What a group reads from the environment when it is made.
@@ -119,8 +131,10 @@ struct Settings {
   NetworkSettings network;
   Log log;  // MYCOLL_DEBUG
   Tuning tuning;
+  // A sentence for each variable that has no effect, though the user meant it to have one.
+  std::vector<std::string> warnings;
 
-  // Reads the settings. Throws a UsageError that names the variable if one has a bad value.
+  // Reads the settings. Throws a UsageError that names the variable if one of ours has a bad value.
   static Settings from_environment();
 
   // Throws a UsageError if the other settings rule out `mode`.

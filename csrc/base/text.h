@@ -1,6 +1,7 @@
 // Small helpers for parsing settings and the text that ranks exchange.
 #pragma once
 
+#include <algorithm>
 #include <cctype>
 #include <charconv>
 #include <optional>
@@ -24,6 +25,19 @@ inline std::string without_spaces(std::string_view text) {
   std::string compact(text);
   std::erase_if(compact, [](unsigned char letter) { return std::isspace(letter) != 0; });
   return compact;
+}
+
+inline std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kSpaces = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpaces) + 1);
+}
+
+inline std::string in_lower_case(std::string text) {
+  for (char& letter : text) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return text;
 }
 
 // Parses a decimal number. Empty unless all of `text` is one that fits in Number.

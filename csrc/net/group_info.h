@@ -13,7 +13,7 @@ namespace mycoll {
 // may read it.
 struct GroupInfo {
   GroupRanks members;
-  // This rank's settings, plus those that any one rank turns on for all, such as reproducibility.
+  // This rank's settings, as changed by those of other ranks: reproducibility, and the transports.
   Settings settings;
   std::vector<Process> processes;  // By rank.
 
@@ -23,7 +23,8 @@ struct GroupInfo {
   Hosts cpu_hosts;
   // `hosts` as the links for CUDA tensors see it, by the rule for `cpu_hosts`.
   Hosts cuda_hosts;
-  int ranks_on_machine = 0;  // How many ranks share our cores, whatever their MYCOLL_HOSTID.
+  int ranks_on_machine = 0;  // How many ranks run on our machine, whatever their MYCOLL_HOSTID.
+  int cores = 1;  // How many threads this rank can keep busy without taking another rank's core.
 
   RdmaPorts rdma;                     // This rank's ports. Empty unless data crosses the network.
   std::vector<int> rdma_port_counts;  // By rank: how many ports of its fastest kind it has.

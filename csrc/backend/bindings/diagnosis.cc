@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/errors.h"
+#include "base/environment.h"
 #include "base/settings.h"
 #include "net/control/interfaces.h"
 #include "net/rdma_ports.h"
@@ -12,11 +13,27 @@
 namespace mycoll::backend {
 namespace {
 
+// Decodes as os.environ does, since a variable need not be valid UTF-8.
+pybind11::str as_in_environ(const std::string& text) {
+  return pybind11::module_::import("os").attr("fsdecode")(pybind11::bytes(text));
+}
+
 pybind11::dict read_settings() {
   const Settings settings = with_torch_errors(Settings::from_environment);
-  return pybind11::dict(pybind11::arg("host_id") = settings.network.host_id,
-                        pybind11::arg("allows_p2p") = settings.transports.p2p,
-                        pybind11::arg("allows_ib") = settings.transports.ib);
+  pybind11::list warnings;
+  for (const std::string& warning : settings.warnings) warnings.append(as_in_environ(warning));
+  return pybind11::dict(
+      pybind11::arg("host_id") = settings.network.host_id,
+      pybind11::arg("allows_p2p") = settings.transports.p2p,
+      pybind11::arg("allows_ib") = settings.transports.ib,
+      pybind11::arg("ib_disabled_by") = as_in_environ(settings.network.ib_disabled_by),
+      pybind11::arg("warnings") = warnings);
+}
+
+// A variable's value, and the configuration file that sets it. Either may be empty.
+pybind11::tuple find_variable(const std::string& name) {
+  const Variable variable = Environment().find({name});
+  return pybind11::make_tuple(as_in_environ(variable.value), as_in_environ(variable.file));
 }
 
 // The usable RDMA ports, and a text that says why others were passed over.
@@ -53,6 +70,7 @@ pybind11::list list_chosen_interfaces(const std::string& store_host) {
 
 void define_diagnosis(pybind11::module_& module) {
   module.def("read_settings", read_settings);
+  module.def("find_variable", find_variable);
   module.def("list_rdma_ports", list_rdma_ports);
   module.def("list_chosen_interfaces", list_chosen_interfaces);
 }

@@ -24,9 +24,7 @@ GroupTopology cpu_topology(const GroupInfo& group) {
 
 int cores_for(const GroupInfo& group) {
   const uint32_t forced = group.settings.tuning.cpu_lanes;
-  return static_cast<int>(
-      std::min(forced != 0 ? forced : WorkerPool::instance().fair_share(group.ranks_on_machine),
-               kMaxCpuLanes));
+  return static_cast<int>(std::min<uint32_t>(forced != 0 ? forced : group.cores, kMaxCpuLanes));
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "engine/cuda/links.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -23,13 +25,15 @@ constexpr uint32_t kMessageShare = 4;
 constexpr size_t kTimedUploadBytes = 2 << 20;
 
 // Asks for CU_DEVICE_ATTRIBUTE_MPS_ENABLED by number, since toolkits before 12.3 lack the name.
-// Drivers of that age reject the query, and then the environment decides.
+// Drivers of that age reject the query, and then the daemon's control pipe decides.
 bool is_under_mps(int device) {
   constexpr int kMpsEnabled = 133;
   int answer = 0;
   if (cuda::driver().cuDeviceGetAttribute(&answer, bits_as<CUdevice_attribute>(kMpsEnabled),
                                           device) != CUDA_SUCCESS) {
-    return std::getenv("CUDA_MPS_PIPE_DIRECTORY") != nullptr;
+    const char* folder = std::getenv("CUDA_MPS_PIPE_DIRECTORY");
+    const std::string pipe = concat(folder != nullptr ? folder : "/tmp/nvidia-mps", "/control");
+    return access(pipe.c_str(), F_OK) == 0;
   }
   return answer != 0;
 }
@@ -89,7 +93,7 @@ CudaLinks::CudaLinks(int device, const Machine& machine, GroupContext& context)
       settings_(context.group().settings),
       affinity_(machine, find_gpu(device, machine, context.group()), context.group().rdma),
       network_lanes_(hosts_.count() == 1 ? 0 : collective_layout(0).lanes),
-      share_(health_.members(), settings_.max_ctas),
+      share_(health_.members(), settings_),
       max_blocks_(share_.blocks()),
       least_share_(share_.blocks()),
       label_(Label::write(share_.blocks(), device)),
@@ -231,8 +235,8 @@ void CudaLinks::refresh() {
     if (!connection.is_ready() || is_connected(rank)) continue;
 
     if (rank == members.rank + 1 && !connection.refusals.empty()) {
-      log_line(members.name(members.rank), " reaches ", members.name(rank),
-               " through host memory (", connection.refusals, ')');
+      settings_.log.warn(connection.refusals, members.name(members.rank), " reaches ",
+                         members.name(rank), " through host memory");
     }
     add_peer({{connection.inbox->data(), connection.outbox->data()},
               static_cast<uint32_t>(rank),

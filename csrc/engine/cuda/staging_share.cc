@@ -11,19 +11,19 @@ namespace {
 constexpr uint32_t kGroupsPerHalving = 8;
 
 std::atomic<uint32_t> holders = 0;
-std::atomic<bool> has_told_user = false;
 
 }  // namespace
 
 // A group of one rank is not counted: it has no peers, and so hardly ever allocates an inbox.
-StagingShare::StagingShare(const GroupRanks& members, uint32_t full_blocks)
-    : is_counted_(members.ranks > 1), blocks_(full_blocks) {
+StagingShare::StagingShare(const GroupRanks& members, const Settings& settings)
+    : is_counted_(members.ranks > 1), blocks_(settings.max_ctas) {
   if (!is_counted_) return;
-  const uint32_t others = holders++;
-  blocks_ = std::max(full_blocks >> std::min(others / kGroupsPerHalving, 31U), 1U);
-  if (blocks_ < full_blocks && members.rank == 0 && !has_told_user.exchange(true)) {
-    log_line(others, " groups of this process already use CUDA, so further ones get fewer thread ",
-             "blocks and less memory; destroy unused groups to avoid that");
+  const uint32_t full_blocks = blocks_;
+  blocks_ = std::max(full_blocks >> std::min(holders++ / kGroupsPerHalving, 31U), 1U);
+  if (blocks_ < full_blocks && members.rank == 0) {
+    settings.log.warn(concat(kGroupsPerHalving,
+                             " groups of this process already use CUDA, so further ones get fewer "
+                             "thread blocks and less memory; destroy unused groups to avoid that"));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "base/group_ranks.h"
+#include "base/settings.h"
 
 namespace mycoll {
 
@@ -12,8 +13,8 @@ namespace mycoll {
 // one block each.
 class StagingShare {
  public:
-  // Holds a share until destroyed. `full_blocks` is the share of a process's first groups.
-  StagingShare(const GroupRanks& members, uint32_t full_blocks);
+  // Holds a share until destroyed. Settings::max_ctas is the share of a process's first groups.
+  StagingShare(const GroupRanks& members, const Settings& settings);
   ~StagingShare();
   StagingShare(const StagingShare&) = delete;
   StagingShare& operator=(const StagingShare&) = delete;

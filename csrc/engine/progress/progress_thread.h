@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "base/client_list.h"
+#include "os/client_list.h"
 #include "os/doorbell.h"
 #include "os/shared_memory.h"
 

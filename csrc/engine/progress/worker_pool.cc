@@ -15,14 +15,6 @@ namespace mycoll {
 
 WorkerPool& WorkerPool::instance() { return per_process<WorkerPool>(); }
 
-uint32_t WorkerPool::fair_share(int ranks) {
-  cpu_set_t allowed{};
-  const int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  const std::scoped_lock lock(mutex_);
-  most_ranks_ = std::max(most_ranks_, ranks);
-  return std::max(cores / most_ranks_, 1);
-}
-
 void WorkerPool::submit(const std::function<void()>& task, uint32_t helpers) {
   std::unique_lock lock(mutex_);
   try {

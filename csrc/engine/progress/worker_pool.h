@@ -21,10 +21,6 @@ class WorkerPool {
 
   static WorkerPool& instance();
 
-  // How many threads a rank can keep busy without taking another rank's core, if `ranks` ranks
-  // share the machine. At least 1.
-  uint32_t fair_share(int ranks);
-
   // Offers `task` to `helpers` threads, each of which runs it once. They may start it late, or
   // never: the next submit() withdraws the offers that are still open.
   void submit(const std::function<void()>& task, uint32_t helpers);
@@ -39,9 +35,6 @@ class WorkerPool {
   std::deque<std::function<void()>> tasks_;
   std::atomic<bool> is_wanted_ = false;  // Whether `tasks_` is non-empty, for linger() to poll.
   uint32_t threads_ = 0;
-  // The largest argument of fair_share() so far, because a subgroup's ranks still share the machine
-  // with the ranks outside it.
-  int most_ranks_ = 1;
 };
 
 }  // namespace mycoll

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <fstream>
+#include <limits>
 #include <sstream>
 #include <utility>
 
 #include "base/error.h"
 #include "base/portable.h"
+#include "os/cores.h"
 
 namespace mycoll {
 
@@ -61,49 +63,117 @@ Hosts hosts_for_tensors(const GroupInfo& group, bool on_cuda) {
                                                      : Hosts::one_each(group.members.ranks);
 }
 
+// What a rank tells all others in the first round.
+struct Introduction {
+  IpcAddress address;
+  uint64_t host_label = 0;
+  uint64_t machine = 0;
+  bool asks_for_reproducible = false;
+  AllowedTransports transports;
+  CoreLimits core_limits{};  // Only their identities travel.
+  Process process;
+
+  template <class Self, class Visit>
+  static void visit_fields(Self& self, const Visit& visit) {
+    visit(self.address.name, self.address.secret, self.host_label, self.machine,
+          self.asks_for_reproducible, self.transports.p2p, self.transports.shm, self.transports.ib,
+          self.transports.tcp, self.core_limits[0].identity, self.core_limits[1].identity,
+          self.process.pid, self.process.host);
+  }
+  [[nodiscard]] std::string write() const {
+    std::ostringstream words;
+    visit_fields(*this, [&](const auto&... fields) { ((words << fields << ' '), ...); });
+    return words.str();
+  }
+  static Introduction read(const std::string& text) {
+    Introduction introduction;
+    std::istringstream words(text);
+    visit_fields(introduction, [&](auto&... fields) { (words >> ... >> fields); });
+    return introduction;
+  }
+};
+
+// `neighbours` are the ranks on our machine, ourselves included.
+int cores_among(const CoreLimits& own, const std::vector<CoreLimits>& neighbours) {
+  int cores = std::numeric_limits<int>::max();
+  for (size_t kind = 0; kind < own.size(); ++kind) {
+    const auto sharers = std::ranges::count_if(neighbours, [&](const CoreLimits& theirs) {
+      return theirs.at(kind).identity == own.at(kind).identity;
+    });
+    cores = std::min(cores, fair_share_of(own.at(kind), static_cast<int>(sharers)));
+  }
+  return cores;
+}
+
+// Narrows `own` so that all ranks agree on which of their links stay within a host. Each pair of
+// ranks chooses between ib and tcp for itself.
+AllowedTransports agreed_transports(AllowedTransports own,
+                                    const std::vector<AllowedTransports>& by_rank,
+                                    const std::vector<int>& host_members) {
+  own.shm = std::ranges::all_of(by_rank, &AllowedTransports::shm);
+  own.p2p = own.shm ? std::ranges::all_of(host_members, [&](int rank) { return by_rank[rank].p2p; })
+                    : std::ranges::all_of(by_rank, &AllowedTransports::p2p);
+  // A rank without a network relies on the others to stay within the host too.
+  if (own.p2p && host_members.size() == by_rank.size() &&
+      !std::ranges::all_of(by_rank, &AllowedTransports::has_network)) {
+    own.ib = own.tcp = false;
+  }
+  return own;
+}
+
 }  // namespace
 
 Bootstrap::Bootstrap(Store& store, const GroupRanks& members, const Settings& settings,
                      Duration timeout)
     : group_(initial_info(members, settings)), local_peers_(group_) {
   Rendezvous rendezvous(store, members, settings.summary(), timeout);
+  for (const std::string& warning : settings.warnings) settings.log.warn(warning);
   const std::vector<int> host_members = find_host_members(rendezvous);
   // Only now is it known whether any rank asks for reproducible sums.
   group_.settings.check_compression(settings.compression);
+  const AllowedTransports& agreed = group_.settings.transports;
   if (std::ssize(host_members) < members.ranks || hosts_for_tensors(group_, false).count() > 1) {
     join_network(rendezvous, store, host_members.front());
+  } else if (members.ranks > 1 && !agreed.shm && !agreed.p2p) {
+    rendezvous.fail("its MYCOLL_TRANSPORTS has no transport that all other ranks allow");
   }
 }
 
 std::vector<int> Bootstrap::find_host_members(Rendezvous& rendezvous) {
-  const uint64_t own_label = digest_of(group_.settings.network.host_id);
-  const uint64_t own_machine = digest_of(machine_id());
-  const IpcAddress& own_address = local_peers_.own_address();
-  const Process own = Process::current();
-  const std::vector<std::string> entries = rendezvous.all_gather(
-      concat(own_address.name, ' ', own_address.secret, ' ', own_label, ' ', own_machine, ' ',
-             group_.settings.asks_for_reproducible, ' ', own.pid, ' ', own.host));
+  Settings& settings = group_.settings;
+  const Introduction own{.address = local_peers_.own_address(),
+                         .host_label = digest_of(settings.network.host_id),
+                         .machine = digest_of(machine_id()),
+                         .asks_for_reproducible = settings.asks_for_reproducible,
+                         .transports = settings.transports,
+                         .core_limits = own_core_limits(),
+                         .process = Process::current()};
+  const std::vector<std::string> entries = rendezvous.all_gather(own.write());
 
   std::vector<IpcAddress> addresses;
+  std::vector<AllowedTransports> transports;
+  std::vector<CoreLimits> neighbours;
   std::vector<int> host_members;
   for (int rank = 0; rank < group_.members.ranks; ++rank) {
-    IpcAddress& address = addresses.emplace_back();
-    Process& process = group_.processes.emplace_back();
-    uint64_t label = 0;
-    uint64_t machine = 0;
-    bool asks_for_reproducible = false;
-    std::istringstream(entries[rank]) >> address.name >> address.secret >> label >> machine >>
-        asks_for_reproducible >> process.pid >> process.host;
-    group_.settings.is_reproducible |= asks_for_reproducible;
+    const Introduction theirs = Introduction::read(entries[rank]);
+    addresses.push_back(theirs.address);
+    transports.push_back(theirs.transports);
+    group_.processes.push_back(theirs.process);
+    settings.is_reproducible |= theirs.asks_for_reproducible;
 
-    const bool is_here = rank == group_.members.rank || IpcSocket::is_within_reach(address);
+    const bool is_here = rank == group_.members.rank || IpcSocket::is_within_reach(theirs.address);
     // A rank on this machine whose socket is gone has probably died while it waited for the others.
     // It will miss the next round, so that round need not wait for the full timeout.
-    if (!is_here && machine == own_machine) rendezvous.shorten_timeout(std::chrono::seconds(5));
-    if (is_here) ++group_.ranks_on_machine;
-    if (is_here && label == own_label) host_members.push_back(rank);
+    if (!is_here && theirs.machine == own.machine) {
+      rendezvous.shorten_timeout(std::chrono::seconds(5));
+    }
+    if (is_here) neighbours.push_back(theirs.core_limits);
+    if (is_here && theirs.host_label == own.host_label) host_members.push_back(rank);
   }
   local_peers_.set_addresses(std::move(addresses));
+  group_.ranks_on_machine = static_cast<int>(neighbours.size());
+  group_.cores = cores_among(own.core_limits, neighbours);
+  settings.transports = agreed_transports(own.transports, transports, host_members);
   return host_members;
 }
 
@@ -122,8 +192,9 @@ void Bootstrap::join_network(Rendezvous& rendezvous, Store& store, int host_lead
     network_ =
         std::make_shared<Network>(Credentials{rendezvous.secret(), members.rank, members.ranks},
                                   chosen, std::move(all), settings.log);
-    group_.rdma =
-        settings.transports.ib ? find_rdma_ports(settings) : RdmaPorts{{}, "it is turned off"};
+    group_.rdma = settings.transports.ib
+                      ? find_rdma_ports(settings)
+                      : RdmaPorts{{}, "it is turned off by " + settings.network.ib_disabled_by};
   } catch (const Error& error) {
     rendezvous.fail(error.what());
   }

@@ -11,13 +11,16 @@ from mycoll._topo.driver import Library
 from mycoll._topo.model import Gpu, Machine, PciNode, TopologyError
 from mycoll._topo.overlay import overlay
 from mycoll._topo.sysfs import Sysfs
-from mycoll._topo.xml_document import MissingFileError
 from mycoll._topo.xml_reader import read_file
+from mycoll._torch import loader
+
+# NVIDIA's topology daemon writes this file in virtual machines, and NCCL reads it by default.
+VIRTUAL_TOPOLOGY = Path("/var/run/nvidia-topologyd/virtualTopology.xml")
 
 
 @functools.cache
 def this_machine() -> Machine:
-    """Returns the probed machine, merged with MYCOLL_TOPO_FILE or NCCL_TOPO_FILE if one is set."""
+    """Returns the probed machine, merged with its topology file if it has one."""
     described = _configured_file()
     return overlay(described, probe()) if described else probe()
 
@@ -38,14 +41,21 @@ def probe(sysfs_root: Path = Path("/sys"), library: Library | None = None) -> Ma
 
 
 def _configured_file() -> Machine | None:
-    for variable in ("MYCOLL_TOPO_FILE", "NCCL_TOPO_FILE"):
-        if path := os.environ.get(variable, "").strip():
-            try:
-                return read_file(path)
-            except TopologyError as error:
-                # Container images may set NCCL_TOPO_FILE without having the file, so a missing file
-                # is only a warning for that variable.
-                if variable == "MYCOLL_TOPO_FILE" or not isinstance(error, MissingFileError):
-                    raise TopologyError(f"mycoll: {variable}: {error}") from None
-                print(f"mycoll: ignoring {variable}: {error}", file=sys.stderr)
-    return None
+    find_variable = loader.load().find_variable
+    if ours := find_variable("MYCOLL_TOPO_FILE")[0].strip():
+        try:
+            return read_file(ours)
+        except TopologyError as error:
+            raise TopologyError(f"mycoll: MYCOLL_TOPO_FILE: {error}") from None
+
+    nccls, configuration = find_variable("NCCL_TOPO_FILE")
+    if not nccls and not os.access(VIRTUAL_TOPOLOGY, os.F_OK):
+        return None
+    try:
+        return read_file(nccls.strip() or str(VIRTUAL_TOPOLOGY))
+    except TopologyError as error:
+        # Images name files that they lack, and NCCL runs on all the same.
+        source = "NCCL_TOPO_FILE" if nccls else "the default topology file"
+        where = f" in {configuration}" if configuration else ""
+        print(f"mycoll: ignoring {source}{where}: {error}", file=sys.stderr)
+        return None

@@ -15,10 +15,6 @@ MAX_ELEMENTS = 16384
 MAX_TEXT = 128
 
 
-class MissingFileError(TopologyError):
-    pass
-
-
 @dataclass
 class Element:
     tag: str
@@ -64,9 +60,7 @@ def read_bytes(path: Path) -> bytes:
         with path.open("rb") as file:
             return file.read(MAX_BYTES + 1)
     except OSError as error:
-        is_missing = isinstance(error, FileNotFoundError | NotADirectoryError)
-        kind = MissingFileError if is_missing else TopologyError
-        raise kind(printable(f"{path}: {error.strerror}")) from None
+        raise TopologyError(printable(f"{path}: {error.strerror}")) from None
 
 
 def parse(data: bytes, file: str) -> Element:

@@ -47,8 +47,8 @@ TEST(Parsers, WhateverTheyAcceptReadsBackTheSame) {
       ASSERT_TRUE(again && again->text() == read->text()) << text;
       ++addresses;
     }
-    if (const std::optional<NameFilter> read = NameFilter::parse("", text, trial % 2 == 0)) {
-      const NameFilter again = filter(read->source().substr(1), trial % 2 == 0);
+    if (const std::optional<NameFilter> read = NameFilter::parse(text, text, true)) {
+      const NameFilter again = filter(NameFilter::from_nccl(text, true), true);
       ASSERT_TRUE(again.is_set() && again.accepts("1", 1) == read->accepts("1", 1)) << text;
       ++filters;
     }

@@ -115,7 +115,7 @@ TEST(Rendezvous, OneRanksNetworkErrorIsToldToAll) {
     Settings settings = only("tcp");
     if (members.rank == 2) {
       settings.network.interfaces =
-          NameFilter::parse("IFNAME", "=none", false).value_or(NameFilter());
+          NameFilter::parse("IFNAME==none", "=none", false).value_or(NameFilter());
     }
     EXPECT_THAT([&] { Communicator(store, {members, kTimeout, settings, {}}); },
                 ThrowsMessage<Fault>(HasSubstr("rank 2: IFNAME==none matches none of the")));

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from programs import assert_all_succeed, run_ranks
 from scenario import COLLECTIVES, Scenario
 
 
@@ -40,7 +41,7 @@ def test_destroying_a_group_finishes_its_calls(rank):
         ("MYCOLL_MAX_CTAS", "1.5", "a whole number"),
         ("MYCOLL_MAX_CTAS", "99999999999999999999", "a whole number"),
         ("MYCOLL_TRANSPORTS", "shm,nvlink", "a comma-separated list out of p2p, shm, ib, tcp"),
-        ("NCCL_IB_GID_INDEX", "three", "a whole number from -1 to 255"),
+        ("MYCOLL_IB_GID_INDEX", "three", "a whole number from -1 to 255"),
     ],
 )
 def test_a_bad_setting_is_named(rank, variable, value, accepted):
@@ -70,6 +71,49 @@ def test_ranks_with_different_settings_refuse_each_other(rank):
     message = "rank 1 has MYCOLL_ALGO=oneshot and rank 0 MYCOLL_ALGO=ring"
     with pytest.raises(dist.DistBackendError, match=message):
         rank.new_group(env={"MYCOLL_ALGO": ["ring", "oneshot"][rank.index]})
+
+
+@pytest.mark.ranks(2, 2)
+@pytest.mark.parametrize(
+    ("env", "on_cpu", "on_cuda"),
+    [
+        ({"NCCL_P2P_DISABLE": "1"}, "shm", "shm"),
+        ({"NCCL_SHM_DISABLE": "1"}, "tcp", "p2p"),
+        ({"MYCOLL_TRANSPORTS": "tcp"}, "tcp", "tcp"),
+        ({"MYCOLL_TRANSPORTS": "p2p"}, "shm", "p2p"),
+    ],
+)
+def test_ranks_use_the_transports_that_both_allow(rank, env, on_cpu, on_cuda):
+    for restricted in 0, 1:
+        own = {"NCCL_IB_DISABLE": "1"} | (env if rank.index == restricted else {})
+        with rank.passing_group(own) as group:
+            Scenario("all_reduce", count=50_000).check(rank, group)
+            is_cuda = rank.device.type == "cuda"
+            transport = group._get_backend(rank.device)._transport_to(1 - rank.index, is_cuda)
+            assert transport == (on_cuda if is_cuda else on_cpu)
+            dist.barrier()
+
+
+@pytest.mark.device("cpu")
+@pytest.mark.ranks(2, 2)
+@pytest.mark.parametrize("local", [0, 1])
+def test_ranks_with_no_transport_in_common_are_told(rank, local):
+    with pytest.raises(dist.DistBackendError, match=f"rank {local}: its MYCOLL_TRANSPORTS has no"):
+        rank.new_group(env={"MYCOLL_TRANSPORTS": "shm" if rank.index == local else "tcp"})
+
+
+@pytest.mark.parametrize("level", ["", "none"])
+def test_variables_without_effect_warn_once(tmp_path, level):
+    env = {"NCCL_IB_TC": "high", "MYCOLL_TRANSPORT": "tcp", "MYCOLL_DEBUG": level}
+    results = run_ranks("join(); dist.barrier(dist.new_group())", tmp_path, env=env)
+    assert_all_succeed(results)
+    warnings = [
+        "mycoll: ignoring NCCL_IB_TC=high: it must be a whole number from -1 to 255",
+        "mycoll: ignoring MYCOLL_TRANSPORT: there is no such setting; did you mean "
+        "MYCOLL_TRANSPORTS?",
+    ]
+    for _, output in results:
+        assert re.findall("mycoll: .*", output) == ([] if level else warnings)
 
 
 @pytest.mark.device("cpu")

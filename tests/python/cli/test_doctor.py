@@ -23,6 +23,7 @@ from mycoll._cli.doctor.facts import (
     Rdma,
     RdmaPort,
     Reading,
+    Settings,
 )
 from mycoll._cli.doctor.findings import name_ranks, note, ok, problem
 from mycoll._cli.doctor.isolation import Failure, run_isolated
@@ -90,9 +91,16 @@ def test_a_build_lacks_only_what_the_hardware_could_use():
     ],
 )
 def test_rdma_devices(rdma, level, expected):
-    *_, finding = host_checks.judge_rdma(rdma, is_allowed=True)
+    *_, finding = host_checks.judge_rdma(rdma, Settings())
     assert (finding.level, expected in words(finding)) == (level, True), finding
-    assert not problems(host_checks.judge_rdma(rdma, is_allowed=False))
+    assert not problems(host_checks.judge_rdma(rdma, Settings(allows_ib=False)))
+
+
+def test_a_misspelt_setting_is_not_called_valid(monkeypatch):
+    monkeypatch.setenv("MYCOLL_TRANSPORT", "tcp")
+    (finding,) = host_checks.judge_settings(system.read_settings())
+    assert finding.level == "note"
+    assert "did you mean MYCOLL_TRANSPORTS?" in words(finding)
 
 
 def test_gpu_direct_names_its_way():

@@ -366,24 +366,31 @@ def test_our_variable_comes_before_nccls(ours, nccls, file, configure):
     assert (machine.file, len(machine.gpus)) == (file, 3)
 
 
+def test_an_error_in_our_file_names_the_variable(configure):
+    with pytest.raises(TopologyError, match=r"MYCOLL_TOPO_FILE: absent\.xml: No such file"):
+        configure("absent.xml", "good.xml")
+
+
 @pytest.mark.parametrize(
-    ("ours", "nccls", "message"),
-    [
-        ("absent.xml", "good.xml", "MYCOLL_TOPO_FILE: absent.xml: No such file"),
-        ("", "bad.xml", "NCCL_TOPO_FILE: bad.xml:1:9: malformed"),
-    ],
+    ("file", "reason"),
+    [("absent.xml", " No such file or directory"), ("bad.xml", "1:9: malformed")],
 )
-def test_an_error_names_the_variable(ours, nccls, message, configure):
-    with pytest.raises(TopologyError, match=message):
-        configure(ours, nccls)
-
-
-def test_nccls_missing_file_is_one_warning(configure, capsys):
-    machine = configure("", "absent.xml")
+def test_an_error_in_nccls_file_is_one_warning(configure, capsys, file, reason):
+    machine = configure("", file)
     assert this_machine() is machine
     assert len(machine.gpus) == 3
-    warning = "mycoll: ignoring NCCL_TOPO_FILE: absent.xml: No such file or directory\n"
-    assert capsys.readouterr().err == warning
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert warning.startswith(f"mycoll: ignoring NCCL_TOPO_FILE: {file}:{reason}")
+
+
+@pytest.mark.parametrize("place", ["nccl.conf", "the daemon's file"])
+def test_the_file_is_found_wherever_nccl_finds_it(configure, tmp_path, monkeypatch, place):
+    if place == "nccl.conf":
+        (tmp_path / "nccl.conf").write_bytes(b"# site\r\nNCCL_TOPO_FILE=good.xml\r\n")
+        monkeypatch.setenv("NCCL_CONF_FILE", "nccl.conf")
+    else:
+        monkeypatch.setattr(probe_module, "VIRTUAL_TOPOLOGY", "good.xml")
+    assert this_machine().file == "good.xml"
 
 
 @pytest.mark.cuda

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "base/client_list.h"
+#include "os/client_list.h"
 #include "os/doorbell.h"
 
 namespace mycoll {

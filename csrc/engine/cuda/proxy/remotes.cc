@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/progress/worker_pool.h"
 #include "os/numa.h"
 
 namespace mycoll {
@@ -33,8 +32,7 @@ CudaRemotes::CudaRemotes(int device, const GpuAffinity& affinity, const GroupInf
       layout_(layout),
       // A spinning thread that shares its core loses whole time slices. So there are no more proxy
       // threads than this rank has cores, less one for the program.
-      threads_(std::max(
-          static_cast<int>(WorkerPool::instance().fair_share(group.ranks_on_machine)) - 1, 1)) {}
+      threads_(std::max(group.cores - 1, 1)) {}
 
 CudaRemotes::~CudaRemotes() {
   for (int stripe = 0; stripe < std::ssize(proxies_); ++stripe) {

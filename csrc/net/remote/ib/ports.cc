@@ -55,8 +55,7 @@ Gid gid_for(const RdmaPort& port, int entries, const NetworkSettings& settings) 
   if (settings.gid_index) {
     const Gid gid = read_gid(port, *settings.gid_index);
     if (gid.bytes != Gid().bytes) return gid;
-    throw Error(concat("MYCOLL_IB_GID_INDEX or NCCL_IB_GID_INDEX is ", gid.index,
-                       ", but that entry is empty"));
+    throw Error(settings.gid_index_source + " names an empty entry");
   }
   std::vector<Gid> table;
   table.reserve(entries);

@@ -18,6 +18,8 @@ class Settings:
     host_id: str = ""
     allows_p2p: bool = True
     allows_ib: bool = True
+    ib_disabled_by: str = ""  # The variable and its value, unless `allows_ib`.
+    warnings: list[str] = field(default_factory=list)  # About variables that have no effect.
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from mycoll._cli.doctor.facts import Build, Driver, GpuDirect, Interface, Limits, Rdma
+from mycoll._cli.doctor.facts import Build, Driver, GpuDirect, Interface, Limits, Rdma, Settings
 from mycoll._cli.doctor.findings import Finding, note, ok, problem
 from mycoll._cli.terminal import counted
 
@@ -103,12 +103,19 @@ def _dotted(version: tuple[int, int] | None) -> str:
     return "{}.{}".format(*version) if version else "none"
 
 
-def judge_rdma(rdma: Rdma, is_allowed: bool) -> Iterator[Finding]:
+def judge_settings(settings: Settings) -> Iterator[Finding]:
+    for warning in settings.warnings:
+        yield note("settings", f"mycoll is {warning}" + ("" if warning.endswith("?") else "."))
+    if not settings.warnings:
+        yield ok("settings", "All are valid.")
+
+
+def judge_rdma(rdma: Rdma, settings: Settings) -> Iterator[Finding]:
     if not rdma.states and not rdma.usable:
         yield ok("rdma", "There is no RDMA device, so hosts are reached by TCP.")
         return
-    if not is_allowed:
-        yield note("rdma", "MYCOLL_TRANSPORTS or NCCL_IB_DISABLE turns the RDMA devices off.")
+    if not settings.allows_ib:
+        yield note("rdma", f"{settings.ib_disabled_by} turns the RDMA devices off.")
         return
 
     names_by_sort: dict[str, list[str]] = {}

@@ -38,7 +38,7 @@ def judge_p2p(links: Iterable[Link], placements: Sequence[Placement]) -> Iterato
         assert second.gpu is not None
         if link.transport == "p2p":
             direct.append(link)
-        elif not first.allows_p2p:
+        elif any(one.host == first.host and not one.allows_p2p for one in placements):
             turned_off.append(link)
         elif second.gpu.bus_id in first.gpu.peers or first.gpu.uuid == second.gpu.uuid:
             broken.append(link)

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from mycoll._cli.doctor import host_checks, system
 from mycoll._cli.doctor.facts import Gpu, Placement
-from mycoll._cli.doctor.findings import Finding, message_of, ok, problem
+from mycoll._cli.doctor.findings import Finding, message_of, problem
 from mycoll._torch.adapter_build import BuildError
 
 Fact = TypeVar("Fact")
@@ -60,12 +60,12 @@ def take_survey(ranks: int, local_rank: int, store_host: str) -> Survey:
     if not build or not settings:
         return Survey(findings)
 
-    findings.append(ok("settings", "All are valid."))
+    findings += host_checks.judge_settings(settings)
     if not build.has_cuda:
         gpus = []
     # If there are RDMA devices but the build lacks verbs, judge_build has already reported it.
     if rdma and (build.has_verbs or not rdma.states):
-        findings += host_checks.judge_rdma(rdma, settings.allows_ib)
+        findings += host_checks.judge_rdma(rdma, settings)
     if uses_rdma and gpus:
         support = read("rdma", lambda: system.read_gpu_direct(local_rank % len(gpus)))
         findings += [host_checks.judge_gpu_direct(support)] if support else []
