@@ -8,7 +8,7 @@ namespace mycoll {
 
 // A link over one lane of a Connection. Messages and credits arrive only when that connection is
 // polled.
-class RemoteLink final : public Link, CodingLink {
+class RemoteLink final : public Link, public CodingLink {
  public:
   RemoteLink(Connection& connection, uint32_t lane)
       : connection_(connection),

@@ -48,7 +48,8 @@ double shrinkage(const SliceFormat& format, const Slice& plain) {
 // bursts of ones. Those make NaNs with payloads and infinities, among denormals and signed zeros.
 Slice sparse_bits(size_t bytes, std::mt19937& random) {
   Slice slice(bytes);
-  const uint32_t used = random() & random() & 0x81838183;
+  uint32_t used = 0x81838183;
+  for (int thinning = 0; thinning < 2; ++thinning) used &= random();
   for (size_t at = 0; at < bytes; ++at) slice[at] = std::byte(random() & used >> 8 * (at % 4));
   for (size_t bursts = bytes / 5000; bursts > 0; --bursts) {
     std::fill_n(&slice[random() % (bytes - 4)], 1 + random() % 4, std::byte{0xff});
