@@ -39,12 +39,14 @@ add_library(mycoll_engine SHARED
   csrc/engine/cpu/executor.cc
   csrc/engine/cpu/links.cc
   csrc/engine/cpu/local_collective.cc
+  csrc/engine/cpu/matching.cc
   csrc/engine/cpu/messages.cc
   csrc/engine/cpu/network_collective.cc
   csrc/engine/cpu/queue.cc
   csrc/engine/cpu/run.cc
   csrc/engine/cpu/stall_watch.cc
   csrc/engine/cpu/step.cc
+  csrc/engine/cuda/completions.cc
   csrc/engine/cuda/fused/coalescing.cc
   csrc/engine/cuda/fused/direct_launch.cc
   csrc/engine/cuda/fused/transfer_launch.cc
@@ -169,6 +171,7 @@ if(MYCOLL_CUDA)
     csrc/engine/cuda/links.cc
     csrc/engine/cuda/proxy/remotes.cc
     csrc/engine/cuda/stream/executor.cc
+    csrc/engine/cuda/stream_event.cc
     csrc/engine/cuda/stream_order.cc
     csrc/engine/cuda/zero_copy/allocator.cc
     csrc/engine/cuda/zero_copy/shared_segments.cc

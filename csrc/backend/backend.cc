@@ -13,6 +13,8 @@
 #include "backend/lifetime.h"
 #include "backend/monitored_barrier.h"
 #include "backend/sparse.h"
+#include "backend/work/callback_pool.h"
+#include "backend/work/param_comms.h"
 #include "backend/work/waiting.h"
 #include "net/secret.h"
 
@@ -20,6 +22,21 @@ namespace mycoll::backend {
 namespace {
 
 using c10d::OpType;
+
+// The options of a send or a receive, which torch passes none for.
+constexpr struct {
+  bool asyncOp = true;
+  std::chrono::milliseconds timeout = c10d::kUnsetTimeout;
+} kMessageOptions;
+
+// A blocking call needs no Work, unless this torch has a flight recorder that learns from the Work
+// when a call has ended.
+template <class Work = c10d::Work>
+constexpr bool kRecordsByWork = requires(const Work& work) { work.hasFutureResult(); };
+
+std::optional<Duration> own_timeout(std::chrono::milliseconds timeout) {
+  return timeout > kNoTimeout ? std::optional(to_duration(timeout)) : std::nullopt;
+}
 
 // The tensor list of a gather or a scatter. Empty on ranks other than the root, which pass none.
 c10::ArrayRef<at::Tensor> list_if_any(const Backend::TensorLists& lists) {
@@ -44,55 +61,75 @@ Backend::Backend(const c10d::DistributedBackendOptions& options, const Tuning& t
           with_torch_errors([&] { return join_group(options, tuning); }))),
       store_(options.store) {
   pg_uid_ = options.group_id;
+  try {
+    callback_thread_ = CallbackPool::instance().retain();
+  } catch (const Error& error) {
+    communicator().abort(concat(communicator().members().name(rank_), ": ", error.what()));
+    with_torch_errors([&] { communicator().throw_if_failed(); });
+  }
 }
 
-template <class Describe>
-WorkPtr Backend::submit(OpType type, bool is_async, const Describe& describe) {
+template <class CallOptions, class Describe>
+Backend::WorkPtr Backend::submit(OpType type, const CallOptions& options,
+                                 const Describe& describe) {
   Operations operations;
+  CallInfo info{};
   const auto prepare = [&] {
     if constexpr (std::is_same_v<decltype(describe()), Operation>) {
       operations.push_back(describe());
     } else {
       operations = describe();
     }
+    const std::optional<Duration> timeout = own_timeout(options.timeout);
     for (Operation& operation : operations) {
       require(operation.device() == operations[0].device(), "tensors must be on one device");
       dispatcher_->check(operation);
+      if (timeout) operation.time_out_after(*timeout);
     }
-    if (!c10d::isP2POp(type)) ++collective_count_;
+    info = dispatcher_->number_call(type, timeout);
+  };
+  const auto traced = [&](const auto& action) {
+    with_param_comms(*this, communicator().members(), info, options.asyncOp, operations, action);
   };
 
   const c10::intrusive_ptr<Batch> batch = open_batch();
-  if (batch && is_async) {
+  if (batch && options.asyncOp) {
     if (const std::exception_ptr error = torch_error_from(prepare)) batch->refuse(error);
-    batch->add(std::move(operations));
+    traced([&] { batch->add(std::move(operations)); });
     return batch;
   }
   if (batch) batch->flush();
-  return with_torch_errors([&] {
+  WorkPtr work;
+  with_torch_errors([&] {
     prepare();
-    if (is_async) return dispatcher_->start(std::move(operations), type);
-    dispatcher_->run(operations);
-    return WorkPtr();
+    traced([&] {
+      if (options.asyncOp) {
+        work = dispatcher_->start(info, std::move(operations));
+        return;
+      }
+      dispatcher_->run(info, operations);
+      if (kRecordsByWork<>) work = dispatcher_->work_for_blocking(info, operations);
+    });
   });
+  return work;
 }
 
-WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
+Backend::WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
   if (tensors.size() == 1 && tensors[0].is_sparse()) {
     if (const auto batch = open_batch()) batch->flush();
-    ++collective_count_;
+    const CallInfo info = dispatcher_->number_call(OpType::ALLREDUCE, own_timeout(options.timeout));
     WorkPtr work = with_torch_errors(
-        [&] { return all_reduce_sparse(*dispatcher_, tensors[0], options.reduceOp); });
+        [&] { return all_reduce_sparse(*dispatcher_, info, tensors[0], options.reduceOp); });
     if (!options.asyncOp) work->wait();
     return work;
   }
-  return submit(OpType::ALLREDUCE, options.asyncOp,
+  return submit(OpType::ALLREDUCE, options,
                 [&] { return describe_all_reduce(only(tensors), options.reduceOp); });
 }
 
-WorkPtr Backend::allreduce_coalesced(Tensors& tensors,
-                                     const c10d::AllreduceCoalescedOptions& options) {
-  return submit(OpType::ALLREDUCE_COALESCED, options.asyncOp, [&] {
+Backend::WorkPtr Backend::allreduce_coalesced(Tensors& tensors,
+                                              const c10d::AllreduceCoalescedOptions& options) {
+  return submit(OpType::ALLREDUCE_COALESCED, options, [&] {
     Operations operations;
     for (const at::Tensor& tensor : tensors) {
       operations.push_back(describe_all_reduce(tensor, options.reduceOp));
@@ -101,8 +138,8 @@ WorkPtr Backend::allreduce_coalesced(Tensors& tensors,
   });
 }
 
-WorkPtr Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
-  return submit(OpType::REDUCE, options.asyncOp, [&] {
+Backend::WorkPtr Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
+  return submit(OpType::REDUCE, options, [&] {
     Operation operation(Collective::kReduce, options.rootRank);
     operation.update(only(tensors), true, options.rootRank == rank_);
     operation.reduce_with(options.reduceOp);
@@ -110,25 +147,25 @@ WorkPtr Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
   });
 }
 
-WorkPtr Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {
-  return submit(OpType::BROADCAST, options.asyncOp, [&] {
+Backend::WorkPtr Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {
+  return submit(OpType::BROADCAST, options, [&] {
     Operation operation(Collective::kBroadcast, options.rootRank);
     operation.update(only(tensors), options.rootRank == rank_, options.rootRank != rank_);
     return operation;
   });
 }
 
-WorkPtr Backend::allgather(TensorLists& outputs, Tensors& inputs,
-                           const c10d::AllgatherOptions& options) {
-  return submit(OpType::ALLGATHER, options.asyncOp, [&] {
+Backend::WorkPtr Backend::allgather(TensorLists& outputs, Tensors& inputs,
+                                    const c10d::AllgatherOptions& options) {
+  return submit(OpType::ALLGATHER, options, [&] {
     return describe_lists(Operation(Collective::kAllGather), only(outputs), only(inputs));
   });
 }
 
 // `outputs` is indexed by rank first, and then by input.
-WorkPtr Backend::allgather_coalesced(TensorLists& outputs, Tensors& inputs,
-                                     const c10d::AllgatherOptions& options) {
-  return submit(OpType::ALLGATHER_COALESCED, options.asyncOp, [&] {
+Backend::WorkPtr Backend::allgather_coalesced(TensorLists& outputs, Tensors& inputs,
+                                              const c10d::AllgatherOptions& options) {
+  return submit(OpType::ALLGATHER_COALESCED, options, [&] {
     Operations operations;
     for (const at::Tensor& input : inputs) {
       operations.emplace_back(Collective::kAllGather).read(input);
@@ -142,25 +179,25 @@ WorkPtr Backend::allgather_coalesced(TensorLists& outputs, Tensors& inputs,
   });
 }
 
-WorkPtr Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
-                                 const c10d::AllgatherOptions& options) {
-  return submit(OpType::_ALLGATHER_BASE, options.asyncOp, [&] {
+Backend::WorkPtr Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
+                                          const c10d::AllgatherOptions& options) {
+  return submit(OpType::_ALLGATHER_BASE, options, [&] {
     return describe_gathering(Operation(Collective::kAllGather), output, input, size_);
   });
 }
 
-WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
-                                                 const c10d::AllgatherOptions& options) {
-  return submit(OpType::COALESCED, options.asyncOp, [&] {
+Backend::WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                                          const c10d::AllgatherOptions& options) {
+  return submit(OpType::COALESCED, options, [&] {
     return for_each_pair(outputs, inputs, [&](const auto& output, const auto& input) {
       return describe_gathering(Operation(Collective::kAllGather), output, input, size_);
     });
   });
 }
 
-WorkPtr Backend::reduce_scatter(Tensors& outputs, TensorLists& inputs,
-                                const c10d::ReduceScatterOptions& options) {
-  return submit(OpType::REDUCE_SCATTER, options.asyncOp, [&] {
+Backend::WorkPtr Backend::reduce_scatter(Tensors& outputs, TensorLists& inputs,
+                                         const c10d::ReduceScatterOptions& options) {
+  return submit(OpType::REDUCE_SCATTER, options, [&] {
     Operation operation =
         describe_lists(Operation(Collective::kReduceScatter), only(outputs), only(inputs));
     operation.reduce_with(options.reduceOp);
@@ -168,32 +205,33 @@ WorkPtr Backend::reduce_scatter(Tensors& outputs, TensorLists& inputs,
   });
 }
 
-WorkPtr Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
-                                      const c10d::ReduceScatterOptions& options) {
-  return submit(OpType::_REDUCE_SCATTER_BASE, options.asyncOp,
+Backend::WorkPtr Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                                               const c10d::ReduceScatterOptions& options) {
+  return submit(OpType::_REDUCE_SCATTER_BASE, options,
                 [&] { return describe_reduce_scatter(output, input, options.reduceOp, size_); });
 }
 
-WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
-                                                 const c10d::ReduceScatterOptions& options) {
-  return submit(OpType::COALESCED, options.asyncOp, [&] {
+Backend::WorkPtr Backend::reduce_scatter_tensor_coalesced(
+    Tensors& outputs, Tensors& inputs, const c10d::ReduceScatterOptions& options) {
+  return submit(OpType::COALESCED, options, [&] {
     return for_each_pair(outputs, inputs, [&](const auto& output, const auto& input) {
       return describe_reduce_scatter(output, input, options.reduceOp, size_);
     });
   });
 }
 
-WorkPtr Backend::gather(TensorLists& outputs, Tensors& inputs, const c10d::GatherOptions& options) {
-  return submit(OpType::GATHER, options.asyncOp, [&] {
+Backend::WorkPtr Backend::gather(TensorLists& outputs, Tensors& inputs,
+                                 const c10d::GatherOptions& options) {
+  return submit(OpType::GATHER, options, [&] {
     return describe_lists(Operation(Collective::kGather, options.rootRank), list_if_any(outputs),
                           only(inputs));
   });
 }
 
 #ifdef MYCOLL_TORCH_HAS_GATHER_SINGLE
-WorkPtr Backend::gather_single(at::Tensor& output, at::Tensor& input,
-                               const c10d::GatherOptions& options) {
-  return submit(OpType::GATHER, options.asyncOp, [&] {
+Backend::WorkPtr Backend::gather_single(at::Tensor& output, at::Tensor& input,
+                                        const c10d::GatherOptions& options) {
+  return submit(OpType::GATHER, options, [&] {
     Operation operation(Collective::kGather, options.rootRank);
     if (options.rootRank != rank_) return describe_lists(std::move(operation), {}, input);
     return describe_gathering(std::move(operation), output, input, size_);
@@ -201,24 +239,25 @@ WorkPtr Backend::gather_single(at::Tensor& output, at::Tensor& input,
 }
 #endif
 
-WorkPtr Backend::scatter(Tensors& outputs, TensorLists& inputs,
-                         const c10d::ScatterOptions& options) {
-  return submit(OpType::SCATTER, options.asyncOp, [&] {
+Backend::WorkPtr Backend::scatter(Tensors& outputs, TensorLists& inputs,
+                                  const c10d::ScatterOptions& options) {
+  return submit(OpType::SCATTER, options, [&] {
     return describe_lists(Operation(Collective::kScatter, options.rootRank), only(outputs),
                           list_if_any(inputs));
   });
 }
 
-WorkPtr Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) {
-  return submit(OpType::ALLTOALL, options.asyncOp,
+Backend::WorkPtr Backend::alltoall(Tensors& outputs, Tensors& inputs,
+                                   const c10d::AllToAllOptions& options) {
+  return submit(OpType::ALLTOALL, options,
                 [&] { return describe_lists(Operation(Collective::kAllToAll), outputs, inputs); });
 }
 
-WorkPtr Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
-                               std::vector<int64_t>& output_splits,
-                               std::vector<int64_t>& input_splits,
-                               const c10d::AllToAllOptions& options) {
-  return submit(OpType::ALLTOALL_BASE, options.asyncOp, [&] {
+Backend::WorkPtr Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
+                                        std::vector<int64_t>& output_splits,
+                                        std::vector<int64_t>& input_splits,
+                                        const c10d::AllToAllOptions& options) {
+  return submit(OpType::ALLTOALL_BASE, options, [&] {
     return describe_all_to_all(output, input, output_splits, input_splits, size_);
   });
 }
@@ -227,14 +266,19 @@ WorkPtr Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
 // users also expect it to wait for the GPU, and not to be ordered with CPU collectives that another
 // thread makes meanwhile, as async_save's thread does. So it drains the CUDA streams first, and
 // runs out of band once the group has made a CUDA collective.
-WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
+Backend::WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
   dispatcher_->drain_cuda(options.device);
-  const bool is_timed = !options.asyncOp && options.timeout > kNoTimeout;
-  const bool is_async = options.asyncOp || is_timed;
-  WorkPtr work = submit(OpType::BARRIER, is_async, [&] {
+  // A call's timeout runs only once the call has its turn, so a blocking barrier also bounds the
+  // wait behind earlier calls. The margin lets a report that names the absent ranks come first.
+  constexpr std::chrono::milliseconds kTimeForReport(2000);
+  const std::optional<Duration> timeout =
+      options.asyncOp ? std::nullopt : own_timeout(options.timeout);
+  c10d::BarrierOptions submitted = options;
+  submitted.asyncOp |= timeout.has_value();
+  WorkPtr work = submit(OpType::BARRIER, submitted, [&] {
     return Operation(dispatcher_->has_run_cuda_collective() ? out_of_band_barrier() : Call());
   });
-  if (is_timed) work->wait(options.timeout);
+  if (timeout) work->wait(std::chrono::ceil<std::chrono::milliseconds>(*timeout) + kTimeForReport);
   return work;
 }
 
@@ -244,21 +288,21 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool wait_al
   with_torch_errors([&] { monitored_barrier(communicator(), timeout, wait_all_ranks); });
 }
 
-WorkPtr Backend::send(Tensors& tensors, int destination, int tag) {
-  return submit(OpType::SEND, true, [&] {
+Backend::WorkPtr Backend::send(Tensors& tensors, int destination, int tag) {
+  return submit(OpType::SEND, kMessageOptions, [&] {
     return describe_message(Collective::kSend, only(tensors), destination, tag);
   });
 }
 
-WorkPtr Backend::recv(Tensors& tensors, int source, int tag) {
-  return submit(OpType::RECV, true, [&] {
+Backend::WorkPtr Backend::recv(Tensors& tensors, int source, int tag) {
+  return submit(OpType::RECV, kMessageOptions, [&] {
     require(source != kAnyRank, "recv: peer ", source, " is not a rank of this group");
     return describe_message(Collective::kRecv, only(tensors), source, tag);
   });
 }
 
-WorkPtr Backend::recvAnysource(Tensors& tensors, int tag) {
-  return submit(OpType::RECVANYSOURCE, true,
+Backend::WorkPtr Backend::recvAnysource(Tensors& tensors, int tag) {
+  return submit(OpType::RECVANYSOURCE, kMessageOptions,
                 [&] { return describe_message(Collective::kRecv, only(tensors), kAnyRank, tag); });
 }
 
@@ -274,12 +318,12 @@ void Backend::startCoalescing() {
   batch_.swap(batch);
 }
 
-WorkPtr Backend::endCoalescing() {
+Backend::WorkPtr Backend::endCoalescing() {
   std::unique_lock lock(batch_mutex_);
   c10::intrusive_ptr<Batch> batch = std::exchange(batch_, {});
   lock.unlock();
   TORCH_CHECK(batch, "mycoll: coalescing was ended without being started");
-  batch->flush();
+  batch->close();
   return batch;
 }
 
@@ -370,9 +414,34 @@ void Backend::setTimeout(std::chrono::milliseconds timeout) {
   communicator().set_timeout(to_duration(timeout));
 }
 
+void Backend::addEphemeralTimeout(const std::chrono::milliseconds& timeout) {
+  dispatcher_->completion_hooks().extend_timeout(to_duration(timeout));
+}
+
+void Backend::registerOnCompletionHook(CompletionHooks::Hook&& hook) {
+  dispatcher_->completion_hooks().set_hook(hook);
+  onCompletionHook_ = std::move(hook);  // For hasHooks().
+}
+
+void Backend::waitForPendingWorks() {
+  const Clock::time_point deadline = deadline_after(communicator().timeout());
+  const bool have_ended = communicator().wait_for_all(deadline) &&
+                          dispatcher_->completion_hooks().wait_for_observers(deadline);
+  with_torch_errors([&] {
+    communicator().throw_if_failed();
+    if (!have_ended)
+      throw Error("timed out waiting for the pending calls, which are still running");
+  });
+}
+
+float Backend::endTimeEstimate() {
+  return std::chrono::duration<float, std::micro>(dispatcher_->end_estimate()).count();
+}
+
 c10d::ErrorType Backend::getError() {
-  return torch_error_from([&] { communicator().throw_if_failed(); }) ? c10d::ErrorType::COMM_ERROR
-                                                                     : c10d::ErrorType::SUCCESS;
+  const std::optional<Report> report = communicator().failure();
+  if (!report) return c10d::ErrorType::SUCCESS;
+  return report->is_timeout ? c10d::ErrorType::TIMEOUT : c10d::ErrorType::COMM_ERROR;
 }
 
 void Backend::abort() { communicator().abort(); }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -14,12 +13,12 @@ namespace mycoll::backend {
 
 // The c10d backend that torch.distributed calls, for CPU and CUDA tensors alike. Each collective's
 // method only describes which tensors are read and written, and leaves the rest to the Dispatcher.
-// A blocking call returns a null Work.
 //
 // The class overrides the method names of torch 2.11, to which later versions forward their newer
 // ones.
 class Backend final : public c10d::Backend {
  public:
+  using WorkPtr = c10::intrusive_ptr<c10d::Work>;
   using Tensors = std::vector<at::Tensor>;
   using TensorLists = std::vector<Tensors>;
 
@@ -105,17 +104,35 @@ class Backend final : public c10d::Backend {
   c10::intrusive_ptr<c10d::Backend::Options> getBackendOptions() override;
   void enableCollectivesTiming() override { dispatcher_->time_cuda_work(); }
   void setSequenceNumberForGroup() override {}  // Every rank starts at zero.
-  uint64_t getSequenceNumberForGroup() override { return collective_count_; }
+  uint64_t getSequenceNumberForGroup() override {
+    return dispatcher_->latest_call(c10d::OpType::UNKNOWN).number;
+  }
   void setTimeout(std::chrono::milliseconds timeout) override;
   c10d::ErrorType getError() override;
   void abort() override;
   void shutdown() override;
 
+  void registerOnCompletionHook(CompletionHooks::Hook&& hook) override;
+  void waitForPendingWorks() override;
+  [[nodiscard]] bool supportsTimeEstimation() const override { return true; }
+
+  // These override virtuals that only newer versions of torch have.
+  // NOLINTBEGIN(modernize-use-override, clang-diagnostic-inconsistent-missing-override)
+  void startTimeEstimate() { dispatcher_->begin_estimate(); }
+  float endTimeEstimate();
+  void addEphemeralTimeout(const std::chrono::milliseconds& timeout);
+  [[nodiscard]] bool supportsAbortHooks() const { return true; }
+  void registerAbortHook(int64_t id, std::function<void()> hook) {
+    dispatcher_->group().abort_hooks->add(id, std::move(hook));
+  }
+  void unregisterAbortHook(int64_t id) { dispatcher_->group().abort_hooks->remove(id); }
+  // NOLINTEND(modernize-use-override, clang-diagnostic-inconsistent-missing-override)
+
  private:
   // Checks a call, and then runs it, starts it or adds it to the open batch. `describe` returns the
-  // call's Operation, or several.
-  template <class Describe>
-  WorkPtr submit(c10d::OpType type, bool is_async, const Describe& describe);
+  // call's Operation, or several. `options` has the fields `asyncOp` and `timeout`.
+  template <class CallOptions, class Describe>
+  WorkPtr submit(c10d::OpType type, const CallOptions& options, const Describe& describe);
   // The batch that this thread has opened with startCoalescing(), or null.
   c10::intrusive_ptr<Batch> open_batch();
   // Makes the backend of a subgroup. `members` are ranks of this group, and include this rank. The
@@ -124,6 +141,7 @@ class Backend final : public c10d::Backend {
                                                c10d::DistributedBackendOptions child);
 
   std::shared_ptr<Dispatcher> dispatcher_;
+  std::shared_ptr<void> callback_thread_;  // From CallbackPool::retain().
   c10::intrusive_ptr<c10d::Store> store_;
   // How many subgroups have been made of each list of members, so that each gets its own store
   // prefix.
@@ -132,7 +150,6 @@ class Backend final : public c10d::Backend {
   // torch split once for each device, and keep only the first result.
   c10::weak_intrusive_ptr<c10d::Store> last_split_store_{c10::intrusive_ptr<c10d::Store>()};
   c10::weak_intrusive_ptr<c10d::Backend> last_split_{c10::intrusive_ptr<c10d::Backend>()};
-  std::atomic<uint64_t> collective_count_ = 0;
   std::mutex batch_mutex_;
   c10::intrusive_ptr<Batch> batch_;
 };

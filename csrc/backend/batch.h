@@ -13,7 +13,7 @@ namespace mycoll::backend {
 // of them and for the whole. The calls are held back so that CUDA sends and receives become one
 // kernel, in which none waits behind another. Waiting also starts them, since an exception in
 // Python can skip endCoalescing.
-class Batch final : public c10d::Work {
+class Batch final : public Work {
  public:
   explicit Batch(std::shared_ptr<Dispatcher> dispatcher);
 
@@ -29,13 +29,18 @@ class Batch final : public c10d::Work {
   void refuse(std::exception_ptr error);
   // Starts the operations that are held back, in order.
   void flush();
+  // Calls flush(), and hands the observers on to the calls that have been started.
+  void close();
 
+  // The observer also waits for the calls that join the batch until it is closed or waited for.
+  void observe(Observer observer) override;
   bool isCompleted() override;
+  [[nodiscard]] bool isSuccess() const override;
+  [[nodiscard]] std::exception_ptr exception() const override;
   bool wait(std::chrono::milliseconds timeout) override;
   void synchronize() override;
   std::vector<at::Tensor> result() override;
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
-  void abort() override;
   [[nodiscard]] float getDuration() const override;
 
  private:
@@ -47,6 +52,8 @@ class Batch final : public c10d::Work {
   Operations held_back_;
   std::exception_ptr refusal_;
   std::vector<WorkPtr> works_;
+  bool is_closed_ = false;
+  std::vector<Observer> observers_;  // Those that came before close().
 };
 
 }  // namespace mycoll::backend

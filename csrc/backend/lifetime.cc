@@ -28,10 +28,11 @@ struct Groups {
 
 // The host has run ahead of the failed kernel, so raising at the next call may be too late to keep
 // a wrong result out of a checkpoint. NCCL's watchdog ends the process for the same reason.
-bool announce_end_of_process(const std::string& report) {
+bool announce_end_of_process(AbortHooks& abort_hooks, const std::string& report) {
   if (per_process<Groups>().are_leaving) return false;
   log_line(report, "\nmycoll: ending the process, because a CUDA call gave no result; with ",
            "MYCOLL_ASYNC_ERROR_HANDLING=0 the next call raises instead");
+  abort_hooks.run();
   return true;
 }
 
@@ -47,6 +48,20 @@ std::shared_ptr<const Machine> this_machine() {
   return groups.machine;
 }
 
+// An Error that is no Fault, such as running out of descriptors, does not name its rank yet.
+std::shared_ptr<Communicator> make_communicator(Store& store, GroupOptions options) {
+  const std::string own_name = options.members.name(options.members.rank);
+  try {
+    return std::make_shared<Communicator>(store, std::move(options));
+  } catch (const Fault&) {
+    throw;
+  } catch (const UsageError&) {
+    throw;
+  } catch (const Error& error) {
+    throw Fault(concat(own_name, ": ", error.what()));
+  }
+}
+
 }  // namespace
 
 void set_this_machine(const Machine& machine) {
@@ -55,8 +70,7 @@ void set_this_machine(const Machine& machine) {
   groups.machine = std::make_shared<Machine>(machine);
 }
 
-std::shared_ptr<Communicator> join_group(const c10d::DistributedBackendOptions& options,
-                                         const Tuning& tuning) {
+Group join_group(const c10d::DistributedBackendOptions& options, const Tuning& tuning) {
   GroupOptions group;
   group.members = members_of(options);
   group.timeout = to_duration(options.timeout);
@@ -64,17 +78,24 @@ std::shared_ptr<Communicator> join_group(const c10d::DistributedBackendOptions& 
   group.settings.tuning = tuning;
   group.settings.asks_for_reproducible = at::globalContext().deterministicAlgorithms();
   group.machine = this_machine();
-  if (group.settings.ends_process_on_cuda_fault)
-    group.hooks.on_cuda_fault = announce_end_of_process;
+  const auto abort_hooks = std::make_shared<AbortHooks>();
+  group.hooks.on_failure = [abort_hooks](const Report& report) {
+    if (!report.is_abort) abort_hooks->start();
+  };
+  if (group.settings.ends_process_on_cuda_fault) {
+    group.hooks.on_cuda_fault = [abort_hooks](const std::string& report) {
+      return announce_end_of_process(*abort_hooks, report);
+    };
+  }
   group.hooks.on_stall = renew_ctrl_c_hook;
 
   TorchStore store(*options.store);
-  auto communicator = std::make_shared<Communicator>(store, std::move(group));
+  const std::shared_ptr<Communicator> communicator = make_communicator(store, std::move(group));
   auto& groups = per_process<Groups>();
   const std::scoped_lock lock(groups.mutex);
   std::erase_if(groups.all, [](const auto& other) { return other.expired(); });
   groups.all.push_back(communicator);
-  return communicator;
+  return {communicator, abort_hooks};
 }
 
 void decline_group(const c10d::DistributedBackendOptions& options, const std::string& reason) {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <torch/csrc/distributed/c10d/Types.hpp>
 
-#include "engine/communicator.h"
+#include "backend/work/work.h"
 
 namespace mycoll::backend {
 
@@ -12,8 +12,7 @@ namespace mycoll::backend {
 void set_this_machine(const Machine& machine);
 
 // Returns when all ranks have joined. Settings come from the environment.
-std::shared_ptr<Communicator> join_group(const c10d::DistributedBackendOptions& options,
-                                         const Tuning& tuning);
+Group join_group(const c10d::DistributedBackendOptions& options, const Tuning& tuning);
 
 // For a rank that cannot join: tells the others why, if they turn up within a few seconds.
 void decline_group(const c10d::DistributedBackendOptions& options, const std::string& reason);

@@ -19,14 +19,14 @@ Call token(Collective direction, int peer) {
 }
 
 // Waits for a receive. Returns an empty string if the message came in time, and else the reason.
-std::string await_token(Communicator& communicator, const Request& request,
+std::string await_token(Communicator& communicator, const RequestPtr& request,
                         Clock::time_point deadline, Duration timeout) {
   if (!communicator.wait(request, deadline)) {
     return concat("Rank ", communicator.members().rank, " timed out in monitoredBarrier after ",
                   in_seconds(timeout), " s");
   }
   try {
-    if (request.error) std::rethrow_exception(request.error);
+    if (request->error) std::rethrow_exception(request->error);
     return "";
   } catch (const Fault& fault) {
     return fault.what();
@@ -53,7 +53,7 @@ void run_root(Communicator& communicator, Duration timeout, bool names_all_missi
   std::string first_cause;
   for (const int peer : peers) {
     if (!names_all_missing) listen_to(peer);
-    const std::string cause = await_token(communicator, *posted[peer - 1], deadline, timeout);
+    const std::string cause = await_token(communicator, posted[peer - 1], deadline, timeout);
     if (cause.empty()) continue;
     if (missing.empty()) first_cause = cause;
     missing.push_back(peer);
@@ -71,7 +71,7 @@ void run_non_root(Communicator& communicator, Duration timeout) {
   const Duration grace = communicator.timeout() + timeout;
   communicator.run(token(Collective::kSend, 0));
   const RequestPtr release = communicator.start(token(Collective::kRecv, 0));
-  const std::string cause = await_token(communicator, *release, deadline_after(grace), grace);
+  const std::string cause = await_token(communicator, release, deadline_after(grace), grace);
   if (cause.empty()) return;
   give_up(communicator,
           concat("Rank ", communicator.members().rank,

@@ -49,12 +49,17 @@ class Operation {
   // Sets the reduction operator. Call it after the tensors are added.
   void reduce_with(const c10d::ReduceOp& op);
   void compress_with(Compression mode) { call_.compression = mode; }
+  void time_out_after(Duration timeout) { call_.timeout = timeout; }
   // Throws if two outputs overlap. An input that an output would overwrite is replaced by a copy,
   // unless the two are the rank's own part, exactly in place.
   void resolve_overlaps(int rank);
 
   [[nodiscard]] const Call& call() const { return call_; }
   [[nodiscard]] at::Device device() const { return device_; }
+  // The index of the tensors' GPU. Empty for CPU tensors.
+  [[nodiscard]] std::optional<int> cuda_device() const {
+    return device_.is_cuda() ? std::optional<int>(device_.index()) : std::nullopt;
+  }
   // The tensors that Work::result() returns.
   [[nodiscard]] const std::vector<at::Tensor>& results() const { return results_; }
   // Every tensor that must stay alive while the call runs, including temporary copies.

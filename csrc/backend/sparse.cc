@@ -13,6 +13,8 @@
 #include <vector>
 
 #include "backend/describe.h"
+#include "backend/work/blocking_work.h"
+#include "backend/work/cuda_work.h"
 
 namespace mycoll::backend {
 namespace {
@@ -117,22 +119,20 @@ class SparseSum {
   Rows values_;
 };
 
-class CompletedCudaWork final : public c10d::Work {
+class CompletedCudaWork final : public BlockingWork {
  public:
-  CompletedCudaWork(int rank, const at::Tensor& result, Duration duration)
-      : Work(rank, c10d::OpType::ALLREDUCE),
+  CompletedCudaWork(Group group, const CallInfo& info, const at::Tensor& result, Duration duration)
+      : BlockingWork(std::move(group), info, {result}, current_stream(result.device())),
         duration_(duration),
         future_(c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(),
                                                          std::vector{result.device()})) {
     future_->markCompleted(std::vector{result});
-    finish();
   }
 
   void synchronize() override {
     future_->wait();  // Makes the current stream wait.
-    Work::synchronize();
+    BlockingWork::synchronize();
   }
-  std::vector<at::Tensor> result() override { return future_->value().toTensorVector(); }
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override { return future_; }
   [[nodiscard]] float getDuration() const override { return duration_.count(); }
 
@@ -143,22 +143,22 @@ class CompletedCudaWork final : public c10d::Work {
 
 }  // namespace
 
-WorkPtr all_reduce_sparse(Dispatcher& dispatcher, const at::Tensor& tensor,
+WorkPtr all_reduce_sparse(Dispatcher& dispatcher, const CallInfo& info, const at::Tensor& tensor,
                           const c10d::ReduceOp& op) {
   const bool is_average = op.op_ == c10d::ReduceOp::AVG;
   require(op.op_ == c10d::ReduceOp::SUM ||
               (is_average && !at::isIntegralType(tensor.scalar_type(), true)),
           "all_reduce: sparse tensors take only SUM, or AVG if they are floating-point");
+  require(!dispatcher.is_estimating(), "all_reduce: the time of a sparse one cannot be estimated");
 
   const Clock::time_point started = Clock::now();
-  const GroupRanks& members = dispatcher.communicator().members();
   const auto sum = std::make_shared<SparseSum>(tensor, is_average, dispatcher.communicator());
   Operations operations = sum->gather_entries();
   operations.insert(operations.begin(), sum->gather_counts());
   if (tensor.is_cpu()) {
     operations.front().set_results({tensor});
     operations.back().finish_with([sum] { sum->add_up(); });
-    return dispatcher.start(std::move(operations), c10d::OpType::ALLREDUCE);
+    return dispatcher.start(info, std::move(operations));
   }
 
   for (Operation& operation : operations) {
@@ -170,10 +170,11 @@ WorkPtr all_reduce_sparse(Dispatcher& dispatcher, const at::Tensor& tensor,
     }
     Operations alone;
     alone.push_back(std::move(operation));
-    dispatcher.run(alone);
+    dispatcher.run(info, alone);
   }
   sum->add_up();
-  return c10::make_intrusive<CompletedCudaWork>(members.rank, tensor, Clock::now() - started);
+  return c10::make_intrusive<CompletedCudaWork>(dispatcher.group(), info, tensor,
+                                                Clock::now() - started);
 }
 
 }  // namespace mycoll::backend

@@ -33,6 +33,11 @@ class Fault : public Error {
   using Error::Error;
 };
 
+// An exception's text, in words that a user understands.
+inline std::string cause_in(const std::exception& error) {
+  return dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? "out of memory" : error.what();
+}
+
 // Throws a UsageError, with the pieces of `complaint` as its text, unless `condition` holds.
 template <class... Pieces>
 void require(bool condition, const Pieces&... complaint) {
@@ -41,7 +46,8 @@ void require(bool condition, const Pieces&... complaint) {
 
 [[noreturn]] inline void throw_errno(std::string_view call) {
   const std::error_code code(errno, std::generic_category());
-  throw Error(concat(call, " failed: ", code.message()));
+  throw Error(concat(call, " failed: ", code.message(),
+                     code.value() == EMFILE ? "; raise `ulimit -n`" : ""));
 }
 
 }  // namespace mycoll

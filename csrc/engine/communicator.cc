@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/cpu/executor.h"
+#include "engine/executor_profiles.h"
 
 namespace mycoll {
 
@@ -13,9 +14,9 @@ namespace mycoll {
 class Communicator::Core final : public ProgressThread::Client {
  public:
   Core(Store& store, GroupOptions& options)
-      : progress(ProgressThread::instance()),
-        context(store, options.members, options.settings, options.timeout,
-                std::move(options.hooks)),
+      : context(store, options.members, options.settings, options.timeout,
+                with_last_poll(std::move(options.hooks))),
+        progress(ProgressThread::instance()),
         health(context.health()),
         cpu(connect(options.local_transport)) {
     // Rank 0 must not reuse or destroy the store before all ranks are done with it, hence a
@@ -24,23 +25,47 @@ class Communicator::Core final : public ProgressThread::Client {
     const auto barrier = std::make_shared<Request>(out_of_band_barrier(), nullptr);
     barrier->call.on_behalf_of = AwaitedCall::start_up();
     cpu.submit(barrier);
-    cpu.wait(*barrier, Clock::time_point::max());
+    cpu.wait(barrier, Clock::time_point::max());
     if (barrier->error) std::rethrow_exception(barrier->error);
   }
 
   Activity poll() override { return cpu.poll(); }
-  void tick() override { cpu.tick(); }
+  void tick() override {
+    cpu.tick();
+    poll_completions();
+  }
 
-  ProgressThread& progress;
+  void poll_completions() try {
+    completions.poll([this] { return health.has_released_failed_kernels(); });
+  } catch (const Error& error) {
+    health.report_fault(error);
+  }
+
+  CudaCompletions completions;
   GroupContext context;
+  ProgressThread& progress;
   Health& health;
   CpuExecutor cpu;
 
  private:
+  // Once failed kernels are let go, they look like those that succeeded. So the calls that have
+  // ended are collected before that.
+  HealthHooks with_last_poll(HealthHooks hooks) {
+    hooks.on_failure = [this, next = std::move(hooks.on_failure)](const Report& report) {
+      try {
+        completions.poll([] { return false; });
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the group has its report already.
+      }
+      if (next) next(report);
+    };
+    return hooks;
+  }
+
   CpuExecutor connect(std::shared_ptr<LocalTransport> transport) try {
     return {context, std::move(transport)};
-  } catch (const Error& error) {  // Abort with the reason, or peers would only see us exit.
-    health.fail(concat(health.members().name(health.members().rank), ": ", error.what()));
+  } catch (
+      const std::exception& error) {  // Abort with the reason, or peers would only see us exit.
+    health.fail(error);
   }
 };
 
@@ -52,7 +77,11 @@ Communicator::Communicator(Store& store, GroupOptions options)
   require(members.rank >= 0 && members.rank < members.ranks, "there is no rank ", members.rank,
           " in a group of ", members.ranks);
   core_ = std::make_shared<Core>(store, options);
-  core_->progress.add(core_);
+  try {
+    core_->progress.add(core_);
+  } catch (const Error& error) {
+    core_->health.fail(error);
+  }
 }
 
 Communicator::~Communicator() { close(Duration::zero()); }
@@ -76,8 +105,8 @@ void Communicator::check_cuda_call(const Call& call, int device) const {
           " in this group, but the tensor is on cuda:", device);
 }
 
-// Runs `action` on the CUDA executor, which is made on first use. Any Error but a UsageError fails
-// the group. `cuda_mutex_` must be held.
+// Runs `action` on the CUDA executor, which is made on first use. Any exception but a UsageError
+// fails the group. `cuda_mutex_` must be held.
 template <class Action>
 auto Communicator::with_cuda(int device, const Action& action) {
   throw_if_failed();
@@ -90,8 +119,8 @@ auto Communicator::with_cuda(int device, const Action& action) {
     return action(*cuda_);
   } catch (const UsageError&) {
     throw;
-  } catch (const Error& error) {  // Peers would wait for a kernel that never comes.
-    core_->health.fail(concat(members().name(members().rank), ": ", error.what()));
+  } catch (const std::exception& error) {  // Peers would wait for a kernel that never comes.
+    core_->health.fail(error);
   }
 }
 
@@ -122,12 +151,34 @@ Algorithm Communicator::algorithm_for(const Call& call, std::optional<int> devic
   });
 }
 
+Duration Communicator::estimate(const Call& call, std::optional<int> device) {
+  const CallShape call_shape = call_shape_of(call);
+  const auto price = [&](Scheduler& scheduler) {
+    const std::chrono::duration<double, std::micro> time(
+        scheduler.candidates(call_shape).front().estimate.microseconds);
+    return std::chrono::round<Duration>(time);
+  };
+  if (is_point_to_point(call.collective)) {
+    const GroupInfo& group = core_->context.group();
+    const Hosts& hosts = device ? group.cuda_hosts : group.cpu_hosts;
+    const bool is_local =
+        call.root == kAnyRank || hosts.share_host(members().rank, static_cast<int>(call.root));
+    const Hosts pair = is_local ? Hosts::one(2) : Hosts::one_each(2);
+    Scheduler scheduler(nominal_caps(settings(), pair, device.has_value()), GroupTopology(pair));
+    return price(scheduler);
+  }
+  if (!device) return price(core_->cpu.scheduler());
+  const std::scoped_lock lock(cuda_mutex_);
+  return with_cuda(*device, [&](CudaExecutor& cuda) { return price(cuda.scheduler(call)); });
+}
+
 void Communicator::run(Call call) {
   check_cpu_call(call);
   call.blocks_program = core_->health.is_creating_thread();
   const auto request = std::make_shared<Request>(std::move(call), nullptr);
+  request->is_awaited = true;
   core_->cpu.submit(request);
-  wait(*request);
+  wait(request);
   if (request->error) std::rethrow_exception(request->error);
 }
 
@@ -139,18 +190,47 @@ RequestPtr Communicator::start(Call call, Request::Completion completion) {
   return request;
 }
 
-bool Communicator::wait(const Request& request, Clock::time_point deadline) {
+bool Communicator::wait(const RequestPtr& request, Clock::time_point deadline) {
   return core_->cpu.wait(request, deadline);
 }
 
-void Communicator::launch(std::span<const Call> calls, int device, StreamHandle stream) {
+void Communicator::mark_awaited(const RequestPtr& request) { core_->cpu.mark_awaited(request); }
+
+bool Communicator::wait_for_all(Clock::time_point deadline) {
+  if (!core_->cpu.wait_for_all(deadline) || !drain_cuda(deadline)) return false;
+  core_->poll_completions();
+  return true;
+}
+
+void Communicator::launch(std::span<const Call> calls, int device, StreamHandle stream,
+                          CudaCompletions::Completion completion) {
   if (calls.empty()) return;
   const std::scoped_lock lock(cuda_mutex_);
   for (const Call& call : calls) check_cuda_call(call, device);
   with_cuda(device, [&](CudaExecutor& cuda) {
-    if (is_point_to_point(calls[0].collective)) return cuda.launch_messages(calls, stream);
-    cuda.launch_collectives(calls, stream);
+    std::unique_ptr<StreamEvent> start = completion ? record_event(device, stream, true) : nullptr;
+    if (is_point_to_point(calls[0].collective)) {
+      cuda.launch_messages(calls, stream);
+    } else {
+      cuda.launch_collectives(calls, stream);
+    }
+    if (completion) complete_after(device, stream, std::move(start), std::move(completion));
   });
+}
+
+void Communicator::when_done(int device, StreamHandle stream,
+                             CudaCompletions::Completion completion) {
+  // The progress thread no longer polls a group that has been left, and all its calls have ended.
+  if (core_->health.has_left()) return completion(!core_->health.kernel_gave_up(), {});
+  complete_after(device, stream, nullptr, std::move(completion));
+}
+
+void Communicator::complete_after(int device, StreamHandle stream,
+                                  std::unique_ptr<StreamEvent> start,
+                                  CudaCompletions::Completion completion) {
+  std::unique_ptr<StreamEvent> end = record_event(device, stream, start != nullptr);
+  if (!end) return completion(true, Duration::zero());
+  core_->completions.add(stream, std::move(start), std::move(end), std::move(completion));
 }
 
 std::optional<int> Communicator::cuda_device() const {
@@ -171,7 +251,13 @@ void Communicator::throw_if_cuda_failed() const {
   if (core_->health.kernel_gave_up()) throw_if_failed();
 }
 
-Duration Communicator::timeout() const { return core_->health.timeout(); }
+std::optional<Report> Communicator::failure() const {
+  return core_->health.has_failed() ? std::optional(core_->health.await_report()) : std::nullopt;
+}
+
+Duration Communicator::timeout() const { return core_->health.base_timeout(); }
+
+void Communicator::extend_timeout(Duration extension) { core_->health.extend_timeout(extension); }
 
 void Communicator::set_timeout(Duration timeout) { core_->health.set_timeout(timeout); }
 
@@ -209,7 +295,7 @@ CudaTotals Communicator::cuda_totals() {
 }
 
 std::vector<int> Communicator::missing_ranks() const {
-  return core_->health.has_failed() ? core_->health.await_report().missing : std::vector<int>();
+  return failure().value_or(Report()).missing;
 }
 
 void Communicator::abort() {
@@ -226,12 +312,14 @@ void Communicator::leave(Duration grace) {
   if (getpid() != owner_) return;
   Health& health = core_->health;
   const Clock::time_point deadline = deadline_after(grace);
-  if (!core_->cpu.wait_for_collectives_and_sends(deadline) || !drain_cuda(deadline)) {
+  if (!core_->cpu.finish_before_leaving(deadline) || !drain_cuda(deadline)) {
     health.abort({concat(members().name(members().rank), " left the group with calls unfinished"),
                   {members().rank}});
   }
+  core_->poll_completions();
   shut_down();
   core_->context.leave();
+  core_->completions.fail_all();
   core_->cpu.drive();
   core_->progress.remove(*core_);
 }

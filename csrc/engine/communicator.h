@@ -70,16 +70,30 @@ class Communicator {
   // waits for all ranks as that collective would.
   Algorithm algorithm_for(const Call& call, std::optional<int> device);
 
+  // The time that the cost model expects a call to take. It waits for all ranks when
+  // algorithm_for() would.
+  Duration estimate(const Call& call, std::optional<int> device);
+
   // Runs a CPU call to its end on this thread, and throws its error if it fails.
   void run(Call call);
   // Starts a CPU call, which the progress thread drives in the background.
   RequestPtr start(Call call, Request::Completion completion = nullptr);
   // Drives the group's CPU calls on this thread until the request has succeeded or failed. Returns
-  // false if the deadline passes first. For a receive, a deadline replaces the group's timeout.
-  bool wait(const Request& request, Clock::time_point deadline = Clock::time_point::max());
+  // false if the deadline passes first. A deadline beyond the group's timeout replaces that.
+  bool wait(const RequestPtr& request, Clock::time_point deadline = Clock::time_point::max());
+  // Notes that something waits for the request by other means than wait(). A send or a receive can
+  // time out only while something waits for it.
+  void mark_awaited(const RequestPtr& request);
+  // Waits until all CPU and CUDA calls have ended. Returns false if the deadline passes first.
+  bool wait_for_all(Clock::time_point deadline);
 
-  // Enqueues CUDA calls on `stream`. They must be all collectives, or all sends and receives.
-  void launch(std::span<const Call> calls, int device, StreamHandle stream);
+  // Enqueues CUDA calls on `stream`. They must be all collectives, or all sends and receives. With
+  // a `completion`, they are timed on the GPU, and it runs as for when_done().
+  void launch(std::span<const Call> calls, int device, StreamHandle stream,
+              CudaCompletions::Completion completion = nullptr);
+  // Runs `completion` within kCheckInterval after the work that is now in `stream` has ended, or
+  // when the group is left. If the stream is being captured, it runs at once.
+  void when_done(int device, StreamHandle stream, CudaCompletions::Completion completion);
   // The GPU that this rank uses in the group. Empty until the first CUDA call.
   [[nodiscard]] std::optional<int> cuda_device() const;
 
@@ -91,8 +105,13 @@ class Communicator {
   // Throws the group's Fault only if one of this rank's kernels gave up. The results of kernels
   // that ended before a fault are still valid.
   void throw_if_cuda_failed() const;
+  // The group's report, which may take a second to be written. Empty while the group works.
+  [[nodiscard]] std::optional<Report> failure() const;
+  // The group's timeout, without its extensions.
   [[nodiscard]] Duration timeout() const;
   void set_timeout(Duration timeout);
+  // Adds to the timeout of all calls, also those in flight. A negative value takes that back.
+  void extend_timeout(Duration extension);
 
   // This rank's latest calls, up to `count` of them, with the oldest first.
   [[nodiscard]] std::vector<CallRecord> last_calls(size_t count) const;
@@ -111,8 +130,8 @@ class Communicator {
   // Aborts the group as a failure, with `report` as the text of the Fault that all ranks throw.
   void abort(const std::string& report);
   // Ends this rank's use of the group. Gives unfinished collectives and sends `grace` to finish,
-  // and aborts the group if they do not. Then cancels CPU receives and tells the peers that we are
-  // gone.
+  // and aborts the group if they do not. Meanwhile it discards the CPU messages that it has no
+  // receive for. Then it cancels CPU receives and tells the peers that we are gone.
   void leave(Duration grace);
   // Calls leave() and frees the group's GPU memory, which waits for all kernels on the device.
   void close(Duration grace);
@@ -123,6 +142,8 @@ class Communicator {
   template <class Action>
   auto with_cuda(int device, const Action& action);
   std::vector<RankTopology> exchange_topologies(RankTopology own, const AwaitedCall& awaited);
+  void complete_after(int device, StreamHandle stream, std::unique_ptr<StreamEvent> start,
+                      CudaCompletions::Completion completion);
   // Waits, up to Network::kShutdownTimeout, until peers on other hosts have taken all that we sent.
   void shut_down();
   // Waits until all launched CUDA calls have ended. Returns false if the deadline passes first.

@@ -138,4 +138,9 @@ ExecutorCaps stream_caps(const Settings& settings, const Hosts& hosts, uint32_t 
           .speeds = speeds};
 }
 
+ExecutorCaps nominal_caps(const Settings& settings, const Hosts& hosts, bool on_cuda) {
+  return on_cuda ? cuda_caps(settings, hosts, cuda_layout(settings, hosts, settings.max_ctas))
+                 : cpu_caps(settings, hosts);
+}
+
 }  // namespace mycoll

@@ -28,4 +28,8 @@ uint32_t stream_slot_bytes(const Settings& settings, const Hosts& hosts, uint32_
 ExecutorCaps stream_caps(const Settings& settings, const Hosts& hosts, uint32_t slot_bytes,
                          bool is_time_sliced);
 
+// The caps of the CPU executor or of the fused one, for a group that gets all the blocks it asks
+// for.
+ExecutorCaps nominal_caps(const Settings& settings, const Hosts& hosts, bool on_cuda);
+
 }  // namespace mycoll

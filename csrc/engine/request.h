@@ -19,7 +19,7 @@ struct Request {
   using Completion = std::function<void(const std::exception_ptr& error)>;
 
   Request(Call call, Completion completion)
-      : call(std::move(call)), completion(std::move(completion)) {}
+      : call(std::move(call)), completion(std::move(completion)), timeout(this->call.timeout) {}
 
   [[nodiscard]] bool is_done() const { return done.load(); }
 
@@ -30,9 +30,13 @@ struct Request {
   // Why the call failed, or null if it succeeded. Valid once is_done().
   std::exception_ptr error;
   std::atomic<bool> done = false;
-  // The number of threads that wait for this request without a deadline of their own. A receive can
-  // time out only while there is one.
-  mutable std::atomic<int> waiters = 0;
+  // Call::timeout, unless a wait has lengthened it.
+  std::atomic<Duration> timeout;
+  // Whether something waits for the call without a deadline of its own. Until then, a send or a
+  // receive cannot time out.
+  std::atomic<bool> is_awaited = false;
+  // For a send or a receive, its place in the order of posting, from 1.
+  uint64_t number = 0;
 };
 
 using RequestPtr = std::shared_ptr<Request>;

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <pthread.h>
-
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <utility>
 #include <vector>
+
+#include "os/thread.h"
 
 namespace mycoll {
 
@@ -19,17 +18,13 @@ class ClientList {
   using Snapshot = std::shared_ptr<const std::vector<std::shared_ptr<Client>>>;
 
   // Adds a client, and starts a thread for `run` unless there is one. `run` must return once
-  // current() is null.
+  // current() is null. If the thread cannot start, throws an Error and adds nothing.
   template <class Run>
   void add(std::shared_ptr<Client> client, const char* thread_name, Run run) {
     const std::scoped_lock lock(mutex_);
-    change([&](auto& clients) { clients.push_back(std::move(client)); });
-    if (is_running_) return;
-    std::thread([thread_name, run] {
-      pthread_setname_np(pthread_self(), thread_name);
-      run();
-    }).detach();
+    if (!is_running_) start_thread(thread_name, std::move(run));
     is_running_ = true;
+    change([&](auto& clients) { clients.push_back(std::move(client)); });
   }
 
   // Removes a client. It may be served once more, from a snapshot taken earlier.

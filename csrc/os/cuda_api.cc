@@ -94,9 +94,10 @@ Stream set_up_stream(int device) {
   return shared;
 }
 
-Event make_event() {
+Event make_event(bool is_timed) {
   cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
+  check(cudaEventCreateWithFlags(&event, is_timed ? cudaEventDefault : cudaEventDisableTiming),
+        "cudaEventCreate");
   return Event(event);
 }
 

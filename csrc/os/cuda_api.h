@@ -101,7 +101,7 @@ using DeviceBuffer = std::unique_ptr<void, Releaser<cudaFree>>;
 // A non-blocking stream for short set-up work on `device`, which must be current. All groups share
 // it, because the driver never returns a stream's memory.
 Stream set_up_stream(int device);
-Event make_event();
+Event make_event(bool is_timed = false);
 // Allocates device memory, zeroes it on `stream`, and waits for that.
 DeviceBuffer make_zeroed_buffer(size_t bytes, cudaStream_t stream);
 // Times a few copies on `stream`, and returns the best rate in bytes a second.

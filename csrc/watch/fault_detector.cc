@@ -36,12 +36,13 @@ History::Ticket FaultDetector::record_call(const Signature& summary, uint64_t by
   return history_.begin(summary, bytes);
 }
 
-void FaultDetector::raise(const ErrorRecord& error) {
+void FaultDetector::raise(const ErrorRecord& error, std::optional<Duration> timeout) {
   const std::scoped_lock lock(mutex_);
-  raise(error, members_.rank, Clock::now());
+  raise(error, members_.rank, Clock::now(), timeout);
 }
 
-void FaultDetector::raise(const ErrorRecord& error, int reporter, Clock::time_point now) {
+void FaultDetector::raise(const ErrorRecord& error, int reporter, Clock::time_point now,
+                          std::optional<Duration> timeout) {
   if (query_ && query_->cause.error.kind >= error.kind) return;
   std::string detail;
   if (error.kind == ErrorKind::kPeerGone && error.peer != kAnyRank) {
@@ -51,8 +52,9 @@ void FaultDetector::raise(const ErrorRecord& error, int reporter, Clock::time_po
   } else if (error.kind == ErrorKind::kTimeout && network_ != nullptr) {
     detail = network_->describe_attempts(error.peer);
   }
-  const auto timeout = static_cast<int64_t>(std::atomic_ref(page_.status.timeout_ns).load());
-  open({{error, reporter, 0, timeout}, std::move(detail), members_.ranks}, now);
+  const Duration groups(std::atomic_ref(page_.status.timeout_ns).load());
+  open({{error, reporter, 0, timeout.value_or(groups).count()}, std::move(detail), members_.ranks},
+       now);
   Watchdog::instance().wake();
 }
 

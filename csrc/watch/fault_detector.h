@@ -31,8 +31,8 @@ class FaultDetector {
   }
 
   // Starts a status query about `error`, unless one has been started for an ErrorKind that explains
-  // at least as much. check() later returns the report.
-  void raise(const ErrorRecord& error);
+  // at least as much. check() later returns the report. `timeout` is the call's own, if it has one.
+  void raise(const ErrorRecord& error, std::optional<Duration> timeout = std::nullopt);
   // Exchanges statuses, checks them for faults, and answers the current query. Returns a report
   // once a query about a fault is complete or has timed out. Call it regularly, and more often
   // while has_open_query().
@@ -58,7 +58,8 @@ class FaultDetector {
   [[nodiscard]] std::optional<Departure> departure_of(int rank) const;
   // Raises a fault if another rank's progress, or a departure, conflicts with our own calls.
   void inspect(const OwnView& own);
-  void raise(const ErrorRecord& error, int reporter, Clock::time_point now);
+  void raise(const ErrorRecord& error, int reporter, Clock::time_point now,
+             std::optional<Duration> timeout = std::nullopt);
   void open(StatusQuery query, Clock::time_point now);
   // Adds our reply to `query`, and replies on behalf of ranks that we know to have ended.
   void reply(StatusQuery& query, const OwnView& own);

@@ -51,15 +51,19 @@ void Health::receive_control(int peer, std::string_view message) {
     if (const std::optional<std::string_view> report = control_.receive(peer, message))
       publish(decode_report(*report, members().ranks));
   } catch (const Error& error) {
-    report_fault(error.what());
+    report_fault(error);
   }
 }
 
 Duration Health::timeout() const { return Duration(std::atomic_ref(page().timeout_ns).load()); }
 
-// NOLINTNEXTLINE(readability-make-member-function-const): it changes the page.
 void Health::set_timeout(Duration timeout) {
-  std::atomic_ref(page().timeout_ns).store(timeout.count());
+  extend_timeout(timeout - base_timeout_.exchange(timeout));
+}
+
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the page.
+void Health::extend_timeout(Duration extension) {
+  std::atomic_ref(page().timeout_ns).fetch_add(extension.count());
 }
 
 WaitPolicy Health::wait_policy(const AwaitedCall& awaited) {
@@ -87,8 +91,8 @@ void Health::begin_cuda_call(const Signature& summary, uint64_t bytes) {
   }
 }
 
-void Health::raise(const ErrorRecord& error) {
-  if (error.kind != ErrorKind::kMalformed) return detector_.raise(error);
+void Health::raise(const ErrorRecord& error, std::optional<Duration> timeout) {
+  if (error.kind != ErrorKind::kMalformed) return detector_.raise(error, timeout);
   report_fault(concat(members().name(members().rank), " received corrupt compressed data from ",
                       members().name(error.peer), " in ", describe(error.ours)));
 }
@@ -98,8 +102,18 @@ void Health::fail(const std::string& text) {
   throw Fault(final_report().text);
 }
 
-void Health::fail(const ErrorRecord& error) {
-  raise(error);
+void Health::report_fault(const std::exception& error) {
+  if (dynamic_cast<const Fault*>(&error) != nullptr) return report_fault(error.what());
+  publish({concat(members().name(members().rank), ": ", cause_in(error)), {members().rank}});
+}
+
+void Health::fail(const std::exception& error) {
+  report_fault(error);
+  throw Fault(final_report().text);
+}
+
+void Health::fail(const ErrorRecord& error, std::optional<Duration> timeout) {
+  raise(error, timeout);
   throw Fault(await_report().text);
 }
 
@@ -128,7 +142,7 @@ bool Health::leave() {
   if (has_failed()) stream_watch_.release();
   detector_.post_final_status();
   pages_.own().has_left = true;
-  publish({"the group has been destroyed"}, false);
+  publish({"the group has been destroyed", {}, true}, false);
   std::atomic_ref(page().kernels_may_end).store(1);
   return true;
 }
@@ -151,10 +165,12 @@ bool Health::check() {
       if (const std::optional<Report> report = detector_.check()) publish(*report);
     }
   } catch (const std::exception& error) {
-    report_fault(concat(members().name(members().rank), ": ", error.what()));
+    report_fault(error);
   }
   if (!is_aborted()) return detector_.has_open_query();
-  let_failed_kernels_end(final_report());
+  const Report report = final_report();
+  if (!std::exchange(has_announced_failure_, true) && hooks_.on_failure) hooks_.on_failure(report);
+  let_failed_kernels_end(report);
   return false;
 }
 

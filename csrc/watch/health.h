@@ -46,8 +46,13 @@ class Health final : Watchdog::Client {
   // another waits, such as a checkpoint's, the program may go on making calls.
   [[nodiscard]] bool is_creating_thread() const { return std::this_thread::get_id() == creator_; }
 
+  // The group's timeout with its extensions.
   [[nodiscard]] Duration timeout() const;
+  // The group's timeout as it was set.
+  [[nodiscard]] Duration base_timeout() const { return base_timeout_; }
   void set_timeout(Duration timeout);
+  // Adds to timeout(). A negative value takes an extension back.
+  void extend_timeout(Duration extension);
   // The policy for connecting to local peers on behalf of `awaited`. It shows the wait as a stall,
   // ends it if the group fails, and fails the group if a peer ends or is late.
   [[nodiscard]] WaitPolicy wait_policy(const AwaitedCall& awaited);
@@ -67,6 +72,11 @@ class Health final : Watchdog::Client {
     return std::atomic_ref(page().cuda_error.kind).load() != ErrorKind::kNone ||
            stream_watch_.has_given_up();
   }
+  // Whether a kernel has given up and may since have ended, so that work behind it has run.
+  [[nodiscard]] bool has_released_failed_kernels() const {
+    return kernel_gave_up() && std::atomic_ref(page().kernels_may_end).load() != 0;
+  }
+  [[nodiscard]] bool has_left() const { return has_left_; }
   // Whether the group has been aborted, or is about to be because a CUDA call has given up.
   [[nodiscard]] bool has_failed() const { return is_aborted() || kernel_gave_up(); }
   // If has_failed(), waits for the group's report and throws it as a Fault.
@@ -80,11 +90,15 @@ class Health final : Watchdog::Client {
   // Aborts the group with `text` as its report. If it has already failed, the earlier report
   // stands.
   void report_fault(const std::string& text) { publish({text}); }
-  // Calls report_fault(), and throws the group's report as a Fault.
+  // Aborts the group for an exception on this rank. A Fault's text stands as it is; any other is
+  // blamed on this rank, by name.
+  void report_fault(const std::exception& error);
+  // Each calls report_fault(), and throws the group's report as a Fault.
   [[noreturn]] void fail(const std::string& text);
+  [[noreturn]] void fail(const std::exception& error);
   // Queries all ranks about `error`, which can take a second, and throws the group's report as a
-  // Fault.
-  [[noreturn]] void fail(const ErrorRecord& error);
+  // Fault. `timeout` is the call's own, if it has one.
+  [[noreturn]] void fail(const ErrorRecord& error, std::optional<Duration> timeout = std::nullopt);
 
   // Aborts the group on purpose. Unlike after a fault, this rank neither logs the report nor calls
   // HealthHooks::on_cuda_fault.
@@ -112,7 +126,7 @@ class Health final : Watchdog::Client {
   // GPU knows only a part's. The size is Signature::kSizedByPart if the history lacks the call.
   [[nodiscard]] Signature summary_of(uint64_t identity);
   // Starts the query that leads to a report on `error`, or reports at once if it needs none.
-  void raise(const ErrorRecord& error);
+  void raise(const ErrorRecord& error, std::optional<Duration> timeout = std::nullopt);
   void check_kernels();
   void check_stream();
   void check_interrupt();
@@ -138,7 +152,10 @@ class Health final : Watchdog::Client {
   std::atomic<bool> is_deliberate_ = false;  // This rank has called abort() or leave().
   std::atomic<bool> has_left_ = false;
   InterruptWatch interrupt_;
-  bool was_stalled_ = false;  // Used only by the watchdog's thread.
+  std::atomic<Duration> base_timeout_ = Duration::zero();
+  // Only the watchdog's thread uses these.
+  bool was_stalled_ = false;
+  bool has_announced_failure_ = false;
 };
 
 }  // namespace mycoll

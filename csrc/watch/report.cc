@@ -89,7 +89,7 @@ class ReportWriter {
     text += involved.empty() && !subject_.is_message()
                 ? ". Every rank has made that call and answers, so data does not get through"
                 : describe_ranks(involved);
-    return {text, missing};
+    return {.text = text, .missing = missing, .is_timeout = true};
   }
 
  private:

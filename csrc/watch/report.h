@@ -17,6 +17,7 @@ struct Report {
   // The ranks that are to blame, and that the others could go on without, in rising order.
   std::vector<int> missing = {};  // NOLINT(readability-redundant-member-init): g++ wants it.
   bool is_abort = false;          // The program asked for the abort, so it is not logged.
+  bool is_timeout = false;
 };
 
 // Writes the report for a query about a fault, from the replies so far. `processes` is by rank.

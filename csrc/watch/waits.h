@@ -14,6 +14,8 @@ namespace mycoll {
 struct AwaitedCall {
   Signature summary;
   bool blocks_program = false;  // The program can make no other call until this one is over.
+  // For a CPU call, its Request::timeout. Valid while the call runs.
+  const std::atomic<Duration>* timeout = nullptr;
 
   // Stands for the group's set-up, which is no call of the user's.
   static AwaitedCall start_up() { return {{CallIdentity{.sequence = Sequence::kSetUp}.pack(), 0}}; }

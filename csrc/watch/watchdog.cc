@@ -1,10 +1,7 @@
 #include "watch/watchdog.h"
 
-#include <pthread.h>
-
-#include <thread>
-
 #include "base/per_process.h"
+#include "os/thread.h"
 
 namespace mycoll {
 
@@ -12,7 +9,7 @@ Watchdog& Watchdog::instance() { return per_process<Watchdog>(); }
 
 void Watchdog::add(Client& client) {
   const std::scoped_lock lock(mutex_);
-  if (!is_running_) std::thread([this] { run(); }).detach();
+  if (!is_running_) start_thread("mycoll-watchdog", [this] { run(); });
   is_running_ = true;
   clients_.push_back(&client);
 }
@@ -30,7 +27,6 @@ void Watchdog::wake() {
 
 void Watchdog::run() {
   using namespace std::chrono_literals;
-  pthread_setname_np(pthread_self(), "mycoll-watchdog");
   std::unique_lock lock(mutex_);
   while (!clients_.empty()) {
     bool is_hurried = false;

@@ -67,6 +67,15 @@ void define_module(pybind11::module_& module) {
       // With device_id=, torch's new_group has every rank outside the new group call this method.
       // It does nothing, since only a child's members take part in making it.
       .def("perform_nocolor_split", [](const Backend& /*backend*/, at::Device /*device*/) {})
+      // Memory from mycoll's allocator is shared on first use, and other memory cannot be.
+      .def("register_mem_pool", [](const Backend& /*backend*/, const py::args& /*pool*/,
+                                   const py::kwargs& /*options*/) {})
+      .def("deregister_mem_pool", [](const Backend& /*backend*/, const py::args& /*pool*/) {})
+      // Older versions of torch bind these for NCCL's backend only.
+      .def("_start_time_estimate", &Backend::startTimeEstimate)
+      .def("_end_time_estimate", &Backend::endTimeEstimate)
+      .def("_add_ephemeral_timeout", &Backend::addEphemeralTimeout)
+      .def("get_error", &Backend::getError, WithoutGil())
       .def(
           "_has_failed",
           [](Backend& backend) { return backend.getError() != c10d::ErrorType::SUCCESS; },

@@ -10,23 +10,21 @@
 
 namespace mycoll::backend {
 
-c10::intrusive_ptr<CpuWork> CpuWork::start(std::shared_ptr<Communicator> communicator,
-                                           Operations operations, c10d::OpType type) {
-  auto work = c10::make_intrusive<CpuWork>(std::move(communicator), std::move(operations), type);
+c10::intrusive_ptr<CpuWork> CpuWork::start(Group group, const CallInfo& info,
+                                           Operations operations) {
+  auto work = c10::make_intrusive<CpuWork>(std::move(group), info, std::move(operations));
   for (const Operation& operation : work->operations_) {
-    work->requests_.push_back(work->communicator_->start(
+    work->requests_.push_back(work->communicator().start(
         operation.call(),
         [self = work](const auto& error) mutable { end_operation(std::move(self), error); }));
   }
   return work;
 }
 
-CpuWork::CpuWork(std::shared_ptr<Communicator> communicator, Operations operations,
-                 c10d::OpType type)
-    : Work(communicator->members().rank, type),
-      communicator_(std::move(communicator)),
+CpuWork::CpuWork(Group group, const CallInfo& info, Operations operations)
+    : Work(std::move(group), info),
       operations_(std::move(operations)),
-      trace_(Trace::async(*communicator_, operations_)),
+      trace_(Trace::async(communicator(), operations_)),
       unfinished_(operations_.size()) {}
 
 void CpuWork::end_operation(c10::intrusive_ptr<CpuWork> self, const std::exception_ptr& error) {
@@ -34,6 +32,7 @@ void CpuWork::end_operation(c10::intrusive_ptr<CpuWork> self, const std::excepti
     if (error) std::rethrow_exception(error);
   });
   c10::intrusive_ptr<c10::ivalue::Future> future;
+  std::vector<Observer> observers;
   bool is_last = false;
   {
     const std::scoped_lock lock(self->mutex_);
@@ -41,14 +40,30 @@ void CpuWork::end_operation(c10::intrusive_ptr<CpuWork> self, const std::excepti
     failure = self->exception_;
     if (--self->unfinished_ == 0) {
       future = self->future_;
+      observers.swap(self->observers_);
       self->ended_ = Clock::now();
       is_last = true;
     }
   }
   if (is_last && self->trace_) self->trace_->end();
-  CallbackPool::instance().post([self = std::move(self), future = std::move(future), failure] {
+  CallbackPool::instance().post([self = std::move(self), future = std::move(future), failure,
+                                 observers = std::move(observers)] {
+    for (const Observer& observer : observers) self->tell(observer);
     if (future) self->complete(*future, failure);
   });
+}
+
+void CpuWork::observe(Observer observer) {
+  const std::scoped_lock lock(mutex_);
+  if (unfinished_ > 0) return observers_.push_back(std::move(observer));
+  // Not at once, since the caller may hold the GIL, and a failure's result can take a second.
+  CallbackPool::instance().post([self = c10::intrusive_ptr<CpuWork>::reclaim_copy(this),
+                                 observer = std::move(observer)] { self->tell(observer); });
+}
+
+void CpuWork::tell(const Observer& observer) const {
+  observer(exception() ? result_of_failure(communicator()) : c10d::WorkResult::SUCCESS,
+           ended_ - started_);
 }
 
 void CpuWork::complete(c10::ivalue::Future& future, const std::exception_ptr& error) {
@@ -61,7 +76,7 @@ bool CpuWork::isCompleted() { return std::ranges::all_of(requests_, &Request::is
 bool CpuWork::wait(std::chrono::milliseconds timeout) {
   const Clock::time_point deadline = deadline_for(timeout);
   for (const RequestPtr& request : requests_) {
-    if (!communicator_->wait(*request, deadline)) throw_wait_timed_out(*this, timeout);
+    if (!communicator().wait(request, deadline)) throw_wait_timed_out(*this, timeout);
   }
   park_if_exiting();
   std::unique_lock lock(mutex_);
@@ -70,7 +85,10 @@ bool CpuWork::wait(std::chrono::milliseconds timeout) {
   lock.unlock();
   // A callback thread completes the future, and its holder may read its value as soon as we return.
   if (future) future->wait();
-  if (error) std::rethrow_exception(error);
+  if (error) {
+    group().prepare_to_raise();
+    std::rethrow_exception(error);
+  }
   synchronize();
   return true;
 }
@@ -88,15 +106,12 @@ c10::intrusive_ptr<c10::ivalue::Future> CpuWork::getFuture() {
   const std::scoped_lock lock(mutex_);
   if (!future_) {
     future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
-    // A wait on the future is invisible to us, so it counts as a waiter from now on. That lets a
-    // receive time out.
-    for (const RequestPtr& request : requests_) ++request->waiters;
+    // A wait on the future is invisible to us, so the call counts as awaited from now on.
+    for (const RequestPtr& request : requests_) communicator().mark_awaited(request);
     if (unfinished_ == 0) complete(*future_, exception_);
   }
   return future_;
 }
-
-void CpuWork::abort() { communicator_->abort(); }
 
 float CpuWork::getDuration() const {
   const std::scoped_lock lock(mutex_);

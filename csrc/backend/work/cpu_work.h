@@ -1,30 +1,29 @@
 #pragma once
 
 #include <memory>
-#include <torch/csrc/distributed/c10d/Work.hpp>
 #include <vector>
 
 #include "backend/operation.h"
 #include "backend/work/trace.h"
-#include "engine/communicator.h"
+#include "backend/work/work.h"
 
 namespace mycoll::backend {
 
 // The Work of CPU operations in flight. Their completion callbacks keep it alive, so they finish
 // even if the caller drops it.
-class CpuWork final : public c10d::Work {
+class CpuWork final : public Work {
  public:
-  static c10::intrusive_ptr<CpuWork> start(std::shared_ptr<Communicator> communicator,
-                                           Operations operations, c10d::OpType type);
+  static c10::intrusive_ptr<CpuWork> start(Group group, const CallInfo& info,
+                                           Operations operations);
 
-  CpuWork(std::shared_ptr<Communicator> communicator, Operations operations, c10d::OpType type);
+  CpuWork(Group group, const CallInfo& info, Operations operations);
 
+  void observe(Observer observer) override;
   bool isCompleted() override;
   bool wait(std::chrono::milliseconds timeout) override;
   [[nodiscard]] int sourceRank() const override;
   std::vector<at::Tensor> result() override;
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
-  void abort() override;
   // Milliseconds from submission to completion, so including the wait for earlier calls.
   [[nodiscard]] float getDuration() const override;
 
@@ -33,8 +32,8 @@ class CpuWork final : public c10d::Work {
   // it may free tensors, which the engine's threads must not do.
   static void end_operation(c10::intrusive_ptr<CpuWork> self, const std::exception_ptr& error);
   void complete(c10::ivalue::Future& future, const std::exception_ptr& error);
+  void tell(const Observer& observer) const;
 
-  std::shared_ptr<Communicator> communicator_;
   Operations operations_;
   std::vector<RequestPtr> requests_;
   std::unique_ptr<Trace> trace_;
@@ -43,6 +42,7 @@ class CpuWork final : public c10d::Work {
   size_t unfinished_;
   Clock::time_point ended_ = started_;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
+  std::vector<Observer> observers_;
 };
 
 }  // namespace mycoll::backend

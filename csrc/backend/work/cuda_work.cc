@@ -28,22 +28,22 @@ c10::Stream current_stream(at::Device device) {
   return c10::impl::VirtualGuardImpl(at::kCUDA).getStream(device);
 }
 
-void launch_on_current_stream(Communicator& communicator, const Operations& operations) {
+void launch_on_current_stream(const Group& group, const Operations& operations,
+                              Work::Observer observer) {
   const at::Device device = operations.front().device();
-  StreamHandle stream = current_stream(device).native_handle();
-  if (operations.size() == 1) {
-    communicator.launch({&operations.front().call(), 1}, device.index(), stream);
-  } else {
-    std::vector<Call> calls;
-    for (const Operation& operation : operations) calls.push_back(operation.call());
-    communicator.launch(calls, device.index(), stream);
-  }
+  const auto launch = [&](std::span<const Call> calls) {
+    group.communicator->launch(calls, device.index(), current_stream(device).native_handle(),
+                               on_callback_thread(group, std::move(observer)));
+  };
+  if (operations.size() == 1) return launch({&operations.front().call(), 1});
+  std::vector<Call> calls;
+  for (const Operation& operation : operations) calls.push_back(operation.call());
+  launch(calls);
 }
 
-CudaWork::CudaWork(std::shared_ptr<Communicator> communicator, const Operations& operations,
-                   c10d::OpType type, c10::Stream stream, bool is_timed)
-    : Work(communicator->members().rank, type),
-      communicator_(std::move(communicator)),
+CudaWork::CudaWork(Group group, const CallInfo& info, const Operations& operations,
+                   c10::Stream stream, bool is_timed, Observer observer)
+    : Work(std::move(group), info),
       origin_(current_stream(stream.device())),
       stream_(stream),
       end_(at::kCUDA, is_timed ? kTimed : c10::EventFlag::PYTORCH_DEFAULT),
@@ -56,7 +56,7 @@ CudaWork::CudaWork(std::shared_ptr<Communicator> communicator, const Operations&
 
   const c10::StreamGuard on_private_stream(stream);
   if (is_timed) start_.emplace(at::kCUDA, kTimed).record(stream);
-  launch_on_current_stream(*communicator_, operations);
+  launch_on_current_stream(this->group(), operations, std::move(observer));
   for (const Operation& operation : operations) {
     held_.insert(held_.end(), operation.held().begin(), operation.held().end());
   }
@@ -91,12 +91,17 @@ void CudaWork::release_tensors(bool is_reuse_ordered) {
             });
 }
 
+void CudaWork::observe(Observer observer) {
+  communicator().when_done(stream_.device_index(), stream_.native_handle(),
+                           on_callback_thread(group(), std::move(observer)));
+}
+
 bool CudaWork::isCompleted() { return end_.query(); }
 
 bool CudaWork::isSuccess() const { return !exception(); }
 
 std::exception_ptr CudaWork::exception() const {
-  return torch_error_from([&] { communicator_->throw_if_cuda_failed(); });
+  return torch_error_from([&] { communicator().throw_if_cuda_failed(); });
 }
 
 bool CudaWork::wait(std::chrono::milliseconds timeout) {
@@ -108,7 +113,10 @@ bool CudaWork::wait(std::chrono::milliseconds timeout) {
     }
   }
   synchronize();
-  with_torch_errors([&] { communicator_->throw_if_cuda_failed(); });
+  if (const std::exception_ptr error = exception()) {
+    group().prepare_to_raise();
+    std::rethrow_exception(error);
+  }
   return true;
 }
 
@@ -123,8 +131,6 @@ void CudaWork::blockCurrentStream() { end_.block(current_stream(stream_.device()
 std::vector<at::Tensor> CudaWork::result() { return results_; }
 
 c10::intrusive_ptr<c10::ivalue::Future> CudaWork::getFuture() { return future_; }
-
-void CudaWork::abort() { communicator_->abort(); }
 
 float CudaWork::getDuration() const {
   TORCH_CHECK(start_, "mycoll: CUDA work is timed only after group._enable_collectives_timing(), ",

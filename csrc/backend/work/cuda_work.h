@@ -7,29 +7,31 @@
 
 #include <memory>
 #include <optional>
-#include <torch/csrc/distributed/c10d/Work.hpp>
 #include <vector>
 
 #include "backend/operation.h"
-#include "engine/communicator.h"
+#include "backend/work/work.h"
 
 namespace mycoll::backend {
 
 c10::Stream current_stream(at::Device device);
 
-// Enqueues the operations on the current stream.
-void launch_on_current_stream(Communicator& communicator, const Operations& operations);
+// Enqueues the operations on the current stream. `observer` may be null.
+void launch_on_current_stream(const Group& group, const Operations& operations,
+                              Work::Observer observer);
 
 // The Work of CUDA operations. Its constructor enqueues them on `stream`, a private stream that
 // first waits for the current one.
-class CudaWork final : public c10d::Work {
+class CudaWork final : public Work {
  public:
-  CudaWork(std::shared_ptr<Communicator> communicator, const Operations& operations,
-           c10d::OpType type, c10::Stream stream, bool is_timed);
+  CudaWork(Group group, const CallInfo& info, const Operations& operations, c10::Stream stream,
+           bool is_timed, Observer observer);
   ~CudaWork() override;
   CudaWork(const CudaWork&) = delete;
   CudaWork& operator=(const CudaWork&) = delete;
 
+  // The observer also waits for what has been added to the stream since the call.
+  void observe(Observer observer) override;
   bool isCompleted() override;
   [[nodiscard]] bool isSuccess() const override;
   [[nodiscard]] std::exception_ptr exception() const override;
@@ -41,7 +43,6 @@ class CudaWork final : public c10d::Work {
   void blockCurrentStream() override;
   std::vector<at::Tensor> result() override;
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
-  void abort() override;
   [[nodiscard]] float getDuration() const override;
 
  private:
@@ -49,7 +50,6 @@ class CudaWork final : public c10d::Work {
   // their memory is kept from reuse until stream_ has finished with it.
   void release_tensors(bool is_reuse_ordered);
 
-  std::shared_ptr<Communicator> communicator_;
   c10::Stream origin_;  // The stream that was current at the call.
   c10::Stream stream_;
   std::optional<c10::Event> start_;  // Only if it is timed.

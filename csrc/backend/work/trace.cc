@@ -2,12 +2,20 @@
 
 #include <set>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 namespace mycoll::backend {
 namespace {
 
-std::string title_of(Communicator& communicator, const Operations& operations) {
+// Several operations' names, or their algorithms, are joined by "+".
+struct TraceLabel {
+  std::string name;
+  uint64_t bytes;
+  std::string algorithm;  // Empty for sends and receives.
+};
+
+TraceLabel label_of(Communicator& communicator, const Operations& operations) {
   std::set<std::string_view> names;
   std::set<std::string_view> algorithms;
   uint64_t bytes = 0;
@@ -16,13 +24,9 @@ std::string title_of(Communicator& communicator, const Operations& operations) {
     names.insert(name_of(call.collective));
     bytes += call.bytes();
     if (is_point_to_point(call.collective)) continue;
-    const at::Device device = operation.device();
-    algorithms.insert(name_of(communicator.algorithm_for(
-        call, device.is_cuda() ? std::optional<int>(device.index()) : std::nullopt)));
+    algorithms.insert(name_of(communicator.algorithm_for(call, operation.cuda_device())));
   }
-  return concat("mycoll:", c10::Join("+", names), " (",
-                operations.size() > 1 ? concat(operations.size(), " calls, ") : "", bytes, " bytes",
-                algorithms.empty() ? "" : ", ", c10::Join("+", algorithms), ')');
+  return {"mycoll:" + c10::Join("+", names), bytes, c10::Join("+", algorithms)};
 }
 
 std::unique_ptr<Trace> trace_if_wanted(Communicator& communicator, const Operations& operations,
@@ -42,8 +46,11 @@ std::unique_ptr<Trace> Trace::async(Communicator& communicator, const Operations
 }
 
 Trace::Trace(Communicator& communicator, const Operations& operations, bool is_async) {
-  const std::string title = title_of(communicator, operations);
-  range_.emplace(title, is_async);
+  const TraceLabel label = label_of(communicator, operations);
+  range_.emplace(
+      concat(label.name, " (", operations.size() > 1 ? concat(operations.size(), " calls, ") : "",
+             label.bytes, " bytes", label.algorithm.empty() ? "" : ", ", label.algorithm, ')'),
+      is_async);
   if (!record_.isActive()) return;
   if (is_async) {
     record_._setAsync();
@@ -53,7 +60,9 @@ Trace::Trace(Communicator& communicator, const Operations& operations, bool is_a
   for (const Operation& operation : operations) {
     if (!operation.held().empty()) inputs.emplace_back(operation.held().front());
   }
-  record_.before(title, &inputs);
+  const std::unordered_map<std::string, c10::IValue> details{
+      {"bytes", static_cast<int64_t>(label.bytes)}, {"algorithm", label.algorithm}};
+  record_.before(label.name, &inputs, &details);
 }
 
 void Trace::end() {

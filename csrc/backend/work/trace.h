@@ -12,8 +12,8 @@
 
 namespace mycoll::backend {
 
-// Shows operations to torch.profiler and to NVTX, under a name such as
-// "mycoll:all_reduce (4096 bytes, oneshot)".
+// Shows operations to NVTX under a name such as "mycoll:all_reduce (4096 bytes, oneshot)". Since
+// torch.profiler groups events by name, it gets the size and the algorithm as arguments instead.
 class Trace {
  public:
   // Starts a trace that lasts until it is destroyed, on this thread. Kernels launched meanwhile are

@@ -41,15 +41,40 @@ void CpuExecutor::submit(RequestPtr request) {
   ++pending_;
 }
 
-bool CpuExecutor::wait(const Request& request, Clock::time_point deadline) {
-  const int waiters = deadline == Clock::time_point::max() ? 1 : 0;
-  request.waiters += waiters;
-  const bool is_done = drive_until([&] { return request.is_done(); }, deadline);
-  request.waiters -= waiters;
-  return is_done;
+void CpuExecutor::mark_awaited(const RequestPtr& request) {
+  if (!is_point_to_point(request->call.collective) || request->is_done() ||
+      request->is_awaited.exchange(true)) {
+    return;
+  }
+  const std::scoped_lock lock(submitting_);
+  newly_awaited_.push_back(request);
+  has_submitted_ = true;
 }
 
-bool CpuExecutor::wait_for_collectives_and_sends(Clock::time_point deadline) {
+bool CpuExecutor::wait(const RequestPtr& request, Clock::time_point deadline) {
+  if (deadline == Clock::time_point::max()) {
+    mark_awaited(request);
+  } else {
+    // The call may have been stalled for nearly its whole timeout, hence the sum.
+    const Duration timeout = health_.timeout();
+    const Duration patience = deadline - Clock::now();
+    if (request->call.timeout == Duration::zero() &&
+        patience > std::max(timeout, request->timeout.load())) {
+      request->timeout = timeout + patience;
+    }
+  }
+  return drive_until([&] { return request->is_done(); }, deadline);
+}
+
+bool CpuExecutor::wait_for_all(Clock::time_point deadline) {
+  return drive_until([&] { return pending_ == 0; }, deadline);
+}
+
+bool CpuExecutor::finish_before_leaving(Clock::time_point deadline) {
+  {
+    const std::scoped_lock lock(driving_);
+    messages_.discard_unmatched();
+  }
   return drive_until([&] { return pending_outgoing_ == 0; }, deadline);
 }
 
@@ -91,7 +116,7 @@ void CpuExecutor::tick() {
     if (!health_.has_failed()) links_.poll_connections();
     release_memory_if_idle();
   } catch (const std::exception& error) {
-    health_.report_fault(error.what());
+    health_.report_fault(error);
   }
 }
 
@@ -124,15 +149,16 @@ bool CpuExecutor::drive() {
                            messages_.advance(finished_)};
       return std::ranges::any_of(all, std::identity());
     });
+    moved |= !finished_.empty();
     finish_requests(nullptr);
     return moved;
   } catch (const std::exception& error) {
     // Any exception may leave a message half sent or half read, so it fails the group.
-    health_.report_fault(error.what());
+    health_.report_fault(error);
     finish_requests(nullptr);
     drop_all();
     const bool dropped_any = !finished_.empty();
-    finish_requests(std::make_exception_ptr(Fault(error.what())));
+    finish_requests(std::make_exception_ptr(Fault(health_.await_report().text)));
     return dropped_any;
   }
 }
@@ -142,13 +168,15 @@ void CpuExecutor::admit_submitted() {
   for (RequestPtr& request : submitted_) {
     if (is_point_to_point(request->call.collective)) {
       if (request->call.copy_in) request->call.copy_in();
-      messages_.post(std::move(request));
+      messages_.post(std::move(request), finished_);
     } else {
       CpuQueue& queue = request->call.is_out_of_band ? out_of_band_ : collectives_;
       queue.post(std::move(request));
     }
   }
   submitted_.clear();
+  for (const RequestPtr& request : newly_awaited_) messages_.mark_awaited(*request);
+  newly_awaited_.clear();
   has_submitted_ = false;
 }
 

@@ -22,11 +22,15 @@ class CpuExecutor {
   // for the request or wake the progress thread.
   void submit(RequestPtr request);
 
+  // Lets a submitted send or receive time out from now on.
+  void mark_awaited(const RequestPtr& request);
   // Drives the group's calls until the request is done. Returns false if the deadline passes first.
-  bool wait(const Request& request, Clock::time_point deadline);
-  // Drives the group's calls until only receives are left. Returns false if the deadline passes
-  // first.
-  bool wait_for_collectives_and_sends(Clock::time_point deadline);
+  bool wait(const RequestPtr& request, Clock::time_point deadline);
+  // Drives the group's calls until all are done. Returns false if the deadline passes first.
+  bool wait_for_all(Clock::time_point deadline);
+  // Drives the group's calls until only receives are left, and from now on discards messages that
+  // match none of them. Returns false if the deadline passes first.
+  bool finish_before_leaving(Clock::time_point deadline);
 
   // For the progress thread: drives the group's calls once, unless a waiting thread is doing so.
   Activity poll();
@@ -58,9 +62,11 @@ class CpuExecutor {
   ProgressThread& progress_;
   CpuLinks links_;
 
-  // Guards `submitted_`. Separate from `driving_`, so that submitting never waits for data to move.
+  // Guards the two lists below. Separate from `driving_`, so that submitting never waits for data
+  // to move.
   std::mutex submitting_;
   std::vector<RequestPtr> submitted_;
+  std::vector<RequestPtr> newly_awaited_;
   std::atomic<bool> has_submitted_ = false;
   std::atomic<int> pending_ = 0;
   std::atomic<int> pending_outgoing_ = 0;  // Unfinished collectives and sends.

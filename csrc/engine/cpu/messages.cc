@@ -5,48 +5,54 @@
 #include <utility>
 
 namespace mycoll {
-namespace {
-
-bool accepts_sender(const Call& receive, int sender) {
-  return receive.root == sender || receive.root == kAnyRank;
-}
-
-}  // namespace
 
 CpuMessages::CpuMessages(Health& health, CpuLinks& links)
     : lane_(health, links, CpuLinks::kMessageLane),
       planner_(health.members().rank, links.scheduler()) {}
 
-void CpuMessages::post(RequestPtr&& request) {
-  const Call& call = request->call;
+void CpuMessages::post(RequestPtr&& request, std::vector<RequestPtr>& finished) {
+  Call& call = request->call;
   const Signature summary = summary_of(call, call.tag, Sequence::kCpu);
   request->ticket = lane_.health.begin_cpu_call(summary, call.bytes());
-  ++pending_;
+  request->number = ++posted_;
   const auto peer = static_cast<int>(call.root);
   // Making the link adds the peer to CpuLinks::known_peers(), the ranks that advance() polls.
   if (peer != kAnyRank) std::ignore = lane_[peer];
   if (call.collective == Collective::kSend) {
-    CpuRun run(planner_.prepare(call, call.tag));
+    CpuRun run(prepare(*request));
+    if (request->is_awaited) mark_awaited(*request);
     peers_[peer].sends.push_back({std::move(request), std::move(run)});
-  } else {
-    const Signature signature{identity_of(call, call.tag, Sequence::kCpu), summary.bytes};
-    receives_.push_back({std::move(request), signature, {summary}, {}});
+    ++pending_;
+    return;
   }
+
+  const Signature signature{identity_of(call, call.tag, Sequence::kCpu), summary.bytes};
+  if (const auto message = unexpected_.take(peer, call.tag)) {
+    deliver(*message, call, signature);
+    finished.push_back(std::move(request));
+    return;
+  }
+  const AwaitedCall awaited{.summary = summary, .timeout = &request->timeout};
+  receives_.add({std::move(request), signature, awaited, {}});
+  ++pending_;
+}
+
+void CpuMessages::mark_awaited(const Request& request) {
+  if (request.call.collective == Collective::kRecv) return receives_.mark_awaited(request);
+  uint64_t& last = peers_[static_cast<int>(request.call.root)].last_awaited_send;
+  last = std::max(last, request.number);
 }
 
 bool CpuMessages::advance(std::vector<RequestPtr>& finished) {
-  if (pending_ == 0) return false;
+  if (pending_ == 0 && !discards_unmatched_) return false;
   const size_t finished_before = finished.size();
   bool moved = false;
   for (const int rank : lane_.links.known_peers()) {
-    // Done before each link is read, so that no newer message overtakes an unexpected one.
-    deliver_unexpected(finished);
     moved |= advance_sends(peers_[rank], finished);
     moved |= advance_arrival(rank, finished);
   }
   pending_ -= finished.size() - finished_before;
-  moved |= finished.size() > finished_before;
-  if (!moved) watch_receives();
+  if (!moved) receives_.watch(lane_.health);
   return moved;
 }
 
@@ -57,108 +63,106 @@ void CpuMessages::drop_all(std::vector<RequestPtr>& finished) {
     if (arrival && arrival->request) finished.push_back(arrival->request);
   }
   peers_.clear();
-  for (const Receive& receive : receives_) finished.push_back(receive.request);
-  receives_.clear();
+  receives_.take_all(finished);
   unexpected_.clear();
   pending_ = 0;
 }
 
+Job CpuMessages::prepare(Request& request) {
+  Job job = planner_.prepare(request.call, request.call.tag);
+  job.awaited.timeout = &request.timeout;
+  return job;
+}
+
 bool CpuMessages::advance_sends(Peer& peer, std::vector<RequestPtr>& finished) {
-  if (peer.sends.empty() || !peer.sends.front().run.advance(lane_)) return false;
-  if (peer.sends.front().run.is_done()) {
-    finished.push_back(std::move(peer.sends.front().request));
+  if (peer.sends.empty()) return false;
+  Transfer& send = peer.sends.front();
+  send.run.set_awaited(send.request->number <= peer.last_awaited_send);
+  if (!send.run.advance(lane_)) return false;
+  if (send.run.is_done()) {
+    finished.push_back(std::move(send.request));
     peer.sends.pop_front();
   }
   return true;
 }
 
 bool CpuMessages::advance_arrival(int sender, std::vector<RequestPtr>& finished) {
-  std::optional<Arrival>& arrival = peers_[sender].arrival;
-  if (!arrival) {
-    const bool is_wanted = std::ranges::any_of(receives_, [&](const Receive& receive) {
-      return accepts_sender(receive.request->call, sender);
-    });
+  Peer& peer = peers_[sender];
+  if (!peer.arrival) {
+    const bool is_wanted = discards_unmatched_ || receives_.listens_to(sender);
     if (!is_wanted || !lane_[sender].has_arrived()) return false;
-    arrival = begin_arrival(sender);
+    if (peer.slices_to_discard == 0) begin_arrival(sender, peer);
   }
-  if (!arrival->run.advance(lane_)) return false;
-  if (arrival->run.is_done()) {
-    if (arrival->request) {
-      finished.push_back(std::move(arrival->request));
-    } else {
-      unexpected_.push_back(std::move(arrival->unexpected));
-    }
-    arrival.reset();
+  if (!peer.arrival) {
+    lane_[sender].consume();
+    --peer.slices_to_discard;
+    return true;
+  }
+  if (!peer.arrival->run.advance(lane_)) return false;
+  if (peer.arrival->run.is_done()) {
+    end_arrival(*peer.arrival, finished);
+    peer.arrival.reset();
   }
   return true;
 }
 
-CpuMessages::Arrival CpuMessages::begin_arrival(int sender) {
+void CpuMessages::begin_arrival(int sender, Peer& peer) {
+  const GroupRanks& members = lane_.health.members();
   const Signature signature = lane_[sender].incoming_signature();
-  const auto receive = first_receive_for(sender, signature);
-  if (receive != receives_.end()) {
+  const std::optional<CallIdentity> identity = CallIdentity::unpack(signature.identity);
+  if (!identity) throw Error(concat("a message from ", members.name(sender), " is malformed"));
+  const auto tag = static_cast<int>(identity->number);
+  if (std::optional<PostedReceives::Receive> receive = receives_.take(sender, tag)) {
     receive->watch.moved(lane_.health);
-    RequestPtr request = std::move(receive->request);
-    receives_.erase(receive);
-    request->call.root = sender;
-    CpuRun run(planner_.prepare(request->call, request->call.tag));
-    return {std::move(request), {}, std::move(run)};
+    receive->request->call.root = sender;
+    CpuRun run(prepare(*receive->request));
+    peer.arrival = {std::move(receive->request), {}, std::move(run)};
+    return;
   }
 
-  const std::optional<CallIdentity> message = CallIdentity::unpack(signature.identity);
-  if (!message || signature.bytes > kUnexpectedLimit - unexpected_bytes_) {
-    const GroupRanks& members = lane_.health.members();
+  Call call;
+  call.collective = Collective::kRecv;
+  call.dtype = identity->dtype;
+  call.outputs = {{nullptr, signature.bytes}};
+  call.root = sender;
+  if (discards_unmatched_) {
+    peer.slices_to_discard = planner_.prepare(call, tag).slices;
+    return;
+  }
+  if (signature.bytes > kUnexpectedLimit - unexpected_bytes_) {
     lane_.health.fail(concat(members.name(sender), " sent ", describe(signature),
                              " ahead of the one that ", members.name(members.rank),
                              " waits for, and at most ", kUnexpectedLimit >> 20,
                              " MiB can be set aside; post its receive first"));
   }
   unexpected_bytes_ += signature.bytes;
-  UnexpectedMessage unexpected{sender, signature, std::vector<std::byte>(signature.bytes)};
-  Call call;
-  call.collective = Collective::kRecv;
-  call.dtype = message->dtype;
-  call.outputs = {{unexpected.data.data(), signature.bytes}};
-  call.root = sender;
-  return {nullptr, std::move(unexpected), CpuRun(planner_.prepare(call, message->number))};
+  UnexpectedMessages::Message message{sender, tag, signature,
+                                      std::vector<std::byte>(signature.bytes)};
+  call.outputs[0].data = message.data.data();
+  peer.arrival = {nullptr, std::move(message), CpuRun(planner_.prepare(call, tag))};
 }
 
-std::list<CpuMessages::Receive>::iterator CpuMessages::first_receive_for(
-    int sender, const Signature& signature) {
-  const std::optional<CallIdentity> message = CallIdentity::unpack(signature.identity);
-  return std::ranges::find_if(receives_, [&](const Receive& receive) {
-    const Call& call = receive.request->call;
-    return message && accepts_sender(call, sender) && call.tag == static_cast<int>(message->number);
-  });
-}
-
-void CpuMessages::deliver_unexpected(std::vector<RequestPtr>& finished) {
-  for (auto message = unexpected_.begin(); message != unexpected_.end();) {
-    const auto receive = first_receive_for(message->sender, message->signature);
-    if (receive == receives_.end()) {
-      ++message;
-      continue;
-    }
-    if (receive->signature != message->signature) {
-      lane_.health.fail(
-          {ErrorKind::kMismatch, message->sender, receive->signature, message->signature});
-    }
+// The receive for an unexpected message may have been posted while that was arriving.
+void CpuMessages::end_arrival(Arrival& arrival, std::vector<RequestPtr>& finished) {
+  UnexpectedMessages::Message& message = arrival.unexpected;
+  if (!arrival.request) {
+    std::optional<PostedReceives::Receive> receive = receives_.take(message.sender, message.tag);
+    if (!receive) return unexpected_.add(std::move(message));
     receive->watch.moved(lane_.health);
-    Call& call = receive->request->call;
-    std::ranges::copy(message->data, call.outputs[0].data);
-    call.root = message->sender;
-    unexpected_bytes_ -= message->data.size();
-    finished.push_back(std::move(receive->request));
-    receives_.erase(receive);
-    message = unexpected_.erase(message);
+    arrival.request = std::move(receive->request);  // Where drop_all() finds it, if this throws.
+    deliver(message, arrival.request->call, receive->signature);
   }
+  finished.push_back(std::move(arrival.request));
 }
 
-void CpuMessages::watch_receives() {
-  for (Receive& receive : receives_) {
-    receive.watch.stalled(lane_.health, static_cast<int>(receive.request->call.root),
-                          receive.awaited, receive.request->waiters > 0);
+void CpuMessages::deliver(const UnexpectedMessages::Message& message, Call& receive,
+                          const Signature& expected) {
+  if (message.signature != expected) {
+    lane_.health.fail({ErrorKind::kMismatch, message.sender, expected, message.signature});
   }
+  std::ranges::copy(message.data, receive.outputs[0].data);
+  receive.root = message.sender;
+  unexpected_bytes_ -= message.data.size();
 }
 
 }  // namespace mycoll

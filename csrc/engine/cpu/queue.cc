@@ -57,6 +57,7 @@ void CpuQueue::begin(Request& request) {
   Call& call = request.call;
   if (call.make_outputs) call.outputs = call.make_outputs();
   Job job = planner_.prepare(call, call.on_behalf_of ? 0 : next_number_++);
+  job.awaited.timeout = &request.timeout;
   if (!call.on_behalf_of)
     request.ticket = health_.begin_cpu_call(job.awaited.summary, call.bytes());
   if (call.copy_in) call.copy_in();

@@ -22,7 +22,7 @@ bool CpuRun::advance(CpuLane& lane) {
 bool CpuRun::await_dispatch(CpuLane& lane) {
   for (const Operand& operand : plan_->operands) {
     if (operand.kind != OperandKind::kPeer || lane[operand.index].has_dispatched()) continue;
-    watch_.stalled(lane.health, operand.index, job_.awaited);
+    watch_.stalled(lane.health, operand.index, job_.awaited, is_awaited_);
     return false;
   }
   watch_.moved(lane.health);
@@ -40,7 +40,7 @@ bool CpuRun::run_pass(CpuLane& lane) {
       if (!part.has_slice(slice_)) continue;
       const Signature signature = job_.signature.for_part(part.bytes);
       if (const std::optional<int> peer = blocker(lane, step, signature)) {
-        if (!moved) watch_.stalled(lane.health, *peer, job_.awaited);
+        if (!moved) watch_.stalled(lane.health, *peer, job_.awaited, is_awaited_);
         return moved;
       }
       CpuStep(lane, job_, plan, stage_, step, slice_, fold_).run();

@@ -19,6 +19,9 @@ class CpuRun {
   // Returns whether any ran. Throws a Fault if a peer disagrees, is gone or is too late.
   bool advance(CpuLane& lane);
 
+  // Sets whether stalls count towards the timeout, as they do at first.
+  void set_awaited(bool is_awaited) { is_awaited_ = is_awaited; }
+
   [[nodiscard]] bool is_done() const { return is_done_; }
 
  private:
@@ -37,6 +40,7 @@ class CpuRun {
   size_t stage_ = 0;
   size_t step_ = 0;
   bool is_done_ = false;
+  bool is_awaited_ = true;
   StallWatch watch_;
 };
 

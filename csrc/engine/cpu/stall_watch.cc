@@ -22,8 +22,10 @@ void StallWatch::stalled(Health& health, int peer, const AwaitedCall& awaited, b
   if (!is_awaited) return;
   health.detector().waits().renew_stall(awaited, peer);
   health.detector().waits().add(stall_->since, now);
-  if (now - stall_->since > health.timeout()) {
-    health.fail({ErrorKind::kTimeout, peer, awaited.summary, {}});
+  const Duration own = awaited.timeout != nullptr ? awaited.timeout->load() : Duration::zero();
+  const Duration timeout = own != Duration::zero() ? own : health.timeout();
+  if (now - stall_->since > timeout) {
+    health.fail({ErrorKind::kTimeout, peer, awaited.summary, {}}, timeout);
   }
 }
 

@@ -17,8 +17,8 @@ class StallWatch {
   }
 
   // To be called after each attempt that made no progress. Fails the group and throws a Fault if
-  // `peer` is gone or the group's timeout has passed. Time during which `is_awaited` is false, as
-  // for a receive that no thread waits for, does not count towards the timeout.
+  // `peer` is gone or the call's timeout has passed. Time during which `is_awaited` is false, as
+  // for a message that no thread waits for, does not count towards the timeout.
   void stalled(Health& health, int peer, const AwaitedCall& awaited, bool is_awaited = true);
 
  private:

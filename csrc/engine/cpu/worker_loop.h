@@ -18,7 +18,7 @@ bool work_until(const CpuLane& lane, const IsDone& is_done, const Advance& advan
       lane.health.throw_if_failed();
       return advance();
     } catch (const std::exception& error) {
-      lane.health.report_fault(error.what());
+      lane.health.report_fault(error);
       return has_failed = true;
     }
   };

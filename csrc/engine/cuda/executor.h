@@ -6,15 +6,13 @@
 
 #include "base/clock.h"
 #include "engine/call.h"
+#include "engine/cuda/completions.h"
 #include "topo/rank_topology.h"
 
 namespace mycoll {
 
 class GroupContext;
 class Scheduler;
-
-// A cudaStream_t, for code that does not include CUDA's headers.
-using StreamHandle = void*;
 
 // What a group's CUDA calls have added up to so far.
 struct CudaTotals {

@@ -176,7 +176,7 @@ void CudaLinks::connect(const std::vector<int>& peers, const AwaitedCall& awaite
     connector_.connect(local_peers, health_.wait_policy(awaited));
     refresh();
   } catch (const Error& error) {
-    health_.fail(error.what());
+    health_.fail(error);
   }
 }
 

@@ -16,6 +16,11 @@ std::unique_ptr<CudaExecutor> make_cuda_executor(int /*device*/, const Machine& 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the other definition keeps it.
 void run_after(int /*device*/, StreamHandle /*stream*/, std::function<void()> action) { action(); }
 
+std::unique_ptr<StreamEvent> record_event(int /*device*/, StreamHandle /*stream*/,
+                                          bool /*is_timed*/) {
+  return nullptr;
+}
+
 bool is_built_with_cuda() { return false; }
 
 uint64_t try_dma_buf_export(int /*device*/, size_t /*bytes*/) { return 0; }

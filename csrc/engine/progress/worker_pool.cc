@@ -1,15 +1,11 @@
 #include "engine/progress/worker_pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-
-#include <algorithm>
-#include <system_error>
 #include <thread>
 #include <utility>
 
 #include "base/clock.h"
 #include "base/per_process.h"
+#include "os/thread.h"
 
 namespace mycoll {
 
@@ -18,8 +14,8 @@ WorkerPool& WorkerPool::instance() { return per_process<WorkerPool>(); }
 void WorkerPool::submit(const std::function<void()>& task, uint32_t helpers) {
   std::unique_lock lock(mutex_);
   try {
-    for (; threads_ < helpers; ++threads_) std::thread([this] { serve(); }).detach();
-  } catch (const std::system_error&) {
+    for (; threads_ < helpers; ++threads_) start_thread("mycoll-worker", [this] { serve(); });
+  } catch (const Error&) {
     helpers = threads_;  // The caller itself does any work that no helper takes.
   }
   // Tasks that no thread has taken yet are dropped: their submitters do that work themselves.
@@ -40,7 +36,6 @@ std::unique_lock<std::mutex> WorkerPool::linger() {
 
 void WorkerPool::serve() {
   constexpr std::chrono::seconds kIdleLife(1);
-  pthread_setname_np(pthread_self(), "mycoll-worker");
 
   std::unique_lock lock(mutex_);
   while (has_tasks_.wait_for(lock, kIdleLife, [&] { return !tasks_.empty(); })) {

@@ -63,6 +63,12 @@ Hosts hosts_for_tensors(const GroupInfo& group, bool on_cuda) {
                                                      : Hosts::one_each(group.members.ranks);
 }
 
+LocalPeers open_local_peers(const GroupInfo& group, Store& store, Duration timeout) try {
+  return LocalPeers(group);
+} catch (const Error& error) {
+  Rendezvous(store, group.members, "", timeout).fail(error.what());
+}
+
 // What a rank tells all others in the first round.
 struct Introduction {
   IpcAddress address;
@@ -125,7 +131,8 @@ AllowedTransports agreed_transports(AllowedTransports own,
 
 Bootstrap::Bootstrap(Store& store, const GroupRanks& members, const Settings& settings,
                      Duration timeout)
-    : group_(initial_info(members, settings)), local_peers_(group_) {
+    : group_(initial_info(members, settings)),
+      local_peers_(open_local_peers(group_, store, timeout)) {
   Rendezvous rendezvous(store, members, settings.summary(), timeout);
   for (const std::string& warning : settings.warnings) settings.log.warn(warning);
   const std::vector<int> host_members = find_host_members(rendezvous);

@@ -56,7 +56,7 @@ struct SocketName {
 int obstacle_to(const IpcAddress& address) {
   const SocketName name(address);
   const Fd probe(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  return connect(probe.number(), name.get(), name.bytes) == 0 ? 0 : errno;
+  return probe.is_open() && connect(probe.number(), name.get(), name.bytes) == 0 ? 0 : errno;
 }
 
 }  // namespace
@@ -70,7 +70,12 @@ IpcSocket::IpcSocket(int rank, int ranks)
   if (bind(socket_.number(), name.get(), name.bytes) != 0) throw_errno("bind");
 }
 
-bool IpcSocket::is_within_reach(const IpcAddress& address) { return obstacle_to(address) == 0; }
+bool IpcSocket::is_within_reach(const IpcAddress& address) {
+  errno = obstacle_to(address);
+  // Calling such a peer remote would leave the ranks disagreeing on who shares a host.
+  if (errno == EMFILE || errno == ENFILE) throw_errno("socket");
+  return errno == 0;
+}
 
 // Only ECONNREFUSED proves that the socket is gone. Any other error may mean that this process has
 // run out of descriptors.

@@ -93,7 +93,8 @@ std::string encode(const RankStatus& rank_status) {
 std::string encode(const Report& report, int ranks) {
   RankSet missing(ranks);
   for (const int rank : report.missing) missing.insert(rank);
-  return bytes_of(report.text, Report::kMaxText) + bytes_of(missing) + to_bytes(report.is_abort);
+  return bytes_of(report.text, Report::kMaxText) + bytes_of(missing) + to_bytes(report.is_abort) +
+         to_bytes(report.is_timeout);
 }
 
 RankStatus decode_status(std::string_view bytes, int ranks) {
@@ -111,7 +112,7 @@ RankStatus decode_status(std::string_view bytes, int ranks) {
 Report decode_report(std::string_view bytes, int ranks) {
   Decoder from(bytes, ranks);
   std::string text = from.text();
-  return {std::move(text), from.set().members(), from.flag()};
+  return {std::move(text), from.set().members(), from.flag(), from.flag()};
 }
 
 }  // namespace mycoll

@@ -35,6 +35,7 @@ def _decline(group: Any, error: Exception) -> None:
     """Publishes in the store why this rank cannot join, so that its peers raise with the reason."""
     reason = str(error).partition("\n")[0].removeprefix("mycoll: ") or type(error).__name__
     reason = reason.encode(errors="backslashreplace").decode()
-    group.store.append(FAILURES_KEY, f"{group.group_rank} {reason}\n")
+    with suppress(RuntimeError):  # Some stores cannot append.
+        group.store.append(FAILURES_KEY, f"{group.group_rank} {reason}\n")
     if loader.is_loaded():
         loader.load().decline_group(group, reason)

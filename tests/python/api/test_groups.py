@@ -148,3 +148,32 @@ def test_a_forked_child_leaves_the_group_alone(rank):
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0
     Scenario("all_reduce", is_async=True).check(rank)
+
+
+@pytest.mark.parametrize("hosts", ["aaa", "aab"])
+def test_a_store_that_cannot_append(tmp_path, hosts):
+    body = f"""
+        class PlainStore(dist.Store):
+            def set(self, key, value): inner.set(key, value)
+            def get(self, key): return inner.get(key)
+            def add(self, key, amount): return inner.add(key, amount)
+            def wait(self, keys, timeout=None): inner.wait(keys)
+            def check(self, keys): return inner.check(keys)
+
+        inner, plain = dist.FileStore("store"), PlainStore()
+        os.environ["MYCOLL_HOSTID"] = {hosts!r}[rank]
+        for algorithm in "ring", "star" if rank == 2 else "ring", "ring":
+            os.environ["MYCOLL_ALGO"] = algorithm
+            try:
+                dist.init_process_group("mycoll", store=plain, rank=rank, world_size=size)
+            except (ValueError, dist.DistBackendError) as error:
+                print("refused:", error)
+            else:
+                dist.all_reduce(total := torch.ones(1))
+                print("sum:", total.item())
+                dist.destroy_process_group()
+    """
+    results = run_ranks(body, tmp_path, size=3)
+    assert_all_succeed(results)
+    for _, output in results:
+        assert re.search(r"sum: 3.0\nrefused: .*MYCOLL_ALGO is 'star'.*\nsum: 3.0", output), output

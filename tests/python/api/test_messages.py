@@ -1,6 +1,7 @@
 """Point-to-point calls."""
 
 import itertools
+import random
 import time
 from datetime import timedelta
 
@@ -154,3 +155,36 @@ def test_receiving_from_any_rank_tells_the_sender(rank):
     received = rank.tensor([0])
     pairs = sorted((dist.recv(received), received.item()) for _ in range(1, rank.size))
     assert pairs == [(index, index) for index in range(1, rank.size)]
+
+
+@pytest.mark.device("cpu")
+@pytest.mark.ranks(2, 3)
+@pytest.mark.parametrize("seed", range(4))
+def test_thousands_of_messages_match_by_sender_tag_and_order(rank, seed):
+    """Rank 0 posts half of its receives early, and all in a random order."""
+    choices = random.Random(seed)
+    tags = [choices.randrange(1500 if seed % 2 else 9) for _ in range(3000)]
+    with rank.passing_group() as group:
+        if rank.index != 0:
+            dist.barrier()
+            sent = [torch.tensor([rank.index, tag, order]) for order, tag in enumerate(tags)]
+            for work in [dist.isend(one, 0, group, one[1].item()) for one in sent]:
+                work.wait()
+            return
+        wanted = list(itertools.product(range(1, rank.size), tags))
+        choices.shuffle(wanted)
+        received, works = torch.zeros(len(wanted), 3, dtype=torch.int64), []
+        for row, (sender, tag) in zip(received, wanted, strict=True):
+            if len(works) == len(wanted) // 2:
+                dist.barrier()
+            works.append(dist.irecv(row, sender if tag % 3 else None, group, tag))
+        for work in works:
+            work.wait()
+    assert received[:, 1].tolist() == [tag for _, tag in wanted]
+    for sender in range(1, rank.size):
+        theirs = received[received[:, 0] == sender].tolist()
+        in_order = sorted([sender, tag, order] for order, tag in enumerate(tags))
+        assert sorted(theirs, key=lambda row: row[1]) == in_order
+    assert all(
+        row[0] == sender for row, (sender, tag) in zip(received, wanted, strict=True) if tag % 3
+    )

@@ -1,5 +1,7 @@
 """What profilers see, and how long Work says it took."""
 
+import json
+import tempfile
 import time
 from pathlib import Path
 
@@ -33,13 +35,34 @@ def test_the_profiler_shows_name_size_and_algorithm(rank, is_async):
         for work in filter(None, works):
             work.wait()
     events = [event for event in profiler.events() if event.name.startswith("mycoll:")]
-    assert [(event.name, event.input_shapes) for event in events] == [
-        ("mycoll:all_reduce (64 bytes, oneshot)", [[2, 8]]),
-        ("mycoll:all_reduce (67108864 bytes, twoshot)", [[1 << 24]]),
-        ("mycoll:all_gather (128 bytes, ring)", [[16]]),
-        ("mycoll:all_to_all (64 bytes, oneshot)", [[2, 8]]),
-        (f"mycoll:{('send', 'recv')[rank.index]} (64 bytes)", [[2, 8]]),
+    assert [(event.name, event.input_shapes, event.kwinputs) for event in events] == [
+        ("mycoll:all_reduce", [[2, 8]], {"bytes": 64, "algorithm": "oneshot"}),
+        ("mycoll:all_reduce", [[1 << 24]], {"bytes": 1 << 26, "algorithm": "twoshot"}),
+        ("mycoll:all_gather", [[16]], {"bytes": 128, "algorithm": "ring"}),
+        ("mycoll:all_to_all", [[2, 8]], {"bytes": 64, "algorithm": "oneshot"}),
+        (f"mycoll:{('send', 'recv')[rank.index]}", [[2, 8]], {"bytes": 64, "algorithm": ""}),
     ]
+
+
+def test_traces_have_the_events_that_tools_for_nccl_read(rank):
+    tensor = torch.ones(6, dtype=torch.bfloat16, device=rank.device)
+    with profile(activities=[ProfilerActivity.CPU], record_shapes=True) as profiler:
+        dist.all_reduce(tensor)
+        all_gather_single(tensor.repeat(2), tensor, async_op=True).wait()
+        dist.all_to_all_single(
+            tensor.new_empty(2 + 8 * rank.index), tensor, [1 + 4 * rank.index] * 2, [1, 5]
+        )
+    with tempfile.NamedTemporaryFile(suffix=".json") as file:
+        profiler.export_chrome_trace(file.name)
+        events = json.loads(Path(file.name).read_text())["traceEvents"]
+    fields = "Collective name", "In msg nelems", "Out msg nelems", "Group size", "dtype"
+    recorded = [event["args"] for event in events if event.get("name") == "record_param_comms"]
+    assert [tuple(arguments[field] for field in fields) for arguments in recorded] == [
+        ("allreduce", 6, 6, 2, "BFloat16"),
+        ("_allgather_base", 6, 12, 2, "BFloat16"),
+        ("all_to_allv", 6, 2 + 8 * rank.index, 2, "BFloat16"),
+    ]
+    assert recorded[2]["In split size"] == "[1, 5]"
 
 
 @pytest.mark.device("cpu")
@@ -98,7 +121,7 @@ def test_small_coalesced_calls_are_one_kernel(rank):
         torch.cuda.synchronize()
     names = [event.name for event in profiler.events() if event.device_type.name == "CUDA"]
     assert sum("mycoll::" in name for name in names) == 1, names
-    assert "mycoll:all_reduce (10 calls, 10240 bytes, oneshot)" in names
+    assert "mycoll:all_reduce" in names
 
 
 def test_nvtx_ranges(tmp_path, device):

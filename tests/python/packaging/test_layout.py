@@ -46,7 +46,7 @@ MAY_INCLUDE = {
     "engine/cuda/zero_copy": "net/local engine engine/cuda",
     "engine/cuda/proxy": "os net net/remote watch engine/progress engine/cuda",
     "backend": "net net/bootstrap engine engine/cuda/fused backend/work",
-    "backend/work": "engine backend",
+    "backend/work": "os engine backend",
     "backend/bindings": "os kernels/cpu net net/control engine backend",
 }
 # The only folders, with their subfolders, that may include another project's headers.

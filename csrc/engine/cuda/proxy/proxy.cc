@@ -90,7 +90,7 @@ bool Proxy::step(bool may_sleep) {
     connections_->return_credit();
     return moved;
   } catch (const std::exception& error) {
-    health_.report_fault(error.what());
+    health_.report_fault(error);
     return false;
   }
 }

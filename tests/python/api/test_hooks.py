@@ -1,0 +1,173 @@
+"""What torch's own tools rely on: results of Work, hooks, estimates and the flight recorder."""
+
+import pickle
+import time
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import OpType, WorkResult
+
+import mycoll
+from programs import run_ranks
+from waiting import wait_until
+
+pytestmark = pytest.mark.ranks(2, 2)
+
+needs_flight_recorder = pytest.mark.skipif(
+    not hasattr(torch._C._distributed_c10d, "FlightRecorderHook"),
+    reason="this torch records only the calls of its own backends",
+)
+
+
+def result_of(work):
+    return WorkResult(work.get_future_result().wait())
+
+
+def exchange(rank, group, tensor):
+    peer = 1 - rank.index
+    with dist._coalescing_manager(group, rank.device, async_ops=True) as batch:
+        dist.isend(tensor, peer, group)
+        dist.irecv(tensor.clone(), peer, group)
+    return batch.works[0]
+
+
+def test_a_result_comes_only_when_the_call_has_ended(rank):
+    tensor = rank.tensor([1.0])
+    with rank.passing_group() as group:
+        dist.all_reduce(tensor, group=group)
+        assert result_of(exchange(rank, group, tensor)) == WorkResult.SUCCESS
+        if rank.index == 1:
+            dist.recv(torch.zeros(1), 0)
+        work = dist.all_reduce(tensor, group=group, async_op=True)
+        result = work.get_future_result()
+        if rank.index == 0:
+            time.sleep(0.2)
+            assert not result.done()
+            dist.send(torch.zeros(1), 1)
+        assert result_of(work) == WorkResult.SUCCESS
+
+
+@pytest.mark.parametrize("is_batch", [False, True])
+def test_a_result_tells_a_timeout(rank, is_batch):
+    tensor = rank.tensor([1.0])
+    with rank.doomed_group() as group:
+        dist.barrier()
+        group._get_backend(rank.device)._set_timeout(timedelta(seconds=0.3))
+        if rank.index == 0:
+            if is_batch:
+                work = exchange(rank, group, tensor)
+                work.get_future()  # So that a receive on the CPU counts as awaited.
+            else:
+                work = dist.all_reduce(tensor, group=group, async_op=True)
+            assert result_of(work) == WorkResult.TIMEOUT
+            assert not work.is_success()
+
+
+def test_the_completion_hook_sees_each_call(rank):
+    seen, tensor = [], rank.tensor([1.0])
+    with rank.passing_group() as group:
+        group._register_on_completion_hook(seen.append)
+        dist.all_reduce(tensor, group=group)
+        tensor.item()
+        time.sleep(0.3 * rank.index)
+        dist.all_reduce(tensor, group=group, async_op=True)
+        dist.broadcast(tensor, 0, group)
+        group._wait_for_pending_works()
+        seen.sort(key=lambda info: info.seq)
+        assert [(info.seq, info.op_type) for info in seen] == [
+            (1, OpType.ALLREDUCE),
+            (2, OpType.ALLREDUCE),
+            (3, OpType.BROADCAST),
+        ]
+        for info in seen:
+            assert timedelta() < info.active_duration <= info.time_finished - info.time_started
+        assert rank.index == 1 or seen[1].active_duration > timedelta(seconds=0.1)
+
+
+@pytest.mark.device("cuda")
+def test_hooks_and_results_leave_a_capture_alone(rank):
+    seen, tensor = [], rank.tensor([1.0])
+    with rank.passing_group() as group:
+        group._register_on_completion_hook(seen.append)
+        dist.all_reduce(tensor, group=group)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            work = dist.all_reduce(tensor, group=group, async_op=True)
+            work.get_future_result()
+            work.wait()
+            time.sleep(0.2)  # Meanwhile, the first call's event is polled.
+        graph.replay()
+        assert tensor.item() == 4
+        wait_until(lambda: len(seen) == 2)
+
+
+def test_an_estimate_prices_calls_and_runs_none(rank):
+    def estimate(call, *counts):
+        tensors = [torch.ones(count, device=rank.device) for count in counts]
+        with dist._time_estimator(group, rank.device) as estimator:
+            for tensor in tensors:
+                if work := call(tensor):
+                    work.wait()
+        assert all(tensor.max() == 1 for tensor in tensors)
+        return estimator.estimated_time
+
+    calls = (
+        lambda tensor: dist.all_reduce(tensor, group=group),
+        lambda tensor: dist.all_to_all_single(tensor + 0, tensor, group=group, async_op=True),
+        lambda tensor: dist.scatter(tensor, [tensor + 0] * 2 * (1 - rank.index), 0, group),
+        lambda tensor: dist.isend(tensor, 1 - rank.index, group),
+    )
+    with rank.passing_group() as group:
+        for call in calls:
+            small, large = estimate(call, 64), estimate(call, 1 << 22)
+            assert 0 < small < large < 1e6
+            assert estimate(call, 64, 1 << 22) == pytest.approx(small + large, rel=1e-3)
+        assert mycoll.history(group) == []
+        dist.all_reduce(tensor := rank.tensor([1.0]), group=group)
+        assert tensor.item() == 2
+
+
+@needs_flight_recorder
+def test_the_flight_recorder_shows_true_states(rank):
+    def states():
+        trace = pickle.loads(torch._C._distributed_c10d._dump_fr_trace(backend="mycoll"))
+        ours = [one for one in trace["entries"] if one["process_group"][0] == group.group_name]
+        return [entry["state"] for entry in ours]
+
+    tensor = rank.tensor([1.0])
+    with rank.passing_group() as group:
+        dist.all_reduce(tensor, group=group)
+        dist.all_reduce(tensor, group=group, async_op=True)
+        exchange(rank, group, tensor)
+        wait_until(lambda: states() == ["completed"] * 4)
+        if rank.index == 1:
+            dist.recv(torch.zeros(1), 0)
+        dist.all_reduce(tensor, group=group, async_op=True)
+        if rank.index == 0:
+            time.sleep(0.2)
+            assert states()[4:] == ["scheduled"]
+            dist.send(torch.zeros(1), 1)
+        wait_until(lambda: states() == ["completed"] * 5)
+
+
+@needs_flight_recorder
+def test_a_fault_dumps_the_flight_recorder_before_the_process_ends(tmp_path, device):
+    body = """
+        join()
+        dist.all_reduce(tensor := torch.ones(1, device=device))
+        tensor.item()
+        time.sleep(0.2)
+        try:
+            dist.all_reduce(tensor := torch.ones(1 + rank, device=device))
+            tensor.cpu()
+        finally:
+            os._exit(1)
+    """
+    run_ranks(body, tmp_path, device, env={"TORCH_FR_DUMP_TEMP_FILE": f"{tmp_path}/trace_"})
+    for rank in 0, 1:
+        (dump,) = tmp_path.glob(f"trace_*{rank}")
+        entries = pickle.loads(dump.read_bytes())["entries"]
+        assert [entry["state"] for entry in entries] == ["completed", "scheduled"]
+        assert entries[1]["input_sizes"] == [[1 + rank]]
