@@ -75,11 +75,25 @@ RdmaPorts no_rdma_ports(const std::string& why, const Log& log) {
 }
 
 std::optional<Gid> choose_gid(std::span<const Gid> table) {
-  const auto merit = [](const Gid& gid) {
-    return std::tuple(is_routable(gid), gid.is_roce_v2, is_ipv4(gid));
+  const auto is_usable = [](const Gid& gid) { return is_routable(gid) || is_ipv4(gid); };
+  const auto merit = [&](const Gid& gid) {
+    return std::tuple(is_routable(gid), is_usable(gid), gid.is_roce_v2, is_ipv4(gid));
   };
   const auto best = std::ranges::max_element(table, {}, merit);
-  return best != table.end() && is_routable(*best) ? std::optional(*best) : std::nullopt;
+  return best != table.end() && is_usable(*best) ? std::optional(*best) : std::nullopt;
+}
+
+// In a routed fabric, bytes 4 and 5 of a GID are the floating LID, and 6 and 7 name the subnet.
+uint16_t floating_lid_in(const Gid& gid) {
+  return static_cast<uint16_t>(gid.bytes[4] << 8 | gid.bytes[5]);
+}
+
+InfinibandRoute route_between(const Gid& ours, const Gid& theirs, uint16_t their_lid) {
+  const uint16_t floating = floating_lid_in(theirs);
+  const int first = floating != 0 || floating_lid_in(ours) != 0 ? 6 : 0;
+  const bool leaves_subnet =
+      !std::equal(ours.bytes.begin() + first, ours.bytes.begin() + 8, theirs.bytes.begin() + first);
+  return {leaves_subnet && floating != 0 ? floating : their_lid, leaves_subnet};
 }
 
 }  // namespace mycoll

@@ -44,6 +44,7 @@ struct RdmaPort {
   std::shared_ptr<Adapter> adapter;
   uint8_t number = 0;  // The port's number on its device, from 1.
   bool is_ethernet = false;
+  bool needs_global_route = false;  // Every packet needs a global routing header, as under SR-IOV.
   uint16_t lid = 0;
   uint8_t mtu = 0;  // An ibv_mtu.
   uint32_t max_message_bytes = 0;
@@ -74,9 +75,21 @@ std::vector<std::pair<size_t, size_t>> pairs_to_try(std::string_view lower,
 // Returns no ports, with `why` as the reason. Logs a warning if the host does have RDMA devices.
 RdmaPorts no_rdma_ports(const std::string& why, const Log& log);
 
-// Picks a RoCE port's best GID: neither empty nor link-local, and if possible RoCE v2, then IPv4.
-// Empty if no entry qualifies.
+// Picks a RoCE port's best GID: if possible a routable one, then RoCE v2, then IPv4. Of the others,
+// only 169.254/16 will do, which hosts that are cabled to each other give themselves. Empty if no
+// entry qualifies.
 std::optional<Gid> choose_gid(std::span<const Gid> table);
+
+// The floating LID in an InfiniBand GID, by which other subnets reach the port through a router.
+// Zero if it has none.
+uint16_t floating_lid_in(const Gid& gid);
+
+// How packets are addressed to another InfiniBand port.
+struct InfinibandRoute {
+  uint16_t lid;
+  bool leaves_subnet;
+};
+InfinibandRoute route_between(const Gid& ours, const Gid& theirs, uint16_t their_lid);
 
 bool is_built_with_verbs();
 // Opens the host's RDMA devices and lists the active ports that the settings allow. A missing

@@ -20,6 +20,7 @@ void check(CUresult result, std::string_view call);
   X(cuCtxPopCurrent)                \
   X(cuCtxPushCurrent)               \
   X(cuDeviceGetAttribute)           \
+  X(cuDeviceGetUuid_v2)             \
   X(cuDevicePrimaryCtxRelease)      \
   X(cuDevicePrimaryCtxRetain)       \
   X(cuGetErrorString)               \

@@ -28,6 +28,9 @@ if(NOT MYCOLL_SANITIZE STREQUAL "thread")  # The tests below start no thread.
     sched/scheduler_test.cc
     watch/status_query_test.cc)
 endif()
+if(MYCOLL_VERBS AND NOT MYCOLL_SANITIZE)  # They run only in the guest, with the plain build.
+  target_sources(engine_tests PRIVATE net/verbs_faults_test.cc)
+endif()
 set(MYCOLL_BUILT_ENGINE mycoll_engine CACHE STRING "A library to test instead of building one")
 target_include_directories(engine_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc .)
 target_link_libraries(engine_tests PRIVATE ${MYCOLL_BUILT_ENGINE} GTest::gmock_main)

@@ -92,7 +92,7 @@ class Launcher {
     const Executor requested = settings_.executor;
     streams_all_ = requested == Executor::kStream ||
                    (requested != Executor::kFused && links_.is_time_sliced());
-    if (hosts.count() == 1 && hosts.ranks() > 1 &&
+    if (hosts.count() == 1 && hosts.ranks() > 1 && links_.has_stream_waits() &&
         (streams_all_ || requested == Executor::kOverlap)) {
       stream_ = std::make_unique<StreamExecutor>(links_, kernels_, context_, topology, awaited);
     }

@@ -66,21 +66,30 @@ struct CudaLinks::Label {
   uint32_t blocks = 0;
   uint32_t multiprocessors = 0;
   bool is_under_mps = false;
-  std::string gpu;  // The GPU's UUID.
+  bool has_stream_waits = false;
+  std::string gpu;  // The UUID of the GPU, or of its MIG instance.
 
   static std::string write(uint32_t blocks, int device) {
-    cudaDeviceProp properties{};
-    cuda::check(cudaGetDeviceProperties(&properties, device), "cudaGetDeviceProperties");
+    const auto attribute = [&](CUdevice_attribute which) {
+      int value = 0;
+      cuda::check(cuda::driver().cuDeviceGetAttribute(&value, which, device),
+                  "cuDeviceGetAttribute");
+      return value;
+    };
+    CUuuid uuid{};
+    cuda::check(cuda::driver().cuDeviceGetUuid_v2(&uuid, device), "cuDeviceGetUuid");
     std::string text =
-        concat(blocks, ' ', properties.multiProcessorCount, ' ', mycoll::is_under_mps(device), ' ');
-    for (const unsigned char byte : properties.uuid.bytes) text += concat(int{byte}, '-');
+        concat(blocks, ' ', attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), ' ',
+               mycoll::is_under_mps(device), ' ',
+               attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS) != 0, ' ');
+    for (const unsigned char byte : uuid.bytes) text += concat(int{byte}, '-');
     return text;
   }
 
   static Label read(const std::string& text) {
     Label label;
     std::istringstream(text) >> label.blocks >> label.multiprocessors >> label.is_under_mps >>
-        label.gpu;
+        label.has_stream_waits >> label.gpu;
     label.blocks = std::clamp<uint32_t>(label.blocks, 1, Settings::kMaxCtasLimit);
     return label;
   }
@@ -230,6 +239,7 @@ void CudaLinks::refresh() {
     const uint32_t resident = label.multiprocessors / std::max(++ranks_by_gpu[label.gpu], 2U);
     max_blocks_ = std::clamp(std::min(resident, label.blocks), 1U, max_blocks_);
     least_share_ = std::min(least_share_, label.blocks);
+    has_stream_waits_ &= label.has_stream_waits;
     if (!label.is_under_mps) gpus_without_mps.insert(label.gpu);
     is_time_sliced_ |= ranks_by_gpu[label.gpu] > 1 && gpus_without_mps.contains(label.gpu);
     if (!connection.is_ready() || is_connected(rank)) continue;

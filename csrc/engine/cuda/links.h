@@ -50,6 +50,9 @@ class CudaLinks {
   // Whether some ranks of the host share a GPU without MPS, so that their kernels never run at the
   // same time. Valid once all ranks of the host are connected.
   [[nodiscard]] bool is_time_sliced() const { return is_time_sliced_; }
+  // Whether the streams of all the host's ranks can wait on 64-bit words, as the stream-ordered
+  // executor needs. Valid once they are all connected.
+  [[nodiscard]] bool has_stream_waits() const { return has_stream_waits_; }
   // The smallest StagingShare among the host's ranks, in blocks. Valid once they are all connected.
   [[nodiscard]] uint32_t least_share() const { return least_share_; }
 
@@ -106,6 +109,7 @@ class CudaLinks {
   uint32_t max_blocks_;
   uint32_t least_share_;
   bool is_time_sliced_ = false;
+  bool has_stream_waits_ = true;
   std::string label_;  // This rank's Label, as text.
   cuda::Stream stream_;
   cuda::Pinned status_;

@@ -33,6 +33,10 @@ bool Connection::poll() {
   } catch (const Fault&) {
     end();
     throw;
+  } catch (const OwnPortError& error) {
+    end();
+    throw Error(concat("lost its connection to ", group_.members.name(id_.peer), ", because ",
+                       error.what()));
   } catch (const Error& error) {
     record_arrivals();
     network_.record_lost_connection(id_.peer, error.what());
@@ -134,6 +138,9 @@ void Connection::adopt_transport(Negotiation& negotiation) {
       settings.log.warn(refusal, us, " falls back to TCP for ", them);
     passed_over = concat(" (", refusal, ')');
     transport_ = make_tcp_transport({socket_, staging_, flow_});
+  } else if (negotiation.has_tried_rdma()) {
+    settings.log.warn(negotiation.refusals(), us, " reaches ", them, " by ",
+                      transport_->description(), ", since its first choice of ports failed");
   }
   transport_name_ = transport_->name();
   uses_device_memory_ = transport_->uses_device_memory();

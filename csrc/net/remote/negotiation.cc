@@ -12,7 +12,12 @@ namespace {
 constexpr char kResult = '+';
 constexpr char kProblem = '-';
 
-constexpr std::chrono::seconds kTimeForProbe(3);
+// Long enough for a lost packet to be sent again twice, within limits.
+Duration time_for_probe(const NetworkSettings& settings) {
+  using namespace std::chrono_literals;
+  const Duration ack_timeout = 4096ns * (int64_t{1} << settings.ack_timeout);
+  return std::clamp<Duration>(2 * ack_timeout + 1s, 3s, 10s);
+}
 
 }  // namespace
 
@@ -58,20 +63,17 @@ std::optional<std::string> Negotiation::act() {
       transport_ = make_rdma_transport(port(), context_, settings_);
       return transport_->endpoint();
     case Step::kConnect:
-      transport_->connect(theirs_);
-      return "";
+      return transport_->has_connected(theirs_) ? std::optional<std::string>("") : std::nullopt;
     case Step::kWrite:
       // The peer's NIC acknowledges the write, so a peer process that is slow cannot make it fail.
-      return await(transport_->has_written_probe(), "a test write was not acknowledged");
+      if (transport_->has_written_probe()) return "";
+      if (Clock::now() > deadline_) throw Error(transport_->probe_complaint());
+      return std::nullopt;
     default:
-      return await(transport_->has_read_probe(), "a test write did not arrive");
+      if (transport_->has_read_probe()) return "";
+      if (Clock::now() > deadline_) throw Error("a test write did not arrive");
+      return std::nullopt;
   }
-}
-
-std::optional<std::string> Negotiation::await(bool is_done, const char* complaint) const {
-  if (is_done) return "";
-  if (Clock::now() > deadline_) throw Error(complaint);
-  return std::nullopt;
 }
 
 void Negotiation::conclude(const std::string& theirs) {
@@ -91,7 +93,7 @@ void Negotiation::conclude(const std::string& theirs) {
 
 void Negotiation::enter(Step step) {
   step_ = step;
-  deadline_ = Clock::now() + kTimeForProbe;
+  deadline_ = Clock::now() + time_for_probe(settings_.network);
 }
 
 void Negotiation::plan_attempts(std::string_view our_rails, std::string_view their_rails) {

@@ -48,7 +48,6 @@ class Negotiation {
 
   // Does our part of the current step, and returns the result to send. Empty while it is pending.
   std::optional<std::string> act();
-  std::optional<std::string> await(bool is_done, const char* complaint) const;
   void conclude(const std::string& theirs);
   void enter(Step step);
   void plan_attempts(std::string_view our_rails, std::string_view their_rails);

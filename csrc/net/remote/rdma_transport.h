@@ -14,10 +14,14 @@ class RdmaTransport : public NetTransport {
  public:
   // This side's address as opaque bytes, which the peer must pass to its connect().
   [[nodiscard]] virtual std::string endpoint() const = 0;
-  // Connects to the peer's endpoint(). Both sides do so before either starts its test write.
-  virtual void connect(std::string_view peers_endpoint) = 0;
-  // Whether our test write has been acknowledged. The first call starts that write.
+  // Whether we are connected to the peer's endpoint(). The first call starts connecting. Both sides
+  // are connected before either starts its test write.
+  virtual bool has_connected(std::string_view peers_endpoint) = 0;
+  // Whether our test writes have been acknowledged: a word, and then a full packet. The first call
+  // starts them.
   virtual bool has_written_probe() = 0;
+  // What it means that has_written_probe() stays false.
+  [[nodiscard]] virtual std::string probe_complaint() const = 0;
   // Whether the peer's test write has arrived.
   virtual bool has_read_probe() = 0;
 };

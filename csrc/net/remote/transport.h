@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "net/rdma_ports.h"
 #include "net/remote/flow_control.h"
 #include "os/socket.h"
@@ -31,6 +32,13 @@ struct Staging {
 
   static size_t bytes_for(const LinkLayout& layout) { return size_t{2} * layout.end(); }
   [[nodiscard]] size_t bytes() const { return bytes_for(layout); }
+};
+
+// A connection has ended through a fault of this host's own port, for which the peer is not to
+// blame.
+class OwnPortError : public Error {
+ public:
+  using Error::Error;
 };
 
 // What a transport uses of its Connection. Everything that it refers to outlives the transport.

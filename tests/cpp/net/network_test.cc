@@ -271,7 +271,7 @@ TEST(Negotiation, EndsOnGarbage) {
     OpenTransport end;
     std::string stream = to_bytes(uint16_t{2}) + "+1";
     for (int message = 0; message < 8; ++message) {
-      const uint16_t length = random() % 2 == 0 ? 49 : random() % 60;
+      const uint16_t length = random() % 2 == 0 ? 65 : random() % 80;
       stream +=
           to_bytes(length) + ("+-?"[random() % 3] + garbage(random, length)).substr(0, length);
     }

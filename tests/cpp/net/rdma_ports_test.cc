@@ -22,7 +22,7 @@ int best_gid(const std::vector<std::pair<const char*, bool>>& entries) {
   return choose_gid(table).value_or(Gid{-1}).index;
 }
 
-TEST(Gids, RoceV2OverIpv4IsBestAndLinkLocalNeverDoes) {
+TEST(Gids, RoceV2OverIpv4IsBestAndLinkLocalIsTheLastResort) {
   EXPECT_EQ(best_gid({{"fe80::1", false},
                       {"fe80::1", true},
                       {"::", false},
@@ -32,7 +32,24 @@ TEST(Gids, RoceV2OverIpv4IsBestAndLinkLocalNeverDoes) {
             5);
   EXPECT_EQ(best_gid({{"::ffff:192.0.2.1", false}, {"2001:db8::1", true}}), 1);
   EXPECT_EQ(best_gid({{"fe80::1", true}, {"::ffff:192.0.2.1", false}}), 1);
-  EXPECT_EQ(best_gid({{"fe80::1", true}, {"::", true}, {"::ffff:169.254.0.1", true}}), -1);
+  EXPECT_EQ(best_gid({{"fe80::1", true}, {"::", true}, {"::ffff:169.254.0.1", true}}), 2);
+  EXPECT_EQ(best_gid({{"::ffff:169.254.0.1", true}, {"2001:db8::1", false}}), 1);
+  EXPECT_EQ(best_gid({{"fe80::1", true}, {"::", true}}), -1);
+}
+
+TEST(Gids, AnotherInfinibandSubnetIsReachedByItsFloatingLid) {
+  const auto route = [](const char* from, const char* to) {
+    Gid ours;
+    Gid theirs;
+    inet_pton(AF_INET6, from, ours.bytes.data());
+    inet_pton(AF_INET6, to, theirs.bytes.data());
+    const InfinibandRoute found = route_between(ours, theirs, 7);
+    return std::pair<int, bool>(found.lid, found.leaves_subnet);
+  };
+  EXPECT_EQ(route("fe80::1", "fe80::2"), std::pair(7, false));
+  EXPECT_EQ(route("fec0:0:0:1::1", "fec0:0:0:2::2"), std::pair(7, true));
+  EXPECT_EQ(route("fec0:0:8001:1::1", "fec0:0:8002:1::2"), std::pair(7, false));
+  EXPECT_EQ(route("fec0:0:8001:1::1", "fec0:0:8002:2::2"), std::pair(0x8002, true));
 }
 
 RdmaPorts ports_called(std::initializer_list<std::pair<const char*, double>> speeds) {

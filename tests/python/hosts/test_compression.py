@@ -152,9 +152,9 @@ def test_the_saving_depends_on_the_type_the_values_and_the_mode(rank):
     with across_hosts(rank) as group:
         connect(rank, group)
         for dtype, kind, mode, least, most in cases:
-            scenario = Scenario("broadcast", dtype, 512 * KIB // dtype.itemsize)
+            scenario = Scenario("all_gather_single", dtype, 512 * KIB // dtype.itemsize)
             payload, sent = traffic_of(rank, group, kind, scenario, mode)
-            assert payload == 512 * KIB, (dtype, payload)
+            assert payload == rank.size * 512 * KIB, (dtype, payload)
             assert least <= sent / payload <= most, (dtype, kind.__name__, mode)
 
 

@@ -21,6 +21,7 @@ RDMA_TESTS = [
     "*/ib",
     "Proxy.*",
     "Negotiation.*",
+    "VerbsFaults*",
     "ManyHosts/*/ab",
     "ManyHosts/*/abab",
     "Faults.*Left*",

@@ -51,6 +51,21 @@ def with_trainer(model, rows, device):
     transformers.Trainer(model, arguments, train_dataset=rows).train()
 
 
+def with_accelerate(model, rows, device):
+    import accelerate
+
+    dist.init_process_group("mycoll")
+    accelerator = accelerate.Accelerator(cpu=device == "cpu")
+    loader = torch.utils.data.DataLoader(rows, len(rows) // RANKS)
+    optimizer = torch.optim.SGD(model.parameters(), RATE)
+    model, optimizer, loader = accelerator.prepare(model, optimizer, loader)
+    for _ in range(STEPS):
+        for batch in loader:
+            optimizer.zero_grad()
+            accelerator.backward(model(**batch).loss)
+            optimizer.step()
+
+
 def with_lightning(model, rows, device):
     import lightning
     from lightning.pytorch.strategies import DDPStrategy
@@ -88,6 +103,7 @@ def alone(model, rows):
 
 def main(framework, folder, device):
     model, rows = load_model(folder), load_rows(folder)
-    {"trainer": with_trainer, "lightning": with_lightning}[framework](model, rows, device)
+    train = {"trainer": with_trainer, "accelerate": with_accelerate, "lightning": with_lightning}
+    train[framework](model, rows, device)
     assert (dist.get_backend(), dist.get_world_size()) == ("mycoll", RANKS)
     assert_similar_updates(model.cpu(), alone(load_model(folder), rows), load_model(folder), 0.01)

@@ -26,7 +26,7 @@ def free_port():
         return server.getsockname()[1]
 
 
-@pytest.mark.parametrize("framework", ["trainer", "lightning"])
+@pytest.mark.parametrize("framework", ["trainer", "accelerate", "lightning"])
 def test_fine_tuning_matches_one_process(tmp_path, device, model_folder, framework):
     body = f"""
         os.environ.update(RANK=str(rank), NODE_RANK=str(rank), LOCAL_RANK="0", WORLD_SIZE=str(size))

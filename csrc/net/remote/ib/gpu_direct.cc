@@ -23,9 +23,9 @@ GpuDirectSlots::GpuDirectSlots(const RdmaPort& port, const Staging& staging,
     : data_(staging.device.data),
       words_(create_shared_memory(sizeof(Words)), sizeof(Words)),
       words_registration_(register_memory(port, words_.data(), sizeof(Words), 0)),
-      to_self_(port, 2, 1, 2) {
+      to_self_(port, settings, 2, 1, 2) {
   register_slots(port, staging);
-  to_self_.connect(to_self_.endpoint(), settings);
+  to_self_.connect(to_self_.endpoint());
 
   auto& words = words_.as<Words>();
   words.written = random_word();

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <deque>
+#include <future>
 #include <utility>
 
 #include "net/control/control_socket.h"
@@ -15,6 +16,7 @@ namespace mycoll {
 namespace {
 
 constexpr uint32_t kMaxFramesInFlight = 64;
+constexpr uint32_t kLargestMtu = 4096;
 
 // What one connection can have in flight on this device.
 struct Window {
@@ -38,14 +40,18 @@ struct Control {
   std::array<Frame, kMaxFramesInFlight> incoming;
   std::array<Frame, kMaxFramesInFlight> outgoing;
   uint64_t probe;
+  std::array<std::byte, kLargestMtu> packet;  // The source and the target of a full test packet.
 };
 
 // What endpoint() tells the peer.
 struct ConnectInfo {
   uint64_t inbox;
-  uint64_t probe;  // The value that the peer's test write must carry.
-  uint32_t key;    // The inbox's rkey.
+  uint64_t probe;   // The value that the peer's test write must carry.
+  uint64_t packet;  // The address of Control::packet.
+  uint32_t key;     // The inbox's rkey.
+  uint32_t packet_key;
   QueuePair::Endpoint pair;
+  uint32_t padding = 0;
 };
 
 class IbTransport final : public RdmaTransport {
@@ -61,11 +67,15 @@ class IbTransport final : public RdmaTransport {
                                               IBV_ACCESS_REMOTE_WRITE)),
         inbox_(direct_ ? context.staging.device.data : context.staging.host),
         control_memory_(create_shared_memory(sizeof(Control)), sizeof(Control)),
-        control_registration_(register_memory(port, control_memory_.data(), sizeof(Control), 0)),
-        pair_(port, window_.frames * window_.requests_per_frame, window_.frames,
+        control_registration_(register_memory(port, control_memory_.data(), sizeof(Control),
+                                              IBV_ACCESS_REMOTE_WRITE)),
+        pair_(port, settings.network, window_.frames * window_.requests_per_frame, window_.frames,
               2 * window_.frames) {
     for (uint32_t index = 0; index < window_.frames; ++index) post_receive_at(index);
   }
+  ~IbTransport() override { stop_connecting_.request_stop(); }
+  IbTransport(const IbTransport&) = delete;
+  IbTransport& operator=(const IbTransport&) = delete;
 
   [[nodiscard]] std::string_view name() const override { return "ib"; }
   [[nodiscard]] std::string description() const override {
@@ -77,24 +87,46 @@ class IbTransport final : public RdmaTransport {
   [[nodiscard]] bool uses_socket() const override { return false; }
 
   [[nodiscard]] std::string endpoint() const override {
-    return to_bytes(
-        ConnectInfo{reinterpret_cast<uintptr_t>(inbox_), probe_, slots()->rkey, pair_.endpoint()});
+    return to_bytes(ConnectInfo{reinterpret_cast<uintptr_t>(inbox_), probe_,
+                                reinterpret_cast<uintptr_t>(control().packet.data()), slots()->rkey,
+                                control_registration_->rkey, pair_.endpoint()});
   }
 
-  void connect(std::string_view peers_endpoint) override {
-    peer_ = from_bytes<ConnectInfo>(peers_endpoint);
-    pair_.connect(peer_.pair, settings_.network);
+  // Connecting can block for seconds on RoCE, and this thread carries other connections' data. So
+  // it is left to a thread of its own, if one can be had.
+  bool has_connected(std::string_view peers_endpoint) override {
+    if (!connecting_.valid()) {
+      peer_ = from_bytes<ConnectInfo>(peers_endpoint);
+      const std::launch inline_only = std::launch::deferred;
+      connecting_ = std::async(port_.is_ethernet ? std::launch::async | inline_only : inline_only,
+                               [this] { pair_.connect(peer_.pair, stop_connecting_.get_token()); });
+    }
+    if (connecting_.wait_for(Duration::zero()) == std::future_status::timeout) return false;
+    connecting_.get();
+    return true;
   }
 
+  // A path whose MTU is smaller than the ports' loses only full packets.
   bool has_written_probe() override {
-    if (!std::exchange(has_begun_probe_, true)) {
+    take_probe_completions();
+    if (probes_sent_ == probes_acknowledged_ && probes_sent_ < kProbes) {
       control().probe = peer_.probe;
       const QueuePair::Buffer word{&control().probe, sizeof(uint64_t), control_registration_};
-      pair_.post_write(word, {peer_.inbox + probe_offset(), peer_.key});
+      if (probes_sent_++ == 0) {
+        pair_.post_write(word, {peer_.inbox + probe_offset(), peer_.key});
+      } else {
+        pair_.post_write({control().packet.data(), pair_.path_mtu(), control_registration_},
+                         {peer_.packet, peer_.packet_key});
+      }
       pair_.post_send(word);
     }
-    take_probe_completions();
-    return has_written_probe_;
+    return probes_acknowledged_ == kProbes;
+  }
+
+  [[nodiscard]] std::string probe_complaint() const override {
+    if (probes_acknowledged_ == 0) return "a test write was not acknowledged";
+    return concat("packets of ", pair_.path_mtu(),
+                  " bytes are lost, so some switch's MTU is smaller than the ports'");
   }
 
   // With GPUDirect, the value is not compared: the CPU cannot read GPU memory, and GpuDirectSlots
@@ -102,7 +134,7 @@ class IbTransport final : public RdmaTransport {
   bool has_read_probe() override {
     take_probe_completions();
     auto* word = reinterpret_cast<uint64_t*>(inbox_ + probe_offset());
-    return has_heard_of_probe_ && (direct_ || std::atomic_ref(*word).load() == probe_);
+    return probes_heard_of_ == kProbes && (direct_ || std::atomic_ref(*word).load() == probe_);
   }
 
   uint64_t post(const Frame& frame, uint32_t offset, const std::byte* source) override {
@@ -115,6 +147,7 @@ class IbTransport final : public RdmaTransport {
   [[nodiscard]] uint64_t last_delivered() const override { return acknowledged_; }
 
   bool poll(bool is_socket_readable) override {
+    if (++polls_ % kPollsPerEventCheck == 0) port_.adapter->read_events(settings_.log);
     const std::span<const ibv_wc> completions = pair_.poll();
     for (const ibv_wc& completion : completions) {
       if (completion.opcode == IBV_WC_RECV) {
@@ -134,6 +167,9 @@ class IbTransport final : public RdmaTransport {
   }
 
  private:
+  static constexpr int kProbes = 2;
+  static constexpr uint32_t kPollsPerEventCheck = 16;
+
   struct Pending {
     Frame frame;
     uint32_t offset;
@@ -169,7 +205,7 @@ class IbTransport final : public RdmaTransport {
   void take_probe_completions() {
     for (const ibv_wc& completion : pair_.poll()) {
       const bool is_theirs = completion.opcode == IBV_WC_RECV;
-      (is_theirs ? has_heard_of_probe_ : has_written_probe_) = true;
+      ++(is_theirs ? probes_heard_of_ : probes_acknowledged_);
       if (is_theirs) post_receive_at(completion.wr_id);
     }
   }
@@ -230,11 +266,13 @@ class IbTransport final : public RdmaTransport {
   Registration control_registration_;
   QueuePair pair_;  // Declared after the memory that it uses, so that it is destroyed first.
   ConnectInfo peer_{};
+  std::stop_source stop_connecting_;
+  std::future<void> connecting_;  // Its destructor waits for the thread, which uses the above.
 
   uint64_t probe_ = random_word();
-  bool has_begun_probe_ = false;
-  bool has_written_probe_ = false;
-  bool has_heard_of_probe_ = false;
+  int probes_sent_ = 0;
+  int probes_acknowledged_ = 0;
+  int probes_heard_of_ = 0;
 
   std::deque<Pending> backlog_;
   uint64_t transmitted_ = 0;
@@ -244,6 +282,7 @@ class IbTransport final : public RdmaTransport {
   // How many frames at the front of `arrived_` the pending flush covers.
   size_t being_flushed_ = 0;
   bool has_peer_closed_ = false;
+  uint32_t polls_ = 0;
 };
 
 }  // namespace

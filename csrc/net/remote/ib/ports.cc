@@ -50,8 +50,12 @@ Gid read_gid(const RdmaPort& port, int index) {
 }
 
 Gid gid_for(const RdmaPort& port, int entries, const NetworkSettings& settings) {
-  // An InfiniBand port always uses GID 0: a configured index is meant for the cluster's RoCE ports.
-  if (!port.is_ethernet) return read_gid(port, 0);
+  // A configured index is meant for the cluster's RoCE ports. An InfiniBand port uses GID 0, unless
+  // the subnet manager has put one for routing behind it.
+  if (!port.is_ethernet) {
+    const Gid routable = entries > 1 ? read_gid(port, 1) : Gid();
+    return floating_lid_in(routable) != 0 ? routable : read_gid(port, 0);
+  }
   if (settings.gid_index) {
     const Gid gid = read_gid(port, *settings.gid_index);
     if (gid.bytes != Gid().bytes) return gid;
@@ -61,7 +65,7 @@ Gid gid_for(const RdmaPort& port, int entries, const NetworkSettings& settings) 
   table.reserve(entries);
   for (int index = 0; index < entries; ++index) table.push_back(read_gid(port, index));
   if (const std::optional<Gid> gid = choose_gid(table)) return *gid;
-  throw Error("its network interface has no address beyond the link");
+  throw Error("its network interface has no address but IPv6's link-local one");
 }
 
 // The port's rate in Gb/s. `active_speed` and `active_width` each have one bit set, whose position
@@ -77,16 +81,14 @@ double gigabits_of(const ibv_port_attr& attributes) {
 
 RdmaPort describe_port(ibv_device* device, const std::shared_ptr<Adapter>& adapter, uint8_t number,
                        const NetworkSettings& settings) {
-  ibv_port_attr attributes{};
-  check_verbs(verbs().ibv_query_port(adapter->context.get(), number,
-                                     reinterpret_cast<_compat_ibv_port_attr*>(&attributes)),
-              "ibv_query_port");
+  const ibv_port_attr attributes = adapter->query_port(number);
   if (attributes.state != IBV_PORT_ACTIVE) throw Error("it is not active");
   RdmaPort port{.name = concat(device->name, ':', int{number}),
                 .gigabits = gigabits_of(attributes),
                 .adapter = adapter,
                 .number = number,
                 .is_ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET,
+                .needs_global_route = (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0,
                 .lid = attributes.lid,
                 .mtu = static_cast<uint8_t>(attributes.active_mtu),
                 .max_message_bytes = attributes.max_msg_sz,

@@ -1,16 +1,16 @@
 #include "net/remote/ib/queue_pair.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "net/secret.h"
 
 namespace mycoll {
 namespace {
 
-// The ACK timeout is 4.096 us times two to this power: a second, which a congested fabric can need.
-constexpr uint8_t kAckTimeout = 18;
-// One below the maximum for `retry_cnt`, because some drivers take 7 to mean "for ever".
-constexpr uint8_t kRetries = 6;
+// A busy network can lose several address resolutions in a row, each of which takes up to a second.
+constexpr Duration kTimeToResolve = std::chrono::seconds(20);
+constexpr Duration kPauseBeforeResolving = std::chrono::milliseconds(100);
 // For `rnr_retry`, 7 means "for ever": a receiver that is out of buffers is only busy.
 constexpr uint8_t kRetriesWhileReceiverIsBusy = 7;
 constexpr uint8_t kBusyReceiverPause = 12;  // 0.64 ms
@@ -22,8 +22,10 @@ ibv_sge piece_of(const QueuePair::Buffer& buffer) {
 
 }  // namespace
 
-QueuePair::QueuePair(const RdmaPort& port, uint32_t sends, uint32_t receives, uint32_t completions)
+QueuePair::QueuePair(const RdmaPort& port, const NetworkSettings& settings, uint32_t sends,
+                     uint32_t receives, uint32_t completions)
     : port_(port),
+      settings_(settings),
       completions_(
           checked(verbs().ibv_create_cq(port.adapter->context.get(), static_cast<int>(completions),
                                         nullptr, nullptr, 0),
@@ -42,13 +44,19 @@ QueuePair::QueuePair(const RdmaPort& port, uint32_t sends, uint32_t receives, ui
 
   ibv_qp_attr attributes{};
   attributes.port_num = port.number;
+  attributes.pkey_index = static_cast<uint16_t>(settings.partition_index);
   attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
-  modify(attributes, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  check_verbs(
+      modify(attributes, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
+      settings.partition_index == 0
+          ? "ibv_modify_qp"
+          : concat("ibv_modify_qp with NCCL_IB_PKEY=", settings.partition_index));
   endpoint_ = {port.gid.bytes, pair_->qp_num, static_cast<uint32_t>(random_word() & 0xffffff),
                port.lid,       port.mtu,      static_cast<uint8_t>(port.is_ethernet)};
 }
 
-void QueuePair::connect(const Endpoint& theirs, const NetworkSettings& settings) {
+void QueuePair::connect(const Endpoint& theirs, const std::stop_token& stop) {
+  if (theirs.mtu < IBV_MTU_256) throw Error("the peer's endpoint is malformed");
   if (theirs.is_ethernet != endpoint_.is_ethernet)
     throw Error("one port is InfiniBand and one is RoCE");
   ibv_qp_attr attributes{};
@@ -57,32 +65,46 @@ void QueuePair::connect(const Endpoint& theirs, const NetworkSettings& settings)
   attributes.rq_psn = theirs.first_packet;
   attributes.max_dest_rd_atomic = 1;
   attributes.min_rnr_timer = kBusyReceiverPause;
+  attributes.ah_attr = path_to(theirs);
+  const Clock::time_point deadline = deadline_after(kTimeToResolve);
+  int error = 0;
+  while (true) {
+    error = modify(attributes, IBV_QPS_RTR,
+                   IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                       IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    if (error != ETIMEDOUT || stop.stop_requested() || Clock::now() > deadline) break;
+    std::this_thread::sleep_for(kPauseBeforeResolving);
+  }
+  check_verbs(error, "ibv_modify_qp");
+  path_mtu_ = 128U << attributes.path_mtu;
 
-  ibv_ah_attr& path = attributes.ah_attr;
+  attributes.timeout = static_cast<uint8_t>(settings_.ack_timeout);
+  attributes.retry_cnt = static_cast<uint8_t>(settings_.retries);
+  attributes.rnr_retry = kRetriesWhileReceiverIsBusy;
+  attributes.sq_psn = endpoint_.first_packet;
+  attributes.max_rd_atomic = 1;
+  check_verbs(modify(attributes, IBV_QPS_RTS,
+                     IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
+                         IBV_QP_MAX_QP_RD_ATOMIC),
+              "ibv_modify_qp");
+}
+
+ibv_ah_attr QueuePair::path_to(const Endpoint& theirs) const {
+  const InfinibandRoute route = port_.is_ethernet
+                                    ? InfinibandRoute{theirs.lid, true}
+                                    : route_between(port_.gid, {.bytes = theirs.gid}, theirs.lid);
+  ibv_ah_attr path{};
   path.port_num = port_.number;
-  path.dlid = theirs.lid;
-  path.sl = settings.service_level;
-  // Within an InfiniBand subnet, which the first half of a GID names, the LID is enough.
-  if (port_.is_ethernet ||
-      !std::equal(endpoint_.gid.begin(), endpoint_.gid.begin() + 8, theirs.gid.begin())) {
+  path.dlid = route.lid;
+  path.sl = settings_.service_level;
+  if (route.leaves_subnet || port_.needs_global_route) {
     path.is_global = 1;
     std::ranges::copy(theirs.gid, path.grh.dgid.raw);
     path.grh.sgid_index = port_.gid.index;
     path.grh.hop_limit = 255;
-    path.grh.traffic_class = settings.traffic_class;
+    path.grh.traffic_class = settings_.traffic_class;
   }
-  modify(attributes, IBV_QPS_RTR,
-         IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-             IBV_QP_MIN_RNR_TIMER);
-
-  attributes.timeout = kAckTimeout;
-  attributes.retry_cnt = kRetries;
-  attributes.rnr_retry = kRetriesWhileReceiverIsBusy;
-  attributes.sq_psn = endpoint_.first_packet;
-  attributes.max_rd_atomic = 1;
-  modify(attributes, IBV_QPS_RTS,
-         IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
-             IBV_QP_MAX_QP_RD_ATOMIC);
+  return path;
 }
 
 void QueuePair::post_receive(uint64_t id, const Buffer& buffer) {
@@ -103,8 +125,7 @@ void QueuePair::post_read(const Buffer& buffer, const Remote& remote) {
 }
 
 std::span<const ibv_wc> QueuePair::poll() {
-  if (failure_ != IBV_WC_SUCCESS)
-    throw Error(concat("RDMA: ", verbs().ibv_wc_status_str(failure_)));
+  if (failure_ != IBV_WC_SUCCESS || port_.adapter->has_failed) throw_failure();
   const int count =
       ibv_poll_cq(completions_.get(), static_cast<int>(polled_.size()), polled_.data());
   if (count < 0) throw Error("ibv_poll_cq failed");
@@ -115,10 +136,21 @@ std::span<const ibv_wc> QueuePair::poll() {
   return {polled_.begin(), failed};
 }
 
-void QueuePair::modify(ibv_qp_attr& attributes, ibv_qp_state state, int mask) {
+int QueuePair::modify(ibv_qp_attr attributes, ibv_qp_state state, int mask) {
   attributes.qp_state = state;
-  check_verbs(verbs().ibv_modify_qp(pair_.get(), &attributes, IBV_QP_STATE | mask),
-              "ibv_modify_qp");
+  const int result = verbs().ibv_modify_qp(pair_.get(), &attributes, IBV_QP_STATE | mask);
+  return result < 0 ? errno : result;
+}
+
+// A completion cannot tell which end's port has failed: either way, packets went unanswered.
+void QueuePair::throw_failure() const {
+  if (port_.adapter->has_failed) {
+    throw OwnPortError(concat("the device of its RDMA port ", port_.name, " has failed"));
+  }
+  if (port_.adapter->query_port(port_.number).state != IBV_PORT_ACTIVE) {
+    throw OwnPortError(concat("its RDMA port ", port_.name, " is down"));
+  }
+  throw Error(concat("RDMA from ", port_.name, ": ", verbs().ibv_wc_status_str(failure_)));
 }
 
 void QueuePair::post(ibv_wr_opcode opcode, const Buffer& buffer, const Remote& remote) {

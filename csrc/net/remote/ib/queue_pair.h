@@ -2,6 +2,7 @@
 
 #include <array>
 #include <span>
+#include <stop_token>
 
 #include "net/remote/ib/verbs_api.h"
 #include "net/remote/rdma_transport.h"
@@ -36,12 +37,17 @@ class QueuePair {
   };
 
   // `sends`, `receives` and `completions` are the depths of the queues. `completions` must cover
-  // all receives, sends and reads that can be in flight together. `port` must outlive this object.
-  QueuePair(const RdmaPort& port, uint32_t sends, uint32_t receives, uint32_t completions);
+  // all receives, sends and reads that can be in flight together. `port` and `settings` must
+  // outlive this object.
+  QueuePair(const RdmaPort& port, const NetworkSettings& settings, uint32_t sends,
+            uint32_t receives, uint32_t completions);
 
   [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
-  // Connects to `theirs`, and makes the queue pair ready to send.
-  void connect(const Endpoint& theirs, const NetworkSettings& settings);
+  // Connects to `theirs`, and makes the queue pair ready to send. On RoCE this blocks while the
+  // peer's address is resolved. If that times out, it is tried again for 20 s or until `stop`.
+  void connect(const Endpoint& theirs, const std::stop_token& stop = {});
+  // The bytes in a full packet. Valid once connected.
+  [[nodiscard]] uint32_t path_mtu() const { return path_mtu_; }
 
   // Posts a receive, whose completion has `id` as its `wr_id`.
   void post_receive(uint64_t id, const Buffer& buffer);
@@ -54,17 +60,23 @@ class QueuePair {
   void post_read(const Buffer& buffer, const Remote& remote);
 
   // Returns new successful completions, valid until the next call. A failed completion is thrown by
-  // the next call, so that the successes before it are returned first.
+  // the next call, so that the successes before it are returned first. That is an OwnPortError if
+  // our port is down.
   std::span<const ibv_wc> poll();
 
  private:
-  void modify(ibv_qp_attr& attributes, ibv_qp_state state, int mask);
+  [[nodiscard]] ibv_ah_attr path_to(const Endpoint& theirs) const;
+  // Returns zero or an error number.
+  [[nodiscard]] int modify(ibv_qp_attr attributes, ibv_qp_state state, int mask);
+  [[noreturn]] void throw_failure() const;
   void post(ibv_wr_opcode opcode, const Buffer& buffer, const Remote& remote);
 
   const RdmaPort& port_;
+  const NetworkSettings& settings_;
   std::unique_ptr<ibv_cq, VerbsReleaser<&Verbs::ibv_destroy_cq>> completions_;
   std::unique_ptr<ibv_qp, VerbsReleaser<&Verbs::ibv_destroy_qp>> pair_;
   uint32_t inline_bytes_ = 0;
+  uint32_t path_mtu_ = 0;
   Endpoint endpoint_{};
   std::array<ibv_wc, 16> polled_{};
   ibv_wc_status failure_ = IBV_WC_SUCCESS;

@@ -1,6 +1,7 @@
 #include "net/remote/ib/verbs_api.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <sys/resource.h>
 
 #include "base/error.h"
@@ -29,7 +30,7 @@ Verbs load() {
 }  // namespace
 
 const Verbs& verbs() {
-  static const Verbs table = load();
+  static Verbs table = load();  // Tests replace entries, to inject faults.
   return table;
 }
 
@@ -54,6 +55,34 @@ Adapter::Adapter(ibv_device* device)
     : context(checked(verbs().ibv_open_device(device), "ibv_open_device")),
       domain(checked(verbs().ibv_alloc_pd(context.get()), "ibv_alloc_pd")) {
   check_verbs(verbs().ibv_query_device(context.get(), &limits), "ibv_query_device");
+  fcntl(context->async_fd, F_SETFL, fcntl(context->async_fd, F_GETFL) | O_NONBLOCK);
+}
+
+ibv_port_attr Adapter::query_port(uint8_t number) const {
+  ibv_port_attr attributes{};
+  check_verbs(verbs().ibv_query_port(context.get(), number,
+                                     reinterpret_cast<_compat_ibv_port_attr*>(&attributes)),
+              "ibv_query_port");
+  return attributes;
+}
+
+void Adapter::read_events(const Log& log) {
+  const Clock::time_point now = Clock::now();
+  if (now < next_read_.load(std::memory_order_relaxed)) return;
+  next_read_ = now + std::chrono::milliseconds(100);
+  for (ibv_async_event event{}; verbs().ibv_get_async_event(context.get(), &event) == 0;) {
+    const ibv_event_type type = event.event_type;
+    const std::string device = context->device->name;
+    if (type == IBV_EVENT_DEVICE_FATAL) has_failed = true;
+    if (type == IBV_EVENT_PORT_ERR) {
+      log.warn(concat("the RDMA port ", device, ':', event.element.port_num, " has gone down"));
+    } else if (type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR ||
+               type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR ||
+               type == IBV_EVENT_QP_ACCESS_ERR) {
+      log.warn(concat("the RDMA device ", device, " reports: ", verbs().ibv_event_type_str(type)));
+    }
+    verbs().ibv_ack_async_event(&event);
+  }
 }
 
 }  // namespace mycoll

@@ -3,14 +3,19 @@
 
 #include <infiniband/verbs.h>
 
+#include <atomic>
 #include <memory>
 #include <string_view>
+
+#include "base/clock.h"
+#include "base/log.h"
 
 namespace mycoll {
 
 // The functions that libibverbs must have. Posting and polling are not listed: those are inline
 // functions that go straight to the device's driver.
 #define MYCOLL_VERBS_FUNCTIONS(X) \
+  X(ibv_ack_async_event)          \
   X(ibv_alloc_pd)                 \
   X(ibv_close_device)             \
   X(ibv_create_cq)                \
@@ -19,8 +24,10 @@ namespace mycoll {
   X(ibv_dereg_mr)                 \
   X(ibv_destroy_cq)               \
   X(ibv_destroy_qp)               \
+  X(ibv_event_type_str)           \
   X(ibv_fork_init)                \
   X(ibv_free_device_list)         \
+  X(ibv_get_async_event)          \
   X(ibv_get_device_list)          \
   X(ibv_modify_qp)                \
   X(ibv_open_device)              \
@@ -73,9 +80,18 @@ using Registration = std::unique_ptr<ibv_mr, VerbsReleaser<&Verbs::ibv_dereg_mr>
 struct Adapter {
   explicit Adapter(ibv_device* device);
 
+  [[nodiscard]] ibv_port_attr query_port(uint8_t number) const;
+  // Takes the device's asynchronous events, and warns of those that mean trouble. Cheap to call
+  // often, since it asks the kernel only ten times a second. Thread-safe.
+  void read_events(const Log& log);
+
   std::unique_ptr<ibv_context, VerbsReleaser<&Verbs::ibv_close_device>> context;
   std::unique_ptr<ibv_pd, VerbsReleaser<&Verbs::ibv_dealloc_pd>> domain;
   ibv_device_attr limits{};
+  std::atomic<bool> has_failed = false;  // Set once an event has said so.
+
+ private:
+  std::atomic<Clock::time_point> next_read_;
 };
 
 }  // namespace mycoll
