@@ -423,15 +423,12 @@ void Backend::registerOnCompletionHook(CompletionHooks::Hook&& hook) {
   onCompletionHook_ = std::move(hook);  // For hasHooks().
 }
 
+// torch calls this before it destroys a group that has a hook. So it must not throw after a fault,
+// nor wait for CPU messages, which may never be matched.
 void Backend::waitForPendingWorks() {
   const Clock::time_point deadline = deadline_after(communicator().timeout());
-  const bool have_ended = communicator().wait_for_all(deadline) &&
-                          dispatcher_->completion_hooks().wait_for_observers(deadline);
-  with_torch_errors([&] {
-    communicator().throw_if_failed();
-    if (!have_ended)
-      throw Error("timed out waiting for the pending calls, which are still running");
-  });
+  communicator().wait_for_collectives(deadline);
+  dispatcher_->completion_hooks().wait_for_observers(deadline);
 }
 
 float Backend::endTimeEstimate() {

@@ -75,11 +75,10 @@ void Batch::close() {
   const std::exception_ptr error = torch_error_from([&] { flush(); });
   std::unique_lock lock(mutex_);
   is_closed_ = true;
+  if (!exception_) exception_ = error;
   std::vector<Observer> observers = std::exchange(observers_, {});
   lock.unlock();
-  for (Observer& observer : observers) {
-    error ? observer(c10d::WorkResult::COMM_ERROR, Duration::zero()) : observe(std::move(observer));
-  }
+  for (Observer& observer : observers) observe(std::move(observer));
   if (error) std::rethrow_exception(error);
 }
 
@@ -87,7 +86,9 @@ void Batch::observe(Observer observer) {
   std::unique_lock lock(mutex_);
   if (!is_closed_) return observers_.push_back(std::move(observer));
   const std::vector<WorkPtr> works = works_;
+  const bool has_started_all = !exception_;
   lock.unlock();
+  if (!has_started_all) return observer(c10d::WorkResult::COMM_ERROR, Duration::zero());
   observe_all(works, std::move(observer));
 }
 
@@ -98,7 +99,7 @@ std::exception_ptr Batch::exception() const {
   for (const WorkPtr& work : works_) {
     if (std::exception_ptr error = work->exception()) return error;
   }
-  return nullptr;
+  return exception_;
 }
 
 std::vector<WorkPtr> Batch::started_works() {

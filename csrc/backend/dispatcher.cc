@@ -61,7 +61,9 @@ void Dispatcher::record_use(const Operations& operations) {
 Work::Observer Dispatcher::observer_for(const CallInfo& info, const Operations& operations) {
   const Duration excess = info.timeout - communicator().timeout();
   if (excess > Duration::zero() && is_cuda(operations)) completion_hooks_->extend_timeout(excess);
-  return completion_hooks_->observer_for(info);
+  const bool are_cpu_messages = !operations.empty() && !is_cuda(operations) &&
+                                is_point_to_point(operations.front().call().collective);
+  return completion_hooks_->observer_for(info, !are_cpu_messages);
 }
 
 void Dispatcher::run(const CallInfo& info, const Operations& operations) try {

@@ -28,11 +28,12 @@ struct Groups {
 
 // The host has run ahead of the failed kernel, so raising at the next call may be too late to keep
 // a wrong result out of a checkpoint. NCCL's watchdog ends the process for the same reason.
-bool announce_end_of_process(AbortHooks& abort_hooks, const std::string& report) {
+bool announce_end_of_process(const std::weak_ptr<AbortHooks>& abort_hooks,
+                             const std::string& report) {
   if (per_process<Groups>().are_leaving) return false;
   log_line(report, "\nmycoll: ending the process, because a CUDA call gave no result; with ",
            "MYCOLL_ASYNC_ERROR_HANDLING=0 the next call raises instead");
-  abort_hooks.run();
+  if (const auto hooks = abort_hooks.lock()) hooks->run();
   return true;
 }
 
@@ -79,13 +80,13 @@ Group join_group(const c10d::DistributedBackendOptions& options, const Tuning& t
   group.settings.asks_for_reproducible = at::globalContext().deterministicAlgorithms();
   group.machine = this_machine();
   const auto abort_hooks = std::make_shared<AbortHooks>();
-  group.hooks.on_failure = [abort_hooks](const Report& report) {
-    if (!report.is_abort) abort_hooks->start();
+  // The engine must not own the hooks, since destroying a Python hook takes the GIL.
+  const std::weak_ptr weak_hooks = abort_hooks;
+  group.hooks.on_failure = [weak_hooks](const Report& report) {
+    if (const auto hooks = weak_hooks.lock(); hooks && !report.is_abort) hooks->start();
   };
   if (group.settings.ends_process_on_cuda_fault) {
-    group.hooks.on_cuda_fault = [abort_hooks](const std::string& report) {
-      return announce_end_of_process(*abort_hooks, report);
-    };
+    group.hooks.on_cuda_fault = std::bind_front(announce_end_of_process, weak_hooks);
   }
   group.hooks.on_stall = renew_ctrl_c_hook;
 

@@ -15,7 +15,7 @@ class Communicator::Core final : public ProgressThread::Client {
  public:
   Core(Store& store, GroupOptions& options)
       : context(store, options.members, options.settings, options.timeout,
-                with_last_poll(std::move(options.hooks))),
+                std::move(options.hooks)),
         progress(ProgressThread::instance()),
         health(context.health()),
         cpu(connect(options.local_transport)) {
@@ -48,19 +48,6 @@ class Communicator::Core final : public ProgressThread::Client {
   CpuExecutor cpu;
 
  private:
-  // Once failed kernels are let go, they look like those that succeeded. So the calls that have
-  // ended are collected before that.
-  HealthHooks with_last_poll(HealthHooks hooks) {
-    hooks.on_failure = [this, next = std::move(hooks.on_failure)](const Report& report) {
-      try {
-        completions.poll([] { return false; });
-      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the group has its report already.
-      }
-      if (next) next(report);
-    };
-    return hooks;
-  }
-
   CpuExecutor connect(std::shared_ptr<LocalTransport> transport) try {
     return {context, std::move(transport)};
   } catch (
@@ -196,10 +183,8 @@ bool Communicator::wait(const RequestPtr& request, Clock::time_point deadline) {
 
 void Communicator::mark_awaited(const RequestPtr& request) { core_->cpu.mark_awaited(request); }
 
-bool Communicator::wait_for_all(Clock::time_point deadline) {
-  if (!core_->cpu.wait_for_all(deadline) || !drain_cuda(deadline)) return false;
-  core_->poll_completions();
-  return true;
+void Communicator::wait_for_collectives(Clock::time_point deadline) {
+  if (core_->cpu.wait_for_collectives(deadline)) drain_cuda(deadline);
 }
 
 void Communicator::launch(std::span<const Call> calls, int device, StreamHandle stream,
@@ -220,8 +205,6 @@ void Communicator::launch(std::span<const Call> calls, int device, StreamHandle 
 
 void Communicator::when_done(int device, StreamHandle stream,
                              CudaCompletions::Completion completion) {
-  // The progress thread no longer polls a group that has been left, and all its calls have ended.
-  if (core_->health.has_left()) return completion(!core_->health.kernel_gave_up(), {});
   complete_after(device, stream, nullptr, std::move(completion));
 }
 
@@ -312,14 +295,15 @@ void Communicator::leave(Duration grace) {
   if (getpid() != owner_) return;
   Health& health = core_->health;
   const Clock::time_point deadline = deadline_after(grace);
-  if (!core_->cpu.finish_before_leaving(deadline) || !drain_cuda(deadline)) {
+  const bool has_drained = core_->cpu.finish_before_leaving(deadline) && drain_cuda(deadline);
+  if (!has_drained) {
     health.abort({concat(members().name(members().rank), " left the group with calls unfinished"),
                   {members().rank}});
   }
   core_->poll_completions();
   shut_down();
   core_->context.leave();
-  core_->completions.fail_all();
+  core_->completions.close(has_drained && !health.kernel_gave_up());
   core_->cpu.drive();
   core_->progress.remove(*core_);
 }

@@ -84,8 +84,8 @@ class Communicator {
   // Notes that something waits for the request by other means than wait(). A send or a receive can
   // time out only while something waits for it.
   void mark_awaited(const RequestPtr& request);
-  // Waits until all CPU and CUDA calls have ended. Returns false if the deadline passes first.
-  bool wait_for_all(Clock::time_point deadline);
+  // Waits until the CPU collectives and all CUDA calls have ended, or the deadline has passed.
+  void wait_for_collectives(Clock::time_point deadline);
 
   // Enqueues CUDA calls on `stream`. They must be all collectives, or all sends and receives. With
   // a `completion`, they are timed on the GPU, and it runs as for when_done().

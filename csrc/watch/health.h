@@ -76,7 +76,6 @@ class Health final : Watchdog::Client {
   [[nodiscard]] bool has_released_failed_kernels() const {
     return kernel_gave_up() && std::atomic_ref(page().kernels_may_end).load() != 0;
   }
-  [[nodiscard]] bool has_left() const { return has_left_; }
   // Whether the group has been aborted, or is about to be because a CUDA call has given up.
   [[nodiscard]] bool has_failed() const { return is_aborted() || kernel_gave_up(); }
   // If has_failed(), waits for the group's report and throws it as a Fault.

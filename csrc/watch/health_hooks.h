@@ -10,7 +10,7 @@ namespace mycoll {
 // Callbacks from Health to the adapter. They are optional, run on the watchdog's thread, and must
 // not block.
 struct HealthHooks {
-  // Called once when the group has failed or been aborted, before its stalled kernels are let go.
+  // Called once when the group has failed or been aborted.
   std::function<void(const Report& report)> on_failure;
   // Called when a kernel has given up, unless this rank aborted, left or was interrupted. The host
   // has run ahead, so later kernels are about to use a wrong result. Returns whether to end the

@@ -1,6 +1,7 @@
 #include "backend/work/abort_hooks.h"
 
 #include <memory>
+#include <thread>
 #include <utility>
 
 #include "backend/work/callback_pool.h"
@@ -25,6 +26,8 @@ void AbortHooks::start() {
   have_ended_ = end->get_future();
   if (hooks_.empty()) return end->set_value();
   CallbackPool::instance().post([end, hooks = std::exchange(hooks_, {})] {
+    // Lets the flight recorder first learn of the CUDA calls that ended just before the fault.
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
     for (const auto& [id, hook] : hooks) run_hook("an abort hook", hook);
     end->set_value();
   });

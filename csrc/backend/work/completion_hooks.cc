@@ -23,15 +23,16 @@ void CompletionHooks::extend_timeout(Duration extension) {
   is_wanted_ = true;
 }
 
-Work::Observer CompletionHooks::observer_for(const CallInfo& info) {
+Work::Observer CompletionHooks::observer_for(const CallInfo& info, bool is_waited_for) {
   if (!is_wanted_) return nullptr;
   const std::scoped_lock lock(mutex_);
   is_wanted_ = hook_ != nullptr;
-  ++observers_;
+  if (is_waited_for) ++observers_;
   // Also ends the observation if the observer is dropped, because the call could not start.
   std::shared_ptr<void> observation(
-      nullptr, [self = shared_from_this(), extension = std::exchange(next_extension_, {})](
-                   void* /*nothing*/) { self->end_observation(extension); });
+      nullptr,
+      [self = shared_from_this(), is_waited_for, extension = std::exchange(next_extension_, {})](
+          void* /*nothing*/) { self->end_observation(extension, is_waited_for); });
   return [observation = std::move(observation), hook = hook_, info, started = Clock::now()](
              c10d::WorkResult result, Duration took) mutable {
     if (hook && result == c10d::WorkResult::SUCCESS) {
@@ -44,15 +45,15 @@ Work::Observer CompletionHooks::observer_for(const CallInfo& info) {
   };
 }
 
-bool CompletionHooks::wait_for_observers(Clock::time_point deadline) {
+void CompletionHooks::wait_for_observers(Clock::time_point deadline) {
   std::unique_lock lock(mutex_);
-  return has_no_observers_.wait_until(lock, deadline, [&] { return observers_ == 0; });
+  has_no_observers_.wait_until(lock, deadline, [&] { return observers_ == 0; });
 }
 
-void CompletionHooks::end_observation(Duration extension) {
+void CompletionHooks::end_observation(Duration extension, bool is_waited_for) {
   if (const auto communicator = communicator_.lock()) communicator->extend_timeout(-extension);
   const std::scoped_lock lock(mutex_);
-  if (--observers_ == 0) has_no_observers_.notify_all();
+  if (is_waited_for && --observers_ == 0) has_no_observers_.notify_all();
 }
 
 }  // namespace mycoll::backend

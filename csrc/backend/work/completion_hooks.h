@@ -24,12 +24,12 @@ class CompletionHooks : public std::enable_shared_from_this<CompletionHooks> {
   void extend_timeout(Duration extension);
 
   // The observer for a call that is starting. Null if its end concerns nobody, as is usual.
-  Work::Observer observer_for(const CallInfo& info);
-  // Waits until all those observers have run. Returns false if the deadline passes first.
-  bool wait_for_observers(Clock::time_point deadline);
+  Work::Observer observer_for(const CallInfo& info, bool is_waited_for);
+  // Waits until the observers with `is_waited_for` have run, or the deadline has passed.
+  void wait_for_observers(Clock::time_point deadline);
 
  private:
-  void end_observation(Duration extension);
+  void end_observation(Duration extension, bool is_waited_for);
 
   std::weak_ptr<Communicator> communicator_;
   std::atomic<bool> is_wanted_ = false;  // Lets observer_for() skip the lock.

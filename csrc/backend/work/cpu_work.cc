@@ -46,10 +46,13 @@ void CpuWork::end_operation(c10::intrusive_ptr<CpuWork> self, const std::excepti
     }
   }
   if (is_last && self->trace_) self->trace_->end();
-  CallbackPool::instance().post([self = std::move(self), future = std::move(future), failure,
-                                 observers = std::move(observers)] {
+  // Separate tasks, because an observer may wait for the future.
+  CallbackPool& pool = CallbackPool::instance();
+  if (future) {
+    pool.post([self, future = std::move(future), failure] { self->complete(*future, failure); });
+  }
+  pool.post([self = std::move(self), observers = std::move(observers)] {
     for (const Observer& observer : observers) self->tell(observer);
-    if (future) self->complete(*future, failure);
   });
 }
 

@@ -36,6 +36,7 @@ void CpuExecutor::submit(RequestPtr request) {
   // Checked under the lock, so that no request slips in after the last ones were failed.
   health_.throw_if_failed();
   if (request->call.collective != Collective::kRecv) ++pending_outgoing_;
+  if (!is_point_to_point(request->call.collective)) ++pending_collectives_;
   submitted_.push_back(std::move(request));
   has_submitted_ = true;
   ++pending_;
@@ -66,8 +67,8 @@ bool CpuExecutor::wait(const RequestPtr& request, Clock::time_point deadline) {
   return drive_until([&] { return request->is_done(); }, deadline);
 }
 
-bool CpuExecutor::wait_for_all(Clock::time_point deadline) {
-  return drive_until([&] { return pending_ == 0; }, deadline);
+bool CpuExecutor::wait_for_collectives(Clock::time_point deadline) {
+  return drive_until([&] { return pending_collectives_ == 0; }, deadline);
 }
 
 bool CpuExecutor::finish_before_leaving(Clock::time_point deadline) {
@@ -199,6 +200,7 @@ void CpuExecutor::finish_requests(const std::exception_ptr& error) {
     if (request->completion) std::exchange(request->completion, nullptr)(request->error);
     request->done = true;
     if (request->call.collective != Collective::kRecv) --pending_outgoing_;
+    if (!is_point_to_point(request->call.collective)) --pending_collectives_;
     --pending_;
   }
   finished_.clear();

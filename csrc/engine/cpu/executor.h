@@ -26,8 +26,9 @@ class CpuExecutor {
   void mark_awaited(const RequestPtr& request);
   // Drives the group's calls until the request is done. Returns false if the deadline passes first.
   bool wait(const RequestPtr& request, Clock::time_point deadline);
-  // Drives the group's calls until all are done. Returns false if the deadline passes first.
-  bool wait_for_all(Clock::time_point deadline);
+  // Drives the group's calls until no collective is left. Returns false if the deadline passes
+  // first.
+  bool wait_for_collectives(Clock::time_point deadline);
   // Drives the group's calls until only receives are left, and from now on discards messages that
   // match none of them. Returns false if the deadline passes first.
   bool finish_before_leaving(Clock::time_point deadline);
@@ -70,6 +71,7 @@ class CpuExecutor {
   std::atomic<bool> has_submitted_ = false;
   std::atomic<int> pending_ = 0;
   std::atomic<int> pending_outgoing_ = 0;  // Unfinished collectives and sends.
+  std::atomic<int> pending_collectives_ = 0;
   std::atomic<int> waiters_ = 0;
   std::atomic<bool> was_busy_ = false;
   // When to release idle memory. Only the progress thread uses it.

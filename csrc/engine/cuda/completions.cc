@@ -9,6 +9,7 @@ namespace mycoll {
 void CudaCompletions::add(StreamHandle stream, std::unique_ptr<StreamEvent> start,
                           std::unique_ptr<StreamEvent> end, Completion completion) {
   const std::scoped_lock lock(adding_);
+  if (final_outcome_) return completion(*final_outcome_, Duration::zero());
   added_.push_back({stream, std::move(start), std::move(end), std::move(completion)});
 }
 
@@ -30,15 +31,19 @@ void CudaCompletions::poll(const std::function<bool()>& are_results_void) try {
   }
   std::erase_if(by_stream_, [](const auto& entry) { return entry.second.empty(); });
 } catch (const Error&) {
-  fail_all();
+  close(false);
   throw;
 }
 
-void CudaCompletions::fail_all() {
+void CudaCompletions::close(bool have_succeeded) {
+  {
+    const std::scoped_lock lock(adding_);
+    final_outcome_ = final_outcome_.value_or(have_succeeded);
+  }
   const std::scoped_lock lock(polling_);
   admit_added();
   for (const auto& [stream, calls] : by_stream_) {
-    for (const Pending& call : calls) call.completion(false, Duration::zero());
+    for (const Pending& call : calls) call.completion(have_succeeded, Duration::zero());
   }
   by_stream_.clear();
 }

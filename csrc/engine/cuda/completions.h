@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "base/clock.h"
@@ -40,10 +41,10 @@ class CudaCompletions {
            std::unique_ptr<StreamEvent> end, Completion completion);
   // Runs the completions of the calls that have ended. A failed kernel ends like any other, so
   // `are_results_void` is asked afterwards whether that may have happened. If the device has
-  // failed, fails all calls and throws its Error.
+  // failed, calls close() and throws its Error.
   void poll(const std::function<bool()>& are_results_void);
-  // Fails all calls that are left.
-  void fail_all();
+  // Ends all calls that are left, and those that are added later, with this outcome.
+  void close(bool have_succeeded);
 
  private:
   struct Pending {
@@ -55,9 +56,11 @@ class CudaCompletions {
 
   void admit_added();
 
-  // Guards `added_`. Separate from `polling_`, so that a launch never waits for a long poll.
+  // Guards the two members below. Separate from `polling_`, so that a launch never waits for a long
+  // poll.
   std::mutex adding_;
   std::vector<Pending> added_;
+  std::optional<bool> final_outcome_;
   std::mutex polling_;
   // The calls of one stream end in order, so only its oldest has to be polled.
   std::map<StreamHandle, std::deque<Pending>> by_stream_;

@@ -6,6 +6,8 @@ other backends behave.
 
 import functools
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -22,6 +24,7 @@ def apply(backend_type: type) -> None:
         _keep_nccl_from_splitting(backend_type)
     if hasattr(c10d, "_create_shrunk_process_group"):
         _keep_both_devices_when_shrinking(backend_type)
+    _end_estimates_on_errors(backend_type)
 
 
 def _allow_monitored_barrier() -> None:
@@ -74,3 +77,27 @@ def _keep_both_devices_when_shrinking(backend_type: type) -> None:
         return group
 
     vars(c10d)["_create_shrunk_process_group"] = create_shrunk_process_group
+
+
+def _end_estimates_on_errors(backend_type: Any) -> None:
+    """Makes `dist._time_estimator` end its estimate if its block raises.
+
+    Otherwise the group's later calls would be priced too, and silently never run.
+    """
+    original: Any = c10d._time_estimator
+
+    @contextmanager
+    @functools.wraps(original)
+    def time_estimator(group: Any = None, device: Any = None) -> Iterator[object]:
+        with original(group, device) as estimate:
+            try:
+                yield estimate
+            except BaseException:
+                group = group or dist.group.WORLD
+                backend = group._get_backend(device or c10d._get_pg_default_device(group))
+                if isinstance(backend, backend_type):
+                    backend._end_time_estimate()
+                raise
+
+    for module in dist, c10d:
+        vars(module)["_time_estimator"] = time_estimator

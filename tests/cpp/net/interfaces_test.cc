@@ -12,7 +12,7 @@ namespace {
 using ::testing::ElementsAre;
 
 NameFilter filter(std::string_view text, bool has_ports = false) {
-  return NameFilter::parse("FILTER", text, has_ports).value_or(NameFilter());
+  return NameFilter::parse(concat("FILTER=", text), text, has_ports).value_or(NameFilter());
 }
 
 TEST(NameFilter, FollowsNcclsSyntax) {

@@ -86,6 +86,27 @@ def test_the_completion_hook_sees_each_call(rank):
         assert rank.index == 1 or seen[1].active_duration > timedelta(seconds=0.1)
 
 
+@pytest.mark.device("cpu")
+@pytest.mark.parametrize("has_failed", [False, True])
+def test_a_hook_does_not_hold_up_destroying(rank, has_failed):
+    with rank.doomed_group() as group:
+        group._register_on_completion_hook(lambda info: None)
+        dist.irecv(torch.zeros(1), 1 - rank.index, group)
+        dist.barrier()
+        if has_failed:
+            group.abort()
+        began = time.monotonic()
+    assert time.monotonic() - began < 30
+
+
+@pytest.mark.device("cpu")
+def test_a_results_callback_may_wait_for_its_own_call(rank):
+    time.sleep(0.1 * rank.index)
+    work = dist.all_reduce(torch.ones(1), async_op=True)
+    work.get_future()
+    assert work.get_future_result().then(lambda _: work.wait()).wait()
+
+
 @pytest.mark.device("cuda")
 def test_hooks_and_results_leave_a_capture_alone(rank):
     seen, tensor = [], rank.tensor([1.0])
@@ -124,6 +145,8 @@ def test_an_estimate_prices_calls_and_runs_none(rank):
             small, large = estimate(call, 64), estimate(call, 1 << 22)
             assert 0 < small < large < 1e6
             assert estimate(call, 64, 1 << 22) == pytest.approx(small + large, rel=1e-3)
+        with pytest.raises(ZeroDivisionError):
+            estimate(lambda tensor: 1 / 0, 1)
         assert mycoll.history(group) == []
         dist.all_reduce(tensor := rank.tensor([1.0]), group=group)
         assert tensor.item() == 2
