@@ -217,12 +217,8 @@ TEST_F(VerbsFaults, APathWithASmallMtuIsFoundBeforeAnyPayload) {
   EXPECT_THAT(warnings(), AllOf(HasSubstr("falls back to TCP"), HasSubstr("switch's MTU")));
 }
 
-class VerbsOutage : public VerbsFaults, public ::testing::WithParamInterface<bool> {};
-
-INSTANTIATE_TEST_SUITE_P(VerbsFaults, VerbsOutage, ::testing::Bool());
-
-TEST_P(VerbsOutage, TheRankWhosePortIsDownIsBlamed) {
-  const bool is_own_port_down = GetParam();
+TEST_F(VerbsFaults, ARankWhosePortIsDownTakesTheBlame) {
+  bool is_own_port_down = false;
   std::atomic<bool> is_broken = false;
   const Injection fail(driver_of(0).poll_cq,
                        [&](auto original, ibv_cq* queue, int most, ibv_wc* out) {
@@ -236,14 +232,19 @@ TEST_P(VerbsOutage, TheRankWhosePortIsDownIsBlamed) {
     if (is_broken && is_own_port_down) reinterpret_cast<ibv_port_attr*>(out)->state = IBV_PORT_DOWN;
     return result;
   });
-  std::latch have_connected(2);
-  on_two_hosts(true, [&](Communicator& group) {
-    const Report report = sum_until_failure(group, have_connected, is_broken);
-    EXPECT_THAT(report.text, HasSubstr(ports.usable[0].name));
-    if (!is_own_port_down) return;
-    EXPECT_THAT(report.text, HasSubstr("rank 0: lost its connection to rank 1, because its RDMA"));
-    EXPECT_THAT(report.missing, ElementsAre(0));
-  });
+  for (const bool is_down : {false, true}) {
+    is_own_port_down = is_down;
+    is_broken = false;
+    std::latch have_connected(2);
+    on_two_hosts(true, [&](Communicator& group) {
+      const Report report = sum_until_failure(group, have_connected, is_broken);
+      EXPECT_THAT(report.text, HasSubstr(ports.usable[0].name));
+      if (!is_down) return;
+      EXPECT_THAT(report.text,
+                  HasSubstr("rank 0: lost its connection to rank 1, because its RDMA"));
+      EXPECT_THAT(report.missing, ElementsAre(0));
+    });
+  }
 }
 
 TEST_F(VerbsFaults, EventsAreReadAndAFailedDeviceEndsTheGroup) {

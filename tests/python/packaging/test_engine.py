@@ -21,7 +21,7 @@ RDMA_TESTS = [
     "*/ib",
     "Proxy.*",
     "Negotiation.*",
-    "VerbsFaults*",
+    "VerbsFaults.*",
     "ManyHosts/*/ab",
     "ManyHosts/*/abab",
     "Faults.*Left*",
