@@ -16,8 +16,8 @@ class AbortHooks {
 
   // Starts the hooks on a callback thread, unless they have been started. Does not block.
   void start();
-  // Calls start(), and waits, for a limited time, until the hooks have ended. The program may exit as
-  // soon as it learns of the fault, so this must come first.
+  // Calls start(), and waits, for a limited time, until the hooks have ended. The program may exit
+  // as soon as it learns of the fault, so this must come first.
   void run();
 
  private:
