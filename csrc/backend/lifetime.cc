@@ -28,12 +28,11 @@ struct Groups {
 
 // The host has run ahead of the failed kernel, so raising at the next call may be too late to keep
 // a wrong result out of a checkpoint. NCCL's watchdog ends the process for the same reason.
-bool announce_end_of_process(const std::weak_ptr<AbortHooks>& abort_hooks,
-                             const std::string& report) {
-  if (per_process<Groups>().are_leaving) return false;
+bool announce_end_of_process(const std::string& report) {
+  if (is_exiting()) return false;
   log_line(report, "\nmycoll: ending the process, because a CUDA call gave no result; with ",
            "MYCOLL_ASYNC_ERROR_HANDLING=0 the next call raises instead");
-  if (const auto hooks = abort_hooks.lock()) hooks->run();
+  AbortHooks::finish_all();
   return true;
 }
 
@@ -81,12 +80,12 @@ Group join_group(const c10d::DistributedBackendOptions& options, const Tuning& t
   group.machine = this_machine();
   const auto abort_hooks = std::make_shared<AbortHooks>();
   // The engine must not own the hooks, since destroying a Python hook takes the GIL.
-  const std::weak_ptr weak_hooks = abort_hooks;
-  group.hooks.on_failure = [weak_hooks](const Report& report) {
-    if (const auto hooks = weak_hooks.lock(); hooks && !report.is_abort) hooks->start();
+  group.hooks.on_failure = [weak_hooks = std::weak_ptr(abort_hooks)](const Report& report) {
+    if (report.is_abort || is_exiting()) return;
+    if (const auto hooks = weak_hooks.lock()) hooks->start();
   };
   if (group.settings.ends_process_on_cuda_fault) {
-    group.hooks.on_cuda_fault = std::bind_front(announce_end_of_process, weak_hooks);
+    group.hooks.on_cuda_fault = announce_end_of_process;
   }
   group.hooks.on_stall = renew_ctrl_c_hook;
 
@@ -119,8 +118,11 @@ void leave_all_groups(Duration grace) {
   for (const auto& group : groups.all) {
     if (const auto communicator = group.lock()) communicator->leave(deadline - Clock::now());
   }
+  AbortHooks::finish_all();
   CallbackPool::instance().stop(std::chrono::seconds(5));
 }
+
+bool is_exiting() { return per_process<Groups>().are_leaving; }
 
 void park_if_exiting() {
   const auto& groups = per_process<Groups>();

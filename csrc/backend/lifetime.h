@@ -20,6 +20,9 @@ void decline_group(const c10d::DistributedBackendOptions& options, const std::st
 // Leaves every group when Python exits. Their unfinished calls get `grace` in total to finish.
 void leave_all_groups(Duration grace);
 
+// Whether leave_all_groups() has been called.
+bool is_exiting();
+
 // Blocks a daemon thread for ever if leave_all_groups() has ended its call. Taking the GIL while
 // Python shuts down could end the process with a signal.
 void park_if_exiting();

@@ -6,6 +6,8 @@
 #include <map>
 #include <mutex>
 
+#include "base/clock.h"
+
 namespace mycoll::backend {
 
 // What torch wants run when a group fails, such as the flight recorder's dump. Thread-safe.
@@ -16,9 +18,12 @@ class AbortHooks {
 
   // Starts the hooks on a callback thread, unless they have been started. Does not block.
   void start();
-  // Calls start(), and waits, for a limited time, until the hooks have ended. The program may exit
-  // as soon as it learns of the fault, so this must come first.
-  void run();
+  // Calls start(), and waits until the hooks have ended or `limit` has passed.
+  void run(Duration limit);
+
+  // Waits, for a limited time, until all hooks that any group has started have ended. For the end
+  // of the process.
+  static void finish_all();
 
  private:
   std::mutex mutex_;

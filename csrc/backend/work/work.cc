@@ -9,7 +9,11 @@ namespace mycoll::backend {
 
 void Group::prepare_to_raise() const {
   park_if_exiting();
-  if (const auto report = communicator->failure(); report && !report->is_abort) abort_hooks->run();
+  // A dump with stack traces takes seconds, which the error must not wait for. But the hooks must
+  // have begun before the program can destroy the group, which removes them.
+  constexpr std::chrono::milliseconds kHeadStart(300);
+  const std::optional<Report> report = communicator->failure();
+  if (report && !report->is_abort && !is_exiting()) abort_hooks->run(kHeadStart);
 }
 
 Work::Work(Group group, const CallInfo& info)

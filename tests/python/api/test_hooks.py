@@ -182,13 +182,11 @@ def test_a_fault_dumps_the_flight_recorder_before_the_process_ends(tmp_path, dev
         dist.all_reduce(tensor := torch.ones(1, device=device))
         tensor.item()
         time.sleep(0.2)
-        try:
-            dist.all_reduce(tensor := torch.ones(1 + rank, device=device))
-            tensor.cpu()
-        finally:
-            os._exit(1)
+        dist.all_reduce(tensor := torch.ones(1 + rank, device=device))
+        tensor.cpu()
     """
-    run_ranks(body, tmp_path, device, env={"TORCH_FR_DUMP_TEMP_FILE": f"{tmp_path}/trace_"})
+    env = {"TORCH_FR_DUMP_TEMP_FILE": f"{tmp_path}/trace_"}
+    assert [status for status, _ in run_ranks(body, tmp_path, device, env=env)] == [1, 1]
     for rank in 0, 1:
         (dump,) = tmp_path.glob(f"trace_*{rank}")
         entries = pickle.loads(dump.read_bytes())["entries"]

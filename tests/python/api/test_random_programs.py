@@ -80,8 +80,9 @@ def test_random_programs_run_through_while_groups_come_and_go(rank):
                 threads.submit(run_thread, rank.index, choices.random(), groups)
                 for groups in by_thread
             ]
-            with rank.passing_group() as passing:
-                dist.barrier(passing)
+            # Not rank.passing_group(), which rewrites the environment while threads may read it.
+            dist.barrier(passing := dist.new_group())
+            dist.destroy_process_group(passing)
             for run in runs:
                 run.result()
         for groups in by_thread:

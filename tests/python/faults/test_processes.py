@@ -58,7 +58,7 @@ def test_a_rank_that_exits_still_delivers_what_it_sent(tmp_path, device):
 def test_exit_handlers_may_communicate_and_daemon_threads_stay_quiet(tmp_path):
     body = """
         import atexit, threading
-        os.environ["MYCOLL_DEBUG"] = "none"
+        os.environ |= {"MYCOLL_DEBUG": "none", "TORCH_FR_DUMP_ON_TIMEOUT": "0"}
         tensor = torch.ones(1)
 
         @atexit.register

@@ -251,6 +251,9 @@ def serve(machine, device_type, gpu, pipe):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     torch.set_num_threads(1)
     os.environ |= {"MYCOLL_ASYNC_ERROR_HANDLING": "0", "MYCOLL_DEBUG": "none"}
+    # For stack traces, the flight recorder's dump imports modules of torch that keep the default
+    # group for ever, as a default argument.
+    os.environ["TORCH_INCLUDE_STACK_TRACE"] = "0"
     device = device_for(device_type, gpu)
     dist.init_process_group("mycoll", store=dist.HashStore(), rank=0, world_size=1)
     dist.all_reduce(torch.ones(1, device=device))
