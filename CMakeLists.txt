@@ -116,6 +116,14 @@ add_library(mycoll_engine SHARED
   csrc/sched/search/tree_search.cc
   csrc/topo/fabric.cc
   csrc/topo/machine.cc
+  csrc/topo/probe/expat_api.cc
+  csrc/topo/probe/inventory.cc
+  csrc/topo/probe/nvml.cc
+  csrc/topo/probe/pci.cc
+  csrc/topo/probe/probe.cc
+  csrc/topo/probe/sysfs.cc
+  csrc/topo/probe/topology_file.cc
+  csrc/topo/probe/xml.cc
   csrc/watch/fault_detector.cc
   csrc/watch/gossip/control_messages.cc
   csrc/watch/gossip/gossip.cc

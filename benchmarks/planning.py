@@ -12,7 +12,7 @@ import sys
 import time
 
 from mycoll._cli.explain.explanation import COLLECTIVES, Call, explain
-from mycoll._topo.xml_reader import read_file
+from mycoll._topo.probe import read_file
 
 
 def main() -> int:

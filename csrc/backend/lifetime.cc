@@ -14,6 +14,7 @@
 #include "base/log.h"
 #include "base/per_process.h"
 #include "net/bootstrap/rendezvous.h"
+#include "topo/probe/probe.h"
 
 namespace mycoll::backend {
 namespace {
@@ -21,7 +22,7 @@ namespace {
 struct Groups {
   std::mutex mutex;
   std::vector<std::weak_ptr<Communicator>> all;
-  std::shared_ptr<const Machine> machine = std::make_shared<Machine>();
+  std::shared_ptr<const Machine> pretended_machine;
   std::thread::id exiting_thread;
   std::atomic<bool> are_leaving = false;
 };
@@ -42,10 +43,12 @@ GroupRanks members_of(const c10d::DistributedBackendOptions& options) {
           {options.global_ranks_in_group.begin(), options.global_ranks_in_group.end()}};
 }
 
-std::shared_ptr<const Machine> this_machine() {
+std::shared_ptr<const Machine> this_machine(const Log& log) {
   auto& groups = per_process<Groups>();
-  const std::scoped_lock lock(groups.mutex);
-  return groups.machine;
+  if (const std::scoped_lock lock(groups.mutex); groups.pretended_machine) {
+    return groups.pretended_machine;
+  }
+  return std::make_shared<Machine>(this_host(log)->machine());
 }
 
 // An Error that is no Fault, such as running out of descriptors, does not name its rank yet.
@@ -64,10 +67,10 @@ std::shared_ptr<Communicator> make_communicator(Store& store, GroupOptions optio
 
 }  // namespace
 
-void set_this_machine(const Machine& machine) {
+void pretend_machine(std::shared_ptr<const Machine> machine) {
   auto& groups = per_process<Groups>();
   const std::scoped_lock lock(groups.mutex);
-  groups.machine = std::make_shared<Machine>(machine);
+  groups.pretended_machine = std::move(machine);
 }
 
 Group join_group(const c10d::DistributedBackendOptions& options, const Tuning& tuning) {
@@ -77,7 +80,7 @@ Group join_group(const c10d::DistributedBackendOptions& options, const Tuning& t
   group.settings = Settings::from_environment();
   group.settings.tuning = tuning;
   group.settings.asks_for_reproducible = at::globalContext().deterministicAlgorithms();
-  group.machine = this_machine();
+  group.machine = this_machine(group.settings.log);
   const auto abort_hooks = std::make_shared<AbortHooks>();
   // The engine must not own the hooks, since destroying a Python hook takes the GIL.
   group.hooks.on_failure = [weak_hooks = std::weak_ptr(abort_hooks)](const Report& report) {

@@ -8,8 +8,9 @@
 
 namespace mycoll::backend {
 
-// Describes this host to the groups that are joined from now on.
-void set_this_machine(const Machine& machine);
+// For tests: the groups that are joined from now on take this host to be `machine`. Null goes back
+// to probing.
+void pretend_machine(std::shared_ptr<const Machine> machine);
 
 // Returns when all ranks have joined. Settings come from the environment.
 Group join_group(const c10d::DistributedBackendOptions& options, const Tuning& tuning);

@@ -39,7 +39,7 @@ size_t edits_between(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-std::string without_prefix(const std::string& name) {
+std::string stem_of(const std::string& name) {
   return in_lower_case(name.substr(name.find('_') + 1));
 }
 
@@ -112,11 +112,12 @@ void Environment::ignore_unknown_names() {
 // Prefixes do not count, so that MYCOLL_IB_TC leads to NCCL_IB_TC. Of two equally close names, ours
 // comes first in the alphabet.
 std::string Environment::closest_to(const std::string& name) const {
-  const std::string typed = without_prefix(name);
+  const std::string typed = stem_of(name);
   std::string closest;
   size_t fewest = typed.size() / 3 + 2;
   for (const std::string& known : known_names_) {
-    const std::string wanted = without_prefix(known);
+    if (known.starts_with('_')) continue;  // Private to mycoll.
+    const std::string wanted = stem_of(known);
     // A name that is spelt out or cut short, as ALGORITHM for ALGO, is as close as a slip.
     const bool is_stem =
         typed.size() > 2 && (typed.starts_with(wanted) || wanted.starts_with(typed));

@@ -40,14 +40,25 @@ inline std::string in_lower_case(std::string text) {
   return text;
 }
 
-// Parses a decimal number. Empty unless all of `text` is one that fits in Number.
+inline std::string_view without_prefix(std::string_view text, std::string_view prefix) {
+  return text.substr(text.starts_with(prefix) ? prefix.size() : 0);
+}
+
+// Parses a whole number. Empty unless all of `text` is one that fits in Number.
 template <class Number>
-std::optional<Number> parse_number(std::string_view text) {
+std::optional<Number> parse_number(std::string_view text, int base = 10) {
   Number number{};
   const char* const first = text.data();
   const char* const last = first + text.size();
-  const auto [end, error] = std::from_chars(first, last, number);
+  const auto [end, error] = std::from_chars(first, last, number, base);
   return error == std::errc() && end == last ? std::optional(number) : std::nullopt;
+}
+
+// The decimal number that `text` starts with, as in "2.5 GT/s". Zero if there is none.
+inline double leading_number(std::string_view text) {
+  double number = 0;
+  std::from_chars(text.begin(), text.end(), number, std::chars_format::fixed);
+  return number;
 }
 
 inline void append_item(std::string& list, std::string_view item, std::string_view separator) {

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "backend/errors.h"
-#include "base/environment.h"
 #include "base/settings.h"
 #include "net/control/interfaces.h"
 #include "net/rdma_ports.h"
@@ -28,12 +27,6 @@ pybind11::dict read_settings() {
       pybind11::arg("allows_ib") = settings.transports.ib,
       pybind11::arg("ib_disabled_by") = as_in_environ(settings.network.ib_disabled_by),
       pybind11::arg("warnings") = warnings);
-}
-
-// A variable's value, and the configuration file that sets it. Either may be empty.
-pybind11::tuple find_variable(const std::string& name) {
-  const Variable variable = Environment().find({name});
-  return pybind11::make_tuple(as_in_environ(variable.value), as_in_environ(variable.file));
 }
 
 // The usable RDMA ports, and a text that says why others were passed over.
@@ -70,7 +63,6 @@ pybind11::list list_chosen_interfaces(const std::string& store_host) {
 
 void define_diagnosis(pybind11::module_& module) {
   module.def("read_settings", read_settings);
-  module.def("find_variable", find_variable);
   module.def("list_rdma_ports", list_rdma_ports);
   module.def("list_chosen_interfaces", list_chosen_interfaces);
 }

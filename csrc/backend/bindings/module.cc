@@ -7,6 +7,7 @@
 #include "backend/bindings/diagnosis.h"
 #include "backend/bindings/observing.h"
 #include "backend/bindings/planning.h"
+#include "backend/bindings/topology.h"
 #include "backend/ctrl_c.h"
 #include "backend/errors.h"
 #include "backend/lifetime.h"
@@ -125,6 +126,7 @@ void define_module(pybind11::module_& module) {
   module.def("simd", [] { return name_of(best_simd()); });
   define_diagnosis(module);
   define_observing(module);
+  define_topology(module);
   define_planning(module);
 }
 

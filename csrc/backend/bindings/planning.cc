@@ -2,37 +2,19 @@
 
 #include <pybind11/stl.h>
 
-#include <algorithm>
 #include <cmath>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "backend/errors.h"
-#include "backend/lifetime.h"
 #include "engine/explanation.h"
+#include "topo/probe/inventory.h"
 
 namespace mycoll::backend {
 namespace {
 
 namespace py = pybind11;
 using py::literals::operator""_a;
-
-// By the bus id at one end.
-using Bandwidths = std::vector<std::pair<std::string, float>>;
-
-template <size_t kCount>
-void fill(std::array<Edge, kCount>& edges, const Bandwidths& bandwidths) {
-  for (size_t at = 0; at < std::min(kCount, bandwidths.size()); ++at) {
-    edges.at(at) = {node_for(bandwidths[at].first), bandwidths[at].second};
-  }
-}
-
-PciLocation location_at(int numa_node, const Bandwidths& uplinks) {
-  PciLocation location{numa_node};
-  fill(location.uplinks, uplinks);
-  return location;
-}
 
 template <class Enum>
 Enum named(const std::string& name, int count) {
@@ -46,7 +28,8 @@ py::tuple describe_path(const Fabric& fabric, PathKind kind, const Path& path) {
   return py::make_tuple(name_of(kind), path.empty() ? 0 : fabric[fabric.narrowest(path)].bandwidth);
 }
 
-py::dict survey_of(const Machine& machine) {
+py::dict survey_of(const Inventory& inventory) {
+  const Machine machine = inventory.machine();
   const int gpus = static_cast<int>(machine.gpus.size());
   const GroupTopology topology = topology_of(machine, 1, gpus, true);
   Fabric fabric = topology.fabric();
@@ -91,7 +74,7 @@ py::dict describe(const Explanation::Outcome& outcome) {
                   "simulated_microseconds"_a = outcome.simulated_microseconds, "loads"_a = loads);
 }
 
-py::dict explain(const Machine& machine, int nodes, int ranks_per_node, bool on_cuda,
+py::dict explain(const Inventory& inventory, int nodes, int ranks_per_node, bool on_cuda,
                  const std::string& collective, const std::string& dtype, uint64_t bytes,
                  const Tuning& tuning) {
   const Explanation explanation = with_torch_errors([&] {
@@ -99,7 +82,7 @@ py::dict explain(const Machine& machine, int nodes, int ranks_per_node, bool on_
     settings.tuning = tuning;
     return explain_call(named<Collective>(collective, kCollectiveCount),
                         named<Dtype>(dtype, kDtypeCount), bytes, settings,
-                        topology_of(machine, nodes, ranks_per_node, on_cuda), on_cuda);
+                        topology_of(inventory.machine(), nodes, ranks_per_node, on_cuda), on_cuda);
   });
   py::list candidates;
   for (const Explanation::Outcome& outcome : explanation.outcomes)
@@ -119,21 +102,6 @@ py::dict explain(const Machine& machine, int nodes, int ranks_per_node, bool on_
 }  // namespace
 
 void define_planning(py::module_& module) {
-  py::class_<Machine>(module, "Machine")
-      .def(py::init())
-      .def_readwrite("cores", &Machine::cores)
-      .def("add_gpu",
-           [](Machine& machine, int numa_node, const Bandwidths& uplinks, const Bandwidths& nvlinks,
-              float nvswitch_bandwidth, uint32_t architecture) {
-             machine.gpus.push_back(
-                 {location_at(numa_node, uplinks), {}, nvswitch_bandwidth, architecture});
-             fill(machine.gpus.back().nvlinks, nvlinks);
-           })
-      .def("add_nic", [](Machine& machine, int numa_node, const Bandwidths& uplinks,
-                         const std::string& name, float bandwidth, bool is_rdma) {
-        machine.nics.push_back({name, location_at(numa_node, uplinks), bandwidth, is_rdma});
-      });
-  module.def("set_this_machine", set_this_machine);
   module.def("survey", survey_of);
   module.def("explain", explain);
 }

@@ -1,13 +1,14 @@
-"""A machine: its NUMA nodes, the PCIe tree below each, and the GPUs and NICs in that tree."""
+"""A machine as reports show it: NUMA nodes, the PCIe tree below each, and the GPUs and NICs in it.
 
-import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+These classes are a read-only copy of the engine's `Inventory`, in csrc/topo/probe/inventory.h.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 UNKNOWN_NUMA_ID = -1
-MAX_NVLINKS = 64
-NVIDIA = 0x10DE
-GIGATRANSFERS_BY_GENERATION = {1: 2.5, 2: 5.0, 3: 8.0, 4: 16.0, 5: 32.0, 6: 64.0, 7: 128.0}
 
 # The parent of a device or switch in the tree: a PCI node's bus id, or a NUMA node's id.
 Parent = str | int
@@ -17,63 +18,17 @@ class TopologyError(Exception):
     pass
 
 
-def parse_bus_id(text: str) -> str | None:
-    """Returns a bus id in sysfs's spelling ("0000:3b:00.0"), or None if `text` is not one.
-
-    Letter case does not matter, and the domain may be missing or have up to eight digits.
-    """
-    match = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f])", text.lower())
-    return f"{int(match[1] or '0', 16):04x}:{match[2]}" if match else None
-
-
-def is_masked(bus_id: str) -> bool:
-    """Whether a bus id is all ones, as a virtual machine shows for a device it was not given."""
-    return re.match(r"0*f+:f+:f+", bus_id.lower()) is not None
-
-
-def printable(text: str) -> str:
+def printable(text: str | bytes) -> str:
     """Makes text from outside safe for a terminal, and legal in XML."""
-    return "".join(character if character.isprintable() else "?" for character in text)
+    return "".join(letter if letter.isprintable() else "?" for letter in os.fsdecode(text))
 
 
 @dataclass(frozen=True)
 class PcieLink:
     generation: int = 0  # 0 if unknown.
     width: int = 0  # In PCIe lanes; 0 if unknown.
-
-    @classmethod
-    def from_speed(cls, speed: str, width: int) -> "PcieLink":
-        """Makes a link from a speed as sysfs words it, such as "16.0 GT/s PCIe", and a width."""
-        match = re.match(r"\d+(\.\d+)?", speed)
-        generations = {rate: number for number, rate in GIGATRANSFERS_BY_GENERATION.items()}
-        return cls.plausible(generations.get(float(match[0]), 0) if match else 0, width)
-
-    @classmethod
-    def plausible(cls, generation: int, width: int) -> "PcieLink":
-        """Makes a link in which values that cannot be true are replaced by 0, for unknown."""
-        # Emulated bridges report generation 1 x1, whatever their real speed.
-        if (generation, width) == (1, 1):
-            return cls()
-        return cls(
-            generation if generation in GIGATRANSFERS_BY_GENERATION else 0,
-            width if 0 < width <= 32 else 0,
-        )
-
-    @property
-    def gigabytes_per_second(self) -> float:
-        """The usable bandwidth each way. An unknown generation counts as 3, and a width as 16."""
-        return 12 * 2.0 ** ((self.generation or 3) - 3) * (self.width or 16) / 16
-
-    def completed_by(self, other: "PcieLink") -> "PcieLink":
-        """Returns this link with its unknown fields taken from `other`."""
-        return PcieLink.plausible(self.generation or other.generation, self.width or other.width)
-
-    def limited_by(self, port: "PcieLink") -> "PcieLink":
-        """Returns the lower generation and width of this end and the `port` it is plugged into."""
-        ours, theirs = self.completed_by(port), port.completed_by(self)
-        return PcieLink.plausible(
-            min(ours.generation, theirs.generation), min(ours.width, theirs.width)
-        )
+    gigatransfers: float = field(default=0, compare=False)  # Of one lane; 0 if unknown.
+    gigabytes_per_second: float = field(default=0, compare=False)  # Usable, in each direction.
 
 
 @dataclass(frozen=True)
@@ -93,7 +48,7 @@ class PciNode:
     vendor: int = 0  # 0 if unknown.
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class NvLink:
     """All of a GPU's links to one GPU or NVSwitch."""
 
@@ -114,11 +69,6 @@ class Gpu:
     @property
     def parent(self) -> str:
         return self.bus_id
-
-    @property
-    def gigabytes_per_nvlink(self) -> float:
-        """The bandwidth of one NVLink in each direction, in GB/s."""
-        return 40.0 if self.sm >= 100 else 20.0
 
 
 @dataclass(frozen=True)
@@ -149,39 +99,30 @@ Device = Gpu | Nic
 
 @dataclass(frozen=True)
 class Machine:
-    """The topology of one host.
-
-    Build it with `assemble`, which sorts everything, so that equal wiring compares equal.
-    """
+    """The topology of one host. Everything is sorted, so that equal wiring compares equal."""
 
     numa_nodes: Mapping[int, NumaNode]
     pci_nodes: Mapping[str, PciNode]
     gpus: tuple[Gpu, ...]  # Sorted by bus id. A GPU's index here is its number in reports.
     nics: tuple[Nic, ...]
-    file: str = field(default="", compare=False)
-    is_probed: bool = field(default=False, compare=False)
+    file: str = field(compare=False)
+    is_probed: bool = field(compare=False)
+    inventory: Any = field(compare=False, repr=False)  # The original, which the scheduler takes.
 
     @classmethod
-    def assemble(
-        cls,
-        numa_nodes: Iterable[NumaNode],
-        pci_nodes: Iterable[PciNode],
-        gpus: Iterable[Gpu],
-        nics: Iterable[Nic],
-        *,
-        file: str = "",
-        is_probed: bool = False,
-    ) -> "Machine":
+    def of(cls, inventory: Any) -> "Machine":
+        contents = inventory.contents()
         return cls(
-            {node.id: node for node in sorted(numa_nodes, key=lambda node: node.id)},
+            {key: NumaNode(key, tuple(cores)) for key, cores in contents["cores"].items()},
             {
-                node.bus_id: node
-                for node in sorted(pci_nodes, key=lambda node: _sort_key(node.bus_id))
+                bus_id: PciNode(bus_id, parent, PcieLink(*link), *ids)
+                for bus_id, parent, link, *ids in contents["pci_nodes"]
             },
-            _with_mutual_nvlinks(sorted(gpus, key=lambda gpu: _sort_key(gpu.bus_id))),
-            tuple(sorted(nics, key=lambda nic: (_sort_key(nic.parent), nic.name, nic.port))),
-            printable(file),
-            is_probed,
+            tuple(_gpu(*fields) for fields in contents["gpus"]),
+            tuple(Nic(parent, printable(name), *rest) for parent, name, *rest in contents["nics"]),
+            printable(contents["file"]),
+            contents["is_probed"],
+            inventory,
         )
 
     def chain(self, device: Device) -> list[PciNode]:
@@ -207,48 +148,9 @@ class Machine:
     def devices(self) -> tuple[Device, ...]:
         return (*self.gpus, *self.nics)
 
-    def pruned(self) -> "Machine":
-        """Returns a copy without the PCI and NUMA nodes that lead to no GPU, NIC or core."""
-        used: set[Parent] = {node.id for node in self.numa_nodes.values() if node.cores}
-        for device in self.devices:
-            used.add(self.numa_node_of(device).id)
-            used.update(node.bus_id for node in self.chain(device))
-        return replace(
-            self,
-            numa_nodes={key: node for key, node in self.numa_nodes.items() if key in used},
-            pci_nodes={key: node for key, node in self.pci_nodes.items() if key in used},
-        )
 
-
-def default_numa_id(nodes: Iterable[NumaNode]) -> int:
-    """Returns the NUMA id to assume for a device that reports none.
-
-    It is the id of the only node with cores, or UNKNOWN_NUMA_ID unless there is exactly one.
-    """
-    with_cores = [node.id for node in nodes if node.cores]
-    return with_cores[0] if len(with_cores) == 1 else UNKNOWN_NUMA_ID
-
-
-def _sort_key(parent: Parent) -> tuple[int, Parent]:
-    """A sort key: NUMA ids first, then bus ids in numeric order whatever their domains' length."""
-    return (len(parent) if isinstance(parent, str) else 0, parent)
-
-
-def _with_mutual_nvlinks(gpus: list[Gpu]) -> tuple[Gpu, ...]:
-    """Makes direct NVLinks symmetric, and drops those that lead to a GPU not in `gpus`.
-
-    If the two ends of a link list different counts, both get the lower.
-    """
-    counts: dict[str, dict[str, int]] = {gpu.bus_id: {} for gpu in gpus}
-    for gpu in gpus:
-        for link in gpu.nvlinks:
-            if not link.to_switch and link.target in counts and link.target != gpu.bus_id:
-                count = min(link.count, counts[gpu.bus_id].get(link.target, link.count))
-                counts[gpu.bus_id][link.target] = counts[link.target][gpu.bus_id] = count
-
-    def links_of(gpu: Gpu) -> tuple[NvLink, ...]:
-        direct = [NvLink(target, count) for target, count in counts[gpu.bus_id].items()]
-        switched = [link for link in gpu.nvlinks if link.to_switch]
-        return tuple(sorted(link for link in direct + switched if link.count))
-
-    return tuple(replace(gpu, nvlinks=links_of(gpu)) for gpu in gpus)
+def _gpu(
+    bus_id: str, name: bytes, sm: int, uuid: bytes, cuda_index: int | None, nvlinks: list[Any]
+) -> Gpu:
+    links = tuple(NvLink(*link) for link in nvlinks)
+    return Gpu(bus_id, printable(name), sm, printable(uuid), cuda_index, links)

@@ -1,61 +1,35 @@
-"""Finds out how this machine is wired."""
+"""Gets machines from the engine, which probes this one and reads topology files."""
 
-import functools
 import os
-import sys
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
-from mycoll._topo import nvml
-from mycoll._topo.driver import Library
-from mycoll._topo.model import Gpu, Machine, PciNode, TopologyError
-from mycoll._topo.overlay import overlay
-from mycoll._topo.sysfs import Sysfs
-from mycoll._topo.xml_reader import read_file
+from mycoll._topo.model import Machine, TopologyError, printable
 from mycoll._torch import loader
 
-# NVIDIA's topology daemon writes this file in virtual machines, and NCCL reads it by default.
-VIRTUAL_TOPOLOGY = Path("/var/run/nvidia-topologyd/virtualTopology.xml")
 
-
-@functools.cache
 def this_machine() -> Machine:
     """Returns the probed machine, merged with its topology file if it has one."""
-    described = _configured_file()
-    return overlay(described, probe()) if described else probe()
+    return _machine_from(loader.load().this_host)
 
 
-def probe(sysfs_root: Path = Path("/sys"), library: Library | None = None) -> Machine:
-    """Reads the machine from sysfs and NVML, omitting what they lack. Does not initialise CUDA."""
-    sysfs = Sysfs(sysfs_root)
-    gpus = {bus_id: Gpu(bus_id) for bus_id in sysfs.find_gpus()}
-    nics = sysfs.find_nics()
-    pci_nodes = dict(sysfs.pci_nodes)
-    for gpu, link in nvml.find_cards(library or Library.load(nvml.LIBRARY), gpus):
-        gpus[gpu.bus_id] = gpu
-        node = pci_nodes.get(gpu.bus_id, PciNode(gpu.bus_id, sysfs.default_numa_id))
-        pci_nodes[gpu.bus_id] = replace(node, link=node.link.completed_by(link))
-    return Machine.assemble(
-        sysfs.numa_nodes.values(), pci_nodes.values(), gpus.values(), nics, is_probed=True
-    ).pruned()
+def read_file(path: str | Path) -> Machine:
+    return _machine_from(loader.load().read_topology_file, os.fsencode(path))
 
 
-def _configured_file() -> Machine | None:
-    find_variable = loader.load().find_variable
-    if ours := find_variable("MYCOLL_TOPO_FILE")[0].strip():
-        try:
-            return read_file(ours)
-        except TopologyError as error:
-            raise TopologyError(f"mycoll: MYCOLL_TOPO_FILE: {error}") from None
+def from_xml(text: str | bytes, file: str = "<text>") -> Machine:
+    return _machine_from(loader.load().parse_topology, text, file)
 
-    nccls, configuration = find_variable("NCCL_TOPO_FILE")
-    if not nccls and not os.access(VIRTUAL_TOPOLOGY, os.F_OK):
-        return None
+
+def with_cuda_indices(machine: Machine, indices: Mapping[str, int]) -> Machine:
+    """Returns `machine` with each GPU's `cuda_index` set from `indices`, keyed by bus id."""
+    return Machine.of(machine.inventory.with_cuda_indices(indices))
+
+
+def _machine_from(read: Callable[..., Any], *arguments: object) -> Machine:
     try:
-        return read_file(nccls.strip() or str(VIRTUAL_TOPOLOGY))
-    except TopologyError as error:
-        # Images name files that they lack, and NCCL runs on all the same.
-        source = "NCCL_TOPO_FILE" if nccls else "the default topology file"
-        where = f" in {configuration}" if configuration else ""
-        print(f"mycoll: ignoring {source}{where}: {error}", file=sys.stderr)
-        return None
+        inventory = read(*arguments)
+    except ValueError as error:
+        raise TopologyError(printable(error.args[0])) from None
+    return Machine.of(inventory)

@@ -6,7 +6,6 @@ GPUs are identified by their index in `Machine.gpus`.
 from dataclasses import dataclass
 
 from mycoll._topo.model import Machine
-from mycoll._topo.native import to_native
 from mycoll._torch import loader
 
 
@@ -29,7 +28,7 @@ class Survey:
 def survey(machine: Machine) -> Survey:
     if not machine.gpus:
         return Survey([], [], [], 0, [])
-    found = loader.load().survey(to_native(machine))
+    found = loader.load().survey(machine.inventory)
     is_alone = len(machine.gpus) == 1
     nics: list[tuple[str, Path] | None] = [
         (machine.nics[index].label, Path(*path)) for index, path in found["nics"]

@@ -3,10 +3,10 @@
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from mycoll._topo.model import GIGATRANSFERS_BY_GENERATION, Gpu, Machine, Nic, Parent, PciNode
-from mycoll._topo.xml_reader import NVSWITCH_CLASS
+from mycoll._topo.model import Gpu, Machine, Nic, Parent, PciNode
 
 GPU_CLASS = 0x030200
+NVSWITCH_CLASS = 0x068000
 MASKED_BUS_ID = "ffffffff:ff:ff.f"
 
 
@@ -36,7 +36,7 @@ def _add_contents(element: Element, machine: Machine, parent: Parent) -> None:
 
 
 def _add_pci(parent: Element, node: PciNode) -> Element:
-    rate = GIGATRANSFERS_BY_GENERATION.get(node.link.generation)
+    rate = node.link.gigatransfers
     attributes: dict[str, object] = {
         "busid": node.bus_id,
         "class": node.pci_class and f"0x{node.pci_class:06x}",

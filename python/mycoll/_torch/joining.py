@@ -5,7 +5,6 @@ from typing import Any
 
 import torch.distributed as dist
 
-from mycoll._topo import native, probe
 from mycoll._torch import loader, patches
 
 # The store key for ranks that fail to join; must equal Rendezvous::kFailuresKey in
@@ -18,7 +17,6 @@ def create_backend(group: Any, options: object) -> Any:
         adapter = loader.load()
         patches.apply(adapter.Backend)
         adapter.hook_ctrl_c()
-        adapter.set_this_machine(native.to_native(probe.this_machine()))
         # Options of another type are ignored: a script that was switched to mycoll by name alone
         # may still pass NCCL's or Gloo's.
         tuning = options if isinstance(options, adapter.Tuning) else adapter.Tuning()

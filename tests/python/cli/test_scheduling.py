@@ -7,19 +7,20 @@ import re
 import statistics
 from collections import Counter
 from dataclasses import replace
-from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
+from torch.profiler import ProfilerActivity, profile
 
 import machines
 from mycoll._cli.bench.cases import make_case
 from mycoll._cli.explain.explanation import COLLECTIVES, Call, explain
 from mycoll._cli.main import main
-from mycoll._topo import probe
+from mycoll._topo.probe import from_xml
 from mycoll._topo.survey import Path, survey
-from mycoll._topo.xml_reader import from_xml
+from mycoll._topo.xml_writer import to_xml
+from mycoll._torch import loader
 from programs import ROOT
 
 BOX, MESH, PAIRS, PCIE = (from_xml(describe()) for describe in machines.ALL)
@@ -28,8 +29,15 @@ EACH_MACHINE = pytest.mark.parametrize(
 )
 
 
-def only(machine, gpus):
-    return replace(machine, gpus=tuple(machine.gpus[number] for number in gpus))
+def only(machine, numbers):
+    """The machine with only these GPUs, which get new bus ids so that they come in this order."""
+    gpus = [machine.gpus[number] for number in numbers]
+    gone = {gpu.bus_id for gpu in machine.gpus if gpu not in gpus}
+    pci_nodes = {key: node for key, node in machine.pci_nodes.items() if key not in gone}
+    text = to_xml(replace(machine, gpus=gpus, pci_nodes=pci_nodes))
+    for position, gpu in enumerate(gpus):
+        text = text.replace(gpu.bus_id, f"aaaa:{position:02x}:00.0")
+    return from_xml(text)
 
 
 def hops_of(ring):
@@ -245,13 +253,16 @@ def test_topo_shows_what_the_scheduler_found(mycoll):
 @pytest.mark.device("cuda")
 @pytest.mark.parametrize("algorithm", ["auto", "ring", "tree"])
 def test_kernels_run_the_plans_for_a_cube_mesh(rank, algorithm):
-    with mock.patch.object(probe, "this_machine", return_value=MESH):
+    loader.load().pretend_host(MESH.inventory)
+    try:
         group = rank.new_group(env={"MYCOLL_ALGO": algorithm}, cuda_gpu_by_local_rank=1)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+    finally:
+        loader.load().pretend_host(None)
+    with profile(activities=[ProfilerActivity.CPU], record_shapes=True) as profiler:
         for collective, size in itertools.product(COLLECTIVES[:5], [4000, 1 << 20, 17_000_000]):
             case = make_case(collective, size, torch.float32, rank.device, group)
             case.call()
             assert case.count_wrong() == 0, (collective, size)
-    expected = f"mycoll:all_reduce (17000000 bytes, {'tree' if algorithm == 'tree' else 'ring'})"
-    assert expected in {event.name for event in profile.events()}
+    sums = [event.kwinputs for event in profiler.events() if event.name == "mycoll:all_reduce"]
+    assert {"bytes": 17_000_000, "algorithm": "tree" if algorithm == "tree" else "ring"} in sums
     dist.destroy_process_group(group)

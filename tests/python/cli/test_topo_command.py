@@ -12,9 +12,8 @@ from mycoll._cli.topo import command
 from mycoll._cli.topo.drawing import PATH_COLOURS, to_svg
 from mycoll._cli.topo.json_report import to_json
 from mycoll._cli.topo.text_report import to_text
-from mycoll._topo.probe import probe
+from mycoll._topo.probe import from_xml
 from mycoll._topo.survey import Path, Survey
-from mycoll._topo.xml_reader import from_xml
 from mycoll._topo.xml_writer import to_xml
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -195,7 +194,6 @@ def test_a_file_is_described_alone(topo, tmp_path, monkeypatch):
 
 
 def test_this_machine_is_shown_with_cudas_indices(topo, monkeypatch):
-    monkeypatch.setattr(command, "this_machine", probe)
     monkeypatch.setattr(command, "visible_gpus", lambda: {"abcd:01:00.0": 5})
     report = json.loads(topo("--json"))
     assert report["probed"] is True

@@ -1,23 +1,20 @@
 """The probe, on made-up sysfs trees and stand-ins for NVIDIA's libraries."""
 
 import ctypes
+import functools
+from ctypes import POINTER, c_char, c_int, c_uint, c_void_p
 from dataclasses import dataclass, field
 
 import pytest
 import torch
 
 import machines
-from mycoll._topo import probe as probe_module
-from mycoll._topo.cuda_driver import visible_gpus, with_cuda_indices
-from mycoll._topo.driver import Library
-from mycoll._topo.model import Gpu, Nic, NumaNode, NvLink, PcieLink, TopologyError
-from mycoll._topo.nvml import PciInfo
-from mycoll._topo.overlay import overlay
-from mycoll._topo.probe import probe, this_machine
-from mycoll._topo.xml_reader import from_xml
+from mycoll._topo.cuda_driver import visible_gpus
+from mycoll._topo.model import Gpu, Machine, Nic, NumaNode, NvLink, PcieLink, TopologyError
+from mycoll._topo.probe import from_xml, this_machine, with_cuda_indices
 from mycoll._topo.xml_writer import to_xml
+from mycoll._torch import loader
 
-NOTHING = Library(None)
 FIRST, SECOND, THIRD = "0000:03:00.0", "0000:06:00.0", "0000:81:00.0"
 SWITCH = "pci0000:00/0000:00:01.0/0000:01:00.0"
 REMOTE_GPU, REMOTE_PROCESSOR, REMOTE_SWITCH = 0, 1, 2
@@ -94,29 +91,50 @@ class Card:
     links: list = field(default_factory=list)
 
 
+class PciInfo(ctypes.Structure):
+    _fields_ = ("legacy_bus_id", c_char * 16), ("numbers", c_uint * 5), ("bus_id", c_char * 32)
+
+
+INTEGER, TEXT = POINTER(c_int), POINTER(c_char * 96)
+NVML_PARAMETERS = {
+    "nvmlInit_v2": [],
+    "nvmlShutdown": [],
+    "nvmlDeviceGetCount_v2": [INTEGER],
+    "nvmlDeviceGetHandleByIndex_v2": [c_uint, POINTER(c_void_p)],
+    "nvmlDeviceGetPciInfo_v3": [c_void_p, POINTER(PciInfo)],
+    "nvmlDeviceGetName": [c_void_p, TEXT, c_uint],
+    "nvmlDeviceGetUUID": [c_void_p, TEXT, c_uint],
+    "nvmlDeviceGetCudaComputeCapability": [c_void_p, INTEGER, INTEGER],
+    "nvmlDeviceGetMaxPcieLinkGeneration": [c_void_p, INTEGER],
+    "nvmlDeviceGetMaxPcieLinkWidth": [c_void_p, INTEGER],
+    "nvmlDeviceGetNvLinkState": [c_void_p, c_uint, INTEGER],
+    "nvmlDeviceGetNvLinkCapability": [c_void_p, c_uint, c_int, INTEGER],
+    "nvmlDeviceGetNvLinkRemoteDeviceType": [c_void_p, c_uint, INTEGER],
+    "nvmlDeviceGetNvLinkRemotePciInfo_v2": [c_void_p, c_uint, POINTER(PciInfo)],
+}
+
+
 class Nvml:
-    """A fake NVML, which writes its results through ctypes pointers as the real library does."""
+    """A fake NVML, whose functions the engine calls through C pointers as it does the real ones."""
 
     def __init__(self, *cards, failing=(), missing=()):
         self.users = 0
         self._cards = cards
         self._failing = failing
-        self._missing = missing
+        self.functions = {
+            name: ctypes.CFUNCTYPE(c_int, *parameters)(functools.partial(self._call, name))
+            for name, parameters in NVML_PARAMETERS.items()
+            if name not in missing
+        }
 
-    def __getattr__(self, name):
-        if name in self._missing:
-            raise AttributeError(name)
-
-        def function(*arguments):
-            if name in self._failing:
-                return NOT_SUPPORTED
-            try:
-                self._answer(name.removeprefix("nvml").removeprefix("DeviceGet"), *arguments)
-            except (IndexError, PermissionError):
-                return NOT_SUPPORTED
-            return 0
-
-        return function
+    def _call(self, name, *arguments):
+        if name in self._failing:
+            return NOT_SUPPORTED
+        try:
+            self._answer(name.removeprefix("nvml").removeprefix("DeviceGet"), *arguments)
+        except (IndexError, PermissionError):
+            return NOT_SUPPORTED
+        return 0
 
     def _answer(self, question, *arguments):
         match question, *arguments:
@@ -131,16 +149,16 @@ class Nvml:
                     raise PermissionError
                 handle[0] = index + 1
             case _, handle, *rest:
-                self._answer_for(self._cards[handle.value - 1], question, *rest)
+                self._answer_for(self._cards[handle - 1], question, *rest)
 
     def _answer_for(self, card, question, *arguments):
         match question, *arguments:
             case "PciInfo_v3", info:
                 info[0].bus_id = f"0000{card.bus_id}".upper().encode()
             case "Name", buffer, _:
-                buffer.value = b"NVIDIA H100"
+                buffer[0].value = b"NVIDIA H100"
             case "UUID", buffer, _:
-                buffer.value = f"GPU-{card.bus_id}".encode()
+                buffer[0].value = f"GPU-{card.bus_id}".encode()
             case "CudaComputeCapability", major, minor:
                 major[0], minor[0] = 10, 3
             case "MaxPcieLinkGeneration", generation:
@@ -179,12 +197,18 @@ class Cuda:
         return 0
 
 
+def probe(sysfs, nvml=None):
+    functions = nvml.functions if nvml else {}
+    addresses = {name: ctypes.cast(one, c_void_p).value for name, one in functions.items()}
+    return Machine.of(loader.load().probe(str(sysfs), addresses))
+
+
 def places(machine, device):
     return [node.bus_id for node in machine.chain(device)] + [machine.numa_node_of(device).id]
 
 
 def test_each_switch_is_one_node(server):
-    machine = probe(server, NOTHING)
+    machine = probe(server)
     assert [places(machine, gpu) for gpu in machine.gpus] == [
         [FIRST, "0000:01:00.0", 0],
         [SECOND, "0000:04:00.0", "0000:01:00.0", 0],
@@ -198,13 +222,13 @@ def test_each_switch_is_one_node(server):
 
 
 def test_a_link_is_limited_by_the_port_above_unless_that_is_virtual(server):
-    nodes = probe(server, NOTHING).pci_nodes
+    nodes = probe(server).pci_nodes
     links = [nodes[bus_id].link for bus_id in (FIRST, "0000:01:00.0", THIRD)]
     assert links == [PcieLink(5, 8), PcieLink(4, 16), PcieLink(5, 16)]
 
 
 def test_only_live_physical_nics_count_and_each_card_once(server):
-    assert probe(server, NOTHING).nics == (
+    assert probe(server).nics == (
         Nic("0000:07:00.0", "mlx5_0", 2, 200_000),
         Nic("0000:83:00.0", "eth0", 0, 25_000),
     )
@@ -217,7 +241,7 @@ def test_a_virtual_machine(cpulists, numa_id, tmp_path):
     tree.gpu(f"{bus}/47505500-0001/pci0001:00/0001:00:00.0", numa=-1)
     tree.interface("eth0", f"{bus}/000d3a6e-4548", speed=-1)
     tree.interface("eth1", "pci0000:00/0000:00:03.0/virtio2", state="unknown", speed=2**32 - 1)
-    machine = probe(tmp_path, NOTHING)
+    machine = probe(tmp_path)
     assert places(machine, machine.gpus[0]) == ["0001:00:00.0", numa_id]
     assert machine.nics == (Nic(numa_id, "eth0"), Nic("0000:00:03.0", "eth1"))
     assert from_xml(to_xml(machine)) == machine
@@ -232,7 +256,7 @@ def test_broken_files_are_passed_over(tmp_path):
     (tmp_path / "bus/pci/devices/0000:09:00.0").symlink_to("nowhere")
     tree.write("class/net", bonding_masters="")
     tree.write("class/infiniband/mlx5_0")
-    machine = probe(tmp_path, NOTHING)
+    machine = probe(tmp_path)
     assert [places(machine, gpu) for gpu in machine.gpus] == [[FIRST, 0]]
     assert machine.pci_nodes[FIRST].link == PcieLink()
     assert machine.nics == (Nic(0, "eth?0"),)
@@ -240,7 +264,7 @@ def test_broken_files_are_passed_over(tmp_path):
 
 def test_nvml_describes_gpus_and_sysfs_keeps_those_hidden_from_it(server):
     nvml = Nvml(Card(FIRST, [(REMOTE_GPU, SECOND), None, (REMOTE_GPU, SECOND)]), None)
-    machine = probe(server, Library(nvml))
+    machine = probe(server, nvml)
     assert machine.gpus == (
         Gpu(FIRST, "NVIDIA H100", 103, f"GPU-{FIRST}", nvlinks=(NvLink(SECOND, 2),)),
         Gpu(SECOND, nvlinks=(NvLink(FIRST, 2),)),
@@ -251,7 +275,7 @@ def test_nvml_describes_gpus_and_sysfs_keeps_those_hidden_from_it(server):
 
 
 def test_without_sysfs_nvml_gives_the_link(tmp_path):
-    machine = probe(tmp_path / "absent", Library(Nvml(Card("0000:ab:00.0"))))
+    machine = probe(tmp_path / "absent", Nvml(Card("0000:ab:00.0")))
     assert places(machine, machine.gpus[0]) == ["0000:ab:00.0", 0]
     assert machine.pci_nodes["0000:ab:00.0"].link == PcieLink(4, 4)
 
@@ -264,7 +288,7 @@ def test_nvswitches_need_no_address(server):
         (REMOTE_GPU, None),
         (REMOTE_PROCESSOR, "00000007:00:00.0"),
     ]
-    gpu = probe(server, Library(Nvml(Card(FIRST, links)))).gpus[0]
+    gpu = probe(server, Nvml(Card(FIRST, links))).gpus[0]
     assert gpu.nvlinks == (NvLink("", 2, True), NvLink("0000:82:00.0", 5, True))
 
 
@@ -286,12 +310,8 @@ def test_nvswitches_need_no_address(server):
 )
 def test_any_call_to_nvml_may_fail(how, function, kept, server):
     card = Card(FIRST, [(REMOTE_GPU, SECOND), (REMOTE_SWITCH, "0000:82:00.0")])
-    gpu = probe(server, Library(Nvml(card, **{how: [function]}))).gpus[0]
+    gpu = probe(server, Nvml(card, **{how: [function]})).gpus[0]
     assert (gpu.name, gpu.sm, len(gpu.nvlinks)) == kept
-
-
-def test_pci_info_is_laid_out_as_in_nvml():
-    assert (PciInfo.bus_id.offset, ctypes.sizeof(PciInfo)) == (36, 68)
 
 
 @pytest.mark.parametrize(
@@ -304,7 +324,7 @@ def test_pci_info_is_laid_out_as_in_nvml():
     ],
 )
 def test_cuda_says_which_gpus_are_visible(shown, indices, server):
-    machine = with_cuda_indices(probe(server, NOTHING), visible_gpus(Library(Cuda(*shown))))
+    machine = with_cuda_indices(probe(server), visible_gpus(Cuda(*shown)))
     assert [gpu.cuda_index for gpu in machine.gpus] == indices
     assert from_xml(to_xml(machine)) == machine
 
@@ -324,8 +344,8 @@ def test_a_file_gives_the_wiring_and_the_probe_the_devices(server):
           <pci busid="0000:83:00.0"><nic><net name="ens5" speed="100000"/></nic></pci>
         </cpu></system>"""
     )
-    live = probe(server, Library(Nvml(Card(FIRST, [(REMOTE_GPU, SECOND)]))))
-    machine = overlay(described, live)
+    live = probe(server, Nvml(Card(FIRST, [(REMOTE_GPU, SECOND)])))
+    machine = Machine.of(loader.load().overlay(described.inventory, live.inventory))
     assert [places(machine, gpu) for gpu in machine.gpus] == [
         [FIRST, "ffff:ff:01.0", 1],
         [SECOND, "0000:04:00.0", "0000:01:00.0", 0],
@@ -340,9 +360,8 @@ def test_a_file_gives_the_wiring_and_the_probe_the_devices(server):
 
 
 @pytest.fixture
-def configure(server, tmp_path, monkeypatch):
+def configure(tmp_path, monkeypatch):
     """A function that sets MYCOLL_TOPO_FILE and NCCL_TOPO_FILE, and returns `this_machine()`."""
-    monkeypatch.setattr(probe_module, "probe", lambda: probe(server, NOTHING))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "good.xml").write_text(machines.pcie_only())
     (tmp_path / "bad.xml").write_text("<system>")
@@ -352,9 +371,7 @@ def configure(server, tmp_path, monkeypatch):
         monkeypatch.setenv("NCCL_TOPO_FILE", nccls)
         return this_machine()
 
-    this_machine.cache_clear()
-    yield configure
-    this_machine.cache_clear()
+    return configure
 
 
 @pytest.mark.parametrize(
@@ -363,7 +380,7 @@ def configure(server, tmp_path, monkeypatch):
 )
 def test_our_variable_comes_before_nccls(ours, nccls, file, configure):
     machine = configure(ours, nccls)
-    assert (machine.file, len(machine.gpus)) == (file, 3)
+    assert (machine.file, machine.is_probed) == (file, True)
 
 
 def test_an_error_in_our_file_names_the_variable(configure):
@@ -375,27 +392,35 @@ def test_an_error_in_our_file_names_the_variable(configure):
     ("file", "reason"),
     [("absent.xml", " No such file or directory"), ("bad.xml", "1:9: malformed")],
 )
-def test_an_error_in_nccls_file_is_one_warning(configure, capsys, file, reason):
+def test_an_error_in_nccls_file_is_one_warning(configure, capfd, file, reason):
     machine = configure("", file)
-    assert this_machine() is machine
-    assert len(machine.gpus) == 3
-    (warning,) = capsys.readouterr().err.splitlines()
+    assert (machine.file, machine.is_probed) == ("", True)
+    assert this_machine() == machine
+    (warning,) = capfd.readouterr().err.splitlines()
     assert warning.startswith(f"mycoll: ignoring NCCL_TOPO_FILE: {file}:{reason}")
 
 
-@pytest.mark.parametrize("place", ["nccl.conf", "the daemon's file"])
-def test_the_file_is_found_wherever_nccl_finds_it(configure, tmp_path, monkeypatch, place):
-    if place == "nccl.conf":
-        (tmp_path / "nccl.conf").write_bytes(b"# site\r\nNCCL_TOPO_FILE=good.xml\r\n")
-        monkeypatch.setenv("NCCL_CONF_FILE", "nccl.conf")
-    else:
-        monkeypatch.setattr(probe_module, "VIRTUAL_TOPOLOGY", "good.xml")
+def test_nccls_configuration_may_name_the_file(configure, tmp_path, monkeypatch):
+    (tmp_path / "nccl.conf").write_bytes(b"# site\r\nNCCL_TOPO_FILE=good.xml\r\n")
+    monkeypatch.setenv("NCCL_CONF_FILE", "nccl.conf")
+    assert this_machine().file == "good.xml"
+
+
+@pytest.mark.parametrize(("default", "file"), [("good.xml", "good.xml"), ("absent.xml", "")])
+def test_the_default_file_is_read_if_it_exists(configure, capfd, default, file):
+    assert Machine.of(loader.load().this_host(default)).file == file
+    assert capfd.readouterr().err == ""
+
+
+def test_a_file_is_read_once(configure, tmp_path):
+    configure("good.xml", "")
+    (tmp_path / "good.xml").unlink()
     assert this_machine().file == "good.xml"
 
 
 @pytest.mark.cuda
 def test_the_probe_agrees_with_torch():
-    machine = with_cuda_indices(probe(), visible_gpus())
+    machine = with_cuda_indices(this_machine(), visible_gpus())
     visible = {gpu.cuda_index: gpu for gpu in machine.gpus if gpu.cuda_index is not None}
     assert sorted(visible) == list(range(torch.cuda.device_count()))
     for index, gpu in visible.items():

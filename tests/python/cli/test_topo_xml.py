@@ -9,7 +9,8 @@ import pytest
 
 import machines
 from mycoll._topo.model import Gpu, Nic, NvLink, PcieLink, TopologyError
-from mycoll._topo.xml_reader import from_xml, read_file
+from mycoll._topo.probe import from_xml, read_file
+from mycoll._topo.survey import Path, survey
 from mycoll._topo.xml_writer import to_xml
 from programs import ROOT
 
@@ -66,6 +67,7 @@ RESAVED = {
     "UTF-16 big-endian": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
     "Latin-1 comment": lambda text: f"<!-- \xa9 -->{text}".encode("latin-1"),
     "blank lines first": lambda text: "\n \n" + DECLARATION + text,
+    "licence first, UTF-16": lambda text: f"<!-- \xa9 -->\n{DECLARATION}{text}".encode("utf-16"),
     "unknown elements": lambda text: text.replace("</gpu>", "<c2c><x/></c2c></gpu>"),
     "unknown attributes": lambda text: text.replace("<pci ", '<pci slot="a" vendor="" '),
     "version 2": lambda text: text.replace('version="1"', 'version="2"'),
@@ -106,8 +108,10 @@ def test_link_bandwidth(speed, width, gigabytes):
     assert [node.link.gigabytes_per_second for node in machine.pci_nodes.values()] == [gigabytes]
 
 
-def test_nvlinks_are_twice_as_fast_from_sm_100():
-    assert [Gpu("", sm=sm).gigabytes_per_nvlink for sm in (0, 90, 100)] == [20, 20, 40]
+@pytest.mark.parametrize(("sm", "gigabytes"), [(0, 20), (90, 20), (100, 40)])
+def test_nvlinks_are_twice_as_fast_from_sm_100(sm, gigabytes):
+    gpus = gpus_with('<nvlink target="0000:02:00.0"/>', "").replace("<gpu>", f'<gpu sm="{sm}">')
+    assert survey(from_xml(system(gpus))).paths[0][1] == Path("NVLink", gigabytes)
 
 
 @pytest.mark.parametrize(
@@ -189,6 +193,14 @@ def test_a_bad_file_is_refused_with_its_place(message, tmp_path):
     file.write_text(REFUSED[message])
     with pytest.raises(TopologyError, match=re.escape(f"{file}:{message}")):
         read_file(file)
+
+
+def test_a_path_need_not_be_utf_8(tmp_path):
+    file = tmp_path / os.fsdecode(b"b\xf6x.xml")
+    with pytest.raises(TopologyError, match=r"b\?x\.xml: No such file"):
+        read_file(file)
+    file.write_text(machines.pcie_only())
+    assert read_file(file).file.endswith("b?x.xml")
 
 
 def test_only_regular_files_are_read(tmp_path):

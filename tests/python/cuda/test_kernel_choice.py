@@ -12,7 +12,6 @@ from torch.profiler import profile
 
 from mycoll._cli.bench.cases import make_case
 from mycoll._cli.explain.explanation import IN_PLACE
-from mycoll._topo import native, probe
 from mycoll._torch import loader
 
 pytestmark = [pytest.mark.device("cuda"), pytest.mark.one_host, pytest.mark.ranks(2)]
@@ -27,7 +26,8 @@ DIRECT_KERNELS = "one-shot all_reduce", "two-shot all_reduce", "reduce_scatter",
 
 
 def priced_kernel(rank, collective, part_bytes):
-    adapter, machine = loader.load(), native.to_native(probe.this_machine())
+    adapter = loader.load()
+    machine = adapter.this_host()
     with mock.patch.dict(os.environ, SETTINGS):
         call = collective, "float32", part_bytes
         return adapter.explain(machine, 1, rank.size, True, *call, adapter.Tuning())["kernel"]

@@ -12,7 +12,6 @@ import torch
 import torch.distributed as dist
 
 import mycoll
-from mycoll._topo import probe
 from scenario import Scenario
 from waiting import assert_fails
 
@@ -234,7 +233,6 @@ def test_a_program_with_its_own_handler_goes_on_after_ctrl_c(rank):
 )
 def test_a_rank_that_fails_to_start_tells_the_others_why(rank, culprit, setting, reason):
     is_culprit = rank.index == culprit
-    probe.this_machine.cache_clear()
     with pytest.raises(Exception, match=reason) as failure:
         rank.new_group(env=setting if is_culprit else None)
     assert isinstance(failure.value, dist.DistBackendError) != is_culprit

@@ -17,6 +17,7 @@ MAY_INCLUDE = {
     "base/layout": "",
     "os": "",
     "topo": "",
+    "topo/probe": "topo",
     "sched": "topo sched/algorithms sched/cost sched/search",
     "sched/algorithms": "sched",
     "sched/cost": "topo sched sched/algorithms",
@@ -45,9 +46,9 @@ MAY_INCLUDE = {
     "engine/cuda/stream": "engine engine/cuda",
     "engine/cuda/zero_copy": "net/local engine engine/cuda",
     "engine/cuda/proxy": "os net net/remote watch engine/progress engine/cuda",
-    "backend": "net net/bootstrap engine engine/cuda/fused backend/work",
+    "backend": "topo/probe net net/bootstrap engine engine/cuda/fused backend/work",
     "backend/work": "os engine backend",
-    "backend/bindings": "os kernels/cpu net net/control engine backend",
+    "backend/bindings": "os topo/probe kernels/cpu net net/control engine backend",
 }
 # The only folders, with their subfolders, that may include another project's headers.
 LIBRARY_USERS = {

@@ -15,7 +15,6 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from mycoll._topo import native, probe
 from mycoll._torch import loader
 
 RANKS = 3
@@ -100,6 +99,5 @@ if __name__ == "__main__":
     # A rank that has given up being root may be unable to import these.
     importlib.import_module("mycoll._torch.joining")
     loader.load()
-    native.to_native(probe.this_machine())
     assert statuses_of(train_until_a_rank_is_killed) == [0, 0, -signal.SIGKILL]
     assert statuses_of(fall_back_without_lockable_memory) == [0, 0, 0]

@@ -45,7 +45,7 @@ class Upstream(suite.TestDistBackend, suite.DistributedTest._DistTestBase):
     def setUp(self):
         super().setUp()
         server = torch.multiprocessing.get_context("forkserver")
-        server.set_forkserver_preload(["torch._dynamo", "mycoll._topo.probe", suite.__name__])
+        server.set_forkserver_preload(["torch._dynamo", "mycoll._torch.joining", suite.__name__])
 
         def process(target, name, args, kwargs=None):
             # The fork server outlives a test, so each rank is handed this test's environment.

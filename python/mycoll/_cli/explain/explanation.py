@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mycoll._topo.model import Machine
-from mycoll._topo.native import to_native
 from mycoll._torch import loader
 
 IN_PLACE = ("all_reduce", "reduce", "broadcast")
@@ -80,7 +79,7 @@ def explain(call: Call, machine: Machine, tuning: object = None) -> Explanation:
         raise ExplainError(f"a group can have at most {MOST_RANKS} ranks, not {call.ranks}")
     adapter = loader.load()
     part = call.bytes if call.collective in IN_PLACE else max(call.bytes // call.ranks, 1)
-    group = to_native(machine), call.nodes, call.ranks_per_node, call.device == "cuda"
+    group = machine.inventory, call.nodes, call.ranks_per_node, call.device == "cuda"
     try:
         found = adapter.explain(
             *group, call.collective, call.dtype, part, tuning or adapter.Tuning()

@@ -5,11 +5,10 @@ import argparse
 from mycoll._cli.topo.drawing import to_svg
 from mycoll._cli.topo.json_report import to_json
 from mycoll._cli.topo.text_report import to_text
-from mycoll._topo.cuda_driver import visible_gpus, with_cuda_indices
+from mycoll._topo.cuda_driver import visible_gpus
 from mycoll._topo.model import Machine
-from mycoll._topo.probe import this_machine
+from mycoll._topo.probe import read_file, this_machine, with_cuda_indices
 from mycoll._topo.survey import survey
-from mycoll._topo.xml_reader import read_file
 from mycoll._topo.xml_writer import to_xml
 
 
