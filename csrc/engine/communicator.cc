@@ -75,6 +75,8 @@ Communicator::~Communicator() { close(Duration::zero()); }
 
 const GroupRanks& Communicator::members() const { return core_->health.members(); }
 
+const Hosts& Communicator::hosts() const { return core_->context.group().hosts; }
+
 const Settings& Communicator::settings() const { return core_->context.group().settings; }
 
 void Communicator::set_compression(Compression mode) {

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#include "base/hosts.h"
 #include "base/settings.h"
 #include "engine/cuda/executor.h"
 #include "engine/request.h"
@@ -53,6 +54,7 @@ class Communicator {
   Communicator& operator=(const Communicator&) = delete;
 
   [[nodiscard]] const GroupRanks& members() const;
+  [[nodiscard]] const Hosts& hosts() const;
   // The settings in effect. `is_reproducible` is set if any rank asked for it.
   [[nodiscard]] const Settings& settings() const;
 

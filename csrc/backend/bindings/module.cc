@@ -98,6 +98,10 @@ void define_module(pybind11::module_& module) {
             return backend.communicator().cuda_totals().stream_ordered_calls;
           },
           WithoutGil())
+      .def("_host",
+           [](const Backend& backend) {
+             return backend.communicator().hosts().host_of(backend.getRank());
+           })
       .def("_set_timeout", &Backend::setTimeout)
       .def(
           "_transport_to",

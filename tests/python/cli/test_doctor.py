@@ -231,13 +231,14 @@ class MadeUpPool:
         return [Member([ok("build", "It loads.")], placement) for placement in self.placements]
 
     def measure(self, assignments):
-        self.measurements += 1
+        self.measurements += any(assignment.turns for assignment in assignments)
         return [
             Outcome(
                 [
                     self.read(assignment.device, rank, peer)
                     for peer in set(assignment.turns) - {None}
-                ]
+                ],
+                host=self.placements[rank].host,
             )
             for rank, assignment in enumerate(assignments)
         ]

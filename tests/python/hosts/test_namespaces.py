@@ -1,5 +1,6 @@
 """Hosts as network namespaces, which share a hostname but neither sockets nor memory."""
 
+import json
 import os
 import re
 import subprocess
@@ -8,7 +9,7 @@ import sys
 import pytest
 
 from namespaces import two_hosts, why_no_namespaces
-from programs import ROOT, assert_all_succeed, outcomes_of, output_of, run, run_ranks
+from programs import ROOT, assert_all_succeed, free_port, outcomes_of, output_of, run, run_ranks
 
 REPORT_TRANSPORTS = """
     os.environ |= {"MYCOLL_DEBUG": "info", "NCCL_IB_DISABLE": "1"}
@@ -134,11 +135,31 @@ def test_a_finished_call_survives_its_ranks_end_on_a_slow_link(hosts, tmp_path, 
     assert_all_succeed(run_ranks(program, tmp_path, prefixes=prefixes, env=env))
 
 
-def test_containers_with_different_names_still_share_memory(tmp_path, unavailable):
+@pytest.fixture
+def named_containers(unavailable):
+    """Two command prefixes, for containers that share the network but not their host names."""
     if (attempt := run("unshare", "--uts", "--ipc", "true")).returncode != 0:
         unavailable(f"cannot make a namespace: {attempt.stderr.strip()}")
     script = 'hostname "$0" && exec "$@"'
-    prefixes = [("unshare", "--uts", "--ipc", "sh", "-c", script, name) for name in ("one", "two")]
-    results = run_ranks(REPORT_TRANSPORTS, tmp_path, prefixes=prefixes)
+    return [("unshare", "--uts", "--ipc", "sh", "-c", script, name) for name in ("one", "two")]
+
+
+def test_the_doctor_tells_hosts_apart_as_the_engine_does(tmp_path, named_containers):
+    program = """
+        os.environ.update(RANK=str(rank), WORLD_SIZE="2")
+        from mycoll._cli.main import main
+        main(["doctor", "--json"])
+    """
+    env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "CUDA_VISIBLE_DEVICES": ""}
+    (_, output), _ = run_ranks(program, tmp_path, prefixes=named_containers, env=env)
+    report = json.loads(output[output.index("{\n") :])
+    assert report["hosts"] == [{"name": "one", "ranks": [0, 1]}]
+    assert [(link["transport"], link["kind"]) for link in report["links"]] == [
+        ("shm", "within a host")
+    ]
+
+
+def test_containers_with_different_names_still_share_memory(tmp_path, named_containers):
+    results = run_ranks(REPORT_TRANSPORTS, tmp_path, prefixes=named_containers)
     assert_all_succeed(results)
     assert all("links: shm shm" in output and "listens" not in output for _, output in results)

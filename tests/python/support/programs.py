@@ -1,12 +1,14 @@
 """Runs ranks as whole programs, to test what a reused World cannot: start-up, exit and crashes."""
 
 import os
+import socket
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).parents[3]
+MYCOLL_RUN = (str(Path(sys.executable).with_name("mycoll")), "run")
 
 PRELUDE = """
 import gc, os, signal, sys, time, torch, torch.distributed as dist
@@ -18,6 +20,11 @@ if device == "cuda":
 def join(backend="mycoll", seconds=60):
     dist.init_process_group(backend, store, timedelta(seconds=seconds), world_size=size, rank=rank)
 """
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def run(*command, env=None, timeout=600, **options):

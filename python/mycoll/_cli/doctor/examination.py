@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from mycoll._cli.doctor import link_checks, schedule, slow_links
 from mycoll._cli.doctor.facts import Link, Pair, Placement
 from mycoll._cli.doctor.findings import Finding, merge, note, ok, problem
-from mycoll._cli.doctor.measuring import Assignment
+from mycoll._cli.doctor.measuring import Assignment, Outcome
 from mycoll._cli.doctor.rank_pool import RankPool
 from mycoll._cli.terminal import counted
 
@@ -44,14 +44,14 @@ def examine(pool: RankPool) -> Diagnosis:
         return Diagnosis(placements, merge([*findings, note("links", "A single rank has none.")]))
 
     links: list[Link] = []
-    failures: list[Finding] = []
+    placements, failures = _on_the_engines_hosts(pool, placements)
     for device in ["cpu", "cuda"] if all(placement.gpu for placement in placements) else ["cpu"]:
-        measured, failures = _measure_and_recheck(pool, placements, device)
-        links += measured
-        # CUDA links depend on the CPU links, so after a failure they would only fail too, one
+        # Each step depends on those before it, so after a failure it would only fail too, one
         # timeout later.
         if failures:
             break
+        measured, failures = _measure_and_recheck(pool, placements, device)
+        links += measured
 
     # After a failure no link is called slow, since suspects may not have been remeasured.
     verdicts = failures or list(slow_links.judge_speed(links, placements))
@@ -62,6 +62,20 @@ def examine(pool: RankPool) -> Diagnosis:
     findings += link_checks.judge_p2p(links, placements)
     findings += link_checks.judge_rdma_use(links, placements)
     return Diagnosis(placements, merge(findings), links)
+
+
+def _on_the_engines_hosts(
+    pool: RankPool, placements: list[Placement]
+) -> tuple[list[Placement], list[Finding]]:
+    """Has the ranks join a group, and takes from it which of them share a host.
+
+    Names would mislead: containers with different host names may well share memory.
+    """
+    outcomes = pool.measure([Assignment("cpu", [], TRIAL_SECONDS)] * len(placements))
+    if failures := _failures_in(outcomes, "cpu"):
+        return placements, failures
+    pairs = zip(placements, outcomes, strict=True)
+    return [replace(placement, host=str(outcome.host)) for placement, outcome in pairs], []
 
 
 def _measure_and_recheck(
@@ -123,7 +137,11 @@ def _measure(
                 min(out.bandwidth, back.bandwidth),
                 out.is_intact and back.is_intact,
             )
-    failures = [
+    return links, _failures_in(outcomes, device)
+
+
+def _failures_in(outcomes: list[Outcome], device: str) -> list[Finding]:
+    return [
         problem(
             "links",
             f"Measuring with {device.upper()} tensors failed: {outcome.error}",
@@ -132,4 +150,3 @@ def _measure(
         for rank, outcome in enumerate(outcomes)
         if outcome.error
     ]
-    return links, failures

@@ -80,7 +80,7 @@ class Interface:
 class Placement:
     """The host and GPU of a rank, and the transports that it may use."""
 
-    host: str  # Identifies the host: its name, boot id and network namespace.
+    host: str  # Equal for the ranks of one host.
     host_name: str
     gpu: Gpu | None = None
     allows_p2p: bool = True

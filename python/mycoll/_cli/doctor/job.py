@@ -155,4 +155,4 @@ def _member_from(reply: dict[str, Any]) -> Member:
 
 def _outcome_from(reply: dict[str, Any]) -> Outcome:
     readings = [Reading(**reading) for reading in reply["readings"]]
-    return Outcome(readings, reply["error"], reply["is_lost"])
+    return Outcome(readings, reply["error"], reply["is_lost"], reply.get("host"))

@@ -13,6 +13,7 @@ from torch._C._distributed_c10d import Store
 from mycoll._cli.doctor.facts import Reading
 from mycoll._cli.doctor.findings import message_of
 from mycoll._cli.doctor.schedule import Turns
+from mycoll._torch.backends import backend_of
 
 GROUP_TIMEOUT = timedelta(seconds=30)
 TRIALS = 3
@@ -38,6 +39,7 @@ class Outcome:
     readings: list[Reading]
     error: str | None = None  # What ended the work early.
     is_lost: bool = False  # The process died or hung, rather than raise an error.
+    host: int | None = None  # The engine's number for the rank's host. None after an error.
 
 
 def measure(
@@ -65,10 +67,11 @@ def measure(
             # Raises if a CUDA call failed, so that its meaningless reading is not kept.
             _cpu_barrier()
             readings += reading
+        host = backend_of(None)._host()
         dist.destroy_process_group()
     except Exception as error:
         return Outcome(readings, message_of(error))
-    return Outcome(readings)
+    return Outcome(readings, host=host)
 
 
 def _cpu_barrier() -> None:
@@ -96,9 +99,7 @@ class LinkMeter:
         else:
             is_intact = self._receive_trials(peer)
             bandwidth = self._send_trials(peer, round_trip)
-        assert dist.group.WORLD is not None
-        backend = dist.group.WORLD._get_backend(self._device)
-        transport = backend._transport_to(peer, self._device.type == "cuda")  # type: ignore[attr-defined]
+        transport = backend_of(None)._transport_to(peer, self._device.type == "cuda")
         return Reading(peer, transport, round_trip / 2, bandwidth, is_intact)
 
     def _time_round_trips(self, peer: int, count: int) -> float:

@@ -43,7 +43,8 @@ def read_settings() -> Settings:
 def read_host(settings: Settings) -> tuple[str, str]:
     """Returns a string that identifies this host, and the name to show for it.
 
-    The identity includes the name, because clones of a virtual machine can share a boot id.
+    The identity is only a guess, for the case that no group can be made to ask the engine. It
+    includes the name, because clones of a virtual machine can share a boot id.
     """
     name = socket.gethostname() + (f"/{settings.host_id}" if settings.host_id else "")
     boot = _text_of(Path("/proc/sys/kernel/random/boot_id"))
