@@ -107,8 +107,9 @@ class SettingsReader {
 
   NameFilter filter(const Variable& variable, bool has_ports) {
     if (!variable.is_set()) return {};
-    const std::string text =
-        variable.is_nccls() ? NameFilter::from_nccl(variable.value, has_ports) : variable.value;
+    std::string text = variable.value;
+    if (variable.is_nccls()) text = NameFilter::from_nccl(text, has_ports);
+    if (variable.name.starts_with("GLOO_")) text = concat('=', text);  // Gloo takes whole names.
     if (auto filter = NameFilter::parse(variable.source(), text, has_ports)) {
       return std::move(*filter);
     }
@@ -170,10 +171,18 @@ class SettingsReader {
     return mode != "0" && mode != "2";
   }
 
+  // Under `mycoll run` a group stands in for Gloo, so Gloo's variable comes before NCCL's.
+  NameFilter interfaces() {
+    return filter(find({"_MYCOLL_RUN"}).is_set()
+                      ? find({"MYCOLL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"})
+                      : find({"MYCOLL_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"}),
+                  false);
+  }
+
   NetworkSettings network() {
     NetworkSettings network;
     network.host_id = find({"MYCOLL_HOSTID", "NCCL_HOSTID"}).text();
-    network.interfaces = filter(find({"MYCOLL_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"}), false);
+    network.interfaces = interfaces();
     network.adapters = filter(find({"MYCOLL_IB_HCA", "NCCL_IB_HCA"}), true);
     const Variable gid_index = find({"MYCOLL_IB_GID_INDEX", "NCCL_IB_GID_INDEX"});
     network.gid_index = number_or_default(gid_index, 255);

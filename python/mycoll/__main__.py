@@ -1,6 +1,6 @@
 import sys
 
-from mycoll._cli.main import main
+from _mycoll_command import main
 
 if __name__ == "__main__":
     sys.exit(main())

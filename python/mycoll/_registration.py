@@ -1,12 +1,15 @@
-"""Registers the backend name "mycoll" with torch.distributed.
+"""Registers the backend name "mycoll" with torch.distributed, and under `mycoll run` takes "gloo".
 
 This module runs inside every `import torch`, so it loads no native code and must never raise.
 """
 
 import atexit
+import os
 import sys
 import warnings
 from typing import Any
+
+from _mycoll_command import TAKEOVER_VARIABLE
 
 
 def register() -> None:
@@ -20,6 +23,10 @@ def register() -> None:
             # atexit runs handlers in reverse order, so registering at import lets the program's own
             # handlers still use their groups.
             atexit.register(_at_exit)
+            if TAKEOVER_VARIABLE in os.environ:
+                from mycoll._torch import takeover
+
+                takeover.install()
     except Exception as error:
         warnings.warn(f"mycoll could not register with torch: {error!r}", stacklevel=1)
 

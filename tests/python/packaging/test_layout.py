@@ -117,7 +117,7 @@ def test_only_the_command_line_imports_the_command_line():
         for file in files_below(package, ".py")
         if "mycoll._cli" in file.read_text()
     }
-    assert importers == {"_cli", "__main__.py"}
+    assert importers == {"_cli"}
 
 
 @pytest.mark.parametrize(("folder", "project"), [(CSRC, ROOT), (ROOT / "tests/cpp",) * 2])

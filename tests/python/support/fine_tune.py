@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 import transformers
 
+import mycoll
 from training import assert_similar_updates
 
 SENTENCES = {
@@ -35,8 +36,9 @@ def load_rows(folder):
     return [{name: rows[i] for name, rows in batch.items()} for i in range(len(SENTENCES))]
 
 
-def with_trainer(model, rows, device):
-    dist.init_process_group("mycoll")
+def with_trainer(model, rows, device, backend):
+    if backend:
+        dist.init_process_group(backend)
     arguments = transformers.TrainingArguments(
         per_device_train_batch_size=len(rows) // RANKS,
         max_steps=STEPS,
@@ -51,10 +53,11 @@ def with_trainer(model, rows, device):
     transformers.Trainer(model, arguments, train_dataset=rows).train()
 
 
-def with_accelerate(model, rows, device):
+def with_accelerate(model, rows, device, backend):
     import accelerate
 
-    dist.init_process_group("mycoll")
+    if backend:
+        dist.init_process_group(backend)
     accelerator = accelerate.Accelerator(cpu=device == "cpu")
     loader = torch.utils.data.DataLoader(rows, len(rows) // RANKS)
     optimizer = torch.optim.SGD(model.parameters(), RATE)
@@ -66,7 +69,7 @@ def with_accelerate(model, rows, device):
             optimizer.step()
 
 
-def with_lightning(model, rows, device):
+def with_lightning(model, rows, device, backend):
     import lightning
     from lightning.pytorch.strategies import DDPStrategy
 
@@ -83,7 +86,7 @@ def with_lightning(model, rows, device):
 
     # Each rank poses as a node, because Lightning does not let those of a node share a GPU.
     lightning.Trainer(
-        strategy=DDPStrategy(process_group_backend="mycoll"),
+        strategy=DDPStrategy(process_group_backend=backend),
         accelerator=device,
         devices=1,
         num_nodes=RANKS,
@@ -101,9 +104,11 @@ def alone(model, rows):
     return model
 
 
-def main(framework, folder, device):
+def main(framework, folder, device, backend):
+    """With None for `backend`, the framework makes the group, and so chooses Gloo."""
     model, rows = load_model(folder), load_rows(folder)
     train = {"trainer": with_trainer, "accelerate": with_accelerate, "lightning": with_lightning}
-    train[framework](model, rows, device)
-    assert (dist.get_backend(), dist.get_world_size()) == ("mycoll", RANKS)
+    train[framework](model, rows, device, backend)
+    assert (dist.get_backend(), dist.get_world_size()) == (backend or "gloo", RANKS)
+    assert mycoll.stats().calls >= STEPS
     assert_similar_updates(model.cpu(), alone(load_model(folder), rows), load_model(folder), 0.01)

@@ -1,11 +1,10 @@
 """Hugging Face's Trainer, which runs on accelerate, and Lightning."""
 
 import os
-import socket
 
 import pytest
 
-from programs import ROOT, assert_all_succeed, run_ranks
+from programs import MYCOLL_RUN, ROOT, assert_all_succeed, free_port, run_ranks
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"  # 17 MB, Apache 2.0.
 
@@ -21,21 +20,28 @@ def model_folder():
         pytest.skip(f"cannot download {MODEL}; MYCOLL_TEST_MODEL can name a copy: {error}")
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+FRAMEWORKS = pytest.mark.parametrize("framework", ["trainer", "accelerate", "lightning"])
 
 
-@pytest.mark.parametrize("framework", ["trainer", "accelerate", "lightning"])
-def test_fine_tuning_matches_one_process(tmp_path, device, model_folder, framework):
+def fine_tune(folder, device, model_folder, framework, backend, launcher=()):
     body = f"""
         os.environ.update(RANK=str(rank), NODE_RANK=str(rank), LOCAL_RANK="0", WORLD_SIZE=str(size))
         sys.path.append({str(ROOT / "tests/python/support")!r})
         import fine_tune
-        fine_tune.main({framework!r}, {model_folder!r}, device)
+        fine_tune.main({framework!r}, {model_folder!r}, device, {backend!r})
     """
     environment = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     environment |= {"OMP_NUM_THREADS": "1"} | (
         {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
     )
-    assert_all_succeed(run_ranks(body, tmp_path, device, env=environment))
+    assert_all_succeed(run_ranks(body, folder, device, env=environment, prefixes=[launcher] * 2))
+
+
+@FRAMEWORKS
+def test_fine_tuning_matches_one_process(tmp_path, device, model_folder, framework):
+    fine_tune(tmp_path, device, model_folder, framework, "mycoll")
+
+
+@FRAMEWORKS
+def test_mycoll_run_takes_over_a_frameworks_own_choice(tmp_path, model_folder, framework):
+    fine_tune(tmp_path, "cpu", model_folder, framework, None, launcher=MYCOLL_RUN)

@@ -1,0 +1,53 @@
+"""The entry point of the `mycoll` command, which itself handles `mycoll run COMMAND...`.
+
+It lies outside the package because importing that imports torch. This would delay COMMAND by
+seconds, and with OMP_PROC_BIND set, OpenMP would pin this process, and so COMMAND, to one core.
+"""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+# Set for COMMAND and its children. csrc/base/settings.cc reads it too.
+TAKEOVER_VARIABLE = "_MYCOLL_RUN"
+
+
+def main() -> int:
+    match sys.argv[1:]:
+        case ["run", program, *arguments] if not program.startswith("-"):
+            return run([program, *arguments])
+        case ["run", "--", program, *arguments]:
+            return run([program, *arguments])
+    from mycoll._cli.main import main as any_command
+
+    return any_command()
+
+
+def run(command: Sequence[str]) -> int:
+    """Replaces this process with `command`, or else returns the status that a shell would."""
+    environment = _initial_environment() | {TAKEOVER_VARIABLE.encode(): b"1"}
+    if environment.get(b"TORCH_DEVICE_BACKEND_AUTOLOAD", b"1") != b"1":
+        _say(
+            "TORCH_DEVICE_BACKEND_AUTOLOAD is off, so Gloo stays unless the program imports mycoll"
+        )
+    for ignored_by_python in signal.SIGPIPE, signal.SIGXFSZ:
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], list(command), environment)
+    except (OSError, ValueError) as error:
+        _say(f"cannot run {command[0]!r}: {getattr(error, 'strerror', 'it is empty')}")
+        return 126 if isinstance(error, PermissionError) else 127
+
+
+def _initial_environment() -> dict[bytes, bytes]:
+    """Returns the environment that this process was given, to which Python may add LC_CTYPE."""
+    entries = (
+        entry.partition(b"=") for entry in Path("/proc/self/environ").read_bytes().split(b"\0")
+    )
+    return {name: value for name, _, value in entries if name}
+
+
+def _say(text: str) -> None:
+    print(f"mycoll: {text}", file=sys.stderr, flush=True)
