@@ -18,6 +18,16 @@
 namespace mycoll::backend {
 namespace {
 
+c10::intrusive_ptr<Backend> create_backend(const c10d::DistributedBackendOptions& options,
+                                           const Tuning& tuning) try {
+  const py::gil_scoped_release without_gil;
+  return c10::make_intrusive<Backend>(options, tuning);
+} catch (const c10::ValueError& error) {
+  // The text may quote a setting that is not UTF-8, and torch's translation would then lose it all.
+  const py::bytes text(error.what_without_backtrace());
+  throw py::value_error(text.attr("decode")("utf-8", "replace").cast<std::string>());
+}
+
 void define_module(pybind11::module_& module) {
   namespace py = pybind11;
   using WithoutGil = py::call_guard<py::gil_scoped_release>;
@@ -111,12 +121,7 @@ void define_module(pybind11::module_& module) {
           },
           WithoutGil());
 
-  module.def(
-      "create_backend",
-      [](const c10d::DistributedBackendOptions& options, const Tuning& tuning) {
-        return c10::make_intrusive<Backend>(options, tuning);
-      },
-      WithoutGil());
+  module.def("create_backend", create_backend);
   module.def("decline_group", decline_group, WithoutGil());
   module.def("set_compression", [](const Backend& backend, const std::string& mode) {
     with_torch_errors([&] { backend.communicator().set_compression(compression_named(mode)); });

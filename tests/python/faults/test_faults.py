@@ -229,6 +229,7 @@ def test_a_program_with_its_own_handler_goes_on_after_ctrl_c(rank):
     [
         ({"MYCOLL_ALGO": "rung"}, "MYCOLL_ALGO is 'rung', but must be"),
         ({"MYCOLL_TOPO_FILE": "/no/such.xml"}, "/no/such.xml"),
+        ({"MYCOLL_TOPO_FILE": "/no/b\udcf6x.xml"}, "/no/b.x.xml: No such file"),
     ],
 )
 def test_a_rank_that_fails_to_start_tells_the_others_why(rank, culprit, setting, reason):
