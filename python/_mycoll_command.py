@@ -4,10 +4,12 @@ It lies outside the package because importing that imports torch. This would del
 seconds, and with OMP_PROC_BIND set, OpenMP would pin this process, and so COMMAND, to one core.
 """
 
+import ctypes
+import errno
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 # Set for COMMAND and its children. csrc/base/settings.cc reads it too.
@@ -34,11 +36,17 @@ def run(command: Sequence[str]) -> int:
         )
     for ignored_by_python in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    try:
-        os.execvpe(command[0], list(command), environment)
-    except (OSError, ValueError) as error:
-        _say(f"cannot run {command[0]!r}: {getattr(error, 'strerror', 'it is empty')}")
-        return 126 if isinstance(error, PermissionError) else 127
+    entries = (b"=".join(entry) for entry in environment.items())
+    # Unlike os.execvpe, the C library's also runs scripts that have no `#!` line, as a shell does.
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.execvpe(os.fsencode(command[0]), _c_array(map(os.fsencode, command)), _c_array(entries))
+    _say(f"cannot run {command[0]!r}: {os.strerror(ctypes.get_errno())}")
+    return 127 if ctypes.get_errno() == errno.ENOENT else 126
+
+
+def _c_array(strings: Iterable[bytes]) -> object:
+    terminated = [*strings, None]
+    return (ctypes.c_char_p * len(terminated))(*terminated)
 
 
 def _initial_environment() -> dict[bytes, bytes]:

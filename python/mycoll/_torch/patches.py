@@ -24,6 +24,8 @@ def apply(backend_type: type) -> None:
         _keep_nccl_from_splitting(backend_type)
     if hasattr(c10d, "_create_shrunk_process_group"):
         _keep_both_devices_when_shrinking(backend_type)
+    if not hasattr(c10d, "set_timeout"):
+        _allow_changing_timeouts(backend_type)
     _end_estimates_on_errors(backend_type)
 
 
@@ -77,6 +79,23 @@ def _keep_both_devices_when_shrinking(backend_type: type) -> None:
         return group
 
     vars(c10d)["_create_shrunk_process_group"] = create_shrunk_process_group
+
+
+def _allow_changing_timeouts(backend_type: Any) -> None:
+    """Lets `_set_pg_timeout` reach mycoll groups. In older torch, it knows only Gloo and NCCL."""
+    original: Any = c10d._set_pg_timeout
+
+    @functools.wraps(original)
+    def set_pg_timeout(timeout: timedelta, group: Any = None) -> None:
+        group = group or c10d._get_default_group()
+        backends = [group._get_backend(device) for device in getattr(group, "_device_types", [])]
+        ours = [backend for backend in backends if isinstance(backend, backend_type)]
+        for backend in ours:
+            backend._set_timeout(timeout)
+        if not ours or ours != backends:
+            original(timeout, group)
+
+    vars(c10d)["_set_pg_timeout"] = set_pg_timeout
 
 
 def _end_estimates_on_errors(backend_type: Any) -> None:

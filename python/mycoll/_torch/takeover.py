@@ -11,8 +11,16 @@ from typing import Any
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
+CUSTOM = dist.ProcessGroup.BackendType.CUSTOM
+
 
 def install() -> None:
+    _wrap_group_creation()
+    for method in "name", "_get_backend_name":
+        _answer_gloo_from(method)
+
+
+def _wrap_group_creation() -> None:
     """Wraps the function through which `init_process_group` and `new_group` make every group."""
     original: Any = c10d._new_process_group_helper
     signature = inspect.signature(original)
@@ -23,15 +31,24 @@ def install() -> None:
         asked = call.arguments["backend"]
         config = c10d.BackendConfig(asked)
         names = config.get_device_backend_map()
-        wants_gloo = "gloo" in names.values()
-        if wants_gloo:
+        others = sorted(set(names.values()) - {"gloo", "mycoll"})
+        # A group holds one backend of each type, and all third-party backends have the same type.
+        rivals = [one for one in others if dist.Backend.backend_type_map.get(one, CUSTOM) == CUSTOM]
+        takes_over = "gloo" in names.values() and not rivals
+        if takes_over:
             call.arguments["backend"] = _with_mycoll_for_gloo(asked, names)
         group, store = original(*call.args, **call.kwargs)
-        if isinstance(group, dist.ProcessGroup):
-            if wants_gloo:
-                _name_as_asked(group, asked, config)
-            if (dist.group.WORLD or group).rank() == 0:
-                _announce(frozenset(names.values()))
+        if not isinstance(group, dist.ProcessGroup):  # This rank is not a member.
+            return group, store
+        if takes_over:
+            _record_as_asked(group, asked, config)
+        if (dist.group.WORLD or group).rank() == 0:
+            if takes_over:
+                _say_once('took over this job\'s "gloo" groups')
+            elif "gloo" in names.values():
+                _say_once(f'"{asked}" keeps Gloo: torch allows one third-party backend in a group')
+            for name in others:
+                _say_once(f'"{name}" groups stay as they are: `mycoll run` replaces only "gloo"')
         return group, store
 
     vars(c10d)["_new_process_group_helper"] = new_process_group
@@ -44,22 +61,29 @@ def _with_mycoll_for_gloo(asked: str, names: dict[str, Any]) -> str:
     return ",".join(pairs)
 
 
-def _name_as_asked(group: dist.ProcessGroup, asked: str, config: object) -> None:
-    """Makes `get_backend` and `get_backend_config` answer as they would with Gloo.
-
-    The group's C++ type must not become Gloo's too: DDP would cast the backend to Gloo's class.
-    """
+def _record_as_asked(group: dist.ProcessGroup, asked: str, config: object) -> None:
+    """Makes `get_backend` and `get_backend_config` answer as they would with Gloo."""
     c10d._world.pg_map[group] = asked, c10d._world.pg_map[group][1]
     c10d._world.pg_backend_config[group] = str(config)
     if group.name() == "undefined":  # Older versions of torch, for a list of devices.
-        group._set_default_backend(dist.ProcessGroup.BackendType.CUSTOM)
+        group._set_default_backend(CUSTOM)
 
 
-def _announce(names: frozenset[str]) -> None:
-    if "gloo" in names:
-        _say_once('took over this job\'s "gloo" groups')
-    for name in sorted(names - {"gloo", "mycoll"}):
-        _say_once(f'"{name}" groups stay as they are, since `mycoll run` replaces only "gloo"')
+def _answer_gloo_from(method: str) -> None:
+    """Makes a method that names a group's backend type say "gloo" for a group that asked for it.
+
+    Only Python gets this answer. If the C++ type were Gloo's, DDP would cast the backend to Gloo's
+    class.
+    """
+    original = getattr(dist.ProcessGroup, method)
+
+    @functools.wraps(original)
+    def backend_name(group: dist.ProcessGroup) -> object:
+        name = original(group)
+        pairs = c10d._world.pg_backend_config.get(group, "").split(",")
+        return "gloo" if name == "custom" and all(one.endswith(":gloo") for one in pairs) else name
+
+    setattr(dist.ProcessGroup, method, backend_name)
 
 
 @functools.cache

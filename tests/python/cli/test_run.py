@@ -58,6 +58,12 @@ def test_a_command_that_cannot_start(command, status, message):
     assert (result.returncode, message in result.stderr) == (status, True), result.stderr
 
 
+def test_a_script_needs_no_first_line(tmp_path):
+    (script := tmp_path / "job").write_text('echo "$1 $_MYCOLL_RUN"')
+    script.chmod(0o755)
+    assert output_of(*MYCOLL_RUN, script, "a b") == "a b 1\n"
+
+
 def test_it_says_when_torch_will_not_load_mycoll():
     output = output_of(*MYCOLL_RUN, "true", env={"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"})
     assert re.fullmatch(r"mycoll: .*TORCH_DEVICE_BACKEND_AUTOLOAD.*\n", output)
@@ -100,6 +106,7 @@ SHOW_NAMES = """
         assert x.tolist() == [dist.get_world_size(group)] * 3
         print("names:", dist.get_backend(group), dist.get_backend_config(group))
         if "_MYCOLL_RUN" in os.environ:
+            assert group.name() == group._get_backend_name() == "gloo"
             assert mycoll.history(group)[-1].name == "all_reduce"
             assert mycoll.stats(group).calls > 1
     for number, backend in enumerate(["gloo", "GLOO", "cpu:gloo", "cpu:gloo,cuda:gloo", None]):
@@ -134,6 +141,36 @@ def test_other_backends_stay_and_it_says_so(tmp_path):
     """
     outputs = run_two_ranks(body, tmp_path)
     assert [output.count('mycoll: "fake" groups stay') for output in outputs] == [1, 0]
+
+
+@pytest.mark.parametrize("backend", ["cpu:gloo,cuda:fake", "cuda:fake,cpu:gloo"])
+def test_gloo_stays_beside_another_third_party_backend(tmp_path, backend):
+    body = f"""
+        import torch.testing._internal.distributed.fake_pg
+        join({backend!r})
+        dist.all_reduce(x := torch.ones(1))
+        assert x.item() == 2
+        assert isinstance(dist.group.WORLD._get_backend(x.device), dist.ProcessGroupGloo)
+    """
+    output, _ = run_two_ranks(body, tmp_path)
+    assert (f'"{backend}" keeps Gloo' in output, TOOK_OVER in output) == (True, False)
+
+
+def test_torchs_own_special_cases_for_gloo_apply(tmp_path):
+    body = """
+        from torch.distributed._shard import sharded_tensor, sharding_spec
+        join("gloo")
+        on_rank_0 = sharding_spec.ChunkShardingSpec(0, ["rank:0/cpu"])
+        assert sharded_tensor.ones(on_rank_0, 4, 2).device.type == "cpu"
+        dist.barrier()
+        dist.distributed_c10d._set_pg_timeout(timedelta(seconds=0.5))
+        time.sleep(3 * rank)
+        try:
+            dist.barrier()
+        except dist.DistBackendError as error:
+            print(error)
+    """
+    assert "timeout of 0.5 s" in run_two_ranks(body, tmp_path)[0]
 
 
 def test_gloos_choice_of_interface_holds(tmp_path):
