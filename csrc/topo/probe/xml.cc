@@ -102,7 +102,8 @@ class XmlParser {
   const Expat& api_ = expat();
   const std::string& file_;
   std::unique_ptr<Expat::Parser, void (*)(Expat::Parser*)> parser_;
-  std::vector<XmlElement> open_{1};  // The document, then the elements that have not yet ended.
+  // The document, then the elements that have not yet ended.
+  std::vector<XmlElement> open_{XmlElement("", "")};
   size_t elements_ = 0;
   std::exception_ptr refusal_;
 };

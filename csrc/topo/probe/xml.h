@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -20,10 +21,12 @@ class TopologyError : public UsageError {
 
 // The functions that read attributes throw a TopologyError for a value of the wrong form.
 struct XmlElement {
+  XmlElement(std::string tag, std::string place) : tag(std::move(tag)), place(std::move(place)) {}
+
   std::string tag;
-  std::string place;                                                // Such as "box.xml:14:5".
-  std::map<std::string, std::string, std::less<>> attributes = {};  // Trimmed, and none empty.
-  std::vector<XmlElement> children = {};
+  std::string place;                                           // Such as "box.xml:14:5".
+  std::map<std::string, std::string, std::less<>> attributes;  // Trimmed, and none empty.
+  std::vector<XmlElement> children;
 
   // The attribute's value as it is. Empty if it is absent.
   [[nodiscard]] std::string_view value(std::string_view name) const;
