@@ -12,8 +12,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-# Set for COMMAND and its children. csrc/base/settings.cc reads it too.
-TAKEOVER_VARIABLE = "_MYCOLL_RUN"
+# Set for COMMAND and its children. mycoll/_registration.py and csrc/base/settings.cc read it.
+TAKEOVER_VARIABLE = b"_MYCOLL_RUN"
 
 
 def main() -> int:
@@ -29,7 +29,7 @@ def main() -> int:
 
 def run(command: Sequence[str]) -> int:
     """Replaces this process with `command`, or else returns the status that a shell would."""
-    environment = _initial_environment() | {TAKEOVER_VARIABLE.encode(): b"1"}
+    environment = _initial_environment() | {TAKEOVER_VARIABLE: b"1"}
     if environment.get(b"TORCH_DEVICE_BACKEND_AUTOLOAD", b"1") != b"1":
         _say(
             "TORCH_DEVICE_BACKEND_AUTOLOAD is off, so Gloo stays unless the program imports mycoll"

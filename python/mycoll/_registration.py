@@ -9,8 +9,6 @@ import sys
 import warnings
 from typing import Any
 
-from _mycoll_command import TAKEOVER_VARIABLE
-
 
 def register() -> None:
     try:
@@ -23,7 +21,7 @@ def register() -> None:
             # atexit runs handlers in reverse order, so registering at import lets the program's own
             # handlers still use their groups.
             atexit.register(_at_exit)
-            if TAKEOVER_VARIABLE in os.environ:
+            if "_MYCOLL_RUN" in os.environ:  # Set by `mycoll run`.
                 from mycoll._torch import takeover
 
                 takeover.install()
