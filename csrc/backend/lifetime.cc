@@ -43,12 +43,12 @@ GroupRanks members_of(const c10d::DistributedBackendOptions& options) {
           {options.global_ranks_in_group.begin(), options.global_ranks_in_group.end()}};
 }
 
-std::shared_ptr<const Machine> this_machine(const Log& log) {
+std::shared_ptr<const Machine> this_machine(const Settings& settings) {
   auto& groups = per_process<Groups>();
   if (const std::scoped_lock lock(groups.mutex); groups.pretended_machine) {
     return groups.pretended_machine;
   }
-  return std::make_shared<Machine>(this_host(log)->machine());
+  return std::make_shared<Machine>(this_host(settings.topology_file, settings.log)->machine());
 }
 
 // An Error that is no Fault, such as running out of descriptors, does not name its rank yet.
@@ -80,7 +80,7 @@ Group join_group(const c10d::DistributedBackendOptions& options, const Tuning& t
   group.settings = Settings::from_environment();
   group.settings.tuning = tuning;
   group.settings.asks_for_reproducible = at::globalContext().deterministicAlgorithms();
-  group.machine = this_machine(group.settings.log);
+  group.machine = this_machine(group.settings);
   const auto abort_hooks = std::make_shared<AbortHooks>();
   // The engine must not own the hooks, since destroying a Python hook takes the GIL.
   group.hooks.on_failure = [weak_hooks = std::weak_ptr(abort_hooks)](const Report& report) {

@@ -63,10 +63,10 @@ class SettingsReader {
     settings.network = network();
     read_transports(settings);
     settings.log = log(find({"MYCOLL_DEBUG", "NCCL_DEBUG"}));
+    settings.topology_file = Settings::topology_file_in(environment_);
 
-    // The topology probe, the build and the tests read these.
-    find({"MYCOLL_TOPO_FILE", "MYCOLL_CUDA", "MYCOLL_VERBS", "MYCOLL_VENV", "MYCOLL_DEV_SET_UP",
-          "MYCOLL_TEST_MODEL"});
+    // The build and the tests read these.
+    find({"MYCOLL_CUDA", "MYCOLL_VERBS", "MYCOLL_VENV", "MYCOLL_DEV_SET_UP", "MYCOLL_TEST_MODEL"});
     environment_.ignore_unknown_names();
     settings.warnings = environment_.warnings();
     return settings;
@@ -205,6 +205,10 @@ class SettingsReader {
 Settings Settings::from_environment() {
   Environment environment;
   return SettingsReader(environment).read();
+}
+
+Variable Settings::topology_file_in(Environment& environment) {
+  return environment.find({"MYCOLL_TOPO_FILE", "NCCL_TOPO_FILE"});
 }
 
 Compression compression_named(const std::string& name) {

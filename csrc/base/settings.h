@@ -8,6 +8,7 @@
 
 #include "base/collective.h"
 #include "base/compression.h"
+#include "base/environment.h"
 #include "base/log.h"
 #include "base/name_filter.h"
 
@@ -129,13 +130,16 @@ struct Settings {
   AllowedTransports transports;            // MYCOLL_TRANSPORTS
   bool ends_process_on_cuda_fault = true;  // MYCOLL_ASYNC_ERROR_HANDLING
   NetworkSettings network;
-  Log log;  // MYCOLL_DEBUG
+  Log log;                 // MYCOLL_DEBUG
+  Variable topology_file;  // MYCOLL_TOPO_FILE
   Tuning tuning;
   // A sentence for each variable that has no effect, though the user meant it to have one.
   std::vector<std::string> warnings;
 
   // Reads the settings. Throws a UsageError that names the variable if one of ours has a bad value.
   static Settings from_environment();
+  // Reads `topology_file` alone, for reports that must work whatever the other settings are.
+  static Variable topology_file_in(Environment& environment);
 
   // Throws a UsageError if the other settings rule out `mode`.
   void check_compression(Compression mode) const;

@@ -85,7 +85,8 @@ Inventory read_topology_file(const std::string& file) {
 }
 
 Inventory describe_this_host(const std::string& default_file) {
-  return *this_host(Log(), default_file);
+  Environment environment;
+  return *this_host(Settings::topology_file_in(environment), Log(), default_file);
 }
 
 }  // namespace

@@ -78,13 +78,13 @@ Inventory overlay(const Inventory& described, Inventory probed) {
   return probed;
 }
 
-std::shared_ptr<const Inventory> this_host(const Log& log, const std::string& default_file) {
+std::shared_ptr<const Inventory> this_host(const Variable& setting, const Log& log,
+                                           const std::string& default_file) {
   struct Cache {
     std::mutex mutex;
     std::string setting;
     std::shared_ptr<const Inventory> inventory;
   };
-  const Variable setting = Environment().find({"MYCOLL_TOPO_FILE", "NCCL_TOPO_FILE"});
   const std::string file(setting.is_set() ? trimmed(setting.value) : default_file);
   const std::string key = concat(setting.name, '=', file);
 

@@ -21,10 +21,10 @@ Inventory probe(const std::filesystem::path& sysfs, const NvmlSymbols& nvml);
 // which devices exist and what they are called, since a file is often shared by many machines.
 Inventory overlay(const Inventory& described, Inventory probed);
 
-// The probed host, merged with the file that MYCOLL_TOPO_FILE or NCCL_TOPO_FILE names, or else with
-// `default_file` if that exists. A bad file of ours throws a TopologyError; NCCL's only warns.
+// The probed host, merged with the file that `setting` names, or else with `default_file` if that
+// exists. A bad file throws a UsageError if our own variable names it, and otherwise only warns.
 // The result is kept, so later calls with the same setting read nothing.
-std::shared_ptr<const Inventory> this_host(const Log& log,
+std::shared_ptr<const Inventory> this_host(const Variable& setting, const Log& log,
                                            const std::string& default_file = kVirtualTopology);
 
 }  // namespace mycoll
