@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 # Set for COMMAND and its children. mycoll/_registration.py and csrc/base/settings.cc read it.
-TAKEOVER_VARIABLE = b"_MYCOLL_RUN"
+TAKEOVER_SETTING = b"_MYCOLL_RUN=1"
 
 
 def main() -> int:
@@ -29,14 +29,15 @@ def main() -> int:
 
 def run(command: Sequence[str]) -> int:
     """Replaces this process with `command`, or else returns the status that a shell would."""
-    environment = _initial_environment() | {TAKEOVER_VARIABLE: b"1"}
-    if environment.get(b"TORCH_DEVICE_BACKEND_AUTOLOAD", b"1") != b"1":
+    if os.environ.get("TORCH_DEVICE_BACKEND_AUTOLOAD", "1") != "1":
         _say(
             "TORCH_DEVICE_BACKEND_AUTOLOAD is off, so Gloo stays unless the program imports mycoll"
         )
     for ignored_by_python in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    entries = (b"=".join(entry) for entry in environment.items())
+    # Not os.environ, to which Python may have added LC_CTYPE.
+    given = Path("/proc/self/environ").read_bytes().split(b"\0")
+    entries = dict.fromkeys([*filter(None, given), TAKEOVER_SETTING])
     # Unlike os.execvpe, the C library's also runs scripts that have no `#!` line, as a shell does.
     libc = ctypes.CDLL(None, use_errno=True)
     libc.execvpe(os.fsencode(command[0]), _c_array(map(os.fsencode, command)), _c_array(entries))
@@ -47,14 +48,6 @@ def run(command: Sequence[str]) -> int:
 def _c_array(strings: Iterable[bytes]) -> object:
     terminated = [*strings, None]
     return (ctypes.c_char_p * len(terminated))(*terminated)
-
-
-def _initial_environment() -> dict[bytes, bytes]:
-    """Returns the environment that this process was given, to which Python may add LC_CTYPE."""
-    entries = (
-        entry.partition(b"=") for entry in Path("/proc/self/environ").read_bytes().split(b"\0")
-    )
-    return {name: value for name, _, value in entries if name}
 
 
 def _say(text: str) -> None:

@@ -76,14 +76,6 @@ auto raising_value_error(Inventory (*function)(Arguments...)) {
   };
 }
 
-Inventory parse_topology(const std::string& bytes, const std::string& file) {
-  return read_topology(parse_xml(bytes, file), file);
-}
-
-Inventory read_topology_file(const std::string& file) {
-  return read_topology(read_xml(file), file);
-}
-
 Inventory describe_this_host(const std::string& default_file) {
   Environment environment;
   return *this_host(Settings::topology_file_in(environment), Log(), default_file);

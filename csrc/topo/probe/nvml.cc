@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 #include <array>
+#include <cstddef>
 #include <cstring>
 
 #include "base/text.h"
@@ -19,6 +20,7 @@ struct NvmlPciInfo {
   unsigned domain, bus, device, device_id, subsystem_id;
   std::array<char, 32> bus_id;
 };
+static_assert(offsetof(NvmlPciInfo, bus_id) == 36 && sizeof(NvmlPciInfo) == 68);
 
 constexpr int kNvLinkCapabilityP2p = 0;
 // What is at the far end of an NVLink.

@@ -24,10 +24,10 @@ std::optional<Inventory> read_configured_file(const Variable& setting, const std
                                               const Log& log) {
   if (!setting.is_set() && access(file.c_str(), F_OK) != 0) return std::nullopt;
   try {
-    return read_topology(read_xml(file), file);
+    return read_topology_file(file);
   } catch (const UsageError& error) {
     if (setting.is_set() && !setting.is_nccls()) {
-      throw TopologyError(concat(setting.name, ": ", error.what()));
+      throw UsageError(concat(setting.name, ": ", error.what()));
     }
     // Images name files that they lack, and NCCL runs on all the same.
     log.warn(concat("ignoring ", setting.is_set() ? setting.name : "the default topology file",

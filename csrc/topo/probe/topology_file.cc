@@ -6,7 +6,9 @@
 #include <ranges>
 #include <set>
 
+#include "base/error.h"
 #include "base/text.h"
+#include "topo/probe/xml.h"
 
 namespace mycoll {
 namespace {
@@ -88,7 +90,7 @@ bool looks_like_a_gpu(const Inventory::PciNode& node) {
 
 class TopologyReader {
  public:
-  Inventory read(const XmlElement& system) && {
+  Inventory read(const XmlElement& system, const std::string& file) && {
     if (system.tag != "system") {
       system.fail(concat("the root is <", excerpt(system.tag), ">, but a topology's is <system>"));
     }
@@ -96,6 +98,7 @@ class TopologyReader {
     for (const XmlElement* cpu : children_of(system, "cpu")) add_cpu(*cpu);
     // Only now is it known which targets of NVLinks are GPUs.
     for (const auto& [bus_id, gpu] : gpu_elements_) describe(*gpu, found_.gpus.at(bus_id));
+    found_.file = file;
     found_.normalise();
     return std::move(found_);
   }
@@ -215,10 +218,12 @@ class TopologyReader {
 
 }  // namespace
 
-Inventory read_topology(const XmlElement& system, const std::string& file) {
-  Inventory described = TopologyReader().read(system);
-  described.file = file;
-  return described;
+Inventory parse_topology(const std::string& bytes, const std::string& file) {
+  return TopologyReader().read(parse_xml(bytes, file), file);
+}
+
+Inventory read_topology_file(const std::string& file) {
+  return TopologyReader().read(read_xml(file), file);
 }
 
 }  // namespace mycoll

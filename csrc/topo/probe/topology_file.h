@@ -1,12 +1,15 @@
 #pragma once
 
+#include <string>
+
 #include "topo/probe/inventory.h"
-#include "topo/probe/xml.h"
 
 namespace mycoll {
 
-// The host that a file in NCCL's topology format describes. `system` is the file's root element.
-// Throws a TopologyError for a bad value, a misplaced element, or a host beyond the limits.
-Inventory read_topology(const XmlElement& system, const std::string& file);
+// The host that a text in NCCL's topology format describes. `file` names the text in messages.
+// Throws a UsageError for a bad value, a misplaced element, or a host beyond the limits.
+Inventory parse_topology(const std::string& bytes, const std::string& file);
+// The host that a topology file describes. Throws a UsageError if it is unreadable or malformed.
+Inventory read_topology_file(const std::string& file);
 
 }  // namespace mycoll

@@ -7,6 +7,7 @@
 #include <fstream>
 #include <memory>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "topo/probe/expat_api.h"
 
@@ -51,7 +52,7 @@ class XmlParser {
   [[nodiscard]] int error() const { return api_.XML_GetErrorCode(parser_.get()); }
 
   [[noreturn]] void throw_malformed() const {
-    throw TopologyError(concat(place(), ": malformed XML: ", api_.XML_ErrorString(error())));
+    throw UsageError(concat(place(), ": malformed XML: ", api_.XML_ErrorString(error())));
   }
 
   XmlElement take_root() { return std::move(open_.at(0).children.at(0)); }
@@ -96,7 +97,7 @@ class XmlParser {
   // Only a DOCTYPE can declare entities, so none is ever expanded.
   void refuse_doctype(const char* /*name*/, const char* /*system_id*/, const char* /*public_id*/,
                       int /*has_internal_subset*/) const {
-    throw TopologyError(concat(place(), ": a DOCTYPE is not allowed; remove it"));
+    throw UsageError(concat(place(), ": a DOCTYPE is not allowed; remove it"));
   }
 
   const Expat& api_ = expat();
@@ -151,7 +152,7 @@ uint32_t XmlElement::hexadecimal(std::string_view name, size_t digits) const {
 }
 
 void XmlElement::fail(std::string_view problem) const {
-  throw TopologyError(concat(place, ": ", problem));
+  throw UsageError(concat(place, ": ", problem));
 }
 
 void XmlElement::reject(std::string_view name, std::string_view expected) const {
@@ -160,7 +161,7 @@ void XmlElement::reject(std::string_view name, std::string_view expected) const 
 
 XmlElement parse_xml(std::string bytes, const std::string& file) {
   if (bytes.size() > kMaxXmlBytes) {
-    throw TopologyError(concat(file, ": larger than ", kMaxXmlBytes >> 20, " MiB"));
+    throw UsageError(concat(file, ": larger than ", kMaxXmlBytes >> 20, " MiB"));
   }
   blank_declaration(bytes);
   XmlParser unicode(file, nullptr);
@@ -174,12 +175,12 @@ XmlElement parse_xml(std::string bytes, const std::string& file) {
 
 XmlElement read_xml(const std::string& file) {
   const auto fail_with_errno = [&] {
-    throw TopologyError(concat(file, ": ", std::generic_category().message(errno)));
+    throw UsageError(concat(file, ": ", std::generic_category().message(errno)));
   };
   struct stat status{};
   if (stat(file.c_str(), &status) != 0) fail_with_errno();
   // Opening a FIFO could wait for ever.
-  if (!S_ISREG(status.st_mode)) throw TopologyError(concat(file, ": not a regular file"));
+  if (!S_ISREG(status.st_mode)) throw UsageError(concat(file, ": not a regular file"));
   std::ifstream stream(file, std::ios::binary);
   std::string bytes(kMaxXmlBytes + 1, '\0');
   if (!stream || stream.read(bytes.data(), std::ssize(bytes)).bad()) fail_with_errno();

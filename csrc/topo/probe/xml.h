@@ -1,4 +1,5 @@
 // Parses XML within limits on size and depth, into elements that know their line and column.
+// Bad input throws a UsageError, whose text starts with the file and, if known, the place in it.
 #pragma once
 
 #include <cstdint>
@@ -9,17 +10,9 @@
 #include <utility>
 #include <vector>
 
-#include "base/error.h"
-
 namespace mycoll {
 
-// A topology file cannot be read. The text starts with the file and, if known, the place in it.
-class TopologyError : public UsageError {
- public:
-  using UsageError::UsageError;
-};
-
-// The functions that read attributes throw a TopologyError for a value of the wrong form.
+// The functions that read attributes throw a UsageError for a value of the wrong form.
 struct XmlElement {
   XmlElement(std::string tag, std::string place) : tag(std::move(tag)), place(std::move(place)) {}
 

@@ -97,7 +97,7 @@ def test_a_gloo_script_trains_alike_under_torchrun(tmp_path):
 
 
 SHOW_NAMES = """
-    import json, mycoll
+    import mycoll
     from torch.distributed.device_mesh import init_device_mesh
     def show(group):
         x = torch.ones(3)
