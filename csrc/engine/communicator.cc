@@ -50,9 +50,8 @@ class Communicator::Core final : public ProgressThread::Client {
  private:
   CpuExecutor connect(std::shared_ptr<LocalTransport> transport) try {
     return {context, std::move(transport)};
-  } catch (
-      const std::exception& error) {  // Abort with the reason, or peers would only see us exit.
-    health.fail(error);
+  } catch (const std::exception& error) {
+    health.fail(error);  // Abort with the reason, or peers would only see us exit.
   }
 };
 

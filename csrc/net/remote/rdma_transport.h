@@ -12,7 +12,7 @@ namespace mycoll {
 // which they are listed. Each throws an Error that says why if the connection does not work.
 class RdmaTransport : public NetTransport {
  public:
-  // This side's address as opaque bytes, which the peer must pass to its connect().
+  // This side's address as opaque bytes, which the peer must pass to its has_connected().
   [[nodiscard]] virtual std::string endpoint() const = 0;
   // Whether we are connected to the peer's endpoint(). The first call starts connecting. Both sides
   // are connected before either starts its test write.

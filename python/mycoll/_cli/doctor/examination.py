@@ -69,7 +69,7 @@ def _on_the_engines_hosts(
 ) -> tuple[list[Placement], list[Finding]]:
     """Has the ranks join a group, and takes from it which of them share a host.
 
-    Names would mislead: containers that share a network namespace are one host, whatever theirs.
+    Host names would mislead: containers that share a network namespace may differ in them.
     """
     outcomes = pool.measure([Assignment("cpu", [], TRIAL_SECONDS)] * len(placements))
     if failures := _failures_in(outcomes, "cpu"):
