@@ -120,7 +120,7 @@ def test_small_coalesced_calls_are_one_kernel(rank):
                 dist.all_reduce(tensor, group=group)
         torch.cuda.synchronize()
     names = [event.name for event in profiler.events() if event.device_type.name == "CUDA"]
-    assert sum("mycoll::" in name for name in names) == 1, names
+    assert sum(name.startswith("ncclKernel_mycoll_") for name in names) == 1, names
     assert "mycoll:all_reduce" in names
 
 

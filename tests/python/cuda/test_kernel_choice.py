@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 from unittest import mock
 
 import pytest
@@ -21,8 +20,13 @@ pytestmark = [pytest.mark.device("cuda"), pytest.mark.one_host, pytest.mark.rank
 SETTINGS = {"MYCOLL_EXECUTOR": "fused", "MYCOLL_MAX_CTAS": "1"}
 LANES = 4  # Of one block.
 COLLECTIVES = "all_reduce", "reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all"
-# In the order of DirectShape, whose value ends the name of a direct kernel.
-DIRECT_KERNELS = "one-shot all_reduce", "two-shot all_reduce", "reduce_scatter", "exchange"
+DIRECT_KERNELS = {
+    "OneShotAllReduce": "one-shot all_reduce",
+    "TwoShotAllReduce": "two-shot all_reduce",
+    "ReduceScatter": "reduce_scatter",
+    "Exchange": "exchange",
+}
+PREFIX = "ncclKernel_mycoll_"
 
 
 def priced_kernel(rank, collective, part_bytes):
@@ -34,11 +38,8 @@ def priced_kernel(rank, collective, part_bytes):
 
 
 def kernel_named(symbol):
-    if direct := re.search(r"run_direct<.*DirectShape\)(\d)>", symbol):
-        return DIRECT_KERNELS[int(direct[1])]
-    return {"run_transfers": "transfer", "run_jobs": "interpreter"}[
-        re.search(r"run_\w+", symbol)[0]
-    ]
+    family = symbol.removeprefix(PREFIX).partition("_")[0]
+    return DIRECT_KERNELS.get(family, family)
 
 
 def test_the_priced_kernel_is_the_one_that_ran(rank):
@@ -60,7 +61,7 @@ def test_the_priced_kernel_is_the_one_that_ran(rank):
             for case in cases:
                 case.call()
             torch.cuda.synchronize()
-    events = [event for event in profiler.events() if "mycoll::device::" in event.name]
+    events = [event for event in profiler.events() if event.name.startswith(PREFIX)]
     events.sort(key=lambda event: event.time_range.start)
     by_rank = [None] * rank.size
     dist.all_gather_object(by_rank, [kernel_named(event.name) for event in events])
@@ -74,7 +75,7 @@ def test_the_priced_kernel_is_the_one_that_ran(rank):
     assert ran == priced, {call: ran[call] for call in calls if ran[call] != priced[call]}
     assert ran["all_to_all", 1 << 10] == "exchange"
     assert ran["broadcast", 20] == ("transfer" if rank.size - 1 <= LANES else "interpreter")
-    assert {"interpreter", *DIRECT_KERNELS} <= set(ran.values())
+    assert {"interpreter", *DIRECT_KERNELS.values()} <= set(ran.values())
 
 
 def test_an_uneven_all_to_all_mixes_protocols(rank):

@@ -1,13 +1,14 @@
 #pragma once
 
+#include "kernels/cuda/define_kernel.cuh"
 #include "kernels/cuda/interpreter/interpreter.cuh"
 
 namespace mycoll::device {
 
-// The interpreter kernel: each worker runs the launch's jobs that are in its row, on its lanes.
+// The interpreter kernel's body: each worker runs the launch's jobs that are in its row, on its
+// lanes.
 template <class Format, bool kCodes>
-__global__ void __launch_bounds__(kBlockThreads, 1)
-    run_jobs(const __grid_constant__ Launch launch) {
+__device__ __forceinline__ void run_jobs(const Launch& launch) {
   // The program is copied to shared memory, because threads read its tables at different addresses,
   // which the constant cache would serialise.
   __shared__ Pack program[kProgramCapacity / kPackBytes];
@@ -43,10 +44,25 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   clock.stop();
 }
 
+template <Dtype kDtype, bool kCodes>
+struct InterpreterKernel {
+  using Argument = Launch;
+  using Format = std::conditional_t<kDtype == Dtype::kOpaque, NoFormat, FormatOf<kDtype>>;
+  __device__ __forceinline__ static void run(const Launch& launch) {
+    run_jobs<Format, kCodes>(launch);
+  }
+};
+
+// `dtype` is the name of a Dtype without its "k".
+#define MYCOLL_DEFINE_INTERPRETER(dtype) \
+  MYCOLL_DEFINE_KERNEL(interpreter_##dtype, InterpreterKernel<Dtype::k##dtype, false>)
+#define MYCOLL_DEFINE_CODING_INTERPRETER(dtype) \
+  MYCOLL_DEFINE_KERNEL(interpreter_coding_##dtype, InterpreterKernel<Dtype::k##dtype, true>)
+
 // The kernel for `dtype` if it is one of the listed, else null.
 template <bool kCodes, Dtype kDtype, Dtype... kOthers>
 const void* kernel_among(Dtype dtype) {
-  if (dtype == kDtype) return reinterpret_cast<const void*>(run_jobs<FormatOf<kDtype>, kCodes>);
+  if (dtype == kDtype) return entry_point<InterpreterKernel<kDtype, kCodes>>();
   if constexpr (sizeof...(kOthers) > 0) return kernel_among<kCodes, kOthers...>(dtype);
   return nullptr;
 }

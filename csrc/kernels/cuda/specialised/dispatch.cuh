@@ -1,10 +1,21 @@
-// Picks among the instances of a specialised kernel.
+// Defines, and picks among, the instances of a specialised kernel.
 #pragma once
 
 #include <type_traits>
 
 #include "base/layout/launch.h"
+#include "kernels/cuda/define_kernel.cuh"
 #include "kernels/formats.h"
+
+// Expands `define(..., ranks)` for each value of compiled_ranks().
+#define MYCOLL_FOR_RANKS(define, ...) \
+  define(__VA_ARGS__, 2) define(__VA_ARGS__, 4) define(__VA_ARGS__, 8)
+// Expands `define(..., dtype, ranks)` for each specialised reduction. `dtype` is the name of a
+// Dtype without its "k".
+#define MYCOLL_FOR_FORMATS_AND_RANKS(define, ...) \
+  MYCOLL_FOR_RANKS(define, __VA_ARGS__, Float32)  \
+  MYCOLL_FOR_RANKS(define, __VA_ARGS__, Float16)  \
+  MYCOLL_FOR_RANKS(define, __VA_ARGS__, Bfloat16)
 
 namespace mycoll::device {
 

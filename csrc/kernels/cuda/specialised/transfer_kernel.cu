@@ -4,6 +4,7 @@
 // Every slice has a worker of its own, and every pack a thread. So a send that waits for a free
 // slot cannot hold up the receive that its peer is waiting for.
 
+#include "kernels/cuda/define_kernel.cuh"
 #include "kernels/cuda/entry_points.h"
 #include "kernels/cuda/protocols.cuh"
 
@@ -104,20 +105,25 @@ class TransferWorker {
   Slice slice_;
 };
 
-__global__ void __launch_bounds__(kBlockThreads, 1)
-    run_transfers(const __grid_constant__ TransferLaunch launch) {
-  const LaunchHeader& header = launch.header;
-  const Transfer& transfer = launch.transfers[worker_number() % header.rows];
-  const uint32_t slice = worker_number() / header.rows;
-  const TransferWorker worker(header, transfer, slice);
-  await_previous_kernel();
-  if (!transfer.part.has_slice(slice)) return;
-  if (!(transfer.is_outgoing ? worker.send() : worker.receive())) await_exit_permission(header);
-}
-
 }  // namespace
+
+struct TransferKernel {
+  using Argument = TransferLaunch;
+  __device__ __forceinline__ static void run(const TransferLaunch& launch) {
+    const LaunchHeader& header = launch.header;
+    const Transfer& transfer = launch.transfers[worker_number() % header.rows];
+    const uint32_t slice = worker_number() / header.rows;
+    const TransferWorker worker(header, transfer, slice);
+    await_previous_kernel();
+    if (!transfer.part.has_slice(slice)) return;
+    if (!(transfer.is_outgoing ? worker.send() : worker.receive())) await_exit_permission(header);
+  }
+};
+
+MYCOLL_DEFINE_KERNEL(transfer, TransferKernel)
+
 }  // namespace device
 
-const void* transfer_kernel() { return reinterpret_cast<const void*>(device::run_transfers); }
+const void* transfer_kernel() { return device::entry_point<device::TransferKernel>(); }
 
 }  // namespace mycoll

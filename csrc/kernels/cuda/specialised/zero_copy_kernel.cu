@@ -197,26 +197,33 @@ class ZeroCopyWorker {
   LinkCounters counters_{};
 };
 
-template <class Format, uint32_t kRanks>
-__global__ void __launch_bounds__(kBlockThreads, 1)
-    run_zero_copy(const __grid_constant__ ZeroCopyLaunch launch) {
-  using Worker = ZeroCopyWorker<Format, kRanks>;
-  __shared__ typename Worker::Memory memory;
-  await_previous_kernel();
-  const BusyClock clock(launch.header);
-  if (!Worker(launch, memory).run()) return await_exit_permission(launch.header);
-  clock.stop();
-}
-
 }  // namespace
+
+template <class Format, uint32_t kRanks>
+struct ZeroCopyKernel {
+  using Argument = ZeroCopyLaunch;
+  __device__ __forceinline__ static void run(const ZeroCopyLaunch& launch) {
+    using Worker = ZeroCopyWorker<Format, kRanks>;
+    __shared__ typename Worker::Memory memory;
+    await_previous_kernel();
+    const BusyClock clock(launch.header);
+    if (!Worker(launch, memory).run()) return await_exit_permission(launch.header);
+    clock.stop();
+  }
+};
+
+#define MYCOLL_DEFINE_ZERO_COPY(name, dtype, ranks) \
+  MYCOLL_DEFINE_KERNEL(name##_##dtype##_##ranks, ZeroCopyKernel<FormatOf<Dtype::k##dtype>, ranks>)
+MYCOLL_FOR_FORMATS_AND_RANKS(MYCOLL_DEFINE_ZERO_COPY, zero_copy)
+
 }  // namespace device
 
 const void* zero_copy_kernel(Dtype dtype, int ranks) {
   if (!has_specialised_kernels(dtype, ranks)) return nullptr;
   if (dtype == Dtype::kOpaque) dtype = Dtype::kFloat32;  // The kernel of any format can copy.
   return device::by_format_and_ranks(dtype, ranks, [](auto format, auto compiled) {
-    return reinterpret_cast<const void*>(
-        device::run_zero_copy<decltype(format), decltype(compiled)::value>);
+    return device::entry_point<
+        device::ZeroCopyKernel<decltype(format), decltype(compiled)::value>>();
   });
 }
 
