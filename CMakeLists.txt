@@ -47,14 +47,17 @@ add_library(mycoll_engine SHARED
   csrc/engine/cpu/stall_watch.cc
   csrc/engine/cpu/step.cc
   csrc/engine/cuda/completions.cc
+  csrc/engine/cuda/device/sm_budget.cc
+  csrc/engine/cuda/device/staging_share.cc
   csrc/engine/cuda/fused/coalescing.cc
   csrc/engine/cuda/fused/direct_launch.cc
   csrc/engine/cuda/fused/transfer_launch.cc
   csrc/engine/cuda/gpu_affinity.cc
   csrc/engine/cuda/launch_builder.cc
+  csrc/engine/cuda/monitor.cc
   csrc/engine/cuda/proxy/proxy.cc
   csrc/engine/cuda/proxy/proxy_thread.cc
-  csrc/engine/cuda/staging_share.cc
+  csrc/engine/cuda/shared_executor.cc
   csrc/engine/cuda/stream/lowering.cc
   csrc/engine/cuda/zero_copy/launch.cc
   csrc/engine/executor_profiles.cc
@@ -173,9 +176,11 @@ if(MYCOLL_CUDA)
   enable_language(CUDA)
   find_package(CUDAToolkit REQUIRED)
   target_sources(mycoll_engine PRIVATE
+    csrc/engine/cuda/device/kernel_library.cc
+    csrc/engine/cuda/device/shared_device.cc
+    csrc/engine/cuda/device/stream_pool.cc
     csrc/engine/cuda/executor.cc
     csrc/engine/cuda/fused/executor.cc
-    csrc/engine/cuda/kernel_library.cc
     csrc/engine/cuda/links.cc
     csrc/engine/cuda/proxy/remotes.cc
     csrc/engine/cuda/stream/executor.cc

@@ -55,10 +55,11 @@ Operations for_each_pair(const Backend::Tensors& outputs, const Backend::Tensors
 
 }  // namespace
 
-Backend::Backend(const c10d::DistributedBackendOptions& options, const Tuning& tuning)
+Backend::Backend(const c10d::DistributedBackendOptions& options, const Tuning& tuning,
+                 bool is_bound)
     : c10d::Backend(options.group_rank, options.group_size),
       dispatcher_(std::make_shared<Dispatcher>(
-          with_torch_errors([&] { return join_group(options, tuning); }))),
+          with_torch_errors([&] { return join_group(options, tuning, is_bound); }))),
       store_(options.store) {
   pg_uid_ = options.group_id;
   try {
@@ -345,7 +346,10 @@ c10::intrusive_ptr<c10d::Backend> Backend::make_child(const std::vector<int>& me
       store_);
   child.group_rank = static_cast<int>(std::ranges::find(members, rank_) - members.begin());
   child.group_size = static_cast<int>(members.size());
-  return c10::make_intrusive<Backend>(child, communicator().settings().tuning);
+  auto made = c10::make_intrusive<Backend>(child, communicator().settings().tuning,
+                                           eager_device_.has_value());
+  if (eager_device_) made->eagerConnectSingleDevice(*eager_device_);
+  return made;
 }
 
 c10::intrusive_ptr<c10d::Backend> Backend::split(
@@ -408,6 +412,39 @@ at::Tensor Backend::allocateTensor(long size, at::TensorOptions options) {
       pybind11::module_::import("mycoll._torch.allocation").attr("empty");
   return empty(size, c10::typeMetaToScalarType(options.dtype()), options.device())
       .cast<at::Tensor>();
+}
+
+// The Python object holds a CUDAAllocator, which pybind11 does not know to be a c10::Allocator, and
+// whose own header needs CUDA's. It lives as long as the process.
+std::shared_ptr<c10::Allocator> Backend::getMemAllocator() {
+  const pybind11::gil_scoped_acquire gil;
+  const pybind11::object allocator =
+      pybind11::module_::import("mycoll._torch.allocation").attr("allocator")();
+  auto* instance = reinterpret_cast<pybind11::detail::instance*>(allocator.ptr());
+  return {std::shared_ptr<void>(), instance->get_value_and_holder().value_ptr<c10::Allocator>()};
+}
+
+void Backend::eagerConnectSingleDevice(at::Device device) {
+  if (!device.is_cuda() || !device.has_index()) return;
+  eager_device_ = device;
+  with_torch_errors([&] { communicator().connect(device.index()); });
+}
+
+void Backend::suspend() {
+  with_torch_errors([&] { communicator().suspend(); });
+}
+
+void Backend::resume() {
+  with_torch_errors([&] { communicator().resume(); });
+}
+
+// The keys are those of torch's NCCL backend.
+std::unordered_map<std::string, uint64_t> Backend::getMemoryStats() {
+  const CudaMemory memory = communicator().cuda_memory();
+  return {{"suspend", memory.suspendable},
+          {"suspended", communicator().is_suspended() ? 1 : 0},
+          {"persist", memory.persistent},
+          {"total", memory.suspendable + memory.persistent}};
 }
 
 void Backend::setTimeout(std::chrono::milliseconds timeout) {

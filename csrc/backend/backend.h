@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <unordered_map>
 #include <vector>
 
 #include "backend/batch.h"
@@ -28,7 +29,8 @@ class Backend final : public c10d::Backend {
     using c10d::Backend::Options::Options;
   };
 
-  Backend(const c10d::DistributedBackendOptions& options, const Tuning& tuning);
+  // `is_bound` tells whether eagerConnectSingleDevice() will follow on this rank.
+  Backend(const c10d::DistributedBackendOptions& options, const Tuning& tuning, bool is_bound);
 
   [[nodiscard]] Communicator& communicator() const { return dispatcher_->communicator(); }
 
@@ -98,6 +100,9 @@ class Backend final : public c10d::Backend {
     return device >= 0 && is_built_with_cuda();
   }
   at::Tensor allocateTensor(long size, at::TensorOptions options) override;
+  std::shared_ptr<c10::Allocator> getMemAllocator() override;
+
+  void eagerConnectSingleDevice(at::Device device) override;
 
   // NOLINTNEXTLINE(readability-const-return-type): torch declares it so.
   [[nodiscard]] const std::string getBackendName() const override { return "mycoll"; }
@@ -121,6 +126,9 @@ class Backend final : public c10d::Backend {
   void startTimeEstimate() { dispatcher_->begin_estimate(); }
   float endTimeEstimate();
   void addEphemeralTimeout(const std::chrono::milliseconds& timeout);
+  void suspend();
+  void resume();
+  std::unordered_map<std::string, uint64_t> getMemoryStats();
   [[nodiscard]] bool supportsAbortHooks() const { return true; }
   void registerAbortHook(int64_t id, std::function<void()> hook) {
     dispatcher_->group().abort_hooks->add(id, std::move(hook));
@@ -143,6 +151,7 @@ class Backend final : public c10d::Backend {
   std::shared_ptr<Dispatcher> dispatcher_;
   std::shared_ptr<void> callback_thread_;  // From CallbackPool::retain().
   c10::intrusive_ptr<c10d::Store> store_;
+  std::optional<at::Device> eager_device_;  // Subgroups are set up for it in advance too.
   // How many subgroups have been made of each list of members, so that each gets its own store
   // prefix.
   std::map<std::vector<int>, int> child_counts_;

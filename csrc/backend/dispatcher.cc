@@ -11,14 +11,9 @@
 #include "backend/work/cpu_work.h"
 #include "backend/work/cuda_work.h"
 #include "backend/work/trace.h"
-#include "engine/cuda/fused/message_order.h"
 
 namespace mycoll::backend {
 namespace {
-
-// Keys in streams_. Any other key is the link_of() of a single send or receive.
-constexpr int64_t kCollectiveStream = -1;
-constexpr int64_t kBatchStream = -2;
 
 bool is_cuda(const Operations& operations) {
   return !operations.empty() && operations.front().device().is_cuda();
@@ -57,10 +52,7 @@ void Dispatcher::record_use(const Operations& operations) {
   }
 }
 
-// Kernels know only the group's timeout, so a CUDA call with a longer one extends that.
 Work::Observer Dispatcher::observer_for(const CallInfo& info, const Operations& operations) {
-  const Duration excess = info.timeout - communicator().timeout();
-  if (excess > Duration::zero() && is_cuda(operations)) completion_hooks_->extend_timeout(excess);
   const bool are_cpu_messages = !operations.empty() && !is_cuda(operations) &&
                                 is_point_to_point(operations.front().call().collective);
   return completion_hooks_->observer_for(info, !are_cpu_messages);
@@ -71,7 +63,10 @@ void Dispatcher::run(const CallInfo& info, const Operations& operations) try {
   record_use(operations);
   const auto trace = Trace::scoped(communicator(), operations);
   Work::Observer observer = observer_for(info, operations);
-  if (is_cuda(operations)) return launch_on_current_stream(group_, operations, std::move(observer));
+  if (is_cuda(operations)) {
+    launch_on_current_stream(group_, operations, std::move(observer));
+    return;
+  }
 
   const Clock::time_point started = observer ? Clock::now() : Clock::time_point();
   for (const Operation& operation : operations) communicator().run(operation.call());
@@ -93,8 +88,8 @@ WorkPtr Dispatcher::start(const CallInfo& info, Operations operations) try {
   Work::Observer observer = observer_for(info, operations);
   if (is_cuda(operations)) {
     const auto trace = Trace::scoped(communicator(), operations);
-    return c10::make_intrusive<CudaWork>(group_, info, operations, private_stream(operations),
-                                         times_cuda_work_, std::move(observer));
+    return c10::make_intrusive<CudaWork>(group_, info, operations, times_cuda_work_,
+                                         std::move(observer));
   }
   WorkPtr work = CpuWork::start(group_, info, std::move(operations));
   if (observer) work->observe(std::move(observer));
@@ -131,23 +126,6 @@ void Dispatcher::add_to_estimate(const Operations& operations) {
   }
 }
 
-// A single send or receive gets a stream for its peer and direction, so that an irecv does not
-// queue behind an earlier isend that is waiting for the peer.
-c10::Stream Dispatcher::private_stream(const Operations& operations) {
-  const Call& call = operations.front().call();
-  int64_t key = kCollectiveStream;
-  if (is_point_to_point(call.collective)) {
-    key = operations.size() == 1 ? static_cast<int64_t>(link_of(call)) : kBatchStream;
-  }
-  const std::scoped_lock lock(mutex_);
-  const auto found = streams_.find(key);
-  if (found != streams_.end()) return found->second;
-  // High priority: peers spin until our blocks get their multiprocessors.
-  const c10::Stream stream = c10::impl::VirtualGuardImpl(at::kCUDA).getStreamFromGlobalPool(
-      operations.front().device(), /*isHighPriority=*/true);
-  return streams_.emplace(key, stream).first->second;
-}
-
 void Dispatcher::drain_cuda(std::optional<at::Device> named) {
   if (const std::optional<int> used = communicator().cuda_device()) {
     named = at::Device(at::kCUDA, static_cast<at::DeviceIndex>(*used));
@@ -157,12 +135,7 @@ void Dispatcher::drain_cuda(std::optional<at::Device> named) {
   const bool is_gpu = named && named->is_cuda() && named->has_index();
   current_stream(is_gpu ? *named : c10::impl::VirtualGuardImpl(at::kCUDA).getDevice())
       .synchronize();
-  std::unique_lock lock(mutex_);
-  const auto found = streams_.find(kCollectiveStream);
-  if (found == streams_.end()) return;
-  const c10::Stream stream = found->second;
-  lock.unlock();
-  stream.synchronize();
+  communicator().wait_for_cuda_collectives();
 }
 
 }  // namespace mycoll::backend

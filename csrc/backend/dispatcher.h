@@ -1,11 +1,7 @@
 #pragma once
 
-#include <c10/core/Stream.h>
-
 #include <atomic>
-#include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <thread>
 
@@ -61,7 +57,6 @@ class Dispatcher {
   void record_use(const Operations& operations);
   Work::Observer observer_for(const CallInfo& info, const Operations& operations);
   void add_to_estimate(const Operations& operations);
-  c10::Stream private_stream(const Operations& operations);
 
   Group group_;
   std::shared_ptr<CompletionHooks> completion_hooks_;
@@ -71,8 +66,6 @@ class Dispatcher {
   Duration estimate_{};  // Only the thread `estimator_` uses it.
   std::atomic<bool> times_cuda_work_;
   std::atomic<bool> has_run_cuda_collective_ = false;
-  std::mutex mutex_;
-  std::map<int64_t, c10::Stream> streams_;
 };
 
 }  // namespace mycoll::backend

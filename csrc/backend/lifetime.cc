@@ -73,13 +73,15 @@ void pretend_machine(std::shared_ptr<const Machine> machine) {
   groups.pretended_machine = std::move(machine);
 }
 
-Group join_group(const c10d::DistributedBackendOptions& options, const Tuning& tuning) {
+Group join_group(const c10d::DistributedBackendOptions& options, const Tuning& tuning,
+                 bool is_bound) {
   GroupOptions group;
   group.members = members_of(options);
   group.timeout = to_duration(options.timeout);
   group.settings = Settings::from_environment();
   group.settings.tuning = tuning;
   group.settings.asks_for_reproducible = at::globalContext().deterministicAlgorithms();
+  group.settings.is_bound_to_gpu = is_bound && is_built_with_cuda();
   group.machine = this_machine(group.settings);
   const auto abort_hooks = std::make_shared<AbortHooks>();
   // The engine must not own the hooks, since destroying a Python hook takes the GIL.

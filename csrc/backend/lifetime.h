@@ -12,8 +12,10 @@ namespace mycoll::backend {
 // to probing.
 void pretend_machine(std::shared_ptr<const Machine> machine);
 
-// Returns when all ranks have joined. Settings come from the environment.
-Group join_group(const c10d::DistributedBackendOptions& options, const Tuning& tuning);
+// Returns when all ranks have joined. Settings come from the environment. `is_bound` tells whether
+// the program has passed `device_id=`.
+Group join_group(const c10d::DistributedBackendOptions& options, const Tuning& tuning,
+                 bool is_bound);
 
 // For a rank that cannot join: tells the others why, if they turn up within a few seconds.
 void decline_group(const c10d::DistributedBackendOptions& options, const std::string& reason);

@@ -75,7 +75,7 @@ struct Call {
   // Set for an internal collective, which must be out of band: a stall in it is reported as a stall
   // of this user call, or of the group's start-up.
   std::optional<AwaitedCall> on_behalf_of = std::nullopt;
-  // For a CPU call, a timeout that replaces the group's. Zero if it has none.
+  // A timeout that replaces the group's. Zero if it has none.
   Duration timeout = Duration::zero();
 
   // The total size of this rank's inputs or of its outputs, whichever is larger.

@@ -2,16 +2,17 @@
 
 #include <algorithm>
 #include <thread>
-#include <tuple>
 #include <utility>
 
 #include "engine/cpu/executor.h"
+#include "engine/cuda/monitor.h"
+#include "engine/cuda/shared_executor.h"
 #include "engine/executor_profiles.h"
 
 namespace mycoll {
 
-// The parts of a communicator that the progress thread uses, and may briefly keep alive.
-class Communicator::Core final : public ProgressThread::Client {
+// The parts of a communicator that background threads use, and may briefly keep alive.
+class Communicator::Core final : public ProgressThread::Client, public CudaMonitor::Client {
  public:
   Core(Store& store, GroupOptions& options)
       : context(store, options.members, options.settings, options.timeout,
@@ -30,9 +31,17 @@ class Communicator::Core final : public ProgressThread::Client {
   }
 
   Activity poll() override { return cpu.poll(); }
-  void tick() override {
-    cpu.tick();
+  void tick() override { cpu.tick(); }
+
+  // A device-side assert ends our kernels too, and peers would wait for them until their timeout.
+  void check_cuda() override try {
+    constexpr std::chrono::milliseconds kDeviceCheckInterval(250);
     poll_completions();
+    if (Clock::now() < next_device_check_ || health.has_failed()) return;
+    next_device_check_ = deadline_after(kDeviceCheckInterval);
+    check_device(device);
+  } catch (const Error& error) {
+    health.report_fault(error);
   }
 
   void poll_completions() try {
@@ -46,6 +55,7 @@ class Communicator::Core final : public ProgressThread::Client {
   ProgressThread& progress;
   Health& health;
   CpuExecutor cpu;
+  int device = -1;  // Set before this becomes a client of the CudaMonitor.
 
  private:
   CpuExecutor connect(std::shared_ptr<LocalTransport> transport) try {
@@ -53,6 +63,8 @@ class Communicator::Core final : public ProgressThread::Client {
   } catch (const std::exception& error) {
     health.fail(error);  // Abort with the reason, or peers would only see us exit.
   }
+
+  Clock::time_point next_device_check_;
 };
 
 Communicator::Communicator(Store& store, GroupOptions options)
@@ -63,6 +75,8 @@ Communicator::Communicator(Store& store, GroupOptions options)
   require(members.rank >= 0 && members.rank < members.ranks, "there is no rank ", members.rank,
           " in a group of ", members.ranks);
   core_ = std::make_shared<Core>(store, options);
+  cuda_ = std::make_unique<SharedExecutor>(core_->health,
+                                           std::bind_front(&Communicator::make_executor, this));
   try {
     core_->progress.add(core_);
   } catch (const Error& error) {
@@ -88,28 +102,16 @@ void Communicator::check_cpu_call(const Call& call) const { validate(call, membe
 void Communicator::check_cuda_call(const Call& call, int device) const {
   validate(call, members());
   require(call.root != kAnyRank, "recv: a CUDA tensor needs a source rank");
-  const int bound = cuda_device_;
-  require(bound < 0 || bound == device, name_of(call.collective), ": this rank uses cuda:", bound,
-          " in this group, but the tensor is on cuda:", device);
+  cuda_->check(call.collective, device);
 }
 
-// Runs `action` on the CUDA executor, which is made on first use. Any exception but a UsageError
-// fails the group. `cuda_mutex_` must be held.
-template <class Action>
-auto Communicator::with_cuda(int device, const Action& action) {
-  throw_if_failed();
-  try {
-    if (!cuda_) {
-      cuda_ = make_cuda_executor(device, *machine_, core_->context,
-                                 std::bind_front(&Communicator::exchange_topologies, this));
-      cuda_device_ = device;
-    }
-    return action(*cuda_);
-  } catch (const UsageError&) {
-    throw;
-  } catch (const std::exception& error) {  // Peers would wait for a kernel that never comes.
-    core_->health.fail(error);
-  }
+std::unique_ptr<CudaExecutor> Communicator::make_executor(int device, std::mutex& held) {
+  std::unique_ptr<CudaExecutor> executor =
+      make_cuda_executor(device, *machine_, core_->context,
+                         std::bind_front(&Communicator::exchange_topologies, this), held);
+  core_->device = device;
+  CudaMonitor::instance().add(core_);
+  return executor;
 }
 
 // All-gathers the ranks' topologies. It runs out of band, because another thread may be making CPU
@@ -124,6 +126,7 @@ std::vector<RankTopology> Communicator::exchange_topologies(RankTopology own,
   call.collective = Collective::kAllGather;
   call.is_out_of_band = true;
   call.on_behalf_of = awaited;
+  call.timeout = core_->health.timeout_of(awaited.summary.identity);
   call.inputs = {span_of(own)};
   std::ranges::transform(rank_topologies, std::back_inserter(call.outputs), span_of);
   run(std::move(call));
@@ -133,8 +136,7 @@ std::vector<RankTopology> Communicator::exchange_topologies(RankTopology own,
 Algorithm Communicator::algorithm_for(const Call& call, std::optional<int> device) {
   const CallShape call_shape = call_shape_of(call);
   if (!device) return core_->cpu.scheduler().choose(call_shape).algorithm;
-  const std::scoped_lock lock(cuda_mutex_);
-  return with_cuda(*device, [&](CudaExecutor& cuda) {
+  return cuda_->use(call.collective, *device, [&](CudaExecutor& cuda) {
     return cuda.scheduler(call).choose(call_shape).algorithm;
   });
 }
@@ -156,8 +158,8 @@ Duration Communicator::estimate(const Call& call, std::optional<int> device) {
     return price(scheduler);
   }
   if (!device) return price(core_->cpu.scheduler());
-  const std::scoped_lock lock(cuda_mutex_);
-  return with_cuda(*device, [&](CudaExecutor& cuda) { return price(cuda.scheduler(call)); });
+  return cuda_->use(call.collective, *device,
+                    [&](CudaExecutor& cuda) { return price(cuda.scheduler(call)); });
 }
 
 void Communicator::run(Call call) {
@@ -185,27 +187,44 @@ bool Communicator::wait(const RequestPtr& request, Clock::time_point deadline) {
 void Communicator::mark_awaited(const RequestPtr& request) { core_->cpu.mark_awaited(request); }
 
 void Communicator::wait_for_collectives(Clock::time_point deadline) {
-  if (core_->cpu.wait_for_collectives(deadline)) drain_cuda(deadline);
+  if (core_->cpu.wait_for_collectives(deadline)) cuda_->wait_until_idle(deadline);
 }
 
-void Communicator::launch(std::span<const Call> calls, int device, StreamHandle stream,
-                          CudaCompletions::Completion completion) {
-  if (calls.empty()) return;
-  const std::scoped_lock lock(cuda_mutex_);
+void Communicator::connect(int device) try {
+  if (core_->context.group().is_partly_bound_to_gpus) return;
+  cuda_->use(Collective::kBarrier, device, [](CudaExecutor& cuda) { cuda.connect(); });
+} catch (const UsageError&) {  // NOLINT(bugprone-empty-catch): a CUDA call would report it.
+}
+
+std::shared_ptr<void> Communicator::lease_stream(const Call& first, int device) {
+  return cuda_->use(first.collective, device,
+                    [&](CudaExecutor& cuda) { return cuda.lease_stream(first); });
+}
+
+MessageTicket Communicator::launch(std::span<const Call> calls, int device, StreamHandle stream,
+                                   CudaCompletions::Completion completion) {
+  if (calls.empty()) return {};
   for (const Call& call : calls) check_cuda_call(call, device);
-  with_cuda(device, [&](CudaExecutor& cuda) {
+  return cuda_->use(calls[0].collective, device, [&](CudaExecutor& cuda) {
     std::unique_ptr<StreamEvent> start = completion ? record_event(device, stream, true) : nullptr;
+    MessageTicket ticket;
     if (is_point_to_point(calls[0].collective)) {
-      cuda.launch_messages(calls, stream);
+      ticket = cuda.launch_messages(calls, stream);
     } else {
       cuda.launch_collectives(calls, stream);
     }
     if (completion) complete_after(device, stream, std::move(start), std::move(completion));
+    return ticket;
   });
 }
 
+void Communicator::mark_awaited(const MessageTicket& ticket) { core_->health.mark_awaited(ticket); }
+
+void Communicator::wait_for_cuda_collectives() { cuda_->wait_for_collectives(); }
+
 void Communicator::when_done(int device, StreamHandle stream,
                              CudaCompletions::Completion completion) {
+  if (!cuda_device()) return completion(true, Duration::zero());  // Nothing has been launched.
   complete_after(device, stream, nullptr, std::move(completion));
 }
 
@@ -217,16 +236,26 @@ void Communicator::complete_after(int device, StreamHandle stream,
   core_->completions.add(stream, std::move(start), std::move(end), std::move(completion));
 }
 
-std::optional<int> Communicator::cuda_device() const {
-  const int device = cuda_device_;
-  return device < 0 ? std::nullopt : std::optional(device);
+std::optional<int> Communicator::cuda_device() const { return cuda_->device(); }
+
+void Communicator::suspend() {
+  cuda_->suspend([this] { run(out_of_band_barrier()); });
+}
+
+void Communicator::resume() {
+  cuda_->resume([this] { run(out_of_band_barrier()); });
+}
+
+bool Communicator::is_suspended() const { return cuda_->is_suspended(); }
+
+CudaMemory Communicator::cuda_memory() const {
+  return cuda_->ask([](const CudaExecutor& cuda) { return cuda.memory(); });
 }
 
 std::string Communicator::transport_to(int peer, bool on_cuda) const {
   require(peer >= 0 && peer < members().ranks, "there is no rank ", peer);
   if (!on_cuda) return std::string(core_->cpu.transport_to(peer));
-  const std::scoped_lock lock(cuda_mutex_);
-  return std::string(cuda_ ? cuda_->transport_to(peer) : "");
+  return cuda_->ask([&](const CudaExecutor& cuda) { return std::string(cuda.transport_to(peer)); });
 }
 
 void Communicator::throw_if_failed() const { core_->health.throw_if_failed(); }
@@ -270,13 +299,7 @@ void Communicator::reset_stats() {
   cuda_busy_at_reset_ = cuda_totals().busy;
 }
 
-CudaTotals Communicator::cuda_totals() {
-  const std::scoped_lock reading(totals_mutex_);
-  // Another thread may hold the lock while it waits for a peer to connect.
-  const std::unique_lock lock(cuda_mutex_, std::try_to_lock);
-  if (lock && cuda_) cuda_totals_ = cuda_->totals();
-  return cuda_totals_;
-}
+CudaTotals Communicator::cuda_totals() { return cuda_->totals(); }
 
 std::vector<int> Communicator::missing_ranks() const {
   return failure().value_or(Report()).missing;
@@ -296,45 +319,35 @@ void Communicator::leave(Duration grace) {
   if (getpid() != owner_) return;
   Health& health = core_->health;
   const Clock::time_point deadline = deadline_after(grace);
-  const bool has_drained = core_->cpu.finish_before_leaving(deadline) && drain_cuda(deadline);
+  const bool has_drained =
+      core_->cpu.finish_before_leaving(deadline) && cuda_->finish_before_leaving(deadline);
   if (!has_drained) {
     health.abort({concat(members().name(members().rank), " left the group with calls unfinished"),
                   {members().rank}});
   }
+  const bool has_ended_all = has_drained && cuda_->wait_until_idle(Clock::now());
   core_->poll_completions();
   shut_down();
   core_->context.leave();
-  core_->completions.close(has_drained && !health.kernel_gave_up());
+  core_->completions.close(has_ended_all && !health.kernel_gave_up());
   core_->cpu.drive();
   core_->progress.remove(*core_);
+  CudaMonitor::instance().remove(*core_);
 }
 
 void Communicator::close(Duration grace) {
-  if (getpid() != owner_) {
-    std::ignore = cuda_.release();  // CUDA does not survive a fork.
-    return;
-  }
+  if (getpid() != owner_) return cuda_->leak();
   leave(grace);
-  const std::scoped_lock lock(cuda_mutex_);
-  cuda_.reset();
+  cuda_->close();
+  CudaMonitor::instance().remove(
+      *core_);  // Again, since a first CUDA call may have raced with leave().
 }
 
 void Communicator::shut_down() {
   const Clock::time_point deadline = deadline_after(Network::kShutdownTimeout);
   while (!core_->health.has_failed() && Clock::now() < deadline) {
-    const std::unique_lock lock(cuda_mutex_, std::try_to_lock);
-    const bool is_cuda_done = lock && (!cuda_ || cuda_->shut_down());
+    const bool is_cuda_done = cuda_->shut_down();
     if (core_->cpu.shut_down() && is_cuda_done) return;
-    std::this_thread::sleep_for(std::chrono::microseconds(200));
-  }
-}
-
-bool Communicator::drain_cuda(Clock::time_point deadline) {
-  while (true) {
-    // Another thread may hold the lock while it waits for a peer to connect.
-    const std::unique_lock lock(cuda_mutex_, std::try_to_lock);
-    if (lock && (!cuda_ || cuda_->is_idle())) return true;
-    if (Clock::now() >= deadline) return false;
     std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
 }

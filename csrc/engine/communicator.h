@@ -19,6 +19,8 @@
 
 namespace mycoll {
 
+class SharedExecutor;
+
 struct GroupOptions {
   GroupRanks members;
   Duration timeout = std::chrono::minutes(30);
@@ -89,15 +91,34 @@ class Communicator {
   // Waits until the CPU collectives and all CUDA calls have ended, or the deadline has passed.
   void wait_for_collectives(Clock::time_point deadline);
 
+  // Sets the group up for CUDA calls on `device` now, so that no later one waits for a peer to do
+  // so. Waits for all ranks. Does nothing if the group cannot have CUDA calls, or if its ranks
+  // differ in Settings::is_bound_to_gpu.
+  void connect(int device);
+  // A private stream for async calls that begin with `first`; see CudaExecutor::lease_stream().
+  std::shared_ptr<void> lease_stream(const Call& first, int device);
   // Enqueues CUDA calls on `stream`. They must be all collectives, or all sends and receives. With
-  // a `completion`, they are timed on the GPU, and it runs as for when_done().
-  void launch(std::span<const Call> calls, int device, StreamHandle stream,
-              CudaCompletions::Completion completion = nullptr);
+  // a `completion`, they are timed on the GPU, and it runs as for when_done(). The ticket
+  // is empty for collectives.
+  MessageTicket launch(std::span<const Call> calls, int device, StreamHandle stream,
+                       CudaCompletions::Completion completion = nullptr);
+  // Notes that something waits for the ticket's sends and receives, which lets them time out.
+  void mark_awaited(const MessageTicket& ticket);
+  // Blocks until the CUDA collectives that have been launched have ended.
+  void wait_for_cuda_collectives();
   // Runs `completion` within kCheckInterval after the work that is now in `stream` has ended, or
   // when the group is left. If the stream is being captured, it runs at once.
   void when_done(int device, StreamHandle stream, CudaCompletions::Completion completion);
   // The GPU that this rank uses in the group. Empty until the first CUDA call.
   [[nodiscard]] std::optional<int> cuda_device() const;
+
+  // Waits for all calls on the GPU and for all ranks, and then frees the group's staging memory
+  // there. CUDA calls are refused until resume(). Does nothing if the group is suspended.
+  void suspend();
+  // Undoes suspend(), and waits for all ranks. Does nothing unless the group is suspended.
+  void resume();
+  [[nodiscard]] bool is_suspended() const;
+  [[nodiscard]] CudaMemory cuda_memory() const;
 
   // The name of the transport to `peer` for CUDA or CPU tensors, such as "shm". Empty until that
   // link is connected.
@@ -133,34 +154,28 @@ class Communicator {
   void abort(const std::string& report);
   // Ends this rank's use of the group. Gives unfinished collectives and sends `grace` to finish,
   // and aborts the group if they do not. Meanwhile it discards the CPU messages that it has no
-  // receive for. Then it cancels CPU receives and tells the peers that we are gone.
+  // receive for. It does not wait for CUDA messages that nobody will match. Then it cancels
+  // receives and tells the peers that we are gone.
   void leave(Duration grace);
-  // Calls leave() and frees the group's GPU memory, which waits for all kernels on the device.
+  // Calls leave() and frees the group's GPU memory.
   void close(Duration grace);
 
  private:
   class Core;
 
-  template <class Action>
-  auto with_cuda(int device, const Action& action);
+  std::unique_ptr<CudaExecutor> make_executor(int device, std::mutex& held);
   std::vector<RankTopology> exchange_topologies(RankTopology own, const AwaitedCall& awaited);
   void complete_after(int device, StreamHandle stream, std::unique_ptr<StreamEvent> start,
                       CudaCompletions::Completion completion);
   // Waits, up to Network::kShutdownTimeout, until peers on other hosts have taken all that we sent.
   void shut_down();
-  // Waits until all launched CUDA calls have ended. Returns false if the deadline passes first.
-  bool drain_cuda(Clock::time_point deadline);
 
   std::shared_ptr<const Machine> machine_;
   std::atomic<Compression> compression_;
   pid_t owner_ = getpid();      // The creating process. A forked child must not touch the group.
-  std::shared_ptr<Core> core_;  // Shared with the progress thread.
-  mutable std::mutex cuda_mutex_;
-  std::unique_ptr<CudaExecutor> cuda_;
-  std::mutex totals_mutex_;
-  CudaTotals cuda_totals_;  // The latest values that cuda_totals() could read.
+  std::shared_ptr<Core> core_;  // Shared with the progress thread and the CUDA monitor.
+  std::unique_ptr<SharedExecutor> cuda_;
   std::atomic<Duration> cuda_busy_at_reset_ = Duration::zero();
-  std::atomic<int> cuda_device_ = -1;
 };
 
 }  // namespace mycoll

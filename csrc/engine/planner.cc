@@ -118,6 +118,7 @@ Job Planner::prepare(const Call& call, uint32_t number) {
       AwaitedCall{summary_of(call, number, sequence_), call.blocks_program});
   job.dtype = call_shape.dtype;
   job.reduction = call.reduction;
+  job.timeout = call.timeout;
   job.coding = coding_for(call, scramble(number) + scramble(~rank_), scheduler_);
 
   const uint32_t widening = widening_of(job.dtype, job.plan().has_partials);

@@ -24,6 +24,7 @@ struct Job {
   Dtype dtype = Dtype::kOpaque;  // The type that is reduced; kOpaque if the call only moves bytes.
   Reduction reduction;
   Coding coding;
+  Duration timeout{};  // Call::timeout.
   // Whether some slice is of a kind that can be coded, in whatever mode it is sent.
   bool may_code = false;
   // The input parts, and then the output parts from index `first_output` on. An in-place call has

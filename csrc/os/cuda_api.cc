@@ -3,11 +3,15 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <mutex>
+#include <utility>
+#include <vector>
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/per_process.h"
 
 namespace mycoll::cuda {
 namespace {
@@ -43,6 +47,29 @@ std::string advice_for(cudaError_t result) {
   }
   return "";
 }
+
+// The calls that release_unused_memory() has yet to make, by context.
+class Releases {
+ public:
+  void add(std::function<void()> release) {
+    const std::scoped_lock lock(mutex_);
+    by_context_[current_context()].push_back(std::move(release));
+  }
+  std::vector<std::function<void()>> take() {
+    const std::scoped_lock lock(mutex_);
+    return std::exchange(by_context_[current_context()], {});
+  }
+
+ private:
+  static CUcontext current_context() {
+    CUcontext current = nullptr;
+    driver().cuCtxGetCurrent(&current);
+    return current;
+  }
+
+  std::mutex mutex_;
+  std::map<CUcontext, std::vector<std::function<void()>>> by_context_;
+};
 
 }  // namespace
 
@@ -82,16 +109,31 @@ Context::Scope::~Scope() {
   if (!was_current_) driver_.cuCtxPopCurrent(&popped);
 }
 
-Stream set_up_stream(int device) {
-  static std::mutex mutex;
-  static std::map<int, Stream::weak_type> by_device;
-  const std::scoped_lock lock(mutex);
-  Stream shared = by_device[device].lock();
-  if (shared) return shared;
+void release_unused_memory() {
+  for (const std::function<void()>& release : per_process<Releases>().take()) release();
+}
+
+void free_later(void* data) {
+  per_process<Releases>().add([data] { cudaFree(data); });
+}
+
+Stream make_stream(bool is_high_priority) {
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");
-  by_device[device] = shared = Stream(stream, cudaStreamDestroy);
-  return shared;
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, is_high_priority ? -1 : 0),
+        "cudaStreamCreate");
+  return {stream, cudaStreamDestroy};
+}
+
+Stream set_up_stream(int device) {
+  struct Streams {
+    std::mutex mutex;
+    std::map<int, Stream> by_device;
+  };
+  auto& streams = per_process<Streams>();
+  const std::scoped_lock lock(streams.mutex);
+  Stream& stream = streams.by_device[device];
+  if (!stream) stream = make_stream(false);
+  return stream;
 }
 
 Event make_event(bool is_timed) {
@@ -122,10 +164,14 @@ double copy_rate(void* to, const void* from, size_t bytes, cudaStream_t stream) 
   return static_cast<double>(bytes) / in_seconds(best);
 }
 
-Pinned::Pinned(void* host, size_t bytes) {
-  check(cudaHostRegister(host, bytes, cudaHostRegisterMapped), "cudaHostRegister");
-  host_.reset(host);
-  check(cudaHostGetDevicePointer(&on_device_, host, 0), "cudaHostGetDevicePointer");
+Pinned::Pinned(std::shared_ptr<void> host, size_t bytes) : host_(std::move(host)) {
+  check(cudaHostRegister(host_.get(), bytes, cudaHostRegisterMapped), "cudaHostRegister");
+  check(cudaHostGetDevicePointer(&on_device_, host_.get(), 0), "cudaHostGetDevicePointer");
+}
+
+Pinned::~Pinned() {
+  if (!host_) return;
+  per_process<Releases>().add([host = std::move(host_)] { cudaHostUnregister(host.get()); });
 }
 
 }  // namespace mycoll::cuda

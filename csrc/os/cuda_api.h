@@ -97,10 +97,18 @@ struct Releaser {
 
 using Stream = std::shared_ptr<std::remove_pointer_t<cudaStream_t>>;
 using Event = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, Releaser<cudaEventDestroy>>;
-using DeviceBuffer = std::unique_ptr<void, Releaser<cudaFree>>;
 
-// A non-blocking stream for short set-up work on `device`, which must be current. All groups share
-// it, because the driver never returns a stream's memory.
+// cudaFree and cudaHostUnregister wait for every kernel on the device, also for one that waits for
+// this thread, and block all other threads' launches meanwhile. So a DeviceBuffer or a Pinned that
+// is destroyed keeps its memory until this is called, with the same context current.
+void release_unused_memory();
+
+void free_later(void* data);
+using DeviceBuffer = std::unique_ptr<void, Releaser<free_later>>;
+
+// Makes a non-blocking stream on the current device. The driver never returns a stream's memory.
+Stream make_stream(bool is_high_priority);
+// The stream for short set-up work on `device`, which must be current. All groups share it.
 Stream set_up_stream(int device);
 Event make_event(bool is_timed = false);
 // Allocates device memory, zeroes it on `stream`, and waits for that.
@@ -108,14 +116,18 @@ DeviceBuffer make_zeroed_buffer(size_t bytes, cudaStream_t stream);
 // Times a few copies on `stream`, and returns the best rate in bytes a second.
 double copy_rate(void* to, const void* from, size_t bytes, cudaStream_t stream);
 
-// Pins host memory and maps it into the current device, for as long as this object lives.
+// Pins host memory and maps it into the current device, for at least as long as this object lives.
 class Pinned {
  public:
-  Pinned(void* host, size_t bytes);
+  Pinned(std::shared_ptr<void> host, size_t bytes);
+  ~Pinned();
+  Pinned(Pinned&&) = default;
+  Pinned& operator=(Pinned&&) = delete;
+
   [[nodiscard]] void* on_device() const { return on_device_; }
 
  private:
-  std::unique_ptr<void, Releaser<cudaHostUnregister>> host_;
+  std::shared_ptr<void> host_;
   void* on_device_ = nullptr;
 };
 

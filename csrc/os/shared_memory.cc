@@ -39,8 +39,7 @@ void release_pages(std::byte* data, size_t bytes) {
   }
 }
 
-Mapping::Mapping(const Fd& memory, size_t bytes) : data_(map(memory, bytes), Unmap{bytes}) {}
-
-void Mapping::Unmap::operator()(std::byte* data) const { munmap(data, bytes); }
+Mapping::Mapping(const Fd& memory, size_t bytes)
+    : data_(map(memory, bytes), [bytes](std::byte* data) { munmap(data, bytes); }) {}
 
 }  // namespace mycoll

@@ -26,14 +26,11 @@ class Mapping {
   [[nodiscard]] T& as() const {
     return *reinterpret_cast<T*>(data());
   }
+  // A pointer to data() that keeps the memory mapped.
+  [[nodiscard]] std::shared_ptr<void> share() const { return data_; }
 
  private:
-  struct Unmap {
-    size_t bytes;
-    void operator()(std::byte* data) const;
-  };
-
-  std::unique_ptr<std::byte, Unmap> data_;
+  std::shared_ptr<std::byte> data_;
 };
 
 }  // namespace mycoll

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <mutex>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -24,5 +25,21 @@ void start_thread(const char* name, Run run) {
                        "); raise `ulimit -u` or the container's limit on processes"));
   }
 }
+
+// Unlocks a mutex that this thread holds, for a scope. Does nothing if it is null.
+class Unlocked {
+ public:
+  explicit Unlocked(std::mutex* held) : mutex_(held) {
+    if (mutex_ != nullptr) mutex_->unlock();
+  }
+  ~Unlocked() {
+    if (mutex_ != nullptr) mutex_->lock();
+  }
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+
+ private:
+  std::mutex* mutex_;
+};
 
 }  // namespace mycoll

@@ -149,7 +149,10 @@ void FaultDetector::inspect(const OwnView& own) {
 }
 
 void FaultDetector::reply(StatusQuery& query, const OwnView& own) {
-  const QueryReply ours = QueryReply::of(own, query.cause);
+  QueryReply ours = QueryReply::of(own, query.cause);
+  if (query.cause.error.kind == ErrorKind::kTimeout && ours.state != RankState::kWaiting) {
+    ours.value = has_cuda_stall() ? 1 : 0;
+  }
   if (!own_state_ || ours.state < *own_state_) {
     query.add(own.rank, ours);
     own_state_ = ours.state;

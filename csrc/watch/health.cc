@@ -1,6 +1,7 @@
 #include "watch/health.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <utility>
 
@@ -8,6 +9,8 @@ namespace mycoll {
 namespace {
 
 constexpr size_t kCallsPrinted = 8;
+// More than the launches by which CUDA lets a host run ahead of a stream.
+constexpr size_t kOwnTimeoutsKept = 4096;
 
 // Whether Ctrl-C came within the last second. The program has probably dealt with an older one.
 bool was_just_interrupted() { return last_interrupt() > Clock::now() - std::chrono::seconds(1); }
@@ -66,13 +69,22 @@ void Health::extend_timeout(Duration extension) {
   std::atomic_ref(page().timeout_ns).fetch_add(extension.count());
 }
 
+Duration Health::timeout_of(uint64_t identity) const {
+  const std::scoped_lock lock(own_timeouts_mutex_);
+  const auto found =
+      std::ranges::find(own_timeouts_, identity, &std::pair<uint64_t, Duration>::first);
+  return found != own_timeouts_.end() ? found->second : timeout();
+}
+
 WaitPolicy Health::wait_policy(const AwaitedCall& awaited) {
-  return {timeout(),
-          [this, awaited](int peer) {
-            throw_if_failed();
-            detector_.waits().renew_stall(awaited, peer);
-          },
-          [this, awaited](ErrorKind kind, int peer) { fail({kind, peer, awaited.summary, {}}); }};
+  const Duration timeout = timeout_of(awaited.summary.identity);
+  return {
+      timeout,
+      [this, awaited](int peer) {
+        throw_if_failed();
+        detector_.waits().renew_stall(awaited, peer);
+      },
+      [=, this](ErrorKind kind, int peer) { fail({kind, peer, awaited.summary, {}}, timeout); }};
 }
 
 std::optional<History::Ticket> Health::begin_cpu_call(const Signature& summary, uint64_t bytes) {
@@ -83,11 +95,26 @@ std::optional<History::Ticket> Health::begin_cpu_call(const Signature& summary, 
   return ticket;
 }
 
-void Health::begin_cuda_call(const Signature& summary, uint64_t bytes) {
+void Health::begin_cuda_call(const Signature& summary, uint64_t bytes, Duration timeout) {
+  if (timeout != Duration::zero()) {
+    const std::scoped_lock lock(own_timeouts_mutex_);
+    if (own_timeouts_.size() == kOwnTimeoutsKept) own_timeouts_.pop_front();
+    own_timeouts_.emplace_back(summary.identity, timeout);
+  }
   if (!keeps_history_) return;
   detector_.record_call(summary, bytes);
   if (const auto gone = detector_.departed_rank_needed_by(summary)) {
     detector_.raise({ErrorKind::kPeerGone, *gone, summary, {}});
+  }
+}
+
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the page.
+void Health::mark_awaited(const MessageTicket& ticket) {
+  for (uint64_t slots = ticket.slots; slots != 0; slots &= slots - 1) {
+    const std::atomic_ref awaited(page().awaited_messages[std::countr_zero(slots)]);
+    for (uint64_t seen = awaited; seen < ticket.number;) {
+      if (awaited.compare_exchange_weak(seen, ticket.number)) break;
+    }
   }
 }
 
@@ -131,6 +158,20 @@ void Health::abort(const Report& report) {
 
 void Health::abort_for_interrupt() {
   abort({concat(members().name(members().rank), " was interrupted"), {}, true});
+}
+
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the page.
+void Health::begin_leaving() { std::atomic_ref(page().is_leaving).store(1); }
+
+void Health::stop_receiving() {
+  if (std::atomic_ref(page().has_stopped_receiving).exchange(1) != 0) return;
+  control_.announce_end_of_receiving();
+}
+
+bool Health::has_stopped_receiving(int peer) const {
+  RankPage* theirs = pages_.of(peer);
+  if (theirs != nullptr && std::atomic_ref(theirs->status.has_stopped_receiving) != 0) return true;
+  return control_.has_stopped_receiving(peer) || is_gone(peer);
 }
 
 bool Health::leave() {
@@ -189,6 +230,7 @@ void Health::check_kernels() {
     if (identity == 0) continue;
     const uint32_t peer = std::atomic_ref(stall->peer).load();
     detector_.waits().renew_stall({summary_of(identity)}, static_cast<int>(peer));
+    note_cuda_stall();
     wakers_.on_kernel_stall();
   }
   for (uint32_t& awaited : status.awaited) {
@@ -199,7 +241,7 @@ void Health::check_kernels() {
   if (std::atomic_ref(status.cuda_error.kind).load() == ErrorKind::kNone) return;
   ErrorRecord error = status.cuda_error;
   if (error.kind != ErrorKind::kMismatch) error.ours = summary_of(error.ours.identity);
-  raise(error);
+  raise(error, timeout_of(error.ours.identity));
 }
 
 // Detects a mismatch, a lost peer or a timeout for the stream-ordered executor, whose stream cannot
@@ -210,14 +252,15 @@ void Health::check_stream() {
   if (!wait) return;
   const Signature summary = summary_of(wait->ours.identity);
   detector_.waits().renew_stall({summary}, wait->peer);
+  note_cuda_stall();
   detector_.waits().add(wait->counted_from, now);
   detector_.history().add_time(now - wait->counted_from);
   if (wait->theirs) {
     detector_.raise({ErrorKind::kMismatch, wait->peer, wait->ours, *wait->theirs});
   } else if (is_gone(wait->peer) && stream_watch_.is_still_waiting()) {
     detector_.raise({ErrorKind::kPeerGone, wait->peer, summary, {}});
-  } else if (now - wait->since > timeout()) {
-    detector_.raise({ErrorKind::kTimeout, wait->peer, summary, {}});
+  } else if (const Duration limit = timeout_of(summary.identity); now - wait->since > limit) {
+    detector_.raise({ErrorKind::kTimeout, wait->peer, summary, {}}, limit);
   }
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -38,8 +40,10 @@ class Health final : Watchdog::Client {
   [[nodiscard]] const GroupRanks& members() const { return group_.members; }
   // This rank's status page.
   [[nodiscard]] StatusPage& page() const { return pages_.own().status; }
-  // The status page of a rank on this host.
-  [[nodiscard]] StatusPage& page_of(int local_peer) const { return pages_.of(local_peer)->status; }
+  // The status page of a rank on this host. The pointer keeps it mapped.
+  [[nodiscard]] std::shared_ptr<StatusPage> share_page(int rank) const {
+    return {pages_.share(rank), &pages_.of(rank)->status};
+  }
   [[nodiscard]] FaultDetector& detector() { return detector_; }
 
   // Whether the current thread made the group. Only a wait on that thread blocks the program: while
@@ -50,6 +54,8 @@ class Health final : Watchdog::Client {
   [[nodiscard]] Duration timeout() const;
   // The group's timeout as it was set.
   [[nodiscard]] Duration base_timeout() const { return base_timeout_; }
+  // The timeout of the CUDA call with this identity: its own, or else the group's.
+  [[nodiscard]] Duration timeout_of(uint64_t identity) const;
   void set_timeout(Duration timeout);
   // Adds to timeout(). A negative value takes an extension back.
   void extend_timeout(Duration extension);
@@ -63,8 +69,12 @@ class Health final : Watchdog::Client {
   [[nodiscard]] std::optional<History::Ticket> begin_cpu_call(const Signature& summary,
                                                               uint64_t bytes);
   // Enters a CUDA call that is beginning into the history. If the call needs a rank that has ended,
-  // the group fails asynchronously, as if the kernel had found that out.
-  void begin_cuda_call(const Signature& summary, uint64_t bytes);
+  // the group fails asynchronously, as if the kernel had found that out. `timeout` is the call's
+  // own, or zero.
+  void begin_cuda_call(const Signature& summary, uint64_t bytes, Duration timeout);
+  // Notes that the program waits for the ticket's CUDA messages and for the earlier ones on their
+  // links, so that they can time out.
+  void mark_awaited(const MessageTicket& ticket);
 
   // Whether a kernel or a stream of this rank has given up a wait, so that a CUDA call has no
   // result.
@@ -104,6 +114,13 @@ class Health final : Watchdog::Client {
   void abort(const Report& report);
   // Aborts the group on purpose, with a report that this rank was interrupted by Ctrl-C.
   void abort_for_interrupt();
+  // Notes that this rank only waits for its last calls before it leaves. From now on, a CUDA
+  // message that nothing waits for is no fault, even if its peer has left.
+  void begin_leaving();
+  // Tells the peers that this leaving rank will take no more CUDA messages.
+  void stop_receiving();
+  // Whether `peer` has ended, or has called stop_receiving().
+  [[nodiscard]] bool has_stopped_receiving(int peer) const;
   // Ends this rank's use of the group, so that its later calls fail. Peers fail only if they still
   // need this rank. Remote peers learn of it when the network is closed with goodbye(). Returns
   // false if another call has done this, or is doing it.
@@ -152,6 +169,8 @@ class Health final : Watchdog::Client {
   std::atomic<bool> has_left_ = false;
   InterruptWatch interrupt_;
   std::atomic<Duration> base_timeout_ = Duration::zero();
+  mutable std::mutex own_timeouts_mutex_;
+  std::deque<std::pair<uint64_t, Duration>> own_timeouts_;  // Of the latest calls that had one.
   // Only the watchdog's thread uses these.
   bool was_stalled_ = false;
   bool has_announced_failure_ = false;

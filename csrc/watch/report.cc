@@ -89,6 +89,7 @@ class ReportWriter {
     text += involved.empty() && !subject_.is_message()
                 ? ". Every rank has made that call and answers, so data does not get through"
                 : describe_ranks(involved);
+    text += advise_on_cuda_stalls(missing);
     return {.text = text, .missing = missing, .is_timeout = true};
   }
 
@@ -97,6 +98,21 @@ class ReportWriter {
     Ranks missing;
     Ranks involved;  // `missing`, and the ranks that they hold up on the way to the finder.
   };
+
+  // A correct program can deadlock inside CUDA, behind a call that waits for its peer. Returns a
+  // sentence to append if that may have happened on some of the `blamed` ranks.
+  [[nodiscard]] std::string advise_on_cuda_stalls(const Ranks& blamed) const {
+    Ranks ranks =
+        those([](const QueryReply& reply) { return !reply.is_departed() && reply.value != 0; });
+    std::erase_if(ranks, [&](int rank) { return !has(blamed, rank); });
+    if (ranks.empty()) return "";
+    return concat(
+        ". A CUDA call of ", members_.names(ranks),
+        " is waiting for its peer, and until it ends, CUDA itself can hold up other work: "
+        "the first use of a kernel, by lazy loading (set CUDA_MODULE_LOADING=EAGER); streams "
+        "that share a hardware queue (set CUDA_DEVICE_MAX_CONNECTIONS=32); freeing GPU "
+        "memory; and anything at all once 128 kernels wait (use batch_isend_irecv)");
+  }
 
   // For a collective's timeout: blames the ranks that are silent or have not made the call, else
   // those that wait in another call, else those whose GPU has not reached it.

@@ -53,8 +53,10 @@ struct QueryReply {
   RankState state;
   uint16_t is_exact;  // For a departed rank, Departure::is_exact.
   int32_t peer;       // The rank that it waits for, if it is stalled in a send or receive.
-  int64_t value;      // Nanoseconds waited in a survey; Departure::known_calls for a departed rank.
-  Signature call;     // The call that `state` refers to.
+  // For a departed rank, Departure::known_calls. Otherwise, the nanoseconds waited in a survey, and
+  // after a timeout, 1 if the rank has_cuda_stall() outside the call that timed out.
+  int64_t value;
+  Signature call;  // The call that `state` refers to.
 
   static QueryReply for_survey(int64_t waited_ns) {
     return {RankState::kMade, 0, 0, waited_ns, {}};

@@ -3,9 +3,19 @@
 #include <algorithm>
 
 namespace mycoll {
+namespace {
+
+constexpr std::chrono::milliseconds kStallLifetime(200);
+
+std::atomic<Clock::time_point> last_cuda_stall = Clock::time_point::min();
+
+}  // namespace
+
+void note_cuda_stall() { last_cuda_stall = Clock::now(); }
+
+bool has_cuda_stall() { return last_cuda_stall.load() > Clock::now() - kStallLifetime; }
 
 void Waits::renew_stall(const AwaitedCall& awaited, int peer) {
-  constexpr std::chrono::milliseconds kStallLifetime(200);
   const CallIdentity call = awaited.summary.call();
   const Clock::time_point now = Clock::now();
 

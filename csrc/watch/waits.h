@@ -28,6 +28,11 @@ struct Stall {
   Clock::time_point since;
 };
 
+// Records that a CUDA call of this process, in any group, is stalled now.
+void note_cuda_stall();
+// Whether one has been stalled within the last moment.
+bool has_cuda_stall();
+
 // The rank that has waited least, and so is the one that the others wait for.
 struct Straggler {
   int rank;

@@ -5,6 +5,7 @@ add_executable(engine_tests
   engine/compression_test.cc
   engine/faults_test.cc
   engine/proxy_test.cc
+  engine/shared_executor_test.cc
   net/connector_test.cc
   net/link_test.cc
   net/network_test.cc
@@ -18,6 +19,7 @@ if(NOT MYCOLL_SANITIZE STREQUAL "thread")  # The tests below start no thread.
     engine/coalescing_test.cc
     engine/kernel_choice_test.cc
     engine/launch_test.cc
+    engine/sm_budget_test.cc
     engine/stream_test.cc
     kernels/codec_test.cc
     kernels/fold_test.cc

@@ -19,9 +19,9 @@ namespace mycoll::backend {
 namespace {
 
 c10::intrusive_ptr<Backend> create_backend(const c10d::DistributedBackendOptions& options,
-                                           const Tuning& tuning) try {
+                                           const Tuning& tuning, bool is_bound) try {
   const py::gil_scoped_release without_gil;
-  return c10::make_intrusive<Backend>(options, tuning);
+  return c10::make_intrusive<Backend>(options, tuning, is_bound);
 } catch (const c10::ValueError& error) {
   // The text may quote a setting that is not UTF-8, and torch's translation would then lose it all.
   const py::bytes text(error.what_without_backtrace());
@@ -86,6 +86,9 @@ void define_module(pybind11::module_& module) {
       .def("_start_time_estimate", &Backend::startTimeEstimate)
       .def("_end_time_estimate", &Backend::endTimeEstimate)
       .def("_add_ephemeral_timeout", &Backend::addEphemeralTimeout)
+      .def("suspend", &Backend::suspend, WithoutGil())
+      .def("resume", &Backend::resume, WithoutGil())
+      .def("memory_stats", &Backend::getMemoryStats, WithoutGil())
       .def("get_error", &Backend::getError, WithoutGil())
       .def(
           "_has_failed",

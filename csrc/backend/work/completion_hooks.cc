@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backend/work/callback_pool.h"
+#include "backend/work/waiting.h"
 
 namespace mycoll::backend {
 
@@ -15,8 +16,7 @@ void CompletionHooks::set_hook(Hook hook) {
 }
 
 void CompletionHooks::extend_timeout(Duration extension) {
-  // Bounded, so that many extensions together cannot overflow.
-  extension = std::clamp<Duration>(extension, Duration::zero(), std::chrono::days(30));
+  extension = std::clamp(extension, Duration::zero(), kLongestExtension);
   if (const auto communicator = communicator_.lock()) communicator->extend_timeout(extension);
   const std::scoped_lock lock(mutex_);
   next_extension_ += extension;

@@ -2,7 +2,9 @@
 
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/util/ScopeExit.h>
 
+#include <algorithm>
 #include <thread>
 #include <utility>
 
@@ -28,39 +30,41 @@ c10::Stream current_stream(at::Device device) {
   return c10::impl::VirtualGuardImpl(at::kCUDA).getStream(device);
 }
 
-void launch_on_current_stream(const Group& group, const Operations& operations,
-                              Work::Observer observer) {
+MessageTicket launch_on_current_stream(const Group& group, const Operations& operations,
+                                       Work::Observer observer) {
   const at::Device device = operations.front().device();
   const auto launch = [&](std::span<const Call> calls) {
-    group.communicator->launch(calls, device.index(), current_stream(device).native_handle(),
-                               on_callback_thread(group, std::move(observer)));
+    return group.communicator->launch(calls, device.index(), current_stream(device).native_handle(),
+                                      on_callback_thread(group, std::move(observer)));
   };
   if (operations.size() == 1) return launch({&operations.front().call(), 1});
   std::vector<Call> calls;
   for (const Operation& operation : operations) calls.push_back(operation.call());
-  launch(calls);
+  return launch(calls);
 }
 
-CudaWork::CudaWork(Group group, const CallInfo& info, const Operations& operations,
-                   c10::Stream stream, bool is_timed, Observer observer)
+CudaWork::CudaWork(Group group, const CallInfo& info, const Operations& operations, bool is_timed,
+                   Observer observer)
     : Work(std::move(group), info),
-      origin_(current_stream(stream.device())),
-      stream_(stream),
+      origin_(current_stream(operations.front().device())),
+      lease_(communicator().lease_stream(operations.front().call(), origin_.device_index())),
+      // The id of a stream that torch has not made is its address.
+      stream_(c10::Stream::UNSAFE, origin_.device(), reinterpret_cast<c10::StreamId>(lease_.get())),
       end_(at::kCUDA, is_timed ? kTimed : c10::EventFlag::PYTORCH_DEFAULT),
       results_(results_of(operations)),
       future_(c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(),
-                                                       std::vector{stream.device()})) {
+                                                       std::vector{stream_.device()})) {
   c10::Event inputs_ready(at::kCUDA);
   inputs_ready.record(origin_);
-  inputs_ready.block(stream);
+  inputs_ready.block(stream_);
 
-  const c10::StreamGuard on_private_stream(stream);
-  if (is_timed) start_.emplace(at::kCUDA, kTimed).record(stream);
-  launch_on_current_stream(this->group(), operations, std::move(observer));
+  const c10::StreamGuard on_private_stream(stream_);
+  if (is_timed) start_.emplace(at::kCUDA, kTimed).record(stream_);
+  ticket_ = launch_on_current_stream(this->group(), operations, std::move(observer));
   for (const Operation& operation : operations) {
     held_.insert(held_.end(), operation.held().begin(), operation.held().end());
   }
-  end_.record(stream);
+  end_.record(stream_);
   // The future records its own event here, which its waiters and callbacks then wait for.
   future_->markCompleted(results_);
 }
@@ -104,14 +108,21 @@ std::exception_ptr CudaWork::exception() const {
   return torch_error_from([&] { communicator().throw_if_cuda_failed(); });
 }
 
-bool CudaWork::wait(std::chrono::milliseconds timeout) {
-  if (timeout > kNoTimeout) {
-    const Clock::time_point deadline = deadline_for(timeout);
-    while (!isCompleted()) {
-      if (Clock::now() > deadline) throw_wait_timed_out(*this, timeout);
-      std::this_thread::sleep_for(std::chrono::microseconds(50));
-    }
+// Kernels know only the group's timeout, so a longer wait extends that while it lasts.
+void CudaWork::wait_on_host(std::chrono::milliseconds timeout) {
+  const Clock::time_point deadline = deadline_for(timeout);
+  const Duration patience = std::min(to_duration(timeout), kLongestExtension);
+  const Duration extension = patience > communicator().timeout() ? patience : Duration::zero();
+  communicator().extend_timeout(extension);
+  const auto take_back = c10::make_scope_exit([&] { communicator().extend_timeout(-extension); });
+  while (!isCompleted()) {
+    if (Clock::now() > deadline) throw_wait_timed_out(*this, timeout);
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
+}
+
+bool CudaWork::wait(std::chrono::milliseconds timeout) {
+  if (timeout > kNoTimeout) wait_on_host(timeout);
   synchronize();
   if (const std::exception_ptr error = exception()) {
     group().prepare_to_raise();
@@ -126,11 +137,17 @@ void CudaWork::synchronize() {
   release_tensors(current_stream(stream_.device()) == origin_);
 }
 
-void CudaWork::blockCurrentStream() { end_.block(current_stream(stream_.device())); }
+void CudaWork::blockCurrentStream() {
+  communicator().mark_awaited(ticket_);
+  end_.block(current_stream(stream_.device()));
+}
 
 std::vector<at::Tensor> CudaWork::result() { return results_; }
 
-c10::intrusive_ptr<c10::ivalue::Future> CudaWork::getFuture() { return future_; }
+c10::intrusive_ptr<c10::ivalue::Future> CudaWork::getFuture() {
+  communicator().mark_awaited(ticket_);
+  return future_;
+}
 
 float CudaWork::getDuration() const {
   TORCH_CHECK(start_, "mycoll: CUDA work is timed only after group._enable_collectives_timing(), ",

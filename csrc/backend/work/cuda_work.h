@@ -17,15 +17,15 @@ namespace mycoll::backend {
 c10::Stream current_stream(at::Device device);
 
 // Enqueues the operations on the current stream. `observer` may be null.
-void launch_on_current_stream(const Group& group, const Operations& operations,
-                              Work::Observer observer);
+MessageTicket launch_on_current_stream(const Group& group, const Operations& operations,
+                                       Work::Observer observer);
 
-// The Work of CUDA operations. Its constructor enqueues them on `stream`, a private stream that
+// The Work of CUDA operations. Its constructor enqueues them on a private stream that
 // first waits for the current one.
 class CudaWork final : public Work {
  public:
-  CudaWork(Group group, const CallInfo& info, const Operations& operations, c10::Stream stream,
-           bool is_timed, Observer observer);
+  CudaWork(Group group, const CallInfo& info, const Operations& operations, bool is_timed,
+           Observer observer);
   ~CudaWork() override;
   CudaWork(const CudaWork&) = delete;
   CudaWork& operator=(const CudaWork&) = delete;
@@ -36,7 +36,7 @@ class CudaWork final : public Work {
   [[nodiscard]] bool isSuccess() const override;
   [[nodiscard]] std::exception_ptr exception() const override;
   // Makes the current stream wait for the operations. The host blocks only if it is given a
-  // timeout.
+  // timeout, which then replaces the group's.
   bool wait(std::chrono::milliseconds timeout) override;
   // Makes the current stream wait for the operations, without blocking the host.
   void synchronize() override;
@@ -46,12 +46,15 @@ class CudaWork final : public Work {
   [[nodiscard]] float getDuration() const override;
 
  private:
+  void wait_on_host(std::chrono::milliseconds timeout);
   // Drops held_. Unless `is_reuse_ordered` says that origin_ already waits for the operations,
   // their memory is kept from reuse until stream_ has finished with it.
   void release_tensors(bool is_reuse_ordered);
 
-  c10::Stream origin_;  // The stream that was current at the call.
+  c10::Stream origin_;           // The stream that was current at the call.
+  std::shared_ptr<void> lease_;  // Keeps unrelated calls off stream_.
   c10::Stream stream_;
+  MessageTicket ticket_;
   std::optional<c10::Event> start_;  // Only if it is timed.
   c10::Event end_;
   std::vector<at::Tensor> results_;

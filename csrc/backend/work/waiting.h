@@ -10,6 +10,9 @@ namespace mycoll::backend {
 
 inline constexpr const char* kNoDurationYet = "mycoll: work has no duration until it is complete";
 
+// The bound on one extension of a timeout, so that many together cannot overflow.
+inline constexpr Duration kLongestExtension = std::chrono::days(30);
+
 // Converts a timeout to a Duration, capped at 100 years: timedelta.max does not fit into
 // nanoseconds.
 template <class Rep, class Period>

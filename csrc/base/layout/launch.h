@@ -58,13 +58,16 @@ struct alignas(16) LinkCounters {
 struct GroupState {
   uint32_t stopped;  // Set by the first thread that gives up a wait. Stops all later kernels.
   uint32_t zero_copy_succeeded;  // Nonzero if the latest zero-copy kernel carried out its call.
-  uint32_t runs_drawn;  // Deals out work to the zero-copy kernel's warps. Zero between kernels.
+  uint32_t runs_drawn;   // Deals out work to the zero-copy kernel's warps. Zero between kernels.
+  uint32_t blocks_done;  // Of the running zero-copy kernel. Zero between kernels.
   unsigned long long zero_copy_calls;  // How many calls zero-copy kernels have carried out.
   // The nanoseconds that kernels have run, as each one's first worker sees them. A launch without
   // LaunchHeader::is_timed adds only its waits.
   unsigned long long busy;
   unsigned long long waited;        // The nanoseconds that those workers have waited for peers.
   unsigned long long waited_until;  // When the last counted wait ended, so overlaps count once.
+  // By MessageTicket's slot: when a stalled message last found that nothing waits for it.
+  unsigned long long unawaited_at[MessageTicket::kSlots];
 };
 
 // Begins a job in the interpreter's program: a plan with the buffers that it runs on. The job's
@@ -101,6 +104,8 @@ struct alignas(16) LaunchHeader {
   StatusPage* status;
   const void* factor_address;  // If not null, replaces `factor`. Points to the wide scalar type.
   double factor;               // For PREMUL_SUM.
+  uint64_t timeout_ns;         // The call's own timeout. Zero if it has the group's.
+  MessageTicket ticket;        // For sends and receives. It has no slots for a collective.
   uint32_t ll_flag_mask;  // The bits of a message's number that go into its flag; see flag_of().
   uint16_t ranks;
   uint16_t first_lane;  // The links' lane that is the kernel's lane 0. Later ones wrap around.

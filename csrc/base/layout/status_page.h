@@ -35,6 +35,16 @@ struct KernelStall {
   uint32_t peer;
 };
 
+// Names a kernel of sends and receives, which can time out only once the program waits for it.
+struct MessageTicket {
+  // Each link (a peer and a direction) has a slot in the status page. Links beyond this many share
+  // slots, so that waiting for one of them also counts for another.
+  static constexpr uint32_t kSlots = 64;
+
+  uint64_t slots = 0;   // A bit for the slot of each link that the kernel uses.
+  uint64_t number = 0;  // Rises with each launch of the group's messages.
+};
+
 struct StatusPage {
   static constexpr uint32_t kAwaitedEntries = 32;
 
@@ -46,6 +56,10 @@ struct StatusPage {
   uint32_t kernels_may_end;  // While zero, a failed kernel spins, so that nothing uses its result.
   uint64_t timeout_ns;
   uint32_t gone_peers[kMaxRanks / 32];  // A bit for each awaited rank that has left or died.
+  // By slot: the program waits for the messages up to this MessageTicket::number.
+  uint64_t awaited_messages[MessageTicket::kSlots];
+  uint32_t is_leaving;             // Nonzero while the rank gives its last calls time to finish.
+  uint32_t has_stopped_receiving;  // Nonzero once the leaving rank will take no more messages.
 
   // Written by the owner's kernels.
   ErrorRecord cuda_error;
@@ -55,6 +69,9 @@ struct StatusPage {
   // watchdog zeroes each entry as it reads it, and answers in `gone_peers`.
   uint32_t awaited[kAwaitedEntries];
   uint64_t cuda_waited_ns;  // The total time that kernels have waited for peers.
+  // By slot: set while the rank is leaving, by a message that nothing waits for and that has not
+  // moved for a second. The host zeroes each entry as it reads it.
+  uint32_t stuck_messages[MessageTicket::kSlots];
 
   StreamPage stream;
 };

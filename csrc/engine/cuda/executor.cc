@@ -6,194 +6,264 @@
 
 #include <algorithm>
 #include <optional>
+#include <thread>
 
+#include "engine/cuda/device/shared_device.h"
 #include "engine/cuda/fused/executor.h"
 #include "engine/cuda/stream/executor.h"
 #include "engine/executor_profiles.h"
+#include "os/thread.h"
 
 namespace mycoll {
 namespace {
 
-// The state of a DeviceExecutor. The device's context must be current for its CUDA calls, including
-// those of its destructor.
-class Launcher {
+// The state of a DeviceExecutor. The device's context must be current while it is made, used or
+// destroyed.
+struct Parts {
+  Parts(SharedDevice& device, const Machine& machine, GroupContext& context, std::mutex& held)
+      : kernels(context.group().members.ranks,
+                context.group().settings.tuning.cuda_overlaps_launches != 0),
+        links(device.context.device(), machine, context, device.budget, held),
+        fused(links, kernels, device.budget, context),
+        order(device.budget) {}
+
+  KernelLibrary kernels;
+  CudaLinks links;
+  FusedExecutor fused;
+  std::unique_ptr<StreamExecutor> stream;  // Null unless some collectives are stream-ordered.
+  StreamOrder order;                       // Of the collectives.
+};
+
+// Makes a context current, and permits any CUDA call even while a stream is being captured.
+struct SetUpScope {
+  explicit SetUpScope(const cuda::Context& context) : scope(context) {}
+
+  cuda::Context::Scope scope;
+  cuda::OutsideCapture outside_capture;
+};
+
+SharedDevice& shared_device(int device) {
+  const cuda::Context context(device);
+  const SetUpScope scope(context);
+  return SharedDevice::of(device);
+}
+
+class DeviceExecutor final : public CudaExecutor {
  public:
-  Launcher(int device, const Machine& machine, GroupContext& context, TopologyExchange exchange)
-      : context_(context),
+  DeviceExecutor(int device, const Machine& machine, GroupContext& context,
+                 TopologyExchange exchange, std::mutex& held)
+      : device_(shared_device(device)),
+        context_(context),
         health_(context.health()),
         settings_(context.group().settings),
-        kernels_(health_.members().ranks, settings_.tuning.cuda_overlaps_launches != 0),
-        links_(device, machine, context),
         exchange_(std::move(exchange)),
-        fused_(links_, kernels_, context),
-        next_number_(settings_.tuning.first_call_number) {}
-
-  [[nodiscard]] const CudaLinks& links() const { return links_; }
-
-  Scheduler& scheduler_for(const Call& next) {
-    set_up_collectives(next);
-    StreamExecutor* stream = stream_executor_for(next);
-    return stream != nullptr ? stream->scheduler() : fused_.scheduler();
+        held_(held),
+        next_number_(settings_.tuning.first_call_number) {
+    const SetUpScope scope(device_.context);
+    parts_ = std::make_unique<Parts>(device_, machine, context, held);
   }
 
-  void launch_collectives(std::span<const Call> calls, const StreamState& on) {
+  // Waits for this group's kernels alone, since another group's may be waiting for this thread.
+  ~DeviceExecutor() override {
+    try {
+      const SetUpScope scope(device_.context);
+      while (!parts_->order.is_idle() || !parts_->fused.are_messages_done()) {
+        std::this_thread::sleep_for(std::chrono::microseconds(200));
+      }
+      parts_.reset();
+      device_.budget.if_idle(cuda::release_unused_memory);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the driver has shut down already.
+    }
+  }
+
+  [[nodiscard]] int device() const override { return device_.context.device(); }
+
+  void connect() override {
+    const cuda::Context::Scope scope(device_.context);
+    set_up_collectives(AwaitedCall::start_up());
+  }
+
+  std::shared_ptr<void> lease_stream(const Call& first) override {
+    const cuda::Context::Scope scope(device_.context);
+    return device_.streams.lease(
+        is_point_to_point(first.collective) ? &parts_->fused.order_of(first) : &parts_->order);
+  }
+
+  Scheduler& scheduler(const Call& next) override {
+    const cuda::Context::Scope scope(device_.context);
+    set_up_for(next);
+    StreamExecutor* stream = stream_executor_for(next);
+    return stream != nullptr ? stream->scheduler() : parts_->fused.scheduler();
+  }
+
+  void launch_collectives(std::span<const Call> calls, StreamHandle stream) override {
+    const cuda::Context::Scope scope(device_.context);
+    const StreamState on(static_cast<cudaStream_t>(stream));
     uint32_t number = next_number_;
     for (const Call& call : calls) record(call, number++);
-    set_up_collectives(calls.front());
-    order_.before_launch(on);
+    set_up_for(calls.front());
     while (!calls.empty()) {
       size_t count = 1;
-      if (StreamExecutor* stream = stream_executor_for(calls.front())) {
-        stream->launch(calls.front(), next_number_, on);
-        ++stream_ordered_calls_;
+      if (stream_executor_for(calls.front()) != nullptr) {
+        launch_stream_ordered(calls.front(), on);
       } else {
         while (count < calls.size() && stream_executor_for(calls[count]) == nullptr) ++count;
-        fused_.launch_collectives(calls.first(count), next_number_, on.stream);
+        parts_->fused.launch_collectives(calls.first(count), next_number_, parts_->order, on);
       }
       next_number_ += count;
       calls = calls.subspan(count);
     }
-    order_.after_launch(on);
   }
 
-  void launch_messages(std::span<const Call> calls, const StreamState& on) {
+  MessageTicket launch_messages(std::span<const Call> calls, StreamHandle stream) override {
+    const cuda::Context::Scope scope(device_.context);
     for (const Call& call : calls) record(call, 0);
-    fused_.launch_messages(calls, on);
+    return parts_->fused.launch_messages(calls, StreamState(static_cast<cudaStream_t>(stream)));
   }
 
-  [[nodiscard]] CudaTotals totals() const {
-    const GroupState state = links_.read_state();
+  [[nodiscard]] MessageTicket all_messages() const override { return parts_->fused.all_messages(); }
+
+  CudaTotals totals() override {
+    const SetUpScope scope(device_.context);
+    const GroupState state = parts_->links.read_state();
     return {Duration(state.busy), state.zero_copy_calls, stream_ordered_calls_};
   }
 
-  [[nodiscard]] bool is_idle() const {
-    return order_.is_idle() && fused_.are_messages_done() &&
-           (links_.remotes() == nullptr || links_.remotes()->has_dispatched_all());
+  // The messages are asked first: the proxy has all of their data only once they have ended.
+  bool is_idle() override {
+    const cuda::Context::Scope scope(device_.context);
+    return parts_->fused.are_messages_done() && is_idle_but_for_messages();
+  }
+
+  bool are_collectives_done() override {
+    const cuda::Context::Scope scope(device_.context);
+    return parts_->order.is_idle();
+  }
+
+  bool is_idle_but_for_messages() override {
+    const CudaRemotes* remotes = parts_->links.remotes();
+    return are_collectives_done() && (remotes == nullptr || remotes->has_dispatched_all());
+  }
+
+  std::vector<PendingLink> take_pending_links() override {
+    const cuda::Context::Scope scope(device_.context);
+    return parts_->fused.take_pending_links();
+  }
+
+  void suspend() override {
+    const SetUpScope scope(device_.context);
+    parts_->links.suspend();
+    if (parts_->stream) parts_->stream->connector().suspend();
+  }
+
+  void resume() override {
+    const SetUpScope scope(device_.context);
+    const AwaitedCall awaited = AwaitedCall::start_up();
+    parts_->links.resume(awaited);
+    if (parts_->stream) parts_->stream->connector().resume(parts_->links.wait_policy(awaited));
+  }
+
+  [[nodiscard]] CudaMemory memory() const override {
+    CudaMemory memory = parts_->links.memory();
+    if (parts_->stream) memory.suspendable += parts_->stream->connector().device_bytes();
+    return memory;
+  }
+
+  bool shut_down() override {
+    const CudaRemotes* remotes = parts_->links.remotes();
+    return remotes == nullptr || remotes->shut_down();
+  }
+
+  [[nodiscard]] std::string_view transport_to(int peer) const override {
+    return parts_->links.transport_to(peer);
   }
 
  private:
   void record(const Call& call, uint32_t number) {
-    health_.begin_cuda_call(summary_of(call, number, Sequence::kCuda), call.bytes());
+    health_.begin_cuda_call(summary_of(call, number, Sequence::kCuda), call.bytes(), call.timeout);
   }
 
-  // At the first collective, connects the host's ranks and exchanges topologies. This cannot happen
-  // earlier: the number of lanes, the plans and the choice of executor depend on every peer's GPU.
-  void set_up_collectives(const Call& first) {
+  void set_up_for(const Call& next) {
+    if (is_set_up_) return;
+    set_up_collectives(
+        {summary_of(next, next_number_, Sequence::kCuda), health_.is_creating_thread()});
+  }
+
+  // Connects the host's ranks and exchanges topologies. The number of lanes, the plans and the
+  // choice of executor depend on every peer's GPU.
+  void set_up_collectives(const AwaitedCall& awaited) {
     if (is_set_up_) return;
     const cuda::OutsideCapture outside_capture;
-    const AwaitedCall awaited{summary_of(first, next_number_, Sequence::kCuda),
-                              health_.is_creating_thread()};
-    const Hosts& hosts = links_.hosts();
-    links_.connect(hosts.local_peers_of(health_.members().rank), awaited);
-    links_.allocate_scratch();
-    const GroupTopology topology(hosts, exchange_(links_.rank_topology(), awaited));
-    fused_.plan_for(topology);
+    CudaLinks& links = parts_->links;
+    const Hosts& hosts = links.hosts();
+    links.connect(hosts.local_peers_of(health_.members().rank), awaited);
+    links.allocate_scratch();
+    const GroupTopology topology(hosts, exchange_unlocked(links.rank_topology(), awaited));
+    parts_->fused.plan_for(topology);
 
     const Executor requested = settings_.executor;
-    streams_all_ = requested == Executor::kStream ||
-                   (requested != Executor::kFused && links_.is_time_sliced());
-    if (hosts.count() == 1 && hosts.ranks() > 1 && links_.has_stream_waits() &&
+    streams_all_ =
+        requested == Executor::kStream || (requested != Executor::kFused && links.is_time_sliced());
+    if (hosts.count() == 1 && hosts.ranks() > 1 && links.has_stream_waits() &&
         (streams_all_ || requested == Executor::kOverlap)) {
-      stream_ = std::make_unique<StreamExecutor>(links_, kernels_, context_, topology, awaited);
+      parts_->stream =
+          std::make_unique<StreamExecutor>(links, parts_->kernels, context_, topology, awaited);
     }
     is_set_up_ = true;
+  }
+
+  std::vector<RankTopology> exchange_unlocked(const RankTopology& own, const AwaitedCall& awaited) {
+    const Unlocked unlocked(&held_);
+    return exchange_(own, awaited);
   }
 
   // The stream-ordered executor if it is to run `call`, or null if the fused one is. All ranks must
   // choose alike, so the choice cannot depend on whether a call is async.
   [[nodiscard]] StreamExecutor* stream_executor_for(const Call& call) const {
-    if (streams_all_ || !stream_) return stream_.get();
+    if (streams_all_ || !parts_->stream) return parts_->stream.get();
     const bool is_large =
         are_all_sizes_known(call.collective) && call.bytes() >= settings_.tuning.stream_from;
-    return is_large ? stream_.get() : nullptr;
+    return is_large ? parts_->stream.get() : nullptr;
   }
 
+  void launch_stream_ordered(const Call& call, const StreamState& on) {
+    // Its kernels wait for nothing, and so hold no SM for long.
+    const SmBudget::Grant grant(std::array{parts_->order.claim()},
+                                {0, 0, false, on.stream, on.capture});
+    parts_->order.before_launch(on);
+    parts_->stream->launch(call, next_number_, on);
+    parts_->order.after_launch(on);
+    ++stream_ordered_calls_;
+  }
+
+  SharedDevice& device_;
   GroupContext& context_;
   Health& health_;
   const Settings& settings_;
-  KernelLibrary kernels_;
-  CudaLinks links_;
   TopologyExchange exchange_;
-  FusedExecutor fused_;
-  std::unique_ptr<StreamExecutor> stream_;
+  std::mutex& held_;
+  std::unique_ptr<Parts> parts_;
   bool is_set_up_ = false;
   bool streams_all_ = false;
   uint32_t next_number_;
   uint64_t stream_ordered_calls_ = 0;
-  StreamOrder order_;
-};
-
-// Makes the device's context current around the Launcher's CUDA calls.
-class DeviceExecutor final : public CudaExecutor {
- public:
-  DeviceExecutor(int device, const Machine& machine, GroupContext& group_context,
-                 const TopologyExchange& exchange)
-      : context_(device) {
-    const cuda::Context::Scope scope(context_);
-    const cuda::OutsideCapture outside_capture;
-    launcher_ = std::make_unique<Launcher>(device, machine, group_context, exchange);
-  }
-
-  ~DeviceExecutor() override {
-    try {
-      const cuda::Context::Scope scope(context_);
-      const cuda::OutsideCapture outside_capture;
-      cudaDeviceSynchronize();  // A replayed graph may still be using the links.
-      launcher_.reset();
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the driver has shut down already.
-    }
-  }
-
-  [[nodiscard]] int device() const override { return context_.device(); }
-
-  Scheduler& scheduler(const Call& next) override {
-    const cuda::Context::Scope scope(context_);
-    return launcher_->scheduler_for(next);
-  }
-
-  void launch_collectives(std::span<const Call> calls, StreamHandle stream) override {
-    const cuda::Context::Scope scope(context_);
-    launcher_->launch_collectives(calls, StreamState(static_cast<cudaStream_t>(stream)));
-  }
-
-  void launch_messages(std::span<const Call> calls, StreamHandle stream) override {
-    const cuda::Context::Scope scope(context_);
-    launcher_->launch_messages(calls, StreamState(static_cast<cudaStream_t>(stream)));
-  }
-
-  CudaTotals totals() override {
-    const cuda::Context::Scope scope(context_);
-    const cuda::OutsideCapture outside_capture;
-    return launcher_->totals();
-  }
-
-  bool is_idle() override {
-    const cuda::Context::Scope scope(context_);
-    const cuda::OutsideCapture outside_capture;
-    return launcher_->is_idle();
-  }
-
-  bool shut_down() override {
-    const CudaRemotes* remotes = launcher_->links().remotes();
-    return remotes == nullptr || remotes->shut_down();
-  }
-
-  [[nodiscard]] std::string_view transport_to(int peer) const override {
-    return launcher_->links().transport_to(peer);
-  }
-
- private:
-  cuda::Context context_;
-  std::unique_ptr<Launcher> launcher_;
 };
 
 }  // namespace
 
 std::unique_ptr<CudaExecutor> make_cuda_executor(int device, const Machine& machine,
                                                  GroupContext& group_context,
-                                                 const TopologyExchange& exchange) {
+                                                 const TopologyExchange& exchange,
+                                                 std::mutex& held) {
   check_cuda_limits(group_context.group().settings, group_context.group().cuda_hosts);
-  return std::make_unique<DeviceExecutor>(device, machine, group_context, exchange);
+  return std::make_unique<DeviceExecutor>(device, machine, group_context, exchange, held);
+}
+
+void check_device(int device) {
+  const cuda::Context context(device);
+  const SetUpScope scope(context);
+  const cudaError_t state = cudaStreamQuery(cuda::set_up_stream(device).get());
+  if (state != cudaErrorNotReady) cuda::check(state, "a CUDA kernel");
 }
 
 void run_after(int device, StreamHandle stream, std::function<void()> action) {

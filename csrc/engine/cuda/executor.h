@@ -1,10 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "base/clock.h"
+#include "base/layout/status_page.h"
 #include "engine/call.h"
 #include "engine/cuda/completions.h"
 #include "topo/rank_topology.h"
@@ -21,14 +24,38 @@ struct CudaTotals {
   uint64_t stream_ordered_calls = 0;  // Calls given to the stream-ordered executor, replays apart.
 };
 
-// Runs a group's CUDA calls on one device. Calls return once their kernel is enqueued, except that
-// the first collective waits for all ranks, and the first message to a peer on this host until that
-// peer makes a CUDA call too. Not thread-safe.
+// The bytes of GPU memory that a group takes on this rank.
+struct CudaMemory {
+  uint64_t suspendable = 0;  // Staging memory, counted also while it is suspended.
+  uint64_t persistent = 0;
+};
+
+// A peer and a direction with sends or receives that have not ended.
+struct PendingLink {
+  int peer;
+  bool is_outgoing;
+  bool is_stuck;  // See StatusPage::stuck_messages.
+};
+
+// Runs a group's CUDA calls on one device. Calls return once their kernel is enqueued. But unless
+// connect() has been called, the first collective waits for all ranks, and the first message to a
+// peer on this host waits until that peer makes a CUDA call too.
+//
+// Callers hold the mutex that the executor was made with. It is unlocked during those waits, so
+// that other threads can launch messages. Collectives must be kept apart by other means.
 class CudaExecutor {
  public:
   virtual ~CudaExecutor() = default;
 
   [[nodiscard]] virtual int device() const = 0;
+
+  // Does the set-up of the first collective, which connects all ranks of this host. All ranks must
+  // call it.
+  virtual void connect() = 0;
+
+  // A stream of high priority for an async launch that begins with `first`. Its value is a
+  // StreamHandle. No unrelated call gets that stream while it is busy, or the result is kept.
+  virtual std::shared_ptr<void> lease_stream(const Call& first) = 0;
 
   // The scheduler of the executor that would run the collective `next`. Before the group's first
   // CUDA collective, this connects and waits for all ranks, as launching `next` would.
@@ -39,12 +66,27 @@ class CudaExecutor {
   virtual void launch_collectives(std::span<const Call> calls, StreamHandle stream) = 0;
   // Enqueues sends and receives on `stream`. They all proceed at once, but in order for each peer
   // and direction.
-  virtual void launch_messages(std::span<const Call> calls, StreamHandle stream) = 0;
+  virtual MessageTicket launch_messages(std::span<const Call> calls, StreamHandle stream) = 0;
+  // A ticket for all messages that have been launched.
+  [[nodiscard]] virtual MessageTicket all_messages() const = 0;
 
   // Reads the totals from the device, without waiting for calls that are still running.
   virtual CudaTotals totals() = 0;
   // Whether every launched call has ended, and its data for other hosts has left this one.
   virtual bool is_idle() = 0;
+  // Whether every launched collective has ended on the GPU.
+  virtual bool are_collectives_done() = 0;
+  // As is_idle(), but whatever the state of the kernels of sends and receives.
+  virtual bool is_idle_but_for_messages() = 0;
+  // The links whose kernels have not ended. One is stuck if it has said so since the last call.
+  virtual std::vector<PendingLink> take_pending_links() = 0;
+
+  // Frees the staging memory on the GPU. All ranks must be idle.
+  virtual void suspend() = 0;
+  // Restores the staging memory, with its contents and addresses. Waits for the ranks of this host.
+  virtual void resume() = 0;
+  [[nodiscard]] virtual CudaMemory memory() const = 0;
+
   // Advances the closing of network connections, without blocking. To be called until it returns
   // true: then peers on other hosts have taken what we sent.
   virtual bool shut_down() = 0;
@@ -57,11 +99,15 @@ class CudaExecutor {
 // reported as a stall of the AwaitedCall.
 using TopologyExchange = std::function<std::vector<RankTopology>(RankTopology, const AwaitedCall&)>;
 
-// Makes a group's executor for `device`. `context` must outlive it. Throws a UsageError in a build
-// without CUDA, or if the group is too large for the kernels.
+// Makes a group's executor for `device`. `context` and `held` must outlive it. Throws a UsageError
+// in a build without CUDA, or if the group is too large for the kernels.
 std::unique_ptr<CudaExecutor> make_cuda_executor(int device, const Machine& machine,
                                                  GroupContext& context,
-                                                 const TopologyExchange& exchange);
+                                                 const TopologyExchange& exchange,
+                                                 std::mutex& held);
+
+// Throws an Error if a kernel has left the device unusable, as a device-side assert does.
+void check_device(int device);
 
 // Runs `action` on a thread of the driver once the work now in `stream` has ended. `action` must
 // not block or call CUDA. During stream capture it runs at once, on this thread.

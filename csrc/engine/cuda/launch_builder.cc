@@ -38,18 +38,19 @@ LaunchHeader header_for(const Job& job, LaunchHeader header) {
   header.op = job.reduction.op;
   header.factor = job.reduction.factor;
   header.factor_address = job.reduction.device_factor;
+  header.timeout_ns = job.timeout.count();
   return header;
 }
 
 LaunchConfig assign_workers(LaunchHeader& header, uint64_t lanes, const GridLimits& limits) {
   const uint32_t per_row =
-      std::clamp(limits.blocks * limits.workers_per_block / header.rows, 1U,
+      std::clamp(limits.workers() / header.rows, 1U,
                  static_cast<uint32_t>(std::min<uint64_t>(lanes, header.links.lanes)));
   const uint32_t workers = per_row * header.rows;
-  const uint32_t blocks =
-      std::max(std::min(workers, limits.blocks), ceil_div(workers, limits.workers_per_block));
+  const uint32_t per_block = std::min(ceil_div(workers, limits.blocks), limits.workers_per_block);
   header.workers_per_row = static_cast<uint16_t>(per_row);
-  return {blocks, ceil_div(workers, blocks), kBlockThreads / limits.workers_per_block, nullptr, 0};
+  return {ceil_div(workers, per_block), per_block, kBlockThreads / limits.workers_per_block,
+          nullptr, 0};
 }
 
 void LaunchBuilder::begin(const LaunchHeader& header) {

@@ -23,9 +23,23 @@ struct LaunchConfig {
 struct GridLimits {
   uint32_t blocks;  // Exceeded only if some row would otherwise get no worker.
   uint32_t workers_per_block;
+  // Each row gets a single worker, so that the block can share its SM with other kernels.
+  bool is_minimal = false;
+
+  // The limits within an SmBudget::Grant of `blocks`, with blocks that are full of workers.
+  static GridLimits granted(uint32_t blocks, uint32_t workers_per_block) {
+    return {std::max(blocks, 1U), workers_per_block, blocks == 0};
+  }
+
+  [[nodiscard]] uint32_t workers() const { return is_minimal ? 1 : blocks * workers_per_block; }
+  // The threads of a block that is not divided into workers.
+  [[nodiscard]] uint32_t block_threads() const {
+    return is_minimal ? kBlockThreads / kMaxWorkersPerBlock : kBlockThreads;
+  }
 };
 
-// Returns `header`, which describes a group's links, with the job's first lane and reduction added.
+// Returns `header`, which describes a group's links, with the job's first lane, reduction and
+// timeout added.
 LaunchHeader header_for(const Job& job, LaunchHeader header);
 
 // Whether a call is so large that timing its kernel costs little. See LaunchHeader::is_timed.
@@ -34,6 +48,12 @@ inline bool is_worth_timing(const Call& call) { return call.bytes() >= 4 << 20; 
 // Returns a grid, as yet without an argument, in which each of `header.rows` rows has a worker for
 // each of `lanes`, as far as the limits allow. Sets `header.workers_per_row`.
 LaunchConfig assign_workers(LaunchHeader& header, uint64_t lanes, const GridLimits& limits);
+
+// Whether some rank of a group may have to cut a plan into several kernels, whose arguments hold
+// `capacity` bytes. Then all ranks need a worker for every lane; see LaunchBuilder::launch_alone().
+inline bool may_cut_plans(int ranks, size_t capacity) {
+  return ranks > kMostRanksSpecialised || capacity < kProgramCapacity;
+}
 
 // The most bytes that a job takes of the interpreter's program, not counting the table of peers.
 size_t program_bytes_of(const Job& job);
@@ -47,6 +67,8 @@ class LaunchBuilder {
   // Starts a new argument. The builder itself sets the header's fields for rows, workers, peers and
   // the program's size.
   void begin(const LaunchHeader& header);
+  // Sets LaunchHeader::ticket, which depends on the messages that have been added.
+  void set_ticket(const MessageTicket& ticket) { launch_.header.ticket = ticket; }
 
   // Appends a whole job to `row`, counted from zero (see LaunchHeader::rows). Throws an Error if
   // the job does not fit.

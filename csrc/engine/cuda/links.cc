@@ -95,9 +95,12 @@ struct CudaLinks::Label {
   }
 };
 
-CudaLinks::CudaLinks(int device, const Machine& machine, GroupContext& context)
+CudaLinks::CudaLinks(int device, const Machine& machine, GroupContext& context, SmBudget& budget,
+                     std::mutex& held)
     : device_(device),
       health_(context.health()),
+      budget_(budget),
+      held_(held),
       hosts_(context.group().cuda_hosts),
       settings_(context.group().settings),
       affinity_(machine, find_gpu(device, machine, context.group()), context.group().rdma),
@@ -107,11 +110,8 @@ CudaLinks::CudaLinks(int device, const Machine& machine, GroupContext& context)
       least_share_(share_.blocks()),
       label_(Label::write(share_.blocks(), device)),
       stream_(cuda::set_up_stream(device)),
-      status_(&health_.page(), sizeof(StatusPage)),
-      counters_(cuda::make_zeroed_buffer(
-          sizeof(LinkCounters) * health_.members().ranks *
-              (collective_layout(share_.blocks()).lanes + message_layout(share_.blocks()).lanes),
-          stream_.get())),
+      status_(health_.share_page(health_.members().rank), sizeof(StatusPage)),
+      counters_(cuda::make_zeroed_buffer(counter_bytes(), stream_.get())),
       state_(cuda::make_zeroed_buffer(sizeof(GroupState), stream_.get())),
       connector_(
           context.group().members, context.local_peers(), Topic::kCudaLinks, make_transports(),
@@ -158,6 +158,11 @@ LinkLayout CudaLinks::message_layout(uint32_t blocks) const {
   return layout;
 }
 
+size_t CudaLinks::counter_bytes() const {
+  return sizeof(LinkCounters) * health_.members().ranks *
+         (collective_layout(share_.blocks()).lanes + message_layout(share_.blocks()).lanes);
+}
+
 size_t CudaLinks::inbox_bytes(uint32_t blocks) const {
   return messages_at(blocks) + message_layout(blocks).end();
 }
@@ -182,11 +187,17 @@ void CudaLinks::connect(const std::vector<int>& peers, const AwaitedCall& awaite
         add_peer({remotes_->connect(peer), static_cast<uint32_t>(peer), kNetwork}, share_.blocks());
       }
     }
-    connector_.connect(local_peers, health_.wait_policy(awaited));
+    connector_.connect(local_peers, wait_policy(awaited));
     refresh();
   } catch (const Error& error) {
     health_.fail(error);
   }
+}
+
+WaitPolicy CudaLinks::wait_policy(const AwaitedCall& awaited) const {
+  WaitPolicy policy = health_.wait_policy(awaited);
+  policy.held = &held_;
+  return policy;
 }
 
 void CudaLinks::allocate_scratch() {
@@ -198,8 +209,23 @@ void CudaLinks::allocate_scratch() {
   if (coded_peers == 0) return;
   scratch_slots_ = std::min<int64_t>(coded_peers, kMaxLaunchPeers) + 1;
   const LinkLayout layout = collective_layout(max_blocks_);
-  scratch_ = cuda::make_zeroed_buffer(size_t{scratch_slots_} * layout.lanes * layout.slot_bytes,
-                                      stream_.get());
+  scratch_ = DeviceChunk::create(device_, size_t{scratch_slots_} * layout.lanes * layout.slot_bytes,
+                                 DeviceChunk::Kind::kPrivate);
+}
+
+void CudaLinks::suspend() {
+  connector_.suspend();
+  if (scratch_) scratch_->unmap();
+}
+
+void CudaLinks::resume(const AwaitedCall& awaited) {
+  if (scratch_) scratch_->reallocate(stream_.get());
+  connector_.resume(wait_policy(awaited));
+}
+
+CudaMemory CudaLinks::memory() const {
+  return {connector_.device_bytes() + (scratch_ ? scratch_->bytes() : 0),
+          counter_bytes() + sizeof(GroupState) + (remotes_ ? remotes_->device_bytes() : 0)};
 }
 
 std::string_view CudaLinks::transport_to(int peer) const {
@@ -253,19 +279,21 @@ void CudaLinks::refresh() {
               profile_of(rank)},
              label.blocks);
   }
+  const std::string own_gpu = label_of(members.rank).gpu;
+  if (!gpus_without_mps.contains(own_gpu)) budget_.share_among(ranks_by_gpu[own_gpu]);
 }
 
 LinkProfile CudaLinks::profile_of(int local_peer) {
   const LocalConnection& connection = connector_[local_peer];
   if (local_peer == health_.members().rank || connection.transport == "p2p") return {};
-  if (!upload_target_) {
+  if (!is_host_memory_slow_) {
     const size_t bytes = std::min(inbox_bytes(share_.blocks()), kTimedUploadBytes);
-    upload_target_ = cuda::make_zeroed_buffer(bytes, stream_.get());
+    const auto target = DeviceChunk::create(device_, bytes, DeviceChunk::Kind::kPrivate);
     is_host_memory_slow_ =
-        cuda::copy_rate(upload_target_.get(), connection.inbox->data(), bytes, stream_.get()) <
+        cuda::copy_rate(target->data(), connection.inbox->data(), bytes, stream_.get()) <
         1e6 * settings_.tuning.host_memory_code_below;
   }
-  return {.may_code = true, .crosses_network = false, .is_slow = is_host_memory_slow_};
+  return {.may_code = true, .crosses_network = false, .is_slow = *is_host_memory_slow_};
 }
 
 void CudaLinks::add_peer(const Peer& peer, uint32_t its_blocks) {
@@ -276,9 +304,18 @@ void CudaLinks::add_peer(const Peer& peer, uint32_t its_blocks) {
   message_lanes_[peer.rank] = message_layout(std::min(share_.blocks(), its_blocks)).lanes;
 }
 
-GridLimits CudaLinks::collective_grid() const {
-  if (network_lanes_ == 0) return message_grid();
-  const uint32_t blocks = std::max(max_blocks_, ceil_div(network_lanes_, kMaxWorkersPerBlock));
+GridLimits CudaLinks::collective_grid(uint32_t blocks) const {
+  const uint32_t per_block = settings_.tuning.cuda_lanes_per_block;
+  const bool needs_all_workers =
+      may_cut_plans(hosts_.ranks(), settings_.tuning.cuda_argument_limit);
+  if (network_lanes_ == 0) {
+    return GridLimits::granted(needs_all_workers ? max_blocks_ : blocks, per_block);
+  }
+  const uint32_t full_blocks = ceil_div(network_lanes_, kMaxWorkersPerBlock);
+  if (blocks < full_blocks && !needs_all_workers) {
+    return GridLimits::granted(blocks, kMaxWorkersPerBlock);
+  }
+  blocks = std::max(blocks, full_blocks);
   return {blocks, std::bit_ceil(ceil_div(network_lanes_, blocks))};
 }
 
@@ -292,7 +329,7 @@ LaunchHeader CudaLinks::collective_header() const {
   header.ll_flag_mask = (1U << settings_.tuning.ll_flag_bits) - 1;
   header.is_collective = true;
   header.scratch_slots = scratch_slots_;
-  header.scratch = static_cast<std::byte*>(scratch_.get());
+  header.scratch = scratch_ ? scratch_->data() : nullptr;
   return header;
 }
 

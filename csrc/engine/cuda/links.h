@@ -1,14 +1,18 @@
 #pragma once
 
+#include <mutex>
 #include <span>
 #include <vector>
 
 #include "base/settings.h"
+#include "engine/cuda/device/sm_budget.h"
+#include "engine/cuda/device/staging_share.h"
+#include "engine/cuda/executor.h"
 #include "engine/cuda/launch_builder.h"
 #include "engine/cuda/proxy/remotes.h"
-#include "engine/cuda/staging_share.h"
 #include "engine/group_context.h"
 #include "net/local/connector.h"
+#include "net/local/device_chunk.h"
 #include "os/cuda_api.h"
 
 namespace mycoll {
@@ -21,7 +25,9 @@ namespace mycoll {
 // Across hosts, ranks cannot all ask each other for their shares, so the number is fixed.
 class CudaLinks {
  public:
-  CudaLinks(int device, const Machine& machine, GroupContext& context);
+  // `held` is the mutex that callers hold. It is unlocked while they wait for a peer.
+  CudaLinks(int device, const Machine& machine, GroupContext& context, SmBudget& budget,
+            std::mutex& held);
 
   [[nodiscard]] const Hosts& hosts() const { return hosts_; }
   // The links to other hosts. Null unless the group's kernels cross the network.
@@ -30,6 +36,8 @@ class CudaLinks {
   // Connects to `peers`. Waits for those on this host, reporting a stall as one of `awaited`;
   // remote ones connect in the background. A failure aborts the group and throws a Fault.
   void connect(const std::vector<int>& peers, const AwaitedCall& awaited);
+  // The policy for waiting for local peers on behalf of `awaited`, which lets other threads in.
+  [[nodiscard]] WaitPolicy wait_policy(const AwaitedCall& awaited) const;
   // Whether kernels may name `peer`. For a remote one, the network connection may still be pending.
   [[nodiscard]] bool is_connected(int peer) const {
     return collective_peers_[peer].memory.inbox != nullptr;
@@ -41,6 +49,12 @@ class CudaLinks {
   [[nodiscard]] bool has_coded_links() const { return has_coded_links_; }
   // Allocates LaunchHeader::scratch. To be called once, when all ranks of the host are connected.
   void allocate_scratch();
+
+  // Frees the staging memory on the GPU. No rank's kernels may be using the links.
+  void suspend();
+  // Undoes suspend(), and waits for the connected ranks of this host.
+  void resume(const AwaitedCall& awaited);
+  [[nodiscard]] CudaMemory memory() const;
 
   // This rank's GPU and NIC, and the local peers that it cannot reach by P2P. Valid once all ranks
   // of the host are connected.
@@ -73,12 +87,13 @@ class CudaLinks {
   // zero.
   [[nodiscard]] LaunchHeader message_header() const;
 
-  // The limits for a collective's kernel. They allow a worker for each lane.
-  [[nodiscard]] GridLimits collective_grid() const;
-  // The limits for a kernel of sends and receives.
-  [[nodiscard]] GridLimits message_grid() const {
-    return {max_blocks_, settings_.tuning.cuda_lanes_per_block};
-  }
+  // The most blocks that a kernel gets.
+  [[nodiscard]] uint32_t max_blocks() const { return max_blocks_; }
+  // The limits for a collective's kernel that is alone on the GPU. They allow a worker for each
+  // lane.
+  [[nodiscard]] GridLimits collective_grid() const { return collective_grid(max_blocks_); }
+  // The limits for a collective's kernel that has been granted `blocks`, which may be zero.
+  [[nodiscard]] GridLimits collective_grid(uint32_t blocks) const;
   // How many lanes for messages both this rank and `peer` have. Valid once connected.
   [[nodiscard]] uint32_t message_lanes_to(int peer) const { return message_lanes_[peer]; }
 
@@ -87,6 +102,7 @@ class CudaLinks {
 
   [[nodiscard]] LinkLayout collective_layout(uint32_t blocks) const;
   [[nodiscard]] LinkLayout message_layout(uint32_t blocks) const;
+  [[nodiscard]] size_t counter_bytes() const;
   [[nodiscard]] Label label_of(int rank) const;
   [[nodiscard]] size_t inbox_bytes(uint32_t blocks) const;
   // What is added to an inbox's address for message_layout(), if its owner's share is `blocks`.
@@ -99,6 +115,8 @@ class CudaLinks {
 
   int device_;
   Health& health_;
+  SmBudget& budget_;
+  std::mutex& held_;
   const Hosts& hosts_;
   const Settings& settings_;
   GpuAffinity affinity_;
@@ -115,13 +133,10 @@ class CudaLinks {
   cuda::Pinned status_;
   cuda::DeviceBuffer counters_;
   cuda::DeviceBuffer state_;
-  cuda::DeviceBuffer scratch_;
+  std::shared_ptr<DeviceChunk> scratch_;
   uint32_t scratch_slots_ = 0;
   bool has_coded_links_ = false;
-  // Null until a link through host memory has been timed. Kept after that, because freeing memory
-  // waits for all kernels on the device.
-  cuda::DeviceBuffer upload_target_;
-  bool is_host_memory_slow_ = false;
+  std::optional<bool> is_host_memory_slow_;  // Empty until a link through it has been timed.
   Connector connector_;
   std::unique_ptr<CudaRemotes> remotes_;
   std::vector<Peer> collective_peers_;

@@ -56,7 +56,6 @@ StreamState::StreamState(cudaStream_t stream) : stream(stream) {
 }
 
 void StreamOrder::before_launch(const StreamState& on) {
-  if (!end_) end_ = cuda::make_event();
   if (on.capture == 0) {
     // Once there is a graph, it may have been replayed on any stream without our knowledge.
     if (on.stream != last_stream_ || capture_.id != 0) wait(on.stream, end_);
@@ -95,7 +94,8 @@ void StreamOrder::move_record_behind(cudaStream_t stream) {
 }
 
 bool StreamOrder::is_idle() const {
-  return !end_ || cudaEventQuery(end_.get()) != cudaErrorNotReady;
+  const cuda::OutsideCapture outside_capture;
+  return cudaEventQuery(end_.get()) != cudaErrorNotReady;
 }
 
 }  // namespace mycoll

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "engine/cuda/device/sm_budget.h"
 #include "os/cuda_api.h"
 
 namespace mycoll {
@@ -21,12 +22,17 @@ struct StreamState {
 // and records it after its last, which costs far less than doing both around each kernel.
 class StreamOrder {
  public:
+  explicit StreamOrder(SmBudget& budget) : claim_(budget, [this] { return is_idle(); }) {}
+
+  // The SMs that these kernels hold.
+  [[nodiscard]] SmBudget::Claim* claim() { return &claim_; }
+
   // Makes the next work on the stream wait for the earlier launches.
   void before_launch(const StreamState& on);
   // Marks the end of the work that was enqueued since before_launch().
   void after_launch(const StreamState& on);
 
-  // Whether the last launch or graph replay has ended.
+  // Whether the last launch or graph replay has ended. Any thread may ask.
   [[nodiscard]] bool is_idle() const;
 
  private:
@@ -40,10 +46,11 @@ class StreamOrder {
   // Makes the graph record `end_` after the work that `stream` has captured so far.
   void move_record_behind(cudaStream_t stream);
 
-  cuda::Event end_;
+  cuda::Event end_ = cuda::make_event();
   cudaStream_t last_stream_ = nullptr;  // Of the last launch that was not captured.
   Capture capture_;                     // The latest capture that had a launch.
   cuda::Event captured_end_;            // Orders launches on different streams within that capture.
+  SmBudget::Claim claim_;  // Last, so that no other thread asks for `end_` once that is destroyed.
 };
 
 }  // namespace mycoll

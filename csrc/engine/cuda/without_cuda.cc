@@ -7,11 +7,14 @@ namespace mycoll {
 
 std::unique_ptr<CudaExecutor> make_cuda_executor(int /*device*/, const Machine& /*machine*/,
                                                  GroupContext& /*context*/,
-                                                 const TopologyExchange& /*exchange*/) {
+                                                 const TopologyExchange& /*exchange*/,
+                                                 std::mutex& /*held*/) {
   throw UsageError(
       "mycoll was built for CPU tensors only; reinstall it with a CUDA build of torch, and with "
       "nvcc on PATH or CUDA_HOME set");
 }
+
+void check_device(int /*device*/) {}
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the other definition keeps it.
 void run_after(int /*device*/, StreamHandle /*stream*/, std::function<void()> action) { action(); }

@@ -18,8 +18,10 @@ __device__ __forceinline__ uint64_t now_ns() {
 }
 
 // The number of this thread's worker in the grid. A worker is one row (threadIdx.y) of a block.
-// Workers are numbered across blocks first, so that a few of them still get an SM each.
-__device__ __forceinline__ uint32_t worker_number() { return threadIdx.y * gridDim.x + blockIdx.x; }
+// The GPU starts blocks in order, so the lowest lanes run even while only some blocks have an SM.
+__device__ __forceinline__ uint32_t worker_number() {
+  return blockIdx.x * blockDim.y + threadIdx.y;
+}
 
 // A wait is timed only once it has spun for a hundred microseconds or so. The status page is read
 // only every few milliseconds, since host memory is slow to read.
@@ -39,6 +41,33 @@ __device__ __forceinline__ void count_wait(const LaunchHeader& launch, uint64_t 
       atomicAdd(&launch.group->waited, now - from) + (now - from);
 }
 
+// The lowest of a set of MessageTicket::slots.
+__device__ __forceinline__ uint32_t first_slot(uint64_t slots) {
+  return __ffsll(static_cast<long long>(slots)) - 1;
+}
+
+// Whether the kernel is one of sends and receives that the program does not wait for.
+__device__ __forceinline__ bool is_unawaited(const LaunchHeader& launch) {
+  for (uint64_t slots = launch.ticket.slots; slots != 0; slots &= slots - 1) {
+    if (shared_with_host(launch.status->awaited_messages[first_slot(slots)]) >=
+        launch.ticket.number)
+      return false;
+  }
+  return launch.ticket.slots != 0;
+}
+
+// Tells a host that is leaving the group that it need not wait for this kernel's messages.
+__device__ __forceinline__ void post_stuck(const LaunchHeader& launch) {
+  for (uint64_t slots = launch.ticket.slots; slots != 0; slots &= slots - 1) {
+    shared_with_host(launch.status->stuck_messages[first_slot(slots)]) = 1;
+  }
+}
+
+// Whether `duration_ns` have passed since `since`. Signed, because the timer can be set back.
+__device__ __forceinline__ bool has_passed(uint64_t duration_ns, uint64_t since) {
+  return static_cast<int64_t>(now_ns() - since) > static_cast<int64_t>(duration_ns);
+}
+
 // Called now and then during a long wait: counts its time and, every kSpinsBetweenChecks, posts the
 // stall in the status page. Returns why the wait should be given up, or kNone to go on.
 __device__ __noinline__ inline ErrorKind diagnose(const LaunchHeader& launch, uint64_t identity,
@@ -50,16 +79,30 @@ __device__ __noinline__ inline ErrorKind diagnose(const LaunchHeader& launch, ui
   if (shared_with_host(launch.group->stopped) != 0 || shared_with_host(status.aborted_by) != 0) {
     return ErrorKind::kAborted;
   }
+  const bool is_in_background = is_unawaited(launch);
+  if (is_in_background && shared_with_host(status.is_leaving) != 0) {
+    constexpr uint64_t kStuckAfterNs = 1'000'000'000;
+    if (has_passed(kStuckAfterNs, stalled_since)) post_stuck(launch);
+    return ErrorKind::kNone;
+  }
   KernelStall& stall = launch.is_collective ? status.stalled_collective : status.stalled_message;
   shared_with_host(stall.peer) = peer;
   shared_with_host(stall.identity) = identity;
   shared_with_host(status.awaited[peer % StatusPage::kAwaitedEntries]) = peer + 1;
   if ((shared_with_host(status.gone_peers[peer / 32]) >> peer % 32 & 1) != 0)
     return ErrorKind::kPeerGone;
-  // Signed, because the timer can be set back.
-  const auto waited = static_cast<int64_t>(now_ns() - stalled_since);
-  const auto timeout = static_cast<int64_t>(shared_with_host(status.timeout_ns));
-  return waited > timeout ? ErrorKind::kTimeout : ErrorKind::kNone;
+
+  if (launch.ticket.slots != 0) {
+    unsigned long long& unawaited_at = launch.group->unawaited_at[first_slot(launch.ticket.slots)];
+    if (is_in_background) {
+      shared_with_host(unawaited_at) = now_ns();
+      return ErrorKind::kNone;
+    }
+    stalled_since = max(stalled_since, uint64_t{shared_with_host(unawaited_at)});
+  }
+  const uint64_t timeout =
+      launch.timeout_ns != 0 ? launch.timeout_ns : shared_with_host(status.timeout_ns);
+  return has_passed(timeout, stalled_since) ? ErrorKind::kTimeout : ErrorKind::kNone;
 }
 
 // Stops the group's kernels, and records the error in the status page unless an earlier one has
@@ -107,16 +150,23 @@ class BusyClock {
 };
 
 // A barrier for a worker's threads, one row of the block. Returns false if any of them has failed.
+//
+// Each row has an instruction of its own. With the barrier's number in a register, a block would
+// reserve all 16 barriers, and on sm_120 no second block would fit its SM.
 __device__ __forceinline__ bool sync_worker_unless(bool failed) {
+  static_assert(kMaxWorkersPerBlock == 4);
   uint32_t any_failed;
   __syncwarp();
   asm volatile(
-      "{ .reg .pred mine, any;"
+      "{ .reg .pred mine, any, row;"
       "  setp.ne.u32 mine, %1, 0;"
-      "  barrier.red.or.aligned.pred any, %2, %3, mine;"
+      "  setp.eq.u32 row, %2, 0; @row barrier.red.or.aligned.pred any, 1, %3, mine;"
+      "  setp.eq.u32 row, %2, 1; @row barrier.red.or.aligned.pred any, 2, %3, mine;"
+      "  setp.eq.u32 row, %2, 2; @row barrier.red.or.aligned.pred any, 3, %3, mine;"
+      "  setp.eq.u32 row, %2, 3; @row barrier.red.or.aligned.pred any, 4, %3, mine;"
       "  selp.u32 %0, 1, 0, any; }"
       : "=r"(any_failed)
-      : "r"(uint32_t{failed}), "r"(1 + threadIdx.y), "r"(blockDim.x)
+      : "r"(uint32_t{failed}), "r"(threadIdx.y), "r"(blockDim.x)
       : "memory");
   return any_failed == 0;
 }

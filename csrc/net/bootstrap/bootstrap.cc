@@ -75,6 +75,7 @@ struct Introduction {
   uint64_t host_label = 0;
   uint64_t machine = 0;
   bool asks_for_reproducible = false;
+  bool is_bound_to_gpu = false;
   AllowedTransports transports;
   CoreLimits core_limits{};  // Only their identities travel.
   Process process;
@@ -82,9 +83,10 @@ struct Introduction {
   template <class Self, class Visit>
   static void visit_fields(Self& self, const Visit& visit) {
     visit(self.address.name, self.address.secret, self.host_label, self.machine,
-          self.asks_for_reproducible, self.transports.p2p, self.transports.shm, self.transports.ib,
-          self.transports.tcp, self.core_limits[0].identity, self.core_limits[1].identity,
-          self.process.pid, self.process.host);
+          self.asks_for_reproducible, self.is_bound_to_gpu, self.transports.p2p,
+          self.transports.shm, self.transports.ib, self.transports.tcp,
+          self.core_limits[0].identity, self.core_limits[1].identity, self.process.pid,
+          self.process.host);
   }
   [[nodiscard]] std::string write() const {
     std::ostringstream words;
@@ -152,6 +154,7 @@ std::vector<int> Bootstrap::find_host_members(Rendezvous& rendezvous) {
                          .host_label = digest_of(settings.network.host_id),
                          .machine = digest_of(machine_id()),
                          .asks_for_reproducible = settings.asks_for_reproducible,
+                         .is_bound_to_gpu = settings.is_bound_to_gpu,
                          .transports = settings.transports,
                          .core_limits = own_core_limits(),
                          .process = Process::current()};
@@ -167,6 +170,7 @@ std::vector<int> Bootstrap::find_host_members(Rendezvous& rendezvous) {
     transports.push_back(theirs.transports);
     group_.processes.push_back(theirs.process);
     settings.is_reproducible |= theirs.asks_for_reproducible;
+    group_.is_partly_bound_to_gpus |= theirs.is_bound_to_gpu != settings.is_bound_to_gpu;
 
     const bool is_here = rank == group_.members.rank || IpcSocket::is_within_reach(theirs.address);
     // A rank on this machine whose socket is gone has probably died while it waited for the others.

@@ -1,5 +1,6 @@
 #include "net/local/connector.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -48,13 +49,51 @@ void Connector::connect(const std::vector<int>& peers, const WaitPolicy& wait_po
       send_offer(peer, wait_policy);
     }
   }
-  while (true) {
-    std::vector<int> awaited;
+  // An offer that nobody has answered is waited for only by the thread that needs the link. A peer
+  // that has answered is in this function too, and must not be left waiting for us.
+  const auto awaited = [&] {
+    std::vector<int> unfinished;
     for (int peer = 0; peer < std::ssize(pairs_); ++peer) {
-      if (pairs_[peer].expecting != Expecting::kNothing) awaited.push_back(peer);
+      const Expecting expecting = pairs_[peer].expecting;
+      if (expecting == Expecting::kNothing) continue;
+      const bool has_answered = expecting != Expecting::kOffer || pairs_[peer].attempt > 0;
+      if (has_answered || std::ranges::count(peers, peer) != 0) unfinished.push_back(peer);
     }
-    if (awaited.empty()) return;
-    handle(peers_.receive(topic_, awaited, wait_policy), wait_policy);
+    return unfinished;
+  };
+  while (const auto message = peers_.receive(topic_, awaited, wait_policy)) {
+    handle(*message, wait_policy);
+  }
+}
+
+size_t Connector::device_bytes() const {
+  size_t bytes = 0;
+  for (const auto& transport : transports_) bytes += transport->device_bytes();
+  return bytes;
+}
+
+void Connector::suspend() {
+  for (const Pair& pair : pairs_) {
+    if (!pair.connection.is_ready()) continue;
+    pair.connection.inbox->suspend();
+    pair.connection.outbox->suspend();
+  }
+}
+
+void Connector::resume(const WaitPolicy& wait_policy) {
+  std::vector<int> awaited;
+  for (int peer = 0; peer < std::ssize(pairs_); ++peer) {
+    if (!pairs_[peer].connection.is_ready()) continue;
+    const Fd handle = pairs_[peer].connection.inbox->resume_as_owner();
+    if (!handle.is_open() || peer == members_.rank) continue;
+    peers_.send(peer, topic_, {}, {handle.number()}, wait_policy);
+    awaited.push_back(peer);
+  }
+  while (const auto message = peers_.receive(topic_, [&] { return awaited; }, wait_policy)) {
+    if (std::erase(awaited, message->sender) == 0 || message->fds.size() != 1) {
+      throw Error("a peer's resumed inbox did not arrive");
+    }
+    pairs_[message->sender].connection.outbox->resume_as_writer(message->fds[0]);
   }
 }
 

@@ -40,8 +40,17 @@ class Connector {
 
   // Returns once all of `peers` are connected. Meanwhile it also serves any other rank that is
   // connecting to us, since ranks that each wait for the next would deadlock. Throws a Fault if no
-  // transport works, or if a peer ends or is late.
+  // transport works, or if a peer ends or is late. Other threads may call it while
+  // WaitPolicy::held is unlocked, and wait only for their own peers.
   void connect(const std::vector<int>& peers, const WaitPolicy& wait_policy);
+
+  // The GPU memory that this rank's inboxes take while they are not suspended.
+  [[nodiscard]] size_t device_bytes() const;
+  // Calls Region::suspend() on all links. No rank may be using them.
+  void suspend();
+  // Makes the suspended links usable again on this side, at their old addresses. Waits for all
+  // connected peers, which must call it too. Throws as connect() does.
+  void resume(const WaitPolicy& wait_policy);
 
   [[nodiscard]] const LocalConnection& operator[](int peer) const {
     return pairs_[peer].connection;

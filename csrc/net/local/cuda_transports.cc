@@ -55,6 +55,9 @@ class ProbedRegion : public Region {
   void write_probe(uint64_t value) override { prober_.write(data(), value); }
   uint64_t read_probe() override { return prober_.read(data()); }
 
+ protected:
+  [[nodiscard]] cudaStream_t stream() const { return prober_.stream(); }
+
  private:
   Prober& prober_;
 };
@@ -81,6 +84,16 @@ class DeviceRegion final : public ProbedRegion {
       : ProbedRegion(prober), chunk_(std::move(chunk)), offset_(offset) {}
 
   [[nodiscard]] std::byte* data() const override { return chunk_->data() + offset_; }
+
+  void suspend() override {
+    if (chunk_->is_own()) chunk_->save(stream());
+    chunk_->unmap();
+  }
+  Fd resume_as_owner() override {
+    chunk_->reallocate(stream());
+    return chunk_->share();
+  }
+  void resume_as_writer(const Fd& handle) override { chunk_->reopen(handle); }
 
  private:
   std::shared_ptr<DeviceChunk> chunk_;
@@ -110,6 +123,14 @@ class P2pTransport final : public LocalTransport {
         prober_, DeviceChunk::open(device_, fd, placement.chunk_bytes), placement.offset);
   }
 
+  [[nodiscard]] size_t device_bytes() const override {
+    size_t bytes = 0;
+    for (const auto& [number, weak] : own_chunks_) {
+      if (const auto chunk = weak.lock()) bytes += chunk->bytes();
+    }
+    return bytes;
+  }
+
  private:
   int device_;
   Prober prober_;
@@ -119,14 +140,13 @@ class P2pTransport final : public LocalTransport {
 class PinnedRegion final : public ProbedRegion {
  public:
   PinnedRegion(Prober& prober, const Fd& memory, size_t bytes)
-      : ProbedRegion(prober), mapping_(memory, bytes), pinned_(mapping_.data(), bytes) {}
+      : ProbedRegion(prober), pinned_(Mapping(memory, bytes).share(), bytes) {}
 
   [[nodiscard]] std::byte* data() const override {
     return static_cast<std::byte*>(pinned_.on_device());
   }
 
  private:
-  Mapping mapping_;
   cuda::Pinned pinned_;
 };
 

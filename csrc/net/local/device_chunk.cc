@@ -1,71 +1,102 @@
 #include "net/local/device_chunk.h"
 
+#include <utility>
+
 namespace mycoll {
 namespace {
 
 constexpr auto kSharedAs = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
-CUmemAllocationProp properties_for(int device) {
-  CUmemAllocationProp properties{};
-  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.requestedHandleTypes = kSharedAs;
-  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-  properties.location.id = device;
-  return properties;
-}
-
-size_t in_granules(int device, size_t bytes) {
-  const CUmemAllocationProp properties = properties_for(device);
-  size_t granule = 0;
-  cuda::check(cuda::driver().cuMemGetAllocationGranularity(&granule, &properties,
-                                                           CU_MEM_ALLOC_GRANULARITY_MINIMUM),
-              "cuMemGetAllocationGranularity");
-  return round_up(bytes, granule);
+void copy_and_wait(void* to, const void* from, size_t bytes, cudaStream_t stream) {
+  cuda::check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "cudaMemcpyAsync");
+  cuda::check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
 }
 
 }  // namespace
 
-std::shared_ptr<DeviceChunk> DeviceChunk::create(int device, size_t bytes) {
-  const CUmemAllocationProp properties = properties_for(device);
-  CUmemGenericAllocationHandle handle = 0;
-  cuda::check(cuda::driver().cuMemCreate(&handle, in_granules(device, bytes), &properties, 0),
-              "cuMemCreate");
-  return map(handle, device, bytes);
+std::shared_ptr<DeviceChunk> DeviceChunk::create(int device, size_t bytes, Kind kind) {
+  auto chunk = std::make_shared<DeviceChunk>(device, bytes, kind);
+  chunk->reallocate(nullptr);
+  return chunk;
 }
 
 std::shared_ptr<DeviceChunk> DeviceChunk::open(int device, const Fd& shared, size_t bytes) {
+  auto chunk = std::make_shared<DeviceChunk>(device, bytes, Kind::kPeers);
+  chunk->reopen(shared);
+  return chunk;
+}
+
+DeviceChunk::DeviceChunk(int device, size_t bytes, Kind kind) : device_(device), kind_(kind) {
+  const CUmemAllocationProp wanted = properties();
+  size_t granule = 0;
+  cuda::check(cuda::driver().cuMemGetAllocationGranularity(&granule, &wanted,
+                                                           CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+              "cuMemGetAllocationGranularity");
+  bytes_ = round_up(bytes, granule);
+  cuda::check(cuda::driver().cuMemAddressReserve(&address_, bytes_, 0, 0, 0),
+              "cuMemAddressReserve");
+}
+
+DeviceChunk::~DeviceChunk() {
+  unmap();
+  cuda::driver().cuMemAddressFree(address_, bytes_);
+}
+
+Fd DeviceChunk::share() const {
+  if (!handle_) throw Error("memory that is suspended cannot be shared");
+  int number = -1;
+  cuda::check(cuda::driver().cuMemExportToShareableHandle(&number, *handle_, kSharedAs, 0),
+              "cuMemExportToShareableHandle");
+  return Fd(number);
+}
+
+void DeviceChunk::save(cudaStream_t stream) {
+  if (!handle_) return;
+  saved_.resize(bytes_);
+  copy_and_wait(saved_.data(), data(), bytes_, stream);
+}
+
+void DeviceChunk::unmap() {
+  if (!handle_) return;
+  cuda::driver().cuMemUnmap(address_, bytes_);
+  cuda::driver().cuMemRelease(*handle_);
+  handle_.reset();
+}
+
+void DeviceChunk::reallocate(cudaStream_t stream) {
+  if (handle_) return;
+  const CUmemAllocationProp wanted = properties();
+  CUmemGenericAllocationHandle handle = 0;
+  cuda::check(cuda::driver().cuMemCreate(&handle, bytes_, &wanted, 0), "cuMemCreate");
+  map(handle);
+  const std::vector<std::byte> contents = std::exchange(saved_, {});
+  if (!contents.empty()) copy_and_wait(data(), contents.data(), bytes_, stream);
+}
+
+void DeviceChunk::reopen(const Fd& shared) {
+  unmap();
   CUmemGenericAllocationHandle handle = 0;
   cuda::check(cuda::driver().cuMemImportFromShareableHandle(
                   &handle, bits_as<void*>(static_cast<intptr_t>(shared.number())), kSharedAs),
               "cuMemImportFromShareableHandle");
-  return map(handle, device, bytes);
+  map(handle);
 }
 
-std::shared_ptr<DeviceChunk> DeviceChunk::map(CUmemGenericAllocationHandle handle, int device,
-                                              size_t bytes) {
+CUmemAllocationProp DeviceChunk::properties() const {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.requestedHandleTypes = kind_ == Kind::kPrivate ? CU_MEM_HANDLE_TYPE_NONE : kSharedAs;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  properties.location.id = device_;
+  return properties;
+}
+
+void DeviceChunk::map(CUmemGenericAllocationHandle handle) {
   const cuda::Driver& driver = cuda::driver();
-  auto chunk = std::make_shared<DeviceChunk>(handle);
-  chunk->bytes_ = bytes = in_granules(device, bytes);
-  cuda::check(driver.cuMemAddressReserve(&chunk->address_, bytes, 0, 0, 0), "cuMemAddressReserve");
-  cuda::check(driver.cuMemMap(chunk->address_, bytes, 0, handle, 0), "cuMemMap");
-  chunk->is_mapped_ = true;
-  const CUmemAccessDesc access{properties_for(device).location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  cuda::check(driver.cuMemSetAccess(chunk->address_, bytes, &access, 1), "enabling peer access");
-  return chunk;
-}
-
-DeviceChunk::~DeviceChunk() {
-  const cuda::Driver& driver = cuda::driver();
-  if (is_mapped_) driver.cuMemUnmap(address_, bytes_);
-  if (address_ != 0) driver.cuMemAddressFree(address_, bytes_);
-  driver.cuMemRelease(handle_);
-}
-
-Fd DeviceChunk::share() const {
-  int number = -1;
-  cuda::check(cuda::driver().cuMemExportToShareableHandle(&number, handle_, kSharedAs, 0),
-              "cuMemExportToShareableHandle");
-  return Fd(number);
+  handle_ = handle;
+  cuda::check(driver.cuMemMap(address_, bytes_, 0, handle, 0), "cuMemMap");
+  const CUmemAccessDesc access{properties().location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  cuda::check(driver.cuMemSetAccess(address_, bytes_, &access, 1), "enabling peer access");
 }
 
 }  // namespace mycoll

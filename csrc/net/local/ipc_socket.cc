@@ -107,22 +107,26 @@ IpcSocket::Delivery IpcSocket::send(const IpcAddress& to, Topic topic, const Ipc
   if (errno == ECONNREFUSED) return Delivery::kClosed;
   if (errno != EAGAIN && errno != EINTR && errno != ETOOMANYREFS) throw_errno("sendmsg");
   // The receiver's queue is full. Drain our own, since the receiver may be stuck sending to us.
-  collect(std::chrono::milliseconds(1));
+  await_message(std::chrono::milliseconds(1));
+  collect();
   return Delivery::kTryAgain;
 }
 
-std::optional<IpcMessage> IpcSocket::receive(Topic topic, Duration limit) {
+std::optional<IpcMessage> IpcSocket::receive(Topic topic) {
   std::deque<IpcMessage>& messages = arrived_.at(static_cast<size_t>(topic));
-  if (messages.empty()) collect(limit);
+  collect();
   if (messages.empty()) return std::nullopt;
   IpcMessage message = std::move(messages.front());
   messages.pop_front();
   return message;
 }
 
-void IpcSocket::collect(Duration limit) {
+void IpcSocket::await_message(Duration limit) const {
   pollfd readable{socket_.number(), POLLIN, 0};
   poll(&readable, 1, static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(limit).count()));
+}
+
+void IpcSocket::collect() {
   while (collect_one()) {
   }
 }

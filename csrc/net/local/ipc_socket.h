@@ -53,12 +53,16 @@ class IpcSocket {
   Delivery send(const IpcAddress& to, Topic topic, const IpcMessage& message,
                 const std::vector<int>& fds);
 
-  // Returns the next message for `topic`, and keeps those for other topics for later. Waits for at
-  // most `limit`, and may return early with nothing.
-  std::optional<IpcMessage> receive(Topic topic, Duration limit);
+  // Returns the next message for `topic` without waiting, and keeps those for other topics for
+  // later.
+  std::optional<IpcMessage> receive(Topic topic);
+  // Sleeps until a message comes that no receive() has seen, or for `limit`. Any thread may call
+  // it.
+  void await_message(Duration limit) const;
 
  private:
-  void collect(Duration limit);
+  // Moves the datagrams that are waiting in the socket to `arrived_`.
+  void collect();
   bool collect_one();
 
   int rank_;

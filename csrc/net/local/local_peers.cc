@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "os/thread.h"
 
 namespace mycoll {
 
@@ -19,18 +20,26 @@ void LocalPeers::send(int peer, Topic topic, const IpcMessage& message, const st
   }
 }
 
-IpcMessage LocalPeers::receive(Topic topic, const std::vector<int>& awaited,
-                               const WaitPolicy& wait_policy) {
+std::optional<IpcMessage> LocalPeers::receive(Topic topic,
+                                              const std::function<std::vector<int>()>& awaited,
+                                              const WaitPolicy& wait_policy) {
   constexpr std::chrono::milliseconds kCheckInterval(50);
   const Clock::time_point deadline = deadline_after(wait_policy.timeout);
-  auto gone = awaited.end();
-  while (true) {
-    if (auto message = socket_.receive(topic, kCheckInterval)) return std::move(*message);
-    wait_policy.on_wait(awaited.front());
-    // A peer's end counts only after one more receive: it may have sent just before it ended.
-    if (gone != awaited.end()) throw_gone(*gone, wait_policy);
-    gone = std::ranges::find_if_not(awaited, [&](int peer) { return is_alive(peer); });
-    if (Clock::now() > deadline) throw_late(awaited, wait_policy);
+  std::optional<int> gone;
+  for (bool has_slept = false;; has_slept = true) {
+    const std::vector<int> peers = awaited();
+    if (peers.empty()) return std::nullopt;
+    if (std::optional<IpcMessage> message = try_receive(topic)) return message;
+    if (has_slept) {
+      wait_policy.on_wait(peers.front());
+      // A peer's end counts only after one more receive: it may have sent just before it ended.
+      if (gone && std::ranges::count(peers, *gone) != 0) throw_gone(*gone, wait_policy);
+      const auto ended = std::ranges::find_if_not(peers, [&](int peer) { return is_alive(peer); });
+      if (ended != peers.end()) gone = *ended;
+      if (Clock::now() > deadline) throw_late(peers, wait_policy);
+    }
+    const Unlocked unlocked(wait_policy.held);
+    socket_.await_message(kCheckInterval);
   }
 }
 

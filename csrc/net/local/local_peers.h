@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -18,6 +19,8 @@ struct WaitPolicy {
   std::function<void(int peer)> on_wait = [](int /*peer*/) {};
   // Called before the wait fails. It may throw a more informative error than the default one.
   std::function<void(ErrorKind kind, int peer)> give_up = [](ErrorKind /*kind*/, int /*peer*/) {};
+  // If not null, a mutex that the caller holds. It is unlocked while the caller sleeps.
+  std::mutex* held = nullptr;
 };
 
 // Exchanges set-up messages and file descriptors with the other ranks of this host, addressed by
@@ -39,18 +42,19 @@ class LocalPeers {
   // Throws a Fault that names the peer if it ends or is late.
   void send(int peer, Topic topic, const IpcMessage& message, const std::vector<int>& fds,
             const WaitPolicy& wait_policy);
-  // Waits for the next message from any rank. Throws a Fault that names the peer if one of
-  // `awaited` ends or is late.
-  IpcMessage receive(Topic topic, const std::vector<int>& awaited, const WaitPolicy& wait_policy);
+  // Waits for the next message from any rank, for as long as `awaited` lists some rank: the result
+  // is empty once it lists none. Throws a Fault that names a listed rank if it ends or is late.
+  // While WaitPolicy::held is unlocked, other threads may take messages, and change what is
+  // awaited.
+  std::optional<IpcMessage> receive(Topic topic, const std::function<std::vector<int>()>& awaited,
+                                    const WaitPolicy& wait_policy);
 
   // Tries once to send. Returns false if the peer's queue is full or the peer has ended.
   bool try_send(int peer, Topic topic, const IpcMessage& message, const std::vector<int>& fds) {
     return socket_.send(addresses_[peer], topic, message, fds) == IpcSocket::Delivery::kDelivered;
   }
   // The next message for `topic` from any rank, without waiting. Empty if there is none.
-  std::optional<IpcMessage> try_receive(Topic topic) {
-    return socket_.receive(topic, Duration::zero());
-  }
+  std::optional<IpcMessage> try_receive(Topic topic) { return socket_.receive(topic); }
 
  private:
   [[noreturn]] void throw_gone(int peer, const WaitPolicy& wait_policy) const;

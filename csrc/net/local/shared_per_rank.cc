@@ -11,11 +11,10 @@ std::map<int, Mapping> exchange_memory(const GroupInfo& group, LocalPeers& peers
 
   std::vector<int> awaited = group.hosts.local_peers_of(group.members.rank);
   for (const int peer : awaited) peers.send(peer, topic, {}, {own.number()}, wait_policy);
-  while (!awaited.empty()) {
-    const IpcMessage message = peers.receive(topic, awaited, wait_policy);
-    if (message.fds.empty()) throw Error("a peer's shared memory did not arrive");
-    mappings.try_emplace(message.sender, message.fds.front(), bytes);
-    std::erase(awaited, message.sender);
+  while (const auto message = peers.receive(topic, [&] { return awaited; }, wait_policy)) {
+    if (message->fds.empty()) throw Error("a peer's shared memory did not arrive");
+    mappings.try_emplace(message->sender, message->fds.front(), bytes);
+    std::erase(awaited, message->sender);
   }
   return mappings;
 }

@@ -30,6 +30,10 @@ class SharedPerRank {
     const auto found = mappings_.find(rank);
     return found != mappings_.end() ? &found->second.template as<T>() : nullptr;
   }
+  // As of(), but the pointer keeps the memory mapped. `rank` must be on this host.
+  [[nodiscard]] std::shared_ptr<T> share(int rank) const {
+    return std::static_pointer_cast<T>(mappings_.at(rank).share());
+  }
 
  private:
   std::map<int, Mapping> mappings_;

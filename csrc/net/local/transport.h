@@ -27,6 +27,14 @@ class Region {
   // Reads the inbox's first word, by the path that data will take. The inbox's owner calls it to
   // check that the test write has arrived.
   virtual uint64_t read_probe() = 0;
+
+  // Gives up the region's GPU memory, if it has any, but keeps its address. The owner's side saves
+  // the contents.
+  virtual void suspend() {}
+  // Puts the saved contents into new memory. Returns the descriptor for resume_as_writer(), which
+  // is not open if suspend() gave up nothing.
+  virtual Fd resume_as_owner() { return {}; }
+  virtual void resume_as_writer(const Fd& /*handle*/) {}
 };
 
 // Creates and maps inboxes in one kind of memory. If the transport does not work, its functions and
@@ -48,6 +56,8 @@ class LocalTransport {
   // Maps a peer's inbox for writing. `handle` comes from the peer's create(), and is closed after
   // this call. `bytes` and `writer`, which is this rank, are what the peer passed to create().
   virtual std::unique_ptr<Region> open(const Fd& handle, size_t bytes, int writer) = 0;
+  // The GPU memory that the inboxes from create() take while they are not suspended.
+  [[nodiscard]] virtual size_t device_bytes() const { return 0; }
 };
 
 // The transport for CPU tensors, whose inboxes are memfds.

@@ -1,5 +1,6 @@
 """Creates this rank's backend for a new group, or tells the other ranks why it cannot."""
 
+import traceback
 from contextlib import suppress
 from typing import Any
 
@@ -20,13 +21,25 @@ def create_backend(group: Any, options: object) -> Any:
         # Options of another type are ignored: a script that was switched to mycoll by name alone
         # may still pass NCCL's or Gloo's.
         tuning = options if isinstance(options, adapter.Tuning) else adapter.Tuning()
-        return adapter.create_backend(group, tuning)
+        return adapter.create_backend(group, tuning, _is_bound_to_gpu())
     except dist.DistError:
         raise  # The other ranks already know of a rendezvous error, or the store is lost.
     except Exception as error:
         with suppress(dist.DistError):
             _decline(group, error)
         raise
+
+
+def _is_bound_to_gpu() -> bool:
+    """Whether the group that is being made was given a GPU as its `device_id=`.
+
+    torch tells a backend only later, and only on the ranks that passed one. The ranks must know
+    beforehand whether all did, or some would wait for a set-up that the others never begin.
+    """
+    for frame, _line in traceback.walk_stack(None):
+        if frame.f_code.co_name == "_new_process_group_helper":
+            return getattr(frame.f_locals.get("device_id"), "type", None) == "cuda"
+    return False
 
 
 def _decline(group: Any, error: Exception) -> None:

@@ -149,6 +149,39 @@ TEST(Launch, KernelsDoWhatThePlansSayHoweverLargeTheGroup) {
   }
 }
 
+// Ranks whose SmBudget is used up run fewer workers than lanes, which a cut plan would not survive.
+TEST(Launch, NoPlanIsCutWhereRanksMayHaveFewerWorkers) {
+  std::byte anywhere{};
+  for (const auto& [nodes, per_node] : {std::pair(1, 2), {1, 8}, {2, 4}, {2, 3}, {4, 2}, {8, 1}}) {
+    const GroupTopology topology = topology_of(test::cube_mesh(), nodes, per_node, true);
+    const Hosts& hosts = topology.hosts();
+    const size_t all = hosts.ranks();
+    ASSERT_FALSE(may_cut_plans(hosts.ranks(), kProgramCapacity));
+    for (const Algorithm algorithm : kAlgorithms) {
+      Settings settings;
+      settings.algorithm = algorithm;
+      Scheduler scheduler(cuda_caps(settings, hosts, cuda_layout(settings, hosts, 32)), topology);
+      Planner planner(1, scheduler);
+      const Span part{&anywhere, 1 << 22};
+      for (const Call& call : {call_with(Collective::kAllReduce, 0, 1, {&anywhere, 1 << 26}),
+                               call_with(Collective::kBroadcast, 0, 1, {&anywhere, 1 << 26}),
+                               call_with(Collective::kAllGather, 1, all, part),
+                               call_with(Collective::kReduceScatter, all, 1, part),
+                               call_with(Collective::kAllToAll, all, all, part)}) {
+        const Job job = planner.prepare(call, 1);
+        int kernels = 0;
+        LaunchBuilder().launch_alone(header_for(job.lanes), job, peers_of(hosts),
+                                     GridLimits::granted(0, 4), [&](const LaunchConfig& config) {
+                                       EXPECT_EQ(config.blocks * config.workers_per_block, 1U);
+                                       ++kernels;
+                                     });
+        EXPECT_EQ(kernels, 1) << name_of(call.collective) << ' ' << name_of(algorithm) << ' '
+                              << nodes;
+      }
+    }
+  }
+}
+
 TEST(Launch, TheChannelsThatTheSchedulerPicksShareOneKernel) {
   for (const int nodes : {1, 2}) {
     const GroupTopology topology = topology_of(test::cube_mesh(), nodes, 8, true);

@@ -80,6 +80,28 @@ TEST(Connector, RanksThatEachWaitForTheNextDoNotDeadlock) {
   });
 }
 
+TEST(Connector, AThreadThatWaitsForOnePeerLetsAnotherConnect) {
+  std::latch is_waiting(1);
+  std::latch has_connected_to_1(1);
+  with_connectors(3, only_shm, [&](const GroupRanks& members, Connector& connector) {
+    if (members.rank == 2) has_connected_to_1.wait();
+    if (members.rank != 0) return connector.connect({0}, {kTimeout});
+    std::mutex mutex;
+    const WaitPolicy policy{.timeout = kTimeout, .held = &mutex};
+    const std::jthread waiter([&] {
+      const std::scoped_lock lock(mutex);
+      is_waiting.count_down();
+      connector.connect({2}, policy);
+      EXPECT_TRUE(connector[2].is_ready());
+    });
+    is_waiting.wait();
+    const std::scoped_lock lock(mutex);
+    connector.connect({1}, policy);
+    EXPECT_FALSE(connector[2].is_ready());
+    has_connected_to_1.count_down();
+  });
+}
+
 TEST(Connector, BothSidesFallBackWhenEitherFindsADefect) {
   for (const auto& trial : {std::pair{Defect::kCannotCreate, "fast: out of memory"},
                             std::pair{Defect::kCannotOpen, "fast: no peer access"},

@@ -163,8 +163,8 @@ TEST(IpcSocket, DropsMessagesWithoutItsSecret) {
   const IpcAddress guess{receiver.address().name, receiver.address().secret + 1};
   sender.send(guess, Topic::kControl, {0, true, "stray", {}}, {});
   sender.send(receiver.address(), Topic::kControl, {0, true, "real", {}}, {});
-  EXPECT_EQ(receiver.receive(Topic::kControl, 1s).value_or(IpcMessage{}).text, "real");
-  EXPECT_FALSE(receiver.receive(Topic::kControl, 0s));
+  EXPECT_EQ(receiver.receive(Topic::kControl).value_or(IpcMessage{}).text, "real");
+  EXPECT_FALSE(receiver.receive(Topic::kControl));
 }
 
 }  // namespace

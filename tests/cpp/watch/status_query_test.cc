@@ -119,6 +119,19 @@ TEST(StatusQuery, AHostThatIsCutOffHearsAllOfItsOwnHoweverRanksAreDealtOut) {
   EXPECT_EQ(gossip.report().missing.size(), 32U);
 }
 
+TEST(StatusQuery, AnAbsentRankWithAWaitingCudaCallGetsAdvice) {
+  for (const int64_t has_cuda_stall : {0, 1}) {
+    const SimulatedQuery gossip(
+        Hosts::one(2), {ErrorKind::kTimeout, 1, sum_of(10), {}}, [&](int rank) {
+          return rank == 0 ? state(RankState::kWaiting, sum_of(10))
+                           : QueryReply{RankState::kBehind, 0, 0, has_cuda_stall, sum_of(5, 6)};
+        });
+    const std::string text = gossip.report().text;
+    EXPECT_EQ(text.find("CUDA_MODULE_LOADING=EAGER") != std::string::npos, has_cuda_stall == 1)
+        << text;
+  }
+}
+
 TEST(StatusQuery, TheOddOnesOutComeFirst) {
   const SimulatedQuery gossip(Hosts::one(6), {ErrorKind::kMismatch, 2, sum_of(1000), sum_of(1001)},
                               [](int rank) {

@@ -192,3 +192,23 @@ def test_a_fault_dumps_the_flight_recorder_before_the_process_ends(tmp_path, dev
         entries = pickle.loads(dump.read_bytes())["entries"]
         assert [entry["state"] for entry in entries] == ["completed", "scheduled"]
         assert entries[1]["input_sizes"] == [[1 + rank]]
+
+
+@pytest.mark.device("cpu")
+def test_a_group_without_gpu_memory_can_be_suspended_too(rank):
+    with rank.passing_group() as group:
+        backend = group._get_backend(rank.device)
+        backend.suspend()
+        assert backend.memory_stats() == {"suspend": 0, "suspended": 1, "persist": 0, "total": 0}
+        dist.all_reduce(tensor := rank.tensor([1]), group=group)
+        backend.resume()
+        assert (tensor.item(), backend.memory_stats()["suspended"]) == (2, 0)
+
+
+@pytest.mark.device("cuda")
+def test_torchs_cpp_side_gets_the_zero_copy_allocator(rank):
+    backend = dist.group.WORLD._get_backend(rank.device)
+    allocator = torch._C._distributed_c10d.Backend.mem_allocator.fget(backend)
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool(allocator)):
+        dist.all_reduce(tensor := rank.tensor([1]))
+    assert (tensor.item(), len(pool.snapshot())) == (2, 1)

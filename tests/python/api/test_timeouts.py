@@ -63,7 +63,17 @@ def test_a_shorter_timeout_replaces_the_groups_and_names_the_rank(rank, call):
         wait_until(lambda: backend.get_error() == ErrorType.TIMEOUT)
 
 
-@pytest.mark.device("cpu")
+def test_a_shorter_timeout_ends_an_async_call(rank):
+    options = dist.AllreduceOptions()
+    options.timeout = SHORT
+    with rank.doomed_group() as group:
+        if rank.index == 0:
+            group.allreduce([rank.tensor([1.0])], options)
+        wait_until(lambda: group._get_backend(rank.device).get_error() == ErrorType.TIMEOUT)
+        with pytest.raises(dist.DistBackendError, match=r"of 0\.2 s waiting for rank 1"):
+            dist.all_reduce(rank.tensor([1.0]), group=group)
+
+
 def test_a_longer_wait_replaces_the_groups_timeout(rank):
     with impatient_group(rank) as group:
         outlast_the_timeout(rank)
@@ -86,18 +96,31 @@ def test_an_ephemeral_timeout_lasts_for_one_call(rank):
         assert time.monotonic() - began < LONG.total_seconds() / 2
 
 
-@pytest.mark.device("cpu")
-def test_a_send_that_nobody_waits_for_does_not_time_out(rank):
-    tensor = torch.full((LARGE,), rank.index + 1.0)
+@pytest.mark.parametrize("early", [dist.isend, dist.irecv])
+def test_a_message_that_nobody_waits_for_does_not_time_out(rank, early):
+    late = dist.irecv if early is dist.isend else dist.isend
+    sender = 0 if early is dist.isend else 1
+    tensor = torch.full((4 * LARGE,), rank.index, device=rank.device)
     with impatient_group(rank) as group:
         if rank.index == 0:
-            work = dist.isend(tensor, 1, group)
+            work = early(tensor, 1, group)
             work.get_future_result()  # As the flight recorder does.
             wait_until(work.is_completed)
         else:
             outlast_the_timeout(rank)
-            dist.irecv(tensor, 0, group).wait(LONG)
-        assert tensor.unique().tolist() == [1]
+            late(tensor, 0, group).wait(LONG)
+        assert tensor.unique().tolist() == [sender]
+        assert group._get_backend(rank.device).get_error() == ErrorType.SUCCESS
+
+
+@pytest.mark.device("cuda")
+@pytest.mark.parametrize("by_future", [False, True])
+def test_a_cuda_message_times_out_once_a_stream_waits_for_it(rank, by_future):
+    with impatient_group(rank) as group:
+        if rank.index == 0:
+            *_, last = [dist.irecv(rank.tensor([0]), 1, group) for _ in range(2)]
+            (last.get_future() if by_future else last).wait()
+        wait_until(lambda: group._get_backend(rank.device).get_error() == ErrorType.TIMEOUT)
 
 
 @pytest.mark.device("cpu")

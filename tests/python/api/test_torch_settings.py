@@ -114,3 +114,18 @@ def test_forked_data_loader_workers(tmp_path, device):
         assert large.unique().tolist() == [8]
     """
     assert_all_succeed(run_ranks(body, tmp_path, device))
+
+
+@pytest.mark.device("cuda")
+def test_torchs_symmetric_memory_runs_over_a_group(tmp_path, device):
+    program = """
+        import torch.distributed._symmetric_memory as symmetric_memory
+        join()
+        ours = symmetric_memory.empty(64, device=torch.device(device, torch.cuda.current_device()))
+        peers = symmetric_memory.rendezvous(ours.fill_(rank), dist.group.WORLD)
+        dist.barrier()
+        assert peers.get_buffer(1 - rank, (64,), torch.float32).tolist() == [1 - rank] * 64
+        dist.barrier()
+    """
+    env = {"TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES": "1"}
+    assert_all_succeed(run_ranks(program, tmp_path, device, env=env))

@@ -174,7 +174,7 @@ def test_overlapping_groups_run_at_once_on_several_streams(rank):
 @pytest.mark.ranks(3, 3)
 def test_ranks_with_different_shares_of_staging_memory(rank):
     """Ranks 0 and 1 have more groups than rank 2, and so smaller inboxes in the last."""
-    groups = [dist.new_group([0, 1]) for _ in range(16)] + [rank.new_group()]
+    groups = [dist.new_group([0, 1]) for _ in range(32)] + [rank.new_group()]
     groups = [group for group in groups if isinstance(group, dist.ProcessGroup)]
     for group in groups:
         dist.all_reduce(rank.tensor([0]), group=group)

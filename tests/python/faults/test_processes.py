@@ -183,6 +183,23 @@ def test_a_failed_cuda_call_ends_the_process_before_its_result_is_used(tmp_path,
         assert ("DistBackendError" in output) != is_ended
 
 
+@pytest.mark.device("cuda")
+def test_a_device_side_assert_is_named_before_the_timeout(tmp_path, device):
+    program = """
+        join(seconds=300)
+        dist.all_reduce(tensor := torch.ones(4, device=device))
+        if rank == 1:
+            tensor[torch.tensor([9], device=device)]
+            time.sleep(5)
+            os._exit(0)
+        dist.all_reduce(tensor)
+        torch.cuda.synchronize()
+    """
+    (status, output), _ = run_ranks(program, tmp_path, device)
+    assert status != 0
+    assert "rank 1: a CUDA kernel failed: device-side assert triggered" in output
+
+
 def test_a_rank_that_never_starts_is_named(tmp_path):
     status, output = run_ranks("rank == 1 or join(seconds=1)", tmp_path)[0]
     assert status == 1

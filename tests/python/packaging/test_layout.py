@@ -41,12 +41,13 @@ MAY_INCLUDE = {
     "engine/progress": "os",
     "engine/cpu": "os sched kernels/cpu net net/local net/remote watch engine engine/progress",
     "engine/cuda": "os topo kernels/cuda net net/local watch engine"
-    " engine/cuda/fused engine/cuda/stream engine/cuda/proxy",
-    "engine/cuda/fused": "engine engine/cuda engine/cuda/zero_copy",
-    "engine/cuda/stream": "engine engine/cuda",
+    " engine/progress engine/cuda/device engine/cuda/fused engine/cuda/stream engine/cuda/proxy",
+    "engine/cuda/device": "os kernels/cuda net/local engine/cuda",
+    "engine/cuda/fused": "engine engine/cuda engine/cuda/device engine/cuda/zero_copy",
+    "engine/cuda/stream": "engine engine/cuda engine/cuda/device",
     "engine/cuda/zero_copy": "net/local engine engine/cuda",
     "engine/cuda/proxy": "os net net/remote watch engine/progress engine/cuda",
-    "backend": "topo/probe net net/bootstrap engine engine/cuda/fused backend/work",
+    "backend": "topo/probe net net/bootstrap engine backend/work",
     "backend/work": "os engine backend",
     "backend/bindings": "os topo/probe kernels/cpu net net/control engine backend",
 }

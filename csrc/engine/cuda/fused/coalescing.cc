@@ -46,7 +46,7 @@ size_t coalescible_count(std::span<const Call> calls, std::span<const Job> jobs,
     const auto suits = [&](const Call& earlier) { return are_independent(earlier, calls[count]); };
     if (lanes > job.lanes || bytes > room || job.dtype != jobs[0].dtype ||
         job.may_code != jobs[0].may_code || job.reduction != jobs[0].reduction ||
-        !std::ranges::all_of(calls.first(count), suits)) {
+        job.timeout != jobs[0].timeout || !std::ranges::all_of(calls.first(count), suits)) {
       break;
     }
   }

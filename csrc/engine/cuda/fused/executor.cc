@@ -1,6 +1,7 @@
 #include "engine/cuda/fused/executor.h"
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
 #include "engine/cuda/fused/direct_launch.h"
@@ -10,15 +11,17 @@
 
 namespace mycoll {
 
-FusedExecutor::FusedExecutor(CudaLinks& links, const KernelLibrary& kernels, GroupContext& context)
+FusedExecutor::FusedExecutor(CudaLinks& links, const KernelLibrary& kernels, SmBudget& budget,
+                             GroupContext& context)
     : links_(links),
       kernels_(kernels),
+      budget_(budget),
+      health_(context.health()),
       group_(context.group()),
       local_peers_(context.local_peers()),
       members_(group_.members),
       settings_(group_.settings),
-      builder_(settings_.tuning.cuda_argument_limit),
-      message_orders_(2 * static_cast<size_t>(members_.ranks)) {}
+      builder_(settings_.tuning.cuda_argument_limit) {}
 
 void FusedExecutor::plan_for(GroupTopology topology) {
   if (topology.is_tightly_coupled()) segments_.emplace(links_.device(), group_, local_peers_);
@@ -28,11 +31,14 @@ void FusedExecutor::plan_for(GroupTopology topology) {
 }
 
 void FusedExecutor::launch_collectives(std::span<const Call> calls, uint32_t number,
-                                       cudaStream_t stream) {
-  jobs_.clear();
+                                       StreamOrder& order, const StreamState& on) {
+  std::vector<Job>& jobs = collective_jobs_;
+  jobs.clear();
+  uint64_t slices = 0;
   for (const Call& call : calls) {
-    jobs_.push_back(collectives_->planner.prepare(call, number++));
-    lane_cursor_.assign(call, jobs_.back());
+    Job& job = jobs.emplace_back(collectives_->planner.prepare(call, number++));
+    lane_cursor_.assign(call, job);
+    slices += job.slices;
   }
   size_t peers = members_.ranks - 1;
   // The other ranks of this host are connected already. Remote ones, and the link from this rank to
@@ -40,29 +46,65 @@ void FusedExecutor::launch_collectives(std::span<const Call> calls, uint32_t num
   const auto sends_to_self = [](const Job& job) {
     return descriptor_of(job.plan().algorithm).sends_to_self;
   };
-  if (links_.remotes() != nullptr || std::ranges::any_of(jobs_, sends_to_self)) {
-    std::vector<int> named = peers_of(jobs_);
+  if (links_.remotes() != nullptr || std::ranges::any_of(jobs, sends_to_self)) {
+    std::vector<int> named = peers_of(jobs);
     peers = named.size();
-    connect_to(std::move(named), jobs_.front().awaited);
+    connect_to(std::move(named), jobs.front().awaited);
   }
+
+  GridLimits grid = links_.collective_grid();
+  const auto wanted =
+      static_cast<uint32_t>(std::min<uint64_t>({slices, jobs.front().lanes, grid.blocks}));
+  const SmBudget::Grant grant(
+      std::array{order.claim()},
+      {wanted, std::min(wanted, links_.collective_grid(0).blocks), false, on.stream, on.capture});
+  if (grant.blocks() < wanted) grid = links_.collective_grid(grant.blocks());
+  order.before_launch(on);
   for (size_t done = 0; done < calls.size();) {
-    done += launch_leading(calls.subspan(done), std::span(jobs_).subspan(done), peers, stream);
+    done +=
+        launch_leading(calls.subspan(done), std::span(jobs).subspan(done), peers, grid, on.stream);
   }
+  order.after_launch(on);
 }
 
-void FusedExecutor::launch_messages(std::span<const Call> calls, const StreamState& on) {
+MessageTicket FusedExecutor::launch_messages(std::span<const Call> calls, const StreamState& on) {
   std::vector<int> peers;
   for (const Call& call : calls) peers.push_back(static_cast<int>(call.root));
   connect_to(std::move(peers), {summary_of(calls.front(), 0, Sequence::kCuda)});
 
+  MessageTicket ticket{.number = ++message_launches_};
   const std::vector<Exchange> exchanges = in_rounds(calls, members_);
   for (size_t done = 0; done < exchanges.size();) {
-    done += launch_leading(std::span(exchanges).subspan(done), on);
+    done += launch_leading(std::span(exchanges).subspan(done), ticket, on);
   }
+  // Nobody tells us when a graph's replay is waited for.
+  if (on.capture != 0) health_.mark_awaited(ticket);
+  // A wait for a later message marks only that one's link. Through this batch it would also wait
+  // for the earlier messages on the batch's other links, and so these must be able to time out.
+  if (calls.size() > 1) health_.mark_awaited({ticket.slots, ticket.number - 1});
+  return ticket;
 }
 
 bool FusedExecutor::are_messages_done() const {
-  return std::ranges::all_of(message_orders_, &StreamOrder::is_idle);
+  return std::ranges::all_of(message_links_,
+                             [](const auto& entry) { return entry.second.order.is_idle(); });
+}
+
+std::vector<PendingLink> FusedExecutor::take_pending_links() {
+  std::array<bool, MessageTicket::kSlots> is_stuck{};
+  std::ranges::transform(health_.page().stuck_messages, is_stuck.begin(),
+                         [](uint32_t& word) { return std::atomic_ref(word).exchange(0) != 0; });
+  std::vector<PendingLink> pending;
+  for (const auto& [number, link] : message_links_) {
+    if (!link.order.is_idle())
+      pending.push_back({link.peer, link.is_outgoing, is_stuck.at(link.slot)});
+  }
+  return pending;
+}
+
+FusedExecutor::MessageLink& FusedExecutor::link_for(const Call& message) {
+  const auto slot = static_cast<uint32_t>(message_links_.size() % MessageTicket::kSlots);
+  return message_links_.try_emplace(link_of(message), budget_, message, slot).first->second;
 }
 
 void FusedExecutor::connect_to(std::vector<int> peers, const AwaitedCall& awaited) {
@@ -72,7 +114,8 @@ void FusedExecutor::connect_to(std::vector<int> peers, const AwaitedCall& awaite
 }
 
 size_t FusedExecutor::launch_leading(std::span<const Call> calls, std::span<const Job> jobs,
-                                     size_t most_peers, cudaStream_t stream) {
+                                     size_t most_peers, const GridLimits& grid,
+                                     cudaStream_t stream) {
   const Call& call = calls.front();
   const Job& job = jobs.front();
   LaunchHeader header = header_for(job, links_.collective_header());
@@ -86,20 +129,21 @@ size_t FusedExecutor::launch_leading(std::span<const Call> calls, std::span<cons
   if (count > 1) {
     for (const Job& coalesced : jobs.first(count)) builder_.add(coalesced, 0);
     interpreter_for(jobs.first(count))
-        .launch(builder_.finish(links_.collective_peers(), links_.collective_grid()), stream);
+        .launch(builder_.finish(links_.collective_peers(), grid), stream);
   } else {
-    launch_alone(call, job, header, stream);
+    launch_alone(call, job, header, grid, stream);
   }
   if (call.copy_out) call.copy_out();
   return count;
 }
 
 void FusedExecutor::launch_alone(const Call& call, const Job& job, LaunchHeader header,
-                                 cudaStream_t stream) {
-  header.follows_zero_copy = try_zero_copy(call, job, header, stream);
+                                 const GridLimits& grid, cudaStream_t stream) {
+  header.follows_zero_copy = try_zero_copy(call, job, header, grid, stream);
   const std::span<const Peer> peers = links_.collective_peers();
-  const GridLimits grid = links_.collective_grid();
-  if (job.kernel.family == KernelChoice::kDirect) {
+  // A direct kernel's worker serves only one lane. The interpreter sends the same messages.
+  if (job.kernel.family == KernelChoice::kDirect &&
+      grid.workers() >= std::min<uint64_t>(job.slices, job.lanes)) {
     DirectLaunch direct;
     direct.header = header;
     direct.polls_header_first = call.bytes() >= settings_.tuning.cuda_header_first_from;
@@ -114,16 +158,18 @@ void FusedExecutor::launch_alone(const Call& call, const Job& job, LaunchHeader 
   });
 }
 
+bool FusedExecutor::may_code(std::span<const Job> jobs) const {
+  return links_.has_coded_links() && std::ranges::any_of(jobs, &Job::may_code);
+}
+
 const Kernel& FusedExecutor::interpreter_for(std::span<const Job> jobs) const {
-  return kernels_.interpreter(
-      jobs.front().dtype, links_.has_coded_links() && std::ranges::any_of(jobs, &Job::may_code));
+  return kernels_.interpreter(jobs.front().dtype, may_code(jobs));
 }
 
 bool FusedExecutor::try_zero_copy(const Call& call, const Job& job, const LaunchHeader& header,
-                                  cudaStream_t stream) {
+                                  const GridLimits& grid, cudaStream_t stream) {
   if (!segments_ || call.bytes() < settings_.tuning.cuda_zero_copy_from) return false;
-  const GridLimits grid = links_.collective_grid();
-  const std::optional<Span> buffer = zero_copy_buffer_of(call, job, members_.ranks, grid);
+  const std::optional<Span> buffer = zero_copy_buffer_of(call, job, members_.ranks);
   const std::optional<BufferOffer> offer = buffer ? segments_->offer_for(*buffer) : std::nullopt;
   if (!offer) return false;
   ZeroCopyLaunch launch;
@@ -145,40 +191,70 @@ bool FusedExecutor::try_transfers(std::span<const Job> jobs, const LaunchHeader&
   return config.has_value();
 }
 
-size_t FusedExecutor::launch_leading(std::span<const Exchange> exchanges, const StreamState& on) {
+size_t FusedExecutor::launch_leading(std::span<const Exchange> exchanges, MessageTicket& ticket,
+                                     const StreamState& on) {
   LaunchHeader header = links_.message_header();
   header.is_timed = is_worth_timing(*exchanges[0][0]);
   builder_.begin(header);
   // Every send or receive takes the same room in the program.
   const size_t message_bytes = program_bytes_of(prepare_message(*exchanges[0][0]));
   std::vector<const Call*> included;
-  std::vector<size_t> rows;  // For each row of the kernel, the link_of() of its messages.
+  std::vector<MessageLink*> rows;  // For each row of the kernel, the link of its messages.
+  std::vector<Job>& jobs = message_jobs_;
+  jobs.clear();
   size_t count = 0;
-  jobs_.clear();
   for (; count < exchanges.size() && exchanges[count].size() * message_bytes <= builder_.room(2);
        ++count) {
     for (const Call* call : exchanges[count]) {
-      const auto row =
-          static_cast<uint32_t>(std::ranges::find(rows, link_of(*call)) - rows.begin());
-      if (row == rows.size()) rows.push_back(link_of(*call));
-      builder_.add(jobs_.emplace_back(prepare_message(*call)), row);
+      MessageLink* link = &link_for(*call);
+      const auto row = static_cast<uint32_t>(std::ranges::find(rows, link) - rows.begin());
+      if (row == rows.size()) rows.push_back(link);
+      builder_.add(jobs.emplace_back(prepare_message(*call)), row);
       included.push_back(call);
     }
   }
 
-  for (const size_t link : rows) message_orders_[link].before_launch(on);
+  std::vector<SmBudget::Claim*> claims;
+  header.ticket.number = ticket.number;
+  for (MessageLink* link : rows) {
+    claims.push_back(link->order.claim());
+    header.ticket.slots |= uint64_t{1} << link->slot;
+  }
+  builder_.set_ticket(header.ticket);
+  ticket.slots |= header.ticket.slots;
+  const auto row_count = static_cast<uint32_t>(rows.size());
+  const uint32_t per_block = settings_.tuning.cuda_lanes_per_block;
+  const SmBudget::Grant grant(
+      claims, {blocks_for_messages(jobs, row_count), ceil_div(row_count, per_block), true,
+               on.stream, on.capture});
+
+  for (MessageLink* link : rows) link->order.before_launch(on);
   for (const Call* call : included) {
     if (call->copy_in) call->copy_in();
   }
   const std::span<const Peer> peers = links_.message_peers();
-  const GridLimits grid = links_.message_grid();
-  if (!try_transfers(jobs_, header, peers, grid, on.stream))
-    interpreter_for(jobs_).launch(builder_.finish(peers, grid), on.stream);
+  const GridLimits grid = GridLimits::granted(grant.blocks(), per_block);
+  if (!try_transfers(jobs, header, peers, grid, on.stream))
+    interpreter_for(jobs).launch(builder_.finish(peers, grid), on.stream);
   for (const Call* call : included) {
     if (call->copy_out) call->copy_out();
   }
-  for (const size_t link : rows) message_orders_[link].after_launch(on);
+  for (MessageLink* link : rows) link->order.after_launch(on);
   return count;
+}
+
+// Workers get an SM each only if they have much to move or to code. Otherwise they fill their
+// blocks, so that a pending receive holds few SMs.
+uint32_t FusedExecutor::blocks_for_messages(std::span<const Job> jobs, uint32_t rows) const {
+  uint64_t lanes = 1;
+  bool is_heavy = may_code(jobs);
+  for (const Job& job : jobs) {
+    lanes = std::max(lanes, std::min<uint64_t>(job.slices, job.lanes));
+    is_heavy |= job.slices > job.lanes;
+  }
+  const auto workers = static_cast<uint32_t>(lanes) * rows;
+  return std::min(is_heavy ? workers : ceil_div(workers, settings_.tuning.cuda_lanes_per_block),
+                  links_.max_blocks());
 }
 
 // As with NCCL, tags play no part: messages match in order.

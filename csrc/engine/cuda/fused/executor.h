@@ -5,9 +5,10 @@
 #include <span>
 #include <vector>
 
+#include "engine/cuda/device/kernel_library.h"
+#include "engine/cuda/device/sm_budget.h"
 #include "engine/cuda/fused/coalescing.h"
 #include "engine/cuda/fused/message_order.h"
-#include "engine/cuda/kernel_library.h"
 #include "engine/cuda/links.h"
 #include "engine/cuda/stream_order.h"
 #include "engine/cuda/zero_copy/shared_segments.h"
@@ -18,7 +19,8 @@ namespace mycoll {
 // current.
 class FusedExecutor {
  public:
-  FusedExecutor(CudaLinks& links, const KernelLibrary& kernels, GroupContext& context);
+  FusedExecutor(CudaLinks& links, const KernelLibrary& kernels, SmBudget& budget,
+                GroupContext& context);
 
   // Sets up the planning of collectives. Must be called before the first one, and after all ranks
   // of the host are connected.
@@ -27,34 +29,60 @@ class FusedExecutor {
   [[nodiscard]] Scheduler& scheduler() { return collectives_->scheduler; }
 
   // Enqueues collectives, coalescing those that can share a kernel. `number` is the call number of
-  // the first. The caller orders them after the group's earlier collectives.
-  void launch_collectives(std::span<const Call> calls, uint32_t number, cudaStream_t stream);
+  // the first, and `order` is that of the group's collectives.
+  void launch_collectives(std::span<const Call> calls, uint32_t number, StreamOrder& order,
+                          const StreamState& on);
   // Enqueues sends and receives, each ordered after the earlier ones with the same peer and
   // direction. Waits for peers on this host that are not yet connected.
-  void launch_messages(std::span<const Call> calls, const StreamState& on);
+  MessageTicket launch_messages(std::span<const Call> calls, const StreamState& on);
+  [[nodiscard]] MessageTicket all_messages() const { return {~uint64_t{0}, message_launches_}; }
+  // The order of the messages that have the peer and the direction of `message`.
+  [[nodiscard]] const StreamOrder& order_of(const Call& message) { return link_for(message).order; }
   // Whether the kernels of all sends and receives have ended.
   [[nodiscard]] bool are_messages_done() const;
+  // See CudaExecutor::take_pending_links().
+  std::vector<PendingLink> take_pending_links();
 
  private:
+  // The messages to one peer, or from one.
+  struct MessageLink {
+    MessageLink(SmBudget& budget, const Call& first, uint32_t slot)
+        : order(budget),
+          peer(static_cast<int>(first.root)),
+          is_outgoing(first.collective == Collective::kSend),
+          slot(slot) {}
+
+    StreamOrder order;
+    int peer;
+    bool is_outgoing;
+    uint32_t slot;  // In a MessageTicket.
+  };
+
+  MessageLink& link_for(const Call& message);
   // Connects those of `peers` that are not yet connected, and wakes the proxy threads if the group
   // uses them.
   void connect_to(std::vector<int> peers, const AwaitedCall& awaited);
   // Launches the first call, with as many of the next as can share its kernel, and returns how many
   // calls that was. The jobs name at most `most_peers` peers.
   size_t launch_leading(std::span<const Call> calls, std::span<const Job> jobs, size_t most_peers,
-                        cudaStream_t stream);
+                        const GridLimits& grid, cudaStream_t stream);
   // Launches one kernel with as many of the leading exchanges as fit, and returns how many that
-  // was.
-  size_t launch_leading(std::span<const Exchange> exchanges, const StreamState& on);
+  // was. Adds the kernel's links to `ticket`.
+  size_t launch_leading(std::span<const Exchange> exchanges, MessageTicket& ticket,
+                        const StreamState& on);
+  // The blocks that a kernel with `rows` rows of messages asks for.
+  [[nodiscard]] uint32_t blocks_for_messages(std::span<const Job> jobs, uint32_t rows) const;
   // Launches a call that shares no kernel: a zero-copy attempt if possible, and then Job::kernel.
-  void launch_alone(const Call& call, const Job& job, LaunchHeader header, cudaStream_t stream);
-  // The interpreter kernel for jobs that share a launch.
+  void launch_alone(const Call& call, const Job& job, LaunchHeader header, const GridLimits& grid,
+                    cudaStream_t stream);
+  // Whether jobs that share a launch need the interpreter that can code.
+  [[nodiscard]] bool may_code(std::span<const Job> jobs) const;
   [[nodiscard]] const Kernel& interpreter_for(std::span<const Job> jobs) const;
   // Launches the zero-copy kernel if the call suits it and its buffer can be shared, and returns
   // whether it did. The usual kernel must follow in either case, since only the GPUs learn whether
   // all ranks take part.
   bool try_zero_copy(const Call& call, const Job& job, const LaunchHeader& header,
-                     cudaStream_t stream);
+                     const GridLimits& grid, cudaStream_t stream);
   // Launches the transfer kernel if it can run all of `jobs`, and returns whether it did.
   bool try_transfers(std::span<const Job> jobs, const LaunchHeader& header,
                      std::span<const Peer> peers, const GridLimits& grid,
@@ -63,6 +91,8 @@ class FusedExecutor {
 
   CudaLinks& links_;
   const KernelLibrary& kernels_;
+  SmBudget& budget_;
+  Health& health_;
   const GroupInfo& group_;
   LocalPeers& local_peers_;
   const GroupRanks& members_;
@@ -72,9 +102,13 @@ class FusedExecutor {
   // For zero-copy calls. Empty unless all ranks share a GPU or are joined by NVLink.
   std::optional<SharedSegments> segments_;
   LaneCursor lane_cursor_;
-  std::vector<Job> jobs_;                    // Scratch space, kept to reuse its allocation.
-  std::map<uint32_t, Planning> messages_;    // For sends and receives, by their number of lanes.
-  std::vector<StreamOrder> message_orders_;  // Indexed by link_of().
+  // Scratch space, kept to reuse its allocation. Messages have their own, since they may be
+  // launched while a collective waits for a peer to connect.
+  std::vector<Job> collective_jobs_;
+  std::vector<Job> message_jobs_;
+  std::map<uint32_t, Planning> messages_;  // For sends and receives, by their number of lanes.
+  std::map<size_t, MessageLink> message_links_;  // By link_of(). Only those that have been used.
+  uint64_t message_launches_ = 0;
 };
 
 }  // namespace mycoll

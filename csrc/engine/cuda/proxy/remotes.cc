@@ -17,7 +17,7 @@ Mapping memory_on(int numa_node, size_t bytes) {
 
 CudaRemotes::Remote::Remote(const LinkLayout& layout, int numa_node)
     : memory(memory_on(numa_node, Staging::bytes_for(layout))),
-      pinned(memory.data(), Staging::bytes_for(layout)),
+      pinned(memory.share(), Staging::bytes_for(layout)),
       staging{layout, memory.data(), {}} {}
 
 CudaRemotes::CudaRemotes(int device, const GpuAffinity& affinity, const GroupInfo& group,
@@ -64,6 +64,14 @@ PeerMemory CudaRemotes::connect(int peer) {
     proxies_[stripe]->add(peer, stripe, remote.staging, on_device);
   }
   return {on_device, on_device + layout_.end()};
+}
+
+size_t CudaRemotes::device_bytes() const {
+  size_t bytes = 0;
+  for (const auto& [peer, remote] : remotes_) {
+    if (remote.exported) bytes += Staging::bytes_for(layout_);
+  }
+  return bytes;
 }
 
 bool CudaRemotes::has_dispatched_all() const {

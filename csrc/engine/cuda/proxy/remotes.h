@@ -28,6 +28,8 @@ class CudaRemotes {
   // the link. Does not wait for the connection: the kernels do.
   PeerMemory connect(int peer);
 
+  // The staging memory that is on the GPU, for GPUDirect RDMA.
+  [[nodiscard]] size_t device_bytes() const;
   // Whether all that the kernels have written so far has left this host, or the group has failed.
   [[nodiscard]] bool has_dispatched_all() const;
   // The name of the transport to `peer`. Empty until connected.

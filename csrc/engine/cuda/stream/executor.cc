@@ -80,11 +80,11 @@ StreamExecutor::StreamExecutor(const CudaLinks& links, const KernelLibrary& kern
 
 std::vector<StreamPeer> StreamExecutor::connect(Health& health, const AwaitedCall& awaited) {
   const GroupRanks& members = health.members();
-  connector_.connect(members.peers(), health.wait_policy(awaited));
+  connector_.connect(members.peers(), links_.wait_policy(awaited));
   std::vector<StreamPeer> peers(members.ranks);
   peers[members.rank].page = &links_.collective_header().status->stream;
   for (const int peer : members.peers()) {
-    void* page = pages_.emplace_back(&health.page_of(peer), sizeof(StatusPage)).on_device();
+    void* page = pages_.emplace_back(health.share_page(peer), sizeof(StatusPage)).on_device();
     peers[peer] = {&static_cast<StatusPage*>(page)->stream,
                    {connector_[peer].inbox->data(), connector_[peer].outbox->data()}};
   }

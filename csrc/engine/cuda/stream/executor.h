@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "engine/cuda/kernel_library.h"
+#include "engine/cuda/device/kernel_library.h"
 #include "engine/cuda/links.h"
 #include "engine/cuda/stream/lowering.h"
 #include "engine/cuda/stream_order.h"
@@ -23,6 +23,9 @@ class StreamExecutor final : StreamSink {
   // Enqueues the collective with call number `number`. The caller orders it after the group's
   // earlier collectives.
   void launch(const Call& call, uint32_t number, const StreamState& on);
+
+  // The connector of this executor's inboxes, which are suspended along with the links'.
+  [[nodiscard]] Connector& connector() { return connector_; }
 
  private:
   std::vector<StreamPeer> connect(Health& health, const AwaitedCall& awaited);

@@ -21,16 +21,8 @@ std::optional<Span> joined(const std::vector<Span>& spans) {
 
 }  // namespace
 
-std::optional<Span> zero_copy_buffer_of(const Call& call, const Job& job, int ranks,
-                                        const GridLimits& limits) {
-  // A peer without a shared buffer ends the zero-copy attempt by sending its usual messages. Each
-  // block watches only its own lane for those, so every part must have a slice for each block.
-  const auto reaches_each_block = [&](const Part& part) {
-    return part.has_slice(limits.blocks - 1);
-  };
-  if (!has_specialised_kernels(job.dtype, ranks) || job.plans.size() > 1 ||
-      !std::ranges::all_of(job.parts, reaches_each_block))
-    return std::nullopt;
+std::optional<Span> zero_copy_buffer_of(const Call& call, const Job& job, int ranks) {
+  if (!has_specialised_kernels(job.dtype, ranks) || job.plans.size() > 1) return std::nullopt;
   switch (job.plan().shape.kind) {
     case PlanShape::kOneShotAllReduce:
     case PlanShape::kTwoShotAllReduce:
@@ -62,7 +54,7 @@ LaunchConfig build_zero_copy(ZeroCopyLaunch& launch, const Call& call, const Job
   }
   launch.rank = rank;
   for (int peer = 0; peer < ranks; ++peer) launch.peers[peer] = peers[peer].memory;
-  return {limits.blocks, 1, kBlockThreads, &launch, sizeof(launch)};
+  return {limits.blocks, 1, limits.block_threads(), &launch, sizeof(launch)};
 }
 
 }  // namespace mycoll

@@ -9,8 +9,7 @@
 namespace mycoll {
 
 // The buffer that peers would read or write in a zero-copy call. Empty if the call cannot be one.
-std::optional<Span> zero_copy_buffer_of(const Call& call, const Job& job, int ranks,
-                                        const GridLimits& limits);
+std::optional<Span> zero_copy_buffer_of(const Call& call, const Job& job, int ranks);
 
 // Fills in `launch`, and returns its grid. The caller has set its header, its segments, and all of
 // its offer but the signature. `peers` are by rank.

@@ -4,8 +4,8 @@
 // shared. The GPUs settle that: a rank with a shared buffer runs this kernel ahead of the usual
 // one, and offers the buffer to its peers. If all ranks offer one, and all have mapped them, the
 // call is made here and the usual kernel returns at once. A rank without a shared buffer just sends
-// its usual messages, and the first to arrive ends the attempt. Each block decides this on its own
-// lane, and all reach the same decision.
+// its usual messages, and the first to arrive ends the attempt. All of this happens on the call's
+// first lane, which every block reads, so ranks may differ in their numbers of blocks.
 
 #include "kernels/cuda/entry_points.h"
 #include "kernels/cuda/fold.cuh"
@@ -27,7 +27,7 @@ class ZeroCopyWorker {
       : launch_(launch),
         header_(launch.header),
         memory_(memory),
-        lane_(link_lane(header_, blockIdx.x)),
+        lane_(link_lane(header_, 0)),
         peer_(threadIdx.x),
         is_link_(peer_ < header_.ranks && peer_ != launch.rank) {}
 
@@ -43,12 +43,13 @@ class ZeroCopyWorker {
     if ((threadIdx.x | blockIdx.x) == 0) atomicAdd(&header_.group->zero_copy_calls, 1);
 
     move();
-    sync_worker_unless(false);
+    if (!is_last_block_done()) return true;
     return sync_worker_unless(is_link_ && !exchange_done()) || withdraw_offer();
   }
 
  private:
   static constexpr uint32_t kPacks = 16 / kRanks;  // A thread's loads in flight, for each source.
+  static constexpr uint32_t kWords = sizeof(BufferOffer) / sizeof(uint64_t);
 
   __device__ const PeerMemory& link() const { return launch_.peers[peer_]; }
   __device__ BufferOffer* offer_in(std::byte* box) const {
@@ -60,18 +61,21 @@ class ZeroCopyWorker {
         flag_of(header_, counters_.received), signature);
   }
 
-  // Sends our offer to this thread's peer, and waits for its offer or for an ordinary message, in
-  // which case `has_offer` is false. Returns false after a fault.
-  __device__ bool exchange_offers(bool& has_offer) {
-    constexpr uint32_t kWords = sizeof(BufferOffer) / sizeof(uint64_t);
-    if (load_stopped(header_)) return false;
-    counters_ = load_counters(header_, lane_, peer_);
+  __device__ void send_offer() const {
     auto* outgoing = reinterpret_cast<uint64_t*>(offer_in(link().outbox));
     for (uint32_t i = 1; i < kWords; ++i) {
       store_relaxed(outgoing + i, reinterpret_cast<const uint64_t*>(&launch_.offer)[i]);
     }
     release_fence();
     store_relaxed(outgoing, counters_.sent + 1);
+  }
+
+  // Has the first block send our offer to this thread's peer, and waits for the peer's offer or for
+  // an ordinary message, in which case `has_offer` is false. Returns false after a fault.
+  __device__ bool exchange_offers(bool& has_offer) {
+    if (load_stopped(header_)) return false;
+    counters_ = load_counters(header_, lane_, peer_);
+    if (blockIdx.x == 0) send_offer();
 
     const auto* incoming = reinterpret_cast<const uint64_t*>(offer_in(link().inbox));
     const bool has_reply = wait_for(header_, launch_.offer.signature, peer_, [&] {
@@ -124,7 +128,6 @@ class ZeroCopyWorker {
   // has them end together; fixed equal shares take a sixth longer. Each run makes one draw, so the
   // last draw wraps the counter to zero.
   __device__ __forceinline__ void move_runs(uint64_t end) const {
-    constexpr uint32_t kWarps = kBlockThreads / kWarpSize;
     const auto runs = static_cast<uint32_t>(ceil_div<uint64_t>(end, kPacks * kSlotGranule));
     const uint32_t warp_thread = threadIdx.x % kWarpSize;
     for (uint32_t run = threadIdx.x / kWarpSize * gridDim.x + blockIdx.x; run < runs;) {
@@ -139,7 +142,7 @@ class ZeroCopyWorker {
           [&](std::byte* part, uint32_t row, Pack pack) {
             if (row < rows) store_pack(part + at + row * kSlotGranule, pack);
           });
-      run = gridDim.x * kWarps + __shfl_sync(~0U, drawn, 0);
+      run = gridDim.x * (blockDim.x / kWarpSize) + __shfl_sync(~0U, drawn, 0);
     }
   }
 
@@ -164,6 +167,19 @@ class ZeroCopyWorker {
       std::byte* part = launch_.target != nullptr ? launch_.target : memory_.parts[rank];
       unrolled<kRows>([&](uint32_t row) { store(part, row, results[row]); });
     }
+  }
+
+  // Counts this block as done with the peers' buffers, and returns whether all blocks now are. The
+  // last block wraps the counter to zero.
+  __device__ bool is_last_block_done() const {
+    sync_worker();
+    bool is_last = false;
+    if (threadIdx.x == 0) {
+      release_fence();
+      is_last = atomicInc(&header_.group->blocks_done, gridDim.x - 1) == gridDim.x - 1;
+      release_fence();  // Also acquires what the other blocks have written.
+    }
+    return !sync_worker_unless(is_last);
   }
 
   // Tells the peer that we are done with its buffer, and waits until it is done with ours. Returns

@@ -1,4 +1,4 @@
-#include "engine/cuda/kernel_library.h"
+#include "engine/cuda/device/kernel_library.h"
 
 #include "kernels/cuda/entry_points.h"
 

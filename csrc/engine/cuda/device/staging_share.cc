@@ -1,4 +1,4 @@
-#include "engine/cuda/staging_share.h"
+#include "engine/cuda/device/staging_share.h"
 
 #include <algorithm>
 #include <atomic>
@@ -8,7 +8,7 @@
 namespace mycoll {
 namespace {
 
-constexpr uint32_t kGroupsPerHalving = 8;
+constexpr uint32_t kGroupsPerHalving = 16;
 
 std::atomic<uint32_t> holders = 0;
 

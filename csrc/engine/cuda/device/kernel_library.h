@@ -24,9 +24,7 @@ class Kernel {
   bool starts_early_ = false;
 };
 
-// All the kernels that a group may launch, loaded up front. CUDA's lazy loading can wait for the
-// GPU to drain, which deadlocks if a running kernel waits for the launch that needs the load. The
-// device's context must be current.
+// All the kernels that a group may launch, loaded up front. The device's context must be current.
 class KernelLibrary {
  public:
   // `overlaps_launches` enables programmatic dependent launch, where the driver and the GPU allow

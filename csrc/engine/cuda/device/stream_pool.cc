@@ -1,0 +1,49 @@
+#include "engine/cuda/device/stream_pool.h"
+
+#include <algorithm>
+
+namespace mycoll {
+namespace {
+
+constexpr size_t kFirstStreams = 32;
+constexpr size_t kMostStreams = 128;  // No GPU runs more kernels than this at once.
+
+bool is_idle(cudaStream_t stream) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  cuda::check(cudaStreamIsCapturing(stream, &capture), "cudaStreamIsCapturing");
+  return capture == cudaStreamCaptureStatusNone && cudaStreamQuery(stream) != cudaErrorNotReady;
+}
+
+}  // namespace
+
+StreamPool::StreamPool() {
+  while (entries_.size() < kFirstStreams) add();
+}
+
+cuda::Stream StreamPool::lease(const void* user) {
+  const std::scoped_lock lock(mutex_);
+  auto entry = std::ranges::find(entries_, user, &Entry::user);
+  if (entry == entries_.end()) entry = find_free();
+  entry->user = user;
+  entries_.splice(entries_.end(), entries_, entry);
+  return entry->stream;
+}
+
+StreamPool::Entries::iterator StreamPool::find_free() {
+  const cuda::OutsideCapture outside_capture;
+  auto entry = std::ranges::find_if(entries_, [](const Entry& one) {
+    return one.stream.use_count() == 1 && is_idle(one.stream.get());
+  });
+  if (entry != entries_.end()) return entry;
+  if (entries_.size() < kMostStreams) return add();
+  entry =
+      std::ranges::find_if(entries_, [](const Entry& one) { return is_idle(one.stream.get()); });
+  return entry != entries_.end() ? entry : entries_.begin();
+}
+
+// High priority, because peers spin until our blocks get their multiprocessors.
+StreamPool::Entries::iterator StreamPool::add() {
+  return entries_.insert(entries_.end(), {cuda::make_stream(true)});
+}
+
+}  // namespace mycoll
