@@ -111,7 +111,8 @@ class ReportWriter {
         " is waiting for its peer, and until it ends, CUDA itself can hold up other work: "
         "the first use of a kernel, by lazy loading (set CUDA_MODULE_LOADING=EAGER); streams "
         "that share a hardware queue (set CUDA_DEVICE_MAX_CONNECTIONS=32); freeing GPU "
-        "memory; and anything at all once 128 kernels wait (use batch_isend_irecv)");
+        "memory or making streams; and anything at all once 128 kernels wait (use "
+        "batch_isend_irecv)");
   }
 
   // For a collective's timeout: blames the ranks that are silent or have not made the call, else

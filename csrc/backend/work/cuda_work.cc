@@ -5,11 +5,15 @@
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
+#include <array>
+#include <limits>
+#include <mutex>
 #include <thread>
 #include <utility>
 
 #include "backend/errors.h"
 #include "backend/work/callback_pool.h"
+#include "backend/work/host_copies.h"
 #include "backend/work/waiting.h"
 
 namespace mycoll::backend {
@@ -24,6 +28,16 @@ constexpr c10::EventFlag kTimed = c10::EventFlag::BACKEND_DEFAULT;
 // owner knows nothing of torch's streams, so recording a stream would not delay its reuse.
 bool wraps_foreign_memory(const at::Tensor& tensor) { return !tensor.storage().resizable(); }
 
+// Also has torch make its own pool of streams, if it has not yet. That waits for all kernels, and
+// so must not be left until one of ours waits for its peer.
+std::shared_ptr<void> lease_stream(Communicator& communicator, const Operation& first) {
+  static std::array<std::once_flag, std::numeric_limits<c10::DeviceIndex>::max()> has_pool;
+  std::call_once(has_pool.at(first.device().index()), [&] {
+    c10::impl::VirtualGuardImpl(at::kCUDA).getStreamFromGlobalPool(first.device(), true);
+  });
+  return communicator.lease_stream(first.call(), first.device().index());
+}
+
 }  // namespace
 
 c10::Stream current_stream(at::Device device) {
@@ -33,6 +47,7 @@ c10::Stream current_stream(at::Device device) {
 MessageTicket launch_on_current_stream(const Group& group, const Operations& operations,
                                        Work::Observer observer) {
   const at::Device device = operations.front().device();
+  guard_host_copies();
   const auto launch = [&](std::span<const Call> calls) {
     return group.communicator->launch(calls, device.index(), current_stream(device).native_handle(),
                                       on_callback_thread(group, std::move(observer)));
@@ -47,7 +62,7 @@ CudaWork::CudaWork(Group group, const CallInfo& info, const Operations& operatio
                    Observer observer)
     : Work(std::move(group), info),
       origin_(current_stream(operations.front().device())),
-      lease_(communicator().lease_stream(operations.front().call(), origin_.device_index())),
+      lease_(lease_stream(communicator(), operations.front())),
       // The id of a stream that torch has not made is its address.
       stream_(c10::Stream::UNSAFE, origin_.device(), reinterpret_cast<c10::StreamId>(lease_.get())),
       end_(at::kCUDA, is_timed ? kTimed : c10::EventFlag::PYTORCH_DEFAULT),
@@ -138,6 +153,7 @@ void CudaWork::synchronize() {
 }
 
 void CudaWork::blockCurrentStream() {
+  guard_host_copies();
   communicator().mark_awaited(ticket_);
   end_.block(current_stream(stream_.device()));
 }

@@ -61,10 +61,13 @@ class DeviceExecutor final : public CudaExecutor {
         next_number_(settings_.tuning.first_call_number) {
     const SetUpScope scope(device_.context);
     parts_ = std::make_unique<Parts>(device_, machine, context, held);
+    device_.streams.expect(stream_users());
+    device_.budget.if_idle([&] { device_.streams.fill(); });
   }
 
   // Waits for this group's kernels alone, since another group's may be waiting for this thread.
   ~DeviceExecutor() override {
+    device_.streams.expect(-stream_users());
     try {
       const SetUpScope scope(device_.context);
       while (!parts_->order.is_idle() || !parts_->fused.are_messages_done()) {
@@ -179,6 +182,9 @@ class DeviceExecutor final : public CudaExecutor {
   }
 
  private:
+  // The collectives, and a sending and a receiving link for each peer.
+  [[nodiscard]] int stream_users() const { return 2 * health_.members().ranks - 1; }
+
   void record(const Call& call, uint32_t number) {
     health_.begin_cuda_call(summary_of(call, number, Sequence::kCuda), call.bytes(), call.timeout);
   }

@@ -148,6 +148,27 @@ def test_only_some_ranks_may_pass_a_device_id(rank):
     dist.destroy_process_group(group)
 
 
+@pytest.mark.ranks(2, 2)
+def test_a_thread_that_copies_a_pending_result_to_the_host_holds_up_no_other(rank):
+    message, total = rank.tensor([rank.index]), rank.tensor([1])
+
+    def receive():
+        with torch.cuda.stream(torch.cuda.Stream()):
+            dist.recv(message, 1, theirs)
+            return holds(message, 1)
+
+    with bound_groups(rank, 2) as (ours, theirs), ThreadPoolExecutor(1) as thread:
+        dist.all_reduce(total, group=ours)
+        receiving = thread.submit(receive) if rank.index == 0 else None
+        time.sleep(0.2)
+        dist.all_reduce(total, group=ours)
+        assert holds(total, 4)
+        if receiving:
+            assert receiving.result()
+        else:
+            dist.send(message, 0, theirs)
+
+
 @pytest.mark.ranks(3, 3)
 @pytest.mark.one_host
 def test_a_thread_that_waits_to_connect_holds_up_no_other(rank):

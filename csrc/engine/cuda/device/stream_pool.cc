@@ -5,8 +5,8 @@
 namespace mycoll {
 namespace {
 
-constexpr size_t kFirstStreams = 32;
-constexpr size_t kMostStreams = 128;  // No GPU runs more kernels than this at once.
+constexpr int kLeastStreams = 32;
+constexpr int kMostStreams = 128;  // No GPU runs more kernels than this at once.
 
 bool is_idle(cudaStream_t stream) {
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
@@ -16,8 +16,14 @@ bool is_idle(cudaStream_t stream) {
 
 }  // namespace
 
-StreamPool::StreamPool() {
-  while (entries_.size() < kFirstStreams) add();
+void StreamPool::expect(int users) {
+  const std::scoped_lock lock(mutex_);
+  expected_ += users;
+}
+
+void StreamPool::fill() {
+  const std::scoped_lock lock(mutex_);
+  while (std::ssize(entries_) < std::clamp(expected_, kLeastStreams, kMostStreams)) add();
 }
 
 cuda::Stream StreamPool::lease(const void* user) {
@@ -35,7 +41,7 @@ StreamPool::Entries::iterator StreamPool::find_free() {
     return one.stream.use_count() == 1 && is_idle(one.stream.get());
   });
   if (entry != entries_.end()) return entry;
-  if (entries_.size() < kMostStreams) return add();
+  if (std::ssize(entries_) < kMostStreams) return add();
   entry =
       std::ranges::find_if(entries_, [](const Entry& one) { return is_idle(one.stream.get()); });
   return entry != entries_.end() ? entry : entries_.begin();

@@ -14,7 +14,11 @@ namespace mycoll {
 // context must be current.
 class StreamPool {
  public:
-  StreamPool();
+  // Notes that a group may have `users` at once, or with a negative number, that it is gone.
+  void expect(int users);
+  // Makes the streams for the expected users in advance. Making one can wait for every kernel on
+  // the device, so none of ours may be running.
+  void fill();
 
   // The stream that `user` had last, unless another has taken it since. None can while the result,
   // or a copy of it, is kept.
@@ -31,6 +35,7 @@ class StreamPool {
   Entries::iterator add();
 
   std::mutex mutex_;
+  int expected_ = 0;
   Entries entries_;  // The least recently leased first.
 };
 
