@@ -425,7 +425,7 @@ std::shared_ptr<c10::Allocator> Backend::getMemAllocator() {
 }
 
 void Backend::eagerConnectSingleDevice(at::Device device) {
-  if (!device.is_cuda() || !device.has_index()) return;
+  if (!communicator().settings().is_bound_to_gpu) return;
   eager_device_ = device;
   with_torch_errors([&] { communicator().connect(device.index()); });
 }
@@ -461,7 +461,7 @@ void Backend::registerOnCompletionHook(CompletionHooks::Hook&& hook) {
 }
 
 // torch calls this before it destroys a group that has a hook. So it must not throw after a fault,
-// nor wait for CPU messages, which may never be matched.
+// nor wait for messages, which may never be matched.
 void Backend::waitForPendingWorks() {
   const Clock::time_point deadline = deadline_after(communicator().timeout());
   communicator().wait_for_collectives(deadline);

@@ -53,9 +53,9 @@ void Dispatcher::record_use(const Operations& operations) {
 }
 
 Work::Observer Dispatcher::observer_for(const CallInfo& info, const Operations& operations) {
-  const bool are_cpu_messages = !operations.empty() && !is_cuda(operations) &&
-                                is_point_to_point(operations.front().call().collective);
-  return completion_hooks_->observer_for(info, !are_cpu_messages);
+  const bool are_messages =
+      !operations.empty() && is_point_to_point(operations.front().call().collective);
+  return completion_hooks_->observer_for(info, !are_messages);
 }
 
 void Dispatcher::run(const CallInfo& info, const Operations& operations) try {
@@ -135,7 +135,10 @@ void Dispatcher::drain_cuda(std::optional<at::Device> named) {
   const bool is_gpu = named && named->is_cuda() && named->has_index();
   current_stream(is_gpu ? *named : c10::impl::VirtualGuardImpl(at::kCUDA).getDevice())
       .synchronize();
-  communicator().wait_for_cuda_collectives();
+  if (!has_run_cuda_collective()) return;
+  if (const std::shared_ptr<void> lease = communicator().collectives_stream()) {
+    leased_stream(*named, lease).synchronize();
+  }
 }
 
 }  // namespace mycoll::backend

@@ -125,7 +125,8 @@ struct Settings {
   int max_ctas = 32;                    // MYCOLL_MAX_CTAS
   bool is_reproducible = false;         // MYCOLL_REPRODUCIBLE
   bool asks_for_reproducible = false;   // If any rank sets it, all get is_reproducible.
-  bool is_bound_to_gpu = false;  // This rank will ask for its CUDA set-up as soon as it has joined.
+  // This rank will ask for its CUDA set-up as soon as it has joined.
+  bool is_bound_to_gpu = false;
   // MYCOLL_COMPRESSION: the mode that a group starts in.
   Compression compression = Compression::kAuto;
   AllowedTransports transports;            // MYCOLL_TRANSPORTS

@@ -187,11 +187,11 @@ bool Communicator::wait(const RequestPtr& request, Clock::time_point deadline) {
 void Communicator::mark_awaited(const RequestPtr& request) { core_->cpu.mark_awaited(request); }
 
 void Communicator::wait_for_collectives(Clock::time_point deadline) {
-  if (core_->cpu.wait_for_collectives(deadline)) cuda_->wait_until_idle(deadline);
+  if (core_->cpu.wait_for_collectives(deadline)) cuda_->wait_for_collectives(deadline);
 }
 
 void Communicator::connect(int device) try {
-  if (core_->context.group().is_partly_bound_to_gpus) return;
+  if (!core_->context.group().are_all_bound_to_gpus) return;
   cuda_->use(Collective::kBarrier, device, [](CudaExecutor& cuda) { cuda.connect(); });
 } catch (const UsageError&) {  // NOLINT(bugprone-empty-catch): a CUDA call would report it.
 }
@@ -220,7 +220,9 @@ MessageTicket Communicator::launch(std::span<const Call> calls, int device, Stre
 
 void Communicator::mark_awaited(const MessageTicket& ticket) { core_->health.mark_awaited(ticket); }
 
-void Communicator::wait_for_cuda_collectives() { cuda_->wait_for_collectives(); }
+std::shared_ptr<void> Communicator::collectives_stream() {
+  return cuda_->ask([](CudaExecutor& cuda) { return cuda.lease_stream(Call()); });
+}
 
 void Communicator::when_done(int device, StreamHandle stream,
                              CudaCompletions::Completion completion) {
@@ -339,8 +341,8 @@ void Communicator::close(Duration grace) {
   if (getpid() != owner_) return cuda_->leak();
   leave(grace);
   cuda_->close();
-  CudaMonitor::instance().remove(
-      *core_);  // Again, since a first CUDA call may have raced with leave().
+  // Again, since a first CUDA call may have raced with leave().
+  CudaMonitor::instance().remove(*core_);
 }
 
 void Communicator::shut_down() {

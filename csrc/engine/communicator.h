@@ -88,12 +88,12 @@ class Communicator {
   // Notes that something waits for the request by other means than wait(). A send or a receive can
   // time out only while something waits for it.
   void mark_awaited(const RequestPtr& request);
-  // Waits until the CPU collectives and all CUDA calls have ended, or the deadline has passed.
+  // Waits until the CPU and CUDA collectives have ended, or the deadline has passed.
   void wait_for_collectives(Clock::time_point deadline);
 
   // Sets the group up for CUDA calls on `device` now, so that no later one waits for a peer to do
-  // so. Waits for all ranks. Does nothing if the group cannot have CUDA calls, or if its ranks
-  // differ in Settings::is_bound_to_gpu.
+  // so. Waits for all ranks. Does nothing if the group cannot have CUDA calls, or unless all its
+  // ranks have Settings::is_bound_to_gpu.
   void connect(int device);
   // A private stream for async calls that begin with `first`; see CudaExecutor::lease_stream().
   std::shared_ptr<void> lease_stream(const Call& first, int device);
@@ -104,8 +104,9 @@ class Communicator {
                        CudaCompletions::Completion completion = nullptr);
   // Notes that something waits for the ticket's sends and receives, which lets them time out.
   void mark_awaited(const MessageTicket& ticket);
-  // Blocks until the CUDA collectives that have been launched have ended.
-  void wait_for_cuda_collectives();
+  // The private stream that has the unfinished async collectives, if any. Null before the first
+  // CUDA call.
+  std::shared_ptr<void> collectives_stream();
   // Runs `completion` within kCheckInterval after the work that is now in `stream` has ended, or
   // when the group is left. If the stream is being captured, it runs at once.
   void when_done(int device, StreamHandle stream, CudaCompletions::Completion completion);
@@ -154,7 +155,7 @@ class Communicator {
   void abort(const std::string& report);
   // Ends this rank's use of the group. Gives unfinished collectives and sends `grace` to finish,
   // and aborts the group if they do not. Meanwhile it discards the CPU messages that it has no
-  // receive for. It does not wait for CUDA messages that nobody will match. Then it cancels
+  // receive for. For CUDA messages, see SharedExecutor::finish_before_leaving(). Then it cancels
   // receives and tells the peers that we are gone.
   void leave(Duration grace);
   // Calls leave() and frees the group's GPU memory.

@@ -15,8 +15,8 @@ struct GroupInfo {
   GroupRanks members;
   // This rank's settings, as changed by those of other ranks: reproducibility, and the transports.
   Settings settings;
-  std::vector<Process> processes;        // By rank.
-  bool is_partly_bound_to_gpus = false;  // The ranks differ in Settings::is_bound_to_gpu.
+  std::vector<Process> processes;     // By rank.
+  bool are_all_bound_to_gpus = true;  // See Settings::is_bound_to_gpu.
 
   Hosts hosts;  // Which ranks can pass memory to each other.
   // `hosts` as the links for CPU tensors see it. If the settings forbid every transport within a

@@ -100,7 +100,8 @@ using Event = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, Releaser<cudaE
 
 // cudaFree and cudaHostUnregister wait for every kernel on the device, also for one that waits for
 // this thread, and block all other threads' launches meanwhile. So a DeviceBuffer or a Pinned that
-// is destroyed keeps its memory until this is called, with the same context current.
+// is destroyed keeps its memory until this is called, with the same context current. That happens
+// when a group is destroyed while none of our kernels runs.
 void release_unused_memory();
 
 void free_later(void* data);

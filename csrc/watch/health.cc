@@ -238,6 +238,14 @@ void Health::check_kernels() {
     if (peer >= 0 && is_gone(peer))
       std::atomic_ref(status.gone_peers[peer / 32]) |= 1U << peer % 32;
   }
+  // No fault, but a program that CUDA holds up behind this message would otherwise hang in silence.
+  if (const uint32_t overdue = take_from_kernels(status.overdue_peer)) {
+    group_.settings.log.warn(
+        concat("a CUDA message between ", members().name(members().rank), " and ",
+               members().name(static_cast<int>(overdue) - 1),
+               " has outlasted the timeout, and goes on because nothing waits for it yet; ",
+               kCudaStallAdvice));
+  }
   if (std::atomic_ref(status.cuda_error.kind).load() == ErrorKind::kNone) return;
   ErrorRecord error = status.cuda_error;
   if (error.kind != ErrorKind::kMismatch) error.ours = summary_of(error.ours.identity);

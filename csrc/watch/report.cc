@@ -106,13 +106,8 @@ class ReportWriter {
         those([](const QueryReply& reply) { return !reply.is_departed() && reply.value != 0; });
     std::erase_if(ranks, [&](int rank) { return !has(blamed, rank); });
     if (ranks.empty()) return "";
-    return concat(
-        ". A CUDA call of ", members_.names(ranks),
-        " is waiting for its peer, and until it ends, CUDA itself can hold up other work: "
-        "the first use of a kernel, by lazy loading (set CUDA_MODULE_LOADING=EAGER); streams "
-        "that share a hardware queue (set CUDA_DEVICE_MAX_CONNECTIONS=32); freeing GPU "
-        "memory or making streams; and anything at all once 128 kernels wait (use "
-        "batch_isend_irecv)");
+    return concat(". A CUDA call of ", members_.names(ranks), " is waiting for its peer, and ",
+                  kCudaStallAdvice);
   }
 
   // For a collective's timeout: blames the ranks that are silent or have not made the call, else

@@ -9,6 +9,13 @@
 
 namespace mycoll {
 
+// What a waiting CUDA call can hold up, with the remedies.
+inline constexpr const char* kCudaStallAdvice =
+    "until it ends, CUDA itself can hold up other work: the first use of a kernel, by lazy loading "
+    "(set CUDA_MODULE_LOADING=EAGER); streams that share a hardware queue (set "
+    "CUDA_DEVICE_MAX_CONNECTIONS=32); freeing GPU memory or making streams; and anything at all "
+    "once 128 kernels wait (use batch_isend_irecv)";
+
 // Why a group has failed, as all its ranks are told.
 struct Report {
   static constexpr size_t kMaxText = 4096;  // Longer text is cut when the report is encoded.

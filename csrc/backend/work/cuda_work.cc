@@ -44,6 +44,11 @@ c10::Stream current_stream(at::Device device) {
   return c10::impl::VirtualGuardImpl(at::kCUDA).getStream(device);
 }
 
+// The id of a stream that torch has not made is its address.
+c10::Stream leased_stream(at::Device device, const std::shared_ptr<void>& lease) {
+  return c10::Stream(c10::Stream::UNSAFE, device, reinterpret_cast<c10::StreamId>(lease.get()));
+}
+
 MessageTicket launch_on_current_stream(const Group& group, const Operations& operations,
                                        Work::Observer observer) {
   const at::Device device = operations.front().device();
@@ -63,8 +68,7 @@ CudaWork::CudaWork(Group group, const CallInfo& info, const Operations& operatio
     : Work(std::move(group), info),
       origin_(current_stream(operations.front().device())),
       lease_(lease_stream(communicator(), operations.front())),
-      // The id of a stream that torch has not made is its address.
-      stream_(c10::Stream::UNSAFE, origin_.device(), reinterpret_cast<c10::StreamId>(lease_.get())),
+      stream_(leased_stream(origin_.device(), lease_)),
       end_(at::kCUDA, is_timed ? kTimed : c10::EventFlag::PYTORCH_DEFAULT),
       results_(results_of(operations)),
       future_(c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(),
@@ -123,7 +127,7 @@ std::exception_ptr CudaWork::exception() const {
   return torch_error_from([&] { communicator().throw_if_cuda_failed(); });
 }
 
-// Kernels know only the group's timeout, so a longer wait extends that while it lasts.
+// A launched kernel rereads only the group's timeout, so a longer wait extends that while it lasts.
 void CudaWork::wait_on_host(std::chrono::milliseconds timeout) {
   const Clock::time_point deadline = deadline_for(timeout);
   const Duration patience = std::min(to_duration(timeout), kLongestExtension);

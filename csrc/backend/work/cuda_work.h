@@ -15,6 +15,8 @@
 namespace mycoll::backend {
 
 c10::Stream current_stream(at::Device device);
+// One of the engine's private streams, as torch names it.
+c10::Stream leased_stream(at::Device device, const std::shared_ptr<void>& lease);
 
 // Enqueues the operations on the current stream. `observer` may be null.
 MessageTicket launch_on_current_stream(const Group& group, const Operations& operations,

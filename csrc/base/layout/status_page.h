@@ -69,8 +69,11 @@ struct StatusPage {
   // watchdog zeroes each entry as it reads it, and answers in `gone_peers`.
   uint32_t awaited[kAwaitedEntries];
   uint64_t cuda_waited_ns;  // The total time that kernels have waited for peers.
-  // By slot: set while the rank is leaving, by a message that nothing waits for and that has not
-  // moved for a second. The host zeroes each entry as it reads it.
+  // One more than the peer of a message that nothing waits for, and that has not moved for longer
+  // than the timeout. The watchdog zeroes it as it reads it.
+  uint32_t overdue_peer;
+  // By slot: set while the rank is leaving, for all links of a kernel that nothing waits for and
+  // that has not moved for a second. The host zeroes each entry as it reads it.
   uint32_t stuck_messages[MessageTicket::kSlots];
 
   StreamPage stream;

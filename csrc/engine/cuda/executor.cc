@@ -62,7 +62,7 @@ class DeviceExecutor final : public CudaExecutor {
     const SetUpScope scope(device_.context);
     parts_ = std::make_unique<Parts>(device_, machine, context, held);
     device_.streams.expect(stream_users());
-    device_.budget.if_idle([&] { device_.streams.fill(); });
+    device_.fill_streams_if_idle();
   }
 
   // Waits for this group's kernels alone, since another group's may be waiting for this thread.
@@ -88,6 +88,7 @@ class DeviceExecutor final : public CudaExecutor {
 
   std::shared_ptr<void> lease_stream(const Call& first) override {
     const cuda::Context::Scope scope(device_.context);
+    device_.fill_streams_if_idle();
     return device_.streams.lease(
         is_point_to_point(first.collective) ? &parts_->fused.order_of(first) : &parts_->order);
   }
@@ -138,14 +139,10 @@ class DeviceExecutor final : public CudaExecutor {
     return parts_->fused.are_messages_done() && is_idle_but_for_messages();
   }
 
-  bool are_collectives_done() override {
-    const cuda::Context::Scope scope(device_.context);
-    return parts_->order.is_idle();
-  }
-
   bool is_idle_but_for_messages() override {
+    const cuda::Context::Scope scope(device_.context);
     const CudaRemotes* remotes = parts_->links.remotes();
-    return are_collectives_done() && (remotes == nullptr || remotes->has_dispatched_all());
+    return parts_->order.is_idle() && (remotes == nullptr || remotes->has_dispatched_all());
   }
 
   std::vector<PendingLink> take_pending_links() override {

@@ -74,8 +74,6 @@ class CudaExecutor {
   virtual CudaTotals totals() = 0;
   // Whether every launched call has ended, and its data for other hosts has left this one.
   virtual bool is_idle() = 0;
-  // Whether every launched collective has ended on the GPU.
-  virtual bool are_collectives_done() = 0;
   // As is_idle(), but whatever the state of the kernels of sends and receives.
   virtual bool is_idle_but_for_messages() = 0;
   // The links whose kernels have not ended. One is stuck if it has said so since the last call.

@@ -40,8 +40,8 @@ bool SharedExecutor::is_idle() const {
   return entered_ == 0 && (!executor_ || executor_->is_idle());
 }
 
-void SharedExecutor::wait_for_collectives() {
-  poll_until([&] { return !executor_ || executor_->are_collectives_done(); }, kNever);
+void SharedExecutor::wait_for_collectives(Clock::time_point deadline) {
+  poll_until([&] { return !executor_ || executor_->is_idle_but_for_messages(); }, deadline);
 }
 
 bool SharedExecutor::wait_until_idle(Clock::time_point deadline) {

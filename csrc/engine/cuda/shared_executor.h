@@ -53,11 +53,12 @@ class SharedExecutor {
   // See CudaExecutor::totals(). While another thread launches, returns the values last read.
   CudaTotals totals();
 
-  // Waits until the launched collectives have ended on the GPU.
-  void wait_for_collectives();
+  // Waits until the launched collectives have ended, or the deadline has passed.
+  void wait_for_collectives(Clock::time_point deadline);
   // Waits until all launched calls have ended. Returns false if the deadline passes first.
   bool wait_until_idle(Clock::time_point deadline);
-  // As wait_until_idle(), but does not wait for messages that nobody is going to match.
+  // As wait_until_idle(), but gives up messages that nothing waits for: a receive once it has not
+  // moved for a second, and a send once its peer takes no more.
   bool finish_before_leaving(Clock::time_point deadline);
   // See CudaExecutor::shut_down().
   bool shut_down();

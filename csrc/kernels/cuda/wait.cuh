@@ -92,16 +92,17 @@ __device__ __noinline__ inline ErrorKind diagnose(const LaunchHeader& launch, ui
   if ((shared_with_host(status.gone_peers[peer / 32]) >> peer % 32 & 1) != 0)
     return ErrorKind::kPeerGone;
 
+  const uint64_t timeout =
+      launch.timeout_ns != 0 ? launch.timeout_ns : shared_with_host(status.timeout_ns);
   if (launch.ticket.slots != 0) {
     unsigned long long& unawaited_at = launch.group->unawaited_at[first_slot(launch.ticket.slots)];
     if (is_in_background) {
       shared_with_host(unawaited_at) = now_ns();
+      if (has_passed(timeout, stalled_since)) shared_with_host(status.overdue_peer) = peer + 1;
       return ErrorKind::kNone;
     }
     stalled_since = max(stalled_since, uint64_t{shared_with_host(unawaited_at)});
   }
-  const uint64_t timeout =
-      launch.timeout_ns != 0 ? launch.timeout_ns : shared_with_host(status.timeout_ns);
   return has_passed(timeout, stalled_since) ? ErrorKind::kTimeout : ErrorKind::kNone;
 }
 

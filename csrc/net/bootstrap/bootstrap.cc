@@ -170,7 +170,7 @@ std::vector<int> Bootstrap::find_host_members(Rendezvous& rendezvous) {
     transports.push_back(theirs.transports);
     group_.processes.push_back(theirs.process);
     settings.is_reproducible |= theirs.asks_for_reproducible;
-    group_.is_partly_bound_to_gpus |= theirs.is_bound_to_gpu != settings.is_bound_to_gpu;
+    group_.are_all_bound_to_gpus &= theirs.is_bound_to_gpu;
 
     const bool is_here = rank == group_.members.rank || IpcSocket::is_within_reach(theirs.address);
     // A rank on this machine whose socket is gone has probably died while it waited for the others.

@@ -24,7 +24,8 @@ struct WaitPolicy {
 };
 
 // Exchanges set-up messages and file descriptors with the other ranks of this host, addressed by
-// rank. Apart from is_alive(), one thread at a time may use it.
+// rank. Apart from is_alive(), one thread at a time may use it, not counting those that sleep with
+// WaitPolicy::held unlocked.
 class LocalPeers {
  public:
   // `group` must outlive this object.

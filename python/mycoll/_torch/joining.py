@@ -6,7 +6,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from mycoll._torch import loader, patches
+from mycoll._torch import loader, patches, takeover
 
 # The store key for ranks that fail to join; must equal Rendezvous::kFailuresKey in
 # csrc/net/bootstrap/rendezvous.h. Python writes it because the native code may be what failed.
@@ -36,6 +36,8 @@ def _is_bound_to_gpu() -> bool:
     torch tells a backend only later, and only on the ranks that passed one. The ranks must know
     beforehand whether all did, or some would wait for a set-up that the others never begin.
     """
+    if takeover.is_taking_over.get():  # Gloo's groups are for CPU tensors, as a rule.
+        return False
     for frame, _line in traceback.walk_stack(None):
         if frame.f_code.co_name == "_new_process_group_helper":
             return getattr(frame.f_locals.get("device_id"), "type", None) == "cuda"

@@ -6,12 +6,16 @@ This module is imported inside `import torch`, so it loads no native code.
 import functools
 import inspect
 import sys
+from contextvars import ContextVar
 from typing import Any
 
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
 CUSTOM = dist.ProcessGroup.BackendType.CUSTOM
+
+# Whether the group that is being made was asked for as Gloo's.
+is_taking_over = ContextVar("is_taking_over", default=False)
 
 
 def install() -> None:
@@ -37,7 +41,11 @@ def _wrap_group_creation() -> None:
         takes_over = "gloo" in names.values() and not rivals
         if takes_over:
             call.arguments["backend"] = _with_mycoll_for_gloo(asked, names)
-        group, store = original(*call.args, **call.kwargs)
+        outside = is_taking_over.set(takes_over)
+        try:
+            group, store = original(*call.args, **call.kwargs)
+        finally:
+            is_taking_over.reset(outside)
         if not isinstance(group, dist.ProcessGroup):  # This rank is not a member.
             return group, store
         if takes_over:

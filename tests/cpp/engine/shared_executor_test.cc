@@ -25,7 +25,6 @@ class MockExecutor : public CudaExecutor {
   MOCK_METHOD(MessageTicket, all_messages, (), (const, override));
   MOCK_METHOD(CudaTotals, totals, (), (override));
   MOCK_METHOD(bool, is_idle, (), (override));
-  MOCK_METHOD(bool, are_collectives_done, (), (override));
   MOCK_METHOD(bool, is_idle_but_for_messages, (), (override));
   MOCK_METHOD(std::vector<PendingLink>, take_pending_links, (), (override));
   MOCK_METHOD(void, suspend, (), (override));

@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 
 import mycoll
-from programs import run_ranks
+from programs import assert_all_succeed, run_ranks
 from scenario import COLLECTIVES, Scenario
 from world import TIMEOUT
 
@@ -210,6 +210,23 @@ def test_destroying_does_not_wait_for_messages_that_nobody_matches(rank, calls):
 
 
 @pytest.mark.ranks(2, 2)
+def test_destroying_does_not_wait_for_a_batch_behind_an_unmatched_receive(rank):
+    group, peer = bound_group(rank), 1 - rank.index
+    group._register_on_completion_hook(lambda info: None)
+    tensors = [rank.tensor([0]) for _ in range(3)]
+    dist.irecv(tensors[0], peer, group)
+    dist.batch_isend_irecv(
+        [
+            dist.P2POp(dist.irecv, tensors[1], peer, group),
+            dist.P2POp(dist.isend, tensors[2], peer, group),
+        ]
+    )
+    began = time.monotonic()
+    dist.destroy_process_group(group)
+    assert time.monotonic() - began < TIMEOUT.total_seconds() / 2
+
+
+@pytest.mark.ranks(2, 2)
 def test_destroying_waits_for_a_send_that_is_received_late(rank):
     group, tensor = bound_group(rank), torch.full((8 * LARGE,), rank.index, device=rank.device)
     if rank.index == 0:
@@ -240,3 +257,18 @@ def test_a_stall_by_lazy_loading_is_reported_with_its_remedy(tmp_path, device):
         pytest.skip("this driver loads kernels without waiting")
     assert "A CUDA call of rank 0 is waiting for its peer" in results[1][1]
     assert "CUDA_MODULE_LOADING=EAGER" in results[1][1]
+
+
+def test_a_message_that_outlasts_the_timeout_unawaited_gets_one_warning(tmp_path, device):
+    program = """
+        join()
+        dist.all_reduce(tensor := torch.ones(1, device=device))
+        dist.barrier()
+        dist.group.WORLD._get_backend(tensor.device)._set_timeout(timedelta(seconds=0.2))
+        work = None if rank else dist.irecv(tensor, 1)
+        time.sleep(1)
+        (work or dist.isend(tensor, 0)).wait(timedelta(seconds=60))
+    """
+    results = run_ranks(program, tmp_path, device)
+    assert_all_succeed(results)
+    assert results[0][1].count("between rank 0 and rank 1 has outlasted the timeout") == 1

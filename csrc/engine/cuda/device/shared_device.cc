@@ -37,4 +37,10 @@ SharedDevice::SharedDevice(int device) : context(device), budget(multiprocessors
   const Kernel loaded(probe_kernel(), false);
 }
 
+void SharedDevice::fill_streams_if_idle() {
+  if (streams.is_full()) return;
+  const cuda::OutsideCapture outside_capture;
+  budget.if_idle([&] { streams.fill(); });
+}
+
 }  // namespace mycoll

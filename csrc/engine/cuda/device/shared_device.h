@@ -13,6 +13,9 @@ struct SharedDevice {
   static SharedDevice& of(int device);
   explicit SharedDevice(int device);
 
+  // Makes the streams that the pool lacks, unless a kernel of ours might make that wait for a peer.
+  void fill_streams_if_idle();
+
   cuda::Context context;
   SmBudget budget;
   StreamPool streams;

@@ -12,7 +12,7 @@ namespace mycoll {
 //
 // A kernel that waits for its peer keeps its SMs. The GPU spreads even small blocks over empty SMs,
 // and a matrix product or a large collective needs whole ones. So kernels that may run at the same
-// time get three quarters of the SMs between them, and one small block each beyond that.
+// time get three quarters of the SMs between them, and beyond that only Request::least.
 class SmBudget {
  public:
   // The SMs that a sequence of kernels holds: kernels that run one after another, such as a group's
@@ -31,8 +31,8 @@ class SmBudget {
     SmBudget& budget_;
     std::function<bool()> is_idle_;
     uint32_t launched_ = 0;  // The most blocks of a kernel since the sequence was last seen idle.
-    uint32_t captured_ =
-        0;  // The most blocks of a kernel in a graph, which may be replayed unseen.
+    // The most blocks of a kernel in a graph, which may be replayed unseen.
+    uint32_t captured_ = 0;
     const void* stream_ = nullptr;  // Of the latest launch.
     uint64_t capture_ = 0;          // Of the latest launch.
     bool is_launching_ = false;     // The launch is granted, but `is_idle_` may not show it yet.

@@ -23,7 +23,16 @@ void StreamPool::expect(int users) {
 
 void StreamPool::fill() {
   const std::scoped_lock lock(mutex_);
-  while (std::ssize(entries_) < std::clamp(expected_, kLeastStreams, kMostStreams)) add();
+  while (lacks_streams()) add();
+}
+
+bool StreamPool::is_full() const {
+  const std::scoped_lock lock(mutex_);
+  return !lacks_streams();
+}
+
+bool StreamPool::lacks_streams() const {
+  return std::ssize(entries_) < std::clamp(expected_, kLeastStreams, kMostStreams);
 }
 
 cuda::Stream StreamPool::lease(const void* user) {

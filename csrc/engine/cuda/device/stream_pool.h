@@ -19,6 +19,7 @@ class StreamPool {
   // Makes the streams for the expected users in advance. Making one can wait for every kernel on
   // the device, so none of ours may be running.
   void fill();
+  [[nodiscard]] bool is_full() const;
 
   // The stream that `user` had last, unless another has taken it since. None can while the result,
   // or a copy of it, is kept.
@@ -31,10 +32,11 @@ class StreamPool {
   };
   using Entries = std::list<Entry>;
 
+  [[nodiscard]] bool lacks_streams() const;
   Entries::iterator find_free();
   Entries::iterator add();
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   int expected_ = 0;
   Entries entries_;  // The least recently leased first.
 };

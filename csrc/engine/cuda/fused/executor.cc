@@ -79,9 +79,6 @@ MessageTicket FusedExecutor::launch_messages(std::span<const Call> calls, const 
   }
   // Nobody tells us when a graph's replay is waited for.
   if (on.capture != 0) health_.mark_awaited(ticket);
-  // A wait for a later message marks only that one's link. Through this batch it would also wait
-  // for the earlier messages on the batch's other links, and so these must be able to time out.
-  if (calls.size() > 1) health_.mark_awaited({ticket.slots, ticket.number - 1});
   return ticket;
 }
 
@@ -91,13 +88,14 @@ bool FusedExecutor::are_messages_done() const {
 }
 
 std::vector<PendingLink> FusedExecutor::take_pending_links() {
-  std::array<bool, MessageTicket::kSlots> is_stuck{};
-  std::ranges::transform(health_.page().stuck_messages, is_stuck.begin(),
-                         [](uint32_t& word) { return std::atomic_ref(word).exchange(0) != 0; });
+  uint64_t stuck = 0;
+  for (uint32_t slot = 0; slot < MessageTicket::kSlots; ++slot) {
+    stuck |= uint64_t{std::atomic_ref(health_.page().stuck_messages[slot]).exchange(0)} << slot;
+  }
   std::vector<PendingLink> pending;
   for (const auto& [number, link] : message_links_) {
     if (!link.order.is_idle())
-      pending.push_back({link.peer, link.is_outgoing, is_stuck.at(link.slot)});
+      pending.push_back({link.peer, link.is_outgoing, (link.depends_on & stuck) != 0});
   }
   return pending;
 }
@@ -218,10 +216,13 @@ size_t FusedExecutor::launch_leading(std::span<const Exchange> exchanges, Messag
   header.ticket.number = ticket.number;
   for (MessageLink* link : rows) {
     claims.push_back(link->order.claim());
-    header.ticket.slots |= uint64_t{1} << link->slot;
+    header.ticket.slots |= link->own_bit;
+    if (link->depends_on != link->own_bit && !link->order.is_idle())
+      ticket.slots |= link->depends_on;
   }
   builder_.set_ticket(header.ticket);
   ticket.slots |= header.ticket.slots;
+  for (MessageLink* link : rows) link->depends_on = ticket.slots;
   const auto row_count = static_cast<uint32_t>(rows.size());
   const uint32_t per_block = settings_.tuning.cuda_lanes_per_block;
   const SmBudget::Grant grant(

@@ -50,12 +50,16 @@ class FusedExecutor {
         : order(budget),
           peer(static_cast<int>(first.root)),
           is_outgoing(first.collective == Collective::kSend),
-          slot(slot) {}
+          own_bit(uint64_t{1} << slot),
+          depends_on(own_bit) {}
 
     StreamOrder order;
     int peer;
     bool is_outgoing;
-    uint32_t slot;  // In a MessageTicket.
+    uint64_t own_bit;  // In MessageTicket::slots.
+    // The bits of the links whose messages must end for this link's latest one to end: its own, and
+    // those of the batches that it is part of or queued behind.
+    uint64_t depends_on;
   };
 
   MessageLink& link_for(const Call& message);
@@ -67,7 +71,7 @@ class FusedExecutor {
   size_t launch_leading(std::span<const Call> calls, std::span<const Job> jobs, size_t most_peers,
                         const GridLimits& grid, cudaStream_t stream);
   // Launches one kernel with as many of the leading exchanges as fit, and returns how many that
-  // was. Adds the kernel's links to `ticket`.
+  // was. Adds the links that the kernel depends on to `ticket`.
   size_t launch_leading(std::span<const Exchange> exchanges, MessageTicket& ticket,
                         const StreamState& on);
   // The blocks that a kernel with `rows` rows of messages asks for.
