@@ -26,8 +26,8 @@ struct CallingThread {
 };
 
 std::unique_ptr<at::ObserverContext> synchronize_before_copy(const at::RecordFunction& op) {
+  if (std::string_view(op.name()) != "aten::copy_" || op.inputs().size() != 3) return nullptr;
   const c10::ArrayRef<const c10::IValue> arguments = op.inputs();
-  if (std::string_view(op.name()) != "aten::copy_" || arguments.size() != 3) return nullptr;
   const at::Tensor& target = arguments[0].toTensor();
   const at::Tensor& source = arguments[1].toTensor();
   const at::Tensor& on_gpu = target.is_cpu() ? source : target;

@@ -49,6 +49,8 @@ def compile_flags(csrc: Path) -> list[str]:
     flags = ["-std=c++20", "-O2", "-fPIC", f"-I{csrc}"]
     for folder in _torch_root() / "include", sysconfig.get_path("include"):
         flags += ["-isystem", str(folder)]
+    if not torch.version.debug:  # Some of torch's classes have further members without it.
+        flags.append("-DNDEBUG")
     if hasattr(torch._C._distributed_c10d.ProcessGroup, "gather_single"):
         flags.append("-DMYCOLL_TORCH_HAS_GATHER_SINGLE")
     return flags

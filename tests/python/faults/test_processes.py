@@ -123,8 +123,8 @@ def test_a_killed_rank_is_named_and_leaves_nothing_behind(tmp_path, device):
         time.sleep(30)
     """
     before = set(Path("/dev/shm").iterdir())
-    (status, output), (killed, _) = run_ranks(body, tmp_path, device)
-    assert (status, killed) == (1, -signal.SIGKILL)
+    (status, output), (killed, its_output) = run_ranks(body, tmp_path, device)
+    assert (status, killed) == (1, -signal.SIGKILL), its_output
     assert re.search(r"rank 1 exited while rank 0 waited for it in (CUDA )?call", output)
     # Tests that run meanwhile make files there too, through multiprocessing and torch.
     added = set(Path("/dev/shm").iterdir()) - before
