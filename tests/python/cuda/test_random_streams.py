@@ -41,8 +41,9 @@ class Program:
         for work in random.Random(self.me).sample(self.works, len(self.works)):
             work.wait()
         torch.cuda.synchronize()
-        for tensor, value in self.expectations:
-            assert bool((tensor == value).all())
+        for what, tensor, value in self.expectations:
+            wrong = tensor[tensor != value]
+            assert len(wrong) == 0, f"{what}: {len(wrong)} of {tensor.numel()} are {wrong.unique()}"
 
     def somewhere(self, action):
         thread, stream = self.choices.choice(self.places)
@@ -72,21 +73,22 @@ class Program:
             self.works += [work] if is_async else []
 
     def compute(self):
-        self.expectations.append((self.matrix @ self.matrix, 1024))
+        self.expectations.append(("product", self.matrix @ self.matrix, 1024))
 
     def collective(self, kind, members, root, count, **options):
         part, whole = self.full(self.me, count), self.full(self.me, count * len(members))
         if kind == "all_reduce":
-            self.expectations.append((part, sum(members)))
+            self.expectations.append((kind, part, sum(members)))
             return dist.all_reduce(part, **options)
         if kind == "broadcast":
-            self.expectations.append((part, root))
+            self.expectations.append((kind, part, root))
             return dist.broadcast(part, root, **options)
         if kind == "reduce_scatter":
-            self.expectations.append((part, sum(members)))
+            self.expectations.append((kind, part, sum(members)))
             return reduce_scatter_single(part, whole, **options)
         output = torch.empty_like(whole)
-        self.expectations += zip(output.split(count), members, strict=True)
+        for member, piece in zip(members, output.split(count), strict=True):
+            self.expectations.append((kind, piece, member))
         if kind == "all_gather":
             return all_gather_single(output, part, **options)
         return dist.all_to_all_single(output, whole, **options)
@@ -98,7 +100,7 @@ class Program:
             self.send(link)
         self.unsent[link] = count
         if self.me == target:
-            self.expectations.append((tensor := self.full(-1, count), source))
+            self.expectations.append(("receive", tensor := self.full(-1, count), source))
             self.works.append(dist.irecv(tensor, source, self.groups[number][1]))
 
     def send(self, link=None):
