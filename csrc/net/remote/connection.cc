@@ -7,7 +7,7 @@ namespace {
 
 // The time that smaller messages take shows the network's latency, not its rate.
 constexpr uint32_t kLeastTimedBytes = 16 << 10;
-// Timing costs a call below this size a tenth of its time on a network that is known to be fast.
+// On a network that is known to be fast, timing would add too much to the latency of smaller calls.
 constexpr uint64_t kAlwaysTimedFrom = 64 << 10;
 // Asking TCP what it has delivered takes a system call.
 constexpr Duration kTimingInterval = std::chrono::microseconds(20);
