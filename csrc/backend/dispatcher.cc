@@ -126,18 +126,18 @@ void Dispatcher::add_to_estimate(const Operations& operations) {
   }
 }
 
-void Dispatcher::drain_cuda(std::optional<at::Device> named) {
+void Dispatcher::drain_cuda(std::optional<at::Device> named) const {
   if (const std::optional<int> used = communicator().cuda_device()) {
     named = at::Device(at::kCUDA, static_cast<at::DeviceIndex>(*used));
   } else if (!has_cuda_context() || !c10::impl::hasDeviceGuardImpl(at::kCUDA)) {
     return;
   }
   const bool is_gpu = named && named->is_cuda() && named->has_index();
-  current_stream(is_gpu ? *named : c10::impl::VirtualGuardImpl(at::kCUDA).getDevice())
-      .synchronize();
+  const at::Device device = is_gpu ? *named : c10::impl::VirtualGuardImpl(at::kCUDA).getDevice();
+  current_stream(device).synchronize();
   if (!has_run_cuda_collective()) return;
   if (const std::shared_ptr<void> lease = communicator().collectives_stream()) {
-    leased_stream(*named, lease).synchronize();
+    leased_stream(device, lease).synchronize();
   }
 }
 

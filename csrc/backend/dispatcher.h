@@ -51,7 +51,7 @@ class Dispatcher {
 
   // Blocks until the current stream and the group's CUDA collectives have drained. The GPU is the
   // one that the group uses, else `named`, else the current one.
-  void drain_cuda(std::optional<at::Device> named);
+  void drain_cuda(std::optional<at::Device> named) const;
 
  private:
   void record_use(const Operations& operations);

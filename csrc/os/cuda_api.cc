@@ -169,6 +169,7 @@ Pinned::Pinned(std::shared_ptr<void> host, size_t bytes) : host_(std::move(host)
   check(cudaHostGetDevicePointer(&on_device_, host_.get(), 0), "cudaHostGetDevicePointer");
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the driver has been loaded, or nothing is pinned.
 Pinned::~Pinned() {
   if (!host_) return;
   per_process<Releases>().add([host = std::move(host_)] { cudaHostUnregister(host.get()); });

@@ -5,7 +5,6 @@
 #include <torch/csrc/autograd/graph_task.h>
 
 #include <atomic>
-#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -22,7 +21,7 @@ struct CallingThread {
   CallingThread(const CallingThread&) = delete;
   CallingThread& operator=(const CallingThread&) = delete;
 
-  std::optional<at::CallbackHandle> callback;
+  at::CallbackHandle callback = at::INVALID_CALLBACK_HANDLE;
 };
 
 std::unique_ptr<at::ObserverContext> synchronize_before_copy(const at::RecordFunction& op) {
@@ -45,8 +44,11 @@ void guard_host_copies() {
   // Autograd's threads take turns with the one that called backward(), and inherit its callback.
   if (torch::autograd::get_current_graph_task_id() >= 0) return;
   thread_local CallingThread thread;
-  if ((calling_threads > 1) == thread.callback.has_value()) return;
-  if (thread.callback) return at::removeCallback(*std::exchange(thread.callback, std::nullopt));
+  const bool is_guarded = thread.callback != at::INVALID_CALLBACK_HANDLE;
+  if ((calling_threads > 1) == is_guarded) return;
+  if (is_guarded) {
+    return at::removeCallback(std::exchange(thread.callback, at::INVALID_CALLBACK_HANDLE));
+  }
   thread.callback = at::addThreadLocalCallback(at::RecordFunctionCallback(synchronize_before_copy)
                                                    .needsInputs(true)
                                                    .scopes({at::RecordScope::FUNCTION}));

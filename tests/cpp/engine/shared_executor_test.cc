@@ -95,6 +95,7 @@ TEST(SharedExecutor, ACollectiveThatWaitsToConnectHoldsUpOnlyCollectives) {
     EXPECT_EQ(second.wait_for(20ms), std::future_status::timeout);
     EXPECT_FALSE(rank.shared.wait_until_idle(Clock::now()));
     is_connected.count_down();
+    first.wait();
     second.wait();
     EXPECT_TRUE(rank.shared.wait_until_idle(deadline_after(kTimeout)));
   });

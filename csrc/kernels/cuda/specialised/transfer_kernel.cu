@@ -105,8 +105,6 @@ class TransferWorker {
   Slice slice_;
 };
 
-}  // namespace
-
 struct TransferKernel {
   using Argument = TransferLaunch;
   __device__ __forceinline__ static void run(const TransferLaunch& launch) {
@@ -119,6 +117,8 @@ struct TransferKernel {
     if (!(transfer.is_outgoing ? worker.send() : worker.receive())) await_exit_permission(header);
   }
 };
+
+}  // namespace
 
 MYCOLL_DEFINE_KERNEL(transfer, TransferKernel)
 

@@ -213,8 +213,6 @@ class ZeroCopyWorker {
   LinkCounters counters_{};
 };
 
-}  // namespace
-
 template <class Format, uint32_t kRanks>
 struct ZeroCopyKernel {
   using Argument = ZeroCopyLaunch;
@@ -227,6 +225,8 @@ struct ZeroCopyKernel {
     clock.stop();
   }
 };
+
+}  // namespace
 
 #define MYCOLL_DEFINE_ZERO_COPY(name, dtype, ranks) \
   MYCOLL_DEFINE_KERNEL(name##_##dtype##_##ranks, ZeroCopyKernel<FormatOf<Dtype::k##dtype>, ranks>)
