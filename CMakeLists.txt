@@ -63,6 +63,8 @@ add_library(mycoll_engine SHARED
   csrc/engine/executor_profiles.cc
   csrc/engine/explanation.cc
   csrc/engine/group_context.cc
+  csrc/engine/handles.cc
+  csrc/engine/joining.cc
   csrc/engine/nvtx_range.cc
   csrc/engine/planner.cc
   csrc/engine/progress/progress_thread.cc
@@ -72,6 +74,8 @@ add_library(mycoll_engine SHARED
   csrc/kernels/cpu/simd.cc
   csrc/net/bootstrap/bootstrap.cc
   csrc/net/bootstrap/rendezvous.cc
+  csrc/net/bootstrap/store_client.cc
+  csrc/net/bootstrap/store_server.cc
   csrc/net/control/connect_attempt.cc
   csrc/net/control/connection_manager.cc
   csrc/net/control/control_socket.cc
@@ -183,6 +187,7 @@ if(MYCOLL_CUDA)
     csrc/engine/cuda/fused/executor.cc
     csrc/engine/cuda/links.cc
     csrc/engine/cuda/proxy/remotes.cc
+    csrc/engine/cuda/runtime.cc
     csrc/engine/cuda/stream/executor.cc
     csrc/engine/cuda/stream_event.cc
     csrc/engine/cuda/stream_order.cc
@@ -212,6 +217,25 @@ if(MYCOLL_CUDA)
   target_link_options(mycoll_engine PRIVATE LINKER:--exclude-libs,ALL)
 else()
   target_sources(mycoll_engine PRIVATE csrc/engine/cuda/without_cuda.cc)
+endif()
+
+# The adapter for programs that call NCCL. It finds the engine in its own folder.
+if(MYCOLL_CUDA)
+  add_library(nccl SHARED
+    csrc/nccl/calls.cc
+    csrc/nccl/comm.cc
+    csrc/nccl/errors.cc
+    csrc/nccl/group.cc
+    csrc/nccl/lifetime.cc
+    csrc/nccl/memory.cc
+    csrc/nccl/operators.cc
+    csrc/nccl/unsupported.cc)
+  set(exports ${PROJECT_SOURCE_DIR}/csrc/nccl/exports.map)
+  set_target_properties(nccl PROPERTIES SOVERSION 2 UNITY_BUILD ON LINK_DEPENDS ${exports}
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
+  target_link_libraries(nccl PRIVATE mycoll_engine)
+  # Never unloaded, since it starts threads and has an exit handler.
+  target_link_options(nccl PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
 endif()
 
 if(MYCOLL_TESTS)

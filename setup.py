@@ -77,6 +77,8 @@ class BuildNative(build_ext):
         subprocess.run(["cmake", "-S", ROOT, "-B", folder, *options], check=True)
         subprocess.run(["cmake", "--build", folder, "--parallel", jobs], check=True)
         shutil.copy(folder / "libmycoll_engine.so", native)
+        if cuda_options:
+            shutil.copy(folder / "libnccl.so.2", native)
 
     def copy_adapter_sources(self, native: Path) -> None:
         for source in [*ROOT.glob("csrc/**/*.h"), *ROOT.glob("csrc/backend/**/*.cc")]:

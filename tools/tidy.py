@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,7 +19,10 @@ from build_support import cuda  # noqa: E402
 
 # Reading headers takes most of the time, so the .cc files below each of these are read as one.
 BATCHED_FOLDERS = [
-    *(ROOT / "csrc" / name for name in ("backend", "base", "engine", "net", "os", "topo", "watch")),
+    *(
+        ROOT / "csrc" / name
+        for name in ("backend", "base", "engine", "nccl", "net", "os", "topo", "watch")
+    ),
     ROOT / "tests/cpp",
 ]
 
@@ -36,7 +40,9 @@ def needs_toolkit(source: Path) -> bool:
         r"if\(MYCOLL_CUDA\)(.*?)else", (ROOT / "CMakeLists.txt").read_text(), re.S
     )
     assert with_cuda is not None
-    return source.relative_to(ROOT).as_posix() in with_cuda[1] or source.name.startswith("nvtx_")
+    return source.relative_to(ROOT).as_posix() in with_cuda[1] or source.name.startswith(
+        ("nvtx_", "nccl_")
+    )
 
 
 def flags_for(source: Path, toolkit: Path | None) -> list[str] | None:
@@ -56,6 +62,8 @@ def flags_for(source: Path, toolkit: Path | None) -> list[str] | None:
         return flags
     if toolkit is None:
         return None
+    if source.name.startswith("nccl_"):
+        flags += ["-isystem", str(Path(sysconfig.get_path("purelib"), "nvidia/nccl/include"))]
     if source.suffix == ".cu":
         flags += [f"--cuda-path={toolkit}", "--cuda-device-only", "--cuda-gpu-arch=sm_90"]
         flags += ["-Wno-unknown-cuda-version", "-isystem", str(toolkit / "include/cccl")]
@@ -66,7 +74,7 @@ def in_batches(sources: Iterable[Path]) -> list[list[Path]]:
     batches: dict[object, list[Path]] = {}
     for source in sources:
         folder = next(filter(source.is_relative_to, BATCHED_FOLDERS), None)
-        joins = folder is not None and source.suffix == ".cc"
+        joins = folder is not None and source.suffix == ".cc" and source.parent.name != "support"
         key = (folder, needs_toolkit(source)) if joins and "without" not in source.name else source
         batches.setdefault(key, []).append(source)
     return list(batches.values())

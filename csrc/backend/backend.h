@@ -33,6 +33,9 @@ class Backend final : public c10d::Backend {
   Backend(const c10d::DistributedBackendOptions& options, const Tuning& tuning, bool is_bound);
 
   [[nodiscard]] Communicator& communicator() const { return dispatcher_->communicator(); }
+  [[nodiscard]] std::shared_ptr<Communicator> shared_communicator() const {
+    return dispatcher_->group().communicator;
+  }
 
   WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
   WorkPtr allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override {

@@ -13,8 +13,7 @@
 #include "backend/work/waiting.h"
 #include "base/log.h"
 #include "base/per_process.h"
-#include "net/bootstrap/rendezvous.h"
-#include "topo/probe/probe.h"
+#include "engine/joining.h"
 
 namespace mycoll::backend {
 namespace {
@@ -48,7 +47,7 @@ std::shared_ptr<const Machine> this_machine(const Settings& settings) {
   if (const std::scoped_lock lock(groups.mutex); groups.pretended_machine) {
     return groups.pretended_machine;
   }
-  return std::make_shared<Machine>(this_host(settings.topology_file, settings.log)->machine());
+  return machine_for(settings);
 }
 
 // An Error that is no Fault, such as running out of descriptors, does not name its rank yet.
@@ -105,13 +104,7 @@ Group join_group(const c10d::DistributedBackendOptions& options, const Tuning& t
 
 void decline_group(const c10d::DistributedBackendOptions& options, const std::string& reason) {
   TorchStore store(*options.store);
-  try {
-    // Our own error must not be kept waiting for long.
-    const Duration grace =
-        std::min<Duration>(to_duration(options.timeout), std::chrono::seconds(5));
-    Rendezvous(store, members_of(options), "", grace).fail(reason);
-  } catch (const Fault&) {  // NOLINT(bugprone-empty-catch): the caller has the reason.
-  }
+  decline_to_join(store, members_of(options), reason, to_duration(options.timeout));
 }
 
 void leave_all_groups(Duration grace) {

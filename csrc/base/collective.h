@@ -63,7 +63,7 @@ constexpr bool has_root(Collective collective) {
          collective == Collective::kGather || collective == Collective::kScatter;
 }
 
-// Whether the call works on one buffer, which is both its input and its output.
+// Whether the call's input and output have the same shape, and so are usually one buffer.
 constexpr bool is_in_place(Collective collective) {
   return collective == Collective::kAllReduce || collective == Collective::kReduce ||
          collective == Collective::kBroadcast || collective == Collective::kBarrier;

@@ -19,6 +19,8 @@ std::pair<size_t, size_t> buffer_counts(const Call& call, const GroupRanks& memb
     case Collective::kReduceScatter: return {all, 1};
     case Collective::kScatter:       return {all_if_root, 1};
     case Collective::kAllToAll:      return {all, all};
+    case Collective::kAllReduce:
+    case Collective::kReduce:        return {call.inputs.empty() ? 0 : 1, 1};
     case Collective::kSend:          return {1, 0};
     case Collective::kBarrier:       return {0, 0};
     default:                         return {0, 1};

@@ -38,7 +38,8 @@ struct Reduction {
 // collective; n is the number of ranks:
 //
 //                                   inputs                 outputs
-//   all_reduce, reduce, broadcast   none: in place         1
+//   all_reduce, reduce              none (in place) or 1   1
+//   broadcast                       none: in place         1
 //   all_gather, gather              1                      n (gather: on the root only)
 //   reduce_scatter, scatter         n (scatter: root only) 1
 //   all_to_all                      n                      n

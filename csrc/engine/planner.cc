@@ -37,6 +37,11 @@ KernelChoice kernel_for(const Job& job, const CallShape& call_shape, const Execu
     inputs.is_aligned &= is_pack_aligned(part.data);
     if (part.bytes > inputs.longest_part.bytes) inputs.longest_part = part;
   }
+  if (is_in_place(call_shape.collective) && job.first_output != 0) {
+    // The direct kernels can handle an incomplete last pack only in place.
+    inputs.is_aligned &=
+        is_pack_aligned(job.parts[job.first_output].data) && !inputs.has_ragged_parts;
+  }
   return choose_kernel(job.plan().shape, inputs, caps);
 }
 
@@ -135,12 +140,20 @@ Job Planner::prepare(const Call& call, uint32_t number) {
   if (in_place) {
     const uint64_t chunks = job.plan().chunks;
     const uint64_t stride = chunk_bytes_of(whole.bytes, job.plan().chunks);
-    job.parts.assign(chunks, sliced({whole.data, stride}));
-    for (uint64_t chunk = 1; chunk < chunks; ++chunk) {
-      const uint64_t begin = std::min(chunk * stride, whole.bytes);
-      job.parts[chunk].data += begin;
-      job.parts[chunk].bytes = std::min(stride, whole.bytes - begin);
-    }
+    const auto add_chunks = [&](std::byte* buffer) {
+      const Part first = sliced({buffer, stride});
+      for (uint64_t chunk = 0; chunk < chunks; ++chunk) {
+        Part& part = job.parts.emplace_back(first);
+        if (chunk == 0) continue;
+        const uint64_t begin = std::min(chunk * stride, whole.bytes);
+        part.data += begin;
+        part.bytes = std::min(stride, whole.bytes - begin);
+      }
+    };
+    job.parts.reserve(chunks * (1 + call.inputs.size()));
+    if (!call.inputs.empty()) add_chunks(call.inputs[0].data);
+    job.first_output = job.parts.size();
+    add_chunks(whole.data);
   } else {
     job.parts.reserve(call.inputs.size() + call.outputs.size());
     for (const Span& span : call.inputs) job.parts.push_back(sliced(span));

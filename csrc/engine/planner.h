@@ -27,8 +27,8 @@ struct Job {
   Duration timeout{};  // Call::timeout.
   // Whether some slice is of a kind that can be coded, in whatever mode it is sent.
   bool may_code = false;
-  // The input parts, and then the output parts from index `first_output` on. An in-place call has
-  // only its chunks, which are both.
+  // The input parts, and then the output parts from index `first_output` on. A call that is made in
+  // place has only its chunks, which are both.
   std::vector<Part> parts;
   size_t first_output = 0;
   KernelChoice kernel;  // The fused executor's kernel. Coalesced collectives use the interpreter.

@@ -10,6 +10,7 @@ add_executable(engine_tests
   net/link_test.cc
   net/network_test.cc
   net/rendezvous_test.cc
+  net/store_test.cc
   os/cores_test.cc
   os/numa_test.cc
   watch/watchdog_test.cc)

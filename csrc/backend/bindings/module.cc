@@ -126,8 +126,8 @@ void define_module(pybind11::module_& module) {
 
   module.def("create_backend", create_backend);
   module.def("decline_group", decline_group, WithoutGil());
-  module.def("set_compression", [](const Backend& backend, const std::string& mode) {
-    with_torch_errors([&] { backend.communicator().set_compression(compression_named(mode)); });
+  module.def("set_compression", [](Communicator& group, const std::string& mode) {
+    with_torch_errors([&] { group.set_compression(compression_named(mode)); });
   });
   module.def("hook_ctrl_c", hook_ctrl_c);
   module.def("leave_all_groups", leave_all_groups, WithoutGil());

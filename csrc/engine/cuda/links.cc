@@ -12,8 +12,10 @@
 #include <sstream>
 
 #include "base/log.h"
+#include "base/per_process.h"
 #include "engine/executor_profiles.h"
 #include "net/local/cuda_transports.h"
+#include "net/secret.h"
 
 namespace mycoll {
 namespace {
@@ -67,7 +69,8 @@ struct CudaLinks::Label {
   uint32_t multiprocessors = 0;
   bool is_under_mps = false;
   bool has_stream_waits = false;
-  std::string gpu;  // The UUID of the GPU, or of its MIG instance.
+  uint64_t process = 0;  // Random, since pids repeat among containers.
+  std::string gpu;       // The UUID of the GPU, or of its MIG instance.
 
   static std::string write(uint32_t blocks, int device) {
     const auto attribute = [&](CUdevice_attribute which) {
@@ -76,12 +79,15 @@ struct CudaLinks::Label {
                   "cuDeviceGetAttribute");
       return value;
     };
+    struct Token {
+      uint64_t value = random_word();
+    };
     CUuuid uuid{};
     cuda::check(cuda::driver().cuDeviceGetUuid_v2(&uuid, device), "cuDeviceGetUuid");
-    std::string text =
-        concat(blocks, ' ', attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), ' ',
-               mycoll::is_under_mps(device), ' ',
-               attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS) != 0, ' ');
+    std::string text = concat(blocks, ' ', attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), ' ',
+                              mycoll::is_under_mps(device), ' ',
+                              attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS) != 0,
+                              ' ', per_process<Token>().value, ' ');
     for (const unsigned char byte : uuid.bytes) text += concat(int{byte}, '-');
     return text;
   }
@@ -89,7 +95,7 @@ struct CudaLinks::Label {
   static Label read(const std::string& text) {
     Label label;
     std::istringstream(text) >> label.blocks >> label.multiprocessors >> label.is_under_mps >>
-        label.has_stream_waits >> label.gpu;
+        label.has_stream_waits >> label.process >> label.gpu;
     label.blocks = std::clamp<uint32_t>(label.blocks, 1, Settings::kMaxCtasLimit);
     return label;
   }
@@ -255,6 +261,7 @@ GroupState CudaLinks::read_state() const {
 void CudaLinks::refresh() {
   const GroupRanks& members = health_.members();
   std::map<std::string, uint32_t> ranks_by_gpu;
+  std::map<std::string, std::set<uint64_t>> processes_by_gpu;
   std::set<std::string> gpus_without_mps;
   for (const int rank : hosts_.members(hosts_.host_of(members.rank))) {
     const LocalConnection& connection = connector_[rank];
@@ -267,7 +274,9 @@ void CudaLinks::refresh() {
     least_share_ = std::min(least_share_, label.blocks);
     has_stream_waits_ &= label.has_stream_waits;
     if (!label.is_under_mps) gpus_without_mps.insert(label.gpu);
-    is_time_sliced_ |= ranks_by_gpu[label.gpu] > 1 && gpus_without_mps.contains(label.gpu);
+    processes_by_gpu[label.gpu].insert(label.process);
+    is_time_sliced_ |=
+        processes_by_gpu[label.gpu].size() > 1 && gpus_without_mps.contains(label.gpu);
     if (!connection.is_ready() || is_connected(rank)) continue;
 
     if (rank == members.rank + 1 && !connection.refusals.empty()) {
@@ -280,7 +289,7 @@ void CudaLinks::refresh() {
              label.blocks);
   }
   const std::string own_gpu = label_of(members.rank).gpu;
-  if (!gpus_without_mps.contains(own_gpu)) budget_.share_among(ranks_by_gpu[own_gpu]);
+  if (!gpus_without_mps.contains(own_gpu)) budget_.share_among(processes_by_gpu[own_gpu].size());
 }
 
 LinkProfile CudaLinks::profile_of(int local_peer) {

@@ -61,7 +61,7 @@ class CudaLinks {
   [[nodiscard]] RankTopology rank_topology() const;
 
   [[nodiscard]] int device() const { return device_; }
-  // Whether some ranks of the host share a GPU without MPS, so that their kernels never run at the
+  // Whether processes of the group share a GPU without MPS, so that their kernels never run at the
   // same time. Valid once all ranks of the host are connected.
   [[nodiscard]] bool is_time_sliced() const { return is_time_sliced_; }
   // Whether the streams of all the host's ranks can wait on 64-bit words, as the stream-ordered

@@ -52,13 +52,15 @@ void wait(cudaStream_t stream, const cuda::Event& event, unsigned flags = cudaEv
 StreamState::StreamState(cudaStream_t stream) : stream(stream) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   check(cudaStreamGetCaptureInfo(stream, &status, &capture), "cudaStreamGetCaptureInfo");
-  if (status == cudaStreamCaptureStatusNone) capture = 0;
+  if (status != cudaStreamCaptureStatusNone) return;
+  capture = 0;
+  check(cudaStreamGetId(stream, &id), "cudaStreamGetId");
 }
 
 void StreamOrder::before_launch(const StreamState& on) {
   if (on.capture == 0) {
     // Once there is a graph, it may have been replayed on any stream without our knowledge.
-    if (on.stream != last_stream_ || capture_.id != 0) wait(on.stream, end_);
+    if (on.id != last_stream_ || capture_.id != 0) wait(on.stream, end_);
   } else if (on.capture != capture_.id) {
     wait(on.stream, end_, cudaEventWaitExternal);
     capture_ = {};
@@ -71,7 +73,7 @@ void StreamOrder::before_launch(const StreamState& on) {
 void StreamOrder::after_launch(const StreamState& on) {
   if (on.capture == 0) {
     check(cudaEventRecord(end_.get(), on.stream), "cudaEventRecord");
-    last_stream_ = on.stream;
+    last_stream_ = on.id;
     return;
   }
   if (!captured_end_) captured_end_ = cuda::make_event();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "engine/cuda/device/sm_budget.h"
@@ -12,6 +13,9 @@ struct StreamState {
   explicit StreamState(cudaStream_t stream);
 
   cudaStream_t stream;
+  // Set unless the stream is being captured. Handles do not tell streams apart: they are reused,
+  // and cudaStreamPerThread is the same in every thread.
+  unsigned long long id = 0;
   unsigned long long capture = 0;  // The capture's id, or zero if the stream is not being captured.
 };
 
@@ -47,9 +51,9 @@ class StreamOrder {
   void move_record_behind(cudaStream_t stream);
 
   cuda::Event end_ = cuda::make_event();
-  cudaStream_t last_stream_ = nullptr;  // Of the last launch that was not captured.
-  Capture capture_;                     // The latest capture that had a launch.
-  cuda::Event captured_end_;            // Orders launches on different streams within that capture.
+  std::optional<unsigned long long> last_stream_;  // Of the last launch that was not captured.
+  Capture capture_;                                // The latest capture that had a launch.
+  cuda::Event captured_end_;  // Orders launches on different streams within that capture.
   SmBudget::Claim claim_;  // Last, so that no other thread asks for `end_` once that is destroyed.
 };
 

@@ -35,6 +35,7 @@ class DeviceChunk {
   DeviceChunk& operator=(const DeviceChunk&) = delete;
 
   [[nodiscard]] std::byte* data() const { return bits_as<std::byte*>(address_); }
+  [[nodiscard]] int device() const { return device_; }
   [[nodiscard]] size_t bytes() const { return bytes_; }
   [[nodiscard]] bool is_own() const { return kind_ != Kind::kPeers; }
   // Exports the chunk as a descriptor that another process can pass to open() or reopen().

@@ -24,7 +24,7 @@ COMMANDS = {
     "explain": (explain, "show the plan for a call, its predicted time, and why others lost"),
     "doctor": (doctor, "check the hosts and their links, and say what to do about problems"),
 }
-RUN_SUMMARY = 'run a command, with mycoll in place of torch\'s "gloo" backend'
+RUN_SUMMARY = 'run a command, with mycoll in place of NCCL and of torch\'s "gloo" backend'
 
 
 def build(_: argparse.Namespace) -> int:
@@ -45,6 +45,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands.add_parser(
         "build", help="compile the adapter for this torch now, if needed, instead of on first use"
     ).set_defaults(run=build)
+    commands.add_parser(
+        "libnccl", help="print the path of mycoll's replacement for NCCL's library"
+    ).set_defaults(run=lambda _options: _mycoll_command.print_libnccl())
     run = commands.add_parser("run", help=RUN_SUMMARY, description=RUN_SUMMARY)
     run.add_argument("command", nargs="+", metavar="COMMAND", help="a program and its arguments")
     run.set_defaults(run=lambda options: _mycoll_command.run(options.command))

@@ -3,7 +3,7 @@
 import torch.distributed as dist
 
 from mycoll._torch import loader
-from mycoll._torch.backends import backend_of
+from mycoll._torch.backends import communicator_of
 
 
 def set_compression(mode: str, group: dist.ProcessGroup | None = None) -> None:
@@ -20,4 +20,4 @@ def set_compression(mode: str, group: dist.ProcessGroup | None = None) -> None:
     """
     if not isinstance(mode, str):
         raise TypeError(f'mycoll: the compression mode must be a name such as "off", not {mode!r}')
-    loader.load().set_compression(backend_of(group), mode)
+    loader.load().set_compression(communicator_of(group), mode)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields
 import torch.distributed as dist
 
 from mycoll._torch import loader
-from mycoll._torch.backends import backend_of
+from mycoll._torch.backends import communicator_of
 
 HISTORY_LENGTH = 64
 
@@ -75,7 +75,7 @@ class Stats:
 
 def history(group: dist.ProcessGroup | None = None) -> list[Call]:
     """Returns this rank's last 64 calls in `group`, oldest first. Also works after a fault."""
-    return [Call(**call) for call in loader.load().history(backend_of(group), HISTORY_LENGTH)]
+    return [Call(**call) for call in loader.load().history(communicator_of(group), HISTORY_LENGTH)]
 
 
 def stats(group: dist.ProcessGroup | None = None) -> Stats:
@@ -84,7 +84,7 @@ def stats(group: dist.ProcessGroup | None = None) -> Stats:
     The other ranks need not call it: their watchdog threads report how long they have waited.
     Collecting the answers blocks for about 0.1 s, or 1 s if a rank is stopped.
     """
-    return Stats(**loader.load().stats(backend_of(group)))
+    return Stats(**loader.load().stats(communicator_of(group)))
 
 
 def reset_stats(group: dist.ProcessGroup | None = None) -> None:
@@ -92,7 +92,7 @@ def reset_stats(group: dist.ProcessGroup | None = None) -> None:
 
     Call it on all ranks, or `stats` will find the straggler by comparing different periods.
     """
-    loader.load().reset_stats(backend_of(group))
+    loader.load().reset_stats(communicator_of(group))
 
 
 def missing_ranks(group: dist.ProcessGroup | None = None) -> list[int]:
@@ -101,4 +101,4 @@ def missing_ranks(group: dist.ProcessGroup | None = None) -> list[int]:
     They are ranks within the group, ready to pass to `dist.shrink_group`. The list is empty while
     the group works, and if it failed through mismatched calls or an abort.
     """
-    return list(loader.load().missing_ranks(backend_of(group)))
+    return list(loader.load().missing_ranks(communicator_of(group)))

@@ -7,6 +7,7 @@ import functools
 import inspect
 import sys
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 import torch.distributed as dist
@@ -56,10 +57,20 @@ def _wrap_group_creation() -> None:
             elif "gloo" in names.values():
                 _say_once(f'"{asked}" keeps Gloo: torch allows one third-party backend in a group')
             for name in others:
-                _say_once(f'"{name}" groups stay as they are: `mycoll run` replaces only "gloo"')
+                if name != "nccl":
+                    _say_once(f'"{name}" groups stay as they are: only NCCL and Gloo are replaced')
+                elif not _has_our_libnccl():  # Otherwise the library announces itself.
+                    _say_once(
+                        '"nccl" groups stay as they are: mycoll was built without CUDA, '
+                        "or the launcher has dropped LD_PRELOAD"
+                    )
         return group, store
 
     vars(c10d)["_new_process_group_helper"] = new_process_group
+
+
+def _has_our_libnccl() -> bool:
+    return "/mycoll/_native/libnccl.so" in Path("/proc/self/maps").read_text(errors="replace")
 
 
 def _with_mycoll_for_gloo(asked: str, names: dict[str, Any]) -> str:

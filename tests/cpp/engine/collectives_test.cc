@@ -106,6 +106,10 @@ class Trial {
     switch (call_.collective) {
       case Collective::kAllReduce:
       case Collective::kReduce:
+        if (listed > 0 && random_() % 2 == 0) {  // Ranks need not agree on working in place.
+          input(data(me, 0, count_));
+          return output(data(kEveryone, 0, count_));
+        }
         return output(data(listed > 0 ? kEveryone : me, 0, count_), data(me, 0, count_));
       case Collective::kBroadcast:
         return output(data(root, 0, count_), data(me, 0, count_));

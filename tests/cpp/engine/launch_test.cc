@@ -164,6 +164,7 @@ TEST(Launch, NoPlanIsCutWhereRanksMayHaveFewerWorkers) {
       Planner planner(1, scheduler);
       const Span part{&anywhere, 1 << 22};
       for (const Call& call : {call_with(Collective::kAllReduce, 0, 1, {&anywhere, 1 << 26}),
+                               call_with(Collective::kAllReduce, 1, 1, {&anywhere, 1 << 26}),
                                call_with(Collective::kBroadcast, 0, 1, {&anywhere, 1 << 26}),
                                call_with(Collective::kAllGather, 1, all, part),
                                call_with(Collective::kReduceScatter, all, 1, part),

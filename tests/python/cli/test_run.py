@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from programs import MYCOLL_RUN, assert_all_succeed, output_of, run, run_ranks
+from _mycoll_command import LIBNCCL
+from programs import MYCOLL_RUN, assert_all_succeed, needs_libnccl, output_of, run, run_ranks
 
 TOOK_OVER = 'mycoll: took over this job\'s "gloo" groups\n'
 CPU_ONLY = {"CUDA_VISIBLE_DEVICES": ""}
@@ -36,7 +37,16 @@ def test_the_command_gets_the_process_as_it_was():
         set(subprocess.check_output([*launcher, "sh", "-c", show], env=environment).splitlines())
         for launcher in ((), MYCOLL_RUN)
     )
-    assert wrapped ^ plain == {b"_MYCOLL_RUN=1"}
+    preload = {b"LD_PRELOAD=" + bytes(LIBNCCL)} if LIBNCCL.exists() else set()
+    assert wrapped ^ plain == {b"_MYCOLL_RUN=1", *preload}
+
+
+@needs_libnccl
+def test_other_preloaded_libraries_stay_but_another_nccl_goes():
+    given = {"LD_PRELOAD": f"libm.so.6 {LIBNCCL}:libdl.so.2"}
+    shown = output_of(*MYCOLL_RUN, *MYCOLL_RUN, "printenv", "LD_PRELOAD", env=given)
+    assert shown == f"libm.so.6:libdl.so.2:{LIBNCCL}\n"
+    assert output_of(MYCOLL_RUN[0], "libnccl") == f"{LIBNCCL}\n"
 
 
 @pytest.mark.parametrize(("script", "status"), [("exit 42", 42), ("kill $$", -signal.SIGTERM)])
@@ -83,7 +93,7 @@ def test_a_gloo_script_trains_alike_under_torchrun(tmp_path):
         dist.monitored_barrier()
         if dist.get_rank() == 0:
             print(dist.get_backend(), model.module.bias.tolist())
-            print("engine loaded:", "libmycoll_engine" in open("/proc/self/maps").read())
+            print("mycoll ran:", "memfd:mycoll" in open("/proc/self/maps").read())
         dist.destroy_process_group()
         """)
     torchrun = sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"
@@ -91,7 +101,7 @@ def test_a_gloo_script_trains_alike_under_torchrun(tmp_path):
         run(*launcher, *torchrun, script, env=CPU_ONLY) for launcher in ((), MYCOLL_RUN)
     )
     assert (plain.returncode, wrapped.returncode) == (0, 0), plain.stderr + wrapped.stderr
-    assert plain.stdout.endswith("engine loaded: False\n")
+    assert plain.stdout.endswith("mycoll ran: False\n")
     assert wrapped.stdout == plain.stdout.replace("False", "True")
     assert ("mycoll" in plain.stderr, wrapped.stderr.count(TOOK_OVER)) == (False, 1)
 
@@ -137,7 +147,7 @@ def test_other_backends_stay_and_it_says_so(tmp_path):
         from torch.testing._internal.distributed.fake_pg import FakeStore
         dist.init_process_group("fake", store=FakeStore(), world_size=size, rank=rank)
         dist.new_group()
-        assert "libmycoll_engine" not in open("/proc/self/maps").read()
+        assert "memfd:mycoll" not in open("/proc/self/maps").read()
     """
     outputs = run_two_ranks(body, tmp_path)
     assert [output.count('mycoll: "fake" groups stay') for output in outputs] == [1, 0]

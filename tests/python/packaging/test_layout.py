@@ -36,8 +36,8 @@ MAY_INCLUDE = {
     "net/bootstrap": "os net net/control net/local",
     "watch": "os net watch/gossip",
     "watch/gossip": "os net net/control net/local watch",
-    "engine": "os topo sched sched/algorithms sched/cost net net/bootstrap net/local watch"
-    " engine/progress engine/cpu engine/cuda engine/cuda/proxy",
+    "engine": "os topo topo/probe sched sched/algorithms sched/cost net net/bootstrap net/local"
+    " watch engine/progress engine/cpu engine/cuda engine/cuda/proxy",
     "engine/progress": "os",
     "engine/cpu": "os sched kernels/cpu net net/local net/remote watch engine engine/progress",
     "engine/cuda": "os topo kernels/cuda net net/local watch engine"
@@ -47,7 +47,8 @@ MAY_INCLUDE = {
     "engine/cuda/stream": "engine engine/cuda engine/cuda/device",
     "engine/cuda/zero_copy": "net/local engine engine/cuda",
     "engine/cuda/proxy": "os net net/remote watch engine/progress engine/cuda",
-    "backend": "topo/probe net net/bootstrap engine backend/work",
+    "nccl": "os kernels net/bootstrap engine engine/cuda engine/cuda/zero_copy",
+    "backend": "net net/bootstrap engine backend/work",
     "backend/work": "os engine backend",
     "backend/bindings": "os topo/probe kernels/cpu net net/control engine backend",
 }
@@ -125,7 +126,10 @@ def test_only_the_command_line_imports_the_command_line():
 def test_cmake_lists_every_source(folder, project):
     listed = re.findall(r"[\w/]+\.c[cu]\b", (project / "CMakeLists.txt").read_text())
     unlisted = set(files_below(folder, ".cc", ".cu")) - {project / name for name in listed}
-    built_by_python = {*files_below(CSRC / "backend", ".cc"), folder / "support/nvtx_listener.cc"}
+    built_by_python = {
+        *files_below(CSRC / "backend", ".cc"),
+        *files_below(folder / "support", ".cc"),
+    }
     assert unlisted - built_by_python == set()
 
 

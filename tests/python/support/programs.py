@@ -7,8 +7,14 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
+
+from _mycoll_command import LIBNCCL
+
 ROOT = Path(__file__).parents[3]
 MYCOLL_RUN = (str(Path(sys.executable).with_name("mycoll")), "run")
+
+needs_libnccl = pytest.mark.skipif(not LIBNCCL.exists(), reason="mycoll was built without CUDA")
 
 PRELUDE = """
 import gc, os, signal, sys, time, torch, torch.distributed as dist

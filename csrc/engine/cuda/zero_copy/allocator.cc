@@ -46,15 +46,22 @@ std::shared_ptr<const DeviceChunk> segment_with(const Span& span) {
   return span.data + span.bytes <= begin + chunk->bytes() ? chunk : nullptr;
 }
 
+std::optional<int> device_of_segment(const void* data) {
+  auto& segments = per_process<Segments>();
+  const std::scoped_lock lock(segments.mutex);
+  const auto found = segments.by_address.find(static_cast<const std::byte*>(data));
+  return found != segments.by_address.end() ? std::optional(found->second->device()) : std::nullopt;
+}
+
 }  // namespace mycoll
 
-void* mycoll_allocate(size_t bytes, int device, cudaStream_t /*stream*/) noexcept try {
+void* mycoll_allocate(size_t bytes, int device, void* /*stream*/) noexcept try {
   return mycoll::allocate_segment(bytes, device);
 } catch (const std::exception&) {
   return nullptr;
 }
 
-void mycoll_free(void* data, size_t /*bytes*/, int device, cudaStream_t /*stream*/) noexcept try {
+void mycoll_free(void* data, size_t /*bytes*/, int device, void* /*stream*/) noexcept try {
   mycoll::free_segment(data, device);
 } catch (const std::exception&) {
   return;  // The driver has shut down already.

@@ -4,12 +4,8 @@
 #include <memory>
 
 #include "engine/call.h"
+#include "engine/cuda/zero_copy/allocator_api.h"
 #include "net/local/device_chunk.h"
-
-// Allocates a segment, for torch.cuda.memory.CUDAPluggableAllocator. Returns null on failure.
-extern "C" void* mycoll_allocate(size_t bytes, int device, cudaStream_t stream) noexcept;
-// Waits for the device to be idle, and then frees a segment from mycoll_allocate().
-extern "C" void mycoll_free(void* data, size_t bytes, int device, cudaStream_t stream) noexcept;
 
 namespace mycoll {
 

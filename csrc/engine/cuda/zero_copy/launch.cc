@@ -26,7 +26,7 @@ std::optional<Span> zero_copy_buffer_of(const Call& call, const Job& job, int ra
   switch (job.plan().shape.kind) {
     case PlanShape::kOneShotAllReduce:
     case PlanShape::kTwoShotAllReduce:
-      return joined(call.outputs);
+      return call.inputs.empty() ? joined(call.outputs) : std::nullopt;
     case PlanShape::kAllGather:
       return is_pack_aligned(call.inputs[0].data) ? joined(call.outputs) : std::nullopt;
     case PlanShape::kReduceScatter:
