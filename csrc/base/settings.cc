@@ -46,7 +46,8 @@ std::optional<int64_t> number_in(const Variable& variable) {
 // since job scripts are full of values that NCCL silently ignores.
 class SettingsReader {
  public:
-  explicit SettingsReader(Environment& environment) : environment_(environment) {}
+  SettingsReader(Environment& environment, bool is_for_nccl)
+      : environment_(environment), is_for_nccl_(is_for_nccl) {}
 
   Settings read() {
     Settings settings;
@@ -60,6 +61,7 @@ class SettingsReader {
     settings.compression =
         read_choice(find({"MYCOLL_COMPRESSION"}), kCompressions).value_or(Compression::kAuto);
     settings.ends_process_on_cuda_fault = ends_process_on_cuda_fault();
+    settings.nccl_timeout_seconds = number(find({"MYCOLL_NCCL_TIMEOUT"}), 1, 1'000'000'000);
     settings.network = network();
     read_transports(settings);
     settings.log = log(find({"MYCOLL_DEBUG", "NCCL_DEBUG"}));
@@ -171,9 +173,10 @@ class SettingsReader {
     return mode != "0" && mode != "2";
   }
 
-  // Under `mycoll run` a group stands in for Gloo, so Gloo's variable comes before NCCL's.
+  // Under `mycoll run` a group of torch's stands in for Gloo, so Gloo's variable comes before
+  // NCCL's.
   NameFilter interfaces() {
-    return filter(find({"_MYCOLL_RUN"}).is_set()
+    return filter(!is_for_nccl_ && find({"_MYCOLL_RUN"}).is_set()
                       ? find({"MYCOLL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"})
                       : find({"MYCOLL_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"}),
                   false);
@@ -198,13 +201,14 @@ class SettingsReader {
   }
 
   Environment& environment_;
+  bool is_for_nccl_;
 };
 
 }  // namespace
 
-Settings Settings::from_environment() {
+Settings Settings::from_environment(bool is_for_nccl) {
   Environment environment;
-  return SettingsReader(environment).read();
+  return SettingsReader(environment, is_for_nccl).read();
 }
 
 Variable Settings::topology_file_in(Environment& environment) {

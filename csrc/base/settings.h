@@ -129,8 +129,9 @@ struct Settings {
   bool is_bound_to_gpu = false;
   // MYCOLL_COMPRESSION: the mode that a group starts in.
   Compression compression = Compression::kAuto;
-  AllowedTransports transports;            // MYCOLL_TRANSPORTS
-  bool ends_process_on_cuda_fault = true;  // MYCOLL_ASYNC_ERROR_HANDLING
+  AllowedTransports transports;             // MYCOLL_TRANSPORTS
+  bool ends_process_on_cuda_fault = true;   // MYCOLL_ASYNC_ERROR_HANDLING
+  std::optional<int> nccl_timeout_seconds;  // MYCOLL_NCCL_TIMEOUT
   NetworkSettings network;
   Log log;                 // MYCOLL_DEBUG
   Variable topology_file;  // MYCOLL_TOPO_FILE
@@ -139,7 +140,8 @@ struct Settings {
   std::vector<std::string> warnings;
 
   // Reads the settings. Throws a UsageError that names the variable if one of ours has a bad value.
-  static Settings from_environment();
+  // With `is_for_nccl`, the group stands in for one of NCCL's, and never for one of Gloo's.
+  static Settings from_environment(bool is_for_nccl = false);
   // Reads `topology_file` alone, for reports that must work whatever the other settings are.
   static Variable topology_file_in(Environment& environment);
 

@@ -89,9 +89,9 @@ struct Estimate {
 
 // Some of a communicator's ranks, at equal distances, as one of them sees them.
 struct Team {
-  int ranks = 1;
-  int rank = 0;
-  int stride = 1;
+  int ranks;
+  int rank;
+  int stride;
 };
 
 // Throws a UsageError unless the caller has initialised its structure, with at least `least` bytes.

@@ -33,15 +33,21 @@ void leave_all() {
   }
 }
 
-// Runs on the first use of CUDA or later, so that leave_all() comes before CUDA's own exit handler.
-void note_first_communicator(const Communicator& engine) {
+// To be called after the first use of CUDA, so that leave_all() runs before CUDA's own exit
+// handler.
+void leave_all_at_exit() {
   static std::once_flag once;
-  std::call_once(once, [&] {
+  std::call_once(once, [] {
     if (std::atexit(leave_all) != 0) throw Error("atexit failed");
-    if (std::getenv("_MYCOLL_RUN") != nullptr && engine.members().rank == 0) {
-      log_line("took over this job's NCCL calls");
-    }
   });
+}
+
+// Only the first rank of a process's first group speaks, so that a job gets one line.
+void announce_takeover(const StoreAddress& store, int rank) {
+  static const uint64_t first_space = store.space;
+  if (rank == 0 && store.space == first_space && std::getenv("_MYCOLL_RUN") != nullptr) {
+    log_line("took over this job's NCCL calls");
+  }
 }
 
 template <class Record>
@@ -93,7 +99,7 @@ std::shared_ptr<Comm> Comm::split(int colour, int key, const Options& options) {
         [parent = shared_from_this(), request] { parent->wait_for(parent->engine(), request); });
     return bystander;
   }
-  return start(options, [=, parent = shared_from_this()](Comm& child) {
+  return start_child(options, [=, parent = shared_from_this()](Comm& child) {
     child.wait_for(parent->engine(), request);
     std::vector<int> ranks(wishes->size());
     std::iota(ranks.begin(), ranks.end(), 0);
@@ -116,7 +122,8 @@ std::shared_ptr<Comm> Comm::shrink(std::span<const int> excluded, const Options&
   std::string name = concat("shrink ", ++shrinks_[ranks]);
   lock.unlock();
   for (const int rank : ranks) name += concat(' ', rank);
-  return start(options, [place = place_of_child(ranks, name)](Comm& /*child*/) { return place; });
+  return start_child(options,
+                     [place = place_of_child(ranks, name)](Comm& /*child*/) { return place; });
 }
 
 Comm::Place Comm::place_of_child(const std::vector<int>& ranks, const std::string& name) const {
@@ -145,19 +152,32 @@ std::shared_ptr<Comm> Comm::start(const Options& options, std::function<Place(Co
   return comm;
 }
 
+std::shared_ptr<Comm> Comm::start_child(const Options& options,
+                                        std::function<Place(Comm&)> locate) {
+  std::shared_ptr<Comm> child = start(options, std::move(locate));
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(children_, [](const auto& other) { return other.expired(); });
+  children_.push_back(child);
+  return child;
+}
+
 void Comm::join_at(const Place& place) {
   StoreClient store(place.store, is_cancelled_);
   GroupOptions group{.members = place.members, .timeout = kNoTimeout, .settings = {}};
   Settings& settings = group.settings;
   std::vector<StoreAddress> stores(place.members.ranks);
   try {
-    settings = Settings::from_environment();
+    settings = Settings::from_environment(/*is_for_nccl=*/true);
     group.machine = machine_for(settings);
     stores[place.members.rank] = open_store(settings);
   } catch (const Error& error) {
     decline_to_join(store, place.members, error.what());
     throw;
   }
+  if (settings.nccl_timeout_seconds)
+    group.timeout = std::chrono::seconds(*settings.nccl_timeout_seconds);
+  // As with NCCL, nothing behind a failed call runs until the client has seen the error and aborts.
+  group.hooks.holds_failed_kernels = true;
   settings.is_bound_to_gpu = options_.device.has_value();
   settings.max_ctas = std::min(settings.max_ctas, options_.max_blocks.value_or(settings.max_ctas));
 
@@ -175,7 +195,8 @@ void Comm::join_at(const Place& place) {
   if (options_.device) engine->connect(*options_.device);
 
   publish_handle(this, engine);
-  note_first_communicator(*engine);
+  leave_all_at_exit();
+  announce_takeover(place.store, place.members.rank);
   space_ = place.store.space;
   stores_ = std::move(stores);
   joined_ = engine.get();
@@ -231,14 +252,16 @@ Result Comm::state() {
   const std::shared_future<void> latest = task();
   if (latest.wait_for(Duration::zero()) != std::future_status::ready) return Result::kInProgress;
   latest.get();
-  if (!is_closed_) engine().throw_if_failed();
-  return Result::kSuccess;
+  const std::optional<Report> report = is_closed_ ? std::nullopt : engine().failure();
+  if (!report) return Result::kSuccess;
+  throw Refusal(report->is_timeout ? Result::kTimeout : Result::kRemoteError, report->text);
 }
 
 void Comm::revoke() {
   Communicator& group = open_engine();
   is_closed_ = true;
   group.abort();
+  start_task([&group] { group.leave(kNoTimeout); });
 }
 
 void Comm::finalize() {
@@ -251,6 +274,10 @@ void Comm::finalize() {
 void Comm::destroy(Duration grace) {
   std::unique_lock lock(mutex_);
   is_cancelled_ = is_closed_ = true;
+  for (const std::weak_ptr<Comm>& child : children_) {
+    if (const auto alive = child.lock(); alive && grace == Duration::zero())
+      alive->is_cancelled_ = true;
+  }
   const std::shared_ptr<Communicator> engine = engine_;
   lock.unlock();
   if (engine) engine->close(grace);

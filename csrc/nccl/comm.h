@@ -63,11 +63,12 @@ class Comm : public std::enable_shared_from_this<Comm> {
   // kInProgress while the task runs. Throws if that or the group has failed.
   Result state();
 
-  // Ends the calls in flight, on all ranks.
+  // Aborts the calls in flight on all ranks, and starts the task of waiting for our kernels to end.
   void revoke();
   // Starts the task of waiting for this rank's calls and leaving the group.
   void finalize();
-  // Gives unfinished calls `grace`, frees everything and makes the handle invalid.
+  // Gives unfinished calls `grace`, frees everything and makes the handle invalid. Without grace,
+  // it also fails the children that are still joining, whose handles a blocked caller lacks.
   void destroy(Duration grace);
 
   int add_operator(const PremulSum& sum);
@@ -85,6 +86,7 @@ class Comm : public std::enable_shared_from_this<Comm> {
 
   // `locate` runs on the task's thread, and may wait for other ranks.
   static std::shared_ptr<Comm> start(const Options& options, std::function<Place(Comm&)> locate);
+  std::shared_ptr<Comm> start_child(const Options& options, std::function<Place(Comm&)> locate);
   void join_at(const Place& place);
   // The place of the child with these ranks of ours. `name` tells it from other children.
   [[nodiscard]] Place place_of_child(const std::vector<int>& ranks, const std::string& name) const;
@@ -92,7 +94,7 @@ class Comm : public std::enable_shared_from_this<Comm> {
   void wait_for(Communicator& parent, const RequestPtr& request) const;
 
   Options options_;
-  std::atomic<bool> is_cancelled_ = false;
+  std::atomic<bool> is_cancelled_ = false;  // Matters only while joining.
   std::atomic<bool> is_closed_ = false;
   std::atomic<Communicator*> joined_ = nullptr;
   // These two do not change once `joined_` is set.
@@ -102,6 +104,7 @@ class Comm : public std::enable_shared_from_this<Comm> {
   mutable std::mutex mutex_;  // Guards the members below.
   std::shared_ptr<Communicator> engine_;
   std::shared_future<void> task_;
+  std::vector<std::weak_ptr<Comm>> children_;
   int splits_ = 0;
   std::map<std::vector<int>, int> shrinks_;  // By the remaining ranks.
   std::map<int, PremulSum> operators_;

@@ -25,7 +25,7 @@ Result remember(Result result, const std::exception& error) {
 
 void refuse_unsupported(const std::string& what) {
   const std::string text = what + " is not supported";
-  Settings::from_environment().log.warn(text);
+  Settings::from_environment(/*is_for_nccl=*/true).log.warn(text);
   throw Refusal(Result::kInvalidUsage, text);
 }
 

@@ -40,15 +40,31 @@ void launch(Comm& comm, std::span<const Call> calls, StreamHandle stream) {
   engine.mark_awaited(engine.launch(calls, comm.device(), stream));
 }
 
-// All calls go on the first stream, which waits for the others, and which they wait for in turn.
-void launch(const Batch& batch) {
-  const int device = batch.comm->device();
-  const StreamHandle first = batch.streams.front();
-  const auto others = std::span(batch.streams).subspan(1);
-  for (const StreamHandle other : others) enqueue_wait(device, first, other);
-  launch(*batch.comm, batch.collectives, first);
-  launch(*batch.comm, batch.messages, first);
-  for (const StreamHandle other : others) enqueue_wait(device, other, first);
+// A batch goes on its first stream, which waits for the others, and which they wait for in turn.
+// Batches take turns, since the ranks of one thread wait for each other, and a launch blocks once
+// its GPU's queue is full.
+void launch(std::span<const Batch> batches) {
+  const size_t turn = batches.size() > 1 ? 64 : SIZE_MAX;
+  size_t most = 0;
+  for (const Batch& batch : batches) {
+    most = std::max(most, batch.collectives.size());
+    for (StreamHandle other : std::span(batch.streams).subspan(1)) {
+      enqueue_wait(batch.comm->device(), batch.streams[0], other);
+    }
+  }
+  for (size_t done = 0; done < most; done += std::min(turn, most)) {
+    for (const Batch& batch : batches) {
+      const auto rest =
+          std::span(batch.collectives).subspan(std::min(done, batch.collectives.size()));
+      launch(*batch.comm, rest.first(std::min(turn, rest.size())), batch.streams[0]);
+    }
+  }
+  for (const Batch& batch : batches) {
+    launch(*batch.comm, batch.messages, batch.streams[0]);
+    for (StreamHandle other : std::span(batch.streams).subspan(1)) {
+      enqueue_wait(batch.comm->device(), other, batch.streams[0]);
+    }
+  }
 }
 
 Result finish(const Task& task) {
@@ -58,7 +74,7 @@ Result finish(const Task& task) {
   return result;
 }
 
-// Ends one level of nesting. At the outermost, passes each batch to `use`, unless a call has
+// Ends one level of nesting. At the outermost, passes the batches to `use`, unless a call has
 // failed.
 template <class Use>
 Result end_group(const Use& use) {
@@ -72,7 +88,7 @@ Result end_group(const Use& use) {
     if (result == Result::kSuccess || (result == Result::kInProgress && own != Result::kSuccess))
       result = own;
   }
-  for (const Batch& batch : group.batches) use(batch);
+  use(group.batches);
   return result;
 }
 
@@ -120,16 +136,18 @@ MYCOLL_EXPORT(Result, GroupStart) {
 }
 
 MYCOLL_EXPORT(Result, GroupEnd) {
-  return guarded([] { return end_group([](const Batch& batch) { launch(batch); }); });
+  return guarded([] { return end_group([](std::span<const Batch> batches) { launch(batches); }); });
 }
 
 MYCOLL_EXPORT(Result, GroupSimulateEnd, Estimate* estimate) {
   return guarded([&] {
     std::chrono::duration<float, std::micro> total{};
-    const Result result = end_group([&](const Batch& batch) {
-      for (const std::vector<Call>* calls : {&batch.collectives, &batch.messages}) {
-        for (const Call& call : *calls)
-          total += batch.comm->engine().estimate(call, batch.comm->device());
+    const Result result = end_group([&](std::span<const Batch> batches) {
+      for (const Batch& batch : batches) {
+        for (const std::vector<Call>* calls : {&batch.collectives, &batch.messages}) {
+          for (const Call& call : *calls)
+            total += batch.comm->engine().estimate(call, batch.comm->device());
+        }
       }
     });
     check_preamble(estimate, offsetof(Estimate, microseconds) + sizeof(float), Estimate::kMagic);

@@ -45,7 +45,7 @@ MYCOLL_EXPORT(Result, GetVersion, int* version) {
 
 MYCOLL_EXPORT(Result, GetUniqueId, void* id) {
   return guarded([&] {
-    const UniqueId made = open_store(Settings::from_environment());
+    const UniqueId made = open_store(Settings::from_environment(/*is_for_nccl=*/true));
     std::memcpy(&pointee(static_cast<char*>(id)), &made, sizeof(made));  // It may be unaligned.
   });
 }
@@ -78,7 +78,7 @@ MYCOLL_EXPORT(Result, CommInitAll, Handle* handles, int ranks, const int* listed
     for (const int device : devices) {
       require(device >= 0 && device < gpu_count(), "there is no GPU ", device);
     }
-    const UniqueId id = open_store(Settings::from_environment());
+    const UniqueId id = open_store(Settings::from_environment(/*is_for_nccl=*/true));
     std::vector<std::shared_ptr<Comm>> comms;
     try {
       for (int rank = 0; rank < ranks; ++rank)
@@ -144,7 +144,9 @@ MYCOLL_EXPORT(Result, CommAbort, Handle handle) {
 MYCOLL_EXPORT(Result, CommRevoke, Handle handle, int flags) {
   return guarded([&] {
     require(flags == 0, "revoking takes no flags");
-    Comm::of(handle)->revoke();
+    const std::shared_ptr<Comm> comm = Comm::of(handle);
+    comm->revoke();
+    return complete_task(comm);
   });
 }
 

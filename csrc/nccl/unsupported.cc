@@ -7,11 +7,13 @@
 namespace mycoll::nccl {
 namespace {
 
+constexpr Team kOnlyThisRank{1, 0, 1};
+
 Team all_ranks_of(Handle handle) {
-  Team team;
+  Team team = kOnlyThisRank;
   guarded([&] {
     const std::shared_ptr<Comm> comm = Comm::of(handle);
-    team = {comm->engine().members().ranks, comm->engine().members().rank};
+    team = {comm->engine().members().ranks, comm->engine().members().rank, 1};
   });
   return team;
 }
@@ -73,9 +75,9 @@ MYCOLL_EXPORT(Result, SetEncryption, const void* config) {
 // These have no result with which to refuse. Each rank can address only its own memory.
 MYCOLL_EXPORT(Team, TeamWorld, Handle handle) { return all_ranks_of(handle); }
 MYCOLL_EXPORT(Team, TeamRail, Handle handle) { return all_ranks_of(handle); }
-MYCOLL_EXPORT(Team, TeamLsa) { return {}; }
-MYCOLL_EXPORT(Team, TeamCft) { return {}; }
-MYCOLL_EXPORT(Team, TeamCftMultimem) { return {}; }
+MYCOLL_EXPORT(Team, TeamLsa) { return kOnlyThisRank; }
+MYCOLL_EXPORT(Team, TeamCft) { return kOnlyThisRank; }
+MYCOLL_EXPORT(Team, TeamCftMultimem) { return kOnlyThisRank; }
 MYCOLL_EXPORT(int, TeamRankToWorld, Handle handle, Team team, int rank) {
   return all_ranks_of(handle).rank + (rank - team.rank) * team.stride;
 }
@@ -87,6 +89,7 @@ MYCOLL_EXPORT(int, LLA2ACalcSlots) { return 0; }
 // There are no parameters to print, and each communicator reads its log level anew.
 MYCOLL_EXPORT(void, ParamDumpAll) {}
 MYCOLL_EXPORT(void, ResetDebugInit) {}
+// NOLINTNEXTLINE(readability-identifier-naming): NCCL exports it, and has no pnccl form of it.
 extern "C" void ncclResetDebugInitInternal() noexcept {}
 
 }  // namespace mycoll::nccl

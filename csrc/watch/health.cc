@@ -293,6 +293,8 @@ void Health::let_failed_kernels_end(const Report& report) {
   const bool is_wanted = is_deliberate_ || was_just_interrupted() || !hooks_.on_cuda_fault;
   if (may_end.load() != 0) return;
   stream_watch_.give_up_if_stuck();
+  const bool is_leaving = std::atomic_ref(page().is_leaving).load() != 0;
+  if (hooks_.holds_failed_kernels && !is_deliberate_ && !is_leaving) return;
   if (!is_wanted && !kernel_gave_up()) return;
   const bool ends_process = !is_wanted && hooks_.on_cuda_fault(report.text);
   // Release the kernels even if the process is about to exit: under MPS, a kernel that outlives its

@@ -16,6 +16,9 @@ struct HealthHooks {
   // has run ahead, so later kernels are about to use a wrong result. Returns whether to end the
   // process first.
   std::function<bool(const std::string& report)> on_cuda_fault;
+  // Instead of that: keeps a kernel that has given up running, and so its stream blocked, until
+  // this rank aborts or leaves the group.
+  bool holds_failed_kernels = false;
   // Called when the rank goes from having no Stall to having one.
   std::function<void()> on_stall;
 };

@@ -22,14 +22,20 @@ class StoreServer final : public SocketThread::Client {
     address_.version = wire_version();
     address_.secret = {random_word(), random_word()};
     std::string endpoints;
+    std::string problem;
     for (const Interface& one : choose_interfaces(list_interfaces(), filter, std::nullopt, false)) {
-      Socket listener = Socket::listen(one.address);
-      const std::string endpoint = listener.own_address().text();
-      if (endpoints.size() + 1 + endpoint.size() >= address_.endpoints.size()) continue;
-      append_item(endpoints, endpoint, ",");
-      epoll_.watch(listener, Epoll::kOnChange);
-      listeners_.push_back(std::move(listener));
+      try {
+        Socket listener = Socket::listen(one.address);
+        const std::string endpoint = listener.own_address().text();
+        if (endpoints.size() + 1 + endpoint.size() >= address_.endpoints.size()) continue;
+        epoll_.watch(listener, Epoll::kOnChange);
+        listeners_.push_back(std::move(listener));
+        append_item(endpoints, endpoint, ",");
+      } catch (const Error& error) {  // As for an IPv6 address that is still tentative.
+        problem = concat(one.name, ": ", error.what());
+      }
     }
+    if (listeners_.empty()) throw Error("cannot listen on " + problem);
     std::ranges::copy(endpoints, address_.endpoints.begin());
   }
 

@@ -237,6 +237,11 @@ void check_graphs_and_streams(Ranks& ranks) {
     for (const Rank& rank : ranks) CHECK(cudaGraphExecDestroy(graphs[rank.number]));
     for (const Rank& rank : ranks) CHECK(cudaGraphDestroy(captured[rank.number]));
   });
+  check_sum(ranks, "a long group", [&] {
+    in_group(ranks, [](Rank& rank) {
+      for (int call = 0; call < 1500; ++call) sum(rank);
+    });
+  });
   std::vector<cudaStream_t> others(ranks.size());
   for (const Rank& rank : ranks) {
     CHECK(cudaSetDevice(rank.device));

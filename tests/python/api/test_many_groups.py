@@ -68,9 +68,10 @@ def hundred_groups(rank):
             time.sleep(0.1)
         raise AssertionError(f"over {limits} by {excess}")
 
-    # Warm up, so that torch's streams and lazily loaded code are part of the baseline.
-    for _ in range(40):
-        dist.destroy_process_group(used_group())
+    # Warm up, so that streams, which are never destroyed, and lazily loaded code are part of the baseline.
+    for group in [used_group() for _ in range(50)]:
+        dist.destroy_process_group(group)
+    del group
     none = measure_at_rest()
     groups = [used_group()]
     one = measure()["bytes"] - none["bytes"]

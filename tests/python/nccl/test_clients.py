@@ -1,6 +1,7 @@
 """Programs that were written for NCCL, unchanged under `mycoll run`."""
 
 import importlib.util
+import re
 import sys
 import sysconfig
 from pathlib import Path
@@ -98,17 +99,39 @@ def test_torchs_nccl_backend(tmp_path, device, is_bound):
     )
 
 
-def test_torch_reports_a_mismatch_with_its_ranks(tmp_path, device):
-    body = """
+@pytest.mark.parametrize(
+    ("call", "report"),
+    [
+        (
+            "dist.all_reduce(torch.ones(1000 + rank, device=device))",
+            "ranks disagree on CUDA call 2",
+        ),
+        ("time.sleep(9) if rank else dist.all_reduce(x)", "timeout of 6 s waiting for rank 1"),
+    ],
+)
+def test_a_fault_is_named_and_holds_the_stream_until_torch_aborts(tmp_path, device, call, report):
+    body = f"""
         join("nccl")
-        dist.all_reduce(torch.ones(1000 + rank, device=device), async_op=True)
-        time.sleep(60)
+        x = torch.ones(1, device=device)
+        dist.barrier(dist.new_group(backend="gloo"))  # Start-up must keep the timeout too.
+        dist.all_reduce(x)
+        torch.cuda.synchronize()
+        {call}
+        time.sleep(9 if rank == 0 else 3)
+        assert rank == 1 or not torch.cuda.current_stream().query()
+        try:
+            dist.all_reduce(x)
+        except dist.DistBackendError as error:
+            print("raised:", " ".join(str(error).split()))
+        dist.distributed_c10d._abort_process_group()
+        torch.cuda.synchronize()
     """
-    for status, output in run_ranks(
-        body, tmp_path, device, prefixes=[MYCOLL_RUN] * 2, env=ENVIRONMENT
-    ):
-        assert status != 0
-        assert "ranks disagree on CUDA call 1" in output
+    settings = {"MYCOLL_NCCL_TIMEOUT": "6", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}
+    results = run_ranks(
+        body, tmp_path, device, prefixes=[MYCOLL_RUN] * 2, env=ENVIRONMENT | settings
+    )
+    assert_all_succeed(results)
+    assert all(re.search(f"raised: .*{report}", output) for _, output in results), results
 
 
 def test_hugging_faces_trainer_from_its_command_line(tmp_path, device):
@@ -179,14 +202,15 @@ def test_cupy_with_all_ranks_in_one_thread(device):
 
 @needs("cupy")
 def test_cupy_with_a_process_each(tmp_path, device):
-    body = f"""
+    body = """
         import cupy
-        from cupyx.distributed import init_process_group
+        from cupy.cuda import nccl
+        join("gloo")
+        dist.broadcast_object_list(shared := [nccl.get_unique_id()])
         cupy.cuda.Device(torch.cuda.current_device()).use()
-        comm = init_process_group(size, rank, host="127.0.0.1", port={free_port()})
-        total = cupy.zeros(1000, "float32")
-        comm.all_reduce(cupy.full(1000, rank + 1, "float32"), total)
-        assert set(total.tolist()) == {{3}}
-        comm.barrier()
+        comm = nccl.NcclCommunicator(size, shared[0], rank)
+        own, total = cupy.full(1000, rank + 1, "float32"), cupy.zeros(1000, "float32")
+        comm.allReduce(own.data.ptr, total.data.ptr, 1000, nccl.NCCL_FLOAT32, nccl.NCCL_SUM, 0)
+        assert set(total.tolist()) == {3}
     """
     run_two_ranks(body, tmp_path)

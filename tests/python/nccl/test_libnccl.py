@@ -148,6 +148,24 @@ def test_a_non_blocking_start_is_polled_or_aborted(nccl):
     nccl.destroy(comms)
 
 
+def test_aborting_a_parent_ends_a_shrink_that_waits(nccl):
+    world, rest = nccl.world(3), c_void_p()
+    with ThreadPoolExecutor(1) as thread:
+        shrinking = thread.submit(
+            nccl.CommShrink, world[0], byref(c_int(2)), 1, byref(rest), None, 0
+        )
+        wait_until(lambda: rest.value)
+        assert nccl.CommAbort(world.pop(0)) == SUCCESS
+        assert (shrinking.result(), rest.value) == (REMOTE_ERROR, None)
+    nccl.destroy(world)
+
+
+def test_a_timeout_names_the_absent_rank(nccl, monkeypatch):
+    monkeypatch.setenv("MYCOLL_NCCL_TIMEOUT", "1")
+    assert nccl.CommInitRank(byref(c_void_p()), 2, nccl.new_id(), 0) == REMOTE_ERROR
+    assert "rank 1 did not join the group within 1 s" in nccl.error()
+
+
 def test_bad_calls_get_nccls_codes_and_a_reason(nccl):
     [comm], made, data, one = nccl.world(1), c_void_p(), c_void_p(16), c_size_t(1)
     blank, key = ShortConfig(), ShortConfig(32, 0xCAFEBEEF, 23200, 1)
@@ -206,8 +224,10 @@ def test_a_rank_that_dies_is_named_and_the_others_go_on(tmp_path):
     assert nccl.CommShrink(comm, byref(c_int(0)), 1, byref(rest := c_void_p()), None, 1) == SUCCESS
     assert nccl.place(rest) == (rank - 1, 2)
     """
-    results = run_ranks(JOIN_BY_A_FILE + body, tmp_path, size=3, env=LOOPBACK)
+    env = {"NCCL_SOCKET_IFNAME": "lo", "GLOO_SOCKET_IFNAME": "absent0"}
+    results = run_ranks(JOIN_BY_A_FILE + body, tmp_path, size=3, env=env, prefixes=[MYCOLL_RUN] * 3)
     assert [status for status, _ in results] == [9, 0, 0], results
+    assert [output.count("took over") for _, output in results] == [1, 0, 0]
     assert "mycoll: the group has failed: rank 0 exited" in results[1][1]
 
 

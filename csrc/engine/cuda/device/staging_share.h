@@ -7,14 +7,14 @@
 
 namespace mycoll {
 
-// A group's share of the process's GPU staging memory, as the number of thread blocks that its
-// inboxes have lanes for. That memory cannot be released while idle, so the share halves for every
-// few groups that already hold one. The sum of all shares is then bounded, apart from a minimum of
-// one block each.
+// A group's share of the process's staging memory on one GPU, as the number of thread blocks that
+// its inboxes have lanes for. That memory cannot be released while idle, so the share halves for
+// every few groups that already hold one. The sum of all shares is then bounded, apart from a
+// minimum of one block each.
 class StagingShare {
  public:
   // Holds a share until destroyed. Settings::max_ctas is the share of a process's first groups.
-  StagingShare(const GroupRanks& members, const Settings& settings);
+  StagingShare(int device, const GroupRanks& members, const Settings& settings);
   ~StagingShare();
   StagingShare(const StagingShare&) = delete;
   StagingShare& operator=(const StagingShare&) = delete;
@@ -22,6 +22,7 @@ class StagingShare {
   [[nodiscard]] uint32_t blocks() const { return blocks_; }
 
  private:
+  int device_;
   bool is_counted_;
   uint32_t blocks_;
 };

@@ -128,6 +128,9 @@ size_t FusedExecutor::launch_leading(std::span<const Call> calls, std::span<cons
     for (const Job& coalesced : jobs.first(count)) builder_.add(coalesced, 0);
     interpreter_for(jobs.first(count))
         .launch(builder_.finish(links_.collective_peers(), grid), stream);
+  } else if (is_in_place(call.collective) && job.first_output != 0 &&
+             program_bytes_of(job) > builder_.room(most_peers)) {
+    launch_in_place(call, job, header, grid, stream);
   } else {
     launch_alone(call, job, header, grid, stream);
   }
@@ -154,6 +157,16 @@ void FusedExecutor::launch_alone(const Call& call, const Job& job, LaunchHeader 
   builder_.launch_alone(header, job, peers, grid, [&](const LaunchConfig& piece) {
     interpreter_for({&job, 1}).launch(piece, stream);
   });
+}
+
+void FusedExecutor::launch_in_place(const Call& call, Job job, const LaunchHeader& header,
+                                    const GridLimits& grid, cudaStream_t stream) {
+  cuda::check(cudaMemcpyAsync(call.outputs[0].data, call.inputs[0].data, call.inputs[0].bytes,
+                              cudaMemcpyDefault, stream),
+              "cudaMemcpyAsync");
+  job.parts.erase(job.parts.begin(),
+                  job.parts.begin() + static_cast<ptrdiff_t>(std::exchange(job.first_output, 0)));
+  launch_alone(call, job, header, grid, stream);
 }
 
 bool FusedExecutor::may_code(std::span<const Job> jobs) const {

@@ -79,6 +79,10 @@ class FusedExecutor {
   // Launches a call that shares no kernel: a zero-copy attempt if possible, and then Job::kernel.
   void launch_alone(const Call& call, const Job& job, LaunchHeader header, const GridLimits& grid,
                     cudaStream_t stream);
+  // Copies a call's input to its output, and runs it there. That halves its parts, and so keeps a
+  // plan from being cut that the scheduler has sized for one kernel.
+  void launch_in_place(const Call& call, Job job, const LaunchHeader& header,
+                       const GridLimits& grid, cudaStream_t stream);
   // Whether jobs that share a launch need the interpreter that can code.
   [[nodiscard]] bool may_code(std::span<const Job> jobs) const;
   [[nodiscard]] const Kernel& interpreter_for(std::span<const Job> jobs) const;
