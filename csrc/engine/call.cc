@@ -62,8 +62,8 @@ void validate(const Call& call, const GroupRanks& members) {
           " is not a rank of this group of ", members.ranks);
 
   if (reduces(call.collective)) {
-    require(is_defined_on(call.reduction.op, call.dtype), name, ": ", name_of(call.reduction.op),
-            " is not defined on ", name_of(call.dtype));
+    require(call.reduction.is_factor_narrow || is_defined_on(call.reduction.op, call.dtype), name,
+            ": ", name_of(call.reduction.op), " is not defined on ", name_of(call.dtype));
   }
 
   const auto [inputs, outputs] = buffer_counts(call, members);

@@ -30,6 +30,9 @@ struct Reduction {
   // If not null, a factor in GPU memory that replaces `factor`: a double for float64 and
   // complex128, else a float.
   const void* device_factor = nullptr;
+  // The factor is of the call's own dtype instead, which may then be an integer. For CUDA calls
+  // only.
+  bool is_factor_narrow = false;
 
   bool operator==(const Reduction&) const = default;
 };

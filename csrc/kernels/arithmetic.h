@@ -122,7 +122,7 @@ MYCOLL_HOST_DEVICE Wide scale(Wide value, Scalar<Wide> factor) {
   if constexpr (kIsComplex<Wide>) {
     return {value.real * factor, value.imag * factor};
   } else {
-    return value * factor;
+    return Multiply{}(value, factor);
   }
 }
 

@@ -1,6 +1,8 @@
 #include "nccl/operators.h"
 
 #include <array>
+#include <cmath>
+#include <limits>
 
 #include "kernels/formats.h"
 #include "nccl/errors.h"
@@ -13,31 +15,38 @@ double read_as(const void* scalar) {
   using Format = FormatOf<kDtype>;
   typename Format::Narrow stored{};
   std::memcpy(&stored, scalar, sizeof(stored));
-  return Format::widen(stored);
+  const auto wide = Format::widen(stored);
+  if constexpr (std::is_integral_v<decltype(wide)>) {
+    constexpr long double kMostExact = uint64_t{1} << std::numeric_limits<double>::digits;
+    if (std::abs(static_cast<long double>(wide)) > kMostExact) {
+      refuse_unsupported("PreMulSum with an integer beyond 2^53 on the host");
+    }
+  }
+  return static_cast<double>(wide);
 }
 
-double read_scalar(const void* scalar, Dtype dtype) {
-  switch (dtype) {
-      // clang-format off
-    case Dtype::kFloat8E4m3fn: return read_as<Dtype::kFloat8E4m3fn>(scalar);
-    case Dtype::kFloat8E5m2:   return read_as<Dtype::kFloat8E5m2>(scalar);
-    case Dtype::kFloat16:      return read_as<Dtype::kFloat16>(scalar);
-    case Dtype::kBfloat16:     return read_as<Dtype::kBfloat16>(scalar);
-    case Dtype::kFloat32:      return read_as<Dtype::kFloat32>(scalar);
-    default:                   return read_as<Dtype::kFloat64>(scalar);
-      // clang-format on
-  }
+struct Type {
+  Dtype dtype;
+  double (*read)(const void* scalar);
+};
+
+template <Dtype... kDtypes>
+constexpr std::array<Type, sizeof...(kDtypes)> types_of() {
+  return {Type{kDtypes, read_as<kDtypes>}...};
+}
+
+const Type& type_of(int type) {
+  using enum Dtype;
+  static constexpr auto kTypes =
+      types_of<kInt8, kUint8, kInt32, kUint32, kInt64, kUint64, kFloat16, kFloat32, kFloat64,
+               kBfloat16, kFloat8E4m3fn, kFloat8E5m2>();
+  require(type >= 0 && type < std::ssize(kTypes), "there is no data type ", type);
+  return kTypes.at(type);
 }
 
 }  // namespace
 
-Dtype dtype_of(int type) {
-  using enum Dtype;
-  constexpr std::array kTypes{kInt8,    kUint8,   kInt32,   kUint32,   kInt64,        kUint64,
-                              kFloat16, kFloat32, kFloat64, kBfloat16, kFloat8E4m3fn, kFloat8E5m2};
-  require(type >= 0 && type < std::ssize(kTypes), "there is no data type ", type);
-  return kTypes.at(type);
-}
+Dtype dtype_of(int type) { return type_of(type).dtype; }
 
 Reduction reduction_of(int op, Dtype dtype, const Comm& comm) {
   using enum ReduceOp;
@@ -55,16 +64,13 @@ MYCOLL_EXPORT(Result, RedOpCreatePreMulSum, int* op, const void* scalar, int typ
     constexpr int kOnDevice = 0;
     constexpr int kOnHost = 1;
     const std::shared_ptr<Comm> comm = Comm::of(handle);
-    Comm::PremulSum sum{dtype_of(type), {ReduceOp::kPremulSum}};
+    Comm::PremulSum sum{dtype_of(type), {.op = ReduceOp::kPremulSum, .is_factor_narrow = true}};
     require(scalar != nullptr && (residence == kOnDevice || residence == kOnHost),
             "PreMulSum needs a scalar on the host or on the device");
-    if (!is_floating(sum.dtype)) refuse_unsupported("PreMulSum of integers");
     if (residence == kOnHost) {
-      sum.reduction.factor = read_scalar(scalar, sum.dtype);
-    } else if (size_of(sum.dtype) >= sizeof(float)) {
-      sum.reduction.device_factor = scalar;
+      sum.reduction.factor = type_of(type).read(scalar);
     } else {
-      refuse_unsupported("PreMulSum with a 16- or 8-bit scalar on the device");
+      sum.reduction.device_factor = scalar;
     }
     int& result = pointee(op);
     result = comm->add_operator(sum);

@@ -18,7 +18,7 @@ pybind11::str as_in_environ(const std::string& text) {
 }
 
 pybind11::dict read_settings() {
-  const Settings settings = with_torch_errors(Settings::from_environment);
+  const Settings settings = with_torch_errors([] { return Settings::from_environment(); });
   pybind11::list warnings;
   for (const std::string& warning : settings.warnings) warnings.append(as_in_environ(warning));
   return pybind11::dict(

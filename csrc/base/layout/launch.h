@@ -117,8 +117,9 @@ struct alignas(16) LaunchHeader {
   uint16_t peers_at;       // The byte offset in Launch::program of the table of peers.
   uint16_t program_bytes;  // How much of Launch::program is used.
   ReduceOp op;
-  bool streaming;      // The tensors are too large to be worth keeping in the cache.
-  bool is_collective;  // False for sends and receives.
+  bool is_factor_narrow;  // `factor_address` points to the tensor's own type instead.
+  bool streaming;         // The tensors are too large to be worth keeping in the cache.
+  bool is_collective;     // False for sends and receives.
   // Whether the kernel adds its running time to GroupState::busy. Timing would slow a small call by
   // a tenth, so small calls count only their waits.
   bool is_timed;

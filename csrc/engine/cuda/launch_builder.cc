@@ -38,6 +38,7 @@ LaunchHeader header_for(const Job& job, LaunchHeader header) {
   header.op = job.reduction.op;
   header.factor = job.reduction.factor;
   header.factor_address = job.reduction.device_factor;
+  header.is_factor_narrow = job.reduction.is_factor_narrow;
   header.timeout_ns = job.timeout.count();
   return header;
 }

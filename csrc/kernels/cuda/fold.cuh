@@ -114,13 +114,20 @@ class Accumulator {
   }
 
   __device__ __forceinline__ void scale_if(bool wanted, const LaunchHeader& launch) {
-    if constexpr (kIsScalable<Wide>) {
-      if (!wanted) return;
-      const auto* address = static_cast<const Scalar<Wide>*>(launch.factor_address);
-      const auto factor = address != nullptr ? *address : static_cast<Scalar<Wide>>(launch.factor);
+    if (!wanted) return;
+    const Scalar<Wide> factor = factor_of(launch);
 #pragma unroll
-      for (Wide& value : values_) value = scale(value, factor);
+    for (Wide& value : values_) value = scale(value, factor);
+  }
+
+  __device__ __forceinline__ static Scalar<Wide> factor_of(const LaunchHeader& launch) {
+    if (launch.factor_address == nullptr) return static_cast<Scalar<Wide>>(launch.factor);
+    if constexpr (!kIsComplex<Wide>) {
+      if (launch.is_factor_narrow) {
+        return Format::widen(*static_cast<const typename Format::Narrow*>(launch.factor_address));
+      }
     }
+    return *static_cast<const Scalar<Wide>*>(launch.factor_address);
   }
 
   template <class Operator>

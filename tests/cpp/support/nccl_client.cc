@@ -200,13 +200,12 @@ void check_collectives(Ranks& ranks, ncclDataType_t type, ncclRedOp_t op, size_t
 
 constexpr size_t kCount = 4096;
 
-// `run` must leave `factor` times the sum of the ranks' sources in their targets.
-void check_sum(Ranks& ranks, const std::string& what, const std::function<void()>& run,
-               double factor = 1) {
+// `run` must leave the sum of the ranks' sources in their targets.
+void check_sum(Ranks& ranks, const std::string& what, const std::function<void()>& run) {
   for (const Rank& rank : ranks) rank.fill(ncclFloat, kCount);
   run();
   const Bytes wanted =
-      encode(ncclFloat, kCount, [=](size_t index) { return factor * reduced(ncclSum, index); });
+      encode(ncclFloat, kCount, [](size_t index) { return reduced(ncclSum, index); });
   for (const Rank& rank : ranks) rank.expect_bytes(rank.target, wanted, what);
   std::printf("%s: right\n", what.c_str());
 }
@@ -256,27 +255,26 @@ void check_graphs_and_streams(Ranks& ranks) {
   });
 }
 
-void check_premul_sum(Ranks& ranks, ncclScalarResidence_t residence) {
-  float factor = 3;
-  check_sum(
-      ranks, "PreMulSum " + std::to_string(residence),
-      [&] {
-        for (const Rank& rank : ranks)
-          rank.upload(rank.source + 4 * kCount,
-                      encode(ncclFloat, 1, [&](size_t) { return factor; }));
-        std::vector<ncclRedOp_t> ops(ranks.size());
-        in_group(ranks, [&](Rank& rank) {
-          void* scalar = residence == ncclScalarDevice
-                             ? static_cast<void*>(rank.source + 4 * kCount)
-                             : &factor;
-          ncclRedOp_t& op = ops[rank.number];
-          CHECK(ncclRedOpCreatePreMulSum(&op, scalar, ncclFloat, residence, rank.comm));
-          CHECK(ncclAllReduce(rank.source, rank.target, kCount, ncclFloat, op, rank.comm,
-                              rank.stream));
-        });
-        for (const Rank& rank : ranks) CHECK(ncclRedOpDestroy(ops[rank.number], rank.comm));
-      },
-      factor);
+// Rank 0 doubles its input, and rank 1 drops its own.
+void check_premul_sum(Ranks& ranks, ncclDataType_t type, ncclScalarResidence_t residence) {
+  std::vector<ncclRedOp_t> ops(ranks.size());
+  for (const Rank& rank : ranks) {
+    Bytes factor = encode(type, 1, [&](size_t) { return rank.number == 0 ? 2 : 0; });
+    void* on_device = rank.source + 8 * kCount;
+    rank.fill(type, kCount);
+    rank.upload(on_device, factor);
+    void* scalar = residence == ncclScalarDevice ? on_device : factor.data();
+    CHECK(ncclRedOpCreatePreMulSum(&ops[rank.number], scalar, type, residence, rank.comm));
+  }
+  in_group(ranks, [&](Rank& rank) {
+    CHECK(ncclAllReduce(rank.source, rank.target, kCount, type, ops[rank.number], rank.comm,
+                        rank.stream));
+  });
+  const Bytes wanted = encode(type, kCount, [](size_t index) { return 2 * input_of(0, index); });
+  for (const Rank& rank : ranks) {
+    rank.expect_bytes(rank.target, wanted, "PreMulSum of type " + std::to_string(type));
+    CHECK(ncclRedOpDestroy(ops[rank.number], rank.comm));
+  }
 }
 
 void show_errors(const Rank& rank) {
@@ -324,8 +322,12 @@ void use_all_from_one_thread(Ranks& ranks) {
   }
   std::puts("every collective, type and operator: right");
   check_graphs_and_streams(ranks);
-  for (const auto residence : {ncclScalarHostImmediate, ncclScalarDevice})
-    check_premul_sum(ranks, residence);
+  for (int type = 0; type < ncclNumTypes; ++type) {
+    for (const auto residence : {ncclScalarHostImmediate, ncclScalarDevice}) {
+      check_premul_sum(ranks, static_cast<ncclDataType_t>(type), residence);
+    }
+  }
+  std::puts("PreMulSum of every type: right");
   show_errors(ranks[0]);
   check_sum(ranks, "after errors", [&] { in_group(ranks, sum); });
   destroy(ranks);

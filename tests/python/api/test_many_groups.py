@@ -68,7 +68,7 @@ def hundred_groups(rank):
             time.sleep(0.1)
         raise AssertionError(f"over {limits} by {excess}")
 
-    # Warm up, so that streams, which are never destroyed, and lazily loaded code are part of the baseline.
+    # Warm up, so that the baseline has the lazily loaded code, and the streams, which stay.
     for group in [used_group() for _ in range(50)]:
         dist.destroy_process_group(group)
     del group
