@@ -7,8 +7,6 @@ namespace {
 
 // The time that smaller messages take shows the network's latency, not its rate.
 constexpr uint32_t kLeastTimedBytes = 16 << 10;
-// On a network that is known to be fast, timing would add too much to the latency of smaller calls.
-constexpr uint64_t kAlwaysTimedFrom = 64 << 10;
 // Asking TCP what it has delivered takes a system call.
 constexpr Duration kTimingInterval = std::chrono::microseconds(20);
 
@@ -89,9 +87,7 @@ void Connection::send(uint32_t lane, const Signature& signature, const PayloadSi
   post(lane, signature, size, source);
   ++flow_[lane].sent;
   flow_[lane].last_ticket = last_ticket_;
-  const bool is_worth_timing = size.on_wire() >= kLeastTimedBytes &&
-                               (signature.bytes >= kAlwaysTimedFrom || meter_.is_slow());
-  if (transport_ && is_worth_timing) {
+  if (transport_ && size.on_wire() >= kLeastTimedBytes) {
     in_flight_.push_back({last_ticket_, size.on_wire(), Clock::now()});
   }
 }
