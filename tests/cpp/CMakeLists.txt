@@ -13,6 +13,7 @@ add_executable(engine_tests
   net/store_test.cc
   os/cores_test.cc
   os/numa_test.cc
+  watch/failed_kernels_test.cc
   watch/watchdog_test.cc)
 if(NOT MYCOLL_SANITIZE STREQUAL "thread")  # The tests below start no thread.
   target_sources(engine_tests PRIVATE
