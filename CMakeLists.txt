@@ -230,7 +230,7 @@ if(MYCOLL_CUDA)
     csrc/nccl/memory.cc
     csrc/nccl/operators.cc
     csrc/nccl/unsupported.cc)
-  set(exports ${PROJECT_SOURCE_DIR}/csrc/nccl/exports.map)
+  set(exports ${PROJECT_SOURCE_DIR}/build_support/nccl_exports.map)
   set_target_properties(nccl PROPERTIES SOVERSION 2 UNITY_BUILD ON LINK_DEPENDS ${exports}
     BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
   target_link_libraries(nccl PRIVATE mycoll_engine)

@@ -37,7 +37,7 @@ KernelChoice kernel_for(const Job& job, const CallShape& call_shape, const Execu
     inputs.is_aligned &= is_pack_aligned(part.data);
     if (part.bytes > inputs.longest_part.bytes) inputs.longest_part = part;
   }
-  if (is_in_place(call_shape.collective) && job.first_output != 0) {
+  if (call_shape.collective == Collective::kAllReduce && job.first_output != 0) {
     // The direct kernels can handle an incomplete last pack only in place.
     inputs.is_aligned &=
         is_pack_aligned(job.parts[job.first_output].data) && !inputs.has_ragged_parts;
