@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from namespaces import two_hosts, why_no_namespaces
-from programs import ROOT, assert_all_succeed, free_port, outcomes_of, output_of, run, run_ranks
+from programs import ROOT, assert_all_succeed, outcomes_of, output_of, reserved_port, run, run_ranks
 
 REPORT_TRANSPORTS = """
     os.environ |= {"MYCOLL_DEBUG": "info", "NCCL_IB_DISABLE": "1"}
@@ -150,7 +150,11 @@ def test_the_doctor_tells_hosts_apart_as_the_engine_does(tmp_path, named_contain
         from mycoll._cli.main import main
         main(["doctor", "--json"])
     """
-    env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "CUDA_VISIBLE_DEVICES": ""}
+    env = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(reserved_port()),
+        "CUDA_VISIBLE_DEVICES": "",
+    }
     (_, output), _ = run_ranks(program, tmp_path, prefixes=named_containers, env=env)
     report = json.loads(output[output.index("{\n") :])
     assert report["hosts"] == [{"name": "one", "ranks": [0, 1]}]

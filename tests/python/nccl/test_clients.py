@@ -13,9 +13,9 @@ from programs import (
     MYCOLL_RUN,
     ROOT,
     assert_all_succeed,
-    free_port,
     needs_libnccl,
     output_of,
+    reserved_port,
     run,
     run_ranks,
 )
@@ -154,7 +154,7 @@ def test_hugging_faces_trainer_from_its_command_line(tmp_path, device):
         os.environ |= dict(RANK=str(rank), WORLD_SIZE="2", LOCAL_RANK="0", LOCAL_WORLD_SIZE="1")
         os.execv(sys.executable, [sys.executable, {str(script)!r}, *{options!r}])
     """
-    run_two_ranks(body, tmp_path, {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())})
+    run_two_ranks(body, tmp_path, {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(reserved_port())})
 
 
 @needs("jax")
@@ -162,7 +162,7 @@ def test_jax_with_sharded_training(tmp_path, device):
     body = f"""
         import jax, numpy
         from jax.sharding import Mesh, NamedSharding, PartitionSpec
-        gpu, address = torch.cuda.current_device(), "127.0.0.1:{free_port()}"
+        gpu, address = torch.cuda.current_device(), "127.0.0.1:{reserved_port()}"
         jax.distributed.initialize(address, size, rank, [gpu], coordinator_bind_address=address)
         mesh = Mesh(jax.devices(), "data")
         def sharded(array):

@@ -1,10 +1,13 @@
 """Runs ranks as whole programs, to test what a reused World cannot: start-up, exit and crashes."""
 
+import atexit
 import os
+import signal
 import socket
 import subprocess
 import sys
 import textwrap
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -17,7 +20,8 @@ MYCOLL_RUN = (str(Path(sys.executable).with_name("mycoll")), "run")
 needs_libnccl = pytest.mark.skipif(not LIBNCCL.exists(), reason="mycoll was built without CUDA")
 
 PRELUDE = """
-import gc, os, signal, sys, time, torch, torch.distributed as dist
+import faulthandler, gc, os, signal, sys, time, torch, torch.distributed as dist
+faulthandler.register(signal.SIGUSR2, chain=True)  # For outcomes_of().
 gc.freeze()  # Or exiting would go through all of torch again.
 from datetime import timedelta
 rank, size, store, device = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4]
@@ -28,9 +32,17 @@ def join(backend="mycoll", seconds=60):
 """
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+def reserved_port():
+    """A port on which a server can listen, and which the kernel gives to no other socket.
+
+    A port that was merely free could go to a parallel test while the server is still starting. The
+    server must set SO_REUSEADDR, as those of torch and JAX do.
+    """
+    holder = socket.socket()
+    atexit.register(holder.close)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
 
 
 def run(*command, env=None, timeout=600, **options):
@@ -69,15 +81,31 @@ def run_ranks(
     return outcomes_of(processes)
 
 
-def outcomes_of(processes):
+def outcomes_of(processes, timeout=400):
+    """Fails if a process hangs, with its Python stacks and with what all processes printed."""
     try:
-        outputs = [process.communicate(timeout=400)[0] for process in processes]
+        return [outcome_of(process, timeout) for process in processes]
+    except subprocess.TimeoutExpired:
+        for process in processes:
+            process.send_signal(signal.SIGUSR2)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+            process.kill()
+        outcomes = [outcome_of(process, timeout) for process in processes]
+        pytest.fail(f"a process hung for {timeout} s\n{report_of(outcomes)}")
     finally:
         for process in processes:
             process.kill()
-    return [(process.wait(), text) for process, text in zip(processes, outputs, strict=True)]
+
+
+def outcome_of(process, timeout):
+    output, _ = process.communicate(timeout=timeout)
+    return process.returncode, output
+
+
+def report_of(outcomes):
+    return "\n".join(f"status {status}:\n{output[-3000:]}" for status, output in outcomes)
 
 
 def assert_all_succeed(results):
-    report = "\n".join(f"status {status}:\n{output[-3000:]}" for status, output in results)
-    assert not any(status for status, _ in results), report
+    assert not any(status for status, _ in results), report_of(results)

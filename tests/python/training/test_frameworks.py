@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from programs import MYCOLL_RUN, ROOT, assert_all_succeed, free_port, run_ranks
+from programs import MYCOLL_RUN, ROOT, assert_all_succeed, reserved_port, run_ranks
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"  # 17 MB, Apache 2.0.
 
@@ -30,7 +30,7 @@ def fine_tune(folder, device, model_folder, framework, backend, launcher=()):
         import fine_tune
         fine_tune.main({framework!r}, {model_folder!r}, device, {backend!r})
     """
-    environment = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    environment = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(reserved_port())}
     environment |= {"OMP_NUM_THREADS": "1"} | (
         {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
     )
