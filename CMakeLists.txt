@@ -81,6 +81,7 @@ add_library(mycoll_engine SHARED
   csrc/net/control/control_socket.cc
   csrc/net/control/handshake.cc
   csrc/net/control/interfaces.cc
+  csrc/net/control/listener.cc
   csrc/net/control/network.cc
   csrc/net/control/socket_thread.cc
   csrc/net/local/connector.cc

@@ -8,7 +8,7 @@
 #include "base/per_process.h"
 #include "base/text.h"
 #include "base/wire_version.h"
-#include "net/control/interfaces.h"
+#include "net/control/listener.h"
 #include "net/control/socket_thread.h"
 #include "os/epoll.h"
 
@@ -18,24 +18,18 @@ namespace {
 // After construction, only the SocketThread changes it.
 class StoreServer final : public SocketThread::Client {
  public:
-  explicit StoreServer(const NameFilter& filter) {
-    address_.version = wire_version();
-    address_.secret = {random_word(), random_word()};
+  explicit StoreServer(const Settings& settings)
+      : address_{.version = wire_version(), .secret = {random_word(), random_word()}},
+        listener_(
+            store_credentials(address_.secret, true),
+            choose_interfaces(list_interfaces(), settings.network.interfaces, std::nullopt, false),
+            epoll_, {"this process's store", kMaxUnauthenticated, settings.log}) {
     std::string endpoints;
-    std::string problem;
-    for (const Interface& one : choose_interfaces(list_interfaces(), filter, std::nullopt, false)) {
-      try {
-        Socket listener = Socket::listen(one.address);
-        const std::string endpoint = listener.own_address().text();
-        if (endpoints.size() + 1 + endpoint.size() >= address_.endpoints.size()) continue;
-        epoll_.watch(listener, Epoll::kOnChange);
-        listeners_.push_back(std::move(listener));
+    for (const Interface& one : listener_.interfaces()) {
+      const std::string endpoint = one.address.text();
+      if (endpoints.size() + 1 + endpoint.size() < address_.endpoints.size())
         append_item(endpoints, endpoint, ",");
-      } catch (const Error& error) {  // As for an IPv6 address that is still tentative.
-        problem = concat(one.name, ": ", error.what());
-      }
     }
-    if (listeners_.empty()) throw Error("cannot listen on " + problem);
     std::ranges::copy(endpoints, address_.endpoints.begin());
   }
 
@@ -44,39 +38,17 @@ class StoreServer final : public SocketThread::Client {
 
   bool serve() override {
     epoll_.refresh();
-    const bool has_accepted_all = accept_all();
-    std::erase_if(strangers_, [&](HandshakeServer& stranger) { return is_settled(stranger); });
+    for (Listener::Accepted& accepted : listener_.serve()) {
+      accepted.server.send_verdict(true);
+      clients_.emplace_back(accepted.server.control().release(), ControlSocket::kLongMessage);
+    }
     std::erase_if(clients_, [&](ControlSocket& client) { return !answer_all(client); });
-    return !has_accepted_all;
+    return listener_.is_busy();
   }
 
  private:
-  // Connections that have not proved the secret yet. Beyond this many, the oldest is dropped.
-  static constexpr size_t kMostStrangers = 1024;
-
-  // Returns false if that must be tried again, as when descriptors have run out.
-  bool accept_all() try {
-    for (const Socket& listener : listeners_) {
-      while (std::optional<Socket> socket = listener.accept()) {
-        if (strangers_.size() == kMostStrangers) strangers_.pop_front();
-        epoll_.watch(*socket, Epoll::kOnChange);
-        strangers_.emplace_back(std::move(*socket), store_credentials(address_.secret, true));
-      }
-    }
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
-
-  // Whether the stranger has become a client, or has failed.
-  bool is_settled(HandshakeServer& stranger) try {
-    if (!epoll_.is_ready(stranger.control().socket()) || !stranger.advance()) return false;
-    stranger.send_verdict(true);
-    clients_.emplace_back(stranger.control().release(), ControlSocket::kLongMessage);
-    return true;
-  } catch (const Error&) {
-    return true;
-  }
+  // More than a rank's listener allows, since all ranks of a group connect here at once.
+  static constexpr size_t kMaxUnauthenticated = 1024;
 
   // Returns false once the client is gone.
   bool answer_all(ControlSocket& client) try {
@@ -110,8 +82,7 @@ class StoreServer final : public SocketThread::Client {
 
   StoreAddress address_;
   Epoll epoll_;
-  std::vector<Socket> listeners_;
-  std::list<HandshakeServer> strangers_;
+  Listener listener_;
   std::list<ControlSocket> clients_;
   std::map<uint64_t, std::map<std::string, std::string>> spaces_;
 };
@@ -127,7 +98,7 @@ StoreAddress open_store(const Settings& settings) {
   const std::scoped_lock lock(own.mutex);
   if (!own.server) {
     allow_many_sockets();
-    auto server = std::make_shared<StoreServer>(settings.network.interfaces);
+    auto server = std::make_shared<StoreServer>(settings);
     SocketThread::instance().add(server);
     own.server = std::move(server);
   }

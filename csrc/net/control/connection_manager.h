@@ -1,6 +1,5 @@
 #pragma once
 
-#include <list>
 #include <map>
 #include <set>
 #include <string>
@@ -8,7 +7,7 @@
 
 #include "base/log.h"
 #include "net/control/connect_attempt.h"
-#include "net/control/interfaces.h"
+#include "net/control/listener.h"
 
 namespace mycoll {
 
@@ -16,10 +15,7 @@ namespace mycoll {
 // first. Drops any connection that fails the handshake. No function blocks. Not thread-safe.
 class ConnectionManager {
  public:
-  // How many accepted connections may lack a valid Hello. Beyond that, the oldest is closed.
-  static constexpr size_t kMaxUnauthenticated = 128;
-  // How long an accepted connection has to finish the handshake.
-  static constexpr std::chrono::seconds kHandshakeTimeout{10};
+  static constexpr size_t kMaxUnauthenticated = 128;  // See Listener::Options.
 
   // A new connection, outgoing or incoming, or the failure of an outgoing one.
   struct Result {
@@ -33,8 +29,8 @@ class ConnectionManager {
   ConnectionManager(const Credentials& credentials, const std::vector<Interface>& interfaces,
                     Epoll& epoll, Log log);
 
-  // The addresses on which this rank listens.
-  [[nodiscard]] std::vector<Address> addresses() const;
+  // The interfaces on which this rank listens, with the ports in their addresses.
+  [[nodiscard]] const std::vector<Interface>& interfaces() const { return listener_.interfaces(); }
 
   // Starts to connect to `id.peer` at `addresses`; serve() returns the result. Does nothing if `id`
   // is already connected or has been tried before.
@@ -43,22 +39,13 @@ class ConnectionManager {
   // refresh of the epoll, and regularly while is_busy().
   std::vector<Result> serve();
   // Whether something is pending that needs serve() even if no socket becomes ready.
-  [[nodiscard]] bool is_busy() const {
-    return !attempts_.empty() || !handshaking_.empty() || lacks_descriptors_;
-  }
+  [[nodiscard]] bool is_busy() const { return !attempts_.empty() || listener_.is_busy(); }
   // How a pending attempt to reach `peer` has fared, for error messages. Empty if there is none.
   [[nodiscard]] std::string describe_attempts(int peer) const;
 
  private:
-  struct Incoming {
-    HandshakeServer server;
-    std::string origin;
-    Clock::time_point deadline;
-  };
-
-  void accept_incoming(std::vector<Result>& results);
-  // Advances an accepted connection's handshake. Returns true once it is handed over or dropped.
-  bool advance_incoming(Incoming& incoming, std::vector<Result>& results);
+  // Keeps an accepted connection, unless there is or will be another with its ID.
+  void judge(Listener::Accepted accepted, std::vector<Result>& results);
   // Advances an outgoing connection. Returns true once the attempt is over.
   bool advance_attempt(const ConnectionId& id, ConnectAttempt& attempt,
                        std::vector<Result>& results);
@@ -66,12 +53,7 @@ class ConnectionManager {
 
   Credentials credentials_;
   Epoll& epoll_;
-  Log log_;
-  std::vector<Socket> listeners_;
-  // accept() has failed, probably for lack of descriptors. The listeners are edge-triggered, so it
-  // must be retried without an event.
-  bool lacks_descriptors_ = false;
-  std::list<Incoming> handshaking_;  // Accepted connections that are in their handshake.
+  Listener listener_;
   std::map<ConnectionId, ConnectAttempt> attempts_;
   std::set<ConnectionId> attempted_;  // Every ID for which an attempt was ever started.
   std::set<ConnectionId> connected_;

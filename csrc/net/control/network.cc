@@ -25,7 +25,7 @@ Network::Network(const Credentials& credentials, const std::vector<Interface>& c
 std::string Network::listing() const {
   const std::scoped_lock lock(mutex_);
   std::string text;
-  for (const Address& address : manager_->addresses()) append_item(text, address.text(), ",");
+  for (const Interface& one : manager_->interfaces()) append_item(text, one.address.text(), ",");
   return text;
 }
 
