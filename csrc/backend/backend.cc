@@ -1,9 +1,6 @@
 #include "backend/backend.h"
 
-#include <torch/csrc/utils/pybind.h>
-
 #include <algorithm>
-#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <type_traits>
 #include <utility>
@@ -16,7 +13,6 @@
 #include "backend/work/callback_pool.h"
 #include "backend/work/param_comms.h"
 #include "backend/work/waiting.h"
-#include "net/secret.h"
 
 namespace mycoll::backend {
 namespace {
@@ -331,120 +327,6 @@ Backend::WorkPtr Backend::endCoalescing() {
 c10::intrusive_ptr<Batch> Backend::open_batch() {
   const std::scoped_lock lock(batch_mutex_);
   return batch_ && batch_->belongs_to_this_thread() ? batch_ : nullptr;
-}
-
-// A group is cheap to make, so a child shares nothing with its parent, and only its members take
-// part in the rendezvous.
-c10::intrusive_ptr<c10d::Backend> Backend::make_child(const std::vector<int>& members,
-                                                      c10d::DistributedBackendOptions child) {
-  // The store that torch passes for the child is not used: its prefix comes from the number of
-  // groups made so far, which may differ by rank.
-  const std::string list = c10::Join(",", members);
-  child.store = c10::make_intrusive<c10d::PrefixStore>(
-      concat("child ", std::hex, keyed_hash({}, std::as_bytes(std::span(list))), " #",
-             ++child_counts_[members]),
-      store_);
-  child.group_rank = static_cast<int>(std::ranges::find(members, rank_) - members.begin());
-  child.group_size = static_cast<int>(members.size());
-  auto made = c10::make_intrusive<Backend>(child, communicator().settings().tuning,
-                                           eager_device_.has_value());
-  if (eager_device_) made->eagerConnectSingleDevice(*eager_device_);
-  return made;
-}
-
-c10::intrusive_ptr<c10d::Backend> Backend::split(
-    const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
-    const c10::intrusive_ptr<c10d::Backend::Options>& options) {
-  const GroupRanks& parent = communicator().members();
-  c10d::DistributedBackendOptions child;
-  for (const int rank : ranks) {
-    TORCH_CHECK_VALUE(rank >= 0 && rank < size_, "mycoll: split_group: there is no rank ", rank,
-                      " in a group of ", size_);
-    child.global_ranks_in_group.push_back(parent.global_rank_of(rank));
-  }
-  if (std::ranges::count(ranks, rank_) == 0) return nullptr;
-  if (auto last = last_split_.lock(); last && last_split_store_.lock() == store) return last;
-
-  child.timeout = options->timeout;
-  child.group_id = options->group_name;
-  c10::intrusive_ptr<c10d::Backend> made = make_child(ranks, std::move(child));
-  last_split_store_ = store;
-  last_split_ = made;
-  return made;
-}
-
-c10::intrusive_ptr<c10d::Backend> Backend::shrink(
-    const std::vector<int64_t>& excluded, int flags,
-    const c10::intrusive_ptr<c10d::Backend::Options>& options) {
-  constexpr int kShrinkAbort = 1;
-  const GroupRanks& parent = communicator().members();
-  c10d::DistributedBackendOptions child;
-  std::vector<int> members;
-  for (int rank = 0; rank < size_; ++rank) {
-    if (std::ranges::count(excluded, rank) != 0) continue;
-    members.push_back(rank);
-    // When the world shrinks, global ranks change with it.
-    if (!parent.global_ranks.empty())
-      child.global_ranks_in_group.push_back(parent.global_ranks[rank]);
-  }
-  TORCH_CHECK_VALUE(std::ranges::count(members, rank_) != 0,
-                    "mycoll: shrink_group: ", parent.name(rank_), " cannot exclude itself");
-  if ((flags & kShrinkAbort) != 0) abort();
-  child.timeout = (options ? options : getBackendOptions())->timeout;
-  return make_child(members, std::move(child));
-}
-
-// Returns a new object each time, since torch writes a child's options into those of its parent.
-c10::intrusive_ptr<c10d::Backend::Options> Backend::getBackendOptions() {
-  auto options = c10::make_intrusive<Options>(
-      "mycoll", std::chrono::ceil<std::chrono::milliseconds>(communicator().timeout()));
-  const std::vector<int>& members = communicator().members().global_ranks;
-  options->global_ranks_in_group.assign(members.begin(), members.end());
-  options->group_name = getGroupUid();
-  return options;
-}
-
-// Allocates through Python, since torch's memory pools are out of reach in C++ without CUDA's
-// headers.
-at::Tensor Backend::allocateTensor(long size, at::TensorOptions options) {
-  const pybind11::gil_scoped_acquire gil;
-  const pybind11::object empty =
-      pybind11::module_::import("mycoll._torch.allocation").attr("empty");
-  return empty(size, c10::typeMetaToScalarType(options.dtype()), options.device())
-      .cast<at::Tensor>();
-}
-
-// The Python object holds a CUDAAllocator, which pybind11 does not know to be a c10::Allocator, and
-// whose own header needs CUDA's. It lives as long as the process.
-std::shared_ptr<c10::Allocator> Backend::getMemAllocator() {
-  const pybind11::gil_scoped_acquire gil;
-  const pybind11::object allocator =
-      pybind11::module_::import("mycoll._torch.allocation").attr("allocator")();
-  auto* instance = reinterpret_cast<pybind11::detail::instance*>(allocator.ptr());
-  return {std::shared_ptr<void>(), instance->get_value_and_holder().value_ptr<c10::Allocator>()};
-}
-
-void Backend::eagerConnectSingleDevice(at::Device device) {
-  if (!communicator().settings().is_bound_to_gpu) return;
-  eager_device_ = device;
-  with_torch_errors([&] { communicator().connect(device.index()); });
-}
-
-void Backend::suspend() {
-  with_torch_errors([&] { communicator().suspend(); });
-}
-
-void Backend::resume() {
-  with_torch_errors([&] { communicator().resume(); });
-}
-
-// The keys are those of torch's NCCL backend.
-std::unordered_map<std::string, uint64_t> Backend::getMemoryStats() {
-  const CudaMemory memory = communicator().cuda_memory();
-  return {{"suspend", memory.suspendable},
-          {"suspended", communicator().is_suspended() ? 1 : 0},
-          {"persist", memory.persistent},
-          {"total", memory.suspendable + memory.persistent}};
 }
 
 void Backend::setTimeout(std::chrono::milliseconds timeout) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <mutex>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
@@ -146,18 +145,15 @@ class Backend final : public c10d::Backend {
   WorkPtr submit(c10d::OpType type, const CallOptions& options, const Describe& describe);
   // The batch that this thread has opened with startCoalescing(), or null.
   c10::intrusive_ptr<Batch> open_batch();
-  // Makes the backend of a subgroup. `members` are ranks of this group, and include this rank. The
-  // caller fills in only the name, timeout and global ranks of `child`.
-  c10::intrusive_ptr<c10d::Backend> make_child(const std::vector<int>& members,
-                                               c10d::DistributedBackendOptions child);
+  // Returns when all ranks of `subgroup` have joined it.
+  c10::intrusive_ptr<c10d::Backend> make_child(const Subgroup& subgroup,
+                                               std::chrono::milliseconds timeout,
+                                               const std::string& name);
 
   std::shared_ptr<Dispatcher> dispatcher_;
   std::shared_ptr<void> callback_thread_;  // From CallbackPool::retain().
   c10::intrusive_ptr<c10d::Store> store_;
   std::optional<at::Device> eager_device_;  // Subgroups are set up for it in advance too.
-  // How many subgroups have been made of each list of members, so that each gets its own store
-  // prefix.
-  std::map<std::vector<int>, int> child_counts_;
   // The latest split() and its store, so that a repeat returns the same backend. Some versions of
   // torch split once for each device, and keep only the first result.
   c10::weak_intrusive_ptr<c10d::Store> last_split_store_{c10::intrusive_ptr<c10d::Store>()};

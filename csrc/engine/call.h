@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <type_traits>
 #include <vector>
 
 #include "base/collective.h"
@@ -95,6 +96,19 @@ struct Call {
 
 // A CPU barrier that is not ordered with the ordinary CPU collectives.
 Call out_of_band_barrier();
+
+// An all_gather of `records`, which has one for each rank, and ours at `rank`.
+template <class Record>
+Call all_gather_in_place(std::vector<Record>& records, int rank) {
+  static_assert(std::is_trivially_copyable_v<Record>);
+  Call call;
+  call.collective = Collective::kAllGather;
+  for (Record& record : records) {
+    call.outputs.push_back({reinterpret_cast<std::byte*>(&record), sizeof(record)});
+  }
+  call.inputs = {call.outputs[rank]};
+  return call;
+}
 
 // A send or a receive of no data.
 Call empty_message(Collective direction, int peer, int tag);

@@ -55,6 +55,7 @@ class Communicator::Core final : public ProgressThread::Client, public CudaMonit
   ProgressThread& progress;
   Health& health;
   CpuExecutor cpu;
+  Subgroups subgroups{context.group().members};
   int device = -1;  // Set before this becomes a client of the CudaMonitor.
 
  private:
@@ -92,6 +93,8 @@ const Hosts& Communicator::hosts() const { return core_->context.group().hosts; 
 
 const Settings& Communicator::settings() const { return core_->context.group().settings; }
 
+Subgroups& Communicator::subgroups() { return core_->subgroups; }
+
 void Communicator::set_compression(Compression mode) {
   settings().check_compression(mode);
   compression_ = mode;
@@ -118,17 +121,11 @@ std::unique_ptr<CudaExecutor> Communicator::make_executor(int device, std::mutex
 // collectives meanwhile.
 std::vector<RankTopology> Communicator::exchange_topologies(RankTopology own,
                                                             const AwaitedCall& awaited) {
-  const auto span_of = [](RankTopology& rank_topology) {
-    return Span{reinterpret_cast<std::byte*>(&rank_topology), sizeof(rank_topology)};
-  };
-  std::vector<RankTopology> rank_topologies(members().ranks);
-  Call call;
-  call.collective = Collective::kAllGather;
+  std::vector<RankTopology> rank_topologies(members().ranks, own);
+  Call call = all_gather_in_place(rank_topologies, members().rank);
   call.is_out_of_band = true;
   call.on_behalf_of = awaited;
   call.timeout = core_->health.timeout_of(awaited.summary.identity);
-  call.inputs = {span_of(own)};
-  std::ranges::transform(rank_topologies, std::back_inserter(call.outputs), span_of);
   run(std::move(call));
   return rank_topologies;
 }

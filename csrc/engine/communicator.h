@@ -12,6 +12,7 @@
 #include "base/settings.h"
 #include "engine/cuda/executor.h"
 #include "engine/request.h"
+#include "engine/subgroups.h"
 #include "net/bootstrap/store.h"
 #include "net/local/transport.h"
 #include "net/traffic_meter.h"
@@ -59,6 +60,7 @@ class Communicator {
   [[nodiscard]] const Hosts& hosts() const;
   // The settings in effect. `is_reproducible` is set if any rank asked for it.
   [[nodiscard]] const Settings& settings() const;
+  [[nodiscard]] Subgroups& subgroups();
 
   // The mode to put into the group's next calls. It starts as Settings::compression.
   [[nodiscard]] Compression compression() const { return compression_; }

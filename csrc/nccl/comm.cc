@@ -50,17 +50,6 @@ void announce_takeover(const StoreAddress& store, int rank) {
   }
 }
 
-template <class Record>
-Call all_gather_in_place(std::vector<Record>& records, int rank) {
-  Call call;
-  call.collective = Collective::kAllGather;
-  for (Record& record : records) {
-    call.outputs.push_back({reinterpret_cast<std::byte*>(&record), sizeof(record)});
-  }
-  call.inputs = {call.outputs[rank]};
-  return call;
-}
-
 }  // namespace
 
 Comm::Options Comm::Options::with(const void* config) const {
@@ -87,7 +76,8 @@ std::shared_ptr<Comm> Comm::split(int colour, int key, const Options& options) {
   const GroupRanks& members = engine().members();
   const auto wishes = std::make_shared<std::vector<Wish>>(members.ranks, Wish{colour, key});
   std::unique_lock lock(mutex_);
-  const std::string name = concat("split ", ++splits_, ' ', colour);
+  // Numbered here, since the threads of two splits may learn their ranks in either order.
+  const std::string label = concat("split ", ++splits_);
   // Started on this thread, to keep the order of splits. The completion keeps the buffers alive.
   const RequestPtr request = engine_->start(all_gather_in_place(*wishes, members.rank),
                                             [wishes](const std::exception_ptr& /*error*/) {});
@@ -105,34 +95,19 @@ std::shared_ptr<Comm> Comm::split(int colour, int key, const Options& options) {
     std::iota(ranks.begin(), ranks.end(), 0);
     std::erase_if(ranks, [&](int rank) { return (*wishes)[rank].colour != colour; });
     std::ranges::sort(ranks, {}, [&](int rank) { return std::pair((*wishes)[rank].key, rank); });
-    return parent->place_of_child(ranks, name);
+    return parent->place_of_child(ranks, label);
   });
 }
 
 std::shared_ptr<Comm> Comm::shrink(std::span<const int> excluded, const Options& options) {
-  const GroupRanks& members = engine().members();
-  std::vector<int> ranks(members.ranks);
-  std::iota(ranks.begin(), ranks.end(), 0);
-  for (const int rank : excluded) {
-    require(rank >= 0 && rank < members.ranks, "there is no rank ", rank, " to exclude");
-    require(rank != members.rank, members.name(rank), " cannot exclude itself");
-    std::erase(ranks, rank);
-  }
-  std::unique_lock lock(mutex_);
-  std::string name = concat("shrink ", ++shrinks_[ranks]);
-  lock.unlock();
-  for (const int rank : ranks) name += concat(' ', rank);
-  return start_child(options,
-                     [place = place_of_child(ranks, name)](Comm& /*child*/) { return place; });
+  const Place place = place_of_child(engine().subgroups().ranks_without(excluded), "shrink");
+  return start_child(options, [place](Comm& /*child*/) { return place; });
 }
 
-Comm::Place Comm::place_of_child(const std::vector<int>& ranks, const std::string& name) const {
-  const GroupRanks& parent = joined_.load()->members();
-  Place place{stores_[ranks.front()], {}};
-  place.store.space = keyed_hash({space_, 0}, std::as_bytes(std::span(name)));
-  place.members.rank = static_cast<int>(std::ranges::find(ranks, parent.rank) - ranks.begin());
-  place.members.ranks = static_cast<int>(ranks.size());
-  for (const int rank : ranks) place.members.global_ranks.push_back(parent.global_rank_of(rank));
+Comm::Place Comm::place_of_child(const std::vector<int>& ranks, const std::string& label) const {
+  Subgroup subgroup = joined_.load()->subgroups().next(ranks, label);
+  Place place{stores_[ranks.front()], std::move(subgroup.members)};
+  place.store.space = keyed_hash({space_, 0}, std::as_bytes(std::span(&subgroup.id, 1)));
   return place;
 }
 

@@ -88,8 +88,8 @@ class Comm : public std::enable_shared_from_this<Comm> {
   static std::shared_ptr<Comm> start(const Options& options, std::function<Place(Comm&)> locate);
   std::shared_ptr<Comm> start_child(const Options& options, std::function<Place(Comm&)> locate);
   void join_at(const Place& place);
-  // The place of the child with these ranks of ours. `name` tells it from other children.
-  [[nodiscard]] Place place_of_child(const std::vector<int>& ranks, const std::string& name) const;
+  // The place of the child with these ranks of ours. For `label`, see Subgroups::next().
+  [[nodiscard]] Place place_of_child(const std::vector<int>& ranks, const std::string& label) const;
   // Waits for a CPU call of `parent`, unless this communicator is destroyed first.
   void wait_for(Communicator& parent, const RequestPtr& request) const;
 
@@ -106,7 +106,6 @@ class Comm : public std::enable_shared_from_this<Comm> {
   std::shared_future<void> task_;
   std::vector<std::weak_ptr<Comm>> children_;
   int splits_ = 0;
-  std::map<std::vector<int>, int> shrinks_;  // By the remaining ranks.
   std::map<int, PremulSum> operators_;
 };
 

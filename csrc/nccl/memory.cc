@@ -48,7 +48,7 @@ MYCOLL_EXPORT(Result, CommMemStats, Handle handle, int which, uint64_t* value) {
     const std::shared_ptr<Comm> comm = Comm::of(handle);
     const CudaMemory memory = comm->engine().cuda_memory();
     const std::array values{memory.suspendable, uint64_t{comm->engine().is_suspended()},
-                            memory.persistent, memory.suspendable + memory.persistent};
+                            memory.persistent, memory.total()};
     require(which >= 0 && which < std::ssize(values), "there is no memory statistic ", which);
     pointee(value) = values.at(which);
   });

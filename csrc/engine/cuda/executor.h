@@ -28,6 +28,8 @@ struct CudaTotals {
 struct CudaMemory {
   uint64_t suspendable = 0;  // Staging memory, counted also while it is suspended.
   uint64_t persistent = 0;
+
+  [[nodiscard]] uint64_t total() const { return suspendable + persistent; }
 };
 
 // A peer and a direction with sends or receives that have not ended.
