@@ -80,9 +80,11 @@ add_library(mycoll_engine SHARED
   csrc/net/control/connect_attempt.cc
   csrc/net/control/connection_manager.cc
   csrc/net/control/control_socket.cc
+  csrc/net/control/directory.cc
   csrc/net/control/handshake.cc
   csrc/net/control/interfaces.cc
   csrc/net/control/listener.cc
+  csrc/net/control/listing.cc
   csrc/net/control/network.cc
   csrc/net/control/socket_thread.cc
   csrc/net/local/connector.cc
@@ -93,7 +95,10 @@ add_library(mycoll_engine SHARED
   csrc/net/rdma_ports.cc
   csrc/net/remote/connection.cc
   csrc/net/remote/negotiation.cc
-  csrc/net/remote/tcp_transport.cc
+  csrc/net/remote/tcp/frame_reader.cc
+  csrc/net/remote/tcp/path_scheduler.cc
+  csrc/net/remote/tcp/stream_writer.cc
+  csrc/net/remote/tcp/tcp_transport.cc
   csrc/net/secret.cc
   csrc/net/traffic_meter.cc
   csrc/os/address.cc

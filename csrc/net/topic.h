@@ -23,11 +23,16 @@ inline constexpr int kNetworkTopicCount = static_cast<int>(Topic::kCudaLinks) + 
 // The most stripes to one remote peer. A stripe is a connection that carries some of the lanes.
 inline constexpr int kMaxStripes = 4;
 
+// The most TCP sockets of one stripe. Each is a path: the main one, numbered 0, and one for each
+// further pair of NICs.
+inline constexpr int kMaxPaths = 9;
+
 // Identifies one of a rank's TCP connections.
 struct ConnectionId {
   int peer = 0;
   Topic topic = Topic::kControl;
   int stripe = 0;
+  int path = 0;
 
   auto operator<=>(const ConnectionId&) const = default;
 };

@@ -2,7 +2,10 @@
 
 #include <arpa/inet.h>
 
+#include <algorithm>
 #include <array>
+#include <bit>
+#include <cstddef>
 #include <cstring>
 
 #include "base/error.h"
@@ -66,6 +69,27 @@ bool Address::is_loopback() const {
 }
 
 bool Address::needs_scope() const { return is_v6() && IN6_IS_ADDR_LINKLOCAL(&storage_.sin6_addr); }
+
+std::span<const uint8_t> Address::ip_bytes() const {
+  if (is_v6()) return storage_.sin6_addr.s6_addr;
+  return {reinterpret_cast<const uint8_t*>(&storage_) + offsetof(sockaddr_in, sin_addr),
+          sizeof(in_addr)};
+}
+
+int Address::common_prefix_with(const Address& other) const {
+  if (is_v6() != other.is_v6()) return 0;
+  const std::span<const uint8_t> bytes = ip_bytes();
+  const auto [ours, theirs] = std::ranges::mismatch(bytes, other.ip_bytes());
+  return 8 * static_cast<int>(ours - bytes.begin()) +
+         (ours == bytes.end() ? 0 : std::countl_zero(static_cast<uint8_t>(*ours ^ *theirs)));
+}
+
+Address Address::without_port() const {
+  static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
+  Address copy = *this;
+  copy.storage_.sin6_port = 0;
+  return copy;
+}
 
 sockaddr_in Address::v4() const {
   sockaddr_in address{};

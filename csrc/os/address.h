@@ -3,7 +3,9 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -24,6 +26,12 @@ class Address {
   // Whether this is a link-local IPv6 address. A peer cannot connect to one without naming its own
   // interface as the scope.
   [[nodiscard]] bool needs_scope() const;
+  // The IP address in network order: 4 bytes or 16.
+  [[nodiscard]] std::span<const uint8_t> ip_bytes() const;
+  // How many leading bits the two IP addresses share. Zero if only one of them is IPv6.
+  [[nodiscard]] int common_prefix_with(const Address& other) const;
+  // The same IP address with port 0, for which the kernel picks a port.
+  [[nodiscard]] Address without_port() const;
 
   [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
   [[nodiscard]] socklen_t size() const {

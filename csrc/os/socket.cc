@@ -23,15 +23,17 @@ constexpr int kFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
   throw Error(text);
 }
 
+// Only for options that tune a socket, which works without them too.
+void set_option(int fd, int level, int option, int value) {
+  setsockopt(fd, level, option, &value, sizeof(value));
+}
+
 Socket make_stream(int number, std::string_view call) {
   Socket made(PrivateFd(number, call));
-  const auto set = [&](int level, int option, int value) {
-    setsockopt(number, level, option, &value, sizeof(value));
-  };
-  set(IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(number, IPPROTO_TCP, TCP_NODELAY, 1);
   // Keep-alives, since firewalls and NATs forget connections that are silent for a few minutes.
-  set(SOL_SOCKET, SO_KEEPALIVE, 1);
-  set(IPPROTO_TCP, TCP_KEEPIDLE, 60);
+  set_option(number, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(number, IPPROTO_TCP, TCP_KEEPIDLE, 60);
   return made;
 }
 
@@ -68,8 +70,14 @@ Socket Socket::listen(const Address& address) {
   return made;
 }
 
-Socket Socket::connect(const Address& address) {
+Socket Socket::connect(const Address& address, const std::optional<Address>& source) {
   Socket made = make_stream_for(address);
+  if (source) {
+    // Leaves the choice of a port to connect(), which can use one port for many destinations.
+    set_option(made.fd(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+    const Address local = source->without_port();
+    if (bind(made.fd(), local.get(), local.size()) != 0) throw_bare_errno();
+  }
   if (::connect(made.fd(), address.get(), address.size()) != 0 && errno != EINPROGRESS) {
     throw_bare_errno();
   }
@@ -110,6 +118,8 @@ size_t Socket::receive(std::span<iovec> pieces) const {
 
 void Socket::stop_sending() const { shutdown(fd(), SHUT_WR); }
 
+void Socket::acknowledge() const { set_option(fd(), IPPROTO_TCP, TCP_QUICKACK, 1); }
+
 size_t Socket::unsent_bytes() const {
   int bytes = 0;
   return ioctl(fd(), SIOCOUTQNSD, &bytes) == 0 ? bytes : 0;
@@ -120,6 +130,13 @@ size_t Socket::unacknowledged_bytes() const {
   return ioctl(fd(), SIOCOUTQ, &bytes) == 0 ? bytes : 0;
 }
 
+std::optional<Address> own_address_towards(const Address& address) {
+  // Connecting a datagram socket picks a route, and sends nothing.
+  const Fd probe(socket(address.get()->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (::connect(probe.number(), address.get(), address.size()) != 0) return std::nullopt;
+  return address_of(probe.number(), getsockname);
+}
+
 std::optional<Address> own_address_towards(const std::string& name) {
   addrinfo hints{};
   hints.ai_socktype = SOCK_DGRAM;
@@ -127,10 +144,8 @@ std::optional<Address> own_address_towards(const std::string& name) {
   if (name.empty() || getaddrinfo(name.c_str(), "9", &hints, &first) != 0) return std::nullopt;
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
   for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-    // Connecting a datagram socket picks a route, and sends nothing.
-    const Fd probe(socket(entry->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    if (::connect(probe.number(), entry->ai_addr, entry->ai_addrlen) != 0) continue;
-    const std::optional<Address> own = address_of(probe.number(), getsockname);
+    const std::optional<Address> address = Address::from(entry->ai_addr);
+    const std::optional<Address> own = address ? own_address_towards(*address) : std::nullopt;
     if (own && !own->is_loopback() && !own->needs_scope()) return own;
   }
   return std::nullopt;

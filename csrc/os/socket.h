@@ -26,8 +26,10 @@ class Socket {
 
   // Listens on `address`, or on a free port if its port is 0.
   static Socket listen(const Address& address);
-  // Starts to connect, without waiting. If the attempt fails later, send() throws.
-  static Socket connect(const Address& address);
+  // Starts to connect, without waiting. If the attempt fails later, send() throws. `source` is the
+  // local IP address to connect from; by default the routing table picks it.
+  static Socket connect(const Address& address,
+                        const std::optional<Address>& source = std::nullopt);
   // The next incoming connection. Empty if none is waiting.
   std::optional<Socket> accept() const;
 
@@ -45,6 +47,9 @@ class Socket {
   [[nodiscard]] size_t receive(std::span<iovec> pieces) const;
   // Half-closes the connection: the peer sees the end of the stream after the data sent so far.
   void stop_sending() const;
+  // Acknowledges what has arrived now. TCP may otherwise wait tens of milliseconds for a reply to
+  // carry the acknowledgement.
+  void acknowledge() const;
   // How many of the bytes that send() accepted the kernel has not yet begun to transmit.
   [[nodiscard]] size_t unsent_bytes() const;
   // How many of the bytes that send() accepted the peer's kernel has not yet acknowledged.
@@ -54,6 +59,9 @@ class Socket {
   PrivateFd fd_;
 };
 
+// The local address that the routing table picks for reaching `address`. Empty if there is no
+// route.
+std::optional<Address> own_address_towards(const Address& address);
 // The local address from which this host would reach `name`, a host name or an address. Empty if
 // there is no route, or only one from a loopback or link-local IPv6 address.
 std::optional<Address> own_address_towards(const std::string& name);

@@ -11,6 +11,7 @@ add_executable(engine_tests
   net/network_test.cc
   net/rendezvous_test.cc
   net/store_test.cc
+  net/tcp_transport_test.cc
   os/cores_test.cc
   os/numa_test.cc
   watch/failed_kernels_test.cc
@@ -27,6 +28,7 @@ if(NOT MYCOLL_SANITIZE STREQUAL "thread")  # The tests below start no thread.
     kernels/codec_test.cc
     kernels/fold_test.cc
     net/interfaces_test.cc
+    net/path_scheduler_test.cc
     net/rdma_ports_test.cc
     net/traffic_meter_test.cc
     sched/checker_test.cc

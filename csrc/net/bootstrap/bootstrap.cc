@@ -192,17 +192,17 @@ void Bootstrap::join_network(Rendezvous& rendezvous, Store& store, int host_lead
   const GroupRanks& members = group_.members;
   const Settings& settings = group_.settings;
   const bool is_one_machine = group_.ranks_on_machine == members.ranks;
+  std::vector<Interface> all;
   try {
     require(settings.transports.has_network(),
             "the ranks are on several hosts, but MYCOLL_TRANSPORTS has neither ib nor tcp");
     allow_many_sockets();
-    std::vector<Interface> all = list_interfaces();
+    all = list_interfaces();
     const std::vector<Interface> chosen = choose_interfaces(
         all, settings.network.interfaces,
         is_one_machine ? std::nullopt : own_address_towards(store.host()), is_one_machine);
-    network_ =
-        std::make_shared<Network>(Credentials{rendezvous.secret(), members.rank, members.ranks},
-                                  chosen, std::move(all), settings.log);
+    network_ = std::make_shared<Network>(
+        Credentials{rendezvous.secret(), members.rank, members.ranks}, chosen, settings.log);
     group_.rdma = settings.transports.ib
                       ? find_rdma_ports(settings)
                       : RdmaPorts{{}, "it is turned off by " + settings.network.ib_disabled_by};
@@ -218,7 +218,7 @@ void Bootstrap::join_network(Rendezvous& rendezvous, Store& store, int host_lead
     std::istringstream(entries[rank]) >> host_leaders[rank] >> group_.rdma_port_counts[rank] >>
         listings[rank];
   }
-  network_->set_directory(std::move(listings));
+  network_->set_directory({members.rank, std::move(listings), std::move(all)});
   group_.hosts = Hosts(host_leaders);
   group_.cpu_hosts = hosts_for_tensors(group_, false);
   group_.cuda_hosts = hosts_for_tensors(group_, true);

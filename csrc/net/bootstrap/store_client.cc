@@ -37,8 +37,11 @@ StoreClient::StoreClient(const StoreAddress& address, const std::atomic<bool>& i
       control_(connect(address), ControlSocket::kLongMessage) {}
 
 Socket StoreClient::connect(const StoreAddress& address) {
-  ConnectAttempt attempt(store_credentials(address.secret, false), {},
-                         worth_trying(endpoints_of(address), list_interfaces()));
+  std::vector<Route> routes;
+  for (const Address& endpoint : worth_trying(endpoints_of(address), list_interfaces())) {
+    routes.push_back({endpoint});
+  }
+  ConnectAttempt attempt(store_credentials(address.secret, false), {}, routes);
   ConnectAttempt::Outcome outcome{};
   while ((outcome = attempt.advance(epoll_)) == ConnectAttempt::Outcome::kPending) await_event();
   if (outcome != ConnectAttempt::Outcome::kConnected) {

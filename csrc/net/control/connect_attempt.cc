@@ -15,9 +15,9 @@ constexpr int kAttempts = 4;
 }  // namespace
 
 ConnectAttempt::ConnectAttempt(const Credentials& credentials, const ConnectionId& id,
-                               const std::vector<Address>& addresses)
+                               const std::vector<Route>& routes)
     : credentials_(credentials), id_(id) {
-  for (const Address& address : addresses) untried_.push_back({address, kAttempts});
+  for (const Route& route : routes) untried_.push_back({route, kAttempts});
 }
 
 ConnectAttempt::Outcome ConnectAttempt::advance(const Epoll& epoll) {
@@ -38,7 +38,8 @@ ConnectAttempt::Outcome ConnectAttempt::advance(const Epoll& epoll) {
 
 std::string ConnectAttempt::describe() const {
   std::string text = failures_;
-  for (const Try& one : tries_) append_item(text, one.target.address.text() + ": no answer", "; ");
+  for (const Try& one : tries_)
+    append_item(text, one.target.route.address.text() + ": no answer", "; ");
   return text;
 }
 
@@ -46,12 +47,12 @@ void ConnectAttempt::start_next(const Epoll& epoll) {
   const Target target = untried_.front();
   untried_.pop_front();
   try {
-    Socket socket = Socket::connect(target.address);
+    Socket socket = Socket::connect(target.route.address, target.route.source);
     epoll.watch(socket, Epoll::kOnChange);
     tries_.push_back({target, HandshakeClient(std::move(socket), credentials_, id_)});
     next_start_ = Clock::now() + kHeadStart;
   } catch (const Error& error) {
-    append_item(failures_, concat(target.address.text(), ": ", error.what()), "; ");
+    append_item(failures_, concat(target.route.address.text(), ": ", error.what()), "; ");
   }
 }
 
@@ -77,7 +78,7 @@ void ConnectAttempt::give_up_on(std::list<Try>::iterator failed, const Error& er
   if (was_established && --target.attempts_left > 0) {
     untried_.push_back(target);
   } else {
-    append_item(failures_, concat(target.address.text(), ": ", error.what()), "; ");
+    append_item(failures_, concat(target.route.address.text(), ": ", error.what()), "; ");
   }
   tries_.erase(failed);
 }

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <list>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,8 +12,14 @@
 
 namespace mycoll {
 
-// Makes one outgoing connection, including its handshake, without blocking. It tries the peer's
-// addresses in order, but does not wait for one that drops packets: each gets a head start on the
+// One way to reach a peer's listener.
+struct Route {
+  Address address;
+  std::optional<Address> source = std::nullopt;  // See Socket::connect().
+};
+
+// Makes one outgoing connection, including its handshake, without blocking. It tries the
+// routes in order, but does not wait for one that drops packets: each gets a head start on the
 // next, and the first at which the peer replies wins.
 class ConnectAttempt {
  public:
@@ -24,7 +31,7 @@ class ConnectAttempt {
   };
 
   ConnectAttempt(const Credentials& credentials, const ConnectionId& id,
-                 const std::vector<Address>& addresses);
+                 const std::vector<Route>& routes);
 
   // Makes what progress it can. Call it after each refresh of `epoll`, and regularly, until the
   // outcome is no longer kPending.
@@ -33,7 +40,7 @@ class ConnectAttempt {
   // Whether the peer has replied at some address and has been sent our proof.
   [[nodiscard]] bool is_replied_to() const { return has_winner_; }
   // The address that worked. Valid after kConnected.
-  [[nodiscard]] const Address& address() const { return tries_.front().target.address; }
+  [[nodiscard]] const Address& address() const { return tries_.front().target.route.address; }
   // Gives up the connected socket. Valid after kConnected.
   Socket release() { return tries_.front().client.control().release(); }
   // The result so far at each address that was tried, for error messages.
@@ -41,7 +48,7 @@ class ConnectAttempt {
 
  private:
   struct Target {
-    Address address;
+    Route route;
     int attempts_left;
   };
 

@@ -15,13 +15,13 @@ ConnectionManager::ConnectionManager(const Credentials& credentials,
       listener_(credentials, interfaces, epoll,
                 {concat("rank ", credentials.rank), kMaxUnauthenticated, log}) {}
 
-void ConnectionManager::connect(const ConnectionId& id, std::vector<Address> addresses) {
+void ConnectionManager::connect(const ConnectionId& id, std::vector<Route> routes) {
   if (connected_.contains(id) || !attempted_.insert(id).second) return;
   // Try only IP addresses that have worked before, if there are any. If the peer has ended, the
   // attempt is then refused at once, and does not hang on addresses that drop packets.
-  const auto works = [&](const Address& address) { return working_ips_.contains(address.ip()); };
-  if (std::ranges::any_of(addresses, works)) std::erase_if(addresses, std::not_fn(works));
-  attempts_.try_emplace(id, credentials_, id, addresses);
+  const auto works = [&](const Route& route) { return working_ips_.contains(route.address.ip()); };
+  if (std::ranges::any_of(routes, works)) std::erase_if(routes, std::not_fn(works));
+  attempts_.try_emplace(id, credentials_, id, routes);
 }
 
 std::vector<ConnectionManager::Result> ConnectionManager::serve() {
@@ -35,8 +35,10 @@ std::vector<ConnectionManager::Result> ConnectionManager::serve() {
 }
 
 std::string ConnectionManager::describe_attempts(int peer) const {
-  const auto first = attempts_.lower_bound({peer});
-  return first != attempts_.end() && first->first.peer == peer ? first->second.describe() : "";
+  for (const auto& [id, attempt] : attempts_) {
+    if (id.peer == peer && id.path == 0) return attempt.describe();
+  }
+  return "";
 }
 
 void ConnectionManager::judge(Listener::Accepted accepted, std::vector<Result>& results) {

@@ -32,15 +32,16 @@ class ConnectionManager {
   // The interfaces on which this rank listens, with the ports in their addresses.
   [[nodiscard]] const std::vector<Interface>& interfaces() const { return listener_.interfaces(); }
 
-  // Starts to connect to `id.peer` at `addresses`; serve() returns the result. Does nothing if `id`
+  // Starts to connect to `id.peer` by `routes`; serve() returns the result. Does nothing if `id`
   // is already connected or has been tried before.
-  void connect(const ConnectionId& id, std::vector<Address> addresses);
+  void connect(const ConnectionId& id, std::vector<Route> routes);
   // Accepts connections, advances all handshakes, and returns the new results. Call it after each
   // refresh of the epoll, and regularly while is_busy().
   std::vector<Result> serve();
   // Whether something is pending that needs serve() even if no socket becomes ready.
   [[nodiscard]] bool is_busy() const { return !attempts_.empty() || listener_.is_busy(); }
-  // How a pending attempt to reach `peer` has fared, for error messages. Empty if there is none.
+  // How a pending attempt at a main path to `peer` has fared, for error messages. Empty if there is
+  // none.
   [[nodiscard]] std::string describe_attempts(int peer) const;
 
  private:

@@ -37,7 +37,8 @@ HandshakeClient::HandshakeClient(Socket socket, const Credentials& credentials,
              credentials.rank,
              id.peer,
              static_cast<uint32_t>(id.topic),
-             static_cast<uint32_t>(id.stripe),
+             static_cast<uint16_t>(id.stripe),
+             static_cast<uint16_t>(id.path),
              random_word()} {
   control_.send(to_bytes(SignedHello{hello_, tag_of(secret_, Phase::kHello, hello_, 0)}));
 }
@@ -65,14 +66,15 @@ std::optional<ConnectionId> HandshakeServer::advance() {
   while (const std::optional<std::string> message = control_.receive()) {
     if (hello_) {
       expect_tag(from_bytes<uint64_t>(*message), tag_of(secret, Phase::kProof, *hello_, nonce_));
-      return ConnectionId{hello_->from, static_cast<Topic>(hello_->topic),
-                          static_cast<int>(hello_->stripe)};
+      return ConnectionId{hello_->from, static_cast<Topic>(hello_->topic), hello_->stripe,
+                          hello_->path};
     }
     const auto [hello, tag] = from_bytes<SignedHello>(*message);
     expect_tag(tag, tag_of(secret, Phase::kHello, hello, 0));
     if (hello.version != wire_version() || hello.to != credentials_.rank || hello.from < 0 ||
         hello.from >= credentials_.ranks || hello.from == hello.to ||
-        hello.topic >= kNetworkTopicCount || hello.stripe >= kMaxStripes) {
+        hello.topic >= kNetworkTopicCount || hello.stripe >= kMaxStripes ||
+        hello.path >= kMaxPaths) {
       throw Error("the connection is not meant for this rank");
     }
     hello_ = hello;

@@ -1,7 +1,7 @@
 // How two ranks prove to each other that they know the group's secret, without sending it. A tag is
 // a keyed_hash() under that secret.
 //
-//   client  Hello: both ranks, the topic, the stripe and a nonce, with a tag over all that
+//   client  Hello: both ranks, the rest of the ConnectionId and a nonce, with a tag over all that
 //   server  its own nonce, and a tag over the Hello and that nonce
 //   client  its proof: a different tag over the Hello and the server's nonce
 //   server  its verdict: whether it keeps the connection
@@ -30,7 +30,8 @@ struct Hello {
   int32_t from;
   int32_t to;
   uint32_t topic;
-  uint32_t stripe;
+  uint16_t stripe;
+  uint16_t path;
   uint64_t nonce;
 };
 

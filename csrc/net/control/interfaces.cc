@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <memory>
 #include <tuple>
 
@@ -18,6 +19,21 @@ bool serves_containers(const std::string& name) {
   constexpr std::array kPrefixes{"docker", "br-",    "virbr", "cni",  "flannel",
                                  "cali",   "podman", "lxc",   "kube", "nodelocal"};
   return std::ranges::any_of(kPrefixes, [&](const char* start) { return name.starts_with(start); });
+}
+
+bool is_nic(const ifaddrs& entry) {
+  constexpr unsigned kOfSoftware = IFF_LOOPBACK | IFF_POINTOPOINT | IFF_NOARP;
+  return (entry.ifa_flags & (kOfSoftware | IFF_RUNNING)) == IFF_RUNNING &&
+         !serves_containers(entry.ifa_name);
+}
+
+int prefix_length_of(const ifaddrs& entry) {
+  const std::optional<Address> mask = Address::from(entry.ifa_netmask);
+  int length = 0;
+  if (mask) {
+    for (const uint8_t byte : mask->ip_bytes()) length += std::popcount(byte);
+  }
+  return length;
 }
 
 // Erases the unwanted items, unless that would leave none.
@@ -36,7 +52,7 @@ std::vector<Interface> list_interfaces() {
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     const std::optional<Address> address = Address::from(entry->ifa_addr);
     if (address && !address->needs_scope() && (entry->ifa_flags & IFF_UP) != 0) {
-      interfaces.push_back({entry->ifa_name, *address});
+      interfaces.push_back({entry->ifa_name, *address, prefix_length_of(*entry), is_nic(*entry)});
     }
   }
   return interfaces;

@@ -1,6 +1,7 @@
 // Chooses the addresses on which a rank listens, and those at which it tries to reach a peer.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,6 +16,14 @@ inline constexpr size_t kMaxAddresses = 8;  // The most on which one rank listen
 struct Interface {
   std::string name;
   Address address;
+  int prefix_length = 0;  // Of the address's subnet.
+  // Whether it has a wire of its own, unlike loopback, tunnels and containers' bridges.
+  bool is_nic = false;
+
+  [[nodiscard]] bool shares_subnet_with(const Interface& other) const {
+    return address.common_prefix_with(other.address) >=
+           std::max({prefix_length, other.prefix_length, 1});
+  }
 };
 
 // The host's interfaces that are up, once for each IP address. Leaves out link-local IPv6 ones.

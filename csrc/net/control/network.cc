@@ -15,23 +15,24 @@ constexpr char kGoodbye = 'g';
 // connections than the control socket, and may have to be retransmitted.
 constexpr std::chrono::seconds kTimeForLastData(1);
 
+// Whether a peer that opens this connection expects us to begin polling it.
+bool starts_cpu_links(const ConnectionId& id) {
+  return id.topic == Topic::kCpuLinks && id.path == 0;
+}
+
 }  // namespace
 
-Network::Network(const Credentials& credentials, const std::vector<Interface>& chosen,
-                 std::vector<Interface> ours, Log log)
-    : manager_(std::make_unique<ConnectionManager>(credentials, chosen, epoll_, log)),
-      ours_(std::move(ours)) {}
+Network::Network(const Credentials& credentials, const std::vector<Interface>& chosen, Log log)
+    : manager_(std::make_unique<ConnectionManager>(credentials, chosen, epoll_, log)), log_(log) {}
 
 std::string Network::listing() const {
   const std::scoped_lock lock(mutex_);
-  std::string text;
-  for (const Interface& one : manager_->interfaces()) append_item(text, one.address.text(), ",");
-  return text;
+  return write_listing(manager_->interfaces());
 }
 
-void Network::set_directory(std::vector<std::string> listings) {
+void Network::set_directory(Directory directory) {
   const std::scoped_lock lock(mutex_);
-  directory_ = std::move(listings);
+  directory_ = std::move(directory);
 }
 
 void Network::open(Handlers handlers) {
@@ -53,10 +54,8 @@ void Network::close(const std::string& goodbye) {
 std::optional<Socket> Network::take(const ConnectionId& id) {
   const std::scoped_lock lock(mutex_);
   if (manager_ && asked_.insert(id).second) {
-    const std::vector<Address> addresses = addresses_of(id.peer);
-    manager_->connect({id.peer, Topic::kControl}, addresses);
-    manager_->connect(id, addresses);
-    SocketThread::instance().wake();
+    connect({id.peer, Topic::kControl});
+    connect(id);
   }
   auto found = untaken_.extract(id);
   if (found.empty()) return std::nullopt;
@@ -68,7 +67,7 @@ std::vector<int> Network::incoming_peers() const {
   const std::scoped_lock lock(mutex_);
   std::vector<int> peers;
   for (const auto& [id, socket] : untaken_) {
-    if (id.topic == Topic::kCpuLinks) peers.push_back(id.peer);
+    if (starts_cpu_links(id)) peers.push_back(id.peer);
   }
   return peers;
 }
@@ -82,8 +81,7 @@ void Network::broadcast(std::string_view message) {
 void Network::add_subscriber(int peer) {
   const std::scoped_lock lock(mutex_);
   subscribers_[peer] = !published_.empty();
-  manager_->connect({peer, Topic::kControl}, addresses_of(peer));
-  SocketThread::instance().wake();
+  connect({peer, Topic::kControl});
 }
 
 void Network::publish(std::string_view message) {
@@ -152,12 +150,9 @@ bool Network::serve() {
   return is_busy;
 }
 
-std::vector<Address> Network::addresses_of(int peer) const {
-  std::vector<Address> addresses;
-  for (const std::string_view text : split(directory_[peer], ',')) {
-    if (const std::optional<Address> address = Address::parse(text)) addresses.push_back(*address);
-  }
-  return worth_trying(std::move(addresses), ours_);
+void Network::connect(const ConnectionId& id) {
+  manager_->connect(id, directory_.routes_for(id));
+  SocketThread::instance().wake();
 }
 
 void Network::deliver_published() {
@@ -171,6 +166,9 @@ void Network::deliver_published() {
 
 void Network::admit(ConnectionManager::Result result) {
   const int peer = result.id.peer;
+  if (!result.socket.is_open() && result.id.path != 0) {
+    return log_.info("a further path to rank ", peer, " does not work (", result.failure, ')');
+  }
   if (!result.socket.is_open()) {
     return record_loss(peer, Evidence::kUnreachable,
                        concat("had ended or could not be reached (", result.failure, ')'));
@@ -227,7 +225,7 @@ void Network::record_loss(int peer, Evidence evidence, std::string text) {
 
 void Network::update_has_incoming() {
   has_incoming_ = std::ranges::any_of(
-      untaken_, [](const auto& entry) { return entry.first.topic == Topic::kCpuLinks; });
+      untaken_, [](const auto& entry) { return starts_cpu_links(entry.first); });
 }
 
 }  // namespace mycoll

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "net/control/connection_manager.h"
+#include "net/control/directory.h"
 #include "net/control/socket_thread.h"
 
 namespace mycoll {
@@ -41,14 +42,14 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
     uint64_t last_heard;                 // Without a goodbye, the value of last_heard_from().
   };
 
-  // Starts listening on the `chosen` interfaces. `ours` are all of this host's interfaces.
-  Network(const Credentials& credentials, const std::vector<Interface>& chosen,
-          std::vector<Interface> ours, Log log);
+  // Starts listening on the `chosen` interfaces.
+  Network(const Credentials& credentials, const std::vector<Interface>& chosen, Log log);
 
-  // The addresses on which this rank listens, separated by commas. Not valid after close().
+  // The write_listing() of the interfaces on which this rank listens. Not valid after close().
   [[nodiscard]] std::string listing() const;
-  // Takes every rank's listing(), by rank. Must precede take() and add_subscriber().
-  void set_directory(std::vector<std::string> listings);
+  // Must precede take() and add_subscriber(), and may be called only once.
+  void set_directory(Directory directory);
+  [[nodiscard]] const Directory& directory() const { return directory_; }
   // Starts making and accepting connections. The socket thread keeps this object alive until
   // close().
   void open(Handlers handlers);
@@ -57,11 +58,12 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   void close(const std::string& goodbye = "");
 
   // Returns the data connection `id`, once; empty while it is not established. The first call
-  // starts to connect, and also opens a control socket to the peer.
+  // starts to connect, and also opens a control socket to the peer. If only a further path fails,
+  // that is no loss of the peer.
   std::optional<Socket> take(const ConnectionId& id);
-  // Whether any connection for Topic::kCpuLinks waits to be taken. Takes no lock.
+  // Whether any main path for Topic::kCpuLinks waits to be taken. Takes no lock.
   [[nodiscard]] bool has_incoming() const { return has_incoming_; }
-  // The peer of each connection for Topic::kCpuLinks that waits to be taken.
+  // The peer of each main path for Topic::kCpuLinks that waits to be taken.
   [[nodiscard]] std::vector<int> incoming_peers() const;
 
   // Sends a control message to every peer that has a control socket, or gets one later.
@@ -106,7 +108,7 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
     Clock::time_point counts_from;  // When loss_of() starts to report it.
   };
 
-  [[nodiscard]] std::vector<Address> addresses_of(int peer) const;
+  void connect(const ConnectionId& id);
   void deliver_published();
   void admit(ConnectionManager::Result result);
   // Reads all messages that have arrived from `peer`. Returns whether the socket has ended.
@@ -120,8 +122,8 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   mutable std::mutex mutex_;
   Epoll epoll_;
   std::unique_ptr<ConnectionManager> manager_;  // Null once closed.
-  std::vector<Interface> ours_;
-  std::vector<std::string> directory_;      // By rank: its listing().
+  Directory directory_;
+  Log log_;
   std::set<ConnectionId> asked_;            // The IDs for which take() has been called.
   std::map<ConnectionId, Socket> untaken_;  // Data connections that wait for take().
   std::atomic<bool> has_incoming_ = false;

@@ -1,12 +1,11 @@
 #include "net/remote/connection.h"
 
+#include <functional>
 #include <utility>
 
 namespace mycoll {
 namespace {
 
-// The time that smaller messages take shows the network's latency, not its rate.
-constexpr uint32_t kLeastTimedBytes = 16 << 10;
 // Asking TCP what it has delivered takes a system call.
 constexpr Duration kTimingInterval = std::chrono::microseconds(20);
 
@@ -137,7 +136,9 @@ void Connection::adopt_transport(Negotiation& negotiation) {
     if (negotiation.has_tried_rdma())
       settings.log.warn(refusal, us, " falls back to TCP for ", them);
     passed_over = concat(" (", refusal, ')');
-    transport_ = make_tcp_transport({socket_, staging_, flow_});
+    transport_ = make_tcp_transport({socket_, staging_, flow_},
+                                    {network_.directory().further_paths(id_.peer, socket_),
+                                     std::bind_front(&Connection::take_path, this)});
   } else if (negotiation.has_tried_rdma()) {
     settings.log.warn(negotiation.refusals(), us, " reaches ", them, " by ",
                       transport_->description(), ", since its first choice of ports failed");
@@ -146,6 +147,15 @@ void Connection::adopt_transport(Negotiation& negotiation) {
   uses_device_memory_ = transport_->uses_device_memory();
   settings.log.info(us, " reaches ", them, " for ", id_.topic == Topic::kCpuLinks ? "CPU" : "CUDA",
                     " tensors by ", transport_->description(), passed_over);
+}
+
+std::optional<Socket> Connection::take_path(int path) {
+  std::optional<Socket> socket = network_.take({id_.peer, id_.topic, id_.stripe, path});
+  if (socket) {
+    group_.settings.log.info(group_.members.name(group_.members.rank), " also reaches ",
+                             group_.members.name(id_.peer), " by tcp to ", socket->peer_text());
+  }
+  return socket;
 }
 
 // Posts a frame, which also returns the lane's credit. A frame for a peer that is gone is dropped

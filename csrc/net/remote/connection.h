@@ -78,6 +78,7 @@ class Connection {
   void time_deliveries();
   bool establish();
   void adopt_transport(Negotiation& negotiation);
+  std::optional<Socket> take_path(int path);
   void post(uint32_t lane, const Signature& signature, const PayloadSize& size,
             const std::byte* source);
   void end();

@@ -19,7 +19,8 @@ struct Frame {
   uint64_t consumed;    // How many messages the frame's sender has consumed on this lane.
   uint32_t bytes;       // The payload's size on the wire: at most a slot.
   uint16_t lane;
-  uint16_t is_coded;
+  uint8_t is_coded;
+  uint8_t is_split = 0;  // For TCP: the payload is spread over several paths.
 
   [[nodiscard]] bool has_message() const { return signature.identity != 0; }
   [[nodiscard]] uint32_t coded_bytes() const { return is_coded != 0 ? bytes : 0; }

@@ -4,7 +4,9 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +16,9 @@
 #include "os/socket.h"
 
 namespace mycoll {
+
+// The time that a smaller payload takes shows the network's latency, not its rate.
+inline constexpr uint32_t kLeastTimedBytes = 16 << 10;
 
 // GPU memory that a NIC may be able to reach by GPUDirect RDMA.
 struct DeviceMemory {
@@ -75,8 +80,9 @@ class NetTransport {
   // Whether the frame with this ticket, and all before it, have left this host, and so no longer
   // depend on this process. True for ticket 0.
   virtual bool has_dispatched(uint64_t ticket) = 0;
-  // The greatest ticket up to which the peer's host has acknowledged all frames.
-  [[nodiscard]] virtual uint64_t last_delivered() const = 0;
+  // The greatest ticket up to which the peer's host has acknowledged all frames. It is called
+  // often while a payload of kLeastTimedBytes or more is on its way.
+  virtual uint64_t last_delivered() = 0;
 
   // Moves frames both ways, and returns whether anything happened. Passes each incoming frame to
   // FlowControl::record() once its payload is in the inbox. Throws an Error when the connection has
@@ -84,7 +90,16 @@ class NetTransport {
   virtual bool poll(bool is_socket_readable) = 0;
 };
 
-// The transport that sends frames and payloads over `context.socket`, which must be connected.
-std::unique_ptr<NetTransport> make_tcp_transport(const TransportContext& context);
+// The sockets that a TCP transport can have beside its main one, for further pairs of NICs.
+struct FurtherPaths {
+  std::vector<int> usable;  // Those to send on. The peer may send on others.
+  // Returns a path's socket, once; empty while it is not connected. The first call starts to
+  // connect.
+  std::function<std::optional<Socket>(int path)> take;
+};
+
+// The transport whose main path is `context.socket`, which must be connected.
+std::unique_ptr<NetTransport> make_tcp_transport(const TransportContext& context,
+                                                 FurtherPaths paths);
 
 }  // namespace mycoll

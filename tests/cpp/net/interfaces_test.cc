@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "net/control/listing.h"
 #include "support/threads.h"
 
 namespace mycoll::test {
@@ -88,6 +89,38 @@ TEST(Interfaces, AddressesThatAreOursTooAreNotTried) {
   EXPECT_THAT(worth_trying({bridge.address, far}, {bridge}),
               ElementsAre(::testing::Property(&Address::ip, "192.0.2.2")));
   EXPECT_EQ(worth_trying({bridge.address}, {bridge}).size(), 1U);
+}
+
+TEST(Listing, KeepsSubnetsAndWhichAddressesShareANic) {
+  Listing listing{interface("eth0", "192.0.2.1"), interface("docker0", "172.17.0.1"),
+                  interface("eth1", "[2001:db8::1]"), interface("eth0:1", "198.51.100.1")};
+  for (const int nic : {0, 2, 3})
+    listing[nic] = {listing[nic].name, listing[nic].address, 24, true};
+  const std::string text = "192.0.2.1:0/24/0,172.17.0.1:0,[2001:db8::1]:0/24/1,198.51.100.1:0/24/0";
+  EXPECT_EQ(write_listing(listing), text);
+  EXPECT_EQ(write_listing(read_listing("nonsense," + text)), text);
+}
+
+// Checks that both sides find the same pairs.
+std::string pairs_between(std::string_view lower, std::string_view higher) {
+  std::string ours;
+  std::string theirs;
+  for (const NicPair& pair : pair_nics(read_listing(lower), read_listing(higher), true))
+    ours += concat(pair.ours.address.ip(), '-', pair.theirs.address.ip(), ' ');
+  for (const NicPair& pair : pair_nics(read_listing(higher), read_listing(lower), false))
+    theirs += concat(pair.theirs.address.ip(), '-', pair.ours.address.ip(), ' ');
+  EXPECT_EQ(ours, theirs);
+  return ours;
+}
+
+TEST(Listing, NicsArePairedBySubnetAndThenByLikeness) {
+  EXPECT_EQ(pairs_between("10.0.0.1:1/24/0,10.0.1.1:1/24/1,[fd00::1]:1/64/1,172.17.0.1:1",
+                          "[fd00::2]:1/64/0,10.0.1.2:1/24/0,10.0.0.2:1/24/1,172.17.0.2:1"),
+            "10.0.0.1-10.0.0.2 10.0.1.1-10.0.1.2 ");
+  EXPECT_EQ(pairs_between("10.1.0.2:1/32/0,10.2.0.2:1/32/1", "10.2.0.3:1/32/0,10.1.0.9:1/32/1"),
+            "10.2.0.2-10.2.0.3 10.1.0.2-10.1.0.9 ");
+  EXPECT_EQ(pairs_between("10.0.0.1:1/24/0,10.0.1.1:1/24/1", "10.0.0.1:2/24/0,10.0.1.1:2/24/1"),
+            "");
 }
 
 }  // namespace

@@ -1,11 +1,10 @@
-// Who gets a connection, and what strangers and garbage can do to one.
+// Who gets a connection, and what strangers can do to a listener.
 
 #include "net/control/network.h"
 
 #include <random>
 
-#include "net/remote/negotiation.h"
-#include "support/threads.h"
+#include "support/sockets.h"
 
 namespace mycoll::test {
 namespace {
@@ -14,53 +13,12 @@ using ::testing::IsEmpty;
 
 constexpr Secret kSecret{1, 2};
 
-Address address(std::string_view text) { return Address::parse(text).value(); }  // NOLINT
-
-template <class Poll>
-auto eventually(const Poll& poll) {
-  const Clock::time_point deadline = deadline_after(kTimeout);
-  while (true) {
-    if (auto result = poll()) return result;
-    if (Clock::now() > deadline) throw Error("waited in vain");
-    std::this_thread::sleep_for(200us);
-  }
-}
-
-void send_all(const Socket& socket, std::string bytes) {
-  eventually([&] {
-    std::array piece{iovec{bytes.data(), bytes.size()}};
-    return bytes.erase(0, socket.send(piece)).empty();
-  });
-}
-
-// Returns all that a socket receives until the other side closes it.
-std::string rest_of(const Socket& socket) {
-  std::string all;
-  std::array<char, 256> buffer{};
-  std::array piece{iovec{buffer.data(), buffer.size()}};
-  eventually([&] {
-    try {
-      all.append(buffer.data(), socket.receive(piece));
-      return false;
-    } catch (const Error&) {
-      return true;
-    }
-  });
-  return all;
-}
-
-std::string garbage(std::mt19937& random, size_t bytes) {
-  std::string text(bytes, 0);
-  for (char& letter : text) letter = static_cast<char>(random() % 4 == 0 ? random() : random() % 3);
-  return text;
-}
-
 class Rank {
  public:
   explicit Rank(int rank, const Secret& secret = kSecret, std::string_view ip = "127.0.0.1")
       : network_(std::make_shared<Network>(
             Credentials{secret, rank, 2}, std::vector<Interface>{{"lo", address(concat(ip, ":0"))}},
-            std::vector<Interface>(), Log())),
+            Log())),
         id_{1 - rank, Topic::kCpuLinks} {
     network_->open({[](int, std::string_view) {}, [] {}});
   }
@@ -70,7 +28,7 @@ class Rank {
 
   Network* operator->() const { return network_.get(); }
   void expect_peer_at(const std::string& listing) const {
-    network_->set_directory({listing, listing});
+    network_->set_directory({1 - id_.peer, {listing, listing}, {}});
   }
   [[nodiscard]] std::optional<Socket> take() const { return network_->take(id_); }
 
@@ -185,110 +143,6 @@ TEST(Network, StrangersGetNoAnswerAndDisturbNobody) {
     silent.push_back(Socket::connect(door));
   EXPECT_EQ(rest_of(silent.front()), "");
   expect_to_connect(rank, Rank(1));
-}
-
-// A TCP transport whose peer's socket, `far`, the test holds.
-struct OpenTransport {
-  static constexpr LinkLayout kLayout{kProbeBytes, 2, 2048, 0};
-
-  Socket listener = Socket::listen(address("127.0.0.1:0"));
-  Socket far = Socket::connect(listener.own_address());
-  Socket near = eventually([&] { return listener.accept(); }).value_or(Socket());
-  std::vector<std::byte> memory{Staging::bytes_for(kLayout), std::byte{0xee}};
-  Staging staging{kLayout, memory.data(), {}};
-  FlowControl flow{kLayout};
-  std::unique_ptr<NetTransport> transport = make_tcp_transport({near, staging, flow});
-
-  // Sends `bytes` to the transport, `piece` bytes at a time, and then ends the stream. Returns the
-  // error with which the transport failed.
-  std::string feed(const std::string& bytes, size_t piece) const {
-    try {
-      for (size_t at = 0; at < bytes.size(); at += piece) {
-        send_all(far, bytes.substr(at, piece));
-        transport->poll(true);
-      }
-      far.stop_sending();
-      eventually([&] { return transport->poll(true) && false; });
-    } catch (const Error& error) {
-      return error.what();
-    }
-    return "";
-  }
-};
-
-std::string message(uint16_t lane, uint32_t bytes, uint64_t consumed = 0) {
-  return to_bytes(Frame{{7, bytes}, consumed, bytes, lane, 0}) +
-         std::string(std::min(bytes, 4096U), 'x');
-}
-
-TEST(TcpTransport, ReadsFramesHoweverTheStreamIsCut) {
-  for (const size_t piece : {1, 31, 33, 1000, 10'000}) {
-    const OpenTransport end;
-    EXPECT_EQ(end.feed(message(1, 2048) + to_bytes(Frame{}) + message(0, 0) + message(1, 5), piece),
-              "closed by the other side");
-    EXPECT_EQ(end.flow[0].arrived, 1U);
-    EXPECT_EQ(end.flow[1].arrived, 2U);
-    EXPECT_EQ(std::ranges::count(end.memory, std::byte{'x'}), 2053);
-  }
-}
-
-TEST(TcpTransport, RefusesFramesBeyondItsLimits) {
-  EXPECT_THAT(OpenTransport().feed(message(0, 2049), 4096),
-              HasSubstr("2049 bytes for lane 0 is out of"));
-  EXPECT_THAT(OpenTransport().feed(message(2, 1), 4096), HasSubstr("lane 2 is out of bounds"));
-  EXPECT_THAT(OpenTransport().feed(message(0, 1, 1), 4096), HasSubstr("flow control"));
-  EXPECT_THAT(OpenTransport().feed(message(0, 1) + message(0, 1) + message(0, 1), 4096),
-              HasSubstr("flow control"));
-}
-
-TEST(TcpTransport, GarbageNeverLandsOutsideTheSlots) {
-  std::mt19937 random(2);
-  uint64_t arrivals = 0;
-  for (int trial = 0; trial < 300; ++trial) {
-    std::string stream;
-    for (int frame = 0; frame < 4; ++frame) stream += message(random() % 2, random() % 64);
-    for (int flips = 0; flips < 4; ++flips)
-      stream[random() % stream.size()] = garbage(random, 1)[0];
-    OpenTransport end;
-    EXPECT_NE(end.feed(stream + garbage(random, 3000), 1 + random() % 4000), "");
-    for (uint32_t lane = 0; lane < 2; ++lane) {
-      arrivals += end.flow[lane].arrived;
-      std::fill_n(&end.memory[OpenTransport::kLayout.slot(lane, 0)], kSlotDepth * 2048,
-                  std::byte{0xee});
-    }
-    ASSERT_EQ(std::ranges::count(end.memory, std::byte{0xee}), std::ssize(end.memory)) << trial;
-  }
-  EXPECT_GT(arrivals, 300U);
-}
-
-// If an authenticated peer sends garbage, the negotiation ends without a transport, a crash or a
-// hang.
-TEST(Negotiation, EndsOnGarbage) {
-  std::mt19937 random(3);
-  const Settings settings;
-  const RdmaPorts ports = find_rdma_ports(settings);
-  for (int trial = 0; trial < 40; ++trial) {
-    OpenTransport end;
-    std::string stream = to_bytes(uint16_t{2}) + "+1";
-    for (int message = 0; message < 8; ++message) {
-      const uint16_t length = random() % 2 == 0 ? 65 : random() % 80;
-      stream +=
-          to_bytes(length) + ("+-?"[random() % 3] + garbage(random, length)).substr(0, length);
-    }
-    send_all(end.far, stream.substr(trial % 2 == 0 ? 0 : 4));
-    end.far.stop_sending();
-    Negotiation negotiation(std::move(end.near), {end.near, end.staging, end.flow},
-                            {ports.in_order({}, 0), "none", true}, settings);
-    eventually([&] {
-      try {
-        negotiation.advance();
-        return negotiation.is_over();
-      } catch (const Error&) {
-        return true;
-      }
-    });
-    EXPECT_TRUE(!negotiation.is_over() || negotiation.take_transport() == nullptr) << trial;
-  }
 }
 
 }  // namespace

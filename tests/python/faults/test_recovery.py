@@ -9,8 +9,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from benchmarks.suite.namespaces import why_no_namespaces
 from fault_trial import LIMITS
-from namespaces import why_no_namespaces
 from programs import ROOT, output_of
 from scenario import Scenario
 from soak import soak

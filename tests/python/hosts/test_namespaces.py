@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from namespaces import two_hosts, why_no_namespaces
+from benchmarks.suite.namespaces import two_hosts, why_no_namespaces
 from programs import ROOT, assert_all_succeed, outcomes_of, output_of, reserved_port, run, run_ranks
 
 REPORT_TRANSPORTS = """

@@ -32,6 +32,7 @@ MAY_INCLUDE = {
     "net/control": "os net",
     "net/local": "os net",
     "net/remote": "os net net/control",
+    "net/remote/tcp": "os net net/remote",
     "net/remote/ib": "os net net/control net/remote",
     "net/bootstrap": "os net net/control net/local",
     "watch": "os net watch/gossip",

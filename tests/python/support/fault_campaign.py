@@ -19,10 +19,13 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import ExitStack
+from pathlib import Path
 
+sys.path.append(str(Path(__file__).parents[3]))  # For benchmarks.suite.
+
+from benchmarks.suite.namespaces import two_hosts, why_no_namespaces
 from fault_trial import LIMITS, Trial, serve
 from mycoll._torch import loader
-from namespaces import two_hosts, why_no_namespaces
 
 TIMEOUT = 120
 MOST_HEAP_GROWTH = 4 << 20

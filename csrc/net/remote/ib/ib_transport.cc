@@ -144,7 +144,7 @@ class IbTransport final : public RdmaTransport {
     return transmitted_ + backlog_.size();
   }
   bool has_dispatched(uint64_t ticket) override { return ticket <= acknowledged_; }
-  [[nodiscard]] uint64_t last_delivered() const override { return acknowledged_; }
+  uint64_t last_delivered() override { return acknowledged_; }
 
   bool poll(bool is_socket_readable) override {
     if (++polls_ % kPollsPerEventCheck == 0) port_.adapter->read_events(settings_.log);
