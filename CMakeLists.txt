@@ -81,6 +81,7 @@ add_library(mycoll_engine SHARED
   csrc/net/control/connection_manager.cc
   csrc/net/control/control_socket.cc
   csrc/net/control/directory.cc
+  csrc/net/control/forwarder.cc
   csrc/net/control/handshake.cc
   csrc/net/control/interfaces.cc
   csrc/net/control/listener.cc
@@ -128,6 +129,7 @@ add_library(mycoll_engine SHARED
   csrc/sched/scheduler.cc
   csrc/sched/search/ring_search.cc
   csrc/sched/search/tree_search.cc
+  csrc/topo/cabling.cc
   csrc/topo/fabric.cc
   csrc/topo/machine.cc
   csrc/topo/probe/expat_api.cc

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <ranges>
 #include <thread>
 #include <vector>
 
@@ -113,7 +114,8 @@ void leave_all_groups(Duration grace) {
   groups.are_leaving = true;
   const Clock::time_point deadline = deadline_after(grace);
   const std::scoped_lock lock(groups.mutex);
-  for (const auto& group : groups.all) {
+  // Newest first, since a group waits for the connections that it forwards for its subgroups.
+  for (const auto& group : std::views::reverse(groups.all)) {
     if (const auto communicator = group.lock()) communicator->leave(deadline - Clock::now());
   }
   AbortHooks::finish_all();

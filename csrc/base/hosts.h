@@ -8,7 +8,7 @@
 namespace mycoll {
 
 // Which of a group's ranks share a host, and so can share memory. Hosts are numbered in the order
-// of their lowest ranks.
+// of their lowest ranks, unless cabled_in() says otherwise.
 class Hosts {
  public:
   // `labels` has an entry for each rank. Ranks with equal labels share a host.
@@ -36,6 +36,28 @@ class Hosts {
     return Hosts(labels);
   }
 
+  // These hosts without a switch between them, renumbered so that ring algorithms follow the
+  // cables. `order` lists the present numbers along the cables.
+  [[nodiscard]] Hosts cabled_in(const std::vector<int>& order) const {
+    Hosts cabled = *this;
+    cabled.is_switched_ = false;
+    for (int host = 0; host < count(); ++host) {
+      cabled.members_[host] = members(order[host]);
+      for (const int rank : cabled.members_[host]) cabled.host_of_[rank] = host;
+    }
+    return cabled;
+  }
+  // Each rank on a host of its own, in the order of these hosts if they are not switched.
+  [[nodiscard]] Hosts split() const {
+    if (is_switched_) return one_each(ranks());
+    std::vector<int> order;
+    for (const std::vector<int>& ranks : members_)
+      order.insert(order.end(), ranks.begin(), ranks.end());
+    return one_each(ranks()).cabled_in(order);
+  }
+
+  // Whether every host reaches every other directly. If not, only consecutive ones are expected to.
+  [[nodiscard]] bool is_switched() const { return is_switched_; }
   [[nodiscard]] int count() const { return static_cast<int>(members_.size()); }
   [[nodiscard]] int ranks() const { return static_cast<int>(host_of_.size()); }
   [[nodiscard]] int host_of(int rank) const { return host_of_[rank]; }
@@ -65,6 +87,7 @@ class Hosts {
   std::vector<std::vector<int>> members_;
   int min_size_ = 0;
   int max_size_ = 0;
+  bool is_switched_ = true;
 };
 
 }  // namespace mycoll

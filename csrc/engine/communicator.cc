@@ -327,11 +327,15 @@ void Communicator::leave(Duration grace) {
   const bool has_ended_all = has_drained && cuda_->wait_until_idle(Clock::now());
   core_->poll_completions();
   shut_down();
+  const bool was_healthy = !health.has_failed();
   core_->context.leave();
   core_->completions.close(has_ended_all && !health.kernel_gave_up());
   core_->cpu.drive();
   core_->progress.remove(*core_);
   CudaMonitor::instance().remove(*core_);
+  if (const Network* network = core_->context.network(); network != nullptr && was_healthy) {
+    network->wait_while_forwarding(deadline);
+  }
 }
 
 void Communicator::close(Duration grace) {

@@ -158,7 +158,8 @@ class Communicator {
   // Ends this rank's use of the group. Gives unfinished collectives and sends `grace` to finish,
   // and aborts the group if they do not. Meanwhile it discards the CPU messages that it has no
   // receive for. For CUDA messages, see SharedExecutor::finish_before_leaving(). Then it cancels
-  // receives and tells the peers that we are gone.
+  // receives, tells the peers that we are gone, and waits for the ranks whose connections it
+  // forwards.
   void leave(Duration grace);
   // Calls leave() and frees the group's GPU memory.
   void close(Duration grace);

@@ -8,9 +8,10 @@ namespace mycoll {
 // What a TCP connection or an IpcMessage is for. Keeps apart exchanges between two ranks that may
 // overlap in time.
 enum class Topic : uint8_t {
-  kControl,    // The control socket to a remote rank.
-  kCpuLinks,   // Links for CPU tensors.
-  kCudaLinks,  // Links of the fused CUDA executor.
+  kControl,     // The control socket to a remote rank.
+  kCpuLinks,    // Links for CPU tensors.
+  kCudaLinks,   // Links of the fused CUDA executor.
+  kForwarding,  // A request to a Forwarder.
   // The topics from here on are only used within a host.
   kStreamLinks,  // Links of the stream-ordered CUDA executor.
   kSegments,     // Allocator segments that are shared for zero-copy calls.
@@ -18,7 +19,7 @@ enum class Topic : uint8_t {
   kDoorbells,    // The exchange of each rank's Doorbell.
 };
 inline constexpr int kTopicCount = static_cast<int>(Topic::kDoorbells) + 1;
-inline constexpr int kNetworkTopicCount = static_cast<int>(Topic::kCudaLinks) + 1;
+inline constexpr int kNetworkTopicCount = static_cast<int>(Topic::kForwarding) + 1;
 
 // The most stripes to one remote peer. A stripe is a connection that carries some of the lanes.
 inline constexpr int kMaxStripes = 4;

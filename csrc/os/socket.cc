@@ -19,7 +19,7 @@ constexpr int kFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
 [[noreturn]] void throw_bare_errno() {
   const int code = errno;
   const std::string text = std::generic_category().message(code);
-  if (code == ECONNRESET || code == EPIPE) throw PeerClosed(text);
+  if (code == ECONNRESET || code == EPIPE) throw ConnectionReset(text);
   throw Error(text);
 }
 
@@ -117,6 +117,11 @@ size_t Socket::receive(std::span<iovec> pieces) const {
 }
 
 void Socket::stop_sending() const { shutdown(fd(), SHUT_WR); }
+
+void Socket::reset_on_close(bool resets) const {
+  const linger option{.l_onoff = resets ? 1 : 0, .l_linger = 0};
+  setsockopt(fd(), SOL_SOCKET, SO_LINGER, &option, sizeof(option));
+}
 
 void Socket::acknowledge() const { set_option(fd(), IPPROTO_TCP, TCP_QUICKACK, 1); }
 

@@ -18,6 +18,12 @@ class PeerClosed : public Error {
   using Error::Error;
 };
 
+// The other side has closed the connection abruptly, so the stream may lack its end.
+class ConnectionReset : public PeerClosed {
+ public:
+  using PeerClosed::PeerClosed;
+};
+
 // A non-blocking TCP socket. A call that fails throws an Error that says what went wrong.
 class Socket {
  public:
@@ -47,6 +53,8 @@ class Socket {
   [[nodiscard]] size_t receive(std::span<iovec> pieces) const;
   // Half-closes the connection: the peer sees the end of the stream after the data sent so far.
   void stop_sending() const;
+  // Sets whether closing the socket, which the end of the process does too, resets the connection.
+  void reset_on_close(bool resets) const;
   // Acknowledges what has arrived now. TCP may otherwise wait tens of milliseconds for a reply to
   // carry the acknowledgement.
   void acknowledge() const;

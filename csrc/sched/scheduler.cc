@@ -77,6 +77,13 @@ std::string_view Scheduler::objection_to(Algorithm algorithm, const CallShape& c
   if (descriptor.is_only_for_reproducible_sums && (!must_reproduce || hosts.count() == 1)) {
     return "it is for reproducible sums across hosts";
   }
+  const auto keeps_to_cables = [&](Algorithm which) {
+    return descriptor_of(which).joins_consecutive_hosts && why_impossible(which).empty();
+  };
+  if (!hosts.is_switched() && !keeps_to_cables(algorithm) &&
+      std::ranges::any_of(kAlgorithms, keeps_to_cables)) {
+    return "it would send between hosts that no cable joins";
+  }
   if (descriptor.connects_all_pairs && has_several_algorithms(collective, hosts) &&
       hosts.count() > 1 && hosts.ranks() > kMostRanksFullyConnected) {
     return "it would connect every pair of ranks";

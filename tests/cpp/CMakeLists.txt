@@ -7,6 +7,7 @@ add_executable(engine_tests
   engine/proxy_test.cc
   engine/shared_executor_test.cc
   net/connector_test.cc
+  net/forwarding_test.cc
   net/link_test.cc
   net/network_test.cc
   net/rendezvous_test.cc

@@ -59,8 +59,7 @@ GroupInfo initial_info(const GroupRanks& members, const Settings& settings) {
 }
 
 Hosts hosts_for_tensors(const GroupInfo& group, bool on_cuda) {
-  return group.settings.transports.is_local(on_cuda) ? group.hosts
-                                                     : Hosts::one_each(group.members.ranks);
+  return group.settings.transports.is_local(on_cuda) ? group.hosts : group.hosts.split();
 }
 
 LocalPeers open_local_peers(const GroupInfo& group, Store& store, Duration timeout) try {
@@ -192,6 +191,7 @@ void Bootstrap::join_network(Rendezvous& rendezvous, Store& store, int host_lead
   const GroupRanks& members = group_.members;
   const Settings& settings = group_.settings;
   const bool is_one_machine = group_.ranks_on_machine == members.ranks;
+  const Credentials credentials{rendezvous.secret(), members.rank, members.ranks};
   std::vector<Interface> all;
   try {
     require(settings.transports.has_network(),
@@ -201,8 +201,7 @@ void Bootstrap::join_network(Rendezvous& rendezvous, Store& store, int host_lead
     const std::vector<Interface> chosen = choose_interfaces(
         all, settings.network.interfaces,
         is_one_machine ? std::nullopt : own_address_towards(store.host()), is_one_machine);
-    network_ = std::make_shared<Network>(
-        Credentials{rendezvous.secret(), members.rank, members.ranks}, chosen, settings.log);
+    network_ = std::make_shared<Network>(credentials, chosen, settings.log);
     group_.rdma = settings.transports.ib
                       ? find_rdma_ports(settings)
                       : RdmaPorts{{}, "it is turned off by " + settings.network.ib_disabled_by};
@@ -218,13 +217,18 @@ void Bootstrap::join_network(Rendezvous& rendezvous, Store& store, int host_lead
     std::istringstream(entries[rank]) >> host_leaders[rank] >> group_.rdma_port_counts[rank] >>
         listings[rank];
   }
-  network_->set_directory({members.rank, std::move(listings), std::move(all)});
   group_.hosts = Hosts(host_leaders);
+  network_->set_directory(
+      Directory::make(credentials, group_.hosts, std::move(listings), std::move(all)));
+  if (const std::optional<Cabling>& cabling = network_->directory().cabling()) {
+    group_.hosts = group_.hosts.cabled_in(cabling->ring());
+  }
   group_.cpu_hosts = hosts_for_tensors(group_, false);
   group_.cuda_hosts = hosts_for_tensors(group_, true);
   group_.stripes = stripes_for(group_.hosts, group_.rdma_port_counts, settings.tuning);
   if (members.rank == 0)
-    settings.log.info(members.ranks, " ranks on ", group_.hosts.count(), " hosts");
+    settings.log.info(members.ranks, " ranks on ", group_.hosts.count(), " hosts",
+                      group_.hosts.is_switched() ? "" : " that are cabled to each other");
 }
 
 }  // namespace mycoll

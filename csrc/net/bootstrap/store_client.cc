@@ -48,7 +48,7 @@ Socket StoreClient::connect(const StoreAddress& address) {
     throw Fault(concat("the maker of the unique id has ended or cannot be reached (",
                        attempt.describe(), ')'));
   }
-  host_ = attempt.address().ip();
+  host_ = attempt.route().address.ip();
   return attempt.release();
 }
 

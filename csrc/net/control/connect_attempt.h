@@ -14,8 +14,22 @@ namespace mycoll {
 
 // One way to reach a peer's listener.
 struct Route {
+  // A rank that forwards the connection. It may belong to another group than the peer.
+  struct Hop {
+    Address address;
+    Credentials credentials;  // Ours, in its group.
+    int rank;
+  };
+
   Address address;
   std::optional<Address> source = std::nullopt;  // See Socket::connect().
+  std::vector<Hop> hops = {};
+
+  // Where the socket connects to if `passed` is 0, and else where the latest of so many hops does.
+  [[nodiscard]] const Address& address_after(size_t passed) const {
+    return passed < hops.size() ? hops[passed].address : address;
+  }
+  [[nodiscard]] std::string text() const;
 };
 
 // Makes one outgoing connection, including its handshake, without blocking. It tries the
@@ -39,8 +53,8 @@ class ConnectAttempt {
 
   // Whether the peer has replied at some address and has been sent our proof.
   [[nodiscard]] bool is_replied_to() const { return has_winner_; }
-  // The address that worked. Valid after kConnected.
-  [[nodiscard]] const Address& address() const { return tries_.front().target.route.address; }
+  // The route that worked. Valid after kConnected.
+  [[nodiscard]] const Route& route() const { return tries_.front().target.route; }
   // Gives up the connected socket. Valid after kConnected.
   Socket release() { return tries_.front().client.control().release(); }
   // The result so far at each address that was tried, for error messages.
@@ -54,10 +68,15 @@ class ConnectAttempt {
 
   struct Try {
     Target target;
-    HandshakeClient client;
+    HandshakeClient client;  // With the next hop, or with the peer once all hops are passed.
+    size_t hops_passed = 0;
+    bool awaits_verdict_of_hop = false;
   };
 
   void start_next(const Epoll& epoll);
+  [[nodiscard]] HandshakeClient greet(Socket socket, const Route& route, size_t hops_passed) const;
+  // Goes through the handshakes with the hops. Returns whether only the peer's is left.
+  bool pass_hops(Try& one) const;
   void read_replies(const Epoll& epoll);
   void give_up_on(std::list<Try>::iterator failed, const Error& error);
 

@@ -24,6 +24,11 @@ void ConnectionManager::connect(const ConnectionId& id, std::vector<Route> route
   attempts_.try_emplace(id, credentials_, id, routes);
 }
 
+void ConnectionManager::keep_only_forwarding() {
+  attempts_.clear();
+  only_forwards_ = true;
+}
+
 std::vector<ConnectionManager::Result> ConnectionManager::serve() {
   std::vector<Result> results;
   for (Listener::Accepted& accepted : listener_.serve()) judge(std::move(accepted), results);
@@ -43,6 +48,7 @@ std::string ConnectionManager::describe_attempts(int peer) const {
 
 void ConnectionManager::judge(Listener::Accepted accepted, std::vector<Result>& results) {
   const ConnectionId& id = accepted.id;
+  if (only_forwards_ && id.topic != Topic::kForwarding) return;
   // If both ranks have connected to each other at once, both keep the lower rank's connection.
   const auto own = attempts_.find(id);
   const bool has_crossed = own != attempts_.end() && own->second.is_replied_to();
@@ -50,26 +56,26 @@ void ConnectionManager::judge(Listener::Accepted accepted, std::vector<Result>& 
   accepted.server.send_verdict(keeps);
   if (!keeps) return;
   attempts_.erase(id);
-  hand_over(id, accepted.server.control().release(), results);
+  hand_over(id, accepted.server.control().release(), accepted.server.is_forwarded(), results);
 }
 
 bool ConnectionManager::advance_attempt(const ConnectionId& id, ConnectAttempt& attempt,
                                         std::vector<Result>& results) {
   const ConnectAttempt::Outcome outcome = attempt.advance(epoll_);
   if (outcome == ConnectAttempt::Outcome::kConnected) {
-    working_ips_.insert(attempt.address().ip());
-    hand_over(id, attempt.release(), results);
+    working_ips_.insert(attempt.route().address.ip());
+    hand_over(id, attempt.release(), !attempt.route().hops.empty(), results);
   } else if (outcome == ConnectAttempt::Outcome::kFailed) {
     results.push_back({id, {}, attempt.describe()});
   }
   return outcome != ConnectAttempt::Outcome::kPending;
 }
 
-void ConnectionManager::hand_over(const ConnectionId& id, Socket socket,
+void ConnectionManager::hand_over(const ConnectionId& id, Socket socket, bool is_forwarded,
                                   std::vector<Result>& results) {
   epoll_.forget(socket);
-  connected_.insert(id);
-  results.push_back({id, std::move(socket), ""});
+  if (id.topic != Topic::kForwarding) connected_.insert(id);
+  results.push_back({id, std::move(socket), "", is_forwarded});
 }
 
 }  // namespace mycoll

@@ -12,7 +12,8 @@
 namespace mycoll {
 
 // Opens and accepts a rank's TCP connections: one for each ConnectionId, whichever side connects
-// first. Drops any connection that fails the handshake. No function blocks. Not thread-safe.
+// first, and any number for Topic::kForwarding. Drops any connection that fails the handshake. No
+// function blocks. Not thread-safe.
 class ConnectionManager {
  public:
   static constexpr size_t kMaxUnauthenticated = 128;  // See Listener::Options.
@@ -22,6 +23,7 @@ class ConnectionManager {
     ConnectionId id;
     Socket socket;        // Not open if no address worked.
     std::string failure;  // If `socket` is not open, what went wrong at each address.
+    bool is_forwarded = false;
   };
 
   // Listens on each of `interfaces` that allows it, and throws an Error if none does. `epoll` must
@@ -35,6 +37,8 @@ class ConnectionManager {
   // Starts to connect to `id.peer` by `routes`; serve() returns the result. Does nothing if `id`
   // is already connected or has been tried before.
   void connect(const ConnectionId& id, std::vector<Route> routes);
+  // Ends all attempts, and from now on accepts only connections for Topic::kForwarding.
+  void keep_only_forwarding();
   // Accepts connections, advances all handshakes, and returns the new results. Call it after each
   // refresh of the epoll, and regularly while is_busy().
   std::vector<Result> serve();
@@ -50,11 +54,13 @@ class ConnectionManager {
   // Advances an outgoing connection. Returns true once the attempt is over.
   bool advance_attempt(const ConnectionId& id, ConnectAttempt& attempt,
                        std::vector<Result>& results);
-  void hand_over(const ConnectionId& id, Socket socket, std::vector<Result>& results);
+  void hand_over(const ConnectionId& id, Socket socket, bool is_forwarded,
+                 std::vector<Result>& results);
 
   Credentials credentials_;
   Epoll& epoll_;
   Listener listener_;
+  bool only_forwards_ = false;
   std::map<ConnectionId, ConnectAttempt> attempts_;
   std::set<ConnectionId> attempted_;  // Every ID for which an attempt was ever started.
   std::set<ConnectionId> connected_;

@@ -30,13 +30,14 @@ void expect_tag(uint64_t given, uint64_t wanted) {
 }  // namespace
 
 HandshakeClient::HandshakeClient(Socket socket, const Credentials& credentials,
-                                 const ConnectionId& id)
+                                 const ConnectionId& id, bool is_forwarded)
     : control_(std::move(socket)),
       secret_(credentials.secret),
       hello_{wire_version(),
              credentials.rank,
              id.peer,
-             static_cast<uint32_t>(id.topic),
+             static_cast<uint16_t>(id.topic),
+             static_cast<uint16_t>(is_forwarded),
              static_cast<uint16_t>(id.stripe),
              static_cast<uint16_t>(id.path),
              random_word()} {

@@ -29,7 +29,8 @@ struct Hello {
   int64_t version;  // The client's wire_version().
   int32_t from;
   int32_t to;
-  uint32_t topic;
+  uint16_t topic;
+  uint16_t is_forwarded;  // Whether another rank lies between the client and the server.
   uint16_t stripe;
   uint16_t path;
   uint64_t nonce;
@@ -41,7 +42,8 @@ struct Hello {
 class HandshakeClient {
  public:
   // Sends the Hello, as soon as `socket` is connected.
-  HandshakeClient(Socket socket, const Credentials& credentials, const ConnectionId& id);
+  HandshakeClient(Socket socket, const Credentials& credentials, const ConnectionId& id,
+                  bool is_forwarded = false);
 
   // Whether the server's reply has arrived, which proves that it is the intended rank. The client
   // may then go on, or drop the connection.
@@ -74,6 +76,7 @@ class HandshakeServer {
   void send_verdict(bool keeps);
 
   [[nodiscard]] bool has_valid_hello() const { return hello_.has_value(); }
+  [[nodiscard]] bool is_forwarded() const { return hello_ && hello_->is_forwarded != 0; }
   [[nodiscard]] ControlSocket& control() { return control_; }
 
  private:

@@ -1,7 +1,7 @@
 #include "net/control/interfaces.h"
 
 #include <ifaddrs.h>
-#include <net/if.h>
+#include <linux/if.h>
 
 #include <algorithm>
 #include <array>
@@ -21,9 +21,10 @@ bool serves_containers(const std::string& name) {
   return std::ranges::any_of(kPrefixes, [&](const char* start) { return name.starts_with(start); });
 }
 
+// IFF_LOWER_UP follows the carrier at once, whereas IFF_RUNNING may lag by a second.
 bool is_nic(const ifaddrs& entry) {
   constexpr unsigned kOfSoftware = IFF_LOOPBACK | IFF_POINTOPOINT | IFF_NOARP;
-  return (entry.ifa_flags & (kOfSoftware | IFF_RUNNING)) == IFF_RUNNING &&
+  return (entry.ifa_flags & (kOfSoftware | IFF_LOWER_UP)) == IFF_LOWER_UP &&
          !serves_containers(entry.ifa_name);
 }
 

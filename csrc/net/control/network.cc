@@ -1,7 +1,9 @@
 #include "net/control/network.h"
 
+#include <thread>
 #include <utility>
 
+#include "base/interrupt.h"
 #include "base/text.h"
 
 namespace mycoll {
@@ -30,7 +32,7 @@ std::string Network::listing() const {
   return write_listing(manager_->interfaces());
 }
 
-void Network::set_directory(Directory directory) {
+void Network::set_directory(std::shared_ptr<const Directory> directory) {
   const std::scoped_lock lock(mutex_);
   directory_ = std::move(directory);
 }
@@ -42,18 +44,42 @@ void Network::open(Handlers handlers) {
 
 void Network::close(const std::string& goodbye) {
   const std::scoped_lock lock(handling_, mutex_);
-  if (!manager_) return;
+  if (std::exchange(is_closed_, true)) return;
   for (auto& [peer, control] : controls_) control.send(kGoodbye + goodbye);
   controls_.clear();
   untaken_.clear();
   has_incoming_ = false;
+  manager_->keep_only_forwarding();
+  stop_listening_if_unused();
+}
+
+// Ranks whose control sockets pass through this one may yet open connections for data.
+void Network::stop_listening_if_unused() {
+  if (!is_closed_ || (forwarder_ && !forwarder_->is_idle())) return;
   manager_.reset();
   SocketThread::instance().remove(*this);
 }
 
+void Network::wait_while_forwarding(Clock::time_point deadline) const {
+  constexpr std::chrono::seconds kLongestSilence(30);
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<const Forwarder> forwarder = forwarder_;
+  lock.unlock();
+  const InterruptWatch interrupt;
+  while (forwarder && !forwarder->is_idle() && !interrupt.is_due() &&
+         Clock::now() < std::min(deadline, forwarder->last_active() + kLongestSilence)) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+bool Network::is_forwarded(const ConnectionId& id) const {
+  const std::scoped_lock lock(mutex_);
+  return forwarded_.contains(id);
+}
+
 std::optional<Socket> Network::take(const ConnectionId& id) {
   const std::scoped_lock lock(mutex_);
-  if (manager_ && asked_.insert(id).second) {
+  if (!is_closed_ && asked_.insert(id).second) {
     connect({id.peer, Topic::kControl});
     connect(id);
   }
@@ -138,6 +164,7 @@ bool Network::serve() {
   deliver_published();
   const bool has_new_sockets = untaken_.size() > untaken_before;
   const bool is_busy = manager_->is_busy();
+  stop_listening_if_unused();
   lock.unlock();
 
   for (const auto& [peer, message] : received.messages) handlers_.on_message(peer, message);
@@ -151,7 +178,7 @@ bool Network::serve() {
 }
 
 void Network::connect(const ConnectionId& id) {
-  manager_->connect(id, directory_.routes_for(id));
+  manager_->connect(id, directory_->routes_for(id));
   SocketThread::instance().wake();
 }
 
@@ -173,6 +200,8 @@ void Network::admit(ConnectionManager::Result result) {
     return record_loss(peer, Evidence::kUnreachable,
                        concat("had ended or could not be reached (", result.failure, ')'));
   }
+  if (result.id.topic == Topic::kForwarding) return forward(std::move(result));
+  if (result.is_forwarded) forwarded_.insert(result.id);
   // The peer is reachable after all: a firewall may allow connecting in only one direction.
   std::erase_if(losses_, [&](const auto& entry) {
     return entry.first == peer && entry.second.evidence == Evidence::kUnreachable;
@@ -193,7 +222,17 @@ void Network::admit(ConnectionManager::Result result) {
   for (const std::string& message : broadcasts_) control.send(message);
 }
 
-bool Network::read_control_socket(int peer, ControlSocket& control, Received& received) {
+void Network::forward(ConnectionManager::Result request) try {
+  if (!forwarder_) {
+    forwarder_ =
+        std::make_shared<Forwarder>(std::bind_front(&Directory::may_forward_to, directory_));
+  }
+  forwarder_->add(std::move(request.socket), request.is_forwarded);
+} catch (const Error& error) {
+  log_.warn(error.what(), "cannot forward a connection of rank ", request.id.peer);
+}
+
+bool Network::read_control_socket(int peer, ControlSocket& control, Received& received) const {
   try {
     while (const std::optional<std::string> message = control.receive()) {
       if (message->starts_with(kMessage)) received.messages.emplace_back(peer, message->substr(1));
@@ -203,6 +242,13 @@ bool Network::read_control_socket(int peer, ControlSocket& control, Received& re
       }
     }
     return false;
+  } catch (const ConnectionReset&) {
+    if (forwarded_.contains({peer, Topic::kControl})) {
+      received.losses.emplace_back(peer, Evidence::kLostConnection,
+                                   "lost the rank that forwarded its connection");
+    } else {
+      received.losses.emplace_back(peer, Evidence::kControlSocketClosed, "exited");
+    }
   } catch (const PeerClosed&) {
     received.losses.emplace_back(peer, Evidence::kControlSocketClosed, "exited");
   } catch (const Error& error) {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -13,6 +14,7 @@
 
 #include "net/control/connection_manager.h"
 #include "net/control/directory.h"
+#include "net/control/forwarder.h"
 #include "net/control/socket_thread.h"
 
 namespace mycoll {
@@ -20,7 +22,7 @@ namespace mycoll {
 // A rank's TCP sockets to the ranks that it reaches over the network. They are made on demand, on
 // the SocketThread. Sockets for data are handed out by take(). Each peer also gets a control
 // socket, which carries messages that are opaque to this class, and whose end shows that the peer
-// is gone. Thread-safe.
+// is gone. If the hosts have no switch, it also forwards other ranks' connections. Thread-safe.
 class Network final : public SocketThread::Client, public std::enable_shared_from_this<Network> {
  public:
   // How long a leaving rank waits for its peers to take its last data. A peer that needs longer is
@@ -48,19 +50,24 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   // The write_listing() of the interfaces on which this rank listens. Not valid after close().
   [[nodiscard]] std::string listing() const;
   // Must precede take() and add_subscriber(), and may be called only once.
-  void set_directory(Directory directory);
-  [[nodiscard]] const Directory& directory() const { return directory_; }
+  void set_directory(std::shared_ptr<const Directory> directory);
+  [[nodiscard]] const Directory& directory() const { return *directory_; }
   // Starts making and accepting connections. The socket thread keeps this object alive until
   // close().
   void open(Handlers handlers);
   // Sends `goodbye` over every control socket, and closes all sockets that were not taken. Waits
-  // for a running handler. Later calls do nothing.
+  // for a running handler. Later calls do nothing. Forwarding goes on until no rank uses it.
   void close(const std::string& goodbye = "");
+  // Waits while other ranks' connections pass through this one, since they would end with this
+  // process. Gives up at the deadline, on Ctrl-C, or when they have been silent for half a minute.
+  void wait_while_forwarding(Clock::time_point deadline) const;
 
   // Returns the data connection `id`, once; empty while it is not established. The first call
   // starts to connect, and also opens a control socket to the peer. If only a further path fails,
   // that is no loss of the peer.
   std::optional<Socket> take(const ConnectionId& id);
+  // Whether other ranks forward a connection that take() has returned.
+  [[nodiscard]] bool is_forwarded(const ConnectionId& id) const;
   // Whether any main path for Topic::kCpuLinks waits to be taken. Takes no lock.
   [[nodiscard]] bool has_incoming() const { return has_incoming_; }
   // The peer of each main path for Topic::kCpuLinks that waits to be taken.
@@ -112,7 +119,9 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   void deliver_published();
   void admit(ConnectionManager::Result result);
   // Reads all messages that have arrived from `peer`. Returns whether the socket has ended.
-  static bool read_control_socket(int peer, ControlSocket& control, Received& received);
+  bool read_control_socket(int peer, ControlSocket& control, Received& received) const;
+  void forward(ConnectionManager::Result request);
+  void stop_listening_if_unused();
   void record_loss(int peer, Evidence evidence, std::string text);
   void update_has_incoming();
 
@@ -121,8 +130,11 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
 
   mutable std::mutex mutex_;
   Epoll epoll_;
-  std::unique_ptr<ConnectionManager> manager_;  // Null once closed.
-  Directory directory_;
+  std::unique_ptr<ConnectionManager> manager_;  // Null once closed, unless it still forwards.
+  bool is_closed_ = false;
+  std::shared_ptr<const Directory> directory_;
+  std::shared_ptr<Forwarder> forwarder_;  // Null until a rank asks for it.
+  std::set<ConnectionId> forwarded_;
   Log log_;
   std::set<ConnectionId> asked_;            // The IDs for which take() has been called.
   std::map<ConnectionId, Socket> untaken_;  // Data connections that wait for take().

@@ -12,10 +12,18 @@ namespace mycoll {
 
 SocketThread& SocketThread::instance() { return per_process<SocketThread>(); }
 
-SocketThread::SocketThread() : bell_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), "eventfd") {}
+SocketThread& SocketThread::for_forwarding() {
+  struct Forwarding {
+    SocketThread thread{"mycoll-forward"};
+  };
+  return per_process<Forwarding>().thread;
+}
+
+SocketThread::SocketThread(const char* name)
+    : name_(name), bell_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), "eventfd") {}
 
 void SocketThread::add(std::shared_ptr<Client> client) {
-  clients_.add(std::move(client), "mycoll-sockets", [this] { run(); });
+  clients_.add(std::move(client), name_, [this] { run(); });
   wake();
 }
 

@@ -7,9 +7,8 @@
 
 namespace mycoll {
 
-// The thread that makes and accepts TCP connections and reads control sockets, whatever a rank's
-// other threads are doing. All groups of a process share it. It moves no tensor data, and sleeps
-// until a socket is ready.
+// A thread that serves sockets, whatever a rank's other threads are doing. All groups of a process
+// share it. It sleeps until a socket is ready.
 class SocketThread {
  public:
   class Client {
@@ -22,8 +21,13 @@ class SocketThread {
     virtual bool serve() = 0;
   };
 
+  // The thread that makes and accepts connections and reads control sockets. It moves no tensor
+  // data.
   static SocketThread& instance();
-  SocketThread();
+  // The thread of all Forwarders.
+  static SocketThread& for_forwarding();
+  // For `name`, see start_thread().
+  explicit SocketThread(const char* name = "mycoll-sockets");
 
   void add(std::shared_ptr<Client> client);
   // Removes a client. It may be served once more, and is kept alive until then.
@@ -34,6 +38,7 @@ class SocketThread {
  private:
   void run();
 
+  const char* name_;
   PrivateFd bell_;  // An eventfd that wake() writes.
   ClientList<Client> clients_;
 };

@@ -106,10 +106,11 @@ bool Connection::establish() {
     // the one assigned to that GPU, so it needs no such offset.
     const int local_rank = staging_.device.ports.empty() ? group_.local_rank() : 0;
     const int turn = local_rank * group_.stripes + id_.stripe;
+    Negotiation::Options options{rdma.in_order(staging_.device.ports, turn), rdma.why_none,
+                                 rank < id_.peer};
+    if (network_.is_forwarded(id_)) options = {{}, "no cable joins the two hosts", rank < id_.peer};
     negotiation_.emplace(std::move(*socket), TransportContext{socket_, staging_, flow_, id_.stripe},
-                         Negotiation::Options{rdma.in_order(staging_.device.ports, turn),
-                                              rdma.why_none, rank < id_.peer},
-                         group_.settings);
+                         std::move(options), group_.settings);
   }
   const bool moved = negotiation_->advance();
   if (negotiation_->is_over()) {

@@ -27,6 +27,8 @@ struct AlgorithmDescriptor {
   bool connects_all_pairs = false;
   // There is a plan for each of the topology's rings, so a call may use several channels.
   bool follows_rings = false;
+  // A host exchanges data only with the hosts before and after it, and so needs no switch.
+  bool joins_consecutive_hosts = false;
   // A plan may name its own rank as a peer, so the link from a rank to itself must be connected
   // too.
   bool sends_to_self = false;

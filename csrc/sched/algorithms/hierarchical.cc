@@ -228,7 +228,9 @@ CriticalPath critical_path(const PlanRequest& self) {
 
 }  // namespace
 
-const AlgorithmDescriptor kHierarchicalAlgorithm{
-    .supports = supports, .plan = plan_hierarchical, .critical_path = critical_path};
+const AlgorithmDescriptor kHierarchicalAlgorithm{.supports = supports,
+                                                 .plan = plan_hierarchical,
+                                                 .critical_path = critical_path,
+                                                 .joins_consecutive_hosts = true};
 
 }  // namespace mycoll

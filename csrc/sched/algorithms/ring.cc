@@ -111,7 +111,10 @@ CriticalPath critical_path(const PlanRequest& self) {
 
 }  // namespace
 
-const AlgorithmDescriptor kRingAlgorithm{
-    .supports = supports, .plan = plan_ring, .critical_path = critical_path, .follows_rings = true};
+const AlgorithmDescriptor kRingAlgorithm{.supports = supports,
+                                         .plan = plan_ring,
+                                         .critical_path = critical_path,
+                                         .follows_rings = true,
+                                         .joins_consecutive_hosts = true};
 
 }  // namespace mycoll

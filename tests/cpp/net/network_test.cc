@@ -28,7 +28,8 @@ class Rank {
 
   Network* operator->() const { return network_.get(); }
   void expect_peer_at(const std::string& listing) const {
-    network_->set_directory({1 - id_.peer, {listing, listing}, {}});
+    network_->set_directory(
+        Directory::make({{}, 1 - id_.peer, 2}, Hosts::one_each(2), {listing, listing}, {}));
   }
   [[nodiscard]] std::optional<Socket> take() const { return network_->take(id_); }
 

@@ -30,7 +30,7 @@ inline void send_all(const Socket& socket, std::string bytes) {
 // Returns all that a socket receives until the other side closes it.
 inline std::string rest_of(const Socket& socket) {
   std::string all;
-  std::array<char, 256> buffer{};
+  std::array<char, 16384> buffer{};
   std::array piece{iovec{buffer.data(), buffer.size()}};
   eventually([&] {
     try {

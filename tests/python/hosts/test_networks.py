@@ -2,7 +2,12 @@
 
 import pytest
 
-from benchmarks.suite.namespaces import switched_hosts, why_no_namespaces
+from benchmarks.suite.namespaces import (
+    cable_in_a_ring,
+    switched_hosts,
+    unconnected_hosts,
+    why_no_namespaces,
+)
 from programs import assert_all_succeed, run_ranks
 
 NO_RDMA = {"NCCL_IB_DISABLE": "1"}
@@ -59,3 +64,78 @@ def test_a_nic_that_the_settings_exclude_is_left_out(tmp_path):
         env = NO_RDMA | {"NCCL_SOCKET_IFNAME": "eth1"}
         assert_all_succeed(run_on(hosts, LARGE_CALLS, tmp_path, env=env))
         assert shares_of_traffic(hosts[0], 2)[0] < 0.001
+
+
+@pytest.fixture
+def ring():
+    """Five hosts without a switch, listed in another order than that of their cables."""
+    with unconnected_hosts(range(5)) as hosts:
+        cable_in_a_ring([hosts[index] for index in (0, 3, 1, 4, 2)])
+        yield hosts
+
+
+def test_every_call_works_without_a_switch(ring, tmp_path, device):
+    body = """
+        join()
+        ranks = torch.arange(size, device=device)
+        for count in 1, 200_000:
+            own = ranks[rank].repeat(count)
+            dist.all_reduce(total := own.clone())
+            assert torch.equal(total, ranks.sum().repeat(count))
+            sent = (ranks + 10 * rank).repeat_interleave(count)
+            dist.all_to_all_single(got := torch.empty_like(sent), sent)
+            assert torch.equal(got, (10 * ranks + rank).repeat_interleave(count))
+        # No cable joins the hosts of ranks 0 and 1, and the host between them has no member.
+        pair = dist.new_group([0, 1])
+        if rank < 2:
+            dist.all_reduce(total := own.clone(), group=pair)
+            assert total.unique().tolist() == [1]
+        time.sleep(2 * (rank == 1))  # The ranks that forward for it reach their ends first.
+        parts = [torch.empty_like(own) for _ in range(size)] if rank == 0 else None
+        dist.gather(own, parts)
+        assert rank != 0 or torch.equal(torch.cat(parts), ranks.repeat_interleave(count))
+    """
+    assert_all_succeed(run_on([*ring, ring[2]], body, tmp_path, device))
+
+
+def test_an_all_reduce_crosses_each_cable_once(ring, tmp_path):
+    body = """
+        join()
+        dist.all_reduce(torch.ones(1_000_000, dtype=torch.int32))
+    """
+    assert_all_succeed(run_on(ring, body, tmp_path))
+    for host in ring:
+        assert host.bytes_sent("next") + host.bytes_sent("previous") == pytest.approx(
+            2 * 4 / 5 * 4e6, rel=0.05
+        )
+
+
+def test_cables_are_preferred_to_a_slow_network_beside_them(tmp_path):
+    with switched_hosts(4, megabits=[20]) as hosts:
+        cable_in_a_ring([hosts[index] for index in (0, 2, 1, 3)])
+        assert_all_succeed(run_on(hosts, LARGE_CALLS, tmp_path))
+        for host in hosts:
+            assert (
+                host.bytes_sent("eth0")
+                < (host.bytes_sent("next") + host.bytes_sent("previous")) / 2
+            )
+
+
+def test_the_death_of_a_forwarding_rank_is_blamed_on_it_alone(ring, tmp_path):
+    body = """
+        import mycoll
+        join()
+        try:
+            for step in range(3):
+                if (rank, step) == (3, 1):
+                    time.sleep(1)
+                    os.kill(os.getpid(), signal.SIGKILL)
+                dist.all_to_all_single(torch.empty(size), torch.ones(size))
+        except dist.DistBackendError as error:
+            assert mycoll.missing_ranks() == [3], error
+            dist.shrink_group([3])
+        dist.all_to_all_single(got := torch.empty(size - 1), torch.full([size - 1], float(rank)))
+        assert got.tolist() == [0, 1, 2, 4]
+    """
+    results = run_on(ring, body, tmp_path)
+    assert_all_succeed(results[:3] + results[4:])

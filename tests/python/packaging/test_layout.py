@@ -29,7 +29,7 @@ MAY_INCLUDE = {
     "kernels/cuda/interpreter": "kernels kernels/cuda",
     "kernels/cuda/specialised": "kernels kernels/cuda",
     "net": "os topo",
-    "net/control": "os net",
+    "net/control": "os topo net",
     "net/local": "os net",
     "net/remote": "os net net/control",
     "net/remote/tcp": "os net net/remote",
