@@ -77,6 +77,7 @@ add_library(mycoll_engine SHARED
   csrc/net/bootstrap/rendezvous.cc
   csrc/net/bootstrap/store_client.cc
   csrc/net/bootstrap/store_server.cc
+  csrc/net/bootstrap/table_tree.cc
   csrc/net/control/connect_attempt.cc
   csrc/net/control/connection_manager.cc
   csrc/net/control/control_socket.cc

@@ -22,12 +22,14 @@ class Communicator::Core final : public ProgressThread::Client, public CudaMonit
         cpu(connect(options.local_transport)) {
     // Rank 0 must not reuse or destroy the store before all ranks are done with it, hence a
     // barrier. On one host, having connected the CPU links to every rank proves that already.
-    if (context.network() == nullptr) return;
-    const auto barrier = std::make_shared<Request>(out_of_band_barrier(), nullptr);
-    barrier->call.on_behalf_of = AwaitedCall::start_up();
-    cpu.submit(barrier);
-    cpu.wait(barrier, Clock::time_point::max());
-    if (barrier->error) std::rethrow_exception(barrier->error);
+    if (context.network() != nullptr) {
+      const auto barrier = std::make_shared<Request>(out_of_band_barrier(), nullptr);
+      barrier->call.on_behalf_of = AwaitedCall::start_up();
+      cpu.submit(barrier);
+      cpu.wait(barrier, Clock::time_point::max());
+      if (barrier->error) std::rethrow_exception(barrier->error);
+    }
+    context.finish_start_up();
   }
 
   Activity poll() override { return cpu.poll(); }

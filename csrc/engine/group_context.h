@@ -23,6 +23,8 @@ class GroupContext {
   [[nodiscard]] LocalPeers& local_peers() { return bootstrap_.local_peers(); }
   // Null if no data has to cross the network.
   [[nodiscard]] Network* network() const { return bootstrap_.network(); }
+  // See Bootstrap::finish().
+  void finish_start_up() { bootstrap_.finish(); }
   [[nodiscard]] Health& health() { return health_; }
   // The meters of the network links for CPU tensors, and of those for CUDA tensors.
   [[nodiscard]] TrafficMeter& cpu_meter() { return cpu_meter_; }

@@ -137,7 +137,7 @@ std::shared_ptr<Comm> Comm::start_child(const Options& options,
 }
 
 void Comm::join_at(const Place& place) {
-  StoreClient store(place.store, is_cancelled_);
+  StoreClient store(place.store, [this] { return is_cancelled_.load(); });
   GroupOptions group{.members = place.members, .timeout = kNoTimeout, .settings = {}};
   Settings& settings = group.settings;
   std::vector<StoreAddress> stores(place.members.ranks);

@@ -133,14 +133,18 @@ AllowedTransports agreed_transports(AllowedTransports own,
 Bootstrap::Bootstrap(Store& store, const GroupRanks& members, const Settings& settings,
                      Duration timeout)
     : group_(initial_info(members, settings)),
-      local_peers_(open_local_peers(group_, store, timeout)) {
-  Rendezvous rendezvous(store, members, settings.summary(), timeout);
+      local_peers_(open_local_peers(group_, store, timeout)),
+      rendezvous_(std::make_unique<Rendezvous>(store, members, settings.summary(), timeout)) {
+  Rendezvous& rendezvous = *rendezvous_;
   for (const std::string& warning : settings.warnings) settings.log.warn(warning);
   const std::vector<int> host_members = find_host_members(rendezvous);
+  const bool needs_network =
+      std::ssize(host_members) < members.ranks || hosts_for_tensors(group_, false).count() > 1;
+  if (!needs_network) rendezvous.pass_tables_on({}, settings.log);
   // Only now is it known whether any rank asks for reproducible sums.
   group_.settings.check_compression(settings.compression);
   const AllowedTransports& agreed = group_.settings.transports;
-  if (std::ssize(host_members) < members.ranks || hosts_for_tensors(group_, false).count() > 1) {
+  if (needs_network) {
     join_network(rendezvous, store, host_members.front());
   } else if (members.ranks > 1 && !agreed.shm && !agreed.p2p) {
     rendezvous.fail("its MYCOLL_TRANSPORTS has no transport that all other ranks allow");
@@ -202,6 +206,7 @@ void Bootstrap::join_network(Rendezvous& rendezvous, Store& store, int host_lead
         all, settings.network.interfaces,
         is_one_machine ? std::nullopt : own_address_towards(store.host()), is_one_machine);
     network_ = std::make_shared<Network>(credentials, chosen, settings.log);
+    rendezvous.pass_tables_on(chosen, settings.log);
     group_.rdma = settings.transports.ib
                       ? find_rdma_ports(settings)
                       : RdmaPorts{{}, "it is turned off by " + settings.network.ib_disabled_by};

@@ -26,6 +26,8 @@ class Bootstrap {
   [[nodiscard]] LocalPeers& local_peers() { return local_peers_; }
   // Null if no data has to cross the network.
   [[nodiscard]] Network* network() const { return network_.get(); }
+  // Call this once all ranks are known to have joined. Until then, some may be asking this one.
+  void finish() { rendezvous_.reset(); }
 
  private:
   // The first round of the rendezvous. Returns the ranks of this host, in rising order.
@@ -35,6 +37,7 @@ class Bootstrap {
 
   GroupInfo group_;
   LocalPeers local_peers_;
+  std::unique_ptr<Rendezvous> rendezvous_;
   std::shared_ptr<Network> network_;
 };
 

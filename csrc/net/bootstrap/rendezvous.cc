@@ -17,7 +17,6 @@ using namespace std::chrono_literals;
 
 const char* const kAnnouncementKey = "mycoll/board";
 const char* const kRequestsKey = "mycoll/cards";
-const char* const kTableKey = "mycoll/table";
 
 constexpr Duration kShortestPause = 200us;
 // How long rank 0 holds back a refusal, so that ranks which are about to join receive it too.
@@ -95,6 +94,7 @@ struct Rendezvous::JoinRequest {
 Rendezvous::Rendezvous(Store& store, GroupRanks members, std::string settings, Duration timeout)
     : store_(store),
       members_(std::move(members)),
+      tables_(store, members_),
       settings_(std::move(settings)),
       timeout_(timeout),
       deadline_(deadline_after(timeout)) {}
@@ -105,6 +105,7 @@ std::vector<std::string> Rendezvous::all_gather(const std::string& entry) {
 }
 
 void Rendezvous::fail(const std::string& reason) {
+  if (round_ > 0) tables_.serve_on({}, {});
   take_part({wire_version(), epoch_, ++round_, members_.rank, members_.ranks, settings_, "",
              on_one_line(reason)});
   throw Fault(reason);
@@ -150,7 +151,7 @@ std::vector<std::string> Rendezvous::lead(const JoinRequest& own) {
       std::string table;
       for (const std::string& entry : entries) table += entry + '\n';
       store_.set(kRequestsKey, "");
-      store_.set(kTableKey, table);
+      tables_.publish(table);
       announce("", round_);
       return entries;
     } else if (is_last_try) {
@@ -193,10 +194,10 @@ std::vector<std::string> Rendezvous::follow(JoinRequest own) {
   throw Fault(describe_missing(missing.empty() ? std::vector{0} : missing));
 }
 
-// Reads every rank's entry. Empty if the table is malformed or lacks our entry, as when rank 0
-// built it from a request that an earlier attempt of this rank left in the store.
+// Reads every rank's entry. Empty if the table is not here yet, is malformed, or lacks our entry,
+// as when rank 0 built it from a request that an earlier attempt of this rank left in the store.
 std::optional<std::vector<std::string>> Rendezvous::read_table(const JoinRequest& own) {
-  const std::string table = store_.peek(kTableKey);
+  const std::string table = tables_.try_read(epoch_, round_).value_or("");
   const std::vector<std::string_view> lines = split(table, '\n');
   if (std::ssize(lines) != members_.ranks + 1 || lines[own.rank] != own.entry) return std::nullopt;
   return std::vector<std::string>(lines.begin(), lines.end() - 1);

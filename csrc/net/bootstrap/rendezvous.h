@@ -8,6 +8,7 @@
 #include "base/group_ranks.h"
 #include "base/interrupt.h"
 #include "net/bootstrap/store.h"
+#include "net/bootstrap/table_tree.h"
 #include "net/secret.h"
 
 namespace mycoll {
@@ -21,6 +22,7 @@ namespace mycoll {
 // is ignored.
 //
 // Rank 0 must not reuse the keys, or shut the store down, until all ranks have read the last table.
+// Until then, every rank should also keep this object, which may be serving tables to others.
 class Rendezvous {
  public:
   // `settings` is a list of words, separated by spaces, on which all ranks must agree. `timeout`
@@ -31,6 +33,10 @@ class Rendezvous {
   // entry must be unique to this attempt to join. Throws a Fault that names the ranks which are
   // late, or differ in wire version or settings.
   std::vector<std::string> all_gather(const std::string& entry);
+  // In a group of more than TableTree::kFanOut ranks, each must call this after the first round.
+  void pass_tables_on(const std::vector<Interface>& interfaces, const Log& log) {
+    tables_.serve_on(interfaces, log);
+  }
   // Takes part in the next round only to make every rank throw a Fault that gives `reason`.
   [[noreturn]] void fail(const std::string& reason);
 
@@ -65,6 +71,7 @@ class Rendezvous {
 
   Store& store_;
   GroupRanks members_;
+  TableTree tables_;
   std::string settings_;
   Duration timeout_;
   Clock::time_point deadline_;

@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/text.h"
 #include "base/wire_version.h"
@@ -31,8 +32,8 @@ std::vector<Address> endpoints_of(const StoreAddress& address) {
 
 }  // namespace
 
-StoreClient::StoreClient(const StoreAddress& address, const std::atomic<bool>& is_cancelled)
-    : is_cancelled_(is_cancelled),
+StoreClient::StoreClient(const StoreAddress& address, std::function<bool()> is_cancelled)
+    : is_cancelled_(std::move(is_cancelled)),
       space_(address.space),
       control_(connect(address), ControlSocket::kLongMessage) {}
 
@@ -84,7 +85,7 @@ void StoreClient::clear() { request(StoreRequest::kClear, ""); }
 
 // Returns only when the kernel has all of the request, since others may be waiting for it.
 void StoreClient::request(StoreRequest::Kind kind, const std::string& key, std::string_view value) {
-  if (is_cancelled_) throw Fault("start-up was aborted");
+  if (is_cancelled_()) throw Fault("start-up was aborted");
   control_.send(concat(to_bytes(StoreRequest{kind, space_}), key, '\0', value));
   while (kind != StoreRequest::kPeek && !control_.has_sent_all()) {
     await_event();
@@ -94,7 +95,7 @@ void StoreClient::request(StoreRequest::Kind kind, const std::string& key, std::
 
 void StoreClient::await_event() {
   constexpr int kCheckMilliseconds = 50;
-  if (is_cancelled_) throw Fault("start-up was aborted");
+  if (is_cancelled_()) throw Fault("start-up was aborted");
   pollfd readable{epoll_.fd(), POLLIN, 0};
   poll(&readable, 1, kCheckMilliseconds);
   epoll_.refresh();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <atomic>
+#include <functional>
 
 #include "net/bootstrap/store.h"
 #include "net/bootstrap/store_protocol.h"
@@ -8,12 +8,12 @@
 
 namespace mycoll {
 
-// A connection to a store that open_store() has made, in this process or another.
+// A connection to a StoreServer, in this process or another.
 class StoreClient final : public Store {
  public:
   // Connects. Throws a UsageError if `address` is not one, and a Fault if its server cannot be
-  // reached or has another wire version. Every wait throws a Fault once `is_cancelled` is set.
-  StoreClient(const StoreAddress& address, const std::atomic<bool>& is_cancelled);
+  // reached or has another wire version. Every wait throws a Fault once `is_cancelled` holds.
+  StoreClient(const StoreAddress& address, std::function<bool()> is_cancelled);
 
   // A value of more than kStorePieceBytes is not written atomically.
   void set(const std::string& key, const std::string& value) override;
@@ -28,7 +28,7 @@ class StoreClient final : public Store {
   void request(StoreRequest::Kind kind, const std::string& key, std::string_view value = "");
   void await_event();
 
-  const std::atomic<bool>& is_cancelled_;
+  std::function<bool()> is_cancelled_;
   uint64_t space_;
   Epoll epoll_;
   std::string host_;

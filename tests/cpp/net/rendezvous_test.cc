@@ -122,39 +122,74 @@ TEST(Rendezvous, OneRanksNetworkErrorIsToldToAll) {
   });
 }
 
-// Repeated reads of one key are not counted, since their number depends on how long a rank waits.
-TEST(Rendezvous, StoreRequestsDoNotGrowWithTheGroup) {
-  class CountingStore final : public Store {
-   public:
-    explicit CountingStore(Store& inner) : inner_(inner) {}
-    void set(const std::string& key, const std::string& value) override {
-      ++writes;
-      inner_.set(key, value);
-    }
-    void append(const std::string& key, const std::string& value) override {
-      ++writes;
-      inner_.append(key, value);
-    }
-    std::string peek(const std::string& key) override {
-      keys_read.insert(key);
-      return inner_.peek(key);
-    }
-    std::string host() override { return ""; }
+// One rank's view of a store. Repeated reads of a key count once, since their number depends on how
+// long the rank waits.
+class CountingStore final : public Store {
+ public:
+  explicit CountingStore(Store& inner) : inner_(inner) {}
+  void set(const std::string& key, const std::string& value) override {
+    ++writes;
+    inner_.set(key, value);
+  }
+  void append(const std::string& key, const std::string& value) override {
+    ++writes;
+    inner_.append(key, value);
+  }
+  std::string peek(const std::string& key) override {
+    keys_read.insert(key);
+    return inner_.peek(key);
+  }
+  std::string host() override { return ""; }
 
-    int writes = 0;
-    std::set<std::string> keys_read;
+  int writes = 0;
+  std::set<std::string> keys_read;
 
-   private:
-    Store& inner_;
-  };
+ private:
+  Store& inner_;
+};
 
+TEST(Rendezvous, TheStoreServesTablesToOnlyAFewRanks) {
   MemoryStore shared;
-  on_threads(24, [&](const GroupRanks& members) {
+  on_threads(TableTree::kFanOut + 3, [&](const GroupRanks& members) {
     CountingStore store(shared);
     const Communicator group(store, {members, kTimeout, only("tcp"), {}});
-    EXPECT_LE(store.writes, members.rank == 0 ? 8 : 3);
+    EXPECT_LE(store.writes, members.rank == 0 ? 8 : 4);
     EXPECT_LE(store.keys_read.size(), 2U);
+    EXPECT_EQ(store.keys_read.contains("mycoll/table"),
+              members.rank > 0 && members.rank < TableTree::kFanOut);
   });
+}
+
+TEST(TableTree, PassesTablesDownSeveralLevelsAndDoesWithoutAMirrorThatEnds) {
+  constexpr int kFanOut = TableTree::kFanOut;
+  constexpr int kRanks = kFanOut * kFanOut + 1;
+  const std::vector<Interface> loopback = choose_interfaces(list_interfaces(), {}, {}, true);
+  MemoryStore shared;
+  CountingStore store(shared);
+  TableTree root(shared, {0, kRanks, {}});
+  auto upper = std::make_unique<TableTree>(shared, GroupRanks{1, kRanks, {}});
+  TableTree lower(store, {kFanOut, kRanks, {}});
+  TableTree leaf(store, {kFanOut * kFanOut, kRanks, {}});
+
+  root.publish("first");
+  for (TableTree* rank : {upper.get(), &lower, &leaf}) {
+    EXPECT_EQ(rank->try_read(7, 1), "first");
+    if (rank != &leaf) {
+      EXPECT_EQ(leaf.try_read(7, 1), std::nullopt);
+    }
+    rank->serve_on(loopback, {});
+  }
+  EXPECT_EQ(TableTree(store, {kFanOut + 1, kRanks, {}}).try_read(8, 1), std::nullopt);
+  EXPECT_FALSE(store.keys_read.contains("mycoll/table"));
+
+  root.publish("second");
+  EXPECT_EQ(lower.try_read(7, 2), std::nullopt);
+  upper.reset();
+  std::optional<std::string> table;
+  while (!table) table = lower.try_read(7, 2);
+  EXPECT_EQ(table, "second");
+  root.publish("");
+  EXPECT_EQ(leaf.try_read(7, 2), "second");
 }
 
 TEST(IpcSocket, DropsMessagesWithoutItsSecret) {

@@ -5,7 +5,7 @@
 namespace mycoll::test {
 namespace {
 
-const std::atomic<bool> kNeverCancelled = false;
+constexpr auto kNeverCancelled = [] { return false; };
 
 StoreAddress store_on_loopback() {
   Settings settings;
