@@ -45,6 +45,7 @@ class TimedRun {
       const auto [now, index] = agenda_.top();
       agenda_.pop();
       Worker& worker = workers_[index];
+      depart(worker, now);
       if (worker.stages_done == worker.stages) continue;
       const std::optional<double> ready = ready_time(worker);
       worker.is_parked = !ready;
@@ -64,12 +65,14 @@ class TimedRun {
     uint64_t stages;
     uint64_t stages_done = 0;
     bool is_parked = false;  // Off the agenda until a peer runs a stage that uses a link to it.
+    // The running stage's messages for other hosts, by peer. They leave when the stage ends.
+    std::vector<std::pair<int, Volume>> outbox = {};
 
     [[nodiscard]] size_t stage() const { return stages_done % plan->stage_count(); }
   };
 
   struct Slots {
-    uint64_t sent = 0;
+    uint64_t sent = 0;  // Counts a message once its arrival time is known.
     uint64_t consumed = 0;
     std::array<double, kSlotDepth> arrives_at{};
     std::array<double, kSlotDepth> is_free_at{};
@@ -92,8 +95,9 @@ class TimedRun {
   }
 
   Pair& pair_for(const Worker& worker, const Operand& operand, bool is_source) {
-    const int from = is_source ? operand.index : worker.rank;
-    const int to = is_source ? worker.rank : operand.index;
+    return is_source ? pair_of(operand.index, worker.rank) : pair_of(worker.rank, operand.index);
+  }
+  Pair& pair_of(int from, int to) {
     const auto [entry, is_new] = pairs_.try_emplace({from, to});
     if (is_new) {
       entry->second = {fabric_.path(from, to), fabric_.kind_between(from, to),
@@ -125,9 +129,14 @@ class TimedRun {
     for_operands(worker, [&](const Operand& operand, bool is_source) {
       volume.add(*worker.plan, worker.stage(), operand);
       if (operand.kind != OperandKind::kPeer || is_source) return;
+      Volume message;
+      message.add(*worker.plan, worker.stage(), operand);
       const Pair& pair = pair_for(worker, operand, false);
-      if (pair.kind != PathKind::kNetwork)
-        moved_at = std::max(moved_at, carry(worker, pair, operand, now));
+      if (pair.kind == PathKind::kNetwork) {
+        worker.outbox.emplace_back(operand.index, message);
+      } else {
+        moved_at = std::max(moved_at, carry(pair, message, now));
+      }
     });
     const uint32_t memory = fabric_.memory_of(worker.rank, speeds_.memory_bandwidth);
     const double end =
@@ -135,37 +144,45 @@ class TimedRun {
         std::max({moved_at, now + pricing_.lane_time_for(volume), occupy(memory, volume, now)});
 
     for_operands(worker, [&](const Operand& operand, bool is_source) {
-      if (operand.kind == OperandKind::kPeer) signal(worker, operand, is_source, now, end);
+      if (operand.kind != OperandKind::kPeer) return;
+      Pair& pair = pair_for(worker, operand, is_source);
+      Slots& slots = pair.lanes[worker.lane];
+      const double noticed_at = end + pricing_.latency_of(pair.kind);
+      if (is_source) {
+        slots.is_free_at.at(slots.consumed++ % kSlotDepth) = noticed_at;
+      } else if (pair.kind != PathKind::kNetwork) {
+        slots.arrives_at.at(slots.sent++ % kSlotDepth) = noticed_at;
+      }
+      unpark(worker.lane, operand.index, now);
     });
     ++worker.stages_done;
     end_ = std::max(end_, end);
     return end;
   }
 
-  void signal(const Worker& worker, const Operand& operand, bool is_source, double now,
-              double end) {
-    Pair& pair = pair_for(worker, operand, is_source);
-    Slots& slots = pair.lanes[worker.lane];
-    const double latency = pricing_.latency_of(pair.kind);
-    if (is_source) {
-      slots.is_free_at.at(slots.consumed++ % kSlotDepth) = end + latency;
-    } else {
-      const double left_at =
-          pair.kind == PathKind::kNetwork ? carry(worker, pair, operand, end) : end;
-      slots.arrives_at.at(slots.sent++ % kSlotDepth) = left_at + latency;
+  // Links must be given their messages in the order of time. One that was queued ahead of its
+  // departure would leave the link idle until then.
+  void depart(Worker& worker, double now) {
+    for (const auto& [peer, message] : std::exchange(worker.outbox, {})) {
+      Pair& pair = pair_of(worker.rank, peer);
+      Slots& slots = pair.lanes[worker.lane];
+      slots.arrives_at.at(slots.sent++ % kSlotDepth) =
+          carry(pair, message, now) + pricing_.latency_of(pair.kind);
+      unpark(worker.lane, peer, now);
     }
-    const size_t peer = size_t{worker.lane} * ranks_ + operand.index;
-    if (std::exchange(workers_[peer].is_parked, false)) agenda_.emplace(now, peer);
+  }
+
+  void unpark(uint32_t lane, int rank, double now) {
+    const size_t index = size_t{lane} * ranks_ + rank;
+    if (std::exchange(workers_[index].is_parked, false)) agenda_.emplace(now, index);
   }
 
   // Queues a message on every resource of the pair's path, and returns when it has crossed them
   // all.
-  double carry(const Worker& worker, const Pair& pair, const Operand& message, double now) {
-    Volume volume;
-    volume.add(*worker.plan, worker.stage(), message);
+  double carry(const Pair& pair, const Volume& message, double now) {
     double through = now;
     for (const uint32_t resource : pair.path)
-      through = std::max(through, occupy(resource, volume, now));
+      through = std::max(through, occupy(resource, message, now));
     return through;
   }
   // Queues `volume` on a resource, which serves transfers in order of arrival, and returns the time
