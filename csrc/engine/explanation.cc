@@ -50,9 +50,7 @@ Volume volume_between_hosts(PlanRequest request) {
       }
     }
   }
-  const double scale = static_cast<double>(request.ranks) / counted;
-  return {0, scale * volume.narrow_messages, scale * volume.wide_messages,
-          scale * volume.input_messages};
+  return volume * (static_cast<double>(request.ranks) / counted);
 }
 
 void describe_traffic(Explanation& explanation, const PlanRequest& request, Dtype dtype,
@@ -104,11 +102,14 @@ void describe_chosen(Explanation& explanation, const CallShape& call_shape, Dtyp
 
 }  // namespace
 
-GroupTopology topology_of(const Machine& machine, int nodes, int ranks_per_node, bool on_cuda) {
+GroupTopology topology_of(const Machine& machine, int nodes, int ranks_per_node, bool on_cuda,
+                          bool has_p2p) {
   require(nodes >= 1 && ranks_per_node >= 1 && nodes <= kMaxRanks / ranks_per_node,
           "a group can have 1 to ", kMaxRanks, " ranks");
-  const std::vector<RankTopology> on_one_node =
-      rank_topologies_in(machine, ranks_per_node, on_cuda);
+  std::vector<RankTopology> on_one_node = rank_topologies_in(machine, ranks_per_node, on_cuda);
+  if (on_cuda && !has_p2p) {
+    for (RankTopology& one : on_one_node) one.local_peers_without_p2p = ~0U;
+  }
   std::vector<int> labels;
   std::vector<RankTopology> rank_topologies;
   for (int node = 0; node < nodes; ++node) {

@@ -11,7 +11,8 @@ namespace mycoll {
 
 // The topology of a group on `nodes` copies of a machine. If it has fewer GPUs than ranks, they are
 // assigned round-robin.
-GroupTopology topology_of(const Machine& machine, int nodes, int ranks_per_node, bool on_cuda);
+GroupTopology topology_of(const Machine& machine, int nodes, int ranks_per_node, bool on_cuda,
+                          bool has_p2p = true);
 
 // The scheduler's candidates for a call, and the details of the one that it chooses.
 struct Explanation {

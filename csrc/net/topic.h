@@ -3,6 +3,8 @@
 #include <compare>
 #include <cstdint>
 
+#include "topo/machine.h"
+
 namespace mycoll {
 
 // What a TCP connection or an IpcMessage is for. Keeps apart exchanges between two ranks that may
@@ -22,7 +24,7 @@ inline constexpr int kTopicCount = static_cast<int>(Topic::kDoorbells) + 1;
 inline constexpr int kNetworkTopicCount = static_cast<int>(Topic::kForwarding) + 1;
 
 // The most stripes to one remote peer. A stripe is a connection that carries some of the lanes.
-inline constexpr int kMaxStripes = 4;
+inline constexpr int kMaxStripes = kMostPortsUsed;
 
 // The most TCP sockets of one stripe. Each is a path: the main one, numbered 0, and one for each
 // further pair of NICs.

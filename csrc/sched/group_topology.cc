@@ -83,6 +83,14 @@ std::vector<int> GroupTopology::ring(int channel) const {
     const std::vector<RingOrder>& rings = kinds_[kind_of_[host]].rings;
     for (const int local_rank : rings[channel % rings.size()])
       ranks.push_back(hosts_.members(host)[local_rank]);
+    // All of a host's rings turn together, or they would compete for one direction of a link.
+    const auto changes_rail = [&](const RingOrder& order) {
+      const RankTopology& entry = rank_topologies_[hosts_.members(host)[order.front()]];
+      const RankTopology& exit = rank_topologies_[hosts_.members(host)[order.back()]];
+      return entry.has_rdma != 0 && entry.nic.node != exit.nic.node;
+    };
+    if (host % 2 == 1 && std::ranges::any_of(rings, changes_rail))
+      std::ranges::reverse(std::span(ranks).last(hosts_.size(host)));
   }
   return ranks;
 }
@@ -103,6 +111,15 @@ double GroupTopology::ring_bandwidth() const {
       each = paths[resource].bandwidth / count;
   }
   return channels_ * each;
+}
+
+bool GroupTopology::has_links_within_hosts() const {
+  const Fabric paths = fabric();
+  for (int rank = 0; rank < hosts_.ranks(); ++rank) {
+    const int first = hosts_.members(hosts_.host_of(rank)).front();
+    if (rank != first && paths.kind_between(first, rank) != PathKind::kSameDevice) return true;
+  }
+  return false;
 }
 
 bool GroupTopology::is_tightly_coupled() const {

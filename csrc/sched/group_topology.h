@@ -22,7 +22,9 @@ class GroupTopology {
   // The number of different rings over the group: the most that any host has. A host with fewer
   // repeats its rings.
   [[nodiscard]] int channels() const { return channels_; }
-  // All ranks in the order of a channel's ring, which visits the hosts one after another.
+  // All ranks in the order of a channel's ring, which visits the hosts one after another. If it
+  // enters a host by one RDMA port and leaves by another, it runs backwards through every second
+  // host, so that both ends of a hop between hosts are on the same rail.
   [[nodiscard]] std::vector<int> ring(int channel) const;
   // The total GB/s of all rings when each carries an equal share. Zero if they stay within one
   // device.
@@ -35,6 +37,8 @@ class GroupTopology {
   // The most hops from the top of any host's tree to one of that host's ranks.
   [[nodiscard]] int tree_depth() const { return tree_depth_; }
 
+  // Whether some host has ranks that reach each other by NVLink or PCIe.
+  [[nodiscard]] bool has_links_within_hosts() const;
   // Whether all ranks are on one host, and reach each other within a GPU or straight by NVLink.
   [[nodiscard]] bool is_tightly_coupled() const;
   // Whether LL128 is safe: every path is known to deliver a warp's aligned 128-byte store whole. A

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "sched/cost/simulator.h"
+
 namespace mycoll {
 namespace {
 
@@ -13,6 +15,12 @@ constexpr int kMostRanksFullyConnected = 4;
 // The estimates are only accurate to this factor, so among candidates within it of the fastest, the
 // simplest (the first) wins.
 constexpr double kLeastGain = 1.02;
+
+// The model misjudges how small calls queue on links that GPUs share, by up to this factor. Such
+// calls are also the ones that can be simulated in a few milliseconds.
+constexpr double kModelError = 1.6;
+constexpr int kMostRanksSimulated = 64;
+constexpr double kMostStagesSimulated = 8192;
 
 // Rounds the size up by at most a few percent. That bounds the cache of choices, since a program
 // may use a new size in every call.
@@ -26,12 +34,14 @@ CallShape rounded(CallShape call_shape) {
 
 // What the scheduler minimises. A user who gives up precision has a slow network, whatever its NICs
 // claim, so a lossy call is also charged for its bytes there, as if at 1 Gbit/s.
-double cost_of(const Estimate& estimate, const CallShape& call_shape) {
+double cost_of(const Candidate& candidate, const CallShape& call_shape) {
+  const Estimate& estimate = candidate.estimate;
   constexpr double kSlowBytesPerMicrosecond = 125;
   const auto nic = std::ranges::find(estimate.loads, Resource::kNic,
                                      [](const Estimate::Load& load) { return load.resource.kind; });
   const bool is_charged = is_lossy(call_shape.compression) && nic != estimate.loads.end();
-  return estimate.microseconds + (is_charged ? nic->bytes / kSlowBytesPerMicrosecond : 0);
+  return candidate.correction * estimate.microseconds +
+         (is_charged ? nic->bytes / kSlowBytesPerMicrosecond : 0);
 }
 
 bool has_several_algorithms(Collective collective, const Hosts& hosts) {
@@ -101,14 +111,38 @@ std::vector<Candidate> Scheduler::rank_candidates(const CallShape& call_shape) {
       add_variants(call_shape, algorithm, all);
     }
   }
-  const auto time_of = [&](const Candidate& candidate) {
-    return cost_of(candidate.estimate, call_shape);
-  };
+  if (topology_.hosts().ranks() <= kMostRanksSimulated && topology_.has_links_within_hosts())
+    simulate_close_candidates(call_shape, all);
+  const auto time_of = [&](const Candidate& candidate) { return cost_of(candidate, call_shape); };
   const double good_enough = kLeastGain * time_of(*std::ranges::min_element(all, {}, time_of));
   const auto chosen = std::ranges::find_if(
       all, [&](const Candidate& candidate) { return time_of(candidate) <= good_enough; });
   if (chosen != all.begin()) std::iter_swap(all.begin(), chosen);
   return all;
+}
+
+// Candidates that differ only in their channels share the correction of the best among them.
+void Scheduler::simulate_close_candidates(const CallShape& call_shape,
+                                          std::vector<Candidate>& all) const {
+  const auto kind_of = [](const Candidate& one) {
+    return std::pair(one.choice.algorithm, one.choice.protocol);
+  };
+  std::multimap<double, const Candidate*> by_time;
+  for (const Candidate& one : all) by_time.emplace(one.estimate.microseconds, &one);
+  std::map<std::pair<Algorithm, Protocol>, const Candidate*> close;
+  for (const auto& [time, one] : by_time) {
+    if (time <= kModelError * by_time.begin()->first) close.emplace(kind_of(*one), one);
+  }
+  if (close.size() == 1) return;
+  for (const auto& [kind, best] : close) {
+    const Workload& workload = workloads_.at(request_for(call_shape, kind.first, topology_));
+    if (workload.stages_in(call_shape, best->choice) > kMostStagesSimulated) continue;
+    const double correction =
+        simulate(call_shape, best->choice, caps_, topology_) / best->estimate.microseconds;
+    for (Candidate& one : all) {
+      if (kind_of(one) == kind) one.correction = correction;
+    }
+  }
 }
 
 std::vector<Protocol> Scheduler::protocols_for(const CallShape& call_shape, Algorithm algorithm,

@@ -17,9 +17,12 @@ struct Candidate {
   // not.
   std::string_view objection;
   Estimate estimate;
+  // The simulated time divided by the estimated one, if the scheduler has asked the simulator.
+  double correction = 1;
 };
 
-// Picks the algorithm, protocol and channels that the cost model expects to be fastest.
+// Picks the algorithm, protocol and channels that the cost model expects to be fastest. Where links
+// queue, it has the simulator decide between close candidates, if that is quick.
 //
 // The choice depends only on values that all ranks share, and on arithmetic that IEEE 754 fixes, so
 // ranks agree on it without communicating. Thread-safe.
@@ -43,6 +46,7 @@ class Scheduler {
                                               const CallShape& call_shape) const;
   // Prices all candidates, and moves the chosen one to the front. `mutex_` must be held.
   std::vector<Candidate> rank_candidates(const CallShape& call_shape);
+  void simulate_close_candidates(const CallShape& call_shape, std::vector<Candidate>& all) const;
   [[nodiscard]] std::vector<Protocol> protocols_for(const CallShape& call_shape,
                                                     Algorithm algorithm,
                                                     const Workload& workload) const;

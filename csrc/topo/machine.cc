@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <span>
 #include <tuple>
 #include <utility>
 
@@ -25,6 +26,17 @@ std::vector<const Nic*> fastest_of(const std::vector<Nic>& nics) {
     if (merit(nic) == merit(*best)) fastest.push_back(&nic);
   }
   return fastest;
+}
+
+// `order` is not empty, and has the nearest NIC first.
+int share_of(const std::vector<const Nic*>& order, const Gpu& gpu, size_t gpus) {
+  if (!order[0]->is_rdma) return 1;
+  const auto path_to = [&](const Nic* nic) {
+    return pcie_path_between(gpu.location, nic->location);
+  };
+  const auto near = static_cast<size_t>(std::ranges::count(order, path_to(order[0]), path_to));
+  const size_t share = std::min(order.size() / std::max<size_t>(gpus, 1), near);
+  return std::clamp(static_cast<int>(share), 1, kMostPortsUsed);
 }
 
 }  // namespace
@@ -65,9 +77,15 @@ std::vector<const Nic*> Machine::nics_for(const Gpu& gpu) const {
   };
   for (const Gpu& earlier : gpus) {
     if (earlier.node() == gpu.node() || fastest.empty()) break;
-    ++users[in_order_for(earlier).front()];
+    const std::vector<const Nic*> order = in_order_for(earlier);
+    for (const Nic* nic : std::span(order).first(share_of(order, earlier, gpus.size())))
+      ++users[nic];
   }
   return in_order_for(gpu);
+}
+
+int Machine::nics_used_by(const Gpu& gpu) const {
+  return nics.empty() ? 1 : share_of(nics_for(gpu), gpu, gpus.size());
 }
 
 }  // namespace mycoll

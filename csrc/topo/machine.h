@@ -72,6 +72,9 @@ struct Nic {
   bool is_rdma = false;
 };
 
+// The most RDMA ports that one rank uses at once for a peer.
+inline constexpr int kMostPortsUsed = 4;
+
 struct Machine {
   std::vector<Gpu> gpus;
   std::vector<Nic> nics;
@@ -84,6 +87,9 @@ struct Machine {
   // The machine's fastest NICs (only RDMA ones, if it has any), from the nearest to `gpu` to the
   // farthest. GPUs with several equally near NICs get different ones first.
   [[nodiscard]] std::vector<const Nic*> nics_for(const Gpu& gpu) const;
+  // How many of the first of nics_for() the GPU uses at once: its share of the RDMA ports, as far
+  // as they are equally near. At least 1.
+  [[nodiscard]] int nics_used_by(const Gpu& gpu) const;
 };
 
 }  // namespace mycoll

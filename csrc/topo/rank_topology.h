@@ -19,13 +19,15 @@ struct RankTopology {
 };
 static_assert(std::is_trivially_copyable_v<RankTopology>);
 
-// The topology of a rank that uses `gpu`, with the first NIC of Machine::nics_for().
+// The topology of a rank that uses `gpu`, with the first NIC of Machine::nics_for(). That stands
+// for all that the GPU uses, and has their bandwidth.
 inline RankTopology gpu_rank_topology(const Machine& machine, const Gpu& gpu) {
   RankTopology rank_topology;
   rank_topology.gpu = gpu;
   if (const std::vector<const Nic*> nics = machine.nics_for(gpu); !nics.empty()) {
     rank_topology.nic_location = nics[0]->location;
-    rank_topology.nic = {node_for(nics[0]->name), nics[0]->bandwidth};
+    rank_topology.nic = {node_for(nics[0]->name),
+                         nics[0]->bandwidth * static_cast<float>(machine.nics_used_by(gpu))};
     rank_topology.has_rdma = nics[0]->is_rdma ? 1 : 0;
   }
   return rank_topology;

@@ -76,13 +76,15 @@ py::dict describe(const Explanation::Outcome& outcome) {
 
 py::dict explain(const Inventory& inventory, int nodes, int ranks_per_node, bool on_cuda,
                  const std::string& collective, const std::string& dtype, uint64_t bytes,
-                 const Tuning& tuning) {
+                 bool has_p2p, const Tuning& tuning) {
   const Explanation explanation = with_torch_errors([&] {
     Settings settings = Settings::from_environment();
     settings.tuning = tuning;
+    has_p2p &= settings.transports.p2p;
     return explain_call(named<Collective>(collective, kCollectiveCount),
                         named<Dtype>(dtype, kDtypeCount), bytes, settings,
-                        topology_of(inventory.machine(), nodes, ranks_per_node, on_cuda), on_cuda);
+                        topology_of(inventory.machine(), nodes, ranks_per_node, on_cuda, has_p2p),
+                        on_cuda);
   });
   py::list candidates;
   for (const Explanation::Outcome& outcome : explanation.outcomes)
@@ -95,7 +97,7 @@ py::dict explain(const Inventory& inventory, int nodes, int ranks_per_node, bool
                   "stages"_a = explanation.stages, "passes"_a = explanation.passes,
                   "lanes"_a = explanation.lanes, "compression"_a = name_of(explanation.compression),
                   "network_bytes"_a = std::llround(explanation.network_bytes),
-                  "wire_bytes"_a = std::llround(explanation.wire_bytes),
+                  "wire_bytes"_a = std::llround(explanation.wire_bytes), "has_p2p"_a = has_p2p,
                   "kernel"_a = name_of(explanation.outcomes[0].candidate.estimate.kernel));
 }
 

@@ -32,6 +32,12 @@ std::vector<int> sampled_ranks(const GroupTopology& topology) {
 
 }  // namespace
 
+void Workload::Flow::add(const Flow& other, double times) {
+  volume += other.volume * times;
+  results += other.results * times;
+  turns = std::max(turns, other.turns);
+}
+
 Workload::Workload(const PlanRequest& request, const ExecutorCaps& caps)
     : topology_(*request.topology),
       caps_(caps),
@@ -59,53 +65,62 @@ void Workload::add_rank(const PlanRequest& request, Traffic& traffic) {
 
   RankWork& work = ranks_.emplace_back();
   work.stages = static_cast<double>(plan.stage_count());
-  std::map<int, Volume> sent;
-  std::map<int, Volume> received;
+  FlowsByPeer sent;
+  FlowsByPeer received;
   for (size_t stage = 0; stage < plan.stage_count(); ++stage) {
     std::optional<std::pair<PathKind, const Operand*>> awaited;
     for (const Step& step : plan.steps_of(stage)) {
-      for (const Operand& source : plan.sources_of(stage, step)) {
+      const auto sources = plan.sources_of(stage, step);
+      const auto targets = plan.destinations_of(stage, step);
+      const bool has_result = request.collective == Collective::kAllReduce &&
+                              std::ranges::count(targets, OperandKind::kOutput, &Operand::kind) > 0;
+      const auto count = [&](Flow& flow, const Operand& message, bool is_result) {
+        flow.volume.add(plan, stage, message);
+        if (is_result) flow.results.add(plan, stage, message);
+        flow.turns = flow.volume.messages();
+      };
+      for (const Operand& source : sources) {
         work.volume.add(plan, stage, source);
         if (source.kind != OperandKind::kPeer) continue;
-        received[source.index].add(plan, stage, source);
+        count(received[source.index], source, has_result && sources.size() == 1);
         const PathKind kind = fabric_.kind_between(source.index, request.rank);
         if (!awaited || kind > awaited->first) awaited = {kind, &source};
       }
-      for (const Operand& target : plan.destinations_of(stage, step)) {
+      for (const Operand& target : targets) {
         work.volume.add(plan, stage, target);
-        if (target.kind == OperandKind::kPeer) sent[target.index].add(plan, stage, target);
+        if (target.kind == OperandKind::kPeer) count(sent[target.index], target, has_result);
       }
     }
     if (!awaited) continue;
     ++work.waits.at(static_cast<size_t>(awaited->first));
     if (awaited->first == PathKind::kNetwork) work.remote_waits.add(plan, stage, *awaited->second);
   }
-  traffic[fabric_.memory_of(request.rank, caps_.speeds.memory_bandwidth)] += work.volume;
+  traffic[fabric_.memory_of(request.rank, caps_.speeds.memory_bandwidth)].volume += work.volume;
   add_messages(request.rank, sent, received, traffic);
 }
 
 // Only this host's half of a path over the network is counted, as the other host may not be
 // sampled.
-void Workload::add_messages(int rank, const std::map<int, Volume>& sent,
-                            const std::map<int, Volume>& received, Traffic& traffic) {
-  const auto add = [&](const Path& path, const Volume& volume) {
-    for (const uint32_t resource : path) traffic[resource] += volume;
+void Workload::add_messages(int rank, const FlowsByPeer& sent, const FlowsByPeer& received,
+                            Traffic& traffic) {
+  const auto add = [&](const Path& path, const Flow& flow) {
+    for (const uint32_t resource : path) traffic[resource].add(flow);
   };
-  Volume leaving;
-  Volume arriving;
-  for (const auto& [peer, volume] : sent) {
+  Flow leaving;
+  Flow arriving;
+  for (const auto& [peer, flow] : sent) {
     const PathKind kind = fabric_.kind_between(rank, peer);
     if (kind == PathKind::kNetwork) {
-      leaving += volume;
+      leaving.add(flow);
     } else {
       worst_local_path_ = std::max(worst_local_path_, kind);
-      add(fabric_.path(rank, peer), volume);
+      add(fabric_.path(rank, peer), flow);
     }
   }
-  for (const auto& [peer, volume] : received) {
-    if (!topology_.hosts().share_host(rank, peer)) arriving += volume;
+  for (const auto& [peer, flow] : received) {
+    if (!topology_.hosts().share_host(rank, peer)) arriving.add(flow);
   }
-  if (leaving.messages() + arriving.messages() == 0) return;
+  if (leaving.volume.messages() + arriving.volume.messages() == 0) return;
   add(fabric_.egress_path(rank), leaving);
   add(fabric_.ingress_path(rank), arriving);
   const Resource exit = fabric_[fabric_.narrowest(fabric_.egress_path(rank))];
@@ -125,13 +140,39 @@ Estimate Workload::estimate(const CallShape& call_shape, const Choice& choice) c
       static_cast<double>(ceil_div<size_t>(most_steps_, caps_.steps_per_kernel));
   const double launches = pricing.call() * (kernels_a_round > 1 ? rounds * kernels_a_round : 1);
 
-  Estimate estimate{.kernel = pricing.kernel(),
-                    .lane_microseconds = launches + first_round + (rounds - 1) * further_round,
-                    .loads = loads_for(pricing, choice.channels)};
+  const double on_lanes = launches + first_round + (rounds - 1) * further_round;
+  const Traffic traffic = traffic_of(pricing, choice.channels);
+  return {.microseconds = std::max(on_lanes, launches + time_on_links(traffic, pricing, rounds)),
+          .kernel = pricing.kernel(),
+          .lane_microseconds = on_lanes,
+          .loads = busiest_loads(traffic, pricing)};
+}
+
+double Workload::stages_in(const CallShape& call_shape, const Choice& choice) const {
+  return std::ranges::max(ranks_, {}, &RankWork::stages).stages * topology_.hosts().ranks() *
+         static_cast<double>(pricing_for(call_shape, choice).passes());
+}
+
+double Workload::time_on_links(const Traffic& traffic, const Pricing& pricing,
+                               double rounds) const {
   const double latency = std::max(pass_time(pricing, false), critical_path_time(pricing, false));
-  estimate.microseconds =
-      std::max(estimate.lane_microseconds, launches + latency + estimate.loads[0].microseconds);
-  return estimate;
+  double longest = 0;
+  double busiest = 0;
+  double busiest_with_sums = 0;
+  double busiest_with_results = 0;
+  for (const auto& [resource, flow] : traffic) {
+    // A resource idles only until its first turn in a pass, and after its last.
+    const double busy = load_on(resource, flow.volume, pricing).microseconds;
+    longest = std::max(longest, busy + latency / flow.turns);
+    if (fabric_[resource].kind == Resource::kMemory) continue;
+    const double with_results = load_on(resource, flow.results, pricing).microseconds;
+    busiest = std::max(busiest, busy);
+    busiest_with_sums = std::max(busiest_with_sums, busy - with_results);
+    busiest_with_results = std::max(busiest_with_results, with_results);
+  }
+  // All lanes start together, so in the first round of an all_reduce the results queue behind all
+  // sums. If those two load different links, as in a tree, the links then take turns.
+  return longest + (busiest_with_sums + busiest_with_results - busiest) / rounds;
 }
 
 double Workload::pass_time(const Pricing& pricing, bool is_loaded) const {
@@ -165,20 +206,34 @@ double Workload::critical_path_time(const Pricing& pricing, bool is_loaded) cons
          critical_path_.between_hosts * (step + crossing);
 }
 
-std::vector<Estimate::Load> Workload::loads_for(const Pricing& pricing, int channels) const {
+Workload::Traffic Workload::traffic_of(const Pricing& pricing, int channels) const {
+  const uint32_t lanes = caps_.passes_at_once;
+  const auto first_lane_of = [&](uint32_t channel) {
+    return ceil_div<uint32_t>(channel * lanes, channels);
+  };
   Traffic together;
-  for (const Traffic& traffic : std::span(traffic_).first(channels)) {
-    for (const auto& [resource, volume] : traffic) together[resource] += volume;
+  for (int channel = 0; channel < channels; ++channel) {
+    const double share =
+        static_cast<double>(first_lane_of(channel + 1) - first_lane_of(channel)) / lanes;
+    for (const auto& [resource, flow] : traffic_[channel])
+      together[resource].add(flow, share * static_cast<double>(pricing.passes()));
   }
-  const double passes_each = static_cast<double>(pricing.passes()) / channels;
+  return together;
+}
+
+Estimate::Load Workload::load_on(uint32_t resource, const Volume& volume,
+                                 const Pricing& pricing) const {
+  const double bytes = pricing.bytes_on(fabric_[resource], volume);
+  return {fabric_[resource], bytes, fabric_[resource].microseconds_for(bytes, volume.messages())};
+}
+
+std::vector<Estimate::Load> Workload::busiest_loads(const Traffic& traffic,
+                                                    const Pricing& pricing) const {
   std::vector<Estimate::Load> loads;
-  for (const auto& [index, volume] : together) {
-    const Resource& resource = fabric_[index];
-    const double bytes = passes_each * pricing.bytes_on(resource, volume);
-    const Estimate::Load load{resource, bytes,
-                              resource.microseconds_for(bytes, passes_each * volume.messages())};
+  for (const auto& [resource, flow] : traffic) {
+    const Estimate::Load load = load_on(resource, flow.volume, pricing);
     const auto rival = std::ranges::find(
-        loads, resource.kind, [](const Estimate::Load& other) { return other.resource.kind; });
+        loads, load.resource.kind, [](const Estimate::Load& other) { return other.resource.kind; });
     if (rival == loads.end()) {
       loads.push_back(load);
     } else if (load.microseconds > rival->microseconds) {

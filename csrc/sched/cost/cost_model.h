@@ -38,12 +38,24 @@ class Workload {
   [[nodiscard]] Pricing pricing_for(const CallShape& call_shape, const Choice& choice) const {
     return {call_shape, choice, caps_, plans_};
   }
+  // About how many stages all ranks together run in a call.
+  [[nodiscard]] double stages_in(const CallShape& call_shape, const Choice& choice) const;
   [[nodiscard]] bool has_partials() const { return plans_.has_partials; }
   // Predicts a call's time. `choice.channels` must not exceed most_channels().
   [[nodiscard]] Estimate estimate(const CallShape& call_shape, const Choice& choice) const;
 
  private:
-  using Traffic = std::map<uint32_t, Volume>;  // By index of a resource in `fabric_`.
+  // What crosses a link or a resource.
+  struct Flow {
+    Volume volume;
+    Volume results;  // The part of `volume` that carries an all_reduce's finished sums.
+    // The most messages that one pair of ranks adds to it in a pass.
+    double turns = 1;
+
+    void add(const Flow& other, double times = 1);
+  };
+  using Traffic = std::map<uint32_t, Flow>;  // By index of a resource in `fabric_`.
+  using FlowsByPeer = std::map<int, Flow>;
 
   // What one sampled rank does in one pass.
   struct RankWork {
@@ -55,15 +67,23 @@ class Workload {
   };
 
   void add_rank(const PlanRequest& request, Traffic& traffic);
-  void add_messages(int rank, const std::map<int, Volume>& sent,
-                    const std::map<int, Volume>& received, Traffic& traffic);
+  void add_messages(int rank, const FlowsByPeer& sent, const FlowsByPeer& received,
+                    Traffic& traffic);
   // The microseconds that the slowest sampled rank takes for one pass. If not `is_loaded`, the time
   // to move the bytes is left out, which leaves overheads and latency.
   [[nodiscard]] double pass_time(const Pricing& pricing, bool is_loaded) const;
   // The microseconds that one slice takes along the algorithm's CriticalPath. If not `is_loaded`,
   // the time to move the bytes is left out.
   [[nodiscard]] double critical_path_time(const Pricing& pricing, bool is_loaded) const;
-  [[nodiscard]] std::vector<Estimate::Load> loads_for(const Pricing& pricing, int channels) const;
+  // What all passes of a call put through each resource.
+  [[nodiscard]] Traffic traffic_of(const Pricing& pricing, int channels) const;
+  [[nodiscard]] Estimate::Load load_on(uint32_t resource, const Volume& volume,
+                                       const Pricing& pricing) const;
+  [[nodiscard]] std::vector<Estimate::Load> busiest_loads(const Traffic& traffic,
+                                                          const Pricing& pricing) const;
+  // The microseconds that the call takes if lanes always keep the busiest resource at work.
+  [[nodiscard]] double time_on_links(const Traffic& traffic, const Pricing& pricing,
+                                     double rounds) const;
 
   const GroupTopology& topology_;
   const ExecutorCaps& caps_;
@@ -74,7 +94,7 @@ class Workload {
   PathKind worst_local_path_ = PathKind::kSameDevice;
   std::optional<Resource> slowest_egress_;
   std::vector<RankWork> ranks_;
-  std::vector<Traffic> traffic_;  // By channel.
+  std::vector<Traffic> traffic_;  // Of one pass, by channel.
 };
 
 }  // namespace mycoll

@@ -63,6 +63,10 @@ struct Volume {
     if (plan.carries_input(stage, operand)) ++input_messages;
   }
   Volume& operator+=(const Volume& other);
+  Volume operator*(double times) const {
+    return {times * in_tensors, times * narrow_messages, times * wide_messages,
+            times * input_messages};
+  }
   [[nodiscard]] double messages() const { return narrow_messages + wide_messages; }
   [[nodiscard]] double operands() const { return in_tensors + messages(); }
 };

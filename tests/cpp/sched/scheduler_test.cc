@@ -113,6 +113,24 @@ TEST(Scheduler, FindsRingsThatUseEveryNic) {
   EXPECT_EQ(topology_of(test::cube_mesh(), 3, 8, true).ring_bandwidth(), 4 * 12);
 }
 
+TEST(Scheduler, RingsChangeHostsWithinARail) {
+  const GroupTopology topology = topology_of(test::nvswitch_box(), 4, 8, true);
+  for (int channel = 0; channel < topology.channels(); ++channel) {
+    const std::vector<int> ring = topology.ring(channel);
+    for (size_t last = 7; last < ring.size(); last += 8)
+      EXPECT_EQ(ring[last] % 8, ring[(last + 1) % ring.size()] % 8);
+  }
+}
+
+TEST(Scheduler, GivesEachGpuItsShareOfThePorts) {
+  Machine machine = test::nvswitch_box();
+  machine.gpus.resize(2);
+  machine.nics.resize(4);
+  for (Gpu& gpu : machine.gpus) gpu.location.uplinks[1] = {};  // All ports are now equally far.
+  EXPECT_EQ(machine.nics_for(machine.gpus[1])[0], &machine.nics[2]);
+  EXPECT_EQ(gpu_rank_topology(machine, machine.gpus[1]).nic.bandwidth, 2 * 50);
+}
+
 TEST(Scheduler, SlicesFitTheirSlotsAndCoverThePart) {
   constexpr ExecutorCaps kCaps{.forced = std::nullopt,
                                .lanes = 12,

@@ -46,6 +46,7 @@ def test_bench_prints_consistent_figures_beside_gloo():
     ]
     table = output_of(sys.executable, "-m", "mycoll", *arguments)
     assert re.search(r"all_reduce +mycoll +Gloo", table)
+    assert re.search(r"ranks are linked by shm and (tcp|ib)\.", table)
     rows = rows_of(table)
     assert [row[:2] for row in rows] == [[2**18, 2**16], [2**20, 2**18]]
     for size, _, *ours, speedup in rows:

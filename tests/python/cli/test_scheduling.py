@@ -56,6 +56,11 @@ def plan(machine, collective="all_reduce", size=1 << 30, nodes=1, dtype="float32
     return explain(Call(collective, size, dtype, "cuda", nodes, len(machine.gpus)), machine)
 
 
+def loss_of(found):
+    own = found.chosen.simulated_microseconds
+    return own / min(own, *(one.simulated_microseconds or own for one in found.others))
+
+
 def test_paths_are_classified():
     assert survey(BOX).paths[0][7] == Path("NVLink", 360)
     assert survey(MESH).paths[0][1:6:2] == [
@@ -180,10 +185,18 @@ def test_the_cost_model_agrees_with_the_simulator():
         found = plan(*case)
         own = found.chosen.simulated_microseconds
         errors.append(abs(found.chosen.microseconds / own - 1))
-        losses.append(own / min(own, *(one.simulated_microseconds or own for one in found.others)))
+        losses.append(loss_of(found))
     assert statistics.median(errors) < 0.15
-    assert statistics.mean(losses) < 1.05
-    assert max(losses) < 2
+    assert max(losses) < 1.15
+
+
+@pytest.mark.parametrize("name", ["azure-ndv2-topo", "oci-topo-flattened-b4", "oci-H100-topology"])
+def test_plans_for_cloud_machines_are_close_to_the_best(name):
+    file = ROOT.parent / "shared/topologies" / f"{name}.xml"
+    if not file.exists():
+        pytest.skip("the public topology files are not here")
+    for size in 1 << 16, 1 << 23, 1 << 30:
+        assert loss_of(plan(from_xml(file.read_text()), size=size, nodes=2)) < 1.15, size
 
 
 @pytest.fixture
@@ -235,6 +248,24 @@ def test_explain_shows_the_format_and_the_bytes_between_hosts(mycoll, monkeypatc
     text = mycoll("explain", "all_reduce", "1G", "--nodes=2")
     assert "int8, which is lossy" in text
     assert re.search(r"GiB from all ranks; about [\d.]+ MiB on the wire", text)
+
+
+def test_explain_can_do_without_p2p(mycoll, monkeypatch):
+    call = "explain", "all_reduce", "1G"
+    text = mycoll(*call, "--no-p2p")
+    assert "8 ranks on 1 node, without P2P" in text
+    assert "NVLink" not in text
+    monkeypatch.setenv("NCCL_P2P_DISABLE", "1")
+    assert mycoll(*call) == text
+
+
+def test_explain_says_so_if_a_file_does_not_tell_which_devices_are_gpus(tmp_path, capsys):
+    file = tmp_path / "bare.xml"
+    file.write_text('<system><cpu numaid="0"><pci busid="0000:00:16.0"/></cpu></system>')
+    assert main(["explain", "all_reduce", "1M", "--json", "--file", str(file)]) == 0
+    out, err = capsys.readouterr()
+    assert json.loads(out)["call"]["device"] == "cpu"
+    assert "this plan is for CPU tensors. Its PCI devices have no class" in err
 
 
 def test_explain_refuses_what_no_group_could_do(mycoll):

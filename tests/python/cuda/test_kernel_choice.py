@@ -34,7 +34,7 @@ def priced_kernel(rank, collective, part_bytes):
     machine = adapter.this_host()
     with mock.patch.dict(os.environ, SETTINGS):
         call = collective, "float32", part_bytes
-        return adapter.explain(machine, 1, rank.size, True, *call, adapter.Tuning())["kernel"]
+        return adapter.explain(machine, 1, rank.size, True, *call, True, adapter.Tuning())["kernel"]
 
 
 def kernel_named(symbol):

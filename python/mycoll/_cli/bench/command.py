@@ -102,7 +102,10 @@ def run_rank(options: argparse.Namespace, device: torch.device) -> int:
     assert dist.group.WORLD is not None
     groups = {"mycoll": dist.group.WORLD} | ({} if options.no_peer else make_peer(device))
     dist.all_reduce(torch.zeros(1, device=device))  # Connects the ranks.
-    crosses_network = wire.crosses_network(dist.group.WORLD, device)
+    transports = wire.transports_of(dist.group.WORLD, device)
+    if transports:
+        say(f"# mycoll's ranks are linked by {' and '.join(transports)}.")
+    crosses_network = not wire.NETWORKS.isdisjoint(transports)
     compression = mycoll.stats().compression if crosses_network else "off"
 
     wrong = 0

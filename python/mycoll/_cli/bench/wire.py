@@ -1,5 +1,6 @@
 """What mycoll does to a call's data on its way between ranks."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ import torch.distributed as dist
 import mycoll
 from mycoll._torch.backends import backend_of
 
+TRANSPORTS = "p2p", "shm", "ib", "tcp"
 NETWORKS = {"tcp", "ib"}
 LOSSY_MODES = "narrow", "int8", "int4"
 LOSSY_FROM = 64 << 10
@@ -38,15 +40,21 @@ def lossy_mode_for(compression: str, collective: str, size: int, dtype: torch.dt
     return compression if is_touched else None
 
 
-def crosses_network(group: dist.ProcessGroup, device: torch.device) -> bool:
-    """Whether any rank's calls so far have used a network. All ranks must call it."""
-    return _any_rank_uses(NETWORKS, group, device)
+def transports_of(group: dist.ProcessGroup, device: torch.device) -> list[str]:
+    """The transports that any rank's calls have used so far. All ranks must call it."""
+    backend = backend_of(group)
+    peers = set(range(group.size())) - {group.rank()}
+    own = {backend._transport_to(peer, device.type == "cuda") for peer in peers}
+    used = torch.tensor([name in own for name in TRANSPORTS])
+    dist.all_reduce(used, dist.ReduceOp.MAX)
+    return list(itertools.compress(TRANSPORTS, used.tolist()))
 
 
 def may_compress(group: dist.ProcessGroup, device: torch.device) -> bool:
     """Whether the links that calls have used so far may code data. All ranks must call it."""
     through_host_memory = {"shm"} if device.type == "cuda" else set()
-    return is_mycoll(group) and _any_rank_uses(NETWORKS | through_host_memory, group, device)
+    coding = NETWORKS | through_host_memory
+    return is_mycoll(group) and not coding.isdisjoint(transports_of(group, device))
 
 
 def traffic_of(call: Callable[[], object], group: dist.ProcessGroup) -> Traffic:
@@ -59,12 +67,3 @@ def traffic_of(call: Callable[[], object], group: dist.ProcessGroup) -> Traffic:
     totals = torch.tensor([stats.network_bytes, stats.wire_bytes])
     dist.all_reduce(totals)
     return Traffic(*totals.tolist())
-
-
-def _any_rank_uses(transports: set[str], group: dist.ProcessGroup, device: torch.device) -> bool:
-    backend = backend_of(group)
-    peers = set(range(group.size())) - {group.rank()}
-    used = {backend._transport_to(peer, device.type == "cuda") for peer in peers}
-    answer = torch.tensor(bool(used & transports))
-    dist.all_reduce(answer, dist.ReduceOp.MAX)
-    return bool(answer)

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import sys
 from dataclasses import replace
 
 from mycoll._cli.arguments import DTYPES, parse_count, parse_name, parse_size
@@ -31,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--device", type=str.lower, choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
     add("--dtype", type=str.lower, choices=DTYPES, default="float32")
+    add("--no-p2p", action="store_true", help="assume that GPUs cannot reach each other's memory")
     add("--json", action="store_true", help="print JSON")
     parser.set_defaults(run=run)
 
@@ -42,11 +44,24 @@ def run(options: argparse.Namespace) -> int:
         raise ExplainError("the machine has no GPU; describe one that has with --file")
     one_each = len(machine.gpus) if device == "cuda" else 1
     ranks = options.ranks_per_node or max(one_each, 2 if options.nodes == 1 else 1)
-    call = Call(options.collective, options.size, options.dtype, device, options.nodes, ranks)
+    group = device, options.nodes, ranks, not options.no_p2p
+    call = Call(options.collective, options.size, options.dtype, *group)
     explanation = explain(call, machine)
     remarks = [printable(note) for note in notes(machine)] if device == "cuda" else []
+    if options.file and not options.device and not machine.gpus:
+        _say_why_on_cpu(machine)
     print(report.to_json(explanation) if options.json else report.to_text(explanation, remarks))
     return 0
+
+
+def _say_why_on_cpu(machine: Machine) -> None:
+    text = "mycoll explain: the file names no GPU, so this plan is for CPU tensors."
+    if any(not node.pci_class for node in machine.pci_nodes.values()):
+        text += (
+            " Its PCI devices have no class. To fill that in, run `mycoll topo --xml` on the"
+            " machine itself."
+        )
+    print(text, file=sys.stderr)
 
 
 def _without_hidden_gpus(machine: Machine) -> Machine:

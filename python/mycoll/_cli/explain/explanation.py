@@ -1,6 +1,6 @@
 """What the scheduler would do with a call, and why."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mycoll._topo.model import Machine
@@ -23,6 +23,7 @@ class Call:
     device: str
     nodes: int
     ranks_per_node: int
+    has_p2p: bool = True
 
     @property
     def ranks(self) -> int:
@@ -82,7 +83,7 @@ def explain(call: Call, machine: Machine, tuning: object = None) -> Explanation:
     group = machine.inventory, call.nodes, call.ranks_per_node, call.device == "cuda"
     try:
         found = adapter.explain(
-            *group, call.collective, call.dtype, part, tuning or adapter.Tuning()
+            *group, call.collective, call.dtype, part, call.has_p2p, tuning or adapter.Tuning()
         )
     except ValueError as error:
         raise ExplainError(str(error).removeprefix("mycoll: ")) from None
@@ -94,6 +95,7 @@ def explain(call: Call, machine: Machine, tuning: object = None) -> Explanation:
     ]
     shape = found["stages"], found["passes"], found["lanes"]
     traffic = found["compression"], round(found["network_bytes"]), round(found["wire_bytes"])
+    call = replace(call, has_p2p=found["has_p2p"])
     return Explanation(call, chosen, *shape, peers, found["rings"], others, *traffic)
 
 

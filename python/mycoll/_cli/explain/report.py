@@ -32,6 +32,7 @@ def _heading(explanation: Explanation) -> str:
     return (
         f"{call.collective} of {format_size(call.bytes)} of {call.dtype} on {call.device}: "
         f"{counted(call.ranks, 'rank')} on {counted(call.nodes, 'node')}"
+        + (", without P2P" if call.device == "cuda" and not call.has_p2p else "")
     )
 
 
@@ -111,9 +112,16 @@ def _losers(explanation: Explanation) -> list[str]:
             rows.append((f"  {other.algorithm}", "", "", str(other.objection)))
             continue
         ratio = other.microseconds / best.microseconds
-        why = _limit(other) if ratio > 1.02 else "no faster, and less simple"
+        why = _limit(other) if ratio > 1.02 else _why_despite_its_estimate(other, best)
         rows.append((f"  {_name(other)}", _time(other.microseconds), f"{ratio:.2f}x", why))
     return ["Why the others lost", *table(rows)]
+
+
+def _why_despite_its_estimate(other: Candidate, best: Candidate) -> str:
+    theirs, ours = other.simulated_microseconds, best.simulated_microseconds
+    if theirs and ours and theirs > 1.02 * ours:
+        return f"slower in simulation: {_time(theirs)}"
+    return "no faster, and less simple"
 
 
 def _name(candidate: Candidate) -> str:
