@@ -182,6 +182,21 @@ class SettingsReader {
                   false);
   }
 
+  // NCCL names its levels after kinds of path, and older scripts number them.
+  std::optional<GpuDirectReach> gpu_direct_reach(const Variable& variable) {
+    using enum GpuDirectReach;
+    if (!variable.is_set()) return std::nullopt;
+    const std::string level = variable.keyword();
+    const int64_t number = number_in(variable).value_or(-1);
+    if (level == "loc" || number == 0) return kNone;
+    if (level == "pix" || level == "pxb" || level == "pxn" || number == 1 || number == 2)
+      return kPcieSwitch;
+    if (level == "phb" || number == 3) return kNumaNode;
+    if (level == "sys" || number > 3) return kHost;
+    reject(variable, "one of LOC, PIX, PXB, PHB, SYS");
+    return std::nullopt;
+  }
+
   NetworkSettings network() {
     NetworkSettings network;
     network.host_id = find({"MYCOLL_HOSTID", "NCCL_HOSTID"}).text();
@@ -197,6 +212,12 @@ class SettingsReader {
     // NCCL takes all values from 32 on for "never", which the hardware writes as 0.
     const int timeout = number(find({"NCCL_IB_TIMEOUT"}), 0, 255).value_or(network.ack_timeout);
     network.ack_timeout = timeout < 32 ? timeout : 0;
+    network.queue_pairs = number(find({"NCCL_IB_QPS_PER_CONNECTION"}), 1, 128).value_or(1);
+    network.relaxes_ordering = number(find({"NCCL_IB_PCI_RELAXED_ORDERING"}), 0, 2) != 0;
+    network.uses_ece = number(find({"NCCL_IB_ECE_ENABLE"}), 0, 1) != 0;
+    network.keeps_to_rails = number(find({"NCCL_CROSS_NIC"}), 0, 2) == 0;
+    network.gpu_direct_reach =
+        gpu_direct_reach(find({"NCCL_NET_GDR_LEVEL"})).value_or(network.gpu_direct_reach);
     return network;
   }
 

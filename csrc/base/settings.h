@@ -94,6 +94,9 @@ constexpr std::string_view name_of(Executor executor) {
   return kNames.at(static_cast<size_t>(executor));
 }
 
+// How far from a GPU a NIC may be to use GPUDirect RDMA.
+enum class GpuDirectReach : uint8_t { kNone, kPcieSwitch, kNumaNode, kHost };
+
 // The settings for connections between hosts. They may differ between ranks.
 struct NetworkSettings {
   std::string host_id;           // MYCOLL_HOSTID
@@ -109,6 +112,12 @@ struct NetworkSettings {
   // NCCL_IB_RETRY_CNT. The default is one below the maximum, which some drivers take for "for
   // ever".
   int retries = 6;
+  int queue_pairs = 1;           // NCCL_IB_QPS_PER_CONNECTION
+  bool relaxes_ordering = true;  // NCCL_IB_PCI_RELAXED_ORDERING
+  bool uses_ece = true;          // NCCL_IB_ECE_ENABLE
+  bool keeps_to_rails = false;   // NCCL_CROSS_NIC=0
+  // NCCL_NET_GDR_LEVEL. Through a host bridge, a NIC reads GPU memory more slowly than host memory.
+  GpuDirectReach gpu_direct_reach = GpuDirectReach::kPcieSwitch;
 
   // For messages, the variables that gave these settings, as Variable::source() writes them.
   std::string gid_index_source;

@@ -20,6 +20,12 @@ bool is_routable(const Gid& gid) {
 
 }  // namespace
 
+bool PortPath::is_within(GpuDirectReach reach) const {
+  if (reach == GpuDirectReach::kHost) return true;
+  if (reach == GpuDirectReach::kNumaNode) return kind <= PathKind::kHostBridge;
+  return reach == GpuDirectReach::kPcieSwitch && kind <= PathKind::kPcieSwitch;
+}
+
 int RdmaPorts::fastest_count() const {
   if (usable.empty()) return 0;
   const double best = std::ranges::max(usable, {}, &RdmaPort::gigabits).gigabits;
@@ -46,8 +52,8 @@ std::vector<const RdmaPort*> RdmaPorts::in_order(std::span<const PortPath> paths
   return ports;
 }
 
-std::vector<std::pair<size_t, size_t>> pairs_to_try(std::string_view lower,
-                                                    std::string_view higher) {
+std::vector<std::pair<size_t, size_t>> pairs_to_try(std::string_view lower, std::string_view higher,
+                                                    bool keeps_to_rails) {
   constexpr size_t kMost = 5;  // Trying a pair that fails can take seconds.
   std::vector<std::pair<size_t, size_t>> pairs;
   const auto add = [&](size_t ours, size_t theirs) {
@@ -58,7 +64,7 @@ std::vector<std::pair<size_t, size_t>> pairs_to_try(std::string_view lower,
     }
   };
   if (lower.empty() || higher.empty()) return pairs;
-  add(0, 0);
+  if (!keeps_to_rails) add(0, 0);
   add(0, higher.find(lower[0]));
   add(lower.find(higher[0]), 0);
   for (size_t index = 0; index < lower.size(); ++index) add(index, higher.find(lower[index]));

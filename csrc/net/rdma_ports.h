@@ -22,9 +22,7 @@ struct PortPath {
   std::string port;  // An RdmaPort::name.
   PathKind kind;
 
-  // Whether GPUDirect RDMA pays on this path. Through a host bridge, a NIC reads GPU memory more
-  // slowly than host memory.
-  [[nodiscard]] bool suits_gpu_direct() const { return kind <= PathKind::kPcieSwitch; }
+  [[nodiscard]] bool is_within(GpuDirectReach reach) const;
 };
 
 // An entry of a port's GID table. Its bytes are all zero if the entry is empty.
@@ -37,8 +35,8 @@ struct Gid {
 // An active port of an RDMA device.
 struct RdmaPort {
   std::string name;  // For example "mlx5_0:1".
-  // The port's index among the host's usable ports. Ports with the same index on different hosts
-  // tend to share a network.
+  // The port's index among all of the host's ports, by PCI address. Ports with the same index on
+  // different hosts tend to share a network.
   uint8_t rail = 0;
   double gigabits = 0;  // The link's rate, in Gb/s.
   std::shared_ptr<Adapter> adapter;
@@ -68,9 +66,9 @@ struct RdmaPorts {
 // The pairs of ports that two ranks try for a connection, in order and at most five. `lower` and
 // `higher` list the ports of the lower and the higher rank in order of preference, each port as one
 // character that holds its rail, and a pair is an index into each list. The two first choices come
-// first, then pairs on the same rail, then any others.
-std::vector<std::pair<size_t, size_t>> pairs_to_try(std::string_view lower,
-                                                    std::string_view higher);
+// first, unless `keeps_to_rails`; then pairs on the same rail, then any others.
+std::vector<std::pair<size_t, size_t>> pairs_to_try(std::string_view lower, std::string_view higher,
+                                                    bool keeps_to_rails);
 
 // Returns no ports, with `why` as the reason. Logs a warning if the host does have RDMA devices.
 RdmaPorts no_rdma_ports(const std::string& why, const Log& log);

@@ -30,7 +30,8 @@ if(NOT MYCOLL_SANITIZE STREQUAL "thread")  # The tests below start no thread.
     kernels/fold_test.cc
     net/interfaces_test.cc
     net/path_scheduler_test.cc
-    net/rdma_ports_test.cc
+    net/poll_schedule_test.cc
+  net/rdma_ports_test.cc
     net/traffic_meter_test.cc
     sched/checker_test.cc
     sched/scheduler_test.cc

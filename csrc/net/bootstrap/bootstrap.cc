@@ -34,13 +34,17 @@ uint64_t digest_of(const std::string& text) {
   return keyed_hash({}, std::as_bytes(std::span(text)));
 }
 
-// The number of stripes per peer: enough for each host's ranks together to use all its fastest RDMA
-// ports or, without RDMA, to have kFlowsPerHost flows. Tuning::net_stripes overrides it.
-int stripes_for(const Hosts& hosts, const std::vector<int>& port_counts, const Tuning& tuning) {
+// The number of stripes per peer: enough for each host's ranks together to have `queue_pairs` on
+// each of its fastest RDMA ports or, without RDMA, kFlowsPerHost flows. Tuning::net_stripes
+// overrides it.
+int stripes_for(const Hosts& hosts, const std::vector<int>& port_counts, int queue_pairs,
+                const Tuning& tuning) {
   int wanted = static_cast<int>(tuning.net_stripes);
   for (int rank = 0; rank < hosts.ranks() && tuning.net_stripes == 0; ++rank) {
-    const int paths = port_counts[rank] > 0 ? port_counts[rank] : kFlowsPerHost;
-    wanted = std::max(wanted, ceil_div(paths, hosts.size(hosts.host_of(rank))));
+    const int sharers = hosts.size(hosts.host_of(rank));
+    wanted =
+        std::max(wanted, port_counts[rank] > 0 ? queue_pairs * ceil_div(port_counts[rank], sharers)
+                                               : ceil_div(kFlowsPerHost, sharers));
   }
   return std::clamp(wanted, 1, kMaxStripes);
 }
@@ -214,13 +218,15 @@ void Bootstrap::join_network(Rendezvous& rendezvous, Store& store, int host_lead
     rendezvous.fail(error.what());
   }
 
-  const std::vector<std::string> entries = rendezvous.all_gather(
-      concat(host_leader, ' ', group_.rdma.fastest_count(), ' ', network_->listing()));
+  const std::vector<std::string> entries =
+      rendezvous.all_gather(concat(host_leader, ' ', group_.rdma.fastest_count(), ' ',
+                                   settings.network.queue_pairs, ' ', network_->listing()));
   std::vector<int> host_leaders(members.ranks);
   std::vector<std::string> listings(members.ranks);
+  std::vector<int> queue_pairs(members.ranks);
   for (int rank = 0; rank < members.ranks; ++rank) {
     std::istringstream(entries[rank]) >> host_leaders[rank] >> group_.rdma_port_counts[rank] >>
-        listings[rank];
+        queue_pairs[rank] >> listings[rank];
   }
   group_.hosts = Hosts(host_leaders);
   network_->set_directory(
@@ -230,7 +236,8 @@ void Bootstrap::join_network(Rendezvous& rendezvous, Store& store, int host_lead
   }
   group_.cpu_hosts = hosts_for_tensors(group_, false);
   group_.cuda_hosts = hosts_for_tensors(group_, true);
-  group_.stripes = stripes_for(group_.hosts, group_.rdma_port_counts, settings.tuning);
+  group_.stripes = stripes_for(group_.hosts, group_.rdma_port_counts, std::ranges::max(queue_pairs),
+                               settings.tuning);
   if (members.rank == 0)
     settings.log.info(members.ranks, " ranks on ", group_.hosts.count(), " hosts",
                       group_.hosts.is_switched() ? "" : " that are cabled to each other");

@@ -68,6 +68,9 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   std::optional<Socket> take(const ConnectionId& id);
   // Whether other ranks forward a connection that take() has returned.
   [[nodiscard]] bool is_forwarded(const ConnectionId& id) const;
+  // Whether RDMA has been found to work only between ports of the same rail.
+  [[nodiscard]] bool are_rails_apart() const { return are_rails_apart_; }
+  void record_rails_apart() { are_rails_apart_ = true; }
   // Whether any main path for Topic::kCpuLinks waits to be taken. Takes no lock.
   [[nodiscard]] bool has_incoming() const { return has_incoming_; }
   // The peer of each main path for Topic::kCpuLinks that waits to be taken.
@@ -139,6 +142,7 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   std::set<ConnectionId> asked_;            // The IDs for which take() has been called.
   std::map<ConnectionId, Socket> untaken_;  // Data connections that wait for take().
   std::atomic<bool> has_incoming_ = false;
+  std::atomic<bool> are_rails_apart_ = false;
   std::map<int, ControlSocket> controls_;
   std::map<int, PeerLoss> losses_;
   std::map<int, std::string> goodbyes_;

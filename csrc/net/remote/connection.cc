@@ -12,13 +12,15 @@ constexpr Duration kTimingInterval = std::chrono::microseconds(20);
 }  // namespace
 
 Connection::Connection(const GroupInfo& group, Network& network, TrafficMeter& meter,
-                       const ConnectionId& id, const Staging& staging, const Epoll& epoll)
+                       const ConnectionId& id, const Staging& staging, const Epoll& epoll,
+                       PollSchedule& schedule)
     : group_(group),
       network_(network),
       meter_(meter),
       id_(id),
       staging_(staging),
       epoll_(epoll),
+      schedule_(schedule),
       flow_(staging.layout),
       last_heard_(network.last_heard_from(id.peer)) {}
 
@@ -28,6 +30,7 @@ bool Connection::poll() {
     const bool moved = transport_ ? transport_->poll(epoll_.is_ready(socket_)) : establish();
     record_arrivals();
     if (transport_ && !in_flight_.empty()) time_deliveries();
+    if (moved || !transport_ || !in_flight_.empty()) schedule_.mark_busy(index_);
     return moved;
   } catch (const Fault&) {
     end();
@@ -84,6 +87,7 @@ void Connection::send(uint32_t lane, const Signature& signature, const PayloadSi
                       const std::byte* source) {
   meter_.count_sent(size);  // First, so that the count includes whatever the peer has received.
   post(lane, signature, size, source);
+  schedule_.mark_busy(index_);
   ++flow_[lane].sent;
   flow_[lane].last_ticket = last_ticket_;
   if (transport_ && size.on_wire() >= kLeastTimedBytes) {
@@ -94,6 +98,7 @@ void Connection::send(uint32_t lane, const Signature& signature, const PayloadSi
 void Connection::consume(uint32_t lane) {
   ++flow_[lane].consumed;
   owes_credit_ = true;
+  schedule_.mark_busy(index_);
 }
 
 bool Connection::establish() {
@@ -106,8 +111,9 @@ bool Connection::establish() {
     // the one assigned to that GPU, so it needs no such offset.
     const int local_rank = staging_.device.ports.empty() ? group_.local_rank() : 0;
     const int turn = local_rank * group_.stripes + id_.stripe;
-    Negotiation::Options options{rdma.in_order(staging_.device.ports, turn), rdma.why_none,
-                                 rank < id_.peer};
+    Negotiation::Options options{
+        rdma.in_order(staging_.device.ports, turn), rdma.why_none, rank < id_.peer,
+        group_.settings.network.keeps_to_rails || network_.are_rails_apart()};
     if (network_.is_forwarded(id_)) options = {{}, "no cable joins the two hosts", rank < id_.peer};
     negotiation_.emplace(std::move(*socket), TransportContext{socket_, staging_, flow_, id_.stripe},
                          std::move(options), group_.settings);
@@ -126,6 +132,7 @@ void Connection::adopt_transport(Negotiation& negotiation) {
   const std::string them = group_.members.name(id_.peer);
   socket_ = negotiation.take_socket();
   epoll_.watch(socket_, Epoll::kWhileReadable);
+  if (negotiation.has_found_rails_apart()) network_.record_rails_apart();
   transport_ = negotiation.take_transport();
   std::string passed_over;
   if (!transport_) {

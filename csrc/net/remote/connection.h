@@ -8,6 +8,7 @@
 #include "net/control/network.h"
 #include "net/group_info.h"
 #include "net/remote/negotiation.h"
+#include "net/remote/poll_schedule.h"
 #include "net/traffic_meter.h"
 #include "os/epoll.h"
 
@@ -19,9 +20,10 @@ namespace mycoll {
 class Connection {
  public:
   // Connecting starts with the first poll(). All arguments but `id` must outlive the
-  // connection, and `epoll` must be refreshed for poll() to see that the socket is readable.
+  // connection, and `epoll` must be refreshed for poll() to see that the socket is readable. It
+  // adds itself to `schedule`, and keeps itself busy there while it has traffic.
   Connection(const GroupInfo& group, Network& network, TrafficMeter& meter, const ConnectionId& id,
-             const Staging& staging, const Epoll& epoll);
+             const Staging& staging, const Epoll& epoll, PollSchedule& schedule);
 
   // Advances the set-up or moves frames, and returns whether anything happened. Throws a Fault if
   // no transport works. A lost connection is only recorded with the Network, since the peer may
@@ -89,6 +91,8 @@ class Connection {
   ConnectionId id_;
   const Staging& staging_;
   const Epoll& epoll_;
+  PollSchedule& schedule_;
+  size_t index_ = schedule_.add();
   FlowControl flow_;
   std::atomic<uint64_t>& last_heard_;
   Socket socket_;

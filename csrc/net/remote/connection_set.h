@@ -1,7 +1,8 @@
 #pragma once
 
 #include <algorithm>
-#include <list>
+#include <deque>
+#include <span>
 
 #include "net/remote/connection.h"
 
@@ -16,26 +17,32 @@ class ConnectionSet {
   // Adds a connection, which lives as long as this set. `staging` must outlive the set.
   Connection& open(int peer, int stripe, const Staging& staging) {
     return connections_.emplace_back(group_, network_, meter_, ConnectionId{peer, topic_, stripe},
-                                     staging, epoll_);
+                                     staging, epoll_, schedule_);
   }
 
-  // Polls every connection, and returns whether anything happened. Throws a Fault if no transport
-  // works for one. `may_sleep` says that the next poll will not follow at once.
+  // Polls the connections that a PollSchedule picks, and returns whether anything happened. Throws
+  // a Fault if no transport works for one. `may_sleep` says that the next poll will not follow at
+  // once, so all are polled.
   bool poll(bool may_sleep) {
+    schedule_.start_pass(may_sleep);
+    const auto needs_socket = [&](size_t index) { return connections_[index].needs_socket(); };
     // Where all data goes by RDMA, the sockets only show a peer's end, so they are checked rarely:
     // a system call in each poll would double the latency.
-    if (may_sleep || std::ranges::any_of(connections_, &Connection::needs_socket) ||
+    if (may_sleep || std::ranges::any_of(polled(), needs_socket) ||
         ++polls_ % kPollsPerRefresh == 0) {
       epoll_.refresh();
     }
     bool moved = false;
-    for (Connection& connection : connections_) moved |= connection.poll();
+    for (const size_t index : polled()) moved |= connections_[index].poll();
     epoll_.clear();
     return moved;
   }
 
+  // The connections that were polled last or have been used since, numbered in the order of open().
+  [[nodiscard]] std::span<const size_t> polled() const { return schedule_.pass(); }
+
   void return_credit() {
-    for (Connection& connection : connections_) connection.return_credit();
+    for (const size_t index : polled()) connections_[index].return_credit();
   }
 
   [[nodiscard]] bool is_connecting() const {
@@ -59,7 +66,8 @@ class ConnectionSet {
   TrafficMeter& meter_;
   Topic topic_;
   Epoll epoll_;
-  std::list<Connection> connections_;
+  PollSchedule schedule_;
+  std::deque<Connection> connections_;
   uint32_t polls_ = 0;
 };
 

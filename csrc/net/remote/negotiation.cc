@@ -12,6 +12,10 @@ namespace {
 constexpr char kResult = '+';
 constexpr char kProblem = '-';
 
+// The first byte of a list of rails.
+constexpr char kOneRailFirst = '=';
+constexpr char kAnyRails = '*';
+
 // Long enough for a lost packet to be sent again twice, within limits.
 Duration time_for_probe(const NetworkSettings& settings) {
   using namespace std::chrono_literals;
@@ -55,12 +59,15 @@ std::optional<std::string> Negotiation::act() {
   switch (step_) {
     case Step::kRails: {
       if (options_.ports.empty()) throw Error(options_.why_no_ports);
-      std::string rails;
+      std::string rails{options_.keeps_to_rails ? kOneRailFirst : kAnyRails};
       for (const RdmaPort* one : options_.ports) rails += static_cast<char>(one->rail);
       return rails;
     }
     case Step::kEndpoint:
       transport_ = make_rdma_transport(port(), context_, settings_);
+      return transport_->endpoint();
+    case Step::kAnswer:
+      if (!options_.is_lower_rank && !transport_->has_connected(theirs_)) return std::nullopt;
       return transport_->endpoint();
     case Step::kConnect:
       return transport_->has_connected(theirs_) ? std::optional<std::string>("") : std::nullopt;
@@ -96,12 +103,15 @@ void Negotiation::enter(Step step) {
   deadline_ = Clock::now() + time_for_probe(settings_.network);
 }
 
-void Negotiation::plan_attempts(std::string_view our_rails, std::string_view their_rails) {
-  if (their_rails.empty()) throw Error("a negotiation message lists no ports");
+void Negotiation::plan_attempts(std::string_view ours, std::string_view theirs) {
+  if (theirs.size() < 2) throw Error("a negotiation message lists no ports");
+  const bool keeps_to_rails = ours[0] == kOneRailFirst || theirs[0] == kOneRailFirst;
   const bool is_lower = options_.is_lower_rank;
-  for (const auto& [lower, higher] :
-       is_lower ? pairs_to_try(our_rails, their_rails) : pairs_to_try(their_rails, our_rails)) {
-    attempts_.push_back(options_.ports[is_lower ? lower : higher]);
+  const std::string_view lower_rails = (is_lower ? ours : theirs).substr(1);
+  const std::string_view higher_rails = (is_lower ? theirs : ours).substr(1);
+  for (const auto& [lower, higher] : pairs_to_try(lower_rails, higher_rails, keeps_to_rails)) {
+    attempts_.push_back(
+        {options_.ports[is_lower ? lower : higher], lower_rails[lower] != higher_rails[higher]});
   }
 }
 

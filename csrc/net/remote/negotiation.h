@@ -21,6 +21,7 @@ class Negotiation {
     std::vector<const RdmaPort*> ports;  // Ours, in order of preference.
     std::string why_no_ports;            // Told to the peer if `ports` is empty.
     bool is_lower_rank;                  // Whether our rank is below the peer's.
+    bool keeps_to_rails = false;  // Whether to try ports of one rail first. Either side can ask.
   };
 
   // The transport will refer to `context.socket`, so the caller must later move the result of
@@ -41,17 +42,28 @@ class Negotiation {
   [[nodiscard]] const std::string& refusals() const { return refusals_; }
   // Whether a pair of ports has been tried and has failed.
   [[nodiscard]] bool has_tried_rdma() const { return attempt_ > 0; }
+  // Whether ports of different rails have failed, and two of one rail have then worked. Valid once
+  // is_over(), until take_transport().
+  [[nodiscard]] bool has_found_rails_apart() const {
+    return transport_ && attempts_.front().crosses_rails && !attempts_[attempt_].crosses_rails;
+  }
 
  private:
   // kRails exchanges the lists of ports. kEndpoint to kRead are repeated for each pair of ports.
-  enum class Step : uint8_t { kRails, kEndpoint, kConnect, kWrite, kRead, kOver };
+  // The higher rank connects in kAnswer, and the lower in kConnect.
+  enum class Step : uint8_t { kRails, kEndpoint, kAnswer, kConnect, kWrite, kRead, kOver };
+
+  struct Attempt {
+    const RdmaPort* port;  // Ours.
+    bool crosses_rails;
+  };
 
   // Does our part of the current step, and returns the result to send. Empty while it is pending.
   std::optional<std::string> act();
   void conclude(const std::string& theirs);
   void enter(Step step);
-  void plan_attempts(std::string_view our_rails, std::string_view their_rails);
-  [[nodiscard]] const RdmaPort& port() const { return *attempts_[attempt_]; }
+  void plan_attempts(std::string_view ours, std::string_view theirs);
+  [[nodiscard]] const RdmaPort& port() const { return *attempts_[attempt_].port; }
 
   ControlSocket control_;
   TransportContext context_;
@@ -59,9 +71,9 @@ class Negotiation {
   const Settings& settings_;
   Step step_ = Step::kRails;
   Clock::time_point deadline_;
-  std::string ours_;                       // Our message of this step, once sent.
-  std::string theirs_;                     // The peer's result of the step before.
-  std::vector<const RdmaPort*> attempts_;  // Our port in each pair to try.
+  std::string ours_;               // Our message of this step, once sent.
+  std::string theirs_;             // The peer's result of the step before.
+  std::vector<Attempt> attempts_;  // The pairs of ports to try.
   size_t attempt_ = 0;
   std::unique_ptr<RdmaTransport> transport_;
   std::string refusals_;

@@ -13,6 +13,8 @@ namespace mycoll {
 class RdmaTransport : public NetTransport {
  public:
   // This side's address as opaque bytes, which the peer must pass to its has_connected().
+  // Connecting narrows the options in it to those that both sides have, so the side that connects
+  // second must use the first one's new endpoint().
   [[nodiscard]] virtual std::string endpoint() const = 0;
   // Whether we are connected to the peer's endpoint(). The first call starts connecting. Both sides
   // are connected before either starts its test write.

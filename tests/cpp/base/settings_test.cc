@@ -103,11 +103,37 @@ TEST(Settings, NcclsValuesAreReadAsNcclReadsThem) {
   EXPECT_TRUE(network.interfaces.accepts("eth0"));
 }
 
+TEST(Settings, NcclsSettingsForLargeFabricsAreRead) {
+  const auto read = [](const Variables& variables) {
+    const NetworkSettings network = settings_with(variables).network;
+    return std::tuple(network.queue_pairs, network.relaxes_ordering, network.uses_ece,
+                      network.keeps_to_rails);
+  };
+  EXPECT_EQ(read({}), std::tuple(1, true, true, false));
+  EXPECT_EQ(read({{"NCCL_IB_QPS_PER_CONNECTION", "4"},
+                  {"NCCL_IB_PCI_RELAXED_ORDERING", "0"},
+                  {"NCCL_IB_ECE_ENABLE", "0"},
+                  {"NCCL_CROSS_NIC", "0"}}),
+            std::tuple(4, false, false, true));
+  using enum GpuDirectReach;
+  for (const auto& [level, reach] : {std::pair("LOC", kNone),
+                                     {"0", kNone},
+                                     {"pix", kPcieSwitch},
+                                     {"2", kPcieSwitch},
+                                     {"PHB", kNumaNode},
+                                     {"SYS", kHost},
+                                     {"5", kHost}}) {
+    EXPECT_EQ(settings_with({{"NCCL_NET_GDR_LEVEL", level}}).network.gpu_direct_reach, reach)
+        << level;
+  }
+}
+
 TEST(Settings, NoValueOfNcclsIsAnError) {
   for (const char* name :
        {"NCCL_DEBUG", "NCCL_IB_DISABLE", "NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE",
         "NCCL_IB_GID_INDEX", "NCCL_IB_TC", "NCCL_IB_SL", "NCCL_IB_PKEY", "NCCL_IB_TIMEOUT",
-        "NCCL_IB_RETRY_CNT", "NCCL_IB_HCA", "NCCL_SOCKET_IFNAME"}) {
+        "NCCL_IB_RETRY_CNT", "NCCL_IB_HCA", "NCCL_SOCKET_IFNAME", "NCCL_IB_QPS_PER_CONNECTION",
+        "NCCL_NET_GDR_LEVEL", "NCCL_CROSS_NIC"}) {
     for (const char* value :
          {"^", "=^:", ",", "\"\"", "\xff", "-7", "99999999999999999999", "0x"}) {
       EXPECT_LE(settings_with({{name, value}}).warnings.size(), 1) << name << '=' << value;

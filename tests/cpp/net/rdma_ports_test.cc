@@ -83,22 +83,25 @@ TEST(Ports, AGpuGetsTheNearestThatMayBeUsed) {
   const RdmaPorts ports = ports_called({{"mlx5_0:1", 100}, {"mlx5_3:1", 100}});
   const GpuAffinity beside(machine, machine.gpus[7], ports);
   EXPECT_EQ(beside.port_paths.at(0).port, "mlx5_3:1");
-  EXPECT_TRUE(beside.port_paths.at(0).suits_gpu_direct());
+  EXPECT_TRUE(beside.port_paths.at(0).is_within(NetworkSettings().gpu_direct_reach));
+  EXPECT_FALSE(beside.port_paths.at(0).is_within(GpuDirectReach::kNone));
   EXPECT_EQ(beside.cores, (std::vector{2, 3}));
   const GpuAffinity further(machine, machine.gpus[4], ports);
   EXPECT_EQ(further.port_paths.at(0).port, "mlx5_3:1");
-  EXPECT_FALSE(further.port_paths.at(0).suits_gpu_direct());
+  EXPECT_FALSE(further.port_paths.at(0).is_within(NetworkSettings().gpu_direct_reach));
+  EXPECT_TRUE(further.port_paths.at(0).is_within(GpuDirectReach::kHost));
   EXPECT_EQ(further.port_paths.at(1).kind, PathKind::kAcrossSockets);
   EXPECT_EQ(GpuAffinity(machine, machine.gpus[4], {}).rank_topology.has_rdma, 0U);
 }
 
 TEST(Ports, RanksWithDifferentFavouritesSoonTryOneRail) {
   using ::testing::Pair;
-  EXPECT_THAT(pairs_to_try("23014567", "67452301"),
+  EXPECT_THAT(pairs_to_try("23014567", "67452301", false),
               ElementsAre(Pair(0, 0), Pair(0, 4), Pair(6, 0), Pair(1, 5), Pair(2, 6)));
-  EXPECT_THAT(pairs_to_try("01", "01"),
+  EXPECT_THAT(pairs_to_try("01", "01", false),
               ElementsAre(Pair(0, 0), Pair(1, 1), Pair(0, 1), Pair(1, 0)));
-  EXPECT_THAT(pairs_to_try("0", "10"), ElementsAre(Pair(0, 0), Pair(0, 1)));
+  EXPECT_THAT(pairs_to_try("0", "10", false), ElementsAre(Pair(0, 0), Pair(0, 1)));
+  EXPECT_THAT(pairs_to_try("0", "10", true), ElementsAre(Pair(0, 1), Pair(0, 0)));
 }
 
 }  // namespace

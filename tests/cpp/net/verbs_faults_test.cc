@@ -15,7 +15,7 @@ using ::testing::AllOf;
 using ::testing::ElementsAre;
 
 // Replaces a function for as long as it lives. The replacement gets the original as its first
-// argument. One of each type of function can exist at a time.
+// argument.
 template <class Result, class... Arguments>
 class Injection {
  public:
@@ -23,19 +23,15 @@ class Injection {
 
   template <class Replacement>
   Injection(Function& entry, Replacement replacement) : entry_(entry), original_(entry) {
-    current() = std::bind_front(std::move(replacement), entry);
-    entry = [](Arguments... arguments) { return current()(arguments...); };
+    static std::function<Result(Arguments...)> current;  // One for each type of replacement.
+    current = std::bind_front(std::move(replacement), entry);
+    entry = [](Arguments... arguments) { return current(arguments...); };
   }
   ~Injection() { entry_ = original_; }
   Injection(const Injection&) = delete;
   Injection& operator=(const Injection&) = delete;
 
  private:
-  static std::function<Result(Arguments...)>& current() {
-    static std::function<Result(Arguments...)> function;
-    return function;
-  }
-
   Function& entry_;
   Function original_;
 };
@@ -160,6 +156,87 @@ TEST_F(VerbsFaults, MovingToAnotherPortIsNotSilent) {
   EXPECT_THAT(warnings(), AllOf(HasSubstr("by ib on " + ports.usable[1].name),
                                 HasSubstr("first choice of ports failed"),
                                 HasSubstr("Network is unreachable")));
+}
+
+TEST_F(VerbsFaults, OnlyTheSlotsHaveRelaxedOrdering) {
+  std::atomic<int> relaxed = 0;
+  const Injection count(library().ibv_reg_mr_iova2,
+                        [&](auto original, ibv_pd* domain, void* data, size_t bytes,
+                            uint64_t address, unsigned access) {
+                          if ((access & IBV_ACCESS_RELAXED_ORDERING) != 0) {
+                            ++relaxed;
+                            EXPECT_GT(bytes, 1 << 20);
+                          }
+                          return original(domain, data, bytes, address, access);
+                        });
+  on_two_hosts(true, std::bind_front(sum_over, "ib"));
+  EXPECT_EQ(relaxed, 2);
+  settings.network.relaxes_ordering = false;
+  on_two_hosts(true, std::bind_front(sum_over, "ib"));
+  EXPECT_EQ(relaxed, 2);
+}
+
+TEST_F(VerbsFaults, EachOfSeveralQueuePairsSettlesOnTheOptionsThatBothDevicesHave) {
+  std::mutex mutex;
+  std::map<const ibv_qp*, uint32_t> options;
+  const auto options_of = [&](const ibv_qp* pair) -> uint32_t& {
+    const bool is_first = pair->context == ports.usable[0].adapter->context.get();
+    return options.try_emplace(pair, is_first ? 0b011 : 0b110).first->second;
+  };
+  const Injection query(library().ibv_query_ece,
+                        [&](auto /*original*/, ibv_qp* pair, ibv_ece* ece) {
+                          const std::scoped_lock lock(mutex);
+                          *ece = {.vendor_id = 7, .options = options_of(pair), .comp_mask = 0};
+                          return 0;
+                        });
+  // The lower rank's device takes the answer as it is.
+  const Injection set(library().ibv_set_ece, [&](auto /*original*/, ibv_qp* pair, ibv_ece* ece) {
+    const std::scoped_lock lock(mutex);
+    options_of(pair) = ece->options & (options_of(pair) == 0b011 ? ~0U : options_of(pair));
+    return 0;
+  });
+  settings.tuning.net_stripes = 0;
+  settings.network.queue_pairs = 2;
+  on_two_hosts(true, [](Communicator& group) {
+    std::vector<int32_t> values(1 << 17);
+    group.run(all_reduce(values));
+  });
+  EXPECT_THAT(options,
+              AllOf(::testing::SizeIs(4), ::testing::Each(::testing::Pair(::testing::_, 0b010))));
+}
+
+TEST_F(VerbsFaults, RailsThatDoNotReachEachOtherAreTriedOnlyOnce) {
+  std::atomic<int> crossings = 0;
+  const Injection refuse(
+      library().ibv_modify_qp, [&](auto original, ibv_qp* pair, ibv_qp_attr* attributes, int mask) {
+        const RdmaPort& own =
+            ports.usable[pair->context == ports.usable[0].adapter->context.get() ? 0 : 1];
+        if (attributes->qp_state != IBV_QPS_RTR ||
+            std::ranges::equal(attributes->ah_attr.grh.dgid.raw, own.gid.bytes))
+          return original(pair, attributes, mask);
+        ++crossings;
+        return ENETUNREACH;
+      });
+  // Rank 0 prefers rail 0, and the odd local ranks of the other host prefer rail 1.
+  MemoryStore store;
+  std::latch have_ended(7);
+  on_threads(7, [&](const GroupRanks& members) {
+    Settings own = settings;
+    own.network.host_id = members.rank == 0 ? "a" : "b";
+    Communicator group(store, {members, kTimeout, own, {}});
+    std::vector<int32_t> values(1);
+    for (const int peer : {2, 4, 6}) {
+      if (members.rank == 0)
+        group.run(call_of(Collective::kSend, Dtype::kInt32, {span_of(values)}, {}, peer));
+      if (members.rank == peer)
+        group.run(call_of(Collective::kRecv, Dtype::kInt32, {}, {span_of(values)}));
+    }
+    if (members.rank == 0) {
+      EXPECT_EQ(group.transport_to(6, false), "ib");
+    }
+    have_ended.arrive_and_wait();
+  });
+  EXPECT_EQ(crossings, 1);
 }
 
 // Soft-RoCE plays InfiniBand ports here, up to the point at which they are given their path.

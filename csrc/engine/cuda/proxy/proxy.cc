@@ -6,9 +6,6 @@
 namespace mycoll {
 namespace {
 
-constexpr uint64_t kPollsUntilQuiet = 1024;
-constexpr uint64_t kQuietPeersPerPoll = 16;
-
 template <class T>
 T& at(std::byte* box, uint32_t offset) {
   return *reinterpret_cast<T*>(box + offset);
@@ -78,15 +75,7 @@ bool Proxy::step(bool may_sleep) {
   if (!connections_ || health_.has_failed()) return false;
   try {
     bool moved = connections_->poll(may_sleep);
-    // Stripes without recent traffic are served round-robin, a few in each poll. After an
-    // all_to_all in a large group most peers stay quiet, and polling them all would slow the busy
-    // ones.
-    const uint64_t turns = may_sleep ? 1 : stripes_.size() / kQuietPeersPerPoll + 1;
-    uint64_t turn = ++polls_;
-    for (Stripe& stripe : stripes_) {
-      if (++turn % turns == 0 || polls_ - stripe.last_moved < kPollsUntilQuiet)
-        moved |= serve(stripe);
-    }
+    for (const size_t index : connections_->polled()) moved |= serve(stripes_[index]);
     connections_->return_credit();
     return moved;
   } catch (const std::exception& error) {
@@ -103,7 +92,6 @@ bool Proxy::serve(Stripe& stripe) {
   // Arrivals are forwarded first: sending takes long, and the kernel can work on them meanwhile.
   for (Lane& lane : stripe.lanes) moved |= forward_incoming(stripe.connection, lane);
   for (const Lane& lane : stripe.lanes) moved |= forward_outgoing(stripe.connection, lane.number);
-  if (moved) stripe.last_moved = polls_;
   return moved;
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <list>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "base/layout/proxy_control.h"
 #include "engine/cuda/proxy/proxy_thread.h"
@@ -51,8 +51,7 @@ class Proxy final : public ProxyThread::Client {
     std::byte* on_device;
     std::vector<Lane> lanes;
     bool has_published_slots = false;
-    bool is_slow = true;      // What the kernels were last told.
-    uint64_t last_moved = 0;  // The value of `polls_` when this stripe last had traffic.
+    bool is_slow = true;  // What the kernels were last told.
   };
 
   // Does the work of poll(). The caller holds `mutex_`.
@@ -70,8 +69,7 @@ class Proxy final : public ProxyThread::Client {
   uint32_t flag_mask_;
   std::mutex mutex_;
   std::unique_ptr<ConnectionSet> connections_;  // Null once closed.
-  std::list<Stripe> stripes_;
-  uint64_t polls_ = 0;
+  std::vector<Stripe> stripes_;                 // In the order of their connections.
 };
 
 }  // namespace mycoll

@@ -44,7 +44,9 @@ CudaRemotes::~CudaRemotes() {
 PeerMemory CudaRemotes::connect(int peer) {
   Remote& remote = remotes_.try_emplace(peer, layout_, affinity_.numa_node()).first->second;
   if (group_.rdma_port_counts[peer] > 0 &&
-      std::ranges::any_of(affinity_.port_paths, &PortPath::suits_gpu_direct)) {
+      std::ranges::any_of(affinity_.port_paths, [&](const PortPath& path) {
+        return path.is_within(group_.settings.network.gpu_direct_reach);
+      })) {
     try {
       remote.exported = std::make_unique<ExportedMemory>(device_, Staging::bytes_for(layout_));
       remote.staging.device = remote.exported->describe();

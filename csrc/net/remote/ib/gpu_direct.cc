@@ -12,10 +12,20 @@ constexpr int kRemoteAccess = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
 
 }  // namespace
 
+int ordering_of_slots(const NetworkSettings& settings) {
+  // Only this newer call takes the flag, and leaves it out for kernels that do not know it.
+  const bool is_known = verbs().ibv_reg_mr_iova2 != nullptr;
+  return settings.relaxes_ordering && is_known ? IBV_ACCESS_RELAXED_ORDERING : 0;
+}
+
 Registration register_memory(const RdmaPort& port, void* data, size_t bytes, int remote_access) {
-  return Registration(checked(verbs().ibv_reg_mr(port.adapter->domain.get(), data, bytes,
-                                                 IBV_ACCESS_LOCAL_WRITE | remote_access),
-                              "registering memory"));
+  ibv_pd* domain = port.adapter->domain.get();
+  const int access = IBV_ACCESS_LOCAL_WRITE | remote_access;
+  return Registration(checked(
+      (access & IBV_ACCESS_RELAXED_ORDERING) != 0
+          ? verbs().ibv_reg_mr_iova2(domain, data, bytes, reinterpret_cast<uintptr_t>(data), access)
+          : verbs().ibv_reg_mr(domain, data, bytes, access),
+      "registering memory"));
 }
 
 GpuDirectSlots::GpuDirectSlots(const RdmaPort& port, const Staging& staging,
@@ -24,7 +34,7 @@ GpuDirectSlots::GpuDirectSlots(const RdmaPort& port, const Staging& staging,
       words_(create_shared_memory(sizeof(Words)), sizeof(Words)),
       words_registration_(register_memory(port, words_.data(), sizeof(Words), 0)),
       to_self_(port, settings, 2, 1, 2) {
-  register_slots(port, staging);
+  register_slots(port, staging, kRemoteAccess | ordering_of_slots(settings));
   to_self_.connect(to_self_.endpoint());
 
   auto& words = words_.as<Words>();
@@ -46,18 +56,18 @@ void GpuDirectSlots::start_flush() {
                      test_word());
 }
 
-void GpuDirectSlots::register_slots(const RdmaPort& port, const Staging& staging) {
+void GpuDirectSlots::register_slots(const RdmaPort& port, const Staging& staging, int access) {
   std::string why_no_dma_buf = "not offered by the GPU's driver or by libibverbs";
   if (staging.device.dma_buf >= 0 && verbs().ibv_reg_dmabuf_mr != nullptr) {
     slots_.reset(verbs().ibv_reg_dmabuf_mr(
         port.adapter->domain.get(), 0, staging.bytes(), reinterpret_cast<uintptr_t>(data_),
-        staging.device.dma_buf, IBV_ACCESS_LOCAL_WRITE | kRemoteAccess));
+        staging.device.dma_buf, IBV_ACCESS_LOCAL_WRITE | access));
     method_ = "dma-buf";
     if (slots_) return;
     why_no_dma_buf = std::generic_category().message(errno);
   }
   try {
-    slots_ = register_memory(port, data_, staging.bytes(), kRemoteAccess);
+    slots_ = register_memory(port, data_, staging.bytes(), access);
     method_ = "nvidia-peermem";
   } catch (const Error& error) {
     throw Error(concat("dma-buf: ", why_no_dma_buf, "; nvidia-peermem: ", error.what()));

@@ -30,7 +30,7 @@ class GpuDirectSlots {
     uint64_t read;
   };
 
-  void register_slots(const RdmaPort& port, const Staging& staging);
+  void register_slots(const RdmaPort& port, const Staging& staging, int access);
   [[nodiscard]] QueuePair::Remote test_word() const;
 
   std::byte* data_;
@@ -40,6 +40,11 @@ class GpuDirectSlots {
   Registration words_registration_;
   QueuePair to_self_;  // Connected to itself, for the test write and for flushes.
 };
+
+// The access flag that lets PCIe reorder a NIC's writes to slots, without which some processors and
+// virtual machines slow them severalfold. That is safe, since nothing polls a slot: the frame that
+// announces its payload goes to strictly ordered memory, and so cannot overtake it.
+int ordering_of_slots(const NetworkSettings& settings);
 
 // Registers memory for local writes and for `remote_access`, a mask of ibv_access_flags. Throws an
 // Error if that fails.

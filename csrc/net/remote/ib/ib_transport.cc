@@ -51,7 +51,6 @@ struct ConnectInfo {
   uint32_t key;     // The inbox's rkey.
   uint32_t packet_key;
   QueuePair::Endpoint pair;
-  uint32_t padding = 0;
 };
 
 class IbTransport final : public RdmaTransport {
@@ -63,8 +62,9 @@ class IbTransport final : public RdmaTransport {
         window_(port, context.staging.layout),
         direct_(direct_slots_if_possible()),
         host_slots_(direct_ ? nullptr
-                            : register_memory(port, context.staging.host, context.staging.bytes(),
-                                              IBV_ACCESS_REMOTE_WRITE)),
+                            : register_memory(
+                                  port, context.staging.host, context.staging.bytes(),
+                                  IBV_ACCESS_REMOTE_WRITE | ordering_of_slots(settings.network))),
         inbox_(direct_ ? context.staging.device.data : context.staging.host),
         control_memory_(create_shared_memory(sizeof(Control)), sizeof(Control)),
         control_registration_(register_memory(port, control_memory_.data(), sizeof(Control),
@@ -95,6 +95,7 @@ class IbTransport final : public RdmaTransport {
   // Connecting can block for seconds on RoCE, and this thread carries other connections' data. So
   // it is left to a thread of its own, if one can be had.
   bool has_connected(std::string_view peers_endpoint) override {
+    if (is_connected_) return true;
     if (!connecting_.valid()) {
       peer_ = from_bytes<ConnectInfo>(peers_endpoint);
       const std::launch inline_only = std::launch::deferred;
@@ -103,6 +104,7 @@ class IbTransport final : public RdmaTransport {
     }
     if (connecting_.wait_for(Duration::zero()) == std::future_status::timeout) return false;
     connecting_.get();
+    is_connected_ = true;
     return true;
   }
 
@@ -178,7 +180,8 @@ class IbTransport final : public RdmaTransport {
   [[nodiscard]] std::unique_ptr<GpuDirectSlots> direct_slots_if_possible() const {
     const DeviceMemory& device = context_.staging.device;
     const auto path = std::ranges::find(device.ports, port_.name, &PortPath::port);
-    if (device.data == nullptr || path == device.ports.end() || !path->suits_gpu_direct()) {
+    if (device.data == nullptr || path == device.ports.end() ||
+        !path->is_within(settings_.network.gpu_direct_reach)) {
       return nullptr;
     }
     try {
@@ -266,6 +269,7 @@ class IbTransport final : public RdmaTransport {
   Registration control_registration_;
   QueuePair pair_;  // Declared after the memory that it uses, so that it is destroyed first.
   ConnectInfo peer_{};
+  bool is_connected_ = false;
   std::stop_source stop_connecting_;
   std::future<void> connecting_;  // Its destructor waits for the thread, which uses the above.
 

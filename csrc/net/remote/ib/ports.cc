@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <filesystem>
 #include <fstream>
 #include <map>
 #include <mutex>
@@ -97,17 +98,19 @@ RdmaPort describe_port(ibv_device* device, const std::shared_ptr<Adapter>& adapt
   return port;
 }
 
-void add_ports_of(ibv_device* device, const NetworkSettings& settings, RdmaPorts& ports) {
+void add_ports_of(ibv_device* device, const NetworkSettings& settings, uint8_t& rails,
+                  RdmaPorts& ports) {
   const auto pass_over = [&](const std::string& name, const Error& error) {
     append_item(ports.why_none, concat(name, ": ", error.what()), ", ");
   };
   try {
     const std::shared_ptr<Adapter> adapter = open_adapter(device);
     for (int number = 1; number <= adapter->limits.phys_port_cnt; ++number) {
+      const uint8_t rail = rails++;  // Also for unused ports, so that they do not shift the others.
       if (!settings.adapters.accepts(device->name, number)) continue;
       try {
         ports.usable.push_back(describe_port(device, adapter, number, settings));
-        ports.usable.back().rail = static_cast<uint8_t>(ports.usable.size() - 1);
+        ports.usable.back().rail = rail;
       } catch (const Error& error) {
         pass_over(concat(device->name, ':', number), error);
       }
@@ -115,6 +118,13 @@ void add_ports_of(ibv_device* device, const NetworkSettings& settings, RdmaPorts
   } catch (const Error& error) {
     pass_over(device->name, error);
   }
+}
+
+// Device names follow the order in which drivers load, which may differ between identical hosts.
+std::pair<std::string, std::string> pci_address_and_name_of(const ibv_device* device) {
+  std::error_code has_none;
+  const std::filesystem::path link = std::filesystem::path(device->ibdev_path) / "device";
+  return {std::filesystem::read_symlink(link, has_none).filename(), device->name};
 }
 
 }  // namespace
@@ -134,9 +144,11 @@ RdmaPorts find_rdma_ports(const Settings& settings) {
 
   RdmaPorts ports;
   std::string names;
-  for (ibv_device* device : std::span(list.get(), count)) {
+  std::vector<ibv_device*> devices(list.get(), list.get() + count);
+  std::ranges::sort(devices, {}, pci_address_and_name_of);
+  for (uint8_t rails = 0; ibv_device* device : devices) {
     append_item(names, device->name, ", ");
-    add_ports_of(device, settings.network, ports);
+    add_ports_of(device, settings.network, rails, ports);
   }
   if (ports.usable.empty() && ports.why_none.empty()) {
     ports.why_none = concat(settings.network.adapters.source(), " matches no port of ", names);

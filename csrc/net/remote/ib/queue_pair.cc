@@ -52,13 +52,18 @@ QueuePair::QueuePair(const RdmaPort& port, const NetworkSettings& settings, uint
           ? "ibv_modify_qp"
           : concat("ibv_modify_qp with NCCL_IB_PKEY=", settings.partition_index));
   endpoint_ = {port.gid.bytes, pair_->qp_num, static_cast<uint32_t>(random_word() & 0xffffff),
-               port.lid,       port.mtu,      static_cast<uint8_t>(port.is_ethernet)};
+               port.lid,       port.mtu,      static_cast<uint8_t>(port.is_ethernet),
+               query_ece()};
 }
 
 void QueuePair::connect(const Endpoint& theirs, const std::stop_token& stop) {
   if (theirs.mtu < IBV_MTU_256) throw Error("the peer's endpoint is malformed");
   if (theirs.is_ethernet != endpoint_.is_ethernet)
     throw Error("one port is InfiniBand and one is RoCE");
+  const bool has_ece =
+      endpoint_.ece.vendor_id != 0 && endpoint_.ece.vendor_id == theirs.ece.vendor_id;
+  if (ibv_ece wanted = theirs.ece; has_ece)
+    check_verbs(verbs().ibv_set_ece(pair_.get(), &wanted), "ibv_set_ece");
   ibv_qp_attr attributes{};
   attributes.path_mtu = static_cast<ibv_mtu>(std::min(endpoint_.mtu, theirs.mtu));
   attributes.dest_qp_num = theirs.number;
@@ -87,6 +92,13 @@ void QueuePair::connect(const Endpoint& theirs, const std::stop_token& stop) {
                      IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
                          IBV_QP_MAX_QP_RD_ATOMIC),
               "ibv_modify_qp");
+  endpoint_.ece = has_ece ? query_ece() : ibv_ece{};
+}
+
+ibv_ece QueuePair::query_ece() const {
+  const bool may_have = settings_.uses_ece && port_.is_ethernet && verbs().ibv_query_ece != nullptr;
+  ibv_ece ece{};
+  return may_have && verbs().ibv_query_ece(pair_.get(), &ece) == 0 ? ece : ibv_ece{};
 }
 
 ibv_ah_attr QueuePair::path_to(const Endpoint& theirs) const {

@@ -21,6 +21,9 @@ class QueuePair {
     uint16_t lid;
     uint8_t mtu;
     uint8_t is_ethernet;
+    // The vendor's options for Enhanced Connection Establishment, such as its congestion control:
+    // those on offer, and once connected, those in use. All zero if there are none.
+    ibv_ece ece;
   };
 
   // Local memory, within `registration`.
@@ -65,6 +68,7 @@ class QueuePair {
   std::span<const ibv_wc> poll();
 
  private:
+  [[nodiscard]] ibv_ece query_ece() const;
   [[nodiscard]] ibv_ah_attr path_to(const Endpoint& theirs) const;
   // Returns zero or an error number.
   [[nodiscard]] int modify(ibv_qp_attr attributes, ibv_qp_state state, int mask);

@@ -40,7 +40,10 @@ namespace mycoll {
 // Functions that older versions of libibverbs lack. Their pointers are then null.
 #define MYCOLL_OPTIONAL_VERBS_FUNCTIONS(X) \
   X(_ibv_query_gid_ex)                     \
-  X(ibv_reg_dmabuf_mr)
+  X(ibv_query_ece)                         \
+  X(ibv_reg_dmabuf_mr)                     \
+  X(ibv_reg_mr_iova2)                      \
+  X(ibv_set_ece)
 
 // verbs.h defines ibv_query_port and ibv_reg_mr as macros for inline functions that need linking.
 #undef ibv_query_port
