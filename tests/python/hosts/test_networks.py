@@ -1,5 +1,8 @@
 """Hosts with several NICs, and hosts that are cabled to each other without a switch."""
 
+import re
+import sys
+
 import pytest
 
 from benchmarks.suite.namespaces import (
@@ -8,7 +11,7 @@ from benchmarks.suite.namespaces import (
     unconnected_hosts,
     why_no_namespaces,
 )
-from programs import assert_all_succeed, run_ranks
+from programs import ROOT, assert_all_succeed, output_of, run_ranks
 
 NO_RDMA = {"NCCL_IB_DISABLE": "1"}
 
@@ -101,9 +104,9 @@ def test_every_call_works_without_a_switch(ring, tmp_path, device):
 def test_an_all_reduce_crosses_each_cable_once(ring, tmp_path):
     body = """
         join()
-        dist.all_reduce(torch.ones(1_000_000, dtype=torch.int32))
+        dist.all_reduce(torch.ones(1_000_000))
     """
-    assert_all_succeed(run_on(ring, body, tmp_path))
+    assert_all_succeed(run_on(ring, body, tmp_path, env=NO_RDMA | {"MYCOLL_COMPRESSION": "off"}))
     for host in ring:
         assert host.bytes_sent("next") + host.bytes_sent("previous") == pytest.approx(
             2 * 4 / 5 * 4e6, rel=0.05
@@ -139,3 +142,9 @@ def test_the_death_of_a_forwarding_rank_is_blamed_on_it_alone(ring, tmp_path):
     """
     results = run_on(ring, body, tmp_path)
     assert_all_succeed(results[:3] + results[4:])
+
+
+def test_the_benchmark_prints_its_tables():
+    output = output_of(sys.executable, ROOT / "benchmarks/networks.py", "--quick")
+    assert re.search(r"NICs of 200 \+ 400 +2 +600 +\d+ +[\d.]+\n", output)
+    assert re.search(r"\n16 +[\d.]+ s +[\d.]+ KiB", output)
