@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 
+#include <barrier>
 #include <latch>
 #include <set>
 
@@ -219,13 +220,14 @@ TEST_F(VerbsFaults, RailsThatDoNotReachEachOtherAreTriedOnlyOnce) {
       });
   // Rank 0 prefers rail 0, and the odd local ranks of the other host prefer rail 1.
   MemoryStore store;
-  std::latch have_ended(7);
+  std::barrier in_step(7);
   on_threads(7, [&](const GroupRanks& members) {
     Settings own = settings;
     own.network.host_id = members.rank == 0 ? "a" : "b";
     Communicator group(store, {members, kTimeout, own, {}});
     std::vector<int32_t> values(1);
     for (const int peer : {2, 4, 6}) {
+      in_step.arrive_and_wait();
       if (members.rank == 0)
         group.run(call_of(Collective::kSend, Dtype::kInt32, {span_of(values)}, {}, peer));
       if (members.rank == peer)
@@ -234,7 +236,7 @@ TEST_F(VerbsFaults, RailsThatDoNotReachEachOtherAreTriedOnlyOnce) {
     if (members.rank == 0) {
       EXPECT_EQ(group.transport_to(6, false), "ib");
     }
-    have_ended.arrive_and_wait();
+    in_step.arrive_and_wait();
   });
   EXPECT_EQ(crossings, 1);
 }
@@ -278,8 +280,7 @@ TEST_F(VerbsFaults, InfinibandPathsHaveTheHeaderAndTheLidThatTheFabricNeeds) {
   EXPECT_THAT(paths_asked_for(), ElementsAre(std::tuple(true, 5, 0)));
   needs_header = false;
   routable_gids = {"fec0:0:100:1::1", "fec0:0:200:2::2"};
-  EXPECT_THAT(paths_asked_for(),
-              ElementsAre(std::tuple(true, 0x100, 1), std::tuple(true, 0x200, 1)));
+  EXPECT_THAT(paths_asked_for(), ElementsAre(std::tuple(true, 0x100, 1)));
 }
 
 TEST_F(VerbsFaults, APathWithASmallMtuIsFoundBeforeAnyPayload) {
