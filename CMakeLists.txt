@@ -94,6 +94,7 @@ add_library(mycoll_engine SHARED
   csrc/net/local/local_peers.cc
   csrc/net/local/shared_per_rank.cc
   csrc/net/local/shm_transport.cc
+  csrc/net/outages.cc
   csrc/net/rdma_ports.cc
   csrc/net/remote/connection.cc
   csrc/net/remote/negotiation.cc

@@ -287,6 +287,7 @@ Stats Communicator::stats() {
               detector.waited(),
               std::nullopt,
               {cpu.plain_bytes + cuda.plain_bytes, cpu.wire_bytes + cuda.wire_bytes}};
+  if (const Network* network = core_->context.network()) stats.outages = network->outages();
   stats.totals.time += cuda_totals().busy - cuda_busy_at_reset_.load();
   if (!core_->health.has_failed()) stats.straggler = detector.survey();
   return stats;
@@ -297,6 +298,7 @@ void Communicator::reset_stats() {
   core_->health.detector().forget_waits();
   core_->context.cpu_meter().reset_sent();
   core_->context.cuda_meter().reset_sent();
+  if (Network* network = core_->context.network()) network->reset_outages();
   cuda_busy_at_reset_ = cuda_totals().busy;
 }
 

@@ -41,6 +41,7 @@ struct Stats {
   // The rank that the others wait for. Empty if none stands out, or if the group has failed.
   std::optional<Straggler> straggler;
   Traffic traffic;
+  uint64_t outages = 0;  // See Network::outages().
 };
 
 // One rank's handle on a group: the engine's whole interface. Thread-safe.

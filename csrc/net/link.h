@@ -36,6 +36,15 @@ class Link {
   // Sends a message. `payload` either starts at outgoing_slot(), or is other memory that need not
   // outlive this call.
   virtual void send(const Signature& signature, std::span<const std::byte> payload) = 0;
+  // As send(), for a payload that stays as it is until it has been reclaimed. That saves a copy on
+  // a link that must be able to send it again. Returns whether the link has borrowed it.
+  virtual bool lend(const Signature& signature, std::span<const std::byte> payload) {
+    send(signature, payload);
+    return false;
+  }
+  // Ends the loans of payloads that overlap `memory`, or of all if it is empty. Returns whether any
+  // others are left.
+  virtual bool reclaim(std::span<const std::byte> /*memory*/) { return false; }
   // Whether all messages sent so far would reach the peer even if this process ended now.
   [[nodiscard]] virtual bool has_dispatched() const = 0;
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <compare>
 #include <cstdint>
+#include <tuple>
 
 #include "topo/machine.h"
 
@@ -36,8 +36,12 @@ struct ConnectionId {
   Topic topic = Topic::kControl;
   int stripe = 0;
   int path = 0;
+  // How often the connection has broken. A socket of a later generation replaces an earlier one.
+  uint32_t generation = 0;
 
-  auto operator<=>(const ConnectionId&) const = default;
+  using Key = std::tuple<int, Topic, int, int>;
+  // What all generations of the connection share.
+  [[nodiscard]] Key key() const { return {peer, topic, stripe, path}; }
 };
 
 }  // namespace mycoll

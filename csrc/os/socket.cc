@@ -20,7 +20,20 @@ constexpr int kFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
   const int code = errno;
   const std::string text = std::generic_category().message(code);
   if (code == ECONNRESET || code == EPIPE) throw ConnectionReset(text);
-  throw Error(text);
+  if (code == ECONNREFUSED) throw ConnectionRefused(text);
+  throw LinkError(text);
+}
+
+tcp_info info_of(int fd) {
+  tcp_info info{};
+  socklen_t size = sizeof(info);
+  getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+  return info;
+}
+
+Duration silence_in(const tcp_info& info) {
+  if (std::max(info.tcpi_retransmits, info.tcpi_probes) < 2) return {};
+  return std::chrono::milliseconds(std::min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv));
 }
 
 // Only for options that tune a socket, which works without them too.
@@ -31,9 +44,7 @@ void set_option(int fd, int level, int option, int value) {
 Socket make_stream(int number, std::string_view call) {
   Socket made(PrivateFd(number, call));
   set_option(number, IPPROTO_TCP, TCP_NODELAY, 1);
-  // Keep-alives, since firewalls and NATs forget connections that are silent for a few minutes.
-  set_option(number, SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_option(number, IPPROTO_TCP, TCP_KEEPIDLE, 60);
+  made.probe_every(Socket::kRareProbes);
   return made;
 }
 
@@ -121,6 +132,26 @@ void Socket::stop_sending() const { shutdown(fd(), SHUT_WR); }
 void Socket::reset_on_close(bool resets) const {
   const linger option{.l_onoff = resets ? 1 : 0, .l_linger = 0};
   setsockopt(fd(), SOL_SOCKET, SO_LINGER, &option, sizeof(option));
+}
+
+void Socket::probe_every(std::chrono::seconds interval, std::chrono::seconds limit) const {
+  constexpr int kMostProbes = 127;
+  set_option(fd(), SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(fd(), IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(interval.count()));
+  set_option(fd(), IPPROTO_TCP, TCP_KEEPINTVL, static_cast<int>(interval.count()));
+  set_option(fd(), IPPROTO_TCP, TCP_KEEPCNT, kMostProbes);
+  set_option(fd(), IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(1000 * limit.count()));
+}
+
+bool Socket::is_half_closed() const { return info_of(fd()).tcpi_state == TCP_CLOSE_WAIT; }
+
+Duration Socket::silence() const { return silence_in(info_of(fd())); }
+
+bool Socket::is_silent() const {
+  constexpr std::chrono::milliseconds kLongestSilence(2900);
+  const tcp_info info = info_of(fd());
+  if (info.tcpi_state == TCP_SYN_SENT) return info.tcpi_retransmits >= 2;
+  return silence_in(info) > kLongestSilence;
 }
 
 void Socket::acknowledge() const { set_option(fd(), IPPROTO_TCP, TCP_QUICKACK, 1); }

@@ -6,16 +6,29 @@
 #include <span>
 #include <utility>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "os/address.h"
 #include "os/private_fd.h"
 
 namespace mycoll {
 
-// The other side has closed the connection, or its process has ended.
-class PeerClosed : public Error {
+// A connection has ended or could not be made. Unlike after malformed data, a new one may work.
+class LinkError : public Error {
  public:
   using Error::Error;
+};
+
+// The other host has answered that nothing listens at the address.
+class ConnectionRefused : public LinkError {
+ public:
+  using LinkError::LinkError;
+};
+
+// The other side has closed the connection, or its process has ended.
+class PeerClosed : public LinkError {
+ public:
+  using LinkError::LinkError;
 };
 
 // The other side has closed the connection abruptly, so the stream may lack its end.
@@ -24,9 +37,19 @@ class ConnectionReset : public PeerClosed {
   using PeerClosed::PeerClosed;
 };
 
+// Whether `error` is the orderly end of a stream.
+inline bool is_clean_end(const Error& error) {
+  return dynamic_cast<const PeerClosed*>(&error) != nullptr &&
+         dynamic_cast<const ConnectionReset*>(&error) == nullptr;
+}
+
 // A non-blocking TCP socket. A call that fails throws an Error that says what went wrong.
 class Socket {
  public:
+  // The default for probe_every(). Firewalls and NATs forget connections that are silent for a few
+  // minutes.
+  static constexpr std::chrono::seconds kRareProbes{60};
+
   Socket() = default;
   explicit Socket(PrivateFd fd) : fd_(std::move(fd)) {}
 
@@ -55,6 +78,18 @@ class Socket {
   void stop_sending() const;
   // Sets whether closing the socket, which the end of the process does too, resets the connection.
   void reset_on_close(bool resets) const;
+  // Has the kernel ask the other host for a sign of life after each `interval` without one. The
+  // connection ends with an error if data or such a probe stays unanswered for `limit`. With no
+  // limit, that takes minutes. A limit does not suit a stream that its reader may leave unread.
+  void probe_every(std::chrono::seconds interval, std::chrono::seconds limit = {}) const;
+  // Whether the other side has ended its stream in good order, and ours is still open.
+  [[nodiscard]] bool is_half_closed() const;
+  // How long the other host has not been heard from, if it has left repeated packets unanswered,
+  // and else zero. A peer that is merely stopped or busy is not silent, since its kernel answers
+  // for it.
+  [[nodiscard]] Duration silence() const;
+  // Whether the silence has lasted for about 3 s.
+  [[nodiscard]] bool is_silent() const;
   // Acknowledges what has arrived now. TCP may otherwise wait tens of milliseconds for a reply to
   // carry the acknowledgement.
   void acknowledge() const;

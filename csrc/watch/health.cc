@@ -35,6 +35,7 @@ Word take_from_kernels(Word& word) {
 Health::Health(const GroupInfo& group, LocalPeers& local_peers, Network* network,
                const WaitPolicy& start_up, HealthHooks hooks, Wakers wakers)
     : group_(group),
+      network_(network),
       hooks_(std::move(hooks)),
       wakers_(std::move(wakers)),
       keeps_history_(group.settings.tuning.keeps_history != 0),

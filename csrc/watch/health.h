@@ -88,6 +88,10 @@ class Health final : Watchdog::Client {
   }
   // Whether the group has been aborted, or is about to be because a CUDA call has given up.
   [[nodiscard]] bool has_failed() const { return is_aborted() || kernel_gave_up(); }
+  // See Network::last_slow_progress().
+  [[nodiscard]] Clock::time_point last_slow_progress() const {
+    return network_ != nullptr ? network_->last_slow_progress() : Clock::time_point::min();
+  }
   // If has_failed(), waits for the group's report and throws it as a Fault.
   void throw_if_failed() {
     if (has_failed()) throw Fault(await_report().text);
@@ -155,6 +159,7 @@ class Health final : Watchdog::Client {
   Report final_report();
 
   const GroupInfo& group_;
+  const Network* network_;  // Null if the group uses none.
   HealthHooks hooks_;
   Wakers wakers_;
   std::thread::id creator_ = std::this_thread::get_id();

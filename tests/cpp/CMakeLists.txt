@@ -11,6 +11,7 @@ add_executable(engine_tests
   net/link_test.cc
   net/network_test.cc
   net/rendezvous_test.cc
+  net/resumption_test.cc
   net/store_test.cc
   net/tcp_transport_test.cc
   os/cores_test.cc

@@ -42,7 +42,8 @@ py::dict stats_of(Communicator& group) {
                   py::arg("delay") = straggler ? in_seconds(straggler->delay) : 0.0,
                   py::arg("compression") = name_of(group.compression()),
                   py::arg("network_bytes") = stats.traffic.plain_bytes,
-                  py::arg("wire_bytes") = stats.traffic.wire_bytes);
+                  py::arg("wire_bytes") = stats.traffic.wire_bytes,
+                  py::arg("outages") = stats.outages);
 }
 
 }  // namespace

@@ -24,6 +24,17 @@ class CpuLane {
     return *link;
   }
 
+  // Sends `payload`, which lies in a tensor. Before that memory changes or the call ends, it must
+  // be reclaimed.
+  void lend(Link& link, const Signature& signature, std::span<const std::byte> payload) {
+    if (link.lend(signature, payload) && std::ranges::count(borrowers_, &link) == 0)
+      borrowers_.push_back(&link);
+  }
+  // See Link::reclaim().
+  void reclaim(std::span<const std::byte> memory = {}) {
+    std::erase_if(borrowers_, [&](Link* link) { return !link->reclaim(memory); });
+  }
+
   // The stripe of network connections that carries this lane. Only for a group that spans hosts.
   [[nodiscard]] int stripe() const { return links.stripe_of(number_); }
 
@@ -52,6 +63,7 @@ class CpuLane {
  private:
   uint32_t number_;
   std::vector<std::unique_ptr<Link>> own_;  // By peer. Null until first used.
+  std::vector<Link*> borrowers_;
   std::vector<std::vector<std::byte>> plain_values_;
 };
 

@@ -25,6 +25,7 @@ bool CpuRun::await_dispatch(CpuLane& lane) {
     watch_.stalled(lane.health, operand.index, job_.awaited, is_awaited_);
     return false;
   }
+  lane.reclaim();
   watch_.moved(lane.health);
   return true;
 }

@@ -33,23 +33,29 @@ void CpuStep::run() {
     }
   };
 
+  for (const Operand& target : targets_) {
+    if (target.kind != OperandKind::kPeer) lane_.reclaim({address_of(target), bytes_});
+  }
+
   // The result goes to one destination, the output if there is one, and is copied from there while
   // it is in the cache. The sources' slots can then be consumed first, so that a shared-memory link
   // reuses them, still cached, for those copies.
   const auto output = std::ranges::find(targets_, OperandKind::kOutput, &Operand::kind);
   const Operand& first = output != targets_.end() ? *output : targets_.front();
   const std::span<const std::byte> result = produce(first);
+  const bool is_in_tensor = first.kind != OperandKind::kPeer ||
+                            (fold_ == nullptr && sources_[0].kind != OperandKind::kPeer);
   if (first.kind != OperandKind::kPeer) consume_sources();
   for (const Operand& target : targets_) {
     if (&target == &first) continue;
     if (target.kind == OperandKind::kPeer) {
-      send(target, result);
+      send(target, result, is_in_tensor);
     } else {
       copy(result, address_of(target));
     }
   }
   if (first.kind == OperandKind::kPeer) {
-    send(first, result);
+    send(first, result, is_in_tensor);
     consume_sources();
   }
 }
@@ -98,7 +104,7 @@ const std::byte* CpuStep::values_of(const Operand& source, std::byte* room) {
   return room;
 }
 
-void CpuStep::send(const Operand& target, std::span<const std::byte> result) {
+void CpuStep::send(const Operand& target, std::span<const std::byte> result, bool is_in_tensor) {
   Link& link = lane_[target.index];
   const Signature signature = job_.signature.for_part(extent_.bytes);
   // A result that was built in the slot stays plain, even if the link has just turned out slow.
@@ -109,6 +115,7 @@ void CpuStep::send(const Operand& target, std::span<const std::byte> result) {
                            encode(format, result, link.outgoing_slot())};
     if (size.coded != 0) return coding->send_coded(signature, size);
   }
+  if (is_in_tensor) return lane_.lend(link, signature, result);
   link.send(signature, result);
 }
 

@@ -26,7 +26,7 @@ class CpuStep {
   // The plain values of a source. If they are coded, they are decoded to `room`, or to the lane's
   // scratch space if that is null.
   const std::byte* values_of(const Operand& source, std::byte* room = nullptr);
-  void send(const Operand& target, std::span<const std::byte> result);
+  void send(const Operand& target, std::span<const std::byte> result, bool is_in_tensor);
 
   // The link to `target` if its slice should be coded, and else null.
   [[nodiscard]] CodingLink* link_to_code_for(const Operand& target) const;

@@ -27,7 +27,10 @@ class Bootstrap {
   // Null if no data has to cross the network.
   [[nodiscard]] Network* network() const { return network_.get(); }
   // Call this once all ranks are known to have joined. Until then, some may be asking this one.
-  void finish() { rendezvous_.reset(); }
+  void finish() {
+    rendezvous_.reset();
+    if (network_) network_->become_patient();
+  }
 
  private:
   // The first round of the rendezvous. Returns the ranks of this host, in rising order.

@@ -11,7 +11,11 @@ constexpr std::chrono::milliseconds kHeadStart(250);
 
 // How often to try an address that accepts the connection but does not finish the handshake. A rank
 // that is flooded with unauthenticated connections may drop ours along with them.
-constexpr int kAttempts = 4;
+constexpr int kMostRejections = 4;
+
+// How often an attempt that is not patient tries an address that does not answer. Each try takes
+// about 3 s. A new one notices sooner than TCP's own backoff that the address has come back.
+constexpr int kMostSilences = 40;
 
 }  // namespace
 
@@ -22,12 +26,13 @@ std::string Route::text() const {
 }
 
 ConnectAttempt::ConnectAttempt(const Credentials& credentials, const ConnectionId& id,
-                               const std::vector<Route>& routes)
-    : credentials_(credentials), id_(id) {
-  for (const Route& route : routes) untried_.push_back({route, kAttempts});
+                               const std::vector<Route>& routes, bool is_patient)
+    : credentials_(credentials), id_(id), is_patient_(is_patient) {
+  for (const Route& route : routes) untried_.push_back({route});
 }
 
 ConnectAttempt::Outcome ConnectAttempt::advance(const Epoll& epoll) {
+  drop_silent_tries();
   if (!has_winner_) read_replies(epoll);
   if (has_winner_) {
     try {
@@ -39,13 +44,26 @@ ConnectAttempt::Outcome ConnectAttempt::advance(const Epoll& epoll) {
       has_winner_ = false;
     }
   }
-  while (!untried_.empty() && (tries_.empty() || Clock::now() >= next_start_)) start_next(epoll);
-  return tries_.empty() ? Outcome::kFailed : Outcome::kPending;
+  const auto is_due = [&] {
+    const Clock::time_point now = Clock::now();
+    return now >= untried_.front().not_before && (tries_.empty() || now >= next_start_);
+  };
+  while (!untried_.empty() && is_due()) start_next(epoll);
+  return has_peer_ended_ || (tries_.empty() && untried_.empty()) ? Outcome::kFailed
+                                                                 : Outcome::kPending;
+}
+
+Socket ConnectAttempt::release() {
+  Socket socket = tries_.front().client.control().release();
+  socket.reset_on_close(false);
+  return socket;
 }
 
 std::string ConnectAttempt::describe() const {
-  std::string text = failures_;
-  for (const Try& one : tries_) append_item(text, one.target.route.text() + ": no answer", "; ");
+  std::map<std::string, std::string> results = failures_;
+  for (const Try& one : tries_) results.emplace(one.target.route.text(), "no answer");
+  std::string text;
+  for (const auto& [route, result] : results) append_item(text, concat(route, ": ", result), "; ");
   return text;
 }
 
@@ -54,11 +72,14 @@ void ConnectAttempt::start_next(const Epoll& epoll) {
   untried_.pop_front();
   try {
     Socket socket = Socket::connect(target.route.address_after(0), target.route.source);
+    socket.reset_on_close(
+        true);  // If the peer has kept a try that we drop, that must not look like our exit.
     epoll.watch(socket, Epoll::kOnChange);
     tries_.push_back({target, greet(std::move(socket), target.route, 0)});
     next_start_ = Clock::now() + kHeadStart;
   } catch (const Error& error) {
-    append_item(failures_, concat(target.route.text(), ": ", error.what()), "; ");
+    failures_[target.route.text()] = error.what();
+    if (is_patient_ && dynamic_cast<const LinkError*>(&error) != nullptr) retry_later(target);
   }
 }
 
@@ -103,16 +124,37 @@ void ConnectAttempt::read_replies(const Epoll& epoll) {
   }
 }
 
+void ConnectAttempt::drop_silent_tries() {
+  tries_.remove_if([&](Try& one) {
+    if (!one.client.control().socket().is_silent()) return false;
+    failures_[one.target.route.text()] = "no answer";
+    if (++one.target.silences < kMostSilences || is_patient_) untried_.push_back(one.target);
+    has_winner_ = false;
+    return true;
+  });
+}
+
 void ConnectAttempt::give_up_on(std::list<Try>::iterator failed, const Error& error) {
   Target target = failed->target;
-  // If our messages went out, the TCP connection was established, so the address is worth a retry.
+  const bool has_passed_hops = failed->hops_passed == target.route.hops.size();
+  // If our messages went out, the TCP connection was established.
   const bool was_established = failed->client.control().has_sent_all();
-  if (was_established && --target.attempts_left > 0) {
-    untried_.push_back(target);
-  } else {
-    append_item(failures_, concat(target.route.text(), ": ", error.what()), "; ");
-  }
   tries_.erase(failed);
+  failures_[target.route.text()] = error.what();
+
+  const bool is_refused = dynamic_cast<const ConnectionRefused*>(&error) != nullptr;
+  const bool is_closed = is_clean_end(error);
+  const bool is_networks_fault =
+      dynamic_cast<const LinkError*>(&error) != nullptr && !is_refused && !is_closed;
+  if (is_patient_ && is_networks_fault) return retry_later(target);
+  if (was_established && !is_refused && ++target.rejections < kMostRejections)
+    return untried_.push_front(target);
+  has_peer_ended_ |= target.route.is_proven && has_passed_hops && (is_refused || is_closed);
+}
+
+void ConnectAttempt::retry_later(Target target) {
+  target.not_before = Clock::now() + kHeadStart;
+  untried_.push_back(std::move(target));
 }
 
 }  // namespace mycoll

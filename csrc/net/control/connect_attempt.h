@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <list>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,6 +25,8 @@ struct Route {
   Address address;
   std::optional<Address> source = std::nullopt;  // See Socket::connect().
   std::vector<Hop> hops = {};
+  // The peer's host is known to be at `address`. If no listener is there, the peer has ended.
+  bool is_proven = false;
 
   // Where the socket connects to if `passed` is 0, and else where the latest of so many hops does.
   [[nodiscard]] const Address& address_after(size_t passed) const {
@@ -41,11 +44,13 @@ class ConnectAttempt {
     kPending,
     kConnected,
     kCrossed,  // The peer keeps another connection with this ID, which it has opened to us.
-    kFailed,   // No address worked.
+    kFailed,   // No address worked, and none is worth another try.
   };
 
+  // If `is_patient`, it tries again without end where the network fails, and gives up only where it
+  // is turned away.
   ConnectAttempt(const Credentials& credentials, const ConnectionId& id,
-                 const std::vector<Route>& routes);
+                 const std::vector<Route>& routes, bool is_patient = false);
 
   // Makes what progress it can. Call it after each refresh of `epoll`, and regularly, until the
   // outcome is no longer kPending.
@@ -53,17 +58,22 @@ class ConnectAttempt {
 
   // Whether the peer has replied at some address and has been sent our proof.
   [[nodiscard]] bool is_replied_to() const { return has_winner_; }
+  [[nodiscard]] const ConnectionId& id() const { return id_; }
+  // Whether a proven route has shown that the peer no longer listens.
+  [[nodiscard]] bool has_peer_ended() const { return has_peer_ended_; }
   // The route that worked. Valid after kConnected.
   [[nodiscard]] const Route& route() const { return tries_.front().target.route; }
   // Gives up the connected socket. Valid after kConnected.
-  Socket release() { return tries_.front().client.control().release(); }
+  Socket release();
   // The result so far at each address that was tried, for error messages.
   [[nodiscard]] std::string describe() const;
 
  private:
   struct Target {
     Route route;
-    int attempts_left;
+    int rejections = 0;
+    int silences = 0;
+    Clock::time_point not_before = {};
   };
 
   struct Try {
@@ -78,15 +88,19 @@ class ConnectAttempt {
   // Goes through the handshakes with the hops. Returns whether only the peer's is left.
   bool pass_hops(Try& one) const;
   void read_replies(const Epoll& epoll);
+  void drop_silent_tries();
   void give_up_on(std::list<Try>::iterator failed, const Error& error);
+  void retry_later(Target target);
 
   Credentials credentials_;
   ConnectionId id_;
+  bool is_patient_;
+  bool has_peer_ended_ = false;
   std::deque<Target> untried_;
   std::list<Try> tries_;
   bool has_winner_ = false;  // The peer has replied, and `tries_` holds only that try.
   Clock::time_point next_start_;
-  std::string failures_;
+  std::map<std::string, std::string> failures_;  // The latest, by Route::text().
 };
 
 }  // namespace mycoll

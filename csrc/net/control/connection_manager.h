@@ -24,6 +24,7 @@ class ConnectionManager {
     Socket socket;        // Not open if no address worked.
     std::string failure;  // If `socket` is not open, what went wrong at each address.
     bool is_forwarded = false;
+    bool has_peer_ended = false;  // See ConnectAttempt::has_peer_ended().
   };
 
   // Listens on each of `interfaces` that allows it, and throws an Error if none does. `epoll` must
@@ -35,8 +36,13 @@ class ConnectionManager {
   [[nodiscard]] const std::vector<Interface>& interfaces() const { return listener_.interfaces(); }
 
   // Starts to connect to `id.peer` by `routes`; serve() returns the result. Does nothing if `id`
-  // is already connected or has been tried before.
+  // or a later generation is already connected or has been tried before.
   void connect(const ConnectionId& id, std::vector<Route> routes);
+  // Makes later attempts at main paths patient; see ConnectAttempt. Until then a network that does
+  // not work is probably set up wrongly, and the user should hear of that at once.
+  void become_patient() { is_patient_ = true; }
+  // Ends the attempts to connect to `peer`.
+  void give_up_on(int peer);
   // Ends all attempts, and from now on accepts only connections for Topic::kForwarding.
   void keep_only_forwarding();
   // Accepts connections, advances all handshakes, and returns the new results. Call it after each
@@ -52,8 +58,7 @@ class ConnectionManager {
   // Keeps an accepted connection, unless there is or will be another with its ID.
   void judge(Listener::Accepted accepted, std::vector<Result>& results);
   // Advances an outgoing connection. Returns true once the attempt is over.
-  bool advance_attempt(const ConnectionId& id, ConnectAttempt& attempt,
-                       std::vector<Result>& results);
+  bool advance_attempt(ConnectAttempt& attempt, std::vector<Result>& results);
   void hand_over(const ConnectionId& id, Socket socket, bool is_forwarded,
                  std::vector<Result>& results);
 
@@ -61,10 +66,12 @@ class ConnectionManager {
   Epoll& epoll_;
   Listener listener_;
   bool only_forwards_ = false;
-  std::map<ConnectionId, ConnectAttempt> attempts_;
-  std::set<ConnectionId> attempted_;  // Every ID for which an attempt was ever started.
-  std::set<ConnectionId> connected_;
-  std::set<std::string> working_ips_;  // Where outgoing connections have succeeded.
+  bool is_patient_ = false;
+  std::map<ConnectionId::Key, ConnectAttempt> attempts_;
+  // The first generation for which no attempt has been started, and that has not been connected.
+  std::map<ConnectionId::Key, uint32_t> first_untried_;
+  std::map<ConnectionId::Key, uint32_t> first_unconnected_;
+  std::set<std::string> working_ips_;  // Of the other ends of connections that have been made.
 };
 
 }  // namespace mycoll

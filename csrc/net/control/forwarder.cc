@@ -48,6 +48,9 @@ class Forwarder::Side {
   } catch (const ConnectionReset&) {
     if (is_forwarder_) throw;
     has_ended_ = true;  // A rank resets the connection if it ends with data unread.
+  } catch (const ConnectionRefused&) {
+    if (is_forwarder_) throw;
+    has_ended_ = true;
   } catch (const PeerClosed&) {
     has_ended_ = true;
   }
@@ -58,6 +61,9 @@ class Forwarder::Side {
     std::array buffer{iovec{bytes.data(), bytes.size()}};
     return socket_.send(buffer);
   } catch (const ConnectionReset&) {
+    if (is_forwarder_) throw;
+    return bytes.size();
+  } catch (const ConnectionRefused&) {
     if (is_forwarder_) throw;
     return bytes.size();
   }

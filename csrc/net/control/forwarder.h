@@ -17,8 +17,8 @@ namespace mycoll {
 // request(), which names the next address. The Forwarder connects to it, and from then on only
 // copies bytes both ways, so the ranks at the two ends run their own handshake. Thread-safe.
 //
-// Each end sees the other's close as a clean end of the stream, and the loss of a forwarding rank
-// as a reset. A living rank is thus never taken to have exited.
+// Each end sees the other's close or refusal as a clean end of the stream, and the loss of a
+// forwarding rank as a reset. A living rank is thus never taken to have exited.
 class Forwarder final : public SocketThread::Client,
                         public std::enable_shared_from_this<Forwarder> {
  public:

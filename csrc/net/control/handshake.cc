@@ -34,6 +34,7 @@ HandshakeClient::HandshakeClient(Socket socket, const Credentials& credentials,
     : control_(std::move(socket)),
       secret_(credentials.secret),
       hello_{wire_version(),
+             id.generation,
              credentials.rank,
              id.peer,
              static_cast<uint16_t>(id.topic),
@@ -68,7 +69,7 @@ std::optional<ConnectionId> HandshakeServer::advance() {
     if (hello_) {
       expect_tag(from_bytes<uint64_t>(*message), tag_of(secret, Phase::kProof, *hello_, nonce_));
       return ConnectionId{hello_->from, static_cast<Topic>(hello_->topic), hello_->stripe,
-                          hello_->path};
+                          hello_->path, hello_->generation};
     }
     const auto [hello, tag] = from_bytes<SignedHello>(*message);
     expect_tag(tag, tag_of(secret, Phase::kHello, hello, 0));

@@ -26,7 +26,8 @@ struct Credentials {
 
 // The client's first message.
 struct Hello {
-  int64_t version;  // The client's wire_version().
+  int32_t version;  // The client's wire_version().
+  uint32_t generation;
   int32_t from;
   int32_t to;
   uint16_t topic;

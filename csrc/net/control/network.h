@@ -16,13 +16,15 @@
 #include "net/control/directory.h"
 #include "net/control/forwarder.h"
 #include "net/control/socket_thread.h"
+#include "net/outages.h"
 
 namespace mycoll {
 
 // A rank's TCP sockets to the ranks that it reaches over the network. They are made on demand, on
 // the SocketThread. Sockets for data are handed out by take(). Each peer also gets a control
 // socket, which carries messages that are opaque to this class, and whose end shows that the peer
-// is gone. If the hosts have no switch, it also forwards other ranks' connections. Thread-safe.
+// is gone. A control socket that breaks is replaced, and a data socket on request. If the hosts
+// have no switch, it also forwards other ranks' connections. Thread-safe.
 class Network final : public SocketThread::Client, public std::enable_shared_from_this<Network> {
  public:
   // How long a leaving rank waits for its peers to take its last data. A peer that needs longer is
@@ -55,6 +57,9 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   // Starts making and accepting connections. The socket thread keeps this object alive until
   // close().
   void open(Handlers handlers);
+  // Call this when the group has started. From then on, a network that fails only delays a
+  // connection.
+  void become_patient();
   // Sends `goodbye` over every control socket, and closes all sockets that were not taken. Waits
   // for a running handler. Later calls do nothing. Forwarding goes on until no rank uses it.
   void close(const std::string& goodbye = "");
@@ -66,6 +71,23 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   // starts to connect, and also opens a control socket to the peer. If only a further path fails,
   // that is no loss of the peer.
   std::optional<Socket> take(const ConnectionId& id);
+  // Notes that `socket`, a data connection to `peer`, has broken, before its next generation is
+  // taken.
+  void record_break(int peer, const Socket& socket, const std::string& reason);
+  // The generation of a socket for `id` that waits to be taken, if that is later than `id`'s.
+  [[nodiscard]] std::optional<uint32_t> later_generation_of(const ConnectionId& id) const;
+  // Changes whenever a later_generation_of() may have appeared. Takes no lock.
+  [[nodiscard]] uint64_t replacements() const {
+    return replacements_.load(std::memory_order_relaxed);
+  }
+  // How often the network to a peer has broken and come back. reset_outages() starts the count
+  // anew.
+  [[nodiscard]] uint64_t outages() const;
+  void reset_outages();
+  // When a slow link last moved part of a message, which shows that a stalled call will go on.
+  // Takes no lock.
+  [[nodiscard]] Clock::time_point last_slow_progress() const { return last_slow_progress_; }
+  void record_slow_progress(Clock::time_point now) { last_slow_progress_ = now; }
   // Whether other ranks forward a connection that take() has returned.
   [[nodiscard]] bool is_forwarded(const ConnectionId& id) const;
   // Whether RDMA has been found to work only between ports of the same rail.
@@ -88,10 +110,10 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   // The word in which data connections store the Signature::identity of the latest message from
   // `peer`; zero if there was none. The reference is valid for as long as this object.
   std::atomic<uint64_t>& last_heard_from(int peer);
-  // How `peer` has ended. Empty unless it has sent its goodbye or closed its control socket.
+  // How `peer` has ended. Empty unless it has sent its goodbye or is known to have exited.
   [[nodiscard]] std::optional<Ending> ending_of(int peer) const;
 
-  // Records that a connection which take() returned has ended, for loss_of().
+  // Records that a connection which take() returned has ended for good, for loss_of().
   void record_lost_connection(int peer, const std::string& reason);
   // How `peer` was lost, such as "exited". Empty if there is no sign of a loss, and until the
   // peer's last data has had time to arrive.
@@ -104,7 +126,17 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
 
  private:
   // Signs that a peer is gone, weakest first. A stronger one replaces a weaker.
-  enum class Evidence : uint8_t { kLostConnection, kUnreachable, kControlSocketClosed, kGoodbye };
+  enum class Evidence : uint8_t { kLostConnection, kUnreachable, kExit, kGoodbye };
+
+  struct Control {
+    ControlSocket socket;
+    uint32_t generation;
+    bool is_forwarded;
+  };
+  struct Untaken {
+    ConnectionId id;
+    Socket socket;
+  };
 
   // What one turn has read from the control sockets.
   struct Received {
@@ -121,8 +153,11 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   void connect(const ConnectionId& id);
   void deliver_published();
   void admit(ConnectionManager::Result result);
+  void admit_control(ConnectionManager::Result result);
+  void record_failure(const ConnectionManager::Result& result);
   // Reads all messages that have arrived from `peer`. Returns whether the socket has ended.
-  bool read_control_socket(int peer, ControlSocket& control, Received& received) const;
+  bool read_control_socket(int peer, Control& control, Received& received);
+  [[nodiscard]] bool has_ended(int peer) const;
   void forward(ConnectionManager::Result request);
   void stop_listening_if_unused();
   void record_loss(int peer, Evidence evidence, std::string text);
@@ -137,13 +172,17 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   bool is_closed_ = false;
   std::shared_ptr<const Directory> directory_;
   std::shared_ptr<Forwarder> forwarder_;  // Null until a rank asks for it.
-  std::set<ConnectionId> forwarded_;
+  std::set<ConnectionId::Key> forwarded_;
   Log log_;
-  std::set<ConnectionId> asked_;            // The IDs for which take() has been called.
-  std::map<ConnectionId, Socket> untaken_;  // Data connections that wait for take().
+  Outages outages_;
+  // The first generation for which take() has not been called.
+  std::map<ConnectionId::Key, uint32_t> first_unasked_;
+  std::map<ConnectionId::Key, Untaken> untaken_;  // Data connections that wait for take().
+  std::atomic<uint64_t> replacements_ = 0;
+  std::atomic<Clock::time_point> last_slow_progress_;
   std::atomic<bool> has_incoming_ = false;
   std::atomic<bool> are_rails_apart_ = false;
-  std::map<int, ControlSocket> controls_;
+  std::map<int, Control> controls_;
   std::map<int, PeerLoss> losses_;
   std::map<int, std::string> goodbyes_;
   std::map<int, std::atomic<uint64_t>> last_heard_;

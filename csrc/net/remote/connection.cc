@@ -1,5 +1,6 @@
 #include "net/remote/connection.h"
 
+#include <algorithm>
 #include <functional>
 #include <utility>
 
@@ -8,6 +9,10 @@ namespace {
 
 // Asking TCP what it has delivered takes a system call.
 constexpr Duration kTimingInterval = std::chrono::microseconds(20);
+// A message that takes longer than this is on a slow link.
+constexpr Duration kSlowMessage = std::chrono::milliseconds(100);
+
+constexpr std::chrono::seconds kTcpProbeInterval(1);
 
 }  // namespace
 
@@ -27,24 +32,41 @@ Connection::Connection(const GroupInfo& group, Network& network, TrafficMeter& m
 bool Connection::poll() {
   if (has_ended_) return false;
   try {
-    const bool moved = transport_ ? transport_->poll(epoll_.is_ready(socket_)) : establish();
-    record_arrivals();
-    if (transport_ && !in_flight_.empty()) time_deliveries();
+    if (const uint64_t count = network_.replacements();
+        std::exchange(replacements_seen_, count) != count && can_resume()) {
+      if (const std::optional<uint32_t> later = network_.later_generation_of(id_))
+        start_over(*later);
+    }
+    const bool moved = transport_ ? poll_transport() : establish();
     if (moved || !transport_ || !in_flight_.empty()) schedule_.mark_busy(index_);
     return moved;
   } catch (const Fault&) {
     end();
     throw;
-  } catch (const OwnPortError& error) {
-    end();
-    throw Error(concat("lost its connection to ", group_.members.name(id_.peer), ", because ",
-                       error.what()));
+  } catch (const LinkError& error) {
+    record_arrivals();
+    handle_break(error);
   } catch (const Error& error) {
     record_arrivals();
     network_.record_lost_connection(id_.peer, error.what());
     end();
-    return true;
   }
+  return true;
+}
+
+bool Connection::poll_transport() {
+  const uint64_t frames = flow_.frames_recorded();
+  const bool moved = transport_->poll(epoll_.is_ready(socket_));
+  if (flow_.frames_recorded() != frames) {
+    record_arrivals();
+    receiving_since_.reset();
+  } else if (moved) {
+    const Clock::time_point now = Clock::now();
+    if (!receiving_since_) receiving_since_ = now;
+    if (now > *receiving_since_ + kSlowMessage) network_.record_slow_progress(now);
+  }
+  if (!in_flight_.empty()) time_deliveries();
+  return moved;
 }
 
 void Connection::record_arrivals() {
@@ -58,6 +80,9 @@ void Connection::time_deliveries() {
   if (now - last_timed_ < kTimingInterval) return;
   last_timed_ = now;
   const uint64_t ticket = transport_->last_delivered();
+  if (std::exchange(last_delivered_, ticket) != ticket &&
+      now > in_flight_.front().sent_at + kSlowMessage)
+    network_.record_slow_progress(now);
   uint64_t delivered = 0;
   for (; !in_flight_.empty() && in_flight_.front().ticket <= ticket; in_flight_.pop_front()) {
     delivered += in_flight_.front().bytes;
@@ -68,31 +93,50 @@ void Connection::time_deliveries() {
 void Connection::return_credit() {
   if (!std::exchange(owes_credit_, false)) return;
   for (uint32_t lane = 0; lane < staging_.layout.lanes; ++lane) {
-    if (flow_[lane].announced < flow_[lane].consumed) post(lane, {}, {}, nullptr);
+    if (flow_[lane].announced < flow_[lane].consumed) post_credit(lane);
   }
 }
 
 // Only half-closes the socket, and leaves it to poll() to see the peer's end. Closing a socket with
 // unread data in it would reset the connection, and lose what we have sent.
 bool Connection::shut_down() {
-  if (!transport_) end();
-  if (transport_ && !has_shut_down_ && transport_->has_dispatched(last_ticket_)) {
+  if (!transport_ && flow_.is_settled()) end();
+  if (!transport_ || has_shut_down_) return has_ended_;
+  if (!farewell_ticket_)
+    farewell_ticket_ = transport_->post({{}, 0, 0, Frame::kFarewell, 0}, 0, nullptr);
+  if (transport_->has_dispatched(*farewell_ticket_)) {
     socket_.stop_sending();
     has_shut_down_ = true;
   }
-  return has_ended_;
+  return false;
 }
 
 void Connection::send(uint32_t lane, const Signature& signature, const PayloadSize& size,
                       const std::byte* source) {
   meter_.count_sent(size);  // First, so that the count includes whatever the peer has received.
-  post(lane, signature, size, source);
+  FlowControl::Lane& counts = flow_[lane];
+  counts.outgoing[counts.sent % kSlotDepth] = {
+      {signature, 0, size.on_wire(), static_cast<uint16_t>(lane), size.coded != 0}, source};
+  post_message(lane, counts.sent++);
   schedule_.mark_busy(index_);
-  ++flow_[lane].sent;
-  flow_[lane].last_ticket = last_ticket_;
-  if (transport_ && size.on_wire() >= kLeastTimedBytes) {
-    in_flight_.push_back({last_ticket_, size.on_wire(), Clock::now()});
+}
+
+bool Connection::reclaim(uint32_t lane, std::span<const std::byte> memory) {
+  FlowControl::Lane& counts = flow_[lane];
+  bool has_others = false;
+  for (uint64_t message = counts.credited; message < counts.sent; ++message) {
+    auto& [frame, source] = counts.outgoing[message % kSlotDepth];
+    if (source == nullptr) continue;
+    const bool overlaps =
+        source < memory.data() + memory.size() && memory.data() < source + frame.bytes;
+    if (overlaps || memory.empty()) {
+      std::byte* outbox = staging_.host + staging_.layout.end();
+      std::copy_n(std::exchange(source, nullptr), frame.bytes,
+                  outbox + staging_.layout.slot(lane, message));
+    }
+    has_others |= source != nullptr;
   }
+  return has_others;
 }
 
 void Connection::consume(uint32_t lane) {
@@ -104,7 +148,13 @@ void Connection::consume(uint32_t lane) {
 bool Connection::establish() {
   if (!negotiation_) {
     std::optional<Socket> socket = network_.take(id_);
-    if (!socket) return false;
+    if (!socket) {
+      if (id_.generation > 0 &&
+          (network_.ending_of(id_.peer) || !network_.loss_of(id_.peer).empty()))
+        end();
+      return has_ended_;
+    }
+    socket->probe_every(kTcpProbeInterval);
     const int rank = group_.members.rank;
     const RdmaPorts& rdma = group_.rdma;
     // Spread a host's ranks over its ports by local rank. A GPU's list of ports already starts with
@@ -115,12 +165,14 @@ bool Connection::establish() {
         rdma.in_order(staging_.device.ports, turn), rdma.why_none, rank < id_.peer,
         group_.settings.network.keeps_to_rails || network_.are_rails_apart()};
     if (network_.is_forwarded(id_)) options = {{}, "no cable joins the two hosts", rank < id_.peer};
-    negotiation_.emplace(std::move(*socket), TransportContext{socket_, staging_, flow_, id_.stripe},
-                         std::move(options), group_.settings);
+    // The users of a connection that has worked rely on where its slots are.
+    const TransportContext context{socket_, staging_, flow_, id_.stripe, transport_name_.empty()};
+    negotiation_.emplace(std::move(*socket), context, std::move(options), group_.settings);
   }
   const bool moved = negotiation_->advance();
   if (negotiation_->is_over()) {
     adopt_transport(*negotiation_);
+    send_again(negotiation_->peers_arrivals());
     negotiation_.reset();
   }
   return moved;
@@ -151,31 +203,80 @@ void Connection::adopt_transport(Negotiation& negotiation) {
     settings.log.warn(negotiation.refusals(), us, " reaches ", them, " by ",
                       transport_->description(), ", since its first choice of ports failed");
   }
+  if (!transport_->uses_socket()) socket_.probe_every(Socket::kRareProbes);
   transport_name_ = transport_->name();
   uses_device_memory_ = transport_->uses_device_memory();
   settings.log.info(us, " reaches ", them, " for ", id_.topic == Topic::kCpuLinks ? "CPU" : "CUDA",
                     " tensors by ", transport_->description(), passed_over);
 }
 
+void Connection::send_again(std::string_view peers_arrivals) {
+  for (uint32_t lane = 0; lane < staging_.layout.lanes; ++lane) {
+    FlowControl::Lane& counts = flow_[lane];
+    counts.last_ticket = 0;
+    for (uint64_t message = flow_.first_missing(lane, peers_arrivals); message < counts.sent;
+         ++message)
+      post_message(lane, message);
+    if (counts.consumed > 0) post_credit(lane);
+  }
+}
+
 std::optional<Socket> Connection::take_path(int path) {
-  std::optional<Socket> socket = network_.take({id_.peer, id_.topic, id_.stripe, path});
+  ConnectionId id = id_;
+  id.path = path;
+  std::optional<Socket> socket = network_.take(id);
   if (socket) {
+    socket->probe_every(kTcpProbeInterval);
     group_.settings.log.info(group_.members.name(group_.members.rank), " also reaches ",
                              group_.members.name(id_.peer), " by tcp to ", socket->peer_text());
   }
   return socket;
 }
 
-// Posts a frame, which also returns the lane's credit. A frame for a peer that is gone is dropped
-// silently, as a message is that a local peer leaves unread in its inbox.
-void Connection::post(uint32_t lane, const Signature& signature, const PayloadSize& size,
-                      const std::byte* source) {
-  if (!transport_ || has_shut_down_) return;
+// A frame also returns the lane's credit. A message for a peer that is gone is never posted, as one
+// is never read that a local peer leaves in its inbox.
+void Connection::post_message(uint32_t lane, uint64_t message) {
+  if (!transport_ || farewell_ticket_) return;
+  FlowControl::Lane& counts = flow_[lane];
+  auto& [frame, source] = counts.outgoing[message % kSlotDepth];
+  frame.consumed = counts.announced = counts.consumed;
+  counts.last_ticket = transport_->post(frame, staging_.layout.slot(lane, message), source);
+  if (!transport_->uses_socket()) source = nullptr;  // A NIC can send only from the slot.
+  if (frame.bytes >= kLeastTimedBytes)
+    in_flight_.push_back({counts.last_ticket, frame.bytes, Clock::now()});
+}
+
+void Connection::post_credit(uint32_t lane) {
+  if (!transport_ || farewell_ticket_) return;
   FlowControl::Lane& counts = flow_[lane];
   counts.announced = counts.consumed;
-  const Frame frame{signature, counts.consumed, size.on_wire(), static_cast<uint16_t>(lane),
-                    size.coded != 0};
-  last_ticket_ = transport_->post(frame, staging_.layout.slot(lane, counts.sent), source);
+  transport_->post({{}, counts.consumed, 0, static_cast<uint16_t>(lane), 0}, 0, nullptr);
+}
+
+void Connection::handle_break(const LinkError& error) {
+  if (flow_.has_peer_finished() || (has_shut_down_ && is_clean_end(error))) {
+    network_.record_lost_connection(id_.peer, error.what());
+    return end();
+  }
+  if (can_resume()) {
+    network_.record_break(id_.peer, negotiation_ ? negotiation_->socket() : socket_, error.what());
+    return start_over(id_.generation + 1);
+  }
+  end();
+  if (dynamic_cast<const OwnPortError*>(&error) == nullptr)
+    return network_.record_lost_connection(id_.peer, error.what());
+  throw Error(
+      concat("lost its connection to ", group_.members.name(id_.peer), ", because ", error.what()));
+}
+
+void Connection::start_over(uint32_t generation) {
+  if (socket_.is_open()) socket_.reset_on_close(true);  // A clean end would confirm a farewell.
+  end();
+  has_ended_ = has_shut_down_ = false;
+  farewell_ticket_.reset();
+  in_flight_.clear();
+  id_.generation = generation;
+  schedule_.mark_busy(index_);
 }
 
 void Connection::end() {

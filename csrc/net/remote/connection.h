@@ -3,6 +3,7 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "net/control/network.h"
@@ -17,6 +18,10 @@ namespace mycoll {
 // One stripe to a remote rank. It gets a socket from the Network, negotiates a transport, and then
 // does the flow control of the lanes that it carries. No function blocks, and one thread at a time
 // may use it.
+//
+// A message is kept until the peer has consumed it. So if the link breaks, the
+// connection starts over with its next generation, learns what has arrived, and sends the rest
+// again. Its users only see a delay.
 class Connection {
  public:
   // Connecting starts with the first poll(). All arguments but `id` must outlive the
@@ -26,8 +31,8 @@ class Connection {
              const Staging& staging, const Epoll& epoll, PollSchedule& schedule);
 
   // Advances the set-up or moves frames, and returns whether anything happened. Throws a Fault if
-  // no transport works. A lost connection is only recorded with the Network, since the peer may
-  // simply have finished.
+  // no transport works. A connection that cannot go on is only recorded with the Network, since the
+  // peer may simply have finished.
   bool poll();
   // Sends a credit-only frame on each lane whose consumed messages no frame has reported yet.
   void return_credit();
@@ -35,11 +40,13 @@ class Connection {
   // has ended. Call it and poll() until it returns true.
   bool shut_down();
 
-  [[nodiscard]] bool is_connecting() const { return transport_name_.empty() && !has_ended_; }
+  [[nodiscard]] bool is_connecting() const { return !transport_ && !has_ended_; }
   // The transport's name. Empty until negotiation is over, and kept after the connection ends.
   [[nodiscard]] std::string_view transport() const { return transport_name_; }
   // Whether the slots are those of Staging::device. Valid once transport() is not empty.
   [[nodiscard]] bool uses_device_memory() const { return uses_device_memory_; }
+  // Whether a NIC may be using the slots' pages, now or after a negotiation that is under way.
+  [[nodiscard]] bool may_pin_slots() const { return !transport_ || !transport_->uses_socket(); }
   // Whether progress depends on the socket: during set-up, and if data travels by TCP.
   [[nodiscard]] bool needs_socket() const {
     return !has_ended_ && (!transport_ || transport_->uses_socket());
@@ -56,13 +63,16 @@ class Connection {
   [[nodiscard]] bool can_send(uint32_t lane) const {
     return !transport_name_.empty() && flow_[lane].sent < flow_[lane].credited + kSlotDepth;
   }
-  // Sends a message; can_send() must be true. The payload is at `source`, in host memory that need
-  // not outlive the call, or if that is null, in the lane's next slot of the outbox.
+  // Sends a message; can_send() must be true. The payload is at `source`, in host memory that must
+  // stay as it is until reclaim(), or if that is null, in the lane's next slot of the outbox.
   void send(uint32_t lane, const Signature& signature, const PayloadSize& size,
             const std::byte* source);
+  // As Link::reclaim(). Copies to their slots those payloads that the peer may yet need.
+  bool reclaim(uint32_t lane, std::span<const std::byte> memory);
   // Whether the lane's messages have all left this host. Also true if the connection has ended.
   [[nodiscard]] bool has_dispatched(uint32_t lane) const {
-    return !transport_ || transport_->has_dispatched(flow_[lane].last_ticket);
+    if (!transport_) return has_ended_ || flow_[lane].credited == flow_[lane].sent;
+    return transport_->has_dispatched(flow_[lane].last_ticket);
   }
   // Frees the slot of the lane's oldest incoming message. The peer learns of it with our next
   // message on that lane, or from return_credit().
@@ -76,13 +86,23 @@ class Connection {
     Clock::time_point sent_at;
   };
 
+  bool poll_transport();
   void record_arrivals();
   void time_deliveries();
   bool establish();
   void adopt_transport(Negotiation& negotiation);
+  void send_again(std::string_view peers_arrivals);
   std::optional<Socket> take_path(int path);
-  void post(uint32_t lane, const Signature& signature, const PayloadSize& size,
-            const std::byte* source);
+  // Posts a message that was given to send().
+  void post_message(uint32_t lane, uint64_t message);
+  void post_credit(uint32_t lane);
+  // Whether any transport could carry on. Slots in GPU memory are only within the reach of RDMA.
+  [[nodiscard]] bool can_resume() const {
+    return !uses_device_memory_ && group_.settings.transports.tcp;
+  }
+  void handle_break(const LinkError& error);
+  // Drops the socket and the transport, to get new ones.
+  void start_over(uint32_t generation);
   void end();
 
   const GroupInfo& group_;
@@ -97,12 +117,15 @@ class Connection {
   std::atomic<uint64_t>& last_heard_;
   Socket socket_;
   std::optional<Negotiation> negotiation_;
-  std::unique_ptr<NetTransport> transport_;  // Null before negotiation is over, and after end().
+  std::unique_ptr<NetTransport> transport_;  // Null while connecting, and after end().
   std::string_view transport_name_;
   bool uses_device_memory_ = false;
-  uint64_t last_ticket_ = 0;
+  std::optional<uint64_t> farewell_ticket_;  // Once that is posted, no other frame is.
   std::deque<InFlight> in_flight_;
   Clock::time_point last_timed_;
+  uint64_t last_delivered_ = 0;
+  std::optional<Clock::time_point> receiving_since_;  // Of a frame that has not arrived whole.
+  uint64_t replacements_seen_ = 0;                    // See Network::replacements().
   bool owes_credit_ = false;
   bool has_shut_down_ = false;
   bool has_ended_ = false;

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <string>
+#include <string_view>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -15,6 +18,9 @@ namespace mycoll {
 // The header that travels between hosts. It announces a message and returns credit, or only returns
 // credit. It names no address: a lane's messages fill its slots in turn.
 struct Frame {
+  // The lane of a connection's last frame, which tells its orderly end from a broken link.
+  static constexpr uint16_t kFarewell = UINT16_MAX;
+
   Signature signature;  // Zero if there is no message.
   uint64_t consumed;    // How many messages the frame's sender has consumed on this lane.
   uint32_t bytes;       // The payload's size on the wire: at most a slot.
@@ -30,6 +36,12 @@ struct Frame {
 // them.
 class FlowControl {
  public:
+  // What it takes to send a message again after a break.
+  struct Outgoing {
+    Frame frame;
+    const std::byte* source;  // Null if the payload is in its outbox slot.
+  };
+
   struct Lane {
     uint64_t sent = 0;         // Our messages.
     uint64_t credited = 0;     // Our messages that the peer has consumed.
@@ -39,6 +51,8 @@ class FlowControl {
     uint64_t last_ticket = 0;  // What NetTransport::post() returned for our last message.
     // The frames of the messages in our inbox, by message number modulo kSlotDepth.
     std::array<Frame, kSlotDepth> frames{};
+    // Our messages that the peer may not have consumed, by number modulo kSlotDepth.
+    std::array<Outgoing, kSlotDepth> outgoing{};
   };
 
   explicit FlowControl(const LinkLayout& layout) : layout_(layout), lanes_(layout.lanes) {}
@@ -49,6 +63,7 @@ class FlowControl {
   // The offset in the inbox at which an incoming frame's payload belongs. Throws an Error if the
   // frame's lane, size or credit is out of range, or if the peer had no credit to send it.
   [[nodiscard]] uint32_t offset_of(const Frame& frame) const {
+    if (frame.lane == Frame::kFarewell && frame.bytes == 0) return 0;
     if (frame.lane >= lanes_.size() ||
         frame.bytes > (frame.has_message() ? layout_.slot_bytes : 0)) {
       throw Error(
@@ -66,11 +81,39 @@ class FlowControl {
   // frame that offset_of() rejects.
   void record(const Frame& frame) {
     std::ignore = offset_of(frame);
+    ++frames_;
+    has_peer_finished_ = frame.lane == Frame::kFarewell;
+    if (has_peer_finished_) return;
     Lane& lane = lanes_[frame.lane];
     lane.credited = frame.consumed;
     if (!frame.has_message()) return;
     lane.frames[lane.arrived++ % kSlotDepth] = frame;
     last_identity_ = frame.signature.identity;
+  }
+
+  [[nodiscard]] uint64_t frames_recorded() const { return frames_; }
+  [[nodiscard]] bool has_peer_finished() const { return has_peer_finished_; }
+  // Whether the peer is known to have consumed all our messages.
+  [[nodiscard]] bool is_settled() const {
+    return std::ranges::all_of(lanes_, [](const Lane& lane) { return lane.credited == lane.sent; });
+  }
+
+  // How many messages have arrived on each lane, for the peer's first_missing(). The lowest byte of
+  // a count is enough, since the peer is at most kSlotDepth ahead.
+  [[nodiscard]] std::string arrivals() const {
+    std::string counts;
+    for (const Lane& lane : lanes_) counts += static_cast<char>(lane.arrived);
+    return counts;
+  }
+  // The number of the lane's first message that the peer lacks. Throws an Error if that cannot be.
+  [[nodiscard]] uint64_t first_missing(uint32_t lane, std::string_view peers_arrivals) const {
+    const Lane& counts = lanes_[lane];
+    if (peers_arrivals.size() == lanes_.size()) {
+      const auto missing =
+          static_cast<uint8_t>(counts.sent - static_cast<uint8_t>(peers_arrivals[lane]));
+      if (missing <= counts.sent - counts.credited) return counts.sent - missing;
+    }
+    throw Error("the peer's count of messages breaks the rules of flow control");
   }
 
   // The Signature::identity of the latest message to arrive, or zero if none has since the last
@@ -80,7 +123,9 @@ class FlowControl {
  private:
   LinkLayout layout_;
   std::vector<Lane> lanes_;
+  uint64_t frames_ = 0;
   uint64_t last_identity_ = 0;
+  bool has_peer_finished_ = false;
 };
 
 }  // namespace mycoll

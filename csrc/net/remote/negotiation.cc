@@ -30,7 +30,9 @@ Negotiation::Negotiation(Socket socket, const TransportContext& context, Options
     : control_(std::move(socket)),
       context_(context),
       options_(std::move(options)),
-      settings_(settings) {}
+      settings_(settings) {
+  control_.send(context.flow.arrivals());
+}
 
 bool Negotiation::advance() {
   bool moved = false;
@@ -46,12 +48,14 @@ bool Negotiation::advance() {
       control_.send(ours_);
       moved = true;
     }
-    const std::optional<std::string> theirs = control_.receive();
+    if (!peers_arrivals_) peers_arrivals_ = control_.receive();
+    const std::optional<std::string> theirs = peers_arrivals_ ? control_.receive() : std::nullopt;
     if (!theirs) break;
     if (theirs->empty()) throw Error("a negotiation message is empty");
     conclude(*theirs);
     moved = true;
   }
+  if (!moved && socket().is_silent()) throw LinkError("no answer from " + socket().peer_text());
   return moved;
 }
 

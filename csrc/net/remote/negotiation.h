@@ -13,7 +13,8 @@ namespace mycoll {
 // Settles which transport two ranks use for a connection: RDMA between the first pair of ports over
 // which a test write arrives both ways, or else TCP on the socket over which they negotiate.
 //
-// In every step, each side sends one message and reads the other's. A message holds a result or a
+// Each side first says what has arrived over the connection's earlier generations. In every step
+// after that, each side sends one message and reads the other's. A message holds a result or a
 // problem, and either side's problem ends the attempt with that pair of ports for both.
 class Negotiation {
  public:
@@ -33,6 +34,9 @@ class Negotiation {
   // if the peer closes the socket or sends a malformed message.
   bool advance();
 
+  [[nodiscard]] const Socket& socket() const { return control_.socket(); }
+  // The peer's FlowControl::arrivals(), once is_over().
+  [[nodiscard]] std::string peers_arrivals() const { return peers_arrivals_.value_or(""); }
   [[nodiscard]] bool is_over() const { return step_ == Step::kOver; }
   // The connected RDMA transport, once is_over(). Null if RDMA did not work.
   std::unique_ptr<NetTransport> take_transport() { return std::move(transport_); }
@@ -77,6 +81,7 @@ class Negotiation {
   size_t attempt_ = 0;
   std::unique_ptr<RdmaTransport> transport_;
   std::string refusals_;
+  std::optional<std::string> peers_arrivals_;
 };
 
 }  // namespace mycoll

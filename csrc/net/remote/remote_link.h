@@ -19,8 +19,16 @@ class RemoteLink final : public Link, public CodingLink {
   bool can_send() override { return connection_.can_send(lane_); }
   [[nodiscard]] std::byte* outgoing_slot() const override { return outgoing(counts_.sent); }
   void send(const Signature& signature, std::span<const std::byte> payload) override {
+    if (lend(signature, payload)) reclaim(payload);
+  }
+  bool lend(const Signature& signature, std::span<const std::byte> payload) override {
+    const bool is_in_slot = payload.empty() || payload.data() == outgoing_slot();
     connection_.send(lane_, signature, {static_cast<uint32_t>(payload.size()), 0},
-                     payload.data() == outgoing_slot() ? nullptr : payload.data());
+                     is_in_slot ? nullptr : payload.data());
+    return !is_in_slot;
+  }
+  bool reclaim(std::span<const std::byte> memory) override {
+    return connection_.reclaim(lane_, memory);
   }
   [[nodiscard]] bool has_dispatched() const override { return connection_.has_dispatched(lane_); }
 
@@ -43,7 +51,7 @@ class RemoteLink final : public Link, public CodingLink {
   // Releases only outbox slots, and only for TCP: pages that a NIC has registered must stay, and a
   // free inbox slot may already hold part of the next message.
   void release_free_slots() override {
-    if (connection_.transport() != "tcp") return;
+    if (connection_.may_pin_slots()) return;
     for (uint64_t message = counts_.sent; message < counts_.credited + kSlotDepth; ++message) {
       release_pages(outgoing(message), layout_.slot_bytes);
     }

@@ -41,9 +41,9 @@ struct Staging {
 
 // A connection has ended through a fault of this host's own port, for which the peer is not to
 // blame.
-class OwnPortError : public Error {
+class OwnPortError : public LinkError {
  public:
-  using Error::Error;
+  using LinkError::LinkError;
 };
 
 // What a transport uses of its Connection. Everything that it refers to outlives the transport.
@@ -52,6 +52,7 @@ struct TransportContext {
   const Staging& staging;
   FlowControl& flow;  // Where the transport records the frames that arrive.
   int stripe = 0;     // Which of the connections to the peer this is.
+  bool may_use_device_memory = true;
 };
 
 // Carries the frames and payloads of one connection, reliably and in order. The peer has a free
@@ -85,8 +86,9 @@ class NetTransport {
   virtual uint64_t last_delivered() = 0;
 
   // Moves frames both ways, and returns whether anything happened. Passes each incoming frame to
-  // FlowControl::record() once its payload is in the inbox. Throws an Error when the connection has
-  // ended, but only after recording every frame that came before the end.
+  // FlowControl::record() once its payload is in the inbox. Throws a LinkError when the connection
+  // has ended, but only after recording every frame that came before the end. Throws another Error
+  // for a malformed frame.
   virtual bool poll(bool is_socket_readable) = 0;
 };
 

@@ -66,9 +66,11 @@ class Stats:
     """
     wire_bytes: int = field(default=0, repr=False)
     """The same payload after compression."""
+    outages: int = field(default=0, repr=False)
+    """How often this rank has found its link to a peer broken, and has then gone on."""
 
     def __repr__(self) -> str:
-        """Leaves out the fields about compression if nothing has crossed the network."""
+        """Leaves out the fields about the network if nothing has crossed it."""
         names = (one.name for one in fields(self) if one.repr or self.network_bytes)
         return f"Stats({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 

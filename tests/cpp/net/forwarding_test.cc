@@ -139,10 +139,11 @@ TEST(Forwarding, CarriesBothStreamsToTheirEndsEvenAfterTheForwardersHaveLeft) {
   }
 }
 
-TEST(Forwarding, ARankThatResetsItsConnectionHasExited) {
+TEST(Forwarding, ARankThatResetsItsConnectionAndListensNoMoreHasExited) {
   const HostsInALine line(4);
   std::optional<Socket> control = line.connect(line.forwarded_route(), Topic::kControl);
   if (!control) FAIL();
+  line.ranks[0]->close();
   control->reset_on_close(true);
   control.reset();
   EXPECT_TRUE(eventually([&] { return line.ranks[3]->ending_of(0); }));

@@ -295,7 +295,31 @@ TEST_F(VerbsFaults, APathWithASmallMtuIsFoundBeforeAnyPayload) {
   EXPECT_THAT(warnings(), AllOf(HasSubstr("falls back to TCP"), HasSubstr("switch's MTU")));
 }
 
-TEST_F(VerbsFaults, ARankWhosePortIsDownTakesTheBlame) {
+TEST_F(VerbsFaults, CallsGoOnAfterFailedQueuePairsAndByTcpAfterAFailedDevice) {
+  std::atomic<int> completions = 0;
+  const Injection fail(driver_of(0).poll_cq,
+                       [&](auto original, ibv_cq* queue, int most, ibv_wc* out) {
+                         const int count = original(queue, most, out);
+                         if (count > 0 && ++completions % 23 == 0)
+                           out->status = IBV_WC_RETRY_EXC_ERR;
+                         return count;
+                       });
+  on_two_hosts(true, [&](Communicator& group) {
+    for (int step = 0; step < 20; ++step) sum_over("ib", group);
+    if (group.members().rank == 0) {
+      EXPECT_GT(group.stats().outages, 0);
+      ports.usable[0].adapter->has_failed = true;
+    }
+    std::vector<int32_t> values(1);
+    group.run(all_reduce(values));
+    sum_over("tcp", group);
+  });
+  EXPECT_THAT(warnings(), HasSubstr("the link from rank 0 to rank 1 broke (RDMA from"));
+  ports.usable[0].adapter->has_failed = false;
+}
+
+TEST_F(VerbsFaults, WithoutTcpARankWhosePortIsDownTakesTheBlame) {
+  settings.transports.tcp = false;
   bool is_own_port_down = false;
   std::atomic<bool> is_broken = false;
   const Injection fail(driver_of(0).poll_cq,
@@ -325,7 +349,8 @@ TEST_F(VerbsFaults, ARankWhosePortIsDownTakesTheBlame) {
   }
 }
 
-TEST_F(VerbsFaults, EventsAreReadAndAFailedDeviceEndsTheGroup) {
+TEST_F(VerbsFaults, EventsAreReadAndWithoutTcpAFailedDeviceEndsTheGroup) {
+  settings.transports.tcp = false;
   std::atomic<bool> is_broken = false;
   std::atomic<size_t> read = 0;
   const std::array types{IBV_EVENT_PORT_ERR, IBV_EVENT_PORT_ACTIVE, IBV_EVENT_DEVICE_FATAL};

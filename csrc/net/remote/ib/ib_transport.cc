@@ -162,8 +162,9 @@ class IbTransport final : public RdmaTransport {
     const bool moved = deliver() || !completions.empty();
     // The peer closes its socket only after its last frame is acknowledged, and so is in our
     // completion queue. The end is reported once a later poll has found nothing left to deliver.
-    if (has_peer_closed_ && !moved && arrived_.empty()) throw Error("closed by the other side");
-    if (!failure_.empty() && !moved && arrived_.empty()) throw Error(failure_);
+    if (has_peer_closed_ && !moved && arrived_.empty())
+      throw PeerClosed("closed by the other side");
+    if (!failure_.empty() && !moved && arrived_.empty()) throw LinkError(failure_);
     has_peer_closed_ |= is_socket_readable;
     return moved || has_peer_closed_;
   }
@@ -180,7 +181,7 @@ class IbTransport final : public RdmaTransport {
   [[nodiscard]] std::unique_ptr<GpuDirectSlots> direct_slots_if_possible() const {
     const DeviceMemory& device = context_.staging.device;
     const auto path = std::ranges::find(device.ports, port_.name, &PortPath::port);
-    if (device.data == nullptr || path == device.ports.end() ||
+    if (!context_.may_use_device_memory || device.data == nullptr || path == device.ports.end() ||
         !path->is_within(settings_.network.gpu_direct_reach)) {
       return nullptr;
     }
@@ -294,6 +295,8 @@ class IbTransport final : public RdmaTransport {
 std::unique_ptr<RdmaTransport> make_rdma_transport(const RdmaPort& port,
                                                    const TransportContext& context,
                                                    const Settings& settings) {
+  if (port.adapter->has_failed) throw Error("its device has failed");
+  if (port.adapter->query_port(port.number).state != IBV_PORT_ACTIVE) throw Error("it is down");
   return std::make_unique<IbTransport>(port, context, settings);
 }
 

@@ -162,7 +162,7 @@ void QueuePair::throw_failure() const {
   if (port_.adapter->query_port(port_.number).state != IBV_PORT_ACTIVE) {
     throw OwnPortError(concat("its RDMA port ", port_.name, " is down"));
   }
-  throw Error(concat("RDMA from ", port_.name, ": ", verbs().ibv_wc_status_str(failure_)));
+  throw LinkError(concat("RDMA from ", port_.name, ": ", verbs().ibv_wc_status_str(failure_)));
 }
 
 void QueuePair::post(ibv_wr_opcode opcode, const Buffer& buffer, const Remote& remote) {

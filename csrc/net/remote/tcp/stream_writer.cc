@@ -62,10 +62,11 @@ uint64_t StreamWriter::delivered() const {
 
 // Returns how many bytes were sent. After an error it claims all `bytes`, and so discards them: a
 // FrameReader reports the end of the connection, after it has read the last frames before it.
-size_t StreamWriter::send(std::span<iovec> buffers, size_t bytes) const {
+size_t StreamWriter::send(std::span<iovec> buffers, size_t bytes) {
   try {
     return socket_.send(buffers);
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (failure_.empty()) failure_ = error.what();
     socket_.stop_sending();  // Whatever the cause, nothing may follow a gap in the stream.
     return bytes;
   }

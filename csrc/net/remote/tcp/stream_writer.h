@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <span>
+#include <string>
 
 #include "net/remote/tcp/header.h"
 #include "os/socket.h"
@@ -27,6 +28,8 @@ class StreamWriter {
   bool has_dispatched(uint64_t position);
   // The position up to which the peer's kernel has acknowledged the stream.
   [[nodiscard]] uint64_t delivered() const;
+  // Why a write has failed. Empty if none has.
+  [[nodiscard]] const std::string& failure() const { return failure_; }
 
  private:
   struct Pending {
@@ -37,9 +40,10 @@ class StreamWriter {
     [[nodiscard]] size_t size() const { return header_bytes + piece.size(); }
   };
 
-  [[nodiscard]] size_t send(std::span<iovec> buffers, size_t bytes) const;
+  [[nodiscard]] size_t send(std::span<iovec> buffers, size_t bytes);
 
   const Socket& socket_;
+  std::string failure_;
   std::deque<Pending> queue_;
   size_t begun_ = 0;      // Bytes of the first entry that have been sent.
   bool is_full_ = false;  // The socket did not take all of the last flush().

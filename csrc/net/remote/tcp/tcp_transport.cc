@@ -44,7 +44,8 @@ struct OutgoingPath {
 class TcpTransport final : public NetTransport {
  public:
   TcpTransport(const TransportContext& context, FurtherPaths paths)
-      : outbox_(context.staging.host + context.staging.layout.end()),
+      : socket_(context.socket),
+        outbox_(context.staging.host + context.staging.layout.end()),
         peer_(context.socket.peer_text()),
         take_socket_(std::move(paths.take)),
         unconnected_(std::move(paths.usable)),
@@ -86,13 +87,30 @@ class TcpTransport final : public NetTransport {
     return ticket;
   }
 
-  bool poll(bool is_socket_readable) override {
+  bool poll(bool is_socket_readable) override try {
     bool wrote = false;
     for (auto& [number, path] : outgoing_) wrote |= path.writer.flush();
-    return reader_.read(is_socket_readable) || wrote;
+    if (reader_.read(is_socket_readable) || wrote) return true;
+    check_for_silence();
+    return false;
+  } catch (const PeerClosed&) {
+    // The kernel reports a socket's error only once, and after that a clean end.
+    if (!main_.writer.failure().empty()) throw LinkError(main_.writer.failure());
+    throw;
   }
 
  private:
+  void check_for_silence() {
+    constexpr std::chrono::milliseconds kInterval(200);
+    if (Clock::now() < next_check_) return;
+    next_check_ = Clock::now() + kInterval;
+    const auto check = [](const Socket& socket) {
+      if (socket.is_silent()) throw LinkError(concat("no answer from ", socket.peer_text()));
+    };
+    check(socket_);
+    for (const auto& [number, socket] : sockets_) check(socket);
+  }
+
   uint64_t post_split(const Frame& frame, std::span<std::byte> slot, const std::byte* source) {
     connect_paths();
     last_delivered();  // Or a pause since the last look would count as time spent on old pieces.
@@ -129,6 +147,8 @@ class TcpTransport final : public NetTransport {
     return socket ? &sockets_.emplace(path, std::move(*socket)).first->second : nullptr;
   }
 
+  const Socket& socket_;
+  Clock::time_point next_check_;
   std::byte* outbox_;
   std::string peer_;
   std::function<std::optional<Socket>(int path)> take_socket_;

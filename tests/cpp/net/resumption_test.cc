@@ -1,0 +1,109 @@
+// Calls go on, with exact results, while connections are reset under them.
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include <filesystem>
+#include <latch>
+#include <random>
+
+#include "base/text.h"
+#include "net/remote/flow_control.h"
+#include "support/threads.h"
+
+namespace mycoll::test {
+namespace {
+
+// Resets the TCP connection at `number`, if there is one. The raw system calls hide from the
+// thread sanitizer that other threads close descriptors meanwhile.
+bool reset_connection(int number) {
+  const int64_t copy = syscall(SYS_dup, number);
+  tcp_info info{};
+  socklen_t size = sizeof(info);
+  const sockaddr nowhere{.sa_family = AF_UNSPEC, .sa_data = {}};
+  const bool has_reset = syscall(SYS_getsockopt, copy, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
+                         info.tcpi_state == TCP_ESTABLISHED &&
+                         syscall(SYS_connect, copy, &nowhere, sizeof(nowhere)) == 0;
+  syscall(SYS_close, copy);
+  return has_reset;
+}
+
+// Resets `count` of this process's connections, at random moments.
+void reset_at_random(uint32_t seed, int count) {
+  std::mt19937 random(seed);
+  const Clock::time_point deadline = deadline_after(kTimeout);
+  while (count > 0 && Clock::now() < deadline) {
+    std::vector<int> numbers;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
+      numbers.push_back(parse_number<int>(entry.path().filename().string()).value_or(-1));
+    std::ranges::shuffle(numbers, random);
+    if (std::ranges::any_of(numbers, reset_connection)) --count;
+    std::this_thread::sleep_for(std::chrono::microseconds(random() % 4000));
+  }
+  EXPECT_EQ(count, 0);
+}
+
+// A sum and a broadcast, of a random size. Returns whether any rank `goes_on`.
+bool exchange(Communicator& group, std::mt19937& random, bool goes_on) {
+  const int rank = group.members().rank;
+  const int ranks = group.members().ranks;
+  const size_t count = 2 + (random() >> (14 + random() % 18));
+  const auto values_of = [&, first = static_cast<int>(random() % 1000)](int factor) {
+    std::vector<int32_t> values(count);
+    for (size_t at = 1; at < count; ++at) values[at] = factor * (first + static_cast<int>(at));
+    return values;
+  };
+  std::vector<int32_t> sum = values_of(rank + 1);
+  sum[0] = goes_on ? 1 : 0;
+  group.run(all_reduce(sum));
+  goes_on = std::exchange(sum[0], 0) > 0;
+  EXPECT_TRUE(sum == values_of(ranks * (ranks + 1) / 2));
+
+  std::vector<int32_t> message = values_of(rank);
+  const int root = static_cast<int>(random() % ranks);
+  group.run(call_of(Collective::kBroadcast, Dtype::kInt32, {}, {span_of(message)}, root));
+  EXPECT_TRUE(message == values_of(root));
+  std::ranges::fill(message, 0);  // The call has ended, though its data may have to be sent again.
+  return goes_on;
+}
+
+TEST(Resumption, ResultsStayExactThroughResetsAtRandomMoments) {
+  Settings settings = only("tcp");
+  settings.log.level = Log::kNone;
+  for (const std::string hosts : {"ab", "abcde"}) {
+    std::atomic<bool> is_resetting = true;
+    std::atomic<uint64_t> outages = 0;
+    std::latch have_counted(std::ssize(hosts));
+    on_hosts(hosts, settings, [&](Communicator& group) {
+      std::jthread resetter;
+      if (group.members().rank == 0) {
+        resetter = std::jthread([&] {
+          reset_at_random(hosts.size(), 300);
+          is_resetting = false;
+        });
+      }
+      for (std::mt19937 random(1); exchange(group, random, is_resetting);) {
+      }
+      outages += group.stats().outages;
+      have_counted.arrive_and_wait();
+    });
+    EXPECT_GT(outages, 0);
+  }
+}
+
+TEST(Resumption, APeerCannotAskForMessagesThatAreGoneOrWereNeverSent) {
+  FlowControl flow({kProbeBytes, 1, kSlotGranule, 0});
+  flow[0].credited = 255;
+  flow[0].sent = 257;
+  const auto first_missing = [&](int arrived) {
+    return flow.first_missing(0, std::string(1, static_cast<char>(arrived)));
+  };
+  for (const int arrived : {255, 256, 257}) EXPECT_EQ(first_missing(arrived), arrived);
+  for (const int arrived : {254, 258}) EXPECT_THROW(first_missing(arrived), Error);
+  EXPECT_THROW(std::ignore = flow.first_missing(0, ""), Error);
+}
+
+}  // namespace
+}  // namespace mycoll::test
