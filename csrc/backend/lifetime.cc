@@ -22,6 +22,7 @@ namespace {
 struct Groups {
   std::mutex mutex;
   std::vector<std::weak_ptr<Communicator>> all;
+  std::weak_ptr<Communicator> world;  // The latest group whose ranks are the global ones.
   std::shared_ptr<const Machine> pretended_machine;
   std::thread::id exiting_thread;
   std::atomic<bool> are_leaving = false;
@@ -100,6 +101,11 @@ Group join_group(const c10d::DistributedBackendOptions& options, const Tuning& t
   const std::scoped_lock lock(groups.mutex);
   std::erase_if(groups.all, [](const auto& other) { return other.expired(); });
   groups.all.push_back(communicator);
+  if (options.global_ranks_in_group.empty()) {
+    groups.world = communicator;
+  } else if (const auto world = groups.world.lock()) {
+    world->add_dependent(*communicator);
+  }
   return {communicator, abort_hooks};
 }
 

@@ -5,6 +5,8 @@
 
 #include "backend/backend.h"
 #include "backend/errors.h"
+#include "backend/torch_store.h"
+#include "backend/work/waiting.h"
 
 namespace mycoll::backend {
 
@@ -28,15 +30,16 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(
     const std::vector<int64_t>& excluded, int flags,
     const c10::intrusive_ptr<c10d::Backend::Options>& options) {
   constexpr int kShrinkAbort = 1;
-  Subgroups& subgroups = communicator().subgroups();
+  const std::chrono::milliseconds timeout = (options ? options : getBackendOptions())->timeout;
   Subgroup subgroup = with_torch_errors([&] {
-    return subgroups.next(
-        subgroups.ranks_without(std::vector<int>(excluded.begin(), excluded.end())));
+    TorchStore store(*store_);
+    return communicator().agree_to_shrink(store, std::vector<int>(excluded.begin(), excluded.end()),
+                                          to_duration(timeout));
   });
   // When the world shrinks, global ranks change with it.
   if (communicator().members().global_ranks.empty()) subgroup.members.global_ranks.clear();
   if ((flags & kShrinkAbort) != 0) abort();
-  return make_child(subgroup, (options ? options : getBackendOptions())->timeout, "");
+  return make_child(subgroup, timeout, "");
 }
 
 c10::intrusive_ptr<c10d::Backend> Backend::make_child(const Subgroup& subgroup,

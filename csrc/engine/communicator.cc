@@ -8,6 +8,7 @@
 #include "engine/cuda/monitor.h"
 #include "engine/cuda/shared_executor.h"
 #include "engine/executor_profiles.h"
+#include "engine/recovery.h"
 
 namespace mycoll {
 
@@ -58,6 +59,7 @@ class Communicator::Core final : public ProgressThread::Client, public CudaMonit
   Health& health;
   CpuExecutor cpu;
   Subgroups subgroups{context.group().members};
+  Recovery recovery{context.health(), context.group().id};
   int device = -1;  // Set before this becomes a client of the CudaMonitor.
 
  private:
@@ -304,8 +306,17 @@ void Communicator::reset_stats() {
 
 CudaTotals Communicator::cuda_totals() { return cuda_->totals(); }
 
-std::vector<int> Communicator::missing_ranks() const {
-  return failure().value_or(Report()).missing;
+std::vector<int> Communicator::missing_ranks() const { return core_->recovery.missing_ranks(); }
+
+void Communicator::add_dependent(const Communicator& group) {
+  core_->recovery.add_dependent({group.core_, &group.core_->health});
+}
+
+Subgroup Communicator::agree_to_shrink(Store& store, std::span<const int> excluded,
+                                       Duration timeout) {
+  const std::vector<int> kept = core_->subgroups.ranks_without(excluded);
+  core_->recovery.agree_to_shrink(store, excluded, timeout);
+  return core_->subgroups.next(kept);
 }
 
 void Communicator::abort() {

@@ -149,8 +149,14 @@ class Communicator {
   // The CUDA executor's counters since the group was made; reset_stats() does not clear them. While
   // another thread is in a CUDA call, returns the values last read.
   CudaTotals cuda_totals();
-  // The ranks that the group's fault is blamed on. Empty while the group works.
+  // See Recovery::missing_ranks().
   [[nodiscard]] std::vector<int> missing_ranks() const;
+  // Notes that the global ranks of `group` are this group's ranks. See Recovery.
+  void add_dependent(const Communicator& group);
+  // Agrees with the other ranks on leaving `excluded` out, and describes the group that they are
+  // then to make. Throws a UsageError for a bad list, and otherwise as ShrinkAgreement::reach()
+  // does.
+  Subgroup agree_to_shrink(Store& store, std::span<const int> excluded, Duration timeout);
 
   // Aborts the group, which ends every wait of every rank, on the host and on the GPU.
   void abort();

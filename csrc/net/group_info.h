@@ -13,6 +13,7 @@ namespace mycoll {
 // may read it.
 struct GroupInfo {
   GroupRanks members;
+  uint64_t id = 0;  // Random, and the same on all ranks.
   // This rank's settings, as changed by those of other ranks: reproducibility, and the transports.
   Settings settings;
   std::vector<Process> processes;     // By rank.

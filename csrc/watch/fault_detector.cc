@@ -89,6 +89,11 @@ std::optional<Report> FaultDetector::check() {
   return std::nullopt;
 }
 
+bool FaultDetector::has_ended(int rank) const {
+  const std::scoped_lock lock(mutex_);
+  return gossip_.departure_of(rank).has_value();
+}
+
 bool FaultDetector::has_open_query() const {
   const std::scoped_lock lock(mutex_);
   return is_open(Clock::now());

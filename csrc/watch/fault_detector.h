@@ -19,6 +19,8 @@ class FaultDetector {
   [[nodiscard]] Waits& waits() { return waits_; }
   // How `rank` was lost, such as "exited". Empty for as long as data may still come from it.
   [[nodiscard]] std::string loss_of(int rank) const { return gossip_.loss_of(rank); }
+  // Whether this rank has itself seen that `rank` exited or left the group.
+  [[nodiscard]] bool has_ended(int rank) const;
 
   // Enters a call into the history and the rank's page. Must precede sending any of the call's
   // data.

@@ -88,6 +88,7 @@ class Health final : Watchdog::Client {
   }
   // Whether the group has been aborted, or is about to be because a CUDA call has given up.
   [[nodiscard]] bool has_failed() const { return is_aborted() || kernel_gave_up(); }
+  [[nodiscard]] bool has_left() const { return has_left_; }
   // See Network::last_slow_progress().
   [[nodiscard]] Clock::time_point last_slow_progress() const {
     return network_ != nullptr ? network_->last_slow_progress() : Clock::time_point::min();

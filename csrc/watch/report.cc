@@ -89,6 +89,10 @@ class ReportWriter {
     text += involved.empty() && !subject_.is_message()
                 ? ". Every rank has made that call and answers, so data does not get through"
                 : describe_ranks(involved);
+    if (const Ranks answering = query_.replied.members(); answering.size() < silent_.size()) {
+      text += concat(". Most of the group is silent, so more likely ", members_.names(answering),
+                     answering.size() == 1 ? " is" : " are", " cut off");
+    }
     text += advise_on_cuda_stalls(missing);
     return {.text = text, .missing = missing, .is_timeout = true};
   }

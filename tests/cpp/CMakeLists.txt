@@ -27,6 +27,7 @@ if(NOT MYCOLL_SANITIZE STREQUAL "thread")  # The tests below start no thread.
     engine/sm_budget_test.cc
     engine/stream_test.cc
     engine/subgroups_test.cc
+  engine/shrink_agreement_test.cc
     kernels/codec_test.cc
     kernels/fold_test.cc
     net/interfaces_test.cc

@@ -142,6 +142,7 @@ Bootstrap::Bootstrap(Store& store, const GroupRanks& members, const Settings& se
   Rendezvous& rendezvous = *rendezvous_;
   for (const std::string& warning : settings.warnings) settings.log.warn(warning);
   const std::vector<int> host_members = find_host_members(rendezvous);
+  group_.id = keyed_hash(rendezvous.secret(), {});
   const bool needs_network =
       std::ssize(host_members) < members.ranks || hosts_for_tensors(group_, false).count() > 1;
   if (!needs_network) rendezvous.pass_tables_on({}, settings.log);

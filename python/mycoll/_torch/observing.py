@@ -101,6 +101,8 @@ def missing_ranks(group: dist.ProcessGroup | None = None) -> list[int]:
     """Returns the ranks that caused `group` to fail by exiting, hanging or being unreachable.
 
     They are ranks within the group, ready to pass to `dist.shrink_group`. The list is empty while
-    the group works, and if it failed through mismatched calls or an abort.
+    the group works, and if it failed through mismatched calls or an abort. The world's list also
+    has the ranks that have caused any of this rank's subgroups to fail. If `dist.shrink_group`
+    raises because more ranks are lost, the list grows by those.
     """
     return list(loader.load().missing_ranks(communicator_of(group)))
