@@ -69,9 +69,9 @@ add_library(mycoll_engine SHARED
   csrc/engine/planner.cc
   csrc/engine/progress/progress_thread.cc
   csrc/engine/progress/worker_pool.cc
-  csrc/engine/recovery.cc
-  csrc/engine/shrink_agreement.cc
-  csrc/engine/subgroups.cc
+  csrc/engine/membership/recovery.cc
+  csrc/engine/membership/shrink_agreement.cc
+  csrc/engine/membership/subgroups.cc
   csrc/kernels/cpu/codec.cc
   csrc/kernels/cpu/fold.cc
   csrc/kernels/cpu/simd.cc

@@ -1,26 +1,29 @@
-"""Goes on training after a rank is killed: the others shrink the group, and lose at most a step.
+"""Goes on training after a rank is killed, and then takes a spare process in to replace it.
 
     python examples/train_shrink.py
 
-It starts three ranks itself, since torchrun would end all of them when one dies. The last kills
-itself halfway.
+It starts three ranks and the spare itself, since torchrun would end all of them when one dies. The
+last rank kills itself halfway. The others shrink the group, lose at most a step, and return to full
+size at the next round number of steps. None of them restarts.
 """
 
 import argparse
 import multiprocessing
 import os
 import signal
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed import TCPStore  # type: ignore[attr-defined]
+from torch.distributed import PrefixStore, TCPStore  # type: ignore[attr-defined]
 from torch.nn.parallel import DistributedDataParallel
 
 import mycoll
 from char_model import Transformer, load_text, loss_at, parse_options, pick_device
 
 RANKS = 3
+INVITATION = "invitation"  # The store's key by which the spare is called in, or sent home.
 
 
 class Trainer:
@@ -44,6 +47,7 @@ class Trainer:
         return DistributedDataParallel(self.model)
 
     def train(self) -> None:
+        """Returns at the end, or at a round number of steps if the group lacks a rank."""
         model = self.follow_rank_0()
         self.say(f"{dist.get_world_size()} ranks start after step {self.done}")
         for step in range(self.done + 1, self.options.steps + 1):
@@ -57,10 +61,16 @@ class Trainer:
             self.done = step
             if step % 10 == 0:
                 self.say(f"step {step:4}  loss {loss.item():.3f}")
+                if dist.get_world_size() < RANKS:
+                    return
 
     def say(self, news: str) -> None:
         if dist.get_rank() == 0:
             print(news, flush=True)
+
+
+def join(store: TCPStore, name: str, rank: int) -> None:
+    dist.init_process_group("mycoll", store=PrefixStore(name, store), rank=rank, world_size=RANKS)
 
 
 def run_rank(rank: int, port: int, options: argparse.Namespace) -> None:
@@ -70,7 +80,13 @@ def run_rank(rank: int, port: int, options: argparse.Namespace) -> None:
     torch.set_num_threads(1)
     trainer = Trainer(options, is_doomed=rank == RANKS - 1)
     store = TCPStore("127.0.0.1", port)
-    dist.init_process_group("mycoll", store=store, rank=rank, world_size=RANKS)
+    if rank < RANKS:
+        join(store, "first", rank)
+    else:
+        store.wait([INVITATION], timedelta(days=7))
+        if store.get(INVITATION) != b"join":
+            return
+        join(store, "second", RANKS - 1)
     while trainer.done < options.steps:
         try:
             trainer.train()
@@ -78,6 +94,12 @@ def run_rank(rank: int, port: int, options: argparse.Namespace) -> None:
             if not (missing := mycoll.missing_ranks()):
                 raise
             dist.shrink_group(missing)
+            continue
+        if trainer.done < options.steps:
+            store.set(INVITATION, "join")
+            rank = dist.get_rank()
+            dist.destroy_process_group()
+            join(store, "second", rank)
     dist.destroy_process_group()
 
 
@@ -86,12 +108,15 @@ def main() -> None:
     # The survivors meet in the store again, so no rank may be its server.
     store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
     start = multiprocessing.get_context("spawn").Process
-    ranks = [start(target=run_rank, args=(rank, store.port, options)) for rank in range(RANKS)]
-    for process in ranks:
+    processes = [start(target=run_rank, args=(n, store.port, options)) for n in range(RANKS + 1)]
+    *survivors, doomed, spare = processes
+    for process in processes:
         process.start()
-    for process in ranks:
+    for process in doomed, *survivors:
         process.join()
-    raise SystemExit(any(process.exitcode for process in ranks[:-1]))
+    store.compare_set(INVITATION, "", "stay away")
+    spare.join()
+    raise SystemExit(any(process.exitcode for process in [*survivors, spare]))
 
 
 if __name__ == "__main__":

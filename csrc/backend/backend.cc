@@ -56,7 +56,8 @@ Backend::Backend(const c10d::DistributedBackendOptions& options, const Tuning& t
     : c10d::Backend(options.group_rank, options.group_size),
       dispatcher_(std::make_shared<Dispatcher>(
           with_torch_errors([&] { return join_group(options, tuning, is_bound); }))),
-      store_(options.store) {
+      store_(options.store),
+      awaits_reconfigure_(awaits_reconfigure(options)) {
   pg_uid_ = options.group_id;
   try {
     callback_thread_ = CallbackPool::instance().retain();
@@ -72,6 +73,8 @@ Backend::WorkPtr Backend::submit(OpType type, const CallOptions& options,
   Operations operations;
   CallInfo info{};
   const auto prepare = [&] {
+    require(!awaits_reconfigure_,
+            "a group made with enable_reconfigure=True has no ranks until it is reconfigured");
     if constexpr (std::is_same_v<decltype(describe()), Operation>) {
       operations.push_back(describe());
     } else {

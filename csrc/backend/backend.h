@@ -97,6 +97,15 @@ class Backend final : public c10d::Backend {
       const std::vector<int64_t>& excluded, int flags,
       const c10::intrusive_ptr<c10d::Backend::Options>& options) override;
 
+  // Makes this group a dependent of the world that `parent` is or belongs to. See Recovery.
+  void join_world_of(const Backend& parent);
+
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+  [[nodiscard]] bool supportsReconfigure() const override { return true; }
+  [[nodiscard]] c10d::ReconfigureHandle get_reconfigure_handle() const override;
+  WorkPtr reconfigure(const c10d::ReconfigureOptions& options) override;
+#endif
+
   // Lets DDP's buckets and FSDP2's buffers come from mycoll's allocator, for zero-copy calls.
   bool supportsTensorAlloc(c10::DeviceIndex device) override {
     return device >= 0 && is_built_with_cuda();
@@ -153,6 +162,11 @@ class Backend final : public c10d::Backend {
   std::shared_ptr<Dispatcher> dispatcher_;
   std::shared_ptr<void> callback_thread_;  // From CallbackPool::retain().
   c10::intrusive_ptr<c10d::Store> store_;
+  std::weak_ptr<Communicator> world_ = shared_communicator();  // Whose ranks our global ranks are.
+  bool awaits_reconfigure_;
+  // Where this rank serves a store for reconfigure(), as text. Set by the first handle.
+  mutable std::string own_store_;
+  mutable std::once_flag opens_own_store_;
   std::optional<at::Device> eager_device_;  // Subgroups are set up for it in advance too.
   // The latest split() and its store, so that a repeat returns the same backend. Some versions of
   // torch split once for each device, and keep only the first result.

@@ -22,7 +22,6 @@ namespace {
 struct Groups {
   std::mutex mutex;
   std::vector<std::weak_ptr<Communicator>> all;
-  std::weak_ptr<Communicator> world;  // The latest group whose ranks are the global ones.
   std::shared_ptr<const Machine> pretended_machine;
   std::thread::id exiting_thread;
   std::atomic<bool> are_leaving = false;
@@ -74,11 +73,11 @@ void pretend_machine(std::shared_ptr<const Machine> machine) {
   groups.pretended_machine = std::move(machine);
 }
 
-Group join_group(const c10d::DistributedBackendOptions& options, const Tuning& tuning,
+Group join_group(Store& store, const GroupRanks& members, Duration timeout, const Tuning& tuning,
                  bool is_bound) {
   GroupOptions group;
-  group.members = members_of(options);
-  group.timeout = to_duration(options.timeout);
+  group.members = members;
+  group.timeout = timeout;
   group.settings = Settings::from_environment();
   group.settings.tuning = tuning;
   group.settings.asks_for_reproducible = at::globalContext().deterministicAlgorithms();
@@ -95,18 +94,19 @@ Group join_group(const c10d::DistributedBackendOptions& options, const Tuning& t
   }
   group.hooks.on_stall = renew_ctrl_c_hook;
 
-  TorchStore store(*options.store);
   const std::shared_ptr<Communicator> communicator = make_communicator(store, std::move(group));
   auto& groups = per_process<Groups>();
   const std::scoped_lock lock(groups.mutex);
   std::erase_if(groups.all, [](const auto& other) { return other.expired(); });
   groups.all.push_back(communicator);
-  if (options.global_ranks_in_group.empty()) {
-    groups.world = communicator;
-  } else if (const auto world = groups.world.lock()) {
-    world->add_dependent(*communicator);
-  }
   return {communicator, abort_hooks};
+}
+
+Group join_group(const c10d::DistributedBackendOptions& options, const Tuning& tuning,
+                 bool is_bound) {
+  TorchStore store(*options.store);
+  return join_group(store, awaits_reconfigure(options) ? GroupRanks() : members_of(options),
+                    to_duration(options.timeout), tuning, is_bound);
 }
 
 void decline_group(const c10d::DistributedBackendOptions& options, const std::string& reason) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <memory>
-#include <torch/csrc/distributed/c10d/Types.hpp>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "backend/work/work.h"
 
@@ -14,8 +14,20 @@ void pretend_machine(std::shared_ptr<const Machine> machine);
 
 // Returns when all ranks have joined. Settings come from the environment. `is_bound` tells whether
 // the program has passed `device_id=`.
+Group join_group(Store& store, const GroupRanks& members, Duration timeout, const Tuning& tuning,
+                 bool is_bound);
+// Joins the group that torch describes or, if it awaits_reconfigure(), one of this rank alone.
 Group join_group(const c10d::DistributedBackendOptions& options, const Tuning& tuning,
                  bool is_bound);
+
+// Whether the program has passed `enable_reconfigure=True`, and so names the ranks later.
+inline bool awaits_reconfigure([[maybe_unused]] const c10d::DistributedBackendOptions& options) {
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+  return options.enable_reconfigure;
+#else
+  return false;
+#endif
+}
 
 // For a rank that cannot join: tells the others why, if they turn up within a few seconds.
 void decline_group(const c10d::DistributedBackendOptions& options, const std::string& reason);

@@ -8,7 +8,7 @@
 #include "engine/cuda/monitor.h"
 #include "engine/cuda/shared_executor.h"
 #include "engine/executor_profiles.h"
-#include "engine/recovery.h"
+#include "engine/membership/recovery.h"
 
 namespace mycoll {
 

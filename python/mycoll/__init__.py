@@ -1,8 +1,8 @@
 """Collective communication for PyTorch: `torch.distributed.init_process_group("mycoll")`.
 
 `import torch` registers the backend through an entry point. Import this package only to call its
-own functions (`allocator`, `set_compression`, `history`, `stats`, `reset_stats`, `missing_ranks`),
-or to register the backend where TORCH_DEVICE_BACKEND_AUTOLOAD=0 turns entry points off.
+own functions, which `__all__` lists, or to register the backend where
+TORCH_DEVICE_BACKEND_AUTOLOAD=0 turns entry points off.
 """
 
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ from mycoll import _registration
 if TYPE_CHECKING:
     from mycoll._torch.allocation import allocator
     from mycoll._torch.compression import set_compression
+    from mycoll._torch.joining import make_group
     from mycoll._torch.observing import Call, Stats, history, missing_ranks, reset_stats, stats
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Stats",
     "allocator",
     "history",
+    "make_group",
     "missing_ranks",
     "reset_stats",
     "set_compression",
@@ -32,10 +34,10 @@ def __getattr__(name: str) -> object:
     """Imports the public names on first use, since every `import torch` runs this module."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from mycoll._torch import allocation, compression, observing
+    from mycoll._torch import allocation, compression, joining, observing
 
-    module = {"allocator": allocation, "set_compression": compression}.get(name, observing)
-    return getattr(module, name)
+    modules = {"allocator": allocation, "make_group": joining, "set_compression": compression}
+    return getattr(modules.get(name, observing), name)
 
 
 def __dir__() -> list[str]:

@@ -115,6 +115,7 @@ void define_module(pybind11::module_& module) {
            [](const Backend& backend) {
              return backend.communicator().hosts().host_of(backend.getRank());
            })
+      .def("_join_world_of", &Backend::join_world_of)
       .def("_set_timeout", &Backend::setTimeout)
       .def(
           "_transport_to",

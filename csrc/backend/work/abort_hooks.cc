@@ -36,6 +36,11 @@ void AbortHooks::remove(int64_t id) {
   lock.unlock();  // Destroying a Python hook takes the GIL.
 }
 
+void AbortHooks::take_from(AbortHooks& other) {
+  const std::scoped_lock lock(mutex_, other.mutex_);
+  hooks_.merge(other.hooks_);
+}
+
 void AbortHooks::start() {
   const std::scoped_lock lock(mutex_);
   if (have_ended_.valid()) return;

@@ -15,6 +15,8 @@ class AbortHooks {
  public:
   void add(int64_t id, std::function<void()> hook);
   void remove(int64_t id);
+  // Takes the hooks that `other` has not started.
+  void take_from(AbortHooks& other);
 
   // Starts the hooks on a callback thread, unless they have been started. Does not block.
   void start();

@@ -2,11 +2,14 @@
 
 import traceback
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store, _DistributedBackendOptions
 
 from mycoll._torch import loader, patches, takeover
+from mycoll._torch.backends import backend_of
 
 # The store key for ranks that fail to join; must equal Rendezvous::kFailuresKey in
 # csrc/net/bootstrap/rendezvous.h. Python writes it because the native code may be what failed.
@@ -21,13 +24,36 @@ def create_backend(group: Any, options: object) -> Any:
         # Options of another type are ignored: a script that was switched to mycoll by name alone
         # may still pass NCCL's or Gloo's.
         tuning = options if isinstance(options, adapter.Tuning) else adapter.Tuning()
-        return adapter.create_backend(group, tuning, _is_bound_to_gpu())
+        backend = adapter.create_backend(group, tuning, _is_bound_to_gpu())
     except dist.DistError:
         raise  # The other ranks already know of a rendezvous error, or the store is lost.
     except Exception as error:
         with suppress(dist.DistError):
             _decline(group, error)
         raise
+    if group.global_ranks_in_group:
+        with suppress(ValueError):  # The world is another backend's.
+            backend._join_world_of(backend_of(None))
+    return backend
+
+
+def make_group(
+    store: Store, rank: int, size: int, timeout: timedelta | None = None
+) -> dist.ProcessGroup:
+    """Makes a group of the `size` processes that call this with the same store, and returns it.
+
+    The group stands apart from the default group, which need not exist. `timeout` applies to
+    joining and to the group's calls, and is torch's default if None. End the group with its
+    `shutdown()` or `abort()`. One store can serve several groups at once only through a
+    `dist.PrefixStore` for each.
+    """
+    options: Any = _DistributedBackendOptions()
+    options.store, options.group_rank, options.group_size = store, rank, size
+    options.timeout = dist.default_pg_timeout if timeout is None else timeout
+    backend = create_backend(options, None)
+    group = dist.ProcessGroup(store, rank, size)
+    patches.serve_both_devices(group, backend)
+    return group
 
 
 def _is_bound_to_gpu() -> bool:

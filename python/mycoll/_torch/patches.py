@@ -29,6 +29,13 @@ def apply(backend_type: type) -> None:
     _end_estimates_on_errors(backend_type)
 
 
+def serve_both_devices(group: Any, backend: object) -> None:
+    custom = dist.ProcessGroup.BackendType.CUSTOM
+    for device in "cpu", "cuda":
+        group._register_backend(torch.device(device), custom, backend)
+    group._set_default_backend(custom)
+
+
 def _allow_monitored_barrier() -> None:
     """Lets `dist.monitored_barrier` run on mycoll groups. Before 2.14, torch allows only Gloo."""
     original = c10d.monitored_barrier
@@ -72,10 +79,7 @@ def _keep_both_devices_when_shrinking(backend_type: type) -> None:
     def create_shrunk_process_group(backend: Any, *arguments: Any, **options: Any) -> object:
         group = original(backend, *arguments, **options)
         if isinstance(backend, backend_type):
-            custom = dist.ProcessGroup.BackendType.CUSTOM
-            for device in "cpu", "cuda":
-                group._register_backend(torch.device(device), custom, backend)
-            group._set_default_backend(custom)
+            serve_both_devices(group, backend)
         return group
 
     vars(c10d)["_create_shrunk_process_group"] = create_shrunk_process_group

@@ -1,4 +1,4 @@
-#include "engine/shrink_agreement.h"
+#include "engine/membership/shrink_agreement.h"
 
 #include <random>
 

@@ -10,11 +10,14 @@ import torch
 import torch.distributed as dist
 
 from benchmarks.suite.namespaces import switched_hosts, why_no_namespaces
-from fault_trial import LIMITS
+from fault_trial import LIMITS, NEED_TWO_MACHINES
 from programs import ROOT, assert_all_succeed, output_of, run_ranks
 from scenario import Scenario
 from soak import soak
 from world import World
+
+# A kernel's timeout goes on running while its process is suspended.
+ONLY_FOR_THE_CPU = *NEED_TWO_MACHINES, "suspension"
 
 
 def skip_under_mps(device):
@@ -26,7 +29,7 @@ def test_a_short_fault_campaign(device, unavailable):
     skip_under_mps(device)
     if device == "cpu" and (reason := why_no_namespaces() or not shutil.which("nft")):
         unavailable(f"partitions need namespaces and nftables: {reason}")
-    kinds = [kind for kind in LIMITS if device == "cpu" or kind != "partition"]
+    kinds = [kind for kind in LIMITS if device == "cpu" or kind not in ONLY_FOR_THE_CPU]
     options = f"--faults={2 * len(kinds)}", "--most-ranks=4", f"--device={device}", "--untimed"
     script = ROOT / "tests/python/support/fault_campaign.py"
     output = output_of(sys.executable, script, *options, "--kinds", *kinds)
@@ -151,6 +154,7 @@ def test_training_goes_on_after_a_kill(device, launcher, example, ranks, first_s
         sys.executable, *launcher.split(), script, "--steps=30", "--batch=4", env=hidden
     )
     assert re.search(f"{ranks} ranks start after step {first_step}\n", output), output
+    assert example != "shrink" or "3 ranks start after step 20\n" in output
     losses = dict(re.findall(r"step +(\d+) +loss (\S+)", output))
     assert float(losses["30"]) < float(losses["10"])
 

@@ -38,7 +38,8 @@ MAY_INCLUDE = {
     "watch": "os net watch/gossip",
     "watch/gossip": "os net net/control net/local watch",
     "engine": "os topo topo/probe sched sched/algorithms sched/cost net net/bootstrap net/local"
-    " watch engine/progress engine/cpu engine/cuda engine/cuda/proxy",
+    " watch engine/membership engine/progress engine/cpu engine/cuda engine/cuda/proxy",
+    "engine/membership": "net net/bootstrap watch engine/progress",
     "engine/progress": "os",
     "engine/cpu": "os sched kernels/cpu net net/local net/remote watch engine engine/progress",
     "engine/cuda": "os topo kernels/cuda net net/local watch engine"
@@ -50,6 +51,7 @@ MAY_INCLUDE = {
     "engine/cuda/proxy": "os net net/remote watch engine/progress engine/cuda",
     "nccl": "os kernels net/bootstrap engine engine/cuda engine/cuda/zero_copy",
     "backend": "net net/bootstrap engine backend/work",
+    "backend/membership": "net/bootstrap backend backend/work",
     "backend/work": "os engine backend",
     "backend/bindings": "os topo/probe kernels/cpu net net/control engine backend",
 }

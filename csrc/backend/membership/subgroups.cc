@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include "backend/backend.h"
 #include "backend/errors.h"
@@ -56,8 +57,14 @@ c10::intrusive_ptr<c10d::Backend> Backend::make_child(const Subgroup& subgroup,
   child.group_id = name;
   auto made = c10::make_intrusive<Backend>(child, communicator().settings().tuning,
                                            eager_device_.has_value());
+  if (!members.global_ranks.empty()) made->join_world_of(*this);
   if (eager_device_) made->eagerConnectSingleDevice(*eager_device_);
   return made;
+}
+
+void Backend::join_world_of(const Backend& parent) {
+  world_ = parent.world_;
+  if (const auto world = world_.lock()) world->add_dependent(communicator());
 }
 
 // Returns a new object each time, since torch writes a child's options into those of its parent.

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/shrink_agreement.h"
+#include "engine/membership/shrink_agreement.h"
 #include "watch/health.h"
 
 namespace mycoll {

@@ -1,4 +1,4 @@
-#include "engine/subgroups.h"
+#include "engine/membership/subgroups.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,4 +1,4 @@
-#include "engine/recovery.h"
+#include "engine/membership/recovery.h"
 
 #include <functional>
 #include <set>
