@@ -45,9 +45,9 @@ class Host:
                 raise OSError(ctypes.get_errno(), "setns failed")
 
     @contextmanager
-    def cut_off(self, interface: str = "wire") -> Iterator[None]:
+    def cut_off(self, interface: str) -> Iterator[None]:
         """Drops all packets on the interface, in both directions, within the block."""
-        rules = f"""table inet cut {{
+        rules = f"""table inet cut_{interface} {{
             chain in {{ type filter hook input priority 0; iifname "{interface}" drop; }}
             chain out {{ type filter hook output priority 0; oifname "{interface}" drop; }}
         }}
@@ -56,7 +56,7 @@ class Host:
         try:
             yield
         finally:
-            _run(*self.prefix, "nft", "delete table inet cut")
+            _run(*self.prefix, "nft", f"delete table inet cut_{interface}")
 
 
 def why_no_namespaces() -> str | None:

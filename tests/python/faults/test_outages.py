@@ -11,23 +11,17 @@ from benchmarks.suite.namespaces import (
     unconnected_hosts,
     why_no_namespaces,
 )
-from programs import assert_all_succeed, run_ranks
+from programs import ROOT, assert_all_succeed, run_ranks
 
 HELPERS = """
-import ctypes, socket, subprocess, threading, mycoll
-from contextlib import suppress
+import subprocess, threading, mycoll
+from resets import reset_connections
 
 def set_link(name, state):
     subprocess.run(["ip", "link", "set", name, state], check=True)
 
 def bytes_sent(name):
     return int(open(f"/sys/class/net/{name}/statistics/tx_bytes").read())
-
-def reset_connections():
-    for number in map(int, os.listdir("/proc/self/fd")):
-        with suppress(OSError), socket.fromfd(number, socket.AF_INET, socket.SOCK_STREAM) as copy:
-            if copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1) == b"\\1":  # Established.
-                ctypes.CDLL(None).connect(copy.fileno(), bytes(16), 16)  # To AF_UNSPEC.
 
 def check_sums(count=3):
     for step in range(count):
@@ -43,7 +37,8 @@ def _needs_namespaces(unavailable):
 
 
 def outputs_on(hosts, body, folder, device="cpu"):
-    program, env = HELPERS + textwrap.dedent(body), {"NCCL_IB_DISABLE": "1"}
+    program = HELPERS + textwrap.dedent(body)
+    env = {"NCCL_IB_DISABLE": "1", "PYTHONPATH": str(ROOT / "tests/python/support")}
     prefixes = [host.prefix for host in hosts]
     results = run_ranks(program, folder, device, len(hosts), env=env, prefixes=prefixes)
     assert_all_succeed(results)

@@ -3,13 +3,15 @@
     python tests/python/support/fault_campaign.py --faults 500
 
 Every result before the fault is compared with the reference. Afterwards the survivors shrink the
-group or make a new one, and must be left with none of its descriptors, mappings or threads.
+group or make a new one, and must be left with none of its descriptors, mappings or threads. A
+fault of the network that passes, or a suspension, must change no result and raise no error.
 """
 
 import argparse
 import gc
 import multiprocessing
 import os
+import random
 import re
 import shutil
 import signal
@@ -23,11 +25,12 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[3]))  # For benchmarks.suite.
 
-from benchmarks.suite.namespaces import two_hosts, why_no_namespaces
-from fault_trial import LIMITS, Trial, serve
+from benchmarks.suite.namespaces import switched_hosts, why_no_namespaces
+from fault_trial import LIMITS, NEED_TWO_MACHINES, OUTAGES, SUSPENSION, Trial, serve
 from mycoll._torch import loader
 
 TIMEOUT = 120
+WIRES = "eth0", "eth1"
 MOST_HEAP_GROWTH = 4 << 20
 # Forking is safe: this process imports torch, but never computes with it.
 FORK = multiprocessing.get_context("fork")
@@ -70,19 +73,45 @@ class Campaign:
             for worker in participants:
                 worker.expect("ready")
             self.resume(participants)
-            with ExitStack() as undo:
-                began = self.inject(trial, participants, undo)
-                self.check_reports(trial, participants, began)
+            if trial.kind in OUTAGES:
+                self.check_outage(trial, participants, folder)
+            else:
+                with ExitStack() as undo:
+                    began = self.inject(trial, participants, undo)
+                    self.check_reports(trial, participants, began)
             if trial.kind == "stop":
                 participants[trial.victim].expect("told")
-            survivors = [participants[index] for index in trial.survivors]
-            self.resume(survivors)
-            for worker in survivors:
+            self.resume(participants[index] for index in trial.survivors)
+            for worker in (participants[index] for index in trial.finishers):
                 leaked, heap = worker.expect("done")
                 assert not leaked, f"leaked {dict(leaked)}"
                 worker.heap.append(heap)
-        if trial.victim not in trial.survivors:
-            self.retire((trial.machines[trial.victim], trial.victim))
+        for index in set(range(trial.size)) - set(trial.finishers):
+            self.retire((trial.machines[index], index))
+
+    def check_outage(self, trial, participants, folder):
+        time.sleep(trial.moment / 100)
+        chance = random.Random(trial.seed)
+        with ExitStack() as lasting:
+            with ExitStack() as passing:
+                if trial.kind == "flap":
+                    self.cut_wires(passing)
+                    time.sleep(chance.choice([0.01, 0.1, 0.5, 1, 5]))
+                elif trial.kind == "unplug":
+                    lasting.enter_context(self.machines[0].cut_off(chance.choice(WIRES)))
+                elif trial.kind == "suspension":
+                    for worker in participants:
+                        worker.signal(signal.SIGSTOP)
+                        passing.callback(worker.signal, signal.SIGCONT)
+                    time.sleep(SUSPENSION + 0.2)
+            Path(folder, "over").touch()
+            ended = time.monotonic()
+            times = [worker.expect("survived")[0] for worker in participants]
+        self.delays[trial.kind].append(max(times) - ended)
+
+    def cut_wires(self, undo):
+        for wire in WIRES:
+            undo.enter_context(self.machines[0].cut_off(wire))
 
     def resume(self, workers):
         for worker in workers:
@@ -98,7 +127,7 @@ class Campaign:
             time.sleep(1)
         time.sleep(trial.moment / 100)
         if trial.kind == "partition":
-            undo.enter_context(self.machines[0].cut_off())
+            self.cut_wires(undo)
         elif trial.kind == "stop":
             victim.signal(signal.SIGSTOP)
             undo.callback(victim.signal, signal.SIGCONT)
@@ -167,12 +196,10 @@ def main():
     gc.freeze()
     with ExitStack() as stack:
         machines = [None]
-        if "partition" in options.kinds:
+        if set(NEED_TWO_MACHINES) & set(options.kinds):
             if reason := why_no_namespaces() or (not shutil.which("nft") and "nft is missing"):
-                sys.exit(f"{reason}; leave partition out of --kinds")
-            machines = stack.enter_context(two_hosts())
-            for index, machine in enumerate(machines):
-                machine.add_address("wire", f"192.0.2.{index + 1}/24")
+                sys.exit(f"{reason}; leave {', '.join(NEED_TWO_MACHINES)} out of --kinds")
+            machines = stack.enter_context(switched_hosts(2, megabits=[None] * len(WIRES)))
         campaign = Campaign(machines, options.device)
         stack.callback(campaign.kill_all)
         for seed in range(options.seed, options.seed + options.faults):
@@ -183,7 +210,7 @@ def main():
         campaign.finish()
 
     print(f"\n{options.faults} faults; no heap grew by more than {campaign.heap_growth} bytes")
-    print("fault      count  seconds until the last rank was told: median   most  limit")
+    print("fault      count  seconds until all were told or go on: median   most  limit")
     for kind, delays in campaign.delays.items():
         figures = statistics.median(delays), max(delays), LIMITS[kind]
         print(f"{kind:10} {len(delays):5} {figures[0]:45.2f} {figures[1]:6.2f} {figures[2]:6.2f}")

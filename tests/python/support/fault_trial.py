@@ -1,4 +1,4 @@
-"""One trial of fault_campaign.py: the fault, what the ranks do, and the error they must get."""
+"""One trial of fault_campaign.py: the fault, what the ranks do, and any error they must get."""
 
 import itertools
 import os
@@ -18,6 +18,7 @@ import torch.distributed as dist
 
 import mycoll
 import resources
+from resets import reset_connections
 from scenario import COLLECTIVES, Scenario
 from world import Rank, device_for
 
@@ -37,6 +38,12 @@ LIMITS = {
     "abort": 1,
     "interrupt": 1,
 }
+
+# Faults that only delay calls, with the seconds from a fault's end within which they must go on.
+OUTAGES = {"reset": 2, "flap": 4, "unplug": 6, "suspension": 2}
+LIMITS |= OUTAGES
+NEED_TWO_MACHINES = "partition", "flap", "unplug"
+SUSPENSION = 4  # In seconds, which is also the group's timeout in that trial.
 
 # Collectives with equal parts, in which another count is always a mismatch. With uneven parts, two
 # counts can give the same call.
@@ -63,10 +70,10 @@ class Trial:
         chance = random.Random(seed)
         size = chance.randint(2, most_ranks)
         machines = [0] * size
-        if machine_count > 1 and (kind == "partition" or chance.random() < 0.3):
+        if machine_count > 1 and (kind in NEED_TWO_MACHINES or chance.random() < 0.3):
             machines = [0, 1] + [chance.randrange(2) for _ in range(size - 2)]
             chance.shuffle(machines)
-        letters = chance.choice(["a", "a", "ab", "abcdef"])
+        letters = chance.choice(["ab", "abcdef"] if kind == "reset" else ["a", "a", "ab", "abcdef"])
         return cls(
             seed,
             kind,
@@ -87,6 +94,15 @@ class Trial:
     def survivors(self):
         is_fatal = self.kind in ("kill", "exit")
         return [rank for rank in range(self.size) if not (is_fatal and rank == self.victim)]
+
+    @property
+    def second_victim(self):
+        """The rank that ends while the others shrink the group, or None."""
+        return self.survivors[self.moment % 2] if self.shrinks and self.size > 3 else None
+
+    @property
+    def finishers(self):
+        return [rank for rank in self.survivors if rank != self.second_victim]
 
     @property
     def absentee(self):
@@ -168,6 +184,9 @@ class TrialRank:
         with mock.patch.dict(os.environ, settings | {"MYCOLL_TRANSPORTS": trial.transports}):
             self.join("first", range(trial.size))
             self.report_and_wait("ready")
+            if trial.kind in OUTAGES:
+                self.work_through_outage()
+                return
             if trial.kind in ("stop", "absence", "partition"):
                 dist.group.WORLD._get_backend(self.rank.device)._set_timeout(
                     timedelta(seconds=TIMEOUT)
@@ -188,6 +207,30 @@ class TrialRank:
         place = members.index(self.index)
         dist.init_process_group("mycoll", store, NO_TIMEOUT, world_size=len(members), rank=place)
         Scenario("all_reduce").check(self.rank)
+
+    def work_through_outage(self):
+        """Makes checked calls until the Campaign says that the outage is over."""
+        kind = self.trial.kind
+        if kind == "suspension":
+            dist.group.WORLD._get_backend(self.rank.device)._set_timeout(
+                timedelta(seconds=SUSPENSION)
+            )
+        resetter = threading.Thread(target=self.reset_at_random)
+        resetter.start()
+        for index in itertools.count():
+            self.trial.call(index).check(self.rank)
+            is_over = torch.tensor(Path(self.folder, "over").exists() and not resetter.is_alive())
+            dist.all_reduce(is_over, dist.ReduceOp.MIN)
+            if is_over:
+                break
+        self.report_and_wait("survived", time.monotonic())
+        dist.destroy_process_group()
+
+    def reset_at_random(self):
+        chance = random.Random(f"{self.trial.seed} {self.index}")
+        for _ in range(chance.randrange(self.is_victim, 4) if self.trial.kind == "reset" else 0):
+            time.sleep(chance.random() / 20)
+            reset_connections()
 
     def work_until_told(self):
         try:
@@ -234,12 +277,18 @@ class TrialRank:
         return "a call succeeded after the fault"
 
     def recover(self):
+        if self.index == self.trial.second_victim:
+            os._exit(0)
         if self.trial.shrinks:
-            dist.shrink_group(mycoll.missing_ranks())
+            try:
+                dist.shrink_group(mycoll.missing_ranks())
+            except dist.DistBackendError:
+                assert self.trial.second_victim is not None
+                dist.shrink_group(mycoll.missing_ranks())
         else:
             dist.destroy_process_group()
             self.join("second", self.trial.survivors)
-        assert dist.get_world_size() == len(self.trial.survivors)
+        assert dist.get_world_size() == len(self.trial.finishers)
         Scenario("all_to_all_single", count=10_000).check(self.rank)
         dist.destroy_process_group()
 
