@@ -100,8 +100,8 @@ std::shared_ptr<Comm> Comm::split(int colour, int key, const Options& options) {
 }
 
 std::shared_ptr<Comm> Comm::shrink(std::span<const int> excluded, const Options& options) {
-  const Place place = place_of_child(engine().subgroups().ranks_without(excluded), "shrink");
-  return start_child(options, [place](Comm& /*child*/) { return place; });
+  Place place = place_of_child(engine().subgroups().ranks_without(excluded), "shrink");
+  return start_child(options, [place = std::move(place)](Comm& /*child*/) { return place; });
 }
 
 Comm::Place Comm::place_of_child(const std::vector<int>& ranks, const std::string& label) const {

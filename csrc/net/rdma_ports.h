@@ -89,6 +89,10 @@ struct InfinibandRoute {
 };
 InfinibandRoute route_between(const Gid& ours, const Gid& theirs, uint16_t their_lid);
 
+// Whether the device has announced that `port` is down, and not yet that it is back. Cheap to call
+// often.
+bool is_reported_down(const RdmaPort& port, const Log& log);
+
 bool is_built_with_verbs();
 // Opens the host's RDMA devices and lists the active ports that the settings allow. A missing
 // library or a failing device is no error: RdmaPorts::why_none gives the reason.

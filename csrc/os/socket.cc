@@ -145,6 +145,8 @@ void Socket::probe_every(std::chrono::seconds interval, std::chrono::seconds lim
 
 bool Socket::is_half_closed() const { return info_of(fd()).tcpi_state == TCP_CLOSE_WAIT; }
 
+bool Socket::is_closed() const { return info_of(fd()).tcpi_state == TCP_CLOSE; }
+
 Duration Socket::silence() const { return silence_in(info_of(fd())); }
 
 bool Socket::is_silent() const {

@@ -84,6 +84,8 @@ class Socket {
   void probe_every(std::chrono::seconds interval, std::chrono::seconds limit = {}) const;
   // Whether the other side has ended its stream in good order, and ours is still open.
   [[nodiscard]] bool is_half_closed() const;
+  // Whether the connection is over in both directions, as after a reset.
+  [[nodiscard]] bool is_closed() const;
   // How long the other host has not been heard from, if it has left repeated packets unanswered,
   // and else zero. A peer that is merely stopped or busy is not silent, since its kernel answers
   // for it.

@@ -72,8 +72,8 @@ void ConnectAttempt::start_next(const Epoll& epoll) {
   untried_.pop_front();
   try {
     Socket socket = Socket::connect(target.route.address_after(0), target.route.source);
-    socket.reset_on_close(
-        true);  // If the peer has kept a try that we drop, that must not look like our exit.
+    // If the peer has kept a try that we drop, that must not look like our exit.
+    socket.reset_on_close(true);
     epoll.watch(socket, Epoll::kOnChange);
     tries_.push_back({target, greet(std::move(socket), target.route, 0)});
     next_start_ = Clock::now() + kHeadStart;

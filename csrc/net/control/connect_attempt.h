@@ -24,7 +24,7 @@ struct Route {
 
   Address address;
   std::optional<Address> source = std::nullopt;  // See Socket::connect().
-  std::vector<Hop> hops = {};
+  std::vector<Hop> hops = {};  // NOLINT(readability-redundant-member-init): g++ wants it.
   // The peer's host is known to be at `address`. If no listener is there, the peer has ended.
   bool is_proven = false;
 
@@ -73,7 +73,7 @@ class ConnectAttempt {
     Route route;
     int rejections = 0;
     int silences = 0;
-    Clock::time_point not_before = {};
+    Clock::time_point not_before = Clock::time_point::min();
   };
 
   struct Try {

@@ -145,7 +145,8 @@ bool Forwarder::serve() {
     return tunnel.advance(*this);
   });
   lock.lock();
-  if (ended > 0 && (connections_ -= ended) == 0) {
+  connections_ -= ended;
+  if (ended > 0 && connections_ == 0) {
     SocketThread::for_forwarding().remove(*this);
     SocketThread::instance().wake();
   }

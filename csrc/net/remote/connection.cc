@@ -32,11 +32,7 @@ Connection::Connection(const GroupInfo& group, Network& network, TrafficMeter& m
 bool Connection::poll() {
   if (has_ended_) return false;
   try {
-    if (const uint64_t count = network_.replacements();
-        std::exchange(replacements_seen_, count) != count && can_resume()) {
-      if (const std::optional<uint32_t> later = network_.later_generation_of(id_))
-        start_over(*later);
-    }
+    if (can_resume()) start_over_if_due();
     const bool moved = transport_ ? poll_transport() : establish();
     if (moved || !transport_ || !in_flight_.empty()) schedule_.mark_busy(index_);
     return moved;
@@ -52,6 +48,20 @@ bool Connection::poll() {
     end();
   }
   return true;
+}
+
+void Connection::start_over_if_due() {
+  if (const uint64_t count = network_.replacements();
+      std::exchange(replacements_seen_, count) != count) {
+    if (const std::optional<uint32_t> later = network_.later_generation_of(id_)) start_over(*later);
+  }
+  constexpr uint32_t kPollsPerPortCheck = 16;
+  if (best_port_ == nullptr || !transport_ || ++polls_ % kPollsPerPortCheck != 0) return;
+  const bool is_down = is_reported_down(*best_port_, group_.settings.log);
+  const bool was_down = std::exchange(is_best_port_down_, is_down);
+  if (is_down && uses_best_port_)
+    throw LinkError(concat("its RDMA port ", best_port_->name, " is down"));
+  if (was_down && !is_down && !uses_best_port_) start_over(id_.generation + 1);
 }
 
 bool Connection::poll_transport() {
@@ -169,10 +179,11 @@ bool Connection::establish() {
     const TransportContext context{socket_, staging_, flow_, id_.stripe, transport_name_.empty()};
     negotiation_.emplace(std::move(*socket), context, std::move(options), group_.settings);
   }
-  const bool moved = negotiation_->advance();
-  if (negotiation_->is_over()) {
-    adopt_transport(*negotiation_);
-    send_again(negotiation_->peers_arrivals());
+  Negotiation& negotiation = *negotiation_;
+  const bool moved = negotiation.advance();
+  if (negotiation.is_over()) {
+    adopt_transport(negotiation);
+    send_again(negotiation.peers_arrivals());
     negotiation_.reset();
   }
   return moved;
@@ -186,6 +197,8 @@ void Connection::adopt_transport(Negotiation& negotiation) {
   epoll_.watch(socket_, Epoll::kWhileReadable);
   if (negotiation.has_found_rails_apart()) network_.record_rails_apart();
   transport_ = negotiation.take_transport();
+  if (transport_ && best_port_ == nullptr) best_port_ = &negotiation.port();
+  uses_best_port_ = transport_ && best_port_ == &negotiation.port();
   std::string passed_over;
   if (!transport_) {
     const std::string refusal = "ib: " + negotiation.refusals();

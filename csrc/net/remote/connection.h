@@ -86,6 +86,8 @@ class Connection {
     Clock::time_point sent_at;
   };
 
+  // Starts over if the peer has, or if our best RDMA port has gone down or come back.
+  void start_over_if_due();
   bool poll_transport();
   void record_arrivals();
   void time_deliveries();
@@ -125,7 +127,11 @@ class Connection {
   Clock::time_point last_timed_;
   uint64_t last_delivered_ = 0;
   std::optional<Clock::time_point> receiving_since_;  // Of a frame that has not arrived whole.
-  uint64_t replacements_seen_ = 0;                    // See Network::replacements().
+  const RdmaPort* best_port_ = nullptr;               // The first that this connection has used.
+  bool uses_best_port_ = false;
+  bool is_best_port_down_ = false;
+  uint32_t polls_ = 0;
+  uint64_t replacements_seen_ = 0;  // See Network::replacements().
   bool owes_credit_ = false;
   bool has_shut_down_ = false;
   bool has_ended_ = false;

@@ -40,6 +40,8 @@ class Negotiation {
   [[nodiscard]] bool is_over() const { return step_ == Step::kOver; }
   // The connected RDMA transport, once is_over(). Null if RDMA did not work.
   std::unique_ptr<NetTransport> take_transport() { return std::move(transport_); }
+  // Our port in the present attempt, which is the one that worked if there is a transport.
+  [[nodiscard]] const RdmaPort& port() const { return *attempts_[attempt_].port; }
   // Gives the socket back, once is_over().
   Socket take_socket() { return control_.release(); }
   // Why RDMA has failed so far, for messages.
@@ -67,7 +69,6 @@ class Negotiation {
   void conclude(const std::string& theirs);
   void enter(Step step);
   void plan_attempts(std::string_view ours, std::string_view theirs);
-  [[nodiscard]] const RdmaPort& port() const { return *attempts_[attempt_].port; }
 
   ControlSocket control_;
   TransportContext context_;

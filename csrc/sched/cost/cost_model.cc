@@ -30,7 +30,20 @@ std::vector<int> sampled_ranks(const GroupTopology& topology) {
   return ranks;
 }
 
+// Whether a step with these destinations makes or passes on a result of an all_reduce.
+bool finishes_a_sum(const PlanRequest& request, std::span<const Operand> destinations) {
+  return request.collective == Collective::kAllReduce &&
+         std::ranges::count(destinations, OperandKind::kOutput, &Operand::kind) > 0;
+}
+
 }  // namespace
+
+void Workload::Flow::add_message(const Plan& plan, size_t stage, const Operand& message,
+                                 bool is_result) {
+  volume.add(plan, stage, message);
+  if (is_result) results.add(plan, stage, message);
+  turns = volume.messages();
+}
 
 void Workload::Flow::add(const Flow& other, double times) {
   volume += other.volume * times;
@@ -72,23 +85,19 @@ void Workload::add_rank(const PlanRequest& request, Traffic& traffic) {
     for (const Step& step : plan.steps_of(stage)) {
       const auto sources = plan.sources_of(stage, step);
       const auto targets = plan.destinations_of(stage, step);
-      const bool has_result = request.collective == Collective::kAllReduce &&
-                              std::ranges::count(targets, OperandKind::kOutput, &Operand::kind) > 0;
-      const auto count = [&](Flow& flow, const Operand& message, bool is_result) {
-        flow.volume.add(plan, stage, message);
-        if (is_result) flow.results.add(plan, stage, message);
-        flow.turns = flow.volume.messages();
-      };
+      const bool has_result = finishes_a_sum(request, targets);
+      const bool forwards_result = has_result && sources.size() == 1;
       for (const Operand& source : sources) {
         work.volume.add(plan, stage, source);
         if (source.kind != OperandKind::kPeer) continue;
-        count(received[source.index], source, has_result && sources.size() == 1);
+        received[source.index].add_message(plan, stage, source, forwards_result);
         const PathKind kind = fabric_.kind_between(source.index, request.rank);
         if (!awaited || kind > awaited->first) awaited = {kind, &source};
       }
       for (const Operand& target : targets) {
         work.volume.add(plan, stage, target);
-        if (target.kind == OperandKind::kPeer) count(sent[target.index], target, has_result);
+        if (target.kind == OperandKind::kPeer)
+          sent[target.index].add_message(plan, stage, target, has_result);
       }
     }
     if (!awaited) continue;

@@ -52,6 +52,8 @@ class Workload {
     // The most messages that one pair of ranks adds to it in a pass.
     double turns = 1;
 
+    // Counts a message between the one pair of ranks that this flow is for.
+    void add_message(const Plan& plan, size_t stage, const Operand& message, bool is_result);
     void add(const Flow& other, double times = 1);
   };
   using Traffic = std::map<uint32_t, Flow>;  // By index of a resource in `fabric_`.

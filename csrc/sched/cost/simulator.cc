@@ -35,7 +35,7 @@ class TimedRun {
         const Plan& plan = plans[lane * plans.size() / lanes][rank];
         const uint64_t own_passes = ceil_div<uint64_t>(passes - lane, lanes);
         agenda_.emplace(0, workers_.size());
-        workers_.push_back({&plan, rank, lane, own_passes * plan.stage_count()});
+        workers_.push_back({&plan, rank, lane, own_passes * plan.stage_count(), 0, false, {}});
       }
     }
   }
@@ -63,10 +63,10 @@ class TimedRun {
     int rank;
     uint32_t lane;
     uint64_t stages;
-    uint64_t stages_done = 0;
-    bool is_parked = false;  // Off the agenda until a peer runs a stage that uses a link to it.
+    uint64_t stages_done;
+    bool is_parked;  // Off the agenda until a peer runs a stage that uses a link to it.
     // The running stage's messages for other hosts, by peer. They leave when the stage ends.
-    std::vector<std::pair<int, Volume>> outbox = {};
+    std::vector<std::pair<int, Volume>> outbox;
 
     [[nodiscard]] size_t stage() const { return stages_done % plan->stage_count(); }
   };

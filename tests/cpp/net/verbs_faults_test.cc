@@ -318,6 +318,34 @@ TEST_F(VerbsFaults, CallsGoOnAfterFailedQueuePairsAndByTcpAfterAFailedDevice) {
   ports.usable[0].adapter->has_failed = false;
 }
 
+TEST_F(VerbsFaults, TrafficLeavesAPortThatGoesDownAndReturnsWithIt) {
+  std::atomic<int> pending_event = -1;
+  const Injection raise(library().ibv_get_async_event, [&](auto /*original*/, ibv_context* context,
+                                                           ibv_async_event* event) {
+    const int type =
+        context == ports.usable[1].adapter->context.get() ? pending_event.exchange(-1) : -1;
+    if (type == -1) return -1;
+    event->event_type = static_cast<ibv_event_type>(type);
+    event->element.port_num = 1;
+    return 0;
+  });
+  on_two_hosts(true, [&](Communicator& group) {
+    const int rank = group.members().rank;
+    sum_over("ib", group);
+    for (const auto& [event, transport] :
+         {std::pair(IBV_EVENT_PORT_ERR, "tcp"), {IBV_EVENT_PORT_ACTIVE, "ib"}}) {
+      if (rank == 1) pending_event = event;
+      const Clock::time_point deadline = deadline_after(kTimeout);
+      for (std::vector<int32_t> have_moved(1); have_moved[0] != 2;) {
+        ASSERT_LT(Clock::now(), deadline);
+        have_moved[0] = group.transport_to(1 - rank, false) == transport ? 1 : 0;
+        group.run(all_reduce(have_moved));
+      }
+      sum_over(transport, group);
+    }
+  });
+}
+
 TEST_F(VerbsFaults, WithoutTcpARankWhosePortIsDownTakesTheBlame) {
   settings.transports.tcp = false;
   bool is_own_port_down = false;

@@ -296,7 +296,7 @@ std::unique_ptr<RdmaTransport> make_rdma_transport(const RdmaPort& port,
                                                    const TransportContext& context,
                                                    const Settings& settings) {
   if (port.adapter->has_failed) throw Error("its device has failed");
-  if (port.adapter->query_port(port.number).state != IBV_PORT_ACTIVE) throw Error("it is down");
+  if (is_reported_down(port, settings.log)) throw Error("it is down");
   return std::make_unique<IbTransport>(port, context, settings);
 }
 

@@ -129,6 +129,11 @@ std::pair<std::string, std::string> pci_address_and_name_of(const ibv_device* de
 
 }  // namespace
 
+bool is_reported_down(const RdmaPort& port, const Log& log) {
+  port.adapter->read_events(log);
+  return port.adapter->is_port_down.at(port.number);
+}
+
 bool is_built_with_verbs() { return true; }
 
 RdmaPorts find_rdma_ports(const Settings& settings) {

@@ -74,6 +74,8 @@ void Adapter::read_events(const Log& log) {
     const ibv_event_type type = event.event_type;
     const std::string device = context->device->name;
     if (type == IBV_EVENT_DEVICE_FATAL) has_failed = true;
+    if (type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE)
+      is_port_down.at(static_cast<uint8_t>(event.element.port_num)) = type == IBV_EVENT_PORT_ERR;
     if (type == IBV_EVENT_PORT_ERR) {
       log.warn(concat("the RDMA port ", device, ':', event.element.port_num, " has gone down"));
     } else if (type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR ||

@@ -3,6 +3,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <string_view>
@@ -91,7 +92,8 @@ struct Adapter {
   std::unique_ptr<ibv_context, VerbsReleaser<&Verbs::ibv_close_device>> context;
   std::unique_ptr<ibv_pd, VerbsReleaser<&Verbs::ibv_dealloc_pd>> domain;
   ibv_device_attr limits{};
-  std::atomic<bool> has_failed = false;  // Set once an event has said so.
+  std::atomic<bool> has_failed = false;               // Set once an event has said so.
+  std::array<std::atomic<bool>, 256> is_port_down{};  // By number, as the latest event has said.
 
  private:
   std::atomic<Clock::time_point> next_read_;

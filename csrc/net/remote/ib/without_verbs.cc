@@ -11,6 +11,8 @@ const char* const kLack =
 
 }  // namespace
 
+bool is_reported_down(const RdmaPort& /*port*/, const Log& /*log*/) { return false; }
+
 bool is_built_with_verbs() { return false; }
 
 RdmaPorts find_rdma_ports(const Settings& settings) { return no_rdma_ports(kLack, settings.log); }

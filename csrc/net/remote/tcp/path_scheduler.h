@@ -20,8 +20,8 @@ class PathScheduler {
 
   // Splits a payload, and adds the pieces to their paths' backlogs, which must be up to date.
   PieceSizes split(uint32_t bytes, Clock::time_point now);
-  // Records that at most `backlog` bytes of the path's pieces are still unacknowledged.
-  void observe(int path, uint64_t backlog, Clock::time_point now);
+  // Records that at most `backlog` bytes of path `number`'s pieces are still unacknowledged.
+  void observe(int number, uint64_t backlog, Clock::time_point now);
 
  private:
   static constexpr uint32_t kUnitBytes = 32 << 10;  // Pieces are made of units of about this size.

@@ -91,7 +91,7 @@ class TcpTransport final : public NetTransport {
     bool wrote = false;
     for (auto& [number, path] : outgoing_) wrote |= path.writer.flush();
     if (reader_.read(is_socket_readable) || wrote) return true;
-    check_for_silence();
+    check_paths();
     return false;
   } catch (const PeerClosed&) {
     // The kernel reports a socket's error only once, and after that a clean end.
@@ -100,7 +100,7 @@ class TcpTransport final : public NetTransport {
   }
 
  private:
-  void check_for_silence() {
+  void check_paths() {
     constexpr std::chrono::milliseconds kInterval(200);
     if (Clock::now() < next_check_) return;
     next_check_ = Clock::now() + kInterval;
@@ -108,7 +108,11 @@ class TcpTransport final : public NetTransport {
       if (socket.is_silent()) throw LinkError(concat("no answer from ", socket.peer_text()));
     };
     check(socket_);
-    for (const auto& [number, socket] : sockets_) check(socket);
+    for (const auto& [number, socket] : sockets_) {
+      check(socket);
+      // A further path is read only while a piece is due on it, so its end would go unseen.
+      if (socket.is_closed()) throw LinkError("the connection over one pair of NICs was reset");
+    }
   }
 
   uint64_t post_split(const Frame& frame, std::span<std::byte> slot, const std::byte* source) {
