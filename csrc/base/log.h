@@ -40,6 +40,12 @@ struct Log {
     if (level >= kWarn && is_new(text)) log_line(text);
   }
 
+  // For an event that is news each time that it happens.
+  template <class... Pieces>
+  void warn_each_time(const Pieces&... pieces) const {
+    if (level >= kWarn) log_line(pieces...);
+  }
+
   Level level = kWarn;
 
  private:

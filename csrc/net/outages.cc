@@ -25,19 +25,18 @@ void Outages::end(int peer, const std::string& ip) {
   if (outage.empty()) return;
   ended_at_[peer] = Clock::now();
   ++count_;
-  if (log_.level < Log::kWarn) return;
-  log_line("the link from rank ", rank_, " to rank ", peer, " broke (", outage.mapped().reason,
-           "), and works again by ", ip, " after ", std::fixed, std::setprecision(2),
-           in_seconds(Clock::now() - outage.mapped().since), " s");
+  log_.warn_each_time("the link from rank ", rank_, " to rank ", peer, " broke (",
+                      outage.mapped().reason, "), and works again by ", ip, " after ", std::fixed,
+                      std::setprecision(2), in_seconds(Clock::now() - outage.mapped().since), " s");
 }
 
 void Outages::warn_of_long_ones() {
   for (auto& [peer, outage] : open_) {
-    if (Clock::now() < outage.since + kLongOutage || std::exchange(outage.has_warned, true) ||
-        log_.level < Log::kWarn)
+    if (Clock::now() < outage.since + kLongOutage || std::exchange(outage.has_warned, true))
       continue;
-    log_line("rank ", rank_, " has not heard from the host of rank ", peer, " for ",
-             kLongOutage.count(), " s (", outage.reason, "), and keeps trying to reach it");
+    log_.warn_each_time("rank ", rank_, " has not heard from the host of rank ", peer, " for ",
+                        kLongOutage.count(), " s (", outage.reason,
+                        "), and keeps trying to reach it");
   }
 }
 

@@ -70,8 +70,12 @@ class Stats:
     """How often this rank has found its link to a peer broken, and has then gone on."""
 
     def __repr__(self) -> str:
-        """Leaves out the fields about the network if nothing has crossed it."""
-        names = (one.name for one in fields(self) if one.repr or self.network_bytes)
+        """Leaves out the fields about the network if they have nothing to tell."""
+        names = [one.name for one in fields(self) if one.repr]
+        if self.network_bytes:
+            names += ["compression", "network_bytes", "wire_bytes"]
+        if self.outages:
+            names.append("outages")
         return f"Stats({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
 

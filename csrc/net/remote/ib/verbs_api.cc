@@ -77,7 +77,7 @@ void Adapter::read_events(const Log& log) {
     if (type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE)
       is_port_down.at(static_cast<uint8_t>(event.element.port_num)) = type == IBV_EVENT_PORT_ERR;
     if (type == IBV_EVENT_PORT_ERR) {
-      log.warn(concat("the RDMA port ", device, ':', event.element.port_num, " has gone down"));
+      log.warn_each_time("the RDMA port ", device, ':', event.element.port_num, " has gone down");
     } else if (type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR ||
                type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR ||
                type == IBV_EVENT_QP_ACCESS_ERR) {
