@@ -43,12 +43,30 @@ def shares_of_traffic(host, nics):
     return [one / sum(sent) for one in sent]
 
 
-def test_nics_share_the_traffic_by_their_speeds(tmp_path, device):
+def test_nics_share_the_traffic_by_their_speeds(tmp_path):
     with switched_hosts(2, megabits=[20, 100, 200]) as hosts:
-        assert_all_succeed(run_on(hosts, LARGE_CALLS, tmp_path, device))
+        assert_all_succeed(run_on(hosts, LARGE_CALLS, tmp_path))
         for host in hosts:
             slow, middling, fast = shares_of_traffic(host, 3)
             assert 0.01 < slow < middling < fast
+
+
+def test_a_burst_does_not_pile_up_on_the_first_nic(tmp_path, device):
+    """With as many lanes as a GPU has, a call posts all its data before any rate is known."""
+    wide_group = """
+    from mycoll._torch import loader
+    join()
+    wide = loader.load().Tuning()
+    wide.net_cpu_lanes, wide.net_stripes = 16, 4
+    dist.GroupMember.WORLD = dist.new_group(pg_options=wide)
+    """
+    with switched_hosts(2, megabits=[20, 100, 200]) as hosts:
+        assert_all_succeed(
+            run_on(hosts, LARGE_CALLS.replace("join()", wide_group), tmp_path, device)
+        )
+        for host in hosts:
+            slow, middling, fast = shares_of_traffic(host, 3)
+            assert slow < min(middling, fast)
 
 
 def test_a_sender_may_end_as_soon_as_its_call_has(tmp_path):

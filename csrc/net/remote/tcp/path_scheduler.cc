@@ -18,6 +18,11 @@ constexpr double kHalfLifeSeconds = 0.3;
 
 }  // namespace
 
+bool PathScheduler::has_room() const {
+  return std::ranges::all_of(paths_,
+                             [](const Path& path) { return path.backlog < path.max_backlog; });
+}
+
 PieceSizes PathScheduler::split(uint32_t bytes, Clock::time_point now) {
   PieceSizes pieces{};
   for (uint32_t units = ceil_div(bytes, kUnitBytes); units > 0; --units) {

@@ -18,6 +18,9 @@ class PathScheduler {
   // Lets split() use a further path. It can always use path 0.
   void add(int path) { paths_.at(path).is_connected = true; }
 
+  // Whether to split a payload now. If not, some path holds as much as it has yet shown that it can
+  // carry, and path 0 would get that path's share however slow it is.
+  [[nodiscard]] bool has_room() const;
   // Splits a payload, and adds the pieces to their paths' backlogs, which must be up to date.
   PieceSizes split(uint32_t bytes, Clock::time_point now);
   // Records that at most `backlog` bytes of path `number`'s pieces are still unacknowledged.

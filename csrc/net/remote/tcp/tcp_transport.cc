@@ -2,8 +2,8 @@
 // sockets, and one lane never holds up another.
 //
 // If the two hosts are joined by several pairs of NICs, large payloads are split among them. Their
-// paths are connected in the background when the first large payload is sent. A ticket is a
-// position in the main path's stream, which has the header of every frame.
+// paths are connected in the background when the first large payload is sent. The main path has the
+// header of every frame. Tickets count the frames from one.
 
 #include <algorithm>
 #include <deque>
@@ -17,13 +17,12 @@
 namespace mycoll {
 namespace {
 
-// A path's writer, and those of its pieces that the PathScheduler has assigned and that are not
-// known to be delivered.
+// A path's writer, and those of its pieces of frames that are not known to be delivered.
 struct OutgoingPath {
   struct Piece {
     uint64_t ticket;  // Of its frame.
     uint64_t end;     // Its position in this path's stream.
-    uint32_t bytes;
+    uint32_t bytes;   // As far as the PathScheduler counts them.
   };
 
   explicit OutgoingPath(const Socket& socket) : writer(socket) {}
@@ -35,6 +34,12 @@ struct OutgoingPath {
     for (const Piece& piece : pieces)
       backlog += std::min<uint64_t>(piece.bytes, piece.end - delivered);
     return backlog;
+  }
+
+  // Whether the pieces of the frames up to `ticket` have left this host.
+  bool has_dispatched(uint64_t ticket) {
+    const auto later = std::ranges::upper_bound(pieces, ticket, {}, &Piece::ticket);
+    return later == pieces.begin() || writer.has_dispatched(std::prev(later)->end);
   }
 
   StreamWriter writer;
@@ -61,27 +66,24 @@ class TcpTransport final : public NetTransport {
 
   uint64_t post(const Frame& frame, uint32_t offset, const std::byte* source) override {
     const std::span slot(outbox_ + offset, frame.bytes);
-    if (scheduler_ && frame.bytes >= kLeastTimedBytes) return post_split(frame, slot, source);
-    const TcpHeader header{frame, {}};
-    return main_.writer.post(&header, slot, source);
+    if (waiting_.empty() && try_transmit(frame, slot, source)) return transmitted_;
+    if (source != nullptr) std::copy_n(source, slot.size(), slot.data());
+    waiting_.emplace_back(frame, slot);
+    return transmitted_ + waiting_.size();
   }
 
   bool has_dispatched(uint64_t ticket) override {
-    for (auto& [number, path] : outgoing_) {
-      for (const OutgoingPath::Piece& piece : path.pieces) {
-        if (piece.ticket <= ticket && !path.writer.has_dispatched(piece.end)) return false;
-      }
-    }
-    return main_.writer.has_dispatched(ticket);
+    return ticket <= transmitted_ && std::ranges::all_of(outgoing_, [&](auto& entry) {
+             return entry.second.has_dispatched(ticket);
+           });
   }
 
   uint64_t last_delivered() override {
-    const uint64_t on_main_path = main_.writer.delivered();
-    uint64_t ticket = on_main_path;
+    uint64_t ticket = transmitted_;
     for (auto& [number, path] : outgoing_) {
       if (path.pieces.empty()) continue;
-      const uint64_t delivered = number == 0 ? on_main_path : path.writer.delivered();
-      scheduler_->observe(number, path.backlog_after(delivered), Clock::now());
+      const uint64_t backlog = path.backlog_after(path.writer.delivered());
+      if (scheduler_) scheduler_->observe(number, backlog, Clock::now());
       if (!path.pieces.empty()) ticket = std::min(ticket, path.pieces.front().ticket - 1);
     }
     return ticket;
@@ -89,6 +91,10 @@ class TcpTransport final : public NetTransport {
 
   bool poll(bool is_socket_readable) override try {
     bool wrote = false;
+    for (; !waiting_.empty() && try_transmit(waiting_[0].first, waiting_[0].second, nullptr);
+         wrote = true) {
+      waiting_.pop_front();
+    }
     for (auto& [number, path] : outgoing_) wrote |= path.writer.flush();
     if (reader_.read(is_socket_readable) || wrote) return true;
     check_paths();
@@ -115,12 +121,27 @@ class TcpTransport final : public NetTransport {
     }
   }
 
-  uint64_t post_split(const Frame& frame, std::span<std::byte> slot, const std::byte* source) {
-    connect_paths();
-    last_delivered();  // Or a pause since the last look would count as time spent on old pieces.
+  // Returns false, having done nothing, for a payload that is to be split later.
+  bool try_transmit(const Frame& frame, std::span<std::byte> slot, const std::byte* source) {
+    if (scheduler_ && frame.bytes >= kLeastTimedBytes) {
+      connect_paths();
+      last_delivered();  // Or a pause since the last look would count as time spent on old pieces.
+      if (!scheduler_->has_room()) return false;
+      transmit_split(frame, slot, source);
+      return true;
+    }
+    // Nobody else asks for the delivery of small frames, which is what drops their pieces.
+    constexpr uint64_t kFramesPerLook = 256;
+    if (transmitted_++ % kFramesPerLook == 0) last_delivered();
+    const TcpHeader header{frame, {}};
+    main_.pieces.push_back({transmitted_, main_.writer.post(&header, slot, source), 0});
+    return true;
+  }
+
+  void transmit_split(const Frame& frame, std::span<std::byte> slot, const std::byte* source) {
     TcpHeader header{frame, scheduler_->split(frame.bytes, Clock::now())};
     header.frame.is_split = header.pieces[0] < frame.bytes ? 1 : 0;
-    uint64_t ticket = 0;
+    ++transmitted_;
     size_t offset = 0;
     for (auto& [number, path] : outgoing_) {
       const uint32_t bytes = header.pieces.at(number);
@@ -128,11 +149,9 @@ class TcpTransport final : public NetTransport {
       const uint64_t end =
           path.writer.post(number == 0 ? &header : nullptr, slot.subspan(offset, bytes),
                            source != nullptr ? source + offset : nullptr);
-      if (number == 0) ticket = end;
-      if (bytes > 0) path.pieces.push_back({ticket, end, bytes});
+      path.pieces.push_back({transmitted_, end, bytes});
       offset += bytes;
     }
-    return ticket;
   }
 
   void connect_paths() {
@@ -161,6 +180,8 @@ class TcpTransport final : public NetTransport {
   std::map<int, OutgoingPath> outgoing_;
   OutgoingPath& main_;
   std::unique_ptr<PathScheduler> scheduler_;  // Null if only the main path is usable.
+  uint64_t transmitted_ = 0;                  // How many frames the writers have been given.
+  std::deque<std::pair<Frame, std::span<std::byte>>> waiting_;  // The later ones, in their slots.
   FrameReader reader_;
 };
 
