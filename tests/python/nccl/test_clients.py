@@ -127,7 +127,8 @@ def test_a_fault_is_named_and_holds_the_stream_until_torch_aborts(tmp_path, devi
         torch.cuda.synchronize()
     """
     settings = {"MYCOLL_NCCL_TIMEOUT": "6", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}
-    settings["TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"] = "100"  # Or torch lingers for a minute.
+    # Or torch lingers: for a minute at a fault, and for eight at exit if it has dumped its records.
+    settings |= {"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "100", "TORCH_NCCL_DUMP_ON_TIMEOUT": "0"}
     results = run_ranks(
         body, tmp_path, device, prefixes=[MYCOLL_RUN] * 2, env=ENVIRONMENT | settings
     )
