@@ -54,6 +54,7 @@ add_library(mycoll_engine SHARED
   csrc/engine/cuda/fused/transfer_launch.cc
   csrc/engine/cuda/gpu_affinity.cc
   csrc/engine/cuda/launch_builder.cc
+  csrc/engine/cuda/layouts.cc
   csrc/engine/cuda/monitor.cc
   csrc/engine/cuda/proxy/proxy.cc
   csrc/engine/cuda/proxy/proxy_thread.cc
@@ -200,6 +201,7 @@ if(MYCOLL_CUDA)
     csrc/engine/cuda/fused/executor.cc
     csrc/engine/cuda/links.cc
     csrc/engine/cuda/proxy/remotes.cc
+    csrc/engine/cuda/rank_label.cc
     csrc/engine/cuda/runtime.cc
     csrc/engine/cuda/stream/executor.cc
     csrc/engine/cuda/stream_event.cc

@@ -126,15 +126,17 @@ class SettingsReader {
     const Variable no_p2p = find({"NCCL_P2P_DISABLE"});
     const Variable no_shm = find({"NCCL_SHM_DISABLE"});
     const Variable no_ib = find({"NCCL_IB_DISABLE"});
+    const Variable p2p_level = find({"NCCL_P2P_LEVEL"});
+    settings.p2p_reach = reach(p2p_level);
     if (ours.is_set()) {
       settings.transports = transports_in(ours);
       settings.network.ib_disabled_by = ours.source();
       return;
     }
-    const std::string p2p_level = find({"NCCL_P2P_LEVEL"}).keyword();
+    const bool is_p2p_off = p2p_level.keyword() == "loc" || p2p_level.keyword() == "0";
     const Variable net = find({"NCCL_NET"});
     const bool wants_sockets = net.keyword() == "socket";
-    settings.transports = {.p2p = !is_on(no_p2p) && p2p_level != "loc" && p2p_level != "0",
+    settings.transports = {.p2p = !is_on(no_p2p) && !is_p2p_off,
                            .shm = !is_on(no_shm),
                            .ib = !is_on(no_ib) && !wants_sockets};
     settings.network.ib_disabled_by = (wants_sockets ? net : no_ib).source();
@@ -183,17 +185,17 @@ class SettingsReader {
   }
 
   // NCCL names its levels after kinds of path, and older scripts number them.
-  std::optional<GpuDirectReach> gpu_direct_reach(const Variable& variable) {
-    using enum GpuDirectReach;
+  std::optional<PcieReach> reach(const Variable& variable) {
+    using enum PcieReach;
     if (!variable.is_set()) return std::nullopt;
     const std::string level = variable.keyword();
     const int64_t number = number_in(variable).value_or(-1);
-    if (level == "loc" || number == 0) return kNone;
+    if (level == "loc" || level == "nvl" || level == "nvb" || number == 0) return kNone;
     if (level == "pix" || level == "pxb" || level == "pxn" || number == 1 || number == 2)
       return kPcieSwitch;
     if (level == "phb" || number == 3) return kNumaNode;
     if (level == "sys" || number > 3) return kHost;
-    reject(variable, "one of LOC, PIX, PXB, PHB, SYS");
+    reject(variable, "one of LOC, NVL, PIX, PXB, PHB, SYS");
     return std::nullopt;
   }
 
@@ -217,7 +219,7 @@ class SettingsReader {
     network.uses_ece = number(find({"NCCL_IB_ECE_ENABLE"}), 0, 1) != 0;
     network.keeps_to_rails = number(find({"NCCL_CROSS_NIC"}), 0, 2) == 0;
     network.gpu_direct_reach =
-        gpu_direct_reach(find({"NCCL_NET_GDR_LEVEL"})).value_or(network.gpu_direct_reach);
+        reach(find({"NCCL_NET_GDR_LEVEL"})).value_or(network.gpu_direct_reach);
     return network;
   }
 

@@ -37,6 +37,12 @@ struct Tuning {
   uint32_t cuda_overlaps_launches = 1;        // Nonzero enables programmatic dependent launch.
   uint32_t cuda_header_first_from = 8 << 20;  // Calls this large poll headers before payloads.
   uint32_t cuda_zero_copy_from = 4 << 20;
+  uint32_t cuda_message_staging_bytes = 1 << 20;
+  uint32_t cuda_message_slot_limit = 128 << 10;
+  // Where only PCIe joins the GPUs. Coding needs this many lanes, with an SM for each.
+  uint32_t pcie_lanes = 32;
+  uint32_t pcie_slot_limit = 128 << 10;
+  uint32_t pcie_block_rate = 6000;  // The MB/s that a block sends and receives there, uncoded.
   uint32_t stream_staging_bytes = 8 << 20;
   uint32_t stream_from = 4 << 20;  // The smallest call that Executor::kOverlap runs stream-ordered.
   uint32_t ll_limit = 0;  // The largest part sent by LL. Zero leaves that to the scheduler.
@@ -50,6 +56,10 @@ struct Tuning {
   uint32_t net_cuda_lanes = 16;
   uint32_t net_slot_limit = 256 << 10;
   uint32_t net_cuda_min_slice = 32 << 10;
+  uint32_t net_ll_slot_payload = 8 << 10;
+  // What a rank's links for all_to_all, gather and scatter may take in host memory. With GPUDirect
+  // RDMA, they take as much again on the GPU.
+  uint32_t net_pool_bytes = 127 << 20;
   uint32_t net_stripes = 0;  // Connections to each remote peer. Zero picks a number automatically.
 
   // Compression::kAuto codes while a rank's measured link rate is below this many MB/s. Kernels
@@ -94,8 +104,8 @@ constexpr std::string_view name_of(Executor executor) {
   return kNames.at(static_cast<size_t>(executor));
 }
 
-// How far from a GPU a NIC may be to use GPUDirect RDMA.
-enum class GpuDirectReach : uint8_t { kNone, kPcieSwitch, kNumaNode, kHost };
+// How far apart two devices may be to access each other's memory over PCIe.
+enum class PcieReach : uint8_t { kNone, kPcieSwitch, kNumaNode, kHost };
 
 // The settings for connections between hosts. They may differ between ranks.
 struct NetworkSettings {
@@ -117,7 +127,7 @@ struct NetworkSettings {
   bool uses_ece = true;          // NCCL_IB_ECE_ENABLE
   bool keeps_to_rails = false;   // NCCL_CROSS_NIC=0
   // NCCL_NET_GDR_LEVEL. Through a host bridge, a NIC reads GPU memory more slowly than host memory.
-  GpuDirectReach gpu_direct_reach = GpuDirectReach::kPcieSwitch;
+  PcieReach gpu_direct_reach = PcieReach::kPcieSwitch;
 
   // For messages, the variables that gave these settings, as Variable::source() writes them.
   std::string gid_index_source;
@@ -139,6 +149,7 @@ struct Settings {
   // MYCOLL_COMPRESSION: the mode that a group starts in.
   Compression compression = Compression::kAuto;
   AllowedTransports transports;             // MYCOLL_TRANSPORTS
+  std::optional<PcieReach> p2p_reach;       // NCCL_P2P_LEVEL
   bool ends_process_on_cuda_fault = true;   // MYCOLL_ASYNC_ERROR_HANDLING
   std::optional<int> nccl_timeout_seconds;  // MYCOLL_NCCL_TIMEOUT
   NetworkSettings network;

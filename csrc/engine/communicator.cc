@@ -154,8 +154,8 @@ Duration Communicator::estimate(const Call& call, std::optional<int> device) {
     const Hosts& hosts = device ? group.cuda_hosts : group.cpu_hosts;
     const bool is_local =
         call.root == kAnyRank || hosts.share_host(members().rank, static_cast<int>(call.root));
-    const Hosts pair = is_local ? Hosts::one(2) : Hosts::one_each(2);
-    Scheduler scheduler(nominal_caps(settings(), pair, device.has_value()), GroupTopology(pair));
+    const GroupTopology pair(is_local ? Hosts::one(2) : Hosts::one_each(2));
+    Scheduler scheduler(nominal_caps(settings(), pair, device.has_value(), call.collective), pair);
     return price(scheduler);
   }
   if (!device) return price(core_->cpu.scheduler());

@@ -78,23 +78,6 @@ void check_cuda_limits(const Settings& settings, const Hosts& hosts) {
           " takes CUDA tensors on at most ", kMaxLaunchPeers, " ranks");
 }
 
-// There is no LL or LL128 across hosts, because the proxy thread would have to check every flag of
-// a message before sending it.
-LinkLayout cuda_layout(const Settings& settings, const Hosts& hosts, uint32_t blocks) {
-  const Tuning& tuning = settings.tuning;
-  if (hosts.count() > 1) {
-    return {kProbeBytes, std::min(tuning.net_cuda_lanes, settings.max_ctas * kMaxWorkersPerBlock),
-            network_slot_bytes(hosts.ranks(), tuning.net_slot_limit), 0};
-  }
-  const uint32_t ll128_slot_bytes =
-      hosts.ranks() <= kMostRanksSpecialised
-          ? tuning.ll128_runs * kSlotGranule * ll128_tiles_per_run(hosts.ranks())
-          : 0;
-  return {kProbeBytes, blocks * tuning.cuda_lanes_per_block,
-          slot_bytes_for(hosts.ranks(), tuning.cuda_staging_bytes, tuning.cuda_slot_limit),
-          tuning.ll_slot_payload, ll128_slot_bytes};
-}
-
 ExecutorCaps cuda_caps(const Settings& settings, const Hosts& hosts, const LinkLayout& layout) {
   const Tuning& tuning = settings.tuning;
   const bool crosses_network = hosts.count() > 1;
@@ -115,8 +98,20 @@ ExecutorCaps cuda_caps(const Settings& settings, const Hosts& hosts, const LinkL
           .ll128_run_bytes = ll128_tiles_per_run(hosts.ranks()) * kLl128TileBytes,
           .ll_limit = tuning.ll_limit,
           .steps_per_kernel = tuning.cuda_argument_limit / kBytesPerStep,
-          .specialises = tuning.cuda_specialise != 0,
+          // The specialised kernels cannot send through the proxy.
+          .specialises = tuning.cuda_specialise != 0 && !crosses_network,
           .speeds = speeds};
+}
+
+// The model prices LL's flags, but not that polling reads a payload in host memory again and again.
+// There, LL was faster than Simple until a rank sent this much.
+ExecutorCaps cuda_caps(const Settings& settings, const GroupTopology& topology,
+                       const LinkLayout& layout) {
+  constexpr uint32_t kMostLlBytesOverPcie = 32 << 10;
+  ExecutorCaps caps = cuda_caps(settings, topology.hosts(), layout);
+  if (caps.ll_limit == 0 && is_bound_by_pcie(topology))
+    caps.ll_limit = kMostLlBytesOverPcie / (topology.hosts().ranks() - 1);
+  return caps;
 }
 
 uint32_t stream_slot_bytes(const Settings& settings, const Hosts& hosts, uint32_t blocks) {
@@ -138,9 +133,15 @@ ExecutorCaps stream_caps(const Settings& settings, const Hosts& hosts, uint32_t 
           .speeds = speeds};
 }
 
-ExecutorCaps nominal_caps(const Settings& settings, const Hosts& hosts, bool on_cuda) {
-  return on_cuda ? cuda_caps(settings, hosts, cuda_layout(settings, hosts, settings.max_ctas))
-                 : cpu_caps(settings, hosts);
+ExecutorCaps nominal_caps(const Settings& settings, const GroupTopology& topology, bool on_cuda,
+                          Collective collective) {
+  const Hosts& hosts = topology.hosts();
+  if (!on_cuda) return cpu_caps(settings, hosts);
+  const LinkUse use = link_use_for(collective, settings, hosts);
+  const LinkLayout layout = cuda_layout(settings, hosts, settings.max_ctas, use);
+  const bool is_narrow = use == LinkUse::kCollectives && is_bound_by_pcie(topology);
+  return cuda_caps(settings, topology,
+                   is_narrow ? narrowed_for_pcie(layout, settings.tuning) : layout);
 }
 
 }  // namespace mycoll

@@ -1,10 +1,11 @@
-// Each executor's ExecutorCaps and link sizes. Nothing here needs a GPU, so that plans can be
+// Each executor's ExecutorCaps. Nothing here needs a GPU, so that plans can be
 // explained on any machine.
 #pragma once
 
 #include "base/hosts.h"
 #include "base/layout/link_layout.h"
 #include "base/settings.h"
+#include "engine/cuda/layouts.h"
 #include "sched/executor_caps.h"
 
 namespace mycoll {
@@ -14,11 +15,11 @@ ExecutorCaps cpu_caps(const Settings& settings, const Hosts& hosts);
 // Throws a UsageError if the group has more ranks than a CUDA kernel can address.
 void check_cuda_limits(const Settings& settings, const Hosts& hosts);
 
-// The layout of the inbox lanes for the fused executor's collectives, for kernels of `blocks`
-// thread blocks. Across hosts, where ranks do not exchange their block counts, `blocks` is ignored.
-LinkLayout cuda_layout(const Settings& settings, const Hosts& hosts, uint32_t blocks);
 // The caps of the fused executor, with links of this layout.
 ExecutorCaps cuda_caps(const Settings& settings, const Hosts& hosts, const LinkLayout& layout);
+// As cuda_caps(), for collectives, whose choices can also depend on what joins the GPUs.
+ExecutorCaps cuda_caps(const Settings& settings, const GroupTopology& topology,
+                       const LinkLayout& layout);
 
 // The slot size of the stream-ordered executor. `blocks` is the share of MYCOLL_MAX_CTAS that the
 // group gets, and scales its staging memory.
@@ -28,8 +29,9 @@ uint32_t stream_slot_bytes(const Settings& settings, const Hosts& hosts, uint32_
 ExecutorCaps stream_caps(const Settings& settings, const Hosts& hosts, uint32_t slot_bytes,
                          bool is_time_sliced);
 
-// The caps of the CPU executor or of the fused one, for a group that gets all the blocks it asks
-// for.
-ExecutorCaps nominal_caps(const Settings& settings, const Hosts& hosts, bool on_cuda);
+// The caps of the CPU executor or of the fused one for `collective`, in a group that gets all the
+// blocks it asks for.
+ExecutorCaps nominal_caps(const Settings& settings, const GroupTopology& topology, bool on_cuda,
+                          Collective collective);
 
 }  // namespace mycoll

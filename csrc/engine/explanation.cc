@@ -124,7 +124,8 @@ Explanation explain_call(Collective collective, Dtype dtype, uint64_t bytes,
   const Hosts hosts = topology.hosts();
   settings.check_compression(settings.compression);
   if (on_cuda) check_cuda_limits(settings, hosts);
-  Scheduler scheduler(nominal_caps(settings, hosts, on_cuda), std::move(topology));
+  const ExecutorCaps caps = nominal_caps(settings, topology, on_cuda, collective);
+  Scheduler scheduler(caps, std::move(topology));
   const uint64_t links = uint64_t{scheduler.caps().passes_at_once} * hosts.ranks() * hosts.ranks();
   Explanation explanation;
   const uint64_t input_bytes = is_in_place(collective) ? bytes : bytes * hosts.ranks();

@@ -20,12 +20,6 @@ bool is_routable(const Gid& gid) {
 
 }  // namespace
 
-bool PortPath::is_within(GpuDirectReach reach) const {
-  if (reach == GpuDirectReach::kHost) return true;
-  if (reach == GpuDirectReach::kNumaNode) return kind <= PathKind::kHostBridge;
-  return reach == GpuDirectReach::kPcieSwitch && kind <= PathKind::kPcieSwitch;
-}
-
 int RdmaPorts::fastest_count() const {
   if (usable.empty()) return 0;
   const double best = std::ranges::max(usable, {}, &RdmaPort::gigabits).gigabits;

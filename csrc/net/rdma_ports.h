@@ -22,7 +22,7 @@ struct PortPath {
   std::string port;  // An RdmaPort::name.
   PathKind kind;
 
-  [[nodiscard]] bool is_within(GpuDirectReach reach) const;
+  [[nodiscard]] bool is_within(PcieReach reach) const { return mycoll::is_within(kind, reach); }
 };
 
 // An entry of a port's GID table. Its bytes are all zero if the entry is empty.

@@ -10,10 +10,12 @@ namespace mycoll {
 // What a TCP connection or an IpcMessage is for. Keeps apart exchanges between two ranks that may
 // overlap in time.
 enum class Topic : uint8_t {
-  kControl,     // The control socket to a remote rank.
-  kCpuLinks,    // Links for CPU tensors.
-  kCudaLinks,   // Links of the fused CUDA executor.
-  kForwarding,  // A request to a Forwarder.
+  kControl,        // The control socket to a remote rank.
+  kCpuLinks,       // Links for CPU tensors.
+  kCudaLinks,      // Links of the fused CUDA executor: across hosts, only those for collectives.
+  kCudaMessages,   // That executor's links for sends and receives.
+  kCudaExchanges,  // That executor's links for collectives that connect all pairs of ranks.
+  kForwarding,     // A request to a Forwarder.
   // The topics from here on are only used within a host.
   kStreamLinks,  // Links of the stream-ordered CUDA executor.
   kSegments,     // Allocator segments that are shared for zero-copy calls.

@@ -18,7 +18,7 @@ uint64_t chunk_bytes_of(uint64_t bytes, int chunks) {
 Part slice_part(const ExecutorCaps& caps, Protocol protocol, std::byte* data, uint64_t bytes,
                 uint32_t widening) {
   uint64_t capacity = caps.slot_bytes / widening;
-  if (protocol == Protocol::kLl) capacity = caps.ll_payload_bytes;
+  if (protocol == Protocol::kLl) capacity = caps.ll_payload_bytes / widening;
   if (protocol == Protocol::kLl128) capacity = caps.ll128_payload_bytes;
   const uint64_t granule = protocol == Protocol::kLl128 ? caps.ll128_run_bytes : caps.slice_granule;
   // Spread the part over all lanes, in as few passes as the slots allow, and evenly.

@@ -147,15 +147,21 @@ void Scheduler::simulate_close_candidates(const CallShape& call_shape,
 
 std::vector<Protocol> Scheduler::protocols_for(const CallShape& call_shape, Algorithm algorithm,
                                                const Workload& workload) const {
-  if (caps_.ll_payload_bytes == 0 || widening_of(call_shape.dtype, workload.has_partials()) > 1) {
+  const uint32_t widening = widening_of(call_shape.dtype, workload.has_partials());
+  if (caps_.ll_payload_bytes < widening * kSlotGranule) return {Protocol::kSimple};
+  const uint64_t part_bytes = workload.pricing_for(call_shape, {algorithm}).part_bytes();
+  // Across hosts, LL serves only the links within a host, but its small slices would also be those
+  // on the network, and they are never coded.
+  if (topology_.hosts().count() > 1 &&
+      (widening * part_bytes > caps_.ll_payload_bytes || is_lossy(call_shape.compression))) {
     return {Protocol::kSimple};
   }
-  const bool has_ll128 = caps_.ll128_payload_bytes > 0 && topology_.supports_ll128();
+  const bool has_ll128 =
+      caps_.ll128_payload_bytes > 0 && widening == 1 && topology_.supports_ll128();
   if (caps_.forced_protocol && (has_ll128 || *caps_.forced_protocol != Protocol::kLl128)) {
     return {*caps_.forced_protocol};
   }
   if (caps_.ll_limit != 0) {
-    const uint64_t part_bytes = workload.pricing_for(call_shape, {algorithm}).part_bytes();
     return {part_bytes <= caps_.ll_limit ? Protocol::kLl : Protocol::kSimple};
   }
   // The two ends of a link must agree on the protocol without knowing whether the other parts of an

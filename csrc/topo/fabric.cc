@@ -28,11 +28,8 @@ PathKind Fabric::kind_between(int from, int to) const {
   if (!hosts_.share_host(from, to)) return PathKind::kNetwork;
   const Gpu& a = rank_topologies_[from].gpu;
   const Gpu& b = rank_topologies_[to].gpu;
-  const PathKind over_pcie = pcie_path_between(a.location, b.location);
-  if (!has_p2p(from, to)) return std::max(over_pcie, PathKind::kHostBridge);
-  if (a.node() == b.node()) return PathKind::kSameDevice;
-  const bool is_switched = a.nvswitch_bandwidth > 0 && b.nvswitch_bandwidth > 0;
-  return is_switched || nvlink_between(from, to) ? PathKind::kNvLink : over_pcie;
+  if (has_p2p(from, to)) return path_between(a, b);
+  return std::max(pcie_path_between(a.location, b.location), PathKind::kHostBridge);
 }
 
 PathKind Fabric::kind_to_nic(int rank) const {

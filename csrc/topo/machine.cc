@@ -57,6 +57,32 @@ PathKind pcie_path_between(const PciLocation& a, const PciLocation& b) {
   return are_apart ? PathKind::kAcrossSockets : PathKind::kHostBridge;
 }
 
+bool is_within(PathKind kind, PcieReach reach) {
+  using enum PathKind;
+  constexpr std::array kFarthest{kNvLink, kPcieSwitch, kHostBridge, kAcrossSockets};
+  return kind <= kFarthest.at(static_cast<size_t>(reach));
+}
+
+PathKind path_between(const Gpu& a, const Gpu& b) {
+  if (a.node() == b.node()) return PathKind::kSameDevice;
+  const bool is_switched = a.nvswitch_bandwidth > 0 && b.nvswitch_bandwidth > 0;
+  return is_switched || std::ranges::count(a.nvlinks, b.node(), &Edge::node) > 0
+             ? PathKind::kNvLink
+             : pcie_path_between(a.location, b.location);
+}
+
+bool suits_p2p(const Gpu& a, const Gpu& b, PcieReach reach) {
+  return a.architecture == 0 || b.architecture == 0 ||
+         is_within(std::min(path_between(a, b), path_between(b, a)), reach);
+}
+
+PcieReach default_p2p_reach([[maybe_unused]] int ranks_on_host) {
+#ifdef __x86_64__
+  if (ranks_on_host <= 2 && __builtin_cpu_is("amd")) return PcieReach::kHost;
+#endif
+  return PcieReach::kPcieSwitch;
+}
+
 Gpu Machine::gpu_at(std::string_view bus_id) const {
   const auto listed = std::ranges::find(gpus, node_for(bus_id), &Gpu::node);
   if (listed != gpus.end()) return *listed;

@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/settings.h"
+
 namespace mycoll {
 
 // What a path between two devices goes through, from best to worst. A host's ranks with CPU tensors
@@ -29,6 +31,9 @@ constexpr std::string_view name_of(PathKind kind) {
       "same GPU", "NVLink", "PCIe switch", "host bridge", "across sockets", "network"};
   return kNames.at(static_cast<size_t>(kind));
 }
+
+// Whether devices that are joined by a path of this kind may access each other's memory.
+bool is_within(PathKind kind, PcieReach reach);
 
 // A link, identified by the node at one of its ends. An array of edges ends at the first whose node
 // is zero.
@@ -64,6 +69,15 @@ struct Gpu {
   [[nodiscard]] uint32_t node() const { return location.uplinks[0].node; }
   bool operator==(const Gpu&) const = default;
 };
+
+// The best path between two GPUs of a host.
+PathKind path_between(const Gpu& a, const Gpu& b);
+// Whether two GPUs of a host should try P2P. If NVML has not described them, they may have NVLinks
+// that we do not know of, and so they should.
+bool suits_p2p(const Gpu& a, const Gpu& b, PcieReach reach);
+// How far P2P pays on this machine, as NCCL has it. A processor's root complex forwards it so
+// slowly that host memory is faster, unless it is AMD's and carries only one pair's traffic.
+PcieReach default_p2p_reach(int ranks_on_host);
 
 struct Nic {
   std::string name;  // For an RDMA port, such as "mlx5_0:1".

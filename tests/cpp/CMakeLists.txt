@@ -6,6 +6,7 @@ add_executable(engine_tests
   engine/faults_test.cc
   engine/proxy_test.cc
   engine/shared_executor_test.cc
+  engine/shrink_agreement_test.cc
   net/connector_test.cc
   net/forwarding_test.cc
   net/link_test.cc
@@ -24,16 +25,16 @@ if(NOT MYCOLL_SANITIZE STREQUAL "thread")  # The tests below start no thread.
     engine/coalescing_test.cc
     engine/kernel_choice_test.cc
     engine/launch_test.cc
+    engine/layouts_test.cc
     engine/sm_budget_test.cc
     engine/stream_test.cc
     engine/subgroups_test.cc
-  engine/shrink_agreement_test.cc
     kernels/codec_test.cc
     kernels/fold_test.cc
     net/interfaces_test.cc
     net/path_scheduler_test.cc
     net/poll_schedule_test.cc
-  net/rdma_ports_test.cc
+    net/rdma_ports_test.cc
     net/traffic_meter_test.cc
     sched/checker_test.cc
     sched/scheduler_test.cc

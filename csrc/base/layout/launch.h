@@ -201,7 +201,7 @@ struct DirectLaunch {
   uint32_t round_bytes;  // From a worker's slice to its next: `slice_bytes` times the lanes.
   uint32_t slot_stride;
   uint32_t rank;
-  // Whether LL128 payloads are read only once their headers have come: slower, but less traffic.
+  // Whether payloads are read only once their headers have come: slower, but less traffic.
   bool polls_header_first;
   bool tears_lines;  // For tests: sends LL128 flags ahead of their data. See Tuning::ll128_tears.
   DirectRank ranks[kMostRanksSpecialised];
@@ -232,7 +232,9 @@ inline constexpr uint32_t kMostSharedSegments = 1024;
 // Tells a peer where the sender's buffer for a zero-copy call is. The sender writes it at
 // LinkLayout::offer in the peer's inbox.
 struct BufferOffer {
-  uint64_t key;  // Written last: one more than the number of the link's next message.
+  // A digest of the other words and of the number of the link's next message. An offer whose key
+  // fits is thus whole and current, in whatever order its words have landed.
+  uint64_t key;
   Signature signature;
   uint64_t offset : 48;   // Of the buffer within its segment, in bytes.
   uint64_t segment : 16;  // The sender's number for that segment.

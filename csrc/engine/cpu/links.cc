@@ -104,7 +104,8 @@ CpuLinks::Remote& CpuLinks::remote(int peer) {
   if (is_new) {
     for (int stripe = 0; stripe < std::ssize(stripes_); ++stripe) {
       const std::scoped_lock lock(stripes_[stripe].mutex);
-      found.stripes.push_back(&stripes_[stripe].connections.open(peer, stripe, found.staging));
+      found.stripes.push_back(
+          &stripes_[stripe].connections.open({peer, Topic::kCpuLinks, stripe}, found.staging));
     }
     known_peers_.push_back(peer);
     is_negotiating_ = true;

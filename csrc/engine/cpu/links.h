@@ -90,7 +90,7 @@ class CpuLinks {
 
   struct Stripe {
     Stripe(const GroupInfo& group, Network& network, TrafficMeter& meter)
-        : connections(group, network, meter, Topic::kCpuLinks) {}
+        : connections(group, network, meter) {}
 
     std::mutex mutex;
     ConnectionSet connections;

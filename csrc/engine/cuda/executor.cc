@@ -97,7 +97,7 @@ class DeviceExecutor final : public CudaExecutor {
     const cuda::Context::Scope scope(device_.context);
     set_up_for(next);
     StreamExecutor* stream = stream_executor_for(next);
-    return stream != nullptr ? stream->scheduler() : parts_->fused.scheduler();
+    return stream != nullptr ? stream->scheduler() : parts_->fused.scheduler(next);
   }
 
   void launch_collectives(std::span<const Call> calls, StreamHandle stream) override {
@@ -199,9 +199,9 @@ class DeviceExecutor final : public CudaExecutor {
     const cuda::OutsideCapture outside_capture;
     CudaLinks& links = parts_->links;
     const Hosts& hosts = links.hosts();
-    links.connect(hosts.local_peers_of(health_.members().rank), awaited);
-    links.allocate_scratch();
+    links.connect(hosts.local_peers_of(health_.members().rank), LinkUse::kCollectives, awaited);
     const GroupTopology topology(hosts, exchange_unlocked(links.rank_topology(), awaited));
+    links.fit_to(topology);
     parts_->fused.plan_for(topology);
 
     const Executor requested = settings_.executor;

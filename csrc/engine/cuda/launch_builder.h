@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <span>
 #include <vector>
 
@@ -26,9 +27,11 @@ struct GridLimits {
   // Each row gets a single worker, so that the block can share its SM with other kernels.
   bool is_minimal = false;
 
-  // The limits within an SmBudget::Grant of `blocks`, with blocks that are full of workers.
-  static GridLimits granted(uint32_t blocks, uint32_t workers_per_block) {
-    return {std::max(blocks, 1U), workers_per_block, blocks == 0};
+  // The limits for `workers` within an SmBudget::Grant of `blocks`. The fewer share a block, the
+  // more threads each has.
+  static GridLimits granted(uint32_t blocks, uint32_t workers) {
+    if (blocks == 0) return {1, kMaxWorkersPerBlock, true};
+    return {blocks, std::min(std::bit_ceil(ceil_div(workers, blocks)), kMaxWorkersPerBlock)};
   }
 
   [[nodiscard]] uint32_t workers() const { return is_minimal ? 1 : blocks * workers_per_block; }

@@ -1,44 +1,20 @@
 #include "engine/cuda/links.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cctype>
-#include <cstdlib>
+#include <functional>
 #include <map>
 #include <set>
-#include <sstream>
 
 #include "base/log.h"
-#include "base/per_process.h"
-#include "engine/executor_profiles.h"
 #include "net/local/cuda_transports.h"
-#include "net/secret.h"
 
 namespace mycoll {
 namespace {
 
-// A message gets a quarter of the blocks, so that several can be in flight side by side.
-constexpr uint32_t kMessageShare = 4;
-
 // The size of the copy by which the rate of the GPU's path to host memory is measured.
 constexpr size_t kTimedUploadBytes = 2 << 20;
-
-// Asks for CU_DEVICE_ATTRIBUTE_MPS_ENABLED by number, since toolkits before 12.3 lack the name.
-// Drivers of that age reject the query, and then the daemon's control pipe decides.
-bool is_under_mps(int device) {
-  constexpr int kMpsEnabled = 133;
-  int answer = 0;
-  if (cuda::driver().cuDeviceGetAttribute(&answer, bits_as<CUdevice_attribute>(kMpsEnabled),
-                                          device) != CUDA_SUCCESS) {
-    const char* folder = std::getenv("CUDA_MPS_PIPE_DIRECTORY");
-    const std::string pipe = concat(folder != nullptr ? folder : "/tmp/nvidia-mps", "/control");
-    return access(pipe.c_str(), F_OK) == 0;
-  }
-  return answer != 0;
-}
 
 uint32_t architecture_of(int device) {
   int major = 0;
@@ -61,45 +37,19 @@ Gpu find_gpu(int device, const Machine& machine, const GroupInfo& group) {
   return machine.gpu_at(id.data());
 }
 
+// Without shared memory to fall back on, P2P is tried at any distance.
+PcieReach p2p_reach_in(const GroupInfo& group) {
+  if (!group.settings.transports.shm) return PcieReach::kHost;
+  return group.settings.p2p_reach.value_or(
+      default_p2p_reach(static_cast<int>(group.host_members().size())));
+}
+
+Topic topic_for(LinkUse use) {
+  constexpr std::array kTopics{Topic::kCudaLinks, Topic::kCudaMessages, Topic::kCudaExchanges};
+  return kTopics.at(static_cast<size_t>(use));
+}
+
 }  // namespace
-
-// What a rank tells its peers about itself.
-struct CudaLinks::Label {
-  uint32_t blocks = 0;
-  uint32_t multiprocessors = 0;
-  bool is_under_mps = false;
-  bool has_stream_waits = false;
-  uint64_t process = 0;  // Random, since pids repeat among containers.
-  std::string gpu;       // The UUID of the GPU, or of its MIG instance.
-
-  static std::string write(uint32_t blocks, int device) {
-    const auto attribute = [&](CUdevice_attribute which) {
-      int value = 0;
-      cuda::check(cuda::driver().cuDeviceGetAttribute(&value, which, device),
-                  "cuDeviceGetAttribute");
-      return value;
-    };
-    struct Token {
-      uint64_t value = random_word();
-    };
-    CUuuid uuid{};
-    cuda::check(cuda::driver().cuDeviceGetUuid_v2(&uuid, device), "cuDeviceGetUuid");
-    std::string text = concat(blocks, ' ', attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), ' ',
-                              mycoll::is_under_mps(device), ' ',
-                              attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS) != 0,
-                              ' ', per_process<Token>().value, ' ');
-    for (const unsigned char byte : uuid.bytes) text += concat(int{byte}, '-');
-    return text;
-  }
-
-  static Label read(const std::string& text) {
-    Label label;
-    std::istringstream(text) >> label.blocks >> label.multiprocessors >> label.is_under_mps >>
-        label.has_stream_waits >> label.process >> label.gpu;
-    label.blocks = std::clamp<uint32_t>(label.blocks, 1, Settings::kMaxCtasLimit);
-    return label;
-  }
-};
 
 CudaLinks::CudaLinks(int device, const Machine& machine, GroupContext& context, SmBudget& budget,
                      std::mutex& held)
@@ -110,33 +60,38 @@ CudaLinks::CudaLinks(int device, const Machine& machine, GroupContext& context, 
       hosts_(context.group().cuda_hosts),
       settings_(context.group().settings),
       affinity_(machine, find_gpu(device, machine, context.group()), context.group().rdma),
-      network_lanes_(hosts_.count() == 1 ? 0 : collective_layout(0).lanes),
       share_(device, health_.members(), settings_),
       max_blocks_(share_.blocks()),
       least_share_(share_.blocks()),
-      label_(Label::write(share_.blocks(), device)),
+      label_(RankLabel::of(device, affinity_.rank_topology.gpu, share_.blocks(),
+                           p2p_reach_in(context.group()))),
       stream_(cuda::set_up_stream(device)),
       status_(health_.share_page(health_.members().rank), sizeof(StatusPage)),
       counters_(cuda::make_zeroed_buffer(counter_bytes(), stream_.get())),
       state_(cuda::make_zeroed_buffer(sizeof(GroupState), stream_.get())),
-      connector_(
-          context.group().members, context.local_peers(), Topic::kCudaLinks, make_transports(),
-          label_,
-          [this](const std::string& label) { return inbox_bytes(Label::read(label).blocks); }),
-      collective_peers_(health_.members().ranks),
-      message_peers_(health_.members().ranks),
-      message_lanes_(health_.members().ranks) {
-  if (network_lanes_ == 0) return;
-  LinkLayout all_lanes = collective_layout(0);
-  all_lanes.lanes += message_layout(0).lanes;
+      connector_(context.group().members, context.local_peers(), Topic::kCudaLinks,
+                 make_transports(), label_.text(), [this](const std::string& label) {
+                   return inbox_bytes(RankLabel::read(label).blocks);
+                 }) {
+  size_t counters = 0;
+  for (const LinkUse use : kLinkUses) {
+    set(use) = {cuda_layout(settings_, hosts_, share_.blocks(), use), counters,
+                std::vector<Peer>(hosts_.ranks())};
+    counters += size_t{set(use).layout.lanes} * hosts_.ranks();
+  }
+  local_links_.assign(hosts_.ranks(), {set(LinkUse::kMessages).layout.lanes});
+  if (hosts_.count() == 1) return;
   remotes_ = std::make_unique<CudaRemotes>(device, affinity_, context.group(), *context.network(),
-                                           context.cuda_meter(), health_, all_lanes);
+                                           context.cuda_meter(), health_);
 }
 
 std::vector<std::shared_ptr<LocalTransport>> CudaLinks::make_transports() const {
   const AllowedTransports& allowed = settings_.transports;
   std::vector<std::shared_ptr<LocalTransport>> transports;
-  if (allowed.p2p) transports.push_back(make_p2p_transport(device_, stream_.get()));
+  const auto is_too_far = [this](const std::string& label) {
+    return !label_.suits_p2p_with(RankLabel::read(label));
+  };
+  if (allowed.p2p) transports.push_back(make_p2p_transport(device_, stream_.get(), is_too_far));
   // Even if neither P2P nor shm is allowed, a rank needs a transport for the link to itself.
   if (allowed.shm || !allowed.p2p) {
     transports.push_back(make_pinned_shm_transport(stream_.get(), affinity_.numa_node()));
@@ -144,54 +99,36 @@ std::vector<std::shared_ptr<LocalTransport>> CudaLinks::make_transports() const 
   return transports;
 }
 
-LinkLayout CudaLinks::collective_layout(uint32_t blocks) const {
-  return cuda_layout(settings_, hosts_, blocks);
-}
-
-// On one host the offsets count from the end of the collectives' lanes, which differs from inbox to
-// inbox; add_peer() adds that. Across hosts they count from the start of the inbox.
-LinkLayout CudaLinks::message_layout(uint32_t blocks) const {
-  LinkLayout layout = collective_layout(ceil_div(blocks, kMessageShare));
-  // No LL128: the two ends exchange no topology, so they cannot tell whether their path allows it.
-  layout.ll128_slot_bytes = 0;
-  layout.begin = network_lanes_ != 0 ? layout.end() : 0;
-  if (network_lanes_ != 0) {
-    layout.lanes = ceil_div(network_lanes_, 2U);
-  } else if (layout.slot_bytes < settings_.tuning.cuda_slot_limit) {
-    // Larger slots, because a message has only one link to keep busy, where a collective uses all.
-    layout.slot_bytes *= 2;
-  }
-  return layout;
-}
-
 size_t CudaLinks::counter_bytes() const {
-  return sizeof(LinkCounters) * health_.members().ranks *
-         (collective_layout(share_.blocks()).lanes + message_layout(share_.blocks()).lanes);
+  size_t lanes = 0;
+  for (const LinkUse use : kLinkUses)
+    lanes += cuda_layout(settings_, hosts_, share_.blocks(), use).lanes;
+  return sizeof(LinkCounters) * hosts_.ranks() * lanes;
 }
 
-size_t CudaLinks::inbox_bytes(uint32_t blocks) const {
-  return messages_at(blocks) + message_layout(blocks).end();
+size_t CudaLinks::inbox_bytes(uint32_t blocks, size_t uses) const {
+  size_t bytes = 0;
+  for (const LinkUse use : std::span(kLinkUses).first(uses))
+    bytes += cuda_layout(settings_, hosts_, blocks, use).end();
+  return bytes;
 }
 
-size_t CudaLinks::messages_at(uint32_t blocks) const {
-  return network_lanes_ != 0 ? 0 : collective_layout(blocks).end();
+RankLabel CudaLinks::label_of(int rank) const {
+  return rank == health_.members().rank ? label_ : RankLabel::read(connector_[rank].peer_label);
 }
 
-CudaLinks::Label CudaLinks::label_of(int rank) const {
-  return Label::read(rank == health_.members().rank ? label_ : connector_[rank].peer_label);
-}
-
-void CudaLinks::connect(const std::vector<int>& peers, const AwaitedCall& awaited) {
+void CudaLinks::connect(const std::vector<int>& peers, LinkUse use, const AwaitedCall& awaited) {
   std::vector<int> local_peers;
   try {
     const cuda::OutsideCapture outside_capture;
     for (const int peer : peers) {
       if (hosts_.share_host(peer, health_.members().rank)) {
         local_peers.push_back(peer);
-      } else if (!is_connected(peer)) {
-        constexpr LinkProfile kNetwork{.may_code = true, .crosses_network = true, .is_slow = true};
-        add_peer({remotes_->connect(peer), static_cast<uint32_t>(peer), kNetwork}, share_.blocks());
+        continue;
       }
+      connect_remote(peer, use);
+      // As on one host, a small send after a collective then need not wait for its receive.
+      if (use == LinkUse::kCollectives) connect_remote(peer, LinkUse::kMessages);
     }
     connector_.connect(local_peers, wait_policy(awaited));
     refresh();
@@ -200,21 +137,47 @@ void CudaLinks::connect(const std::vector<int>& peers, const AwaitedCall& awaite
   }
 }
 
+void CudaLinks::connect_remote(int peer, LinkUse use) {
+  if (is_connected(peer, use)) return;
+  const size_t remote_peers = hosts_.ranks() - hosts_.size(hosts_.host_of(health_.members().rank));
+  const PeerMemory memory = remotes_->connect(peer, topic_for(use), set(use).layout,
+                                              use == LinkUse::kExchanges ? remote_peers : 1);
+  constexpr LinkProfile kNetwork{.may_code = true, .crosses_network = true, .is_slow = true};
+  set(use).peers[peer] = {memory, static_cast<uint32_t>(peer), kNetwork};
+}
+
 WaitPolicy CudaLinks::wait_policy(const AwaitedCall& awaited) const {
   WaitPolicy policy = health_.wait_policy(awaited);
   policy.held = &held_;
   return policy;
 }
 
-void CudaLinks::allocate_scratch() {
-  const int rank = health_.members().rank;
-  const auto may_code = [&](int peer) {
-    return !hosts_.share_host(rank, peer) || collective_peers_[peer].link.may_code;
-  };
+bool CudaLinks::may_code_with(int peer) const {
+  return !hosts_.share_host(health_.members().rank, peer) ||
+         peers(LinkUse::kMessages)[peer].link.may_code;
+}
+
+bool CudaLinks::has_coded_link_in(const Job& job) const {
+  if (!remotes_ && !uses_host_memory()) return false;
+  return std::ranges::any_of(job.plans, [&](const Plan& plan) {
+    return std::ranges::any_of(plan.operands, [&](const Operand& operand) {
+      return operand.kind == OperandKind::kPeer && may_code_with(operand.index);
+    });
+  });
+}
+
+void CudaLinks::fit_to(const GroupTopology& topology) {
+  LinkLayout& layout = set(LinkUse::kCollectives).layout;
+  layout = cuda_layout(settings_, hosts_, max_blocks_);
+  if (is_bound_by_pcie(topology)) {
+    layout = narrowed_for_pcie(layout, settings_.tuning);
+    pcie_bandwidth_ = topology.ring_bandwidth();
+  }
+
+  const auto may_code = std::bind_front(&CudaLinks::may_code_with, this);
   const int64_t coded_peers = std::ranges::count_if(health_.members().peers(), may_code);
   if (coded_peers == 0) return;
   scratch_slots_ = std::min<int64_t>(coded_peers, kMaxLaunchPeers) + 1;
-  const LinkLayout layout = collective_layout(max_blocks_);
   scratch_ = DeviceChunk::create(device_, size_t{scratch_slots_} * layout.lanes * layout.slot_bytes,
                                  DeviceChunk::Kind::kPrivate);
 }
@@ -235,8 +198,8 @@ CudaMemory CudaLinks::memory() const {
 }
 
 std::string_view CudaLinks::transport_to(int peer) const {
-  return collective_peers_[peer].link.crosses_network ? remotes_->transport_to(peer)
-                                                      : connector_[peer].transport;
+  return hosts_.share_host(peer, health_.members().rank) ? connector_[peer].transport
+                                                         : remotes_->transport_to(peer);
 }
 
 RankTopology CudaLinks::rank_topology() const {
@@ -260,36 +223,28 @@ GroupState CudaLinks::read_state() const {
 
 void CudaLinks::refresh() {
   const GroupRanks& members = health_.members();
-  std::map<std::string, uint32_t> ranks_by_gpu;
-  std::map<std::string, std::set<uint64_t>> processes_by_gpu;
-  std::set<std::string> gpus_without_mps;
+  std::map<RankLabel::Uuid, uint32_t> ranks_by_gpu;
+  std::map<RankLabel::Uuid, std::set<uint64_t>> processes_by_gpu;
+  std::set<RankLabel::Uuid> gpus_without_mps;
   for (const int rank : hosts_.members(hosts_.host_of(members.rank))) {
     const LocalConnection& connection = connector_[rank];
     if (!connection.is_ready() && rank != members.rank) continue;
     // A block fills a multiprocessor. Kernels that wait for each other deadlock unless all their
     // blocks are resident, and a GPU with one rank still keeps half for other groups and compute.
-    const Label label = label_of(rank);
-    const uint32_t resident = label.multiprocessors / std::max(++ranks_by_gpu[label.gpu], 2U);
+    const RankLabel label = label_of(rank);
+    const uint32_t resident = label.multiprocessors / std::max(++ranks_by_gpu[label.uuid], 2U);
     max_blocks_ = std::clamp(std::min(resident, label.blocks), 1U, max_blocks_);
     least_share_ = std::min(least_share_, label.blocks);
-    has_stream_waits_ &= label.has_stream_waits;
-    if (!label.is_under_mps) gpus_without_mps.insert(label.gpu);
-    processes_by_gpu[label.gpu].insert(label.process);
+    has_stream_waits_ &= label.has_stream_waits != 0;
+    if (label.is_under_mps == 0) gpus_without_mps.insert(label.uuid);
+    processes_by_gpu[label.uuid].insert(label.process);
     is_time_sliced_ |=
-        processes_by_gpu[label.gpu].size() > 1 && gpus_without_mps.contains(label.gpu);
-    if (!connection.is_ready() || is_connected(rank)) continue;
-
-    if (rank == members.rank + 1 && !connection.refusals.empty()) {
-      settings_.log.warn(connection.refusals, members.name(members.rank), " reaches ",
-                         members.name(rank), " through host memory");
-    }
-    add_peer({{connection.inbox->data(), connection.outbox->data()},
-              static_cast<uint32_t>(rank),
-              profile_of(rank)},
-             label.blocks);
+        processes_by_gpu[label.uuid].size() > 1 && gpus_without_mps.contains(label.uuid);
+    if (connection.is_ready() && !is_connected(rank, LinkUse::kMessages))
+      add_local_peer(rank, label);
   }
-  const std::string own_gpu = label_of(members.rank).gpu;
-  if (!gpus_without_mps.contains(own_gpu)) budget_.share_among(processes_by_gpu[own_gpu].size());
+  if (!gpus_without_mps.contains(label_.uuid))
+    budget_.share_among(processes_by_gpu[label_.uuid].size());
 }
 
 LinkProfile CudaLinks::profile_of(int local_peer) {
@@ -305,49 +260,62 @@ LinkProfile CudaLinks::profile_of(int local_peer) {
   return {.may_code = true, .crosses_network = false, .is_slow = *is_host_memory_slow_};
 }
 
-void CudaLinks::add_peer(const Peer& peer, uint32_t its_blocks) {
-  has_coded_links_ |= peer.link.may_code;
-  collective_peers_[peer.rank] = message_peers_[peer.rank] = peer;
-  message_peers_[peer.rank].memory.inbox += messages_at(share_.blocks());
-  message_peers_[peer.rank].memory.outbox += messages_at(its_blocks);
-  message_lanes_[peer.rank] = message_layout(std::min(share_.blocks(), its_blocks)).lanes;
+void CudaLinks::add_local_peer(int rank, const RankLabel& label) {
+  const GroupRanks& members = health_.members();
+  const LocalConnection& connection = connector_[rank];
+  if (rank == members.rank + 1 && !connection.refusals.empty()) {
+    const std::string route =
+        concat(members.name(members.rank), " reaches ", members.name(rank), " through host memory");
+    if (label_.suits_p2p_with(label)) {
+      settings_.log.warn(connection.refusals, route);
+    } else {
+      settings_.log.info(route, " (", connection.refusals, ')');
+    }
+  }
+  const LinkProfile profile = profile_of(rank);
+  for (size_t use = 0; use < sets_.size(); ++use) {
+    sets_.at(use).peers[rank] = {{connection.inbox->data() + inbox_bytes(share_.blocks(), use),
+                                  connection.outbox->data() + inbox_bytes(label.blocks, use)},
+                                 static_cast<uint32_t>(rank),
+                                 profile};
+  }
+  const uint32_t blocks = std::min(share_.blocks(), label.blocks);
+  local_links_[rank] = {
+      cuda_layout(settings_, hosts_, blocks, LinkUse::kMessages).lanes,
+      profile.may_code || path_between(label_.gpu, label.gpu) > PathKind::kNvLink};
 }
 
-GridLimits CudaLinks::collective_grid(uint32_t blocks) const {
-  const uint32_t per_block = settings_.tuning.cuda_lanes_per_block;
-  const bool needs_all_workers =
-      may_cut_plans(hosts_.ranks(), settings_.tuning.cuda_argument_limit);
-  if (network_lanes_ == 0) {
-    return GridLimits::granted(needs_all_workers ? max_blocks_ : blocks, per_block);
-  }
-  const uint32_t full_blocks = ceil_div(network_lanes_, kMaxWorkersPerBlock);
-  if (blocks < full_blocks && !needs_all_workers) {
-    return GridLimits::granted(blocks, kMaxWorkersPerBlock);
-  }
-  blocks = std::max(blocks, full_blocks);
-  return {blocks, std::bit_ceil(ceil_div(network_lanes_, blocks))};
+uint32_t CudaLinks::max_blocks_for(const Call& call, const Job& job) const {
+  const bool crosses_pcie = is_point_to_point(call.collective)
+                                ? local_links_[call.root].crosses_pcie
+                                : pcie_bandwidth_.has_value();
+  if (!crosses_pcie) return max_blocks_;
+  const LinkProfile host_memory{uses_host_memory(), false, is_host_memory_slow_.value_or(false)};
+  const Part& part = job.parts.front();
+  const bool codes =
+      job.may_code && job.coding.is_wanted(host_memory, false, part.slice_bytes, part.bytes);
+  if (codes) return max_blocks_;
+  // A call by LL is short, and its kernel needs a worker for each lane.
+  const bool follows_link =
+      part.protocol == Protocol::kSimple && !is_point_to_point(call.collective);
+  return std::min(max_blocks_, blocks_for_pcie(follows_link ? *pcie_bandwidth_ : kFastestPcie,
+                                               settings_.tuning));
 }
 
-LaunchHeader CudaLinks::collective_header() const {
+LaunchHeader CudaLinks::header(LinkUse use) const {
   LaunchHeader header{};
-  header.links = collective_layout(max_blocks_);
-  header.counters = static_cast<LinkCounters*>(counters_.get());
+  header.links = set(use).layout;
+  header.counters = static_cast<LinkCounters*>(counters_.get()) + set(use).first_counter;
   header.group = static_cast<GroupState*>(state_.get());
   header.status = static_cast<StatusPage*>(status_.on_device());
   header.ranks = static_cast<uint16_t>(hosts_.ranks());
   header.ll_flag_mask = (1U << settings_.tuning.ll_flag_bits) - 1;
-  header.is_collective = true;
-  header.scratch_slots = scratch_slots_;
-  header.scratch = scratch_ ? scratch_->data() : nullptr;
-  return header;
-}
-
-LaunchHeader CudaLinks::message_header() const {
-  LaunchHeader header = collective_header();
-  header.links = message_layout(share_.blocks());
-  header.counters += size_t{collective_layout(share_.blocks()).lanes} * health_.members().ranks;
-  header.is_collective = false;
-  header.scratch = nullptr;  // Messages are coded straight from and into their tensors.
+  header.is_collective = use != LinkUse::kMessages;
+  // The other links carry only copies, which are coded straight from and into their tensors.
+  if (use == LinkUse::kCollectives && scratch_) {
+    header.scratch_slots = scratch_slots_;
+    header.scratch = scratch_->data();
+  }
   return header;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <mutex>
 #include <span>
 #include <vector>
@@ -9,7 +10,9 @@
 #include "engine/cuda/device/staging_share.h"
 #include "engine/cuda/executor.h"
 #include "engine/cuda/launch_builder.h"
+#include "engine/cuda/layouts.h"
 #include "engine/cuda/proxy/remotes.h"
+#include "engine/cuda/rank_label.h"
 #include "engine/group_context.h"
 #include "net/local/connector.h"
 #include "net/local/device_chunk.h"
@@ -20,7 +23,7 @@ namespace mycoll {
 // The memory that a group's kernels work with: inboxes, counters and the status page. The device's
 // context must be current for every call.
 //
-// An inbox has lanes for collectives, and then lanes for messages (sends and receives). On one
+// The inbox for a rank of this host has the lanes for each LinkUse in turn. On one
 // host, their number follows its owner's StagingShare, and ranks use those that they all have.
 // Across hosts, ranks cannot all ask each other for their shares, so the number is fixed.
 class CudaLinks {
@@ -33,22 +36,25 @@ class CudaLinks {
   // The links to other hosts. Null unless the group's kernels cross the network.
   [[nodiscard]] const CudaRemotes* remotes() const { return remotes_.get(); }
 
-  // Connects to `peers`. Waits for those on this host, reporting a stall as one of `awaited`;
-  // remote ones connect in the background. A failure aborts the group and throws a Fault.
-  void connect(const std::vector<int>& peers, const AwaitedCall& awaited);
+  // Makes the links to `peers` for `use`. Waits for those on this host, reporting a stall as one of
+  // `awaited`; remote ones connect in the background. A failure aborts the group and throws a
+  // Fault.
+  void connect(const std::vector<int>& peers, LinkUse use, const AwaitedCall& awaited);
   // The policy for waiting for local peers on behalf of `awaited`, which lets other threads in.
   [[nodiscard]] WaitPolicy wait_policy(const AwaitedCall& awaited) const;
   // Whether kernels may name `peer`. For a remote one, the network connection may still be pending.
-  [[nodiscard]] bool is_connected(int peer) const {
-    return collective_peers_[peer].memory.inbox != nullptr;
+  [[nodiscard]] bool is_connected(int peer, LinkUse use) const {
+    return peers(use)[peer].memory.inbox != nullptr;
   }
   // The name of the transport to `peer`. Empty until connected.
   [[nodiscard]] std::string_view transport_to(int peer) const;
 
-  // Whether LinkProfile::may_code holds for any connected peer.
-  [[nodiscard]] bool has_coded_links() const { return has_coded_links_; }
-  // Allocates LaunchHeader::scratch. To be called once, when all ranks of the host are connected.
-  void allocate_scratch();
+  // Whether LinkProfile::may_code holds for some peer of `job`. Those of this host must be
+  // connected.
+  [[nodiscard]] bool has_coded_link_in(const Job& job) const;
+  // Settles the lanes for collectives, and allocates LaunchHeader::scratch. To be called once, when
+  // all ranks of the host are connected.
+  void fit_to(const GroupTopology& topology);
 
   // Frees the staging memory on the GPU. No rank's kernels may be using the links.
   void suspend();
@@ -70,48 +76,58 @@ class CudaLinks {
   // The smallest StagingShare among the host's ranks, in blocks. Valid once they are all connected.
   [[nodiscard]] uint32_t least_share() const { return least_share_; }
 
-  // New instances of the allowed transports within a host, best first, for making a Connector.
+  [[nodiscard]] const RankLabel& label() const { return label_; }
+  // New instances of the allowed transports within a host, best first, for making a Connector with
+  // label().
   [[nodiscard]] std::vector<std::shared_ptr<LocalTransport>> make_transports() const;
 
   // Copies the GroupState from the device, without waiting for the group's kernels.
   [[nodiscard]] GroupState read_state() const;
 
-  // The links for collectives, by rank.
-  [[nodiscard]] std::span<const Peer> collective_peers() const { return collective_peers_; }
-  // The links for sends and receives, by rank.
-  [[nodiscard]] std::span<const Peer> message_peers() const { return message_peers_; }
-
-  // The header for a collective's kernel, with the fields that depend on the call left zero.
-  [[nodiscard]] LaunchHeader collective_header() const;
-  // The header for a kernel of sends and receives, with the fields that depend on the calls left
-  // zero.
-  [[nodiscard]] LaunchHeader message_header() const;
+  // The links for `use`, by rank.
+  [[nodiscard]] std::span<const Peer> peers(LinkUse use) const { return set(use).peers; }
+  // The header for a kernel that runs on the links for `use`, with the fields that depend on its
+  // calls left zero. Valid for collectives after fit_to().
+  [[nodiscard]] LaunchHeader header(LinkUse use) const;
 
   // The most blocks that a kernel gets.
   [[nodiscard]] uint32_t max_blocks() const { return max_blocks_; }
-  // The limits for a collective's kernel that is alone on the GPU. They allow a worker for each
-  // lane.
-  [[nodiscard]] GridLimits collective_grid() const { return collective_grid(max_blocks_); }
-  // The limits for a collective's kernel that has been granted `blocks`, which may be zero.
-  [[nodiscard]] GridLimits collective_grid(uint32_t blocks) const;
+  // The most blocks that the job of `call` can use. A few fill PCIe, unless they also code.
+  [[nodiscard]] uint32_t max_blocks_for(const Call& call, const Job& job) const;
+  // Whether some rank of this host is reached through host memory.
+  [[nodiscard]] bool uses_host_memory() const { return is_host_memory_slow_.has_value(); }
   // How many lanes for messages both this rank and `peer` have. Valid once connected.
-  [[nodiscard]] uint32_t message_lanes_to(int peer) const { return message_lanes_[peer]; }
+  [[nodiscard]] uint32_t message_lanes_to(int peer) const {
+    return local_links_[peer].message_lanes;
+  }
 
  private:
-  struct Label;
+  // The links for one LinkUse.
+  struct LinkSet {
+    LinkLayout layout;
+    size_t first_counter;
+    std::vector<Peer> peers;  // By rank.
+  };
 
-  [[nodiscard]] LinkLayout collective_layout(uint32_t blocks) const;
-  [[nodiscard]] LinkLayout message_layout(uint32_t blocks) const;
+  // What depends on the rank at the other end.
+  struct LocalLink {
+    uint32_t message_lanes;
+    bool crosses_pcie = false;
+  };
+
+  [[nodiscard]] const LinkSet& set(LinkUse use) const { return sets_.at(static_cast<size_t>(use)); }
+  [[nodiscard]] LinkSet& set(LinkUse use) { return sets_.at(static_cast<size_t>(use)); }
   [[nodiscard]] size_t counter_bytes() const;
-  [[nodiscard]] Label label_of(int rank) const;
-  [[nodiscard]] size_t inbox_bytes(uint32_t blocks) const;
-  // What is added to an inbox's address for message_layout(), if its owner's share is `blocks`.
-  [[nodiscard]] size_t messages_at(uint32_t blocks) const;
+  [[nodiscard]] RankLabel label_of(int rank) const;
+  // The size of an inbox whose owner's share is `blocks`, or of its lanes for the first `uses`.
+  [[nodiscard]] size_t inbox_bytes(uint32_t blocks, size_t uses = kLinkUses.size()) const;
+  [[nodiscard]] bool may_code_with(int peer) const;
+  void connect_remote(int peer, LinkUse use);
   // Adds the local peers that have connected since the last call, and adjusts the limits to them.
   void refresh();
   // The profile of the link to a rank of this host, which must be connected.
   LinkProfile profile_of(int local_peer);
-  void add_peer(const Peer& peer, uint32_t its_blocks);
+  void add_local_peer(int rank, const RankLabel& label);
 
   int device_;
   Health& health_;
@@ -120,7 +136,6 @@ class CudaLinks {
   const Hosts& hosts_;
   const Settings& settings_;
   GpuAffinity affinity_;
-  uint32_t network_lanes_;  // The fixed number of lanes for collectives across hosts; else zero.
   StagingShare share_;
   // The most blocks that every rank of this host has lanes for and can keep resident at once. Ranks
   // that are connected to all of those agree on it.
@@ -128,20 +143,19 @@ class CudaLinks {
   uint32_t least_share_;
   bool is_time_sliced_ = false;
   bool has_stream_waits_ = true;
-  std::string label_;  // This rank's Label, as text.
+  std::optional<double> pcie_bandwidth_;  // Of the rings, if the group is_bound_by_pcie().
+  RankLabel label_;
   cuda::Stream stream_;
   cuda::Pinned status_;
   cuda::DeviceBuffer counters_;
   cuda::DeviceBuffer state_;
   std::shared_ptr<DeviceChunk> scratch_;
   uint32_t scratch_slots_ = 0;
-  bool has_coded_links_ = false;
   std::optional<bool> is_host_memory_slow_;  // Empty until a link through it has been timed.
   Connector connector_;
   std::unique_ptr<CudaRemotes> remotes_;
-  std::vector<Peer> collective_peers_;
-  std::vector<Peer> message_peers_;
-  std::vector<uint32_t> message_lanes_;
+  std::array<LinkSet, kLinkUses.size()> sets_{};
+  std::vector<LocalLink> local_links_;  // By rank. A remote rank's keeps its first value.
 };
 
 }  // namespace mycoll

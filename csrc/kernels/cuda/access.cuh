@@ -13,11 +13,12 @@ enum class PortKind : uint8_t { kTensor, kStreamedTensor, kSlot, kFlaggedSlot };
 struct alignas(16) Port {
   std::byte* data;
   uint32_t flag;  // For a flagged slot: the flag that marks this message's lines.
+  uint16_t peer;  // For a flagged slot: the peer's rank.
   PortKind kind;
-  uint8_t peer;  // The peer's rank. Only valid for flagged slots, whose groups are on one host.
-  bool partial;  // Holds an unfinished reduction, in the wide type.
-  bool scaled;   // To be multiplied by PREMUL_SUM's factor.
+  bool partial : 1;  // Holds an unfinished reduction, in the wide type.
+  bool scaled : 1;   // To be multiplied by PREMUL_SUM's factor.
 };
+static_assert(sizeof(Port) == kPackBytes);
 
 // One step on one slice, as a thread sees it.
 struct Task {
@@ -32,7 +33,8 @@ struct Task {
 
 // An access policy (AlignedAccess, RaggedAccess, FlaggedAccess) reads or writes pack `index` of a
 // port, where a pack is 16 bytes. Reading is split into `fetch`, which issues the load, and `take`,
-// which uses it, so that a thread can have many loads in flight.
+// which uses it, so that a thread can have many loads in flight. `load_wide` and `store_wide` are
+// for slots of partial sums, which are whole tiles and longer than the task's slice.
 
 // Access for the Simple protocol, if every port is aligned and every pack is whole: the path for
 // bulk data.
@@ -69,6 +71,14 @@ struct RaggedAccess : AlignedAccess {
     std::byte* address = port.data + index * kPackBytes;
     if (is_whole(task, port, index)) return store_pack(address, pack);
     store_ragged(address, min(task.bytes - index * kPackBytes, kPackBytes), pack);
+  }
+  __device__ __forceinline__ static Pack load_wide(const Task& /*task*/, const Port& port,
+                                                   uint32_t index) {
+    return load_pack(port.data + index * kPackBytes);
+  }
+  __device__ __forceinline__ static void store_wide(const Task& /*task*/, const Port& port,
+                                                    uint32_t index, Pack pack) {
+    store_pack(port.data + index * kPackBytes, pack);
   }
 
  private:
@@ -116,6 +126,17 @@ struct FlaggedAccess {
     }
     __syncwarp();
     Cell::send_if(true, address_of(port, index), Cell::share_of(pack), port.flag);
+  }
+  __device__ __forceinline__ static Pack load_wide(const Task& task, const Port& port,
+                                                   uint32_t index) {
+    if (port.kind != PortKind::kFlaggedSlot) return RaggedAccess::load_wide(task, port, index);
+    return take(task, port, index, fetch(task, port, index));
+  }
+  __device__ __forceinline__ static void store_wide(const Task& task, const Port& port,
+                                                    uint32_t index, Pack pack) {
+    if (port.kind != PortKind::kFlaggedSlot)
+      return RaggedAccess::store_wide(task, port, index, pack);
+    put(task, port, index, pack);
   }
 
  private:

@@ -287,19 +287,16 @@ __device__ __forceinline__ void fold_tile(const Task& task, uint32_t first, uint
 // Where a slot of partial sums has wide pack `i` of those that narrow pack `index` grows into. They
 // lie 32 packs apart, so that a warp's accesses coalesce.
 template <int kWidening>
-__device__ __forceinline__ uint32_t wide_pack_offset(uint32_t index, uint32_t i) {
-  const uint32_t row = index / kWarpSize * kWidening + i;
-  return (row * kWarpSize + index % kWarpSize) * kPackBytes;
+__device__ __forceinline__ uint32_t wide_pack_index(uint32_t index, uint32_t i) {
+  return (index / kWarpSize * kWidening + i) * kWarpSize + index % kWarpSize;
 }
 
-// Reduces one pack for each thread, in any Simple step: ports may be unaligned or hold widened
-// partial sums, which are only ever in slots.
-template <class Format>
+// Reduces one pack for each thread, in any step by Simple or LL: ports may be unaligned or hold
+// widened partial sums, which are only ever in slots.
+template <class Format, class Access>
 __device__ __forceinline__ void fold_any_pack(const Task& task, uint32_t index) {
   using Sum = Accumulator<Format, 1>;
-  const auto wide_pack = [&](const Port& port, int i) {
-    return port.data + wide_pack_offset<Sum::kWidening>(index, i);
-  };
+  const auto wide_index = [&](int i) { return wide_pack_index<Sum::kWidening>(index, i); };
 
   Sum sum{};
   Sum stack[kMostSpills];
@@ -310,9 +307,10 @@ __device__ __forceinline__ void fold_any_pack(const Task& task, uint32_t index) 
     Sum term;
     if (port.partial) {
 #pragma unroll
-      for (int i = 0; i < Sum::kWidening; ++i) term.set_wide(i, load_pack(wide_pack(port, i)));
+      for (int i = 0; i < Sum::kWidening; ++i)
+        term.set_wide(i, Access::load_wide(task, port, wide_index(i)));
     } else {
-      term.set_narrow(0, RaggedAccess::fetch(task, port, index));
+      term.set_narrow(0, Access::take(task, port, index, Access::fetch(task, port, index)));
     }
     term.scale_if(port.scaled, task.launch);
     add_pairwise(sum, spill, term, source, task.sources, task.launch.op);
@@ -321,13 +319,14 @@ __device__ __forceinline__ void fold_any_pack(const Task& task, uint32_t index) 
   if (!task.ports[task.sources].partial) {
     sum.finish(task.launch);
     const Pack packs[1] = {sum.narrow(0)};
-    return put_everywhere<RaggedAccess>(task, index, index + 1, packs);
+    return put_everywhere<Access>(task, index, index + 1, packs);
   }
 #pragma unroll 1
   for (uint32_t destination = 0; destination < task.destinations; ++destination) {
     const Port port = task.ports[task.sources + destination];
 #pragma unroll
-    for (int i = 0; i < Sum::kWidening; ++i) store_pack(wide_pack(port, i), sum.wide(i));
+    for (int i = 0; i < Sum::kWidening; ++i)
+      Access::store_wide(task, port, wide_index(i), sum.wide(i));
   }
 }
 

@@ -33,6 +33,16 @@ __device__ __forceinline__ void store_relaxed(uint64_t* address, uint64_t value)
 
 __device__ __forceinline__ void release_fence() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 
+// As atomicInc(), but it also releases and acquires among the threads of this GPU.
+__device__ __forceinline__ uint32_t count_in_order(uint32_t* counter, uint32_t last) {
+  uint32_t before;
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+               : "=r"(before)
+               : "l"(counter), "r"(last)
+               : "memory");
+  return before;
+}
+
 // Loads 16 aligned bytes, relaxed and at system scope. Here and in store_pack(), each 8-byte half
 // is atomic, which is all that LL relies on.
 __device__ __forceinline__ Pack load_pack(const std::byte* address) {

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/layout/proxy_control.h"
+#include "kernels/cuda/link_delay.cuh"
 #include "kernels/cuda/memory.cuh"
 #include "kernels/cuda/wait.cuh"
 
@@ -25,6 +26,7 @@ __device__ __forceinline__ void write_header(std::byte* header, Signature signat
   const auto line = [&](uint64_t word) {
     return Pack{static_cast<uint32_t>(word), flag, static_cast<uint32_t>(word >> 32), flag};
   };
+  note_departure(header);
   store_pack(header, line(signature.identity));
   store_pack(header + kPackBytes, line(signature.bytes));
 }
@@ -44,7 +46,7 @@ __device__ __forceinline__ bool try_read_header(const std::byte* header, uint32_
     second = bits_as<Pack>(ulonglong2{load_relaxed(halves), load_acquire(halves + 1)});
   }
   signature = {first.x | uint64_t{first.z} << 32, second.x | uint64_t{second.z} << 32};
-  return has_flag(first, flag) && has_flag(second, flag);
+  return has_flag(first, flag) && has_flag(second, flag) && !is_still_in_transit(header);
 }
 
 // A tile is the data that a warp sends at once, and a cell (LlCell, Ll128Cell) is one thread's
@@ -162,6 +164,15 @@ __device__ __forceinline__ uint64_t* credit_in(const LaunchHeader& launch, uint3
   return reinterpret_cast<uint64_t*>(inbox + launch.links.credit(lane));
 }
 
+// How many of our messages the peer has consumed, from the word at credit_in() of our inbox.
+__device__ __forceinline__ uint64_t load_credit(const uint64_t* word) {
+  uint64_t credit = load_relaxed(word);
+  for (uint32_t slot = 0; slot < kSlotDepth; ++slot)
+    credit -=
+        is_still_in_transit(reinterpret_cast<const std::byte*>(word), credit - 1) && credit > 0;
+  return credit;
+}
+
 // For a peer on another host: the base address of the staging memory that holds the lane's slots.
 // Null until the proxy has connected to that peer.
 __device__ __forceinline__ std::byte* load_proxy_slots(const LaunchHeader& launch, uint32_t lane,
@@ -210,6 +221,7 @@ __device__ __forceinline__ void return_slot(const LaunchHeader& launch, uint32_t
     clean_ll_slot(peer.inbox + launch.links.slot(lane, message, Protocol::kLl),
                   launch.links.slot_stride() - launch.links.slot_bytes);
   }
+  note_departure(peer.outbox + launch.links.credit(lane), message);
   store_relaxed(credit_in(launch, lane, peer.outbox), message + 1);
 }
 

@@ -136,6 +136,7 @@ void Connector::handle(const IpcMessage& message, const WaitPolicy& wait_policy)
     attempt(pair.problem, [&] {
       if (message.fds.size() != 1) throw Error("an offer came without its memory");
       connection.peer_label = message.text;
+      transports_[pair.attempt]->check_peer(message.text);
       const int self = members_.rank;
       connection.outbox =
           transports_[pair.attempt]->open(message.fds[0], inbox_bytes_(message.text), self);

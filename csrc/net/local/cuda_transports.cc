@@ -102,9 +102,14 @@ class DeviceRegion final : public ProbedRegion {
 
 class P2pTransport final : public LocalTransport {
  public:
-  P2pTransport(int device, cudaStream_t stream) : device_(device), prober_(stream) {}
+  P2pTransport(int device, cudaStream_t stream, std::function<bool(const std::string&)> is_too_far)
+      : device_(device), prober_(stream), is_too_far_(std::move(is_too_far)) {}
 
   [[nodiscard]] std::string_view name() const override { return "p2p"; }
+
+  void check_peer(const std::string& label) const override {
+    if (is_too_far_(label)) throw Error("the GPUs are further apart than NCCL_P2P_LEVEL allows");
+  }
 
   Offer create(size_t bytes, int writer) override {
     const Placement placement(bytes, writer);
@@ -134,6 +139,7 @@ class P2pTransport final : public LocalTransport {
  private:
   int device_;
   Prober prober_;
+  std::function<bool(const std::string&)> is_too_far_;
   std::map<size_t, std::weak_ptr<DeviceChunk>> own_chunks_;
 };
 
@@ -174,8 +180,9 @@ class PinnedShmTransport final : public LocalTransport {
 
 }  // namespace
 
-std::shared_ptr<LocalTransport> make_p2p_transport(int device, cudaStream_t stream) {
-  return std::make_shared<P2pTransport>(device, stream);
+std::shared_ptr<LocalTransport> make_p2p_transport(
+    int device, cudaStream_t stream, std::function<bool(const std::string& label)> is_too_far) {
+  return std::make_shared<P2pTransport>(device, stream, std::move(is_too_far));
 }
 
 std::shared_ptr<LocalTransport> make_pinned_shm_transport(cudaStream_t stream, int numa_node) {

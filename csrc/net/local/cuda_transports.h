@@ -2,13 +2,18 @@
 // are used or destroyed, and `stream` must outlive them.
 #pragma once
 
+#include <functional>
+
 #include "net/local/transport.h"
 #include "os/cuda_api.h"
 
 namespace mycoll {
 
 // The transport whose inboxes are GPU memory, reached over NVLink or PCIe, or on a shared GPU.
-std::shared_ptr<LocalTransport> make_p2p_transport(int device, cudaStream_t stream);
+// `is_too_far` says, from a peer's Connector label, whether to leave that peer to the next
+// transport.
+std::shared_ptr<LocalTransport> make_p2p_transport(
+    int device, cudaStream_t stream, std::function<bool(const std::string& label)> is_too_far);
 
 // The transport whose inboxes are pinned host memory, for GPUs that cannot reach each other. It
 // places this rank's inboxes on `numa_node`, unless that is negative.

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "os/fd.h"
@@ -51,6 +52,9 @@ class LocalTransport {
 
   // The name for logs and MYCOLL_TRANSPORTS, such as "shm". Not empty, and in static storage.
   [[nodiscard]] virtual std::string_view name() const = 0;
+  // Throws an Error if this transport is not to be used with the rank that has this Connector
+  // label.
+  virtual void check_peer(const std::string& /*label*/) const {}
   // Creates a zeroed inbox of `bytes` bytes, which this rank reads and rank `writer` writes.
   virtual Offer create(size_t bytes, int writer) = 0;
   // Maps a peer's inbox for writing. `handle` comes from the peer's create(), and is closed after

@@ -8,16 +8,15 @@
 
 namespace mycoll {
 
-// Connections of one topic that share an epoll and are polled together, by one thread at a time.
+// Connections that share an epoll and are polled together, by one thread at a time.
 class ConnectionSet {
  public:
-  ConnectionSet(const GroupInfo& group, Network& network, TrafficMeter& meter, Topic topic)
-      : group_(group), network_(network), meter_(meter), topic_(topic) {}
+  ConnectionSet(const GroupInfo& group, Network& network, TrafficMeter& meter)
+      : group_(group), network_(network), meter_(meter) {}
 
   // Adds a connection, which lives as long as this set. `staging` must outlive the set.
-  Connection& open(int peer, int stripe, const Staging& staging) {
-    return connections_.emplace_back(group_, network_, meter_, ConnectionId{peer, topic_, stripe},
-                                     staging, epoll_, schedule_);
+  Connection& open(const ConnectionId& id, const Staging& staging) {
+    return connections_.emplace_back(group_, network_, meter_, id, staging, epoll_, schedule_);
   }
 
   // Polls the connections that a PollSchedule picks, and returns whether anything happened. Throws
@@ -64,7 +63,6 @@ class ConnectionSet {
   const GroupInfo& group_;
   Network& network_;
   TrafficMeter& meter_;
-  Topic topic_;
   Epoll epoll_;
   PollSchedule schedule_;
   std::deque<Connection> connections_;

@@ -23,9 +23,10 @@ inline constexpr uint32_t kLeastTimedBytes = 16 << 10;
 // GPU memory that a NIC may be able to reach by GPUDirect RDMA.
 struct DeviceMemory {
   std::byte* data = nullptr;    // Null if there is none.
-  int dma_buf = -1;             // A dma-buf descriptor for `data`, or -1 if there is none.
+  int dma_buf = -1;             // A dma-buf that holds `data`, or -1 if there is none.
   std::vector<PortPath> ports;  // The GPU's distance from each port, its assigned port first.
   bool needs_flush = false;     // A NIC's writes may still be in flight at their completion.
+  uint64_t dma_buf_offset = 0;  // Of `data`.
 };
 
 // The slots for one peer: an inbox, and at `layout.end()` the outbox from which the peer's inbox is

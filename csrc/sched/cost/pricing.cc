@@ -7,9 +7,10 @@ namespace mycoll {
 namespace {
 
 // The latency of one hop in microseconds, by Protocol and PathKind, from NCCL's tuning constants. A
-// hop within one device is counted in the executor's overheads instead.
+// hop within one device is counted in the executor's overheads instead. The network always carries
+// Simple.
 constexpr std::array<std::array<double, kPathKinds>, kProtocols.size()> kLatencies{
-    {{0, 3.4, 5.7, 5.7, 5.7, 14}, {0, 0.6, 1.0, 1.0, 1.0, 2.7}, {0, 1.9, 2.5, 2.5, 2.5, 4.0}}};
+    {{0, 3.4, 5.7, 5.7, 5.7, 14}, {0, 0.6, 1.0, 1.0, 1.0, 14}, {0, 1.9, 2.5, 2.5, 2.5, 14}}};
 
 // Bytes on the wire for each byte of payload, by Protocol.
 constexpr std::array<double, kProtocols.size()> kWireBytes{1, 2, 128.0 / 120};
@@ -106,6 +107,7 @@ double Pricing::bytes_on(const Resource& resource, const Volume& volume) const {
       (resource.kind == Resource::kNic && resource.bandwidth < codes_below_)) {
     return coded_bytes_in(volume, coded_sizes_);
   }
+  if (resource.kind == Resource::kNic) return coded_bytes_in(volume, CodedSizes());  // No flags.
   if (resource.kind != Resource::kMemory || part_.protocol != Protocol::kLl128)
     return bytes_in(volume);
   constexpr double kCachedCost = 0.75;  // LL128's slots are small enough to stay in the cache.

@@ -115,7 +115,7 @@ TEST(Settings, NcclsSettingsForLargeFabricsAreRead) {
                   {"NCCL_IB_ECE_ENABLE", "0"},
                   {"NCCL_CROSS_NIC", "0"}}),
             std::tuple(4, false, false, true));
-  using enum GpuDirectReach;
+  using enum PcieReach;
   for (const auto& [level, reach] : {std::pair("LOC", kNone),
                                      {"0", kNone},
                                      {"pix", kPcieSwitch},
@@ -125,7 +125,10 @@ TEST(Settings, NcclsSettingsForLargeFabricsAreRead) {
                                      {"5", kHost}}) {
     EXPECT_EQ(settings_with({{"NCCL_NET_GDR_LEVEL", level}}).network.gpu_direct_reach, reach)
         << level;
+    EXPECT_EQ(settings_with({{"NCCL_P2P_LEVEL", level}}).p2p_reach, reach) << level;
   }
+  const Settings nvlink_only = settings_with({{"NCCL_P2P_LEVEL", "NVL"}});
+  EXPECT_TRUE(nvlink_only.p2p_reach == kNone && nvlink_only.transports.p2p);
 }
 
 TEST(Settings, NoValueOfNcclsIsAnError) {

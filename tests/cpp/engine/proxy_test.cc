@@ -105,7 +105,7 @@ class Rig {
   // Exchanges messages with the peer on every lane, and returns the address at which the proxy put
   // the slots.
   std::byte* exchange() {
-    proxy_->add(peer_, 0, staging_, host());
+    proxy_->add({peer_, Topic::kCudaLinks}, staging_, host());
     ProxyThread::number(0).add(proxy_);
     std::byte* slots = nullptr;
     for (uint32_t lane = 0; lane < kLayout.lanes; ++lane) {

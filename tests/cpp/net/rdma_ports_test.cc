@@ -84,12 +84,12 @@ TEST(Ports, AGpuGetsTheNearestThatMayBeUsed) {
   const GpuAffinity beside(machine, machine.gpus[7], ports);
   EXPECT_EQ(beside.port_paths.at(0).port, "mlx5_3:1");
   EXPECT_TRUE(beside.port_paths.at(0).is_within(NetworkSettings().gpu_direct_reach));
-  EXPECT_FALSE(beside.port_paths.at(0).is_within(GpuDirectReach::kNone));
+  EXPECT_FALSE(beside.port_paths.at(0).is_within(PcieReach::kNone));
   EXPECT_EQ(beside.cores, (std::vector{2, 3}));
   const GpuAffinity further(machine, machine.gpus[4], ports);
   EXPECT_EQ(further.port_paths.at(0).port, "mlx5_3:1");
   EXPECT_FALSE(further.port_paths.at(0).is_within(NetworkSettings().gpu_direct_reach));
-  EXPECT_TRUE(further.port_paths.at(0).is_within(GpuDirectReach::kHost));
+  EXPECT_TRUE(further.port_paths.at(0).is_within(PcieReach::kHost));
   EXPECT_EQ(further.port_paths.at(1).kind, PathKind::kAcrossSockets);
   EXPECT_EQ(GpuAffinity(machine, machine.gpus[4], {}).rank_topology.has_rdma, 0U);
 }

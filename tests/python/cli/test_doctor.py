@@ -324,6 +324,7 @@ def test_the_link_meter_notices_changed_data(rank):
         (gpu_placements(2), "p2p", "ok"),
         (gpu_placements(2), "shm", "note"),
         (gpu_placements(2, peers=["bus1"]), "shm", "problem"),
+        (gpu_placements(2, peers=["bus1"], kinds={"bus1": "host bridge"}), "shm", "note"),
         (
             [
                 replace(placement, allows_p2p=False)

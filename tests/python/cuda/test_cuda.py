@@ -1,8 +1,11 @@
 """Behaviour specific to CUDA tensors: stream ordering, tensor lifetimes and transports."""
 
+import json
 import os
+import tempfile
 import time
 import weakref
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -33,13 +36,29 @@ def test_links_through_pinned_host_memory(rank):
     dist.destroy_process_group(group)
 
 
+@pytest.mark.ranks(2, 4)
+@pytest.mark.one_host
+def test_uncoded_calls_through_host_memory_take_few_blocks(rank):
+    env = {"MYCOLL_TRANSPORTS": "shm", "MYCOLL_EXECUTOR": "fused", "MYCOLL_COMPRESSION": "off"}
+    with rank.passing_group(env) as group, tempfile.NamedTemporaryFile() as trace:
+        dist.barrier(group)
+        with torch.profiler.profile() as profiler:
+            for seed, collective in enumerate(COLLECTIVES):
+                Scenario(collective, count=700_001, seed=seed).check(rank, group)
+        profiler.export_chrome_trace(trace.name)
+        events = json.loads(Path(trace.name).read_text())["traceEvents"]
+    grids = [one["args"]["grid"][0] for one in events if "_mycoll_" in one.get("name", "")]
+    assert max(grids) <= 8
+
+
 @pytest.mark.ranks(2)
 @pytest.mark.one_host
 def test_p2p_is_preferred(rank):
-    dist.all_reduce(rank.tensor([1.0]))
     gpus = range(min(rank.size, torch.cuda.device_count()))
-    if all(a == b or torch.cuda.can_device_access_peer(a, b) for a in gpus for b in gpus):
-        assert transports(rank, dist.group.WORLD) == {"p2p"}
+    with rank.passing_group({"NCCL_P2P_LEVEL": "SYS"}) as group:
+        dist.all_reduce(rank.tensor([1.0]), group=group)
+        if all(a == b or torch.cuda.can_device_access_peer(a, b) for a in gpus for b in gpus):
+            assert transports(rank, group) == {"p2p"}
 
 
 @pytest.mark.ranks(2, 4)

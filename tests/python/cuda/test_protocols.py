@@ -28,6 +28,14 @@ def test_every_collective_by_a_forced_protocol(rank, protocol):
             Scenario(name, next(dtypes), count, seed=seed).check(rank, group)
 
 
+@pytest.mark.ranks(3, 4)
+@pytest.mark.parametrize("algorithm", ["ring", "tree"])
+def test_ll_carries_running_sums_in_the_wide_type(rank, algorithm):
+    with rank.passing_group(forcing("ll", MYCOLL_ALGO=algorithm, MYCOLL_MAX_CTAS="2")) as group:
+        for dtype, count in itertools.product([torch.bfloat16, torch.int8], [1, 500, 40_003]):
+            Scenario("all_reduce", dtype, count, offset=count % 2).check(rank, group)
+
+
 @pytest.mark.parametrize("protocol", ["ll", "ll128"])
 @pytest.mark.parametrize("algorithm", ["oneshot", "twoshot"])
 def test_the_specialised_all_reduce(rank, algorithm, protocol):

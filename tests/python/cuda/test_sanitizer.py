@@ -19,6 +19,7 @@ PROGRAM = """
         {"MYCOLL_ALGO": "oneshot"},
         {"MYCOLL_ALGO": "twoshot", "MYCOLL_PROTO": "ll128"},
         {"MYCOLL_EXECUTOR": "stream"},
+        {"MYCOLL_TRANSPORTS": "shm"},
         {"MYCOLL_ALGO": "ring", "MYCOLL_HOSTID": str(rank)},
     ):
         group = me.new_group(env=settings, ll_flag_bits=2)

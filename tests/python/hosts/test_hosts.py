@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -44,6 +45,39 @@ def test_hosts_of_unequal_size_with_interleaved_ranks(rank, algorithm):
             Scenario(collective, dtype, count, is_async=seed % 2 == 0, seed=seed).check(rank, group)
     for peer, transport in transports(rank, group).items():
         assert transport in (("p2p", "shm") if hosts[peer] == hosts[rank.index] else ("tcp",))
+    dist.destroy_process_group(group)
+
+
+@pytest.mark.device("cuda")
+@pytest.mark.one_host
+@pytest.mark.ranks(3, 4)
+@pytest.mark.parametrize("algorithm", ["auto", "ring", "tree", "pairwise"])
+def test_ll_within_hosts_beside_simple_between_them(rank, algorithm):
+    """Running sums of the narrow types cross both kinds of link in the wide type. Flags wrap."""
+    env = {"MYCOLL_ALGO": algorithm, "MYCOLL_PROTO": "ll", "MYCOLL_COMPRESSION": "lossless"}
+    group = placed(rank, "abab", env | {"MYCOLL_MAX_CTAS": "1"}, ll_flag_bits=2)
+    for seed, collective in enumerate(COLLECTIVES):
+        for dtype, count in (torch.float32, 2500), (torch.bfloat16, 1001), (torch.int8, 77):
+            Scenario(collective, dtype, count, offset=seed % 2, seed=seed).check(rank, group)
+    dist.destroy_process_group(group)
+
+
+@pytest.mark.device("cuda")
+@pytest.mark.one_host
+@pytest.mark.ranks(3)
+def test_exchanges_share_a_small_pool(rank):
+    def staged_bytes():
+        maps = re.findall(r"(\w+)-(\w+) .*memfd:mycoll", Path("/proc/self/maps").read_text())
+        return sum(int(end, 16) - int(begin, 16) for begin, end in maps)
+
+    pool = 1 << 20
+    group = placed(rank, "abacbada", {"MYCOLL_COMPRESSION": "lossless"}, net_pool_bytes=pool)
+    dist.all_reduce(rank.tensor([1.0]), group=group)
+    before = staged_bytes()
+    Scenario("all_to_all_single").check(rank, group)
+    assert staged_bytes() - before <= pool
+    for seed, collective in enumerate(2 * COLLECTIVES):
+        Scenario(collective, count=(3, 200_001)[seed % 2], seed=seed).check(rank, group)
     dist.destroy_process_group(group)
 
 

@@ -29,9 +29,13 @@ void Kernel::launch(LaunchConfig config, cudaStream_t stream) const {
   std::array<void*, 5> argument{CU_LAUNCH_PARAM_BUFFER_POINTER, config.argument,
                                 CU_LAUNCH_PARAM_BUFFER_SIZE, &config.argument_bytes,
                                 CU_LAUNCH_PARAM_END};
-  CUlaunchAttribute early{};
-  early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-  early.value.programmaticStreamSerializationAllowed = 1;
+  std::array<CUlaunchAttribute, 2> attributes{};
+  // From Hopper on, a fence waits only for the writes of its own domain. Those of compute kernels
+  // then do not wait for our writes to peers. Older GPUs ignore the domain.
+  attributes[0].id = CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN;
+  attributes[0].value.memSyncDomain = CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE;
+  attributes[1].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  attributes[1].value.programmaticStreamSerializationAllowed = 1;
   const CUlaunchConfig driver_config{config.blocks,
                                      1,
                                      1,
@@ -40,8 +44,8 @@ void Kernel::launch(LaunchConfig config, cudaStream_t stream) const {
                                      1,
                                      0,
                                      stream,
-                                     &early,
-                                     starts_early_ ? 1U : 0U};
+                                     attributes.data(),
+                                     starts_early_ ? 2U : 1U};
   cuda::check(cuda::driver().cuLaunchKernelEx(&driver_config, function_, nullptr, argument.data()),
               "cuLaunchKernelEx");
 }

@@ -10,6 +10,19 @@
 #include "engine/executor_profiles.h"
 
 namespace mycoll {
+namespace {
+
+// Each poll of a payload in host memory reads all of it over PCIe again. Polling the header first
+// costs a round trip instead, which only small calls would notice.
+constexpr uint64_t kMostSlicesPolledOverPcie = 8;
+
+// Whether some message has so much to move that it gains by more threads.
+bool are_heavy(std::span<const Job> messages) {
+  constexpr uint64_t kMostLightBytes = 512 << 10;
+  return std::ranges::max_element(messages, {}, &Job::total_bytes)->total_bytes() > kMostLightBytes;
+}
+
+}  // namespace
 
 FusedExecutor::FusedExecutor(CudaLinks& links, const KernelLibrary& kernels, SmBudget& budget,
                              GroupContext& context)
@@ -23,22 +36,39 @@ FusedExecutor::FusedExecutor(CudaLinks& links, const KernelLibrary& kernels, SmB
       settings_(group_.settings),
       builder_(settings_.tuning.cuda_argument_limit) {}
 
-void FusedExecutor::plan_for(GroupTopology topology) {
+void FusedExecutor::plan_for(const GroupTopology& topology) {
   if (topology.is_tightly_coupled()) segments_.emplace(links_.device(), group_, local_peers_);
-  collectives_ = std::make_unique<Planning>(
-      members_.rank, cuda_caps(settings_, links_.hosts(), links_.collective_header().links),
-      std::move(topology), Sequence::kCuda);
+  for (const LinkUse use : {LinkUse::kCollectives, LinkUse::kExchanges}) {
+    const LinkLayout layout = links_.header(use).links;
+    if (layout.lanes == 0) continue;
+    collectives_.try_emplace(use, members_.rank, cuda_caps(settings_, topology, layout), topology);
+  }
 }
 
 void FusedExecutor::launch_collectives(std::span<const Call> calls, uint32_t number,
                                        StreamOrder& order, const StreamState& on) {
+  while (!calls.empty()) {
+    const LinkUse use = use_for(calls.front());
+    size_t count = 1;
+    while (count < calls.size() && use_for(calls[count]) == use) ++count;
+    launch_collectives_on(use, calls.first(count), number, order, on);
+    calls = calls.subspan(count);
+    number += count;
+  }
+}
+
+void FusedExecutor::launch_collectives_on(LinkUse use, std::span<const Call> calls, uint32_t number,
+                                          StreamOrder& order, const StreamState& on) {
+  Collectives& collectives = collectives_.at(use);
   std::vector<Job>& jobs = collective_jobs_;
   jobs.clear();
   uint64_t slices = 0;
+  uint32_t max_blocks = 0;
   for (const Call& call : calls) {
-    Job& job = jobs.emplace_back(collectives_->planner.prepare(call, number++));
-    lane_cursor_.assign(call, job);
+    Job& job = jobs.emplace_back(collectives.planning.planner.prepare(call, number++));
+    collectives.lane_cursor.assign(call, job);
     slices += job.slices;
+    max_blocks = std::max(max_blocks, links_.max_blocks_for(call, job));
   }
   size_t peers = members_.ranks - 1;
   // The other ranks of this host are connected already. Remote ones, and the link from this rank to
@@ -49,16 +79,16 @@ void FusedExecutor::launch_collectives(std::span<const Call> calls, uint32_t num
   if (links_.remotes() != nullptr || std::ranges::any_of(jobs, sends_to_self)) {
     std::vector<int> named = peers_of(jobs);
     peers = named.size();
-    connect_to(std::move(named), jobs.front().awaited);
+    connect_to(std::move(named), use, jobs.front().awaited);
   }
 
-  GridLimits grid = links_.collective_grid();
-  const auto wanted =
-      static_cast<uint32_t>(std::min<uint64_t>({slices, jobs.front().lanes, grid.blocks}));
+  const uint32_t lanes = jobs.front().lanes;
+  GridLimits grid = collective_grid(max_blocks, lanes);
+  const auto wanted = static_cast<uint32_t>(std::min<uint64_t>({slices, lanes, grid.blocks}));
   const SmBudget::Grant grant(
       std::array{order.claim()},
-      {wanted, std::min(wanted, links_.collective_grid(0).blocks), false, on.stream, on.capture});
-  if (grant.blocks() < wanted) grid = links_.collective_grid(grant.blocks());
+      {wanted, std::min(wanted, collective_grid(0, lanes).blocks), false, on.stream, on.capture});
+  if (grant.blocks() < wanted) grid = collective_grid(grant.blocks(), lanes);
   order.before_launch(on);
   for (size_t done = 0; done < calls.size();) {
     done +=
@@ -67,10 +97,16 @@ void FusedExecutor::launch_collectives(std::span<const Call> calls, uint32_t num
   order.after_launch(on);
 }
 
+GridLimits FusedExecutor::collective_grid(uint32_t blocks, uint32_t lanes) const {
+  if (may_cut_plans(members_.ranks, settings_.tuning.cuda_argument_limit))
+    blocks = std::max(blocks, ceil_div(lanes, kMaxWorkersPerBlock));
+  return GridLimits::granted(blocks, lanes);
+}
+
 MessageTicket FusedExecutor::launch_messages(std::span<const Call> calls, const StreamState& on) {
   std::vector<int> peers;
   for (const Call& call : calls) peers.push_back(static_cast<int>(call.root));
-  connect_to(std::move(peers), {summary_of(calls.front(), 0, Sequence::kCuda)});
+  connect_to(std::move(peers), LinkUse::kMessages, {summary_of(calls.front(), 0, Sequence::kCuda)});
 
   MessageTicket ticket{.number = ++message_launches_};
   const std::vector<Exchange> exchanges = in_rounds(calls, members_);
@@ -105,9 +141,9 @@ FusedExecutor::MessageLink& FusedExecutor::link_for(const Call& message) {
   return message_links_.try_emplace(link_of(message), budget_, message, slot).first->second;
 }
 
-void FusedExecutor::connect_to(std::vector<int> peers, const AwaitedCall& awaited) {
-  std::erase_if(peers, [&](int peer) { return links_.is_connected(peer); });
-  if (!peers.empty()) links_.connect(peers, awaited);
+void FusedExecutor::connect_to(std::vector<int> peers, LinkUse use, const AwaitedCall& awaited) {
+  std::erase_if(peers, [&](int peer) { return links_.is_connected(peer, use); });
+  if (!peers.empty()) links_.connect(peers, use, awaited);
   if (links_.remotes() != nullptr) ProxyThread::wake_all();
 }
 
@@ -116,7 +152,7 @@ size_t FusedExecutor::launch_leading(std::span<const Call> calls, std::span<cons
                                      cudaStream_t stream) {
   const Call& call = calls.front();
   const Job& job = jobs.front();
-  LaunchHeader header = header_for(job, links_.collective_header());
+  LaunchHeader header = header_for(job, links_.header(use_for(call)));
   header.streaming = job.total_bytes() >= settings_.tuning.cuda_streaming_from;
   header.is_timed = is_worth_timing(call);
   builder_.begin(header);
@@ -127,7 +163,7 @@ size_t FusedExecutor::launch_leading(std::span<const Call> calls, std::span<cons
   if (count > 1) {
     for (const Job& coalesced : jobs.first(count)) builder_.add(coalesced, 0);
     interpreter_for(jobs.first(count))
-        .launch(builder_.finish(links_.collective_peers(), grid), stream);
+        .launch(builder_.finish(links_.peers(use_for(call)), grid), stream);
   } else if (is_in_place(call.collective) && job.first_output != 0 &&
              program_bytes_of(job) > builder_.room(most_peers)) {
     launch_in_place(call, job, header, grid, stream);
@@ -141,13 +177,16 @@ size_t FusedExecutor::launch_leading(std::span<const Call> calls, std::span<cons
 void FusedExecutor::launch_alone(const Call& call, const Job& job, LaunchHeader header,
                                  const GridLimits& grid, cudaStream_t stream) {
   header.follows_zero_copy = try_zero_copy(call, job, header, grid, stream);
-  const std::span<const Peer> peers = links_.collective_peers();
+  const std::span<const Peer> peers = links_.peers(use_for(call));
   // A direct kernel's worker serves only one lane. The interpreter sends the same messages.
   if (job.kernel.family == KernelChoice::kDirect &&
       grid.workers() >= std::min<uint64_t>(job.slices, job.lanes)) {
     DirectLaunch direct;
     direct.header = header;
-    direct.polls_header_first = call.bytes() >= settings_.tuning.cuda_header_first_from;
+    direct.polls_header_first = links_.uses_host_memory()
+                                    ? job.slices > kMostSlicesPolledOverPcie
+                                    : job.parts[0].protocol == Protocol::kLl128 &&
+                                          call.bytes() >= settings_.tuning.cuda_header_first_from;
     direct.tears_lines = settings_.tuning.ll128_tears != 0;
     kernels_.direct(job.kernel.shape, job.parts[0].protocol, job.dtype)
         .launch(build_direct(direct, job, members_.rank, peers, grid), stream);
@@ -170,7 +209,8 @@ void FusedExecutor::launch_in_place(const Call& call, Job job, const LaunchHeade
 }
 
 bool FusedExecutor::may_code(std::span<const Job> jobs) const {
-  return links_.has_coded_links() && std::ranges::any_of(jobs, &Job::may_code);
+  return std::ranges::any_of(
+      jobs, [&](const Job& job) { return job.may_code && links_.has_coded_link_in(job); });
 }
 
 const Kernel& FusedExecutor::interpreter_for(std::span<const Job> jobs) const {
@@ -179,7 +219,9 @@ const Kernel& FusedExecutor::interpreter_for(std::span<const Job> jobs) const {
 
 bool FusedExecutor::try_zero_copy(const Call& call, const Job& job, const LaunchHeader& header,
                                   const GridLimits& grid, cudaStream_t stream) {
-  if (!segments_ || call.bytes() < settings_.tuning.cuda_zero_copy_from) return false;
+  // The staged kernels for more than four ranks hold less of each rank's data at once.
+  const uint32_t least_bytes = settings_.tuning.cuda_zero_copy_from / (members_.ranks > 4 ? 2 : 1);
+  if (!segments_ || call.bytes() < least_bytes) return false;
   const std::optional<Span> buffer = zero_copy_buffer_of(call, job, members_.ranks);
   const std::optional<BufferOffer> offer = buffer ? segments_->offer_for(*buffer) : std::nullopt;
   if (!offer) return false;
@@ -188,7 +230,8 @@ bool FusedExecutor::try_zero_copy(const Call& call, const Job& job, const Launch
   launch.offer = *offer;
   launch.segments = segments_->table();
   kernels_.zero_copy(job.dtype).launch(
-      build_zero_copy(launch, call, job, members_.rank, links_.collective_peers(), grid), stream);
+      build_zero_copy(launch, call, job, members_.rank, links_.peers(LinkUse::kCollectives), grid),
+      stream);
   return true;
 }
 
@@ -204,7 +247,7 @@ bool FusedExecutor::try_transfers(std::span<const Job> jobs, const LaunchHeader&
 
 size_t FusedExecutor::launch_leading(std::span<const Exchange> exchanges, MessageTicket& ticket,
                                      const StreamState& on) {
-  LaunchHeader header = links_.message_header();
+  LaunchHeader header = links_.header(LinkUse::kMessages);
   header.is_timed = is_worth_timing(*exchanges[0][0]);
   builder_.begin(header);
   // Every send or receive takes the same room in the program.
@@ -237,17 +280,29 @@ size_t FusedExecutor::launch_leading(std::span<const Exchange> exchanges, Messag
   ticket.slots |= header.ticket.slots;
   for (MessageLink* link : rows) link->depends_on = ticket.slots;
   const auto row_count = static_cast<uint32_t>(rows.size());
-  const uint32_t per_block = settings_.tuning.cuda_lanes_per_block;
+  uint32_t workers = 0;
+  uint32_t max_blocks = 0;
+  for (size_t index = 0; const Job& job : jobs) {
+    workers = std::max<uint32_t>(workers, row_count * std::min<uint64_t>(job.slices, job.lanes));
+    max_blocks = std::max(max_blocks, links_.max_blocks_for(*included[index++], job));
+  }
+  // Workers get an SM each only if they have much to move or to code. Otherwise they fill their
+  // blocks, so that a pending receive holds few SMs.
+  const bool is_heavy = are_heavy(jobs);
+  const uint32_t blocks =
+      is_heavy || may_code(jobs) ? workers : ceil_div(workers, kMaxWorkersPerBlock);
   const SmBudget::Grant grant(
-      claims, {blocks_for_messages(jobs, row_count), ceil_div(row_count, per_block), true,
+      claims, {std::min(blocks, max_blocks), ceil_div(row_count, kMaxWorkersPerBlock), true,
                on.stream, on.capture});
 
   for (MessageLink* link : rows) link->order.before_launch(on);
   for (const Call* call : included) {
     if (call->copy_in) call->copy_in();
   }
-  const std::span<const Peer> peers = links_.message_peers();
-  const GridLimits grid = GridLimits::granted(grant.blocks(), per_block);
+  const std::span<const Peer> peers = links_.peers(LinkUse::kMessages);
+  // A light message keeps narrow workers, whose blocks leave room on their SMs for other kernels.
+  const GridLimits grid = GridLimits::granted(
+      grant.blocks(), is_heavy ? workers : grant.blocks() * kMaxWorkersPerBlock);
   if (!try_transfers(jobs, header, peers, grid, on.stream))
     interpreter_for(jobs).launch(builder_.finish(peers, grid), on.stream);
   for (const Call* call : included) {
@@ -257,33 +312,25 @@ size_t FusedExecutor::launch_leading(std::span<const Exchange> exchanges, Messag
   return count;
 }
 
-// Workers get an SM each only if they have much to move or to code. Otherwise they fill their
-// blocks, so that a pending receive holds few SMs.
-uint32_t FusedExecutor::blocks_for_messages(std::span<const Job> jobs, uint32_t rows) const {
-  uint64_t lanes = 1;
-  bool is_heavy = may_code(jobs);
-  for (const Job& job : jobs) {
-    lanes = std::max(lanes, std::min<uint64_t>(job.slices, job.lanes));
-    is_heavy |= job.slices > job.lanes;
-  }
-  const auto workers = static_cast<uint32_t>(lanes) * rows;
-  return std::min(is_heavy ? workers : ceil_div(workers, settings_.tuning.cuda_lanes_per_block),
-                  links_.max_blocks());
-}
-
 // As with NCCL, tags play no part: messages match in order.
 Job FusedExecutor::prepare_message(const Call& call) {
-  LinkLayout layout = links_.message_header().links;
-  layout.lanes = links_.message_lanes_to(static_cast<int>(call.root));
-  auto known = messages_.find(layout.lanes);
+  const int peer = static_cast<int>(call.root);
+  const std::pair key(links_.message_lanes_to(peer),
+                      links_.hosts().share_host(peer, members_.rank));
+  auto known = messages_.find(key);
   if (known == messages_.end()) {
-    // The two ends exchange no topology, so both plan for a nominal pair of ranks on one host.
-    ExecutorCaps caps = cuda_caps(settings_, links_.hosts(), layout);
+    const auto [lanes, is_local] = key;
+    LinkLayout layout = links_.header(LinkUse::kMessages).links;
+    layout.lanes = lanes;
+    if (!is_local) layout.ll_payload_bytes = 0;
+    // The two ends exchange no topology, so both plan for a nominal pair of ranks.
+    const Hosts pair = is_local ? Hosts::one(2) : Hosts::one_each(2);
+    ExecutorCaps caps = cuda_caps(settings_, pair, layout);
     caps.forced = Algorithm::kOneShot;
-    known = messages_
-                .try_emplace(layout.lanes, members_.rank, caps, GroupTopology(Hosts::one(2)),
-                             Sequence::kCuda)
-                .first;
+    known =
+        messages_
+            .try_emplace(key, members_.rank, caps, GroupTopology(Hosts::one(2)), Sequence::kCuda)
+            .first;
   }
   return known->second.planner.prepare(call, 0);
 }

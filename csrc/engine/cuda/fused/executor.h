@@ -24,9 +24,11 @@ class FusedExecutor {
 
   // Sets up the planning of collectives. Must be called before the first one, and after all ranks
   // of the host are connected.
-  void plan_for(GroupTopology topology);
-  // The scheduler for collectives. Valid after plan_for().
-  [[nodiscard]] Scheduler& scheduler() { return collectives_->scheduler; }
+  void plan_for(const GroupTopology& topology);
+  // The scheduler for the collective `call`. Valid after plan_for().
+  [[nodiscard]] Scheduler& scheduler(const Call& call) {
+    return collectives_.at(use_for(call)).planning.scheduler;
+  }
 
   // Enqueues collectives, coalescing those that can share a kernel. `number` is the call number of
   // the first, and `order` is that of the group's collectives.
@@ -62,10 +64,27 @@ class FusedExecutor {
     uint64_t depends_on;
   };
 
+  // The state of the collectives on the links for one LinkUse.
+  struct Collectives {
+    Collectives(int rank, const ExecutorCaps& caps, const GroupTopology& topology)
+        : planning(rank, caps, topology, Sequence::kCuda) {}
+
+    Planning planning;
+    LaneCursor lane_cursor;
+  };
+
+  [[nodiscard]] LinkUse use_for(const Call& call) const {
+    return link_use_for(call.collective, settings_, links_.hosts());
+  }
+  // Enqueues collectives that all run on the links for `use`.
+  void launch_collectives_on(LinkUse use, std::span<const Call> calls, uint32_t number,
+                             StreamOrder& order, const StreamState& on);
+  // The limits for a kernel with `lanes` that has been granted `blocks`, which may be zero.
+  [[nodiscard]] GridLimits collective_grid(uint32_t blocks, uint32_t lanes) const;
   MessageLink& link_for(const Call& message);
   // Connects those of `peers` that are not yet connected, and wakes the proxy threads if the group
   // uses them.
-  void connect_to(std::vector<int> peers, const AwaitedCall& awaited);
+  void connect_to(std::vector<int> peers, LinkUse use, const AwaitedCall& awaited);
   // Launches the first call, with as many of the next as can share its kernel, and returns how many
   // calls that was. The jobs name at most `most_peers` peers.
   size_t launch_leading(std::span<const Call> calls, std::span<const Job> jobs, size_t most_peers,
@@ -74,8 +93,6 @@ class FusedExecutor {
   // was. Adds the links that the kernel depends on to `ticket`.
   size_t launch_leading(std::span<const Exchange> exchanges, MessageTicket& ticket,
                         const StreamState& on);
-  // The blocks that a kernel with `rows` rows of messages asks for.
-  [[nodiscard]] uint32_t blocks_for_messages(std::span<const Job> jobs, uint32_t rows) const;
   // Launches a call that shares no kernel: a zero-copy attempt if possible, and then Job::kernel.
   void launch_alone(const Call& call, const Job& job, LaunchHeader header, const GridLimits& grid,
                     cudaStream_t stream);
@@ -106,15 +123,15 @@ class FusedExecutor {
   const GroupRanks& members_;
   const Settings& settings_;
   LaunchBuilder builder_;
-  std::unique_ptr<Planning> collectives_;
+  std::map<LinkUse, Collectives> collectives_;
   // For zero-copy calls. Empty unless all ranks share a GPU or are joined by NVLink.
   std::optional<SharedSegments> segments_;
-  LaneCursor lane_cursor_;
   // Scratch space, kept to reuse its allocation. Messages have their own, since they may be
   // launched while a collective waits for a peer to connect.
   std::vector<Job> collective_jobs_;
   std::vector<Job> message_jobs_;
-  std::map<uint32_t, Planning> messages_;  // For sends and receives, by their number of lanes.
+  // For sends and receives, by their number of lanes and by whether they stay within the host.
+  std::map<std::pair<uint32_t, bool>, Planning> messages_;
   std::map<size_t, MessageLink> message_links_;  // By link_of(). Only those that have been used.
   uint64_t message_launches_ = 0;
 };

@@ -27,14 +27,14 @@ Proxy::Proxy(const GroupInfo& group, Network& network, TrafficMeter& meter, Heal
     : group_(group),
       health_(health),
       flag_mask_((1U << group.settings.tuning.ll_flag_bits) - 1),
-      connections_(std::make_unique<ConnectionSet>(group, network, meter, Topic::kCudaLinks)) {}
+      connections_(std::make_unique<ConnectionSet>(group, network, meter)) {}
 
-void Proxy::add(int peer, int stripe, const Staging& staging, std::byte* on_device) {
+void Proxy::add(const ConnectionId& id, const Staging& staging, std::byte* on_device) {
   const std::scoped_lock lock(mutex_);
   if (!connections_) return;
-  Stripe& added = stripes_.emplace_back(peer, connections_->open(peer, stripe, staging), on_device);
+  Stripe& added = stripes_.emplace_back(id.peer, connections_->open(id, staging), on_device);
   const int stripes = group_.stripes;
-  for (uint32_t lane = stripe; lane < staging.layout.lanes; lane += stripes) {
+  for (uint32_t lane = id.stripe; lane < staging.layout.lanes; lane += stripes) {
     added.lanes.push_back({lane});
   }
 }
@@ -56,7 +56,9 @@ bool Proxy::has_dispatched_all() {
 
 std::string_view Proxy::transport_to(int peer) {
   const std::scoped_lock lock(mutex_);
-  const auto found = std::ranges::find(stripes_, peer, &Stripe::peer);
+  const auto found = std::ranges::find_if(stripes_, [&](const Stripe& stripe) {
+    return stripe.peer == peer && !stripe.connection.transport().empty();
+  });
   return found != stripes_.end() ? found->connection.transport() : "";
 }
 

@@ -19,17 +19,17 @@ class Proxy final : public ProxyThread::Client {
  public:
   Proxy(const GroupInfo& group, Network& network, TrafficMeter& meter, Health& health);
 
-  // Opens the connection for one stripe of the link to `peer`, and starts to carry that stripe's
+  // Opens the connection for one stripe of a link, and starts to carry that stripe's
   // lanes. `staging` must stay valid until close(). `on_device` is the device address of
   // `staging.host`.
-  void add(int peer, int stripe, const Staging& staging, std::byte* on_device);
+  void add(const ConnectionId& id, const Staging& staging, std::byte* on_device);
 
   // Forwards what is ready in both directions. A failure aborts the group instead of throwing.
   bool poll(bool may_sleep) override;
 
   // Whether all that the kernels have written so far has left this host, or the group has failed.
   bool has_dispatched_all();
-  // The name of the transport to `peer`. Empty until connected.
+  // The name of the transport to `peer`. Empty until some link to it is connected.
   std::string_view transport_to(int peer);
   // Advances the orderly closing of the connections, without blocking. To be called until it
   // returns true: then the peers have taken what we sent, and have shut down too.

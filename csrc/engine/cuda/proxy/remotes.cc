@@ -1,6 +1,7 @@
 #include "engine/cuda/proxy/remotes.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "os/numa.h"
 
@@ -15,21 +16,17 @@ Mapping memory_on(int numa_node, size_t bytes) {
 
 }  // namespace
 
-CudaRemotes::Remote::Remote(const LinkLayout& layout, int numa_node)
-    : memory(memory_on(numa_node, Staging::bytes_for(layout))),
-      pinned(memory.share(), Staging::bytes_for(layout)),
-      staging{layout, memory.data(), {}} {}
+CudaRemotes::Pool::Pool(size_t bytes, int numa_node)
+    : bytes(bytes), memory(memory_on(numa_node, bytes)), pinned(memory.share(), bytes) {}
 
 CudaRemotes::CudaRemotes(int device, const GpuAffinity& affinity, const GroupInfo& group,
-                         Network& network, TrafficMeter& meter, Health& health,
-                         const LinkLayout& layout)
+                         Network& network, TrafficMeter& meter, Health& health)
     : device_(device),
       affinity_(affinity),
       group_(group),
       network_(network),
       meter_(meter),
       health_(health),
-      layout_(layout),
       // A spinning thread that shares its core loses whole time slices. So there are no more proxy
       // threads than this rank has cores, less one for the program.
       threads_(std::max(group.cores - 1, 1)) {}
@@ -41,37 +38,53 @@ CudaRemotes::~CudaRemotes() {
   }
 }
 
-PeerMemory CudaRemotes::connect(int peer) {
-  Remote& remote = remotes_.try_emplace(peer, layout_, affinity_.numa_node()).first->second;
-  if (group_.rdma_port_counts[peer] > 0 &&
-      std::ranges::any_of(affinity_.port_paths, [&](const PortPath& path) {
-        return path.is_within(group_.settings.network.gpu_direct_reach);
-      })) {
-    try {
-      remote.exported = std::make_unique<ExportedMemory>(device_, Staging::bytes_for(layout_));
-      remote.staging.device = remote.exported->describe();
-    } catch (const Error& error) {
-      group_.settings.log.warn(error.what(), "data for the network passes through host memory");
-    }
-  }
-  remote.staging.device.ports = affinity_.port_paths;
+PeerMemory CudaRemotes::connect(int peer, Topic topic, const LinkLayout& layout,
+                                size_t links_per_pool) {
+  const size_t bytes = Staging::bytes_for(layout);
+  std::deque<Pool>& pools = pools_[topic];
+  if (pools.empty() || pools.back().taken == pools.back().bytes)
+    pools.emplace_back(links_per_pool * bytes, affinity_.numa_node());
+  Pool& pool = pools.back();
+  const size_t offset = std::exchange(pool.taken, pool.taken + bytes);
+  const Staging& staging = stagings_.emplace_back(layout, pool.memory.data() + offset,
+                                                  device_memory_for(peer, pool, offset));
 
-  auto* on_device = static_cast<std::byte*>(remote.pinned.on_device());
-  for (int stripe = 0; stripe < group_.stripes; ++stripe) {
+  std::byte* on_device = static_cast<std::byte*>(pool.pinned.on_device()) + offset;
+  const int stripes = std::min(group_.stripes, static_cast<int>(layout.lanes));
+  for (int stripe = 0; stripe < stripes; ++stripe) {
     if (stripe == std::ssize(proxies_)) {
       proxies_.push_back(std::make_shared<Proxy>(group_, network_, meter_, health_));
       thread_of(stripe).add(proxies_.back());
       thread_of(stripe).pin_to(affinity_.cores);
     }
-    proxies_[stripe]->add(peer, stripe, remote.staging, on_device);
+    proxies_[stripe]->add({peer, topic, stripe}, staging, on_device);
   }
-  return {on_device, on_device + layout_.end()};
+  return {on_device, on_device + layout.end()};
+}
+
+DeviceMemory CudaRemotes::device_memory_for(int peer, Pool& pool, size_t offset) const {
+  const auto is_near = [&](const PortPath& path) {
+    return path.is_within(group_.settings.network.gpu_direct_reach);
+  };
+  DeviceMemory memory;
+  if (group_.rdma_port_counts[peer] > 0 && std::ranges::any_of(affinity_.port_paths, is_near)) {
+    try {
+      if (!pool.exported) pool.exported = std::make_unique<ExportedMemory>(device_, pool.bytes);
+      memory = pool.exported->describe();
+      memory.data += offset;
+      memory.dma_buf_offset = offset;
+    } catch (const Error& error) {
+      group_.settings.log.warn(error.what(), "data for the network passes through host memory");
+    }
+  }
+  memory.ports = affinity_.port_paths;
+  return memory;
 }
 
 size_t CudaRemotes::device_bytes() const {
   size_t bytes = 0;
-  for (const auto& [peer, remote] : remotes_) {
-    if (remote.exported) bytes += Staging::bytes_for(layout_);
+  for (const auto& [topic, pools] : pools_) {
+    for (const Pool& pool : pools) bytes += pool.exported ? pool.bytes : 0;
   }
   return bytes;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <vector>
@@ -12,21 +13,21 @@
 
 namespace mycoll {
 
-// A group's GPU links over the network: staging memory for each remote peer, and a Proxy for each
+// A group's GPU links over the network: staging memory for each link, and a Proxy for each
 // stripe. The device's context must be current for connect() and the destructor.
 class CudaRemotes {
  public:
-  // `layout` covers the lanes of both collectives and messages. All other references must outlive
-  // this object.
+  // All references must outlive this object.
   CudaRemotes(int device, const GpuAffinity& affinity, const GroupInfo& group, Network& network,
-              TrafficMeter& meter, Health& health, const LinkLayout& layout);
+              TrafficMeter& meter, Health& health);
   ~CudaRemotes();
   CudaRemotes(const CudaRemotes&) = delete;
   CudaRemotes& operator=(const CudaRemotes&) = delete;
 
-  // Allocates the staging memory for `peer`, starts to connect, and returns the device addresses of
-  // the link. Does not wait for the connection: the kernels do.
-  PeerMemory connect(int peer);
+  // Takes staging memory for a link to `peer`, starts to connect, and returns the link's device
+  // addresses. Does not wait for the connection: the kernels do. A topic's links all have one
+  // `layout`, and their memory is allocated for `links_per_pool` at a time.
+  PeerMemory connect(int peer, Topic topic, const LinkLayout& layout, size_t links_per_pool);
 
   // The staging memory that is on the GPU, for GPUDirect RDMA.
   [[nodiscard]] size_t device_bytes() const;
@@ -39,16 +40,19 @@ class CudaRemotes {
   [[nodiscard]] bool shut_down() const;
 
  private:
-  // The staging memory for one peer.
-  struct Remote {
-    Remote(const LinkLayout& layout, int numa_node);
+  // Memory from which links take their staging.
+  struct Pool {
+    Pool(size_t bytes, int numa_node);
 
+    size_t bytes;
+    size_t taken = 0;
     Mapping memory;
     cuda::Pinned pinned;
     std::unique_ptr<ExportedMemory> exported;  // Null unless GPUDirect RDMA may be used.
-    Staging staging;
   };
 
+  // The same range of `pool` in GPU memory, if `peer` may be reached by GPUDirect RDMA.
+  DeviceMemory device_memory_for(int peer, Pool& pool, size_t offset) const;
   [[nodiscard]] ProxyThread& thread_of(int stripe) const {
     return ProxyThread::number(stripe % threads_);
   }
@@ -59,9 +63,9 @@ class CudaRemotes {
   Network& network_;
   TrafficMeter& meter_;
   Health& health_;
-  LinkLayout layout_;
   int threads_;
-  std::map<int, Remote> remotes_;
+  std::map<Topic, std::deque<Pool>> pools_;
+  std::deque<Staging> stagings_;
   std::vector<std::shared_ptr<Proxy>> proxies_;  // By stripe.
 };
 

@@ -67,7 +67,7 @@ StreamExecutor::StreamExecutor(const CudaLinks& links, const KernelLibrary& kern
       kernels_(kernels),
       slot_bytes_(stream_slot_bytes(context.group().settings, links.hosts(), links.least_share())),
       connector_(context.group().members, context.local_peers(), Topic::kStreamLinks,
-                 links.make_transports(), "",
+                 links.make_transports(), links.label().text(),
                  [this](const std::string& /*label*/) {
                    return StreamLowering::inbox_bytes(slot_bytes_);
                  }),
@@ -75,14 +75,16 @@ StreamExecutor::StreamExecutor(const CudaLinks& links, const KernelLibrary& kern
           context.group().members.rank,
           stream_caps(context.group().settings, links.hosts(), slot_bytes_, links.is_time_sliced()),
           std::move(topology), Sequence::kCuda),
-      lowering_(context.group().members.rank, connect(context.health(), awaited),
-                {slot_bytes_, links.collective_header().links.lanes, !links.is_time_sliced()}) {}
+      lowering_(
+          context.group().members.rank, connect(context.health(), awaited),
+          {slot_bytes_, links.header(LinkUse::kCollectives).links.lanes, !links.is_time_sliced()}) {
+}
 
 std::vector<StreamPeer> StreamExecutor::connect(Health& health, const AwaitedCall& awaited) {
   const GroupRanks& members = health.members();
   connector_.connect(members.peers(), links_.wait_policy(awaited));
   std::vector<StreamPeer> peers(members.ranks);
-  peers[members.rank].page = &links_.collective_header().status->stream;
+  peers[members.rank].page = &links_.header(LinkUse::kCollectives).status->stream;
   for (const int peer : members.peers()) {
     void* page = pages_.emplace_back(health.share_page(peer), sizeof(StatusPage)).on_device();
     peers[peer] = {&static_cast<StatusPage*>(page)->stream,
@@ -121,9 +123,10 @@ void StreamExecutor::copy(std::span<const Copy> copies) {
 }
 
 void StreamExecutor::compute(const Job& job) {
-  LaunchHeader header = header_for(job, links_.collective_header());
+  LaunchHeader header = header_for(job, links_.header(LinkUse::kCollectives));
   header.is_timed = is_timed_;
-  builder_.launch_alone(header, job, {}, links_.collective_grid(), [&](const LaunchConfig& config) {
+  const GridLimits grid = GridLimits::granted(links_.max_blocks(), header.links.lanes);
+  builder_.launch_alone(header, job, {}, grid, [&](const LaunchConfig& config) {
     kernels_.interpreter(job.dtype).launch(config, stream_);
   });
 }

@@ -113,7 +113,7 @@ class CodedStep {
 
   // A slot's flag counts its link's messages, so even a replayed graph gets new random numbers.
   [[nodiscard]] __device__ __forceinline__ uint32_t salt_of(const Port& slot) const {
-    return scramble(scramble(slot.flag) + (lane_ << 8 | slot.peer));
+    return scramble(scramble(slot.flag) + (lane_ << 16 | slot.peer));
   }
   [[nodiscard]] __device__ __forceinline__ SliceFormat format_for(uint32_t operand) const {
     return job_.coding.format_for(payloads_[operand].crosses_network, ports_[operand].partial,
@@ -134,8 +134,8 @@ class CodedStep {
     for (uint32_t at = bytes_ + threadIdx.x * kNarrowBytes; at < round_up(bytes_, kSlotGranule);
          at += blockDim.x * kNarrowBytes) {
       const uint32_t element = at % kPackBytes / kNarrowBytes;
-      std::byte* pack =
-          partials + wide_pack_offset<Sum::kWidening>(at / kPackBytes, element / kPerWidePack);
+      std::byte* pack = partials + kPackBytes * wide_pack_index<Sum::kWidening>(
+                                                    at / kPackBytes, element / kPerWidePack);
       reinterpret_cast<float*>(pack)[element % kPerWidePack] = 0;
     }
     sync_worker();

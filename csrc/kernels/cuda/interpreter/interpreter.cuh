@@ -96,7 +96,7 @@ class Interpreter {
     std::byte* inbox = peer.memory.inbox;
     const bool stopped = load_stopped(launch_);
     const LinkCounters counters = load_counters(launch_, lane_, peer.rank);
-    const uint64_t credit = load_relaxed(credit_in(launch_, lane_, inbox));
+    const uint64_t credit = load_credit(credit_in(launch_, lane_, inbox));
     const bool is_proxied = peer.link.crosses_network;
     std::byte* slots = is_proxied ? load_proxy_slots(launch_, lane_, inbox) : nullptr;
     if constexpr (kCodes) {
@@ -169,8 +169,8 @@ class Interpreter {
       const bool is_wide = operand.partial && widening() > 1;
       port = {is_wide ? part.data + (slice.data - part.data) * widening() : slice.data,
               0,
-              launch_.streaming ? PortKind::kStreamedTensor : PortKind::kTensor,
               0,
+              launch_.streaming ? PortKind::kStreamedTensor : PortKind::kTensor,
               operand.partial,
               scaled};
       needs_slow_path = is_wide || !is_aligned(slice.data, kPackBytes);
@@ -179,17 +179,19 @@ class Interpreter {
 
     const uint32_t peer = operand.index;
     const bool is_source = thread_ < step.first_operand + step.sources;
-    const bool is_flagged = part.protocol != Protocol::kSimple;
+    // The proxy would have to check every flag of a payload, so the network carries only Simple.
+    const Protocol protocol = peers_[peer].link.crosses_network ? Protocol::kSimple : part.protocol;
+    const bool is_flagged = protocol != Protocol::kSimple;
     LinkState& link = memory_.links[peer];
     const uint64_t message = is_source ? link.received++ : link.sent++;
     LinkCounters& counters = counters_of(launch_, lane_, peers_[peer].rank);
     (is_source ? counters.received : counters.sent) = message + 1;
 
     std::byte* box = is_source ? peers_[peer].memory.inbox : peers_[peer].memory.outbox;
-    port = {box + launch_.links.slot(lane_, message, part.protocol),
+    port = {box + launch_.links.slot(lane_, message, protocol),
             flag_of(launch_, message),
+            static_cast<uint16_t>(peers_[peer].rank),
             is_flagged ? PortKind::kFlaggedSlot : PortKind::kSlot,
-            static_cast<uint8_t>(peers_[peer].rank),
             operand.partial,
             false};
     needs_slow_path = operand.partial && widening() > 1;
@@ -200,17 +202,18 @@ class Interpreter {
     const uint32_t bytes = operand.partial && widening() > 1
                                ? round_up(slice.bytes, kSlotGranule) * widening()
                                : slice.bytes;
-    if constexpr (kCodes) memory_.coding.payloads[thread_] = payload_of(signal, port, bytes);
+    if constexpr (kCodes)
+      memory_.coding.payloads[thread_] = payload_of(signal, port, part.protocol, bytes);
     return !peers_[peer].link.crosses_network || open_proxied(signal, port, bytes);
   }
 
   // Finds out whether the message that has arrived is coded, or whether the next to go should be.
   __device__ __forceinline__ Payload payload_of(const Signal& signal, const Port& port,
-                                                uint32_t bytes) const {
+                                                Protocol parts_protocol, uint32_t bytes) const {
     const Peer& peer = peers_[signal.peer];
     const LinkProfile profile = memory_.profiles[signal.peer];
     Payload payload{{bytes, 0}, peer.rank, false, profile.crosses_network};
-    if (port.kind != PortKind::kSlot) return payload;
+    if (parts_protocol != Protocol::kSimple) return payload;
     if (signal.kind != Signal::kCredit) {
       payload.is_coded = job_->coding.is_wanted(profile, port.partial, bytes, signal.part_bytes);
     } else if (profile.may_code && job_->coding.applies_to(bytes)) {
@@ -253,7 +256,7 @@ class Interpreter {
     if (!is_source && signal.message < credit + kSlotDepth) return true;
     const bool arrived = wait_for(launch_, ours, rank, [&] {
       if (is_source) return try_read_header<Protocol::kSimple>(header, flag, theirs);
-      credit = load_relaxed(credit_in(launch_, lane_, inbox));
+      credit = load_credit(credit_in(launch_, lane_, inbox));
       return signal.message < credit + kSlotDepth;
     });
     if (!arrived || theirs == ours) return arrived;
@@ -271,6 +274,7 @@ class Interpreter {
           announce(signal, memory_.coding.payloads[thread_].size);
       }
       release_fence();
+      sit_out_link_delay();
     }
     write_header(peer.outbox + launch_.links.header(lane_, signal.message),
                  job_->signature.for_part(signal.part_bytes), flag_of(launch_, signal.message));
@@ -320,9 +324,8 @@ class Interpreter {
                     destinations, slice.bytes,     failed};
     // A reduction has one protocol for all its parts, which is Simple if it may code.
     if constexpr (!kCodes || std::is_same_v<Format, NoFormat>) {
-      if (slice.protocol == Protocol::kLl) return move_flagged<LlCell>(task, step.folds, tiles);
-      if (slice.protocol == Protocol::kLl128)
-        return move_flagged<Ll128Cell>(task, step.folds, tiles);
+      if (slice.protocol == Protocol::kLl) return move_flagged<LlCell>(task, step, tiles);
+      if (slice.protocol == Protocol::kLl128) return move_flagged<Ll128Cell>(task, step, tiles);
     }
 
     const uint32_t packs = ceil_div(slice.bytes, kPackBytes);
@@ -334,8 +337,9 @@ class Interpreter {
         distribute_tiles<kUnroll>(0, aligned, tiles, [&](uint32_t at) {
           fold_tile<Format, AlignedAccess, kUnroll>(task, at, aligned);
         });
-        return distribute_tiles<1>(aligned, packs, tiles,
-                                   [&](uint32_t at) { fold_any_pack<Format>(task, at); });
+        return distribute_tiles<1>(aligned, packs, tiles, [&](uint32_t at) {
+          fold_any_pack<Format, RaggedAccess>(task, at);
+        });
       }
     }
     distribute_tiles<8>(0, aligned, tiles,
@@ -345,13 +349,19 @@ class Interpreter {
   }
 
   template <class Cell>
-  __device__ __forceinline__ void move_flagged(const Task& task, bool folds,
+  __device__ __forceinline__ void move_flagged(const Task& task, const Step& step,
                                                uint32_t& tiles) const {
     using Access = FlaggedAccess<Cell>;
     const uint32_t run = Cell::kProtocol == Protocol::kLl ? 1 : ll128_tiles_per_run(launch_.ranks);
     const uint32_t end = round_up(ceil_div(task.bytes, Cell::kTileBytes), run) * kWarpSize;
     if constexpr (!std::is_same_v<Format, NoFormat>) {
-      if (folds) {
+      if constexpr (Cell::kProtocol == Protocol::kLl && widening() > 1) {
+        if (step.folds && is_slow_path(step)) {
+          return distribute_tiles<1>(0, end, tiles,
+                                     [&](uint32_t at) { fold_any_pack<Format, Access>(task, at); });
+        }
+      }
+      if (step.folds) {
         return distribute_tiles<1>(
             0, end, tiles, [&](uint32_t at) { fold_tile<Format, Access, 1>(task, at, end); });
       }

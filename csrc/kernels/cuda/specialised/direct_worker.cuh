@@ -137,7 +137,8 @@ class DirectWorker {
 
   __device__ __forceinline__ static uint32_t link_rank() { return threadIdx.x % kWarpSize; }
   __device__ __forceinline__ uint64_t load_credit() const {
-    return load_relaxed(reinterpret_cast<const uint64_t*>(link_.memory.inbox + links_.credit(0)));
+    return device::load_credit(
+        reinterpret_cast<const uint64_t*>(link_.memory.inbox + links_.credit(0)));
   }
 
   // The offset in a part at which this warp's run begins.
@@ -268,7 +269,7 @@ class DirectWorker {
     const uint32_t own_flag = flag_of(header_, counters_.received);
     const std::byte* header = link_.memory.inbox + links_.header(0, counters_.received);
     bool agrees = true;
-    uint32_t polled = kIsLl || !launch_.polls_header_first ? links.has_run : 0;
+    uint32_t polled = launch_.polls_header_first ? 0 : links.has_run;
     uint32_t awaited = 0;
     const bool arrived = wait_for<true>(header_, launch_.signature, awaited, [&] {
       for_links(polled, own_flag, [&](uint32_t rank, uint32_t flag, bool is_wanted) {

@@ -26,7 +26,7 @@ class TransferWorker {
     if (has_whole_pack()) pack = load_pack(address());
     const uint64_t message = load_counters(header_, lane_, transfer_.peer).sent;
     const auto has_credit = [&] {
-      return message < load_relaxed(credit_in(header_, lane_, link().inbox)) + kSlotDepth;
+      return message < load_credit(credit_in(header_, lane_, link().inbox)) + kSlotDepth;
     };
     const bool is_stopped = load_stopped(header_);
     const bool is_good = await([&] { return has_credit() || is_stopped; }) && !is_stopped;

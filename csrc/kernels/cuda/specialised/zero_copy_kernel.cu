@@ -61,35 +61,47 @@ class ZeroCopyWorker {
         flag_of(header_, counters_.received), signature);
   }
 
-  __device__ void send_offer() const {
-    auto* outgoing = reinterpret_cast<uint64_t*>(offer_in(link().outbox));
+  // The BufferOffer::key for an offer's words, ahead of the link's message number `message`. Never
+  // zero.
+  __device__ static uint64_t key_of(const uint64_t* words, uint64_t message) {
+    uint64_t key = message;
+#pragma unroll
     for (uint32_t i = 1; i < kWords; ++i) {
-      store_relaxed(outgoing + i, reinterpret_cast<const uint64_t*>(&launch_.offer)[i]);
+      key = (key ^ key >> 29) * 0xbf58476d1ce4e5b9 + words[i];
     }
-    release_fence();
-    store_relaxed(outgoing, counters_.sent + 1);
+    return (key ^ key >> 32) * 0x94d049bb133111eb | 1;
+  }
+
+  // No fence is needed: the buffer was written by earlier kernels, whose end has flushed it.
+  __device__ void send_offer() const {
+    const auto* words = reinterpret_cast<const uint64_t*>(&launch_.offer);
+    auto* outgoing = reinterpret_cast<uint64_t*>(offer_in(link().outbox));
+    sit_out_link_delay();
+    for (uint32_t i = 1; i < kWords; ++i) store_relaxed(outgoing + i, words[i]);
+    store_relaxed(outgoing, key_of(words, counters_.sent));
   }
 
   // Has the first block send our offer to this thread's peer, and waits for the peer's offer or for
   // an ordinary message, in which case `has_offer` is false. Returns false after a fault.
   __device__ bool exchange_offers(bool& has_offer) {
-    if (load_stopped(header_)) return false;
     counters_ = load_counters(header_, lane_, peer_);
+    if (load_stopped(header_)) return false;
     if (blockIdx.x == 0) send_offer();
 
     const auto* incoming = reinterpret_cast<const uint64_t*>(offer_in(link().inbox));
-    const bool has_reply = wait_for(header_, launch_.offer.signature, peer_, [&] {
+    auto* words = reinterpret_cast<uint64_t*>(&memory_.offers[peer_]);
+    return wait_for(header_, launch_.offer.signature, peer_, [&] {
       // The header is read before the offer. A peer may send its next message right after an offer,
       // so the opposite order could miss the offer and then see only the message.
       Signature unused;
       const bool has_begun = has_message(unused);
-      has_offer = load_acquire(incoming) == counters_.received + 1;
+      uint64_t loaded[kWords];
+      unrolled<kWords - 1>([&](uint32_t i) { loaded[i + 1] = load_relaxed(incoming + i + 1); });
+      loaded[0] = load_acquire(incoming);
+      unrolled<kWords>([&](uint32_t i) { words[i] = loaded[i]; });
+      has_offer = loaded[0] == key_of(loaded, counters_.received);
       return has_offer || has_begun;
     });
-    for (uint32_t i = 1; i < kWords; ++i) {
-      reinterpret_cast<uint64_t*>(&memory_.offers[peer_])[i] = load_relaxed(incoming + i);
-    }
-    return has_reply;
   }
 
   // Sets memory_.parts for this thread's rank. Returns false unless every rank has mapped that
@@ -170,16 +182,13 @@ class ZeroCopyWorker {
   }
 
   // Counts this block as done with the peers' buffers, and returns whether all blocks now are. The
-  // last block wraps the counter to zero.
+  // last block wraps the counter to zero. Its one system-scope fence in exchange_done() then covers
+  // the writes of all, where a fence in each block would take several times as long.
   __device__ bool is_last_block_done() const {
     sync_worker();
-    bool is_last = false;
-    if (threadIdx.x == 0) {
-      release_fence();
-      is_last = atomicInc(&header_.group->blocks_done, gridDim.x - 1) == gridDim.x - 1;
-      release_fence();  // Also acquires what the other blocks have written.
-    }
-    return !sync_worker_unless(is_last);
+    const uint32_t last = gridDim.x - 1;
+    return !sync_worker_unless(threadIdx.x == 0 &&
+                               count_in_order(&header_.group->blocks_done, last) == last);
   }
 
   // Tells the peer that we are done with its buffer, and waits until it is done with ours. Returns
@@ -188,6 +197,7 @@ class ZeroCopyWorker {
     const Signature& signature = launch_.offer.signature;
     // The peer consumed all earlier messages before it made its offer, so no credit is needed.
     release_fence();
+    sit_out_link_delay();
     write_header(link().outbox + header_.links.header(lane_, counters_.sent), signature,
                  flag_of(header_, counters_.sent));
     Signature unused;

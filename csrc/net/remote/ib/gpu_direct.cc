@@ -59,9 +59,10 @@ void GpuDirectSlots::start_flush() {
 void GpuDirectSlots::register_slots(const RdmaPort& port, const Staging& staging, int access) {
   std::string why_no_dma_buf = "not offered by the GPU's driver or by libibverbs";
   if (staging.device.dma_buf >= 0 && verbs().ibv_reg_dmabuf_mr != nullptr) {
-    slots_.reset(verbs().ibv_reg_dmabuf_mr(
-        port.adapter->domain.get(), 0, staging.bytes(), reinterpret_cast<uintptr_t>(data_),
-        staging.device.dma_buf, IBV_ACCESS_LOCAL_WRITE | access));
+    slots_.reset(
+        verbs().ibv_reg_dmabuf_mr(port.adapter->domain.get(), staging.device.dma_buf_offset,
+                                  staging.bytes(), reinterpret_cast<uintptr_t>(data_),
+                                  staging.device.dma_buf, IBV_ACCESS_LOCAL_WRITE | access));
     method_ = "dma-buf";
     if (slots_) return;
     why_no_dma_buf = std::generic_category().message(errno);

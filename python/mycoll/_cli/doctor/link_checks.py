@@ -29,7 +29,7 @@ def judge_placement(placements: Sequence[Placement]) -> Iterator[Finding]:
 
 
 def judge_p2p(links: Iterable[Link], placements: Sequence[Placement]) -> Iterator[Finding]:
-    direct, turned_off, broken, unsupported = [], [], [], []
+    direct, turned_off, far, broken, unsupported = [], [], [], [], []
     for link in links:
         first, second = (placements[rank] for rank in link.ranks)
         if link.device != "cuda" or first.host != second.host:
@@ -41,13 +41,20 @@ def judge_p2p(links: Iterable[Link], placements: Sequence[Placement]) -> Iterato
         elif any(one.host == first.host and not one.allows_p2p for one in placements):
             turned_off.append(link)
         elif second.gpu.bus_id in first.gpu.peers or first.gpu.uuid == second.gpu.uuid:
-            broken.append(link)
+            path = first.gpu.kinds.get(second.gpu.bus_id, "")
+            (far if path.startswith(("host bridge", "across sockets")) else broken).append(link)
         else:
             unsupported.append(link)
     if direct:
         yield ok("p2p", f"{counted(len(direct), 'pair')} of ranks passed a test of P2P.")
     if turned_off:
         yield note("p2p", "MYCOLL_TRANSPORTS or NCCL_P2P_DISABLE turns P2P off.")
+    if far:
+        yield note(
+            "p2p",
+            f"P2P would cross the processor on {_name_links(far)}, so host memory is used.",
+            "That is usually faster. To try P2P all the same, set NCCL_P2P_LEVEL=SYS.",
+        )
     if broken:
         yield problem(
             "p2p",

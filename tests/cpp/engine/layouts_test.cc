@@ -1,0 +1,115 @@
+#include "engine/cuda/layouts.h"
+
+#include <gtest/gtest.h>
+
+#include "base/layout/launch.h"
+#include "engine/executor_profiles.h"
+#include "net/remote/transport.h"
+#include "sched/scheduler.h"
+#include "support/machines.h"
+
+namespace mycoll {
+namespace {
+
+constexpr size_t kMebibyte = 1 << 20;
+
+Hosts hosts_of(int count, int size) {
+  std::vector<int> labels;
+  for (int host = 0; host < count; ++host) labels.insert(labels.end(), size, host);
+  return Hosts(labels);
+}
+
+Machine pcie_box() {
+  Machine machine = test::nvswitch_box();
+  for (Gpu& gpu : machine.gpus) gpu.nvswitch_bandwidth = 0;
+  return machine;
+}
+
+TEST(Layouts, KeepFourMebibytesInFlightOverTheNetworkAtAnySize) {
+  for (const int count : {2, 5, 128, 2048}) {
+    for (const LinkUse use : {LinkUse::kCollectives, LinkUse::kMessages}) {
+      const LinkLayout layout = cuda_layout({}, hosts_of(count, 8), 0, use);
+      EXPECT_GE(size_t{layout.lanes} * kSlotDepth * layout.slot_bytes, 4 * kMebibyte) << count;
+    }
+  }
+}
+
+TEST(Layouts, KeepAnAllToAllWithinThePool) {
+  for (const int size : {1, 3, 8}) {
+    for (int count = 2; count * size <= 8192; count += (count + 2) / 3) {
+      const Hosts hosts = hosts_of(count, size);
+      const LinkLayout layout =
+          cuda_layout({}, hosts, 0, link_use_for(Collective::kAllToAll, {}, hosts));
+      const size_t bytes = Staging::bytes_for(layout) * (hosts.ranks() - size);
+      EXPECT_LE(bytes, Tuning().net_pool_bytes) << count << " x " << size;
+      EXPECT_EQ(layout.slot_bytes % kSlotGranule, 0U);
+    }
+  }
+}
+
+TEST(Layouts, KeepAHostsInboxesWithin128Mebibytes) {
+  for (int size = 2; size <= kMaxLaunchPeers; ++size) {
+    for (const int count : {1, 2, 3, 64}) {
+      if (count > 1 && size > kMostRanksSpecialised) continue;
+      size_t bytes = 0;
+      for (const LinkUse use : kLinkUses)
+        bytes += cuda_layout({}, hosts_of(count, size), Settings().max_ctas, use).end();
+      EXPECT_LE(bytes * (size - 1), 128 * kMebibyte) << count << " x " << size;
+    }
+  }
+}
+
+TEST(Layouts, NarrowOnlyWherePcieIsTheLimit) {
+  EXPECT_TRUE(is_bound_by_pcie(topology_of(pcie_box(), 1, 8, true)));
+  EXPECT_TRUE(is_bound_by_pcie(topology_of(test::nvswitch_box(), 1, 2, true, false)));
+  EXPECT_FALSE(is_bound_by_pcie(topology_of(test::nvswitch_box(), 1, 2, true)));
+  EXPECT_FALSE(is_bound_by_pcie(topology_of(test::cube_mesh(), 1, 8, true)));
+  for (int ranks = 2; ranks <= kMaxLaunchPeers; ++ranks) {
+    for (uint32_t blocks = 1; blocks <= 40; ++blocks) {
+      const LinkLayout wide = cuda_layout({}, Hosts::one(ranks), blocks);
+      const LinkLayout narrow = narrowed_for_pcie(wide, {});
+      ASSERT_LE(narrow.end(), wide.end()) << ranks << ' ' << blocks;
+      ASSERT_LE(narrow.lanes, 8 * kMaxWorkersPerBlock);
+    }
+  }
+}
+
+TEST(Layouts, OfferLlWithinHostsOnlyForPartsOfOneSlice) {
+  const GroupTopology topology = topology_of(test::nvswitch_box(), 2, 4, true);
+  Scheduler scheduler(nominal_caps({}, topology, true, Collective::kAllReduce), topology);
+  for (const Dtype dtype : {Dtype::kFloat32, Dtype::kBfloat16}) {
+    EXPECT_EQ(scheduler.choose({Collective::kAllReduce, dtype, 1024}).protocol, Protocol::kLl);
+    EXPECT_EQ(scheduler.choose({Collective::kAllReduce, dtype, 1 << 20}).protocol,
+              Protocol::kSimple);
+  }
+}
+
+TEST(Layouts, GivePcieBlocksByItsRateAndLlOnlyForSmallCalls) {
+  EXPECT_EQ(blocks_for_pcie(12, {}), 2U);
+  EXPECT_EQ(blocks_for_pcie(24, {}), 4U);
+  EXPECT_EQ(blocks_for_pcie(kFastestPcie, {}), 8U);
+  const GroupTopology topology = topology_of(pcie_box(), 1, 2, true, false);
+  Scheduler scheduler(nominal_caps({}, topology, true, Collective::kAllReduce), topology);
+  const auto protocol_for = [&](uint64_t bytes) {
+    return scheduler.choose({Collective::kAllReduce, Dtype::kFloat32, bytes}).protocol;
+  };
+  EXPECT_EQ(protocol_for(8 << 10), Protocol::kLl);
+  EXPECT_EQ(protocol_for(128 << 10), Protocol::kSimple);
+}
+
+TEST(P2p, EndsAtThePcieSwitchUnlessNvLinksMayJoinTheGpus) {
+  std::vector<Gpu> gpus = pcie_box().gpus;
+  gpus[1].location.uplinks[1] = gpus[0].location.uplinks[1];
+  EXPECT_TRUE(suits_p2p(gpus[0], gpus[1], default_p2p_reach(8)));
+  EXPECT_FALSE(suits_p2p(gpus[0], gpus[2], default_p2p_reach(8)));
+  EXPECT_FALSE(suits_p2p(gpus[0], gpus[1], PcieReach::kNone));
+  EXPECT_TRUE(suits_p2p(gpus[0], gpus[2], PcieReach::kNumaNode));
+  EXPECT_FALSE(suits_p2p(gpus[0], gpus[7], PcieReach::kNumaNode));
+  EXPECT_TRUE(suits_p2p(gpus[0], gpus[7], PcieReach::kHost));
+  gpus[7].nvlinks[0].node = gpus[0].node();
+  gpus[6].architecture = 0;
+  for (const int other : {0, 6, 7}) EXPECT_TRUE(suits_p2p(gpus[0], gpus[other], PcieReach::kNone));
+}
+
+}  // namespace
+}  // namespace mycoll
