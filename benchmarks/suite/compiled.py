@@ -1,4 +1,4 @@
-"""CPU baselines in C++, free of Python's overhead: Open MPI, and bare spinning threads."""
+"""Measurements in C++, free of Python's overhead: Open MPI, bare threads, and the proxy."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from mycoll._torch import adapter_build, loader
 from suite.collectives import SIZES
 from suite.results import Recorder
 
@@ -44,11 +45,26 @@ def _bare_threads(recorder: Recorder, sizes: Sequence[int]) -> None:
                 recorder.add("bare all_reduce", {name: float(time)}, size, "float32")
 
 
+def proxy_rates(group_sizes: Sequence[int]) -> dict[int, list[float]]:
+    """Returns what proxy_rate.cc prints for each size of group."""
+    compiler = os.environ.get("CXX", "c++"), "-O2", "-pthread"
+    as_libibverbs = "-shared", "-fPIC", "-Wl,-soname,libibverbs.so.1"
+    native, engine = loader.NATIVE, loader.NATIVE / adapter_build.ENGINE
+    with (
+        _built("null_verbs.cc", *compiler, *as_libibverbs) as verbs,
+        _built("proxy_rate.cc", *compiler, f"-I{native}/csrc", libraries=[engine]) as program,
+    ):
+        command = "env", f"LD_PRELOAD={verbs}", f"LD_LIBRARY_PATH={native}", program
+        return {ranks: [*map(float, _output_of(*command, ranks).split())] for ranks in group_sizes}
+
+
 @contextmanager
-def _built(source: str, *compiler: str) -> Iterator[Path]:
+def _built(source: str, *compiler: str, libraries: Sequence[Path] = ()) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "program")
-        _output_of(*compiler, "-std=c++20", Path(__file__).with_name(source), "-o", program)
+        _output_of(
+            *compiler, "-std=c++20", Path(__file__).with_name(source), *libraries, "-o", program
+        )
         yield program
 
 

@@ -1,6 +1,7 @@
 """How much matrix products slow down beside an async all_gather, as in FSDP."""
 
 import statistics
+from collections.abc import Mapping
 
 import torch
 import torch.distributed as dist
@@ -22,15 +23,28 @@ def measure(harness: Harness) -> None:
         "alone": None,
         "stream-ordered": group_for("MYCOLL_EXECUTOR=overlap"),
     } | harness.groups
-    matrix = torch.randn(4096, 4096, dtype=torch.bfloat16, device=harness.device)
+    times = times_beside_all_gather(groups, harness.device)
+    for which, subject in enumerate(["products beside an all_gather", "products and all_gather"]):
+        harness.recorder.add(subject, {name: times[name][which] for name in groups}, SIZE)
+
+
+def times_beside_all_gather(
+    groups: Mapping[str, dist.ProcessGroup | None], device: torch.device, side: int = 4096
+) -> dict[str, list[float]]:
+    """Returns each group's microseconds until the products have ended, and the all_gather too.
+
+    A group of None makes no all_gather. The matrices have `side` rows and columns.
+    """
+    matrix = torch.randn(side, side, dtype=torch.bfloat16, device=device)
     ranks = dist.get_world_size()
-    gathered = torch.zeros(SIZE - SIZE % (16 * ranks), dtype=torch.uint8, device=harness.device)
+    gathered = torch.zeros(SIZE - SIZE % (16 * ranks), dtype=torch.uint8, device=device)
     own = gathered.chunk(ranks)[dist.get_rank()]
     computes = dist.get_rank() == 0 or not command.shares_a_gpu()
 
     def one_round(group: dist.ProcessGroup | None) -> tuple[float, float]:
         start, multiplied, done = (torch.cuda.Event(enable_timing=True) for _ in range(3))
-        harness.barrier_when_idle()
+        torch.cuda.synchronize()
+        dist.barrier()
         torch.cuda._sleep(10_000_000)  # Stalls the GPU until the host has enqueued the round.
         dist.all_reduce(matrix[0, :8].clone())  # Lines up the ranks' GPUs before timing.
         start.record()
@@ -45,6 +59,7 @@ def measure(harness: Harness) -> None:
         return start.elapsed_time(multiplied) * 1e3, start.elapsed_time(done) * 1e3
 
     rounds = [{name: one_round(group) for name, group in groups.items()} for _ in range(ROUNDS)]
-    for which, subject in enumerate(["products beside an all_gather", "products and all_gather"]):
-        times = {name: statistics.median(one[name][which] for one in rounds) for name in groups}
-        harness.recorder.add(subject, times, SIZE)
+    return {
+        name: [statistics.median(one[name][which] for one in rounds) for which in (0, 1)]
+        for name in groups
+    }

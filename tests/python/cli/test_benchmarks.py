@@ -1,11 +1,13 @@
-"""benchmarks/compare.py and slow_link.py, on their smallest cases."""
+"""The benchmarks, on their smallest cases."""
 
 import json
 import os
+import re
 import sys
 
 import pytest
 
+from mycoll._torch import loader
 from programs import ROOT, output_of, run
 
 COMPARE = sys.executable, ROOT / "benchmarks/compare.py"
@@ -75,3 +77,10 @@ def test_the_slow_link_changes_only_its_own_namespace():
     assert run(WITH_SLOW_LINK, "1", *change).returncode == 0
     in_another = run(WITH_SLOW_LINK, "1", "unshare", "--net", *change)
     assert "works only within a command that with-slow-link started" in in_another.stderr
+
+
+def test_the_proxy_benchmark_runs_without_a_gpu_or_a_nic(unavailable):
+    if not loader.load().is_built_with_verbs():
+        unavailable("mycoll was built without rdma-core's headers")
+    output = output_of(sys.executable, ROOT / "benchmarks/links.py", "--only", "proxy")
+    assert re.search(r"^1024 +[1-9]\d* GB/s +8 MiB$", output, re.M), output
