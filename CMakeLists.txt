@@ -54,7 +54,6 @@ add_library(mycoll_engine SHARED
   csrc/engine/cuda/fused/transfer_launch.cc
   csrc/engine/cuda/gpu_affinity.cc
   csrc/engine/cuda/launch_builder.cc
-  csrc/engine/cuda/layouts.cc
   csrc/engine/cuda/monitor.cc
   csrc/engine/cuda/proxy/proxy.cc
   csrc/engine/cuda/proxy/proxy_thread.cc
@@ -66,6 +65,7 @@ add_library(mycoll_engine SHARED
   csrc/engine/group_context.cc
   csrc/engine/handles.cc
   csrc/engine/joining.cc
+  csrc/engine/link_layouts.cc
   csrc/engine/nvtx_range.cc
   csrc/engine/planner.cc
   csrc/engine/progress/progress_thread.cc

@@ -5,7 +5,7 @@
 #include "base/hosts.h"
 #include "base/layout/link_layout.h"
 #include "base/settings.h"
-#include "engine/cuda/layouts.h"
+#include "engine/link_layouts.h"
 #include "sched/executor_caps.h"
 
 namespace mycoll {

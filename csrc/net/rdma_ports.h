@@ -92,6 +92,9 @@ InfinibandRoute route_between(const Gid& ours, const Gid& theirs, uint16_t their
 // Whether the device has announced that `port` is down, and not yet that it is back. Cheap to call
 // often.
 bool is_reported_down(const RdmaPort& port, const Log& log);
+// Why the port cannot carry data now, such as "its RDMA port mlx5_0:1 is down". Empty if it can.
+// This asks the kernel.
+std::string why_unusable(const RdmaPort& port);
 
 bool is_built_with_verbs();
 // Opens the host's RDMA devices and lists the active ports that the settings allow. A missing

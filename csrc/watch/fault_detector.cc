@@ -77,6 +77,7 @@ std::optional<Report> FaultDetector::check() {
   progress.waited_ns = waited().count();
   const OwnView own{members_.rank, history_, stalls, progress, now};
   if (has_updates || !stalls.empty() || progress != posted_.progress) inspect(own);
+  if (std::optional<Report> report = blame_own_port()) return report;
   if (query_) reply(*query_, own);
   post(progress, now);
 
@@ -87,6 +88,18 @@ std::optional<Report> FaultDetector::check() {
     query_.reset();
   }
   return std::nullopt;
+}
+
+// Control sockets do not need RDMA, so all ranks would answer the query, and none would be blamed.
+std::optional<Report> FaultDetector::blame_own_port() const {
+  if (network_ == nullptr || !query_ || query_->cause.error.kind != ErrorKind::kTimeout)
+    return std::nullopt;
+  const std::string fault = network_->own_fault();
+  if (fault.empty()) return std::nullopt;
+  return Report{
+      .text = concat(members_.name(members_.rank), ": ", fault, ", until a call timed out"),
+      .missing = {members_.rank},
+      .is_timeout = true};
 }
 
 bool FaultDetector::has_ended(int rank) const {

@@ -199,6 +199,8 @@ bool Health::is_gone(int peer) const {
 }
 
 bool Health::check() {
+  const Clock::time_point now = Clock::now();
+  if (now - std::exchange(checked_at_, now) > kShortestSuspension) resumed_at_ = now;
   try {
     if (!is_aborted()) {
       check_kernels();
@@ -222,6 +224,10 @@ Signature Health::summary_of(uint64_t identity) {
   return record && record->summary.identity == identity ? record->summary : unsized;
 }
 
+Duration Health::time_that_counts() const {
+  return checked_at_ - std::max(resumed_at_, last_slow_progress());
+}
+
 // Shows the calls in which kernels are stalled, tells the kernels which of their awaited peers are
 // gone, and raises the error that a kernel has recorded.
 void Health::check_kernels() {
@@ -239,6 +245,12 @@ void Health::check_kernels() {
     if (peer >= 0 && is_gone(peer))
       std::atomic_ref(status.gone_peers[peer / 32]) |= 1U << peer % 32;
   }
+  // A time-sliced kernel may not run between two checks, so a yes stands until it becomes untrue.
+  if (const uint64_t expired = take_from_kernels(status.expired_timeout_ns))
+    expired_timeout_ = Duration(expired);
+  const bool may_time_out = expired_timeout_ && time_that_counts() > *expired_timeout_;
+  if (!may_time_out) expired_timeout_.reset();
+  std::atomic_ref(status.may_time_out).store(may_time_out ? 1 : 0);
   // No fault, but a program that CUDA holds up behind this message would otherwise hang in silence.
   if (const uint32_t overdue = take_from_kernels(status.overdue_peer)) {
     group_.settings.log.warn(
@@ -268,7 +280,8 @@ void Health::check_stream() {
     detector_.raise({ErrorKind::kMismatch, wait->peer, wait->ours, *wait->theirs});
   } else if (is_gone(wait->peer) && stream_watch_.is_still_waiting()) {
     detector_.raise({ErrorKind::kPeerGone, wait->peer, summary, {}});
-  } else if (const Duration limit = timeout_of(summary.identity); now - wait->since > limit) {
+  } else if (const Duration limit = timeout_of(summary.identity);
+             std::min(now - wait->since, time_that_counts()) > limit) {
     detector_.raise({ErrorKind::kTimeout, wait->peer, summary, {}}, limit);
   }
 }

@@ -15,6 +15,9 @@
 
 namespace mycoll {
 
+// Stalled calls are looked at many times a second, unless their process is stopped.
+inline constexpr std::chrono::seconds kShortestSuspension(1);
+
 // Tracks whether a group still works, and if not, why. A rank that notices a fault starts a
 // StatusQuery. The first rank to have the replies writes a Report and aborts every rank, so that
 // all raise the same error: ranks of its host through their pages, and the others through control
@@ -148,6 +151,8 @@ class Health final : Watchdog::Client {
   [[nodiscard]] Signature summary_of(uint64_t identity);
   // Starts the query that leads to a report on `error`, or reports at once if it needs none.
   void raise(const ErrorRecord& error, std::optional<Duration> timeout = std::nullopt);
+  // How long the process has been running without any slow link moving.
+  [[nodiscard]] Duration time_that_counts() const;
   void check_kernels();
   void check_stream();
   void check_interrupt();
@@ -178,6 +183,9 @@ class Health final : Watchdog::Client {
   mutable std::mutex own_timeouts_mutex_;
   std::deque<std::pair<uint64_t, Duration>> own_timeouts_;  // Of the latest calls that had one.
   // Only the watchdog's thread uses these.
+  Clock::time_point checked_at_ = Clock::now();
+  Clock::time_point resumed_at_;  // When the process last went on after having been stopped.
+  std::optional<Duration> expired_timeout_;  // While kernels may time out.
   bool was_stalled_ = false;
   bool has_announced_failure_ = false;
 };

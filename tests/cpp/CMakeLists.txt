@@ -25,7 +25,7 @@ if(NOT MYCOLL_SANITIZE STREQUAL "thread")  # The tests below start no thread.
     engine/coalescing_test.cc
     engine/kernel_choice_test.cc
     engine/launch_test.cc
-    engine/layouts_test.cc
+    engine/link_layouts_test.cc
     engine/sm_budget_test.cc
     engine/stream_test.cc
     engine/subgroups_test.cc

@@ -55,6 +55,9 @@ struct StatusPage {
   // Written by the owner's host threads.
   uint32_t kernels_may_end;  // While zero, a failed kernel spins, so that nothing uses its result.
   uint64_t timeout_ns;
+  // The answer to `expired_timeout_ns`: nonzero if that whole time counts. Only the host knows that
+  // the job was suspended, or that a slow link still moves.
+  uint32_t may_time_out;
   uint32_t gone_peers[kMaxRanks / 32];  // A bit for each awaited rank that has left or died.
   // By slot: the program waits for the messages up to this MessageTicket::number.
   uint64_t awaited_messages[MessageTicket::kSlots];
@@ -69,6 +72,8 @@ struct StatusPage {
   // watchdog zeroes each entry as it reads it, and answers in `gone_peers`.
   uint32_t awaited[kAwaitedEntries];
   uint64_t cuda_waited_ns;  // The total time that kernels have waited for peers.
+  // The timeout of a kernel that has waited for longer. The watchdog zeroes it as it reads it.
+  uint64_t expired_timeout_ns;
   // One more than the peer of a message that nothing waits for, and that has not moved for longer
   // than the timeout. The watchdog zeroes it as it reads it.
   uint32_t overdue_peer;

@@ -7,8 +7,6 @@ namespace {
 
 // Shorter stalls are the link's own latency, and do not count as time spent waiting for a peer.
 constexpr std::chrono::microseconds kShortestCounted(20);
-// A stalled call is looked at many times a second, unless its process is stopped.
-constexpr std::chrono::seconds kShortestSuspension(1);
 
 }  // namespace
 

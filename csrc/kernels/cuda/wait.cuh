@@ -103,7 +103,9 @@ __device__ __noinline__ inline ErrorKind diagnose(const LaunchHeader& launch, ui
     }
     stalled_since = max(stalled_since, uint64_t{shared_with_host(unawaited_at)});
   }
-  return has_passed(timeout, stalled_since) ? ErrorKind::kTimeout : ErrorKind::kNone;
+  if (!has_passed(timeout, stalled_since)) return ErrorKind::kNone;
+  shared_with_host(status.expired_timeout_ns) = max(timeout, uint64_t{1});
+  return shared_with_host(status.may_time_out) != 0 ? ErrorKind::kTimeout : ErrorKind::kNone;
 }
 
 // Stops the group's kernels, and records the error in the status page unless an earlier one has

@@ -88,13 +88,18 @@ bool Network::is_forwarded(const ConnectionId& id) const {
   return forwarded_.contains(id.key());
 }
 
-std::optional<Socket> Network::take(const ConnectionId& id) {
+void Network::request(const ConnectionId& id) {
   const std::scoped_lock lock(mutex_);
   if (uint32_t& first_unasked = first_unasked_[id.key()]; id.generation >= first_unasked) {
     first_unasked = id.generation + 1;
     connect({id.peer, Topic::kControl});
     connect(id);
   }
+}
+
+std::optional<Socket> Network::take(const ConnectionId& id) {
+  request(id);
+  const std::scoped_lock lock(mutex_);
   const auto found = untaken_.find(id.key());
   if (found == untaken_.end() || found->second.id.generation > id.generation) return std::nullopt;
   Untaken untaken = std::move(untaken_.extract(found).mapped());
@@ -106,6 +111,21 @@ std::optional<Socket> Network::take(const ConnectionId& id) {
 void Network::record_break(int peer, const Socket& socket, const std::string& reason) {
   const std::scoped_lock lock(mutex_);
   if (!has_ended(peer)) outages_.begin(peer, reason, Clock::now() - socket.silence());
+}
+
+void Network::record_rdma_outage(const ConnectionId& id, RdmaOutage outage) {
+  const std::scoped_lock lock(mutex_);
+  if (!has_ended(id.peer)) outages_.begin_for_rdma(id, std::move(outage));
+}
+
+void Network::end_rdma_outage(const ConnectionId& id) {
+  const std::scoped_lock lock(mutex_);
+  outages_.end_for_rdma(id);
+}
+
+std::string Network::own_fault() const {
+  const std::scoped_lock lock(mutex_);
+  return outages_.own_fault();
 }
 
 std::optional<uint32_t> Network::later_generation_of(const ConnectionId& id) const {
@@ -179,6 +199,7 @@ std::string Network::loss_of(int peer) const {
 
 std::string Network::describe_attempts(int peer) const {
   const std::scoped_lock lock(mutex_);
+  if (std::string refusals = outages_.describe_for_rdma(peer); !refusals.empty()) return refusals;
   return manager_ ? manager_->describe_attempts(peer) : "";
 }
 

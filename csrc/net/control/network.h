@@ -67,13 +67,19 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   // process. Gives up at the deadline, on Ctrl-C, or when they have been silent for half a minute.
   void wait_while_forwarding(Clock::time_point deadline) const;
 
-  // Returns the data connection `id`, once; empty while it is not established. The first call
-  // starts to connect, and also opens a control socket to the peer. If only a further path fails,
-  // that is no loss of the peer.
+  // Starts to make the data connection `id`, and a control socket to its peer, unless that has been
+  // asked for. If only a further path fails, that is no loss of the peer.
+  void request(const ConnectionId& id);
+  // Calls request(), and returns the connection, once; empty while it is not established.
   std::optional<Socket> take(const ConnectionId& id);
   // Notes that `socket`, a data connection to `peer`, has broken, before its next generation is
   // taken.
   void record_break(int peer, const Socket& socket, const std::string& reason);
+  // See Outages::begin_for_rdma().
+  void record_rdma_outage(const ConnectionId& id, RdmaOutage outage);
+  void end_rdma_outage(const ConnectionId& id);
+  // See Outages::own_fault().
+  [[nodiscard]] std::string own_fault() const;
   // The generation of a socket for `id` that waits to be taken, if that is later than `id`'s.
   [[nodiscard]] std::optional<uint32_t> later_generation_of(const ConnectionId& id) const;
   // Changes whenever a later_generation_of() may have appeared. Takes no lock.
@@ -175,7 +181,7 @@ class Network final : public SocketThread::Client, public std::enable_shared_fro
   std::set<ConnectionId::Key> forwarded_;
   Log log_;
   Outages outages_;
-  // The first generation for which take() has not been called.
+  // The first generation for which request() has not been called.
   std::map<ConnectionId::Key, uint32_t> first_unasked_;
   std::map<ConnectionId::Key, Untaken> untaken_;  // Data connections that wait for take().
   std::atomic<uint64_t> replacements_ = 0;

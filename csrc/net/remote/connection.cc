@@ -32,7 +32,7 @@ Connection::Connection(const GroupInfo& group, Network& network, TrafficMeter& m
 bool Connection::poll() {
   if (has_ended_) return false;
   try {
-    if (can_resume()) start_over_if_due();
+    start_over_if_due();
     const bool moved = transport_ ? poll_transport() : establish();
     if (moved || !transport_ || !in_flight_.empty()) schedule_.mark_busy(index_);
     return moved;
@@ -55,13 +55,9 @@ void Connection::start_over_if_due() {
       std::exchange(replacements_seen_, count) != count) {
     if (const std::optional<uint32_t> later = network_.later_generation_of(id_)) start_over(*later);
   }
-  constexpr uint32_t kPollsPerPortCheck = 16;
-  if (best_port_ == nullptr || !transport_ || ++polls_ % kPollsPerPortCheck != 0) return;
-  const bool is_down = is_reported_down(*best_port_, group_.settings.log);
-  const bool was_down = std::exchange(is_best_port_down_, is_down);
-  if (is_down && uses_best_port_)
-    throw LinkError(concat("its RDMA port ", best_port_->name, " is down"));
-  if (was_down && !is_down && !uses_best_port_) start_over(id_.generation + 1);
+  // The present transport goes on until the new socket is there.
+  if (transport_ && preferred_port_.is_worth_a_try(group_.settings.log))
+    network_.request({id_.peer, id_.topic, id_.stripe, 0, id_.generation + 1});
 }
 
 bool Connection::poll_transport() {
@@ -175,18 +171,37 @@ bool Connection::establish() {
         rdma.in_order(staging_.device.ports, turn), rdma.why_none, rank < id_.peer,
         group_.settings.network.keeps_to_rails || network_.are_rails_apart()};
     if (network_.is_forwarded(id_)) options = {{}, "no cable joins the two hosts", rank < id_.peer};
-    // The users of a connection that has worked rely on where its slots are.
-    const TransportContext context{socket_, staging_, flow_, id_.stripe, transport_name_.empty()};
+    SlotMemory slots = SlotMemory::kEither;
+    if (!transport_name_.empty()) {
+      slots = uses_device_memory_ ? SlotMemory::kDevice : SlotMemory::kHost;
+      // Slots in GPU memory are only within the reach of RDMA.
+      options.insists_on_rdma = uses_device_memory_ || !group_.settings.transports.tcp;
+    }
+    const TransportContext context{socket_, staging_, flow_, id_.stripe, slots};
     negotiation_.emplace(std::move(*socket), context, std::move(options), group_.settings);
   }
   Negotiation& negotiation = *negotiation_;
-  const bool moved = negotiation.advance();
-  if (negotiation.is_over()) {
+  const bool moved = !negotiation.is_over() && negotiation.advance();
+  if (!negotiation.is_over()) return moved;
+  if (!negotiation.has_transport() && negotiation.needs_rdma()) {
+    wait_for_rdma(negotiation);
+  } else {
     adopt_transport(negotiation);
     send_again(negotiation.peers_arrivals());
     negotiation_.reset();
   }
   return moved;
+}
+
+void Connection::wait_for_rdma(const Negotiation& negotiation) {
+  constexpr std::chrono::milliseconds kPause(500);
+  if (!next_negotiation_) {
+    next_negotiation_ = deadline_after(kPause);
+    const RdmaPort* port = preferred_port_.get();
+    network_.record_rdma_outage(
+        id_, {negotiation.refusals(), port != nullptr ? why_unusable(*port) : ""});
+  }
+  if (Clock::now() > *next_negotiation_) start_over(id_.generation + 1);
 }
 
 void Connection::adopt_transport(Negotiation& negotiation) {
@@ -197,8 +212,8 @@ void Connection::adopt_transport(Negotiation& negotiation) {
   epoll_.watch(socket_, Epoll::kWhileReadable);
   if (negotiation.has_found_rails_apart()) network_.record_rails_apart();
   transport_ = negotiation.take_transport();
-  if (transport_ && best_port_ == nullptr) best_port_ = &negotiation.port();
-  uses_best_port_ = transport_ && best_port_ == &negotiation.port();
+  preferred_port_.note_use_of(transport_ ? &negotiation.port() : nullptr);
+  network_.end_rdma_outage(id_);
   std::string passed_over;
   if (!transport_) {
     const std::string refusal = "ib: " + negotiation.refusals();
@@ -271,15 +286,8 @@ void Connection::handle_break(const LinkError& error) {
     network_.record_lost_connection(id_.peer, error.what());
     return end();
   }
-  if (can_resume()) {
-    network_.record_break(id_.peer, negotiation_ ? negotiation_->socket() : socket_, error.what());
-    return start_over(id_.generation + 1);
-  }
-  end();
-  if (dynamic_cast<const OwnPortError*>(&error) == nullptr)
-    return network_.record_lost_connection(id_.peer, error.what());
-  throw Error(
-      concat("lost its connection to ", group_.members.name(id_.peer), ", because ", error.what()));
+  network_.record_break(id_.peer, negotiation_ ? negotiation_->socket() : socket_, error.what());
+  start_over(id_.generation + 1);
 }
 
 void Connection::start_over(uint32_t generation) {
@@ -295,6 +303,7 @@ void Connection::start_over(uint32_t generation) {
 void Connection::end() {
   transport_.reset();
   negotiation_.reset();
+  next_negotiation_.reset();
   socket_ = {};
   has_ended_ = true;
 }

@@ -10,6 +10,7 @@
 #include "net/group_info.h"
 #include "net/remote/negotiation.h"
 #include "net/remote/poll_schedule.h"
+#include "net/remote/preferred_port.h"
 #include "net/traffic_meter.h"
 #include "os/epoll.h"
 
@@ -86,22 +87,20 @@ class Connection {
     Clock::time_point sent_at;
   };
 
-  // Starts over if the peer has, or if our best RDMA port has gone down or come back.
+  // Starts over if a new socket has come, and asks for one to go back to our preferred RDMA port.
   void start_over_if_due();
   bool poll_transport();
   void record_arrivals();
   void time_deliveries();
   bool establish();
+  // Starts over after a pause, because no ports work and TCP is no option.
+  void wait_for_rdma(const Negotiation& negotiation);
   void adopt_transport(Negotiation& negotiation);
   void send_again(std::string_view peers_arrivals);
   std::optional<Socket> take_path(int path);
   // Posts a message that was given to send().
   void post_message(uint32_t lane, uint64_t message);
   void post_credit(uint32_t lane);
-  // Whether any transport could carry on. Slots in GPU memory are only within the reach of RDMA.
-  [[nodiscard]] bool can_resume() const {
-    return !uses_device_memory_ && group_.settings.transports.tcp;
-  }
   void handle_break(const LinkError& error);
   // Drops the socket and the transport, to get new ones.
   void start_over(uint32_t generation);
@@ -127,11 +126,9 @@ class Connection {
   Clock::time_point last_timed_;
   uint64_t last_delivered_ = 0;
   std::optional<Clock::time_point> receiving_since_;  // Of a frame that has not arrived whole.
-  const RdmaPort* best_port_ = nullptr;               // The first that this connection has used.
-  bool uses_best_port_ = false;
-  bool is_best_port_down_ = false;
-  uint32_t polls_ = 0;
-  uint64_t replacements_seen_ = 0;  // See Network::replacements().
+  PreferredPort preferred_port_;
+  std::optional<Clock::time_point> next_negotiation_;  // Set while wait_for_rdma() pauses.
+  uint64_t replacements_seen_ = 0;                     // See Network::replacements().
   bool owes_credit_ = false;
   bool has_shut_down_ = false;
   bool has_ended_ = false;

@@ -16,9 +16,15 @@ constexpr char kProblem = '-';
 constexpr char kOneRailFirst = '=';
 constexpr char kAnyRails = '*';
 
-// Long enough for a lost packet to be sent again twice, within limits.
-Duration time_for_probe(const NetworkSettings& settings) {
+// The first byte of a side's first message.
+constexpr char kOnlyRdma = 'r';
+constexpr char kAnyTransport = 'a';
+
+// Long enough for a lost packet to be sent again twice, within limits. After a break, calls are
+// waiting, and ports that were passed over too soon are tried again later.
+Duration time_for_probe(const NetworkSettings& settings, bool follows_break) {
   using namespace std::chrono_literals;
+  if (follows_break) return 1500ms;
   const Duration ack_timeout = 4096ns * (int64_t{1} << settings.ack_timeout);
   return std::clamp<Duration>(2 * ack_timeout + 1s, 3s, 10s);
 }
@@ -31,7 +37,11 @@ Negotiation::Negotiation(Socket socket, const TransportContext& context, Options
       context_(context),
       options_(std::move(options)),
       settings_(settings) {
-  control_.send(context.flow.arrivals());
+  control_.send((options_.insists_on_rdma ? kOnlyRdma : kAnyTransport) + context.flow.arrivals());
+}
+
+bool Negotiation::needs_rdma() const {
+  return options_.insists_on_rdma || greeting_.value_or("").starts_with(kOnlyRdma);
 }
 
 bool Negotiation::advance() {
@@ -48,10 +58,10 @@ bool Negotiation::advance() {
       control_.send(ours_);
       moved = true;
     }
-    if (!peers_arrivals_) peers_arrivals_ = control_.receive();
-    const std::optional<std::string> theirs = peers_arrivals_ ? control_.receive() : std::nullopt;
+    if (!greeting_) greeting_ = control_.receive();
+    const std::optional<std::string> theirs = greeting_ ? control_.receive() : std::nullopt;
     if (!theirs) break;
-    if (theirs->empty()) throw Error("a negotiation message is empty");
+    if (theirs->empty() || greeting_->empty()) throw Error("a negotiation message is empty");
     conclude(*theirs);
     moved = true;
   }
@@ -71,10 +81,10 @@ std::optional<std::string> Negotiation::act() {
       transport_ = make_rdma_transport(port(), context_, settings_);
       return transport_->endpoint();
     case Step::kAnswer:
-      if (!options_.is_lower_rank && !transport_->has_connected(theirs_)) return std::nullopt;
+      if (!options_.is_lower_rank && !has_connected()) return std::nullopt;
       return transport_->endpoint();
     case Step::kConnect:
-      return transport_->has_connected(theirs_) ? std::optional<std::string>("") : std::nullopt;
+      return has_connected() ? std::optional<std::string>("") : std::nullopt;
     case Step::kWrite:
       // The peer's NIC acknowledges the write, so a peer process that is slow cannot make it fail.
       if (transport_->has_written_probe()) return "";
@@ -85,6 +95,13 @@ std::optional<std::string> Negotiation::act() {
       if (Clock::now() > deadline_) throw Error("a test write did not arrive");
       return std::nullopt;
   }
+}
+
+bool Negotiation::has_connected() {
+  if (transport_->has_connected(theirs_)) return true;
+  if (context_.slots != SlotMemory::kEither && Clock::now() > deadline_)
+    throw Error("the peer's address was not resolved");
+  return false;
 }
 
 void Negotiation::conclude(const std::string& theirs) {
@@ -104,7 +121,8 @@ void Negotiation::conclude(const std::string& theirs) {
 
 void Negotiation::enter(Step step) {
   step_ = step;
-  deadline_ = Clock::now() + time_for_probe(settings_.network);
+  deadline_ =
+      Clock::now() + time_for_probe(settings_.network, context_.slots != SlotMemory::kEither);
 }
 
 void Negotiation::plan_attempts(std::string_view ours, std::string_view theirs) {

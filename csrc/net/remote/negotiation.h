@@ -13,7 +13,8 @@ namespace mycoll {
 // Settles which transport two ranks use for a connection: RDMA between the first pair of ports over
 // which a test write arrives both ways, or else TCP on the socket over which they negotiate.
 //
-// Each side first says what has arrived over the connection's earlier generations. In every step
+// Each side first says what has arrived over the connection's earlier generations, and whether it
+// can go on by TCP. In every step
 // after that, each side sends one message and reads the other's. A message holds a result or a
 // problem, and either side's problem ends the attempt with that pair of ports for both.
 class Negotiation {
@@ -22,7 +23,8 @@ class Negotiation {
     std::vector<const RdmaPort*> ports;  // Ours, in order of preference.
     std::string why_no_ports;            // Told to the peer if `ports` is empty.
     bool is_lower_rank;                  // Whether our rank is below the peer's.
-    bool keeps_to_rails = false;  // Whether to try ports of one rail first. Either side can ask.
+    bool keeps_to_rails = false;   // Whether to try ports of one rail first. Either side can ask.
+    bool insists_on_rdma = false;  // Whether we cannot go on by TCP, after a break.
   };
 
   // The transport will refer to `context.socket`, so the caller must later move the result of
@@ -36,8 +38,11 @@ class Negotiation {
 
   [[nodiscard]] const Socket& socket() const { return control_.socket(); }
   // The peer's FlowControl::arrivals(), once is_over().
-  [[nodiscard]] std::string peers_arrivals() const { return peers_arrivals_.value_or(""); }
+  [[nodiscard]] std::string peers_arrivals() const { return greeting_.value_or("?").substr(1); }
+  // Whether either side has Options::insists_on_rdma, once is_over().
+  [[nodiscard]] bool needs_rdma() const;
   [[nodiscard]] bool is_over() const { return step_ == Step::kOver; }
+  [[nodiscard]] bool has_transport() const { return transport_ != nullptr; }
   // The connected RDMA transport, once is_over(). Null if RDMA did not work.
   std::unique_ptr<NetTransport> take_transport() { return std::move(transport_); }
   // Our port in the present attempt, which is the one that worked if there is a transport.
@@ -66,6 +71,8 @@ class Negotiation {
 
   // Does our part of the current step, and returns the result to send. Empty while it is pending.
   std::optional<std::string> act();
+  // Whether our side is connected. Throws an Error if that takes too long after a break.
+  bool has_connected();
   void conclude(const std::string& theirs);
   void enter(Step step);
   void plan_attempts(std::string_view ours, std::string_view theirs);
@@ -82,7 +89,7 @@ class Negotiation {
   size_t attempt_ = 0;
   std::unique_ptr<RdmaTransport> transport_;
   std::string refusals_;
-  std::optional<std::string> peers_arrivals_;
+  std::optional<std::string> greeting_;  // The peer's first message, which is never empty.
 };
 
 }  // namespace mycoll

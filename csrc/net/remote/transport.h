@@ -40,12 +40,8 @@ struct Staging {
   [[nodiscard]] size_t bytes() const { return bytes_for(layout); }
 };
 
-// A connection has ended through a fault of this host's own port, for which the peer is not to
-// blame.
-class OwnPortError : public LinkError {
- public:
-  using LinkError::LinkError;
-};
+// Where a transport must have its slots. Once a connection has worked, its users rely on the place.
+enum class SlotMemory : uint8_t { kEither, kHost, kDevice };
 
 // What a transport uses of its Connection. Everything that it refers to outlives the transport.
 struct TransportContext {
@@ -53,7 +49,7 @@ struct TransportContext {
   const Staging& staging;
   FlowControl& flow;  // Where the transport records the frames that arrive.
   int stripe = 0;     // Which of the connections to the peer this is.
-  bool may_use_device_memory = true;
+  SlotMemory slots = SlotMemory::kEither;
 };
 
 // Carries the frames and payloads of one connection, reliably and in order. The peer has a free

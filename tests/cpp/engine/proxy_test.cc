@@ -5,6 +5,10 @@
 #include "engine/group_context.h"
 #include "support/threads.h"
 
+#if __has_include(<infiniband/verbs.h>)
+#include "net/remote/ib/verbs_api.h"
+#endif
+
 namespace mycoll::test {
 namespace {
 
@@ -103,13 +107,14 @@ class Rig {
   }
 
   // Exchanges messages with the peer on every lane, and returns the address at which the proxy put
-  // the slots.
-  std::byte* exchange() {
+  // the slots. Calls `before_lane` with each lane's number.
+  std::byte* exchange(const std::function<void(uint32_t)>& before_lane = [](uint32_t) {}) {
     proxy_->add({peer_, Topic::kCudaLinks}, staging_, host());
     ProxyThread::number(0).add(proxy_);
     std::byte* slots = nullptr;
     for (uint32_t lane = 0; lane < kLayout.lanes; ++lane) {
       const Worker worker(host(), lane);
+      before_lane(lane);
       for (uint64_t message = 0; message < 12; ++message) {
         const Signature signature{~message, (message * 2731 + lane) % (kLayout.slot_bytes + 1)};
         worker.send(message, signature, std::byte(message + 1 - peer_));
@@ -121,6 +126,7 @@ class Rig {
     return slots;
   }
 
+  [[nodiscard]] uint64_t outages() const { return context_.network()->outages(); }
   [[nodiscard]] std::byte* host() const { return memory_.data(); }
   [[nodiscard]] std::string_view transport() const { return proxy_->transport_to(peer_); }
 
@@ -174,6 +180,24 @@ TEST(Proxy, UsesDeviceMemoryOverIbWhereItCanBeRegistered) {
       ::testing::internal::GetCapturedStderr(),
       HasSubstr("cannot reach the GPU's memory, so data passes through the host's (dma-buf:"));
 }
+
+#if __has_include(<infiniband/verbs.h>)
+TEST(Proxy, KeepsItsSlotsInDeviceMemoryOverIbWhenAPortFails) {
+  const RdmaPorts ports = has_rdma() ? find_rdma_ports({}) : RdmaPorts();
+  if (ports.usable.size() < 2) GTEST_SKIP() << "it needs two RDMA devices";
+  const std::array device{Rig::make_memory(), Rig::make_memory()};
+  std::atomic<uint64_t> outages = 0;
+  on_two_rigs("ib", [&](Rig& rig, int rank) {
+    rig.offer_device_memory(device.at(rank).data());
+    const auto fail_first_port = [&](uint32_t lane) {
+      if (rank == 0 && lane == 1) ports.usable[0].adapter->has_failed = true;
+    };
+    EXPECT_EQ(rig.exchange(fail_first_port), device.at(rank).data());
+    outages += rig.outages();
+  });
+  EXPECT_GT(outages, 0U);
+}
+#endif
 
 TEST(ProxyThread, PollsEverMoreRarelyUntilItIsWoken) {
   struct Counter final : ProxyThread::Client {

@@ -157,13 +157,13 @@ TEST(Negotiation, EndsOnGarbage) {
   const RdmaPorts ports = find_rdma_ports(settings);
   for (int trial = 0; trial < 40; ++trial) {
     OpenTransport end;
-    std::string stream = to_bytes(uint16_t{0}) + to_bytes(uint16_t{3}) + "+*1";
+    std::string stream = to_bytes(uint16_t{1}) + "a" + to_bytes(uint16_t{3}) + "+*1";
     for (int message = 0; message < 8; ++message) {
       const uint16_t length = random() % 2 == 0 ? 73 : random() % 80;
       stream +=
           to_bytes(length) + ("+-?"[random() % 3] + garbage(random, length)).substr(0, length);
     }
-    send_all(end.far, stream.substr(trial % 2 == 0 ? 0 : 7));
+    send_all(end.far, stream.substr(trial % 2 == 0 ? 0 : 8));
     end.far.stop_sending();
     Negotiation negotiation(std::move(end.near), {end.near, end.staging, end.flow},
                             {ports.in_order({}, 0), "none", true}, settings);

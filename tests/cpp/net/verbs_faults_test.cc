@@ -82,11 +82,23 @@ class VerbsFaults : public ::testing::Test {
     EXPECT_EQ(group.transport_to(1 - group.members().rank, false), transport);
   }
 
+  // Sums until both ranks use `transport`.
+  static void sum_until_on(std::string_view transport, Communicator& group) {
+    const Clock::time_point deadline = deadline_after(kTimeout);
+    for (std::vector<int32_t> have_moved(1); have_moved[0] != 2;) {
+      ASSERT_LT(Clock::now(), deadline);
+      have_moved[0] = group.transport_to(1 - group.members().rank, false) == transport ? 1 : 0;
+      group.run(all_reduce(have_moved));
+    }
+    sum_over(transport, group);
+  }
+
   // Sums until the group fails, and returns its report.
   static Report sum_until_failure(Communicator& group, std::latch& have_connected,
                                   std::atomic<bool>& is_broken) {
     sum_over("ib", group);
     have_connected.arrive_and_wait();
+    group.set_timeout(4s);
     is_broken = true;
     const auto sum_for_ever = [&] {
       for (std::vector<int32_t> values(10); true;) group.run(all_reduce(values));
@@ -335,15 +347,44 @@ TEST_F(VerbsFaults, TrafficLeavesAPortThatGoesDownAndReturnsWithIt) {
     for (const auto& [event, transport] :
          {std::pair(IBV_EVENT_PORT_ERR, "tcp"), {IBV_EVENT_PORT_ACTIVE, "ib"}}) {
       if (rank == 1) pending_event = event;
-      const Clock::time_point deadline = deadline_after(kTimeout);
-      for (std::vector<int32_t> have_moved(1); have_moved[0] != 2;) {
-        ASSERT_LT(Clock::now(), deadline);
-        have_moved[0] = group.transport_to(1 - rank, false) == transport ? 1 : 0;
-        group.run(all_reduce(have_moved));
-      }
-      sum_over(transport, group);
+      sum_until_on(transport, group);
     }
   });
+}
+
+TEST_F(VerbsFaults, ASilentPathIsLeftForTcpAndTriedAgainLater) {
+  std::atomic<bool> is_silent = false;
+  const Injection drop(driver_of(0).post_send,
+                       [&](auto original, ibv_qp* pair, ibv_send_wr* request, ibv_send_wr** bad) {
+                         return is_silent ? 0 : original(pair, request, bad);
+                       });
+  on_two_hosts(true, [&](Communicator& group) {
+    sum_until_on("ib", group);
+    for (const char* transport : {"tcp", "ib"}) {
+      if (group.members().rank == 0) is_silent = !is_silent;
+      sum_until_on(transport, group);
+    }
+  });
+  EXPECT_THAT(warnings(), HasSubstr(ports.usable[0].name + ": no answer"));
+}
+
+TEST_F(VerbsFaults, WithoutTcpCallsWaitForThePortToReturn) {
+  settings.transports.tcp = false;
+  std::atomic<bool>& is_down = ports.usable[1].adapter->is_port_down[1];
+  on_two_hosts(true, [&](Communicator& group) {
+    sum_over("ib", group);
+    std::jthread repair;
+    if (group.members().rank == 1) {
+      is_down = true;
+      repair = std::jthread([&] {
+        std::this_thread::sleep_for(3s);
+        is_down = false;
+      });
+    }
+    for (int step = 0; step < 40; ++step) sum_over("ib", group);
+  });
+  EXPECT_THAT(warnings(), AllOf(HasSubstr("waits for RDMA"),
+                                HasSubstr("RDMA from rank 1 to rank 0 works again")));
 }
 
 TEST_F(VerbsFaults, WithoutTcpARankWhosePortIsDownTakesTheBlame) {
@@ -359,7 +400,8 @@ TEST_F(VerbsFaults, WithoutTcpARankWhosePortIsDownTakesTheBlame) {
   const Injection down(library().ibv_query_port, [&](auto original, ibv_context* context,
                                                      uint8_t number, _compat_ibv_port_attr* out) {
     const int result = original(context, number, out);
-    if (is_broken && is_own_port_down) reinterpret_cast<ibv_port_attr*>(out)->state = IBV_PORT_DOWN;
+    if (is_broken && is_own_port_down && context == ports.usable[0].adapter->context.get())
+      reinterpret_cast<ibv_port_attr*>(out)->state = IBV_PORT_DOWN;
     return result;
   });
   for (const bool is_down : {false, true}) {

@@ -29,5 +29,21 @@ TEST(FailedKernels, AreHeldOnRequestUntilTheRankAbortsOrLeaves) {
   }
 }
 
+TEST(StalledKernels, MayTimeOutOnlyOnceNoSlowLinkHasMovedForThatLong) {
+  MemoryStore store;
+  on_threads(2, [&](const GroupRanks& members) {
+    GroupContext context(store, members, only("tcp"), kTimeout);
+    StatusPage& page = context.health().page();
+    const Clock::time_point moved_at = Clock::now();
+    context.network()->record_slow_progress(moved_at);
+    while (std::atomic_ref(page.may_time_out).load() == 0 && Clock::now() < moved_at + kTimeout) {
+      std::atomic_ref(page.expired_timeout_ns).store(Duration(400ms).count());
+      std::this_thread::sleep_for(1ms);
+    }
+    EXPECT_GT(Clock::now() - moved_at, 400ms);
+    EXPECT_EQ(std::atomic_ref(page.may_time_out).load(), 1U);
+  });
+}
+
 }  // namespace
 }  // namespace mycoll::test

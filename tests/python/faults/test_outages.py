@@ -131,20 +131,26 @@ def test_traffic_leaves_a_lost_nic_and_returns_with_it(tmp_path, device, lost):
         outputs_on(hosts, body, tmp_path, device)
 
 
-def test_a_slow_link_that_moves_does_not_time_out(tmp_path):
+def test_a_slow_link_that_moves_does_not_time_out(tmp_path, device):
     body = """
         join()
+        noise = torch.randint(2**31, (1 << 18,), dtype=torch.int32, device=device)
+        dist.broadcast(noise[:1], 0)
+        dist.barrier()
         dist.distributed_c10d._set_pg_timeout(timedelta(seconds=1.5))
-        dist.broadcast(torch.randint(2**31, (1 << 18,), dtype=torch.int32), 0)
+        dist.broadcast(noise, 0)
+        noise.cpu()
     """
     with switched_hosts(2, megabits=[2]) as hosts:
-        outputs_on(hosts, body, tmp_path)
+        outputs_on(hosts, body, tmp_path, device)
 
 
-def test_time_for_which_the_job_was_suspended_does_not_count(tmp_path):
+def test_time_for_which_the_job_was_suspended_does_not_count(tmp_path, device):
     body = """
         join()
         dist.all_gather_object(pids := [None] * size, str(os.getpid()))
+        check_sums(1)
+        dist.barrier()
         dist.distributed_c10d._set_pg_timeout(timedelta(seconds=4))
         if rank == 0:
             script = 'sleep 0.3; kill -STOP "$@"; sleep 5; kill -CONT "$@"'
@@ -154,4 +160,4 @@ def test_time_for_which_the_job_was_suspended_does_not_count(tmp_path):
         assert mycoll.stats().outages == 0
     """
     with switched_hosts(2, megabits=[None]) as (first, second):
-        outputs_on([first, second, second], body, tmp_path)
+        outputs_on([first, second, second], body, tmp_path, device)

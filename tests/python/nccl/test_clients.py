@@ -99,6 +99,34 @@ def test_torchs_nccl_backend(tmp_path, device, is_bound):
     )
 
 
+def test_two_hosts_of_two_go_on_through_resets_in_calls_and_graphs(tmp_path, device):
+    body = f"""
+        sys.path += {sys.path!r}
+        import mycoll
+        from resets import reset_connections
+        from scenario import COLLECTIVES, Scenario
+        from world import Rank, device_for
+        os.environ["MYCOLL_HOSTID"] = "aabb"[rank]
+        me = Rank(rank, size, device_for(device, rank))
+        dist.init_process_group("nccl", store, world_size=size, rank=rank, device_id=me.device)
+        dist.all_reduce(total := torch.ones(300_000, device=device))
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
+            dist.all_reduce(total.fill_(rank))
+        for seed, collective in enumerate(COLLECTIVES):
+            graph.replay()
+            if seed % size == rank:
+                reset_connections()
+            assert total.unique().tolist() == [6]
+            Scenario(collective, count=30_001, seed=seed).check(me)
+        assert mycoll.stats().outages > 0
+        dist.barrier()
+        del graph
+        dist.destroy_process_group()
+    """
+    env = ENVIRONMENT | {"NCCL_IB_DISABLE": "1"}
+    assert_all_succeed(run_ranks(body, tmp_path, device, 4, prefixes=[MYCOLL_RUN] * 4, env=env))
+
+
 @pytest.mark.parametrize(
     ("call", "report"),
     [

@@ -149,7 +149,6 @@ class IbTransport final : public RdmaTransport {
   uint64_t last_delivered() override { return acknowledged_; }
 
   bool poll(bool is_socket_readable) override {
-    if (++polls_ % kPollsPerEventCheck == 0) port_.adapter->read_events(settings_.log);
     const std::span<const ibv_wc> completions = pair_.poll();
     for (const ibv_wc& completion : completions) {
       if (completion.opcode == IBV_WC_RECV) {
@@ -157,6 +156,10 @@ class IbTransport final : public RdmaTransport {
       } else {
         ++acknowledged_;
       }
+    }
+    if (++polls_ % kPollsPerEventCheck == 0) {
+      port_.adapter->read_events(settings_.log);
+      if (completions.empty()) check_for_silence();
     }
     transmit();
     const bool moved = deliver() || !completions.empty();
@@ -180,9 +183,12 @@ class IbTransport final : public RdmaTransport {
 
   [[nodiscard]] std::unique_ptr<GpuDirectSlots> direct_slots_if_possible() const {
     const DeviceMemory& device = context_.staging.device;
+    // A port at any distance is better than none.
+    if (context_.slots == SlotMemory::kDevice)
+      return std::make_unique<GpuDirectSlots>(port_, context_.staging, settings_.network);
     const auto path = std::ranges::find(device.ports, port_.name, &PortPath::port);
-    if (!context_.may_use_device_memory || device.data == nullptr || path == device.ports.end() ||
-        !path->is_within(settings_.network.gpu_direct_reach)) {
+    if (context_.slots == SlotMemory::kHost || device.data == nullptr ||
+        path == device.ports.end() || !path->is_within(settings_.network.gpu_direct_reach)) {
       return nullptr;
     }
     try {
@@ -200,6 +206,15 @@ class IbTransport final : public RdmaTransport {
   [[nodiscard]] Control& control() const { return control_memory_.as<Control>(); }
   [[nodiscard]] std::byte* outbox() const { return inbox_ + context_.staging.layout.end(); }
   [[nodiscard]] size_t probe_offset() const { return context_.stripe * sizeof(uint64_t); }
+
+  // The queue pair's own retries last half a minute, in which another path may be working.
+  void check_for_silence() {
+    constexpr std::chrono::seconds kLongestSilence(3);
+    const uint64_t awaited = transmitted_ > acknowledged_ ? acknowledged_ + 1 : 0;
+    if (std::exchange(awaited_, awaited) != awaited) awaited_since_ = Clock::now();
+    if (awaited != 0 && failure_.empty() && Clock::now() > awaited_since_ + kLongestSilence)
+      failure_ = concat("RDMA from ", port_.name, ": no answer");
+  }
 
   void post_receive_at(uint64_t index) {
     pair_.post_receive(index,
@@ -282,6 +297,8 @@ class IbTransport final : public RdmaTransport {
   std::deque<Pending> backlog_;
   uint64_t transmitted_ = 0;
   uint64_t acknowledged_ = 0;
+  uint64_t awaited_ = 0;  // The oldest ticket that was unacknowledged at the last check, or zero.
+  Clock::time_point awaited_since_;
   std::string failure_;
   std::deque<Frame> arrived_;  // Received, but not yet recorded.
   // How many frames at the front of `arrived_` the pending flush covers.
@@ -295,8 +312,8 @@ class IbTransport final : public RdmaTransport {
 std::unique_ptr<RdmaTransport> make_rdma_transport(const RdmaPort& port,
                                                    const TransportContext& context,
                                                    const Settings& settings) {
-  if (port.adapter->has_failed) throw Error("its device has failed");
-  if (is_reported_down(port, settings.log)) throw Error("it is down");
+  port.adapter->read_events(settings.log);
+  if (const std::string reason = why_unusable(port); !reason.empty()) throw Error(reason);
   return std::make_unique<IbTransport>(port, context, settings);
 }
 

@@ -134,6 +134,14 @@ bool is_reported_down(const RdmaPort& port, const Log& log) {
   return port.adapter->is_port_down.at(port.number);
 }
 
+std::string why_unusable(const RdmaPort& port) {
+  const Adapter& adapter = *port.adapter;
+  if (adapter.has_failed) return concat("the device of its RDMA port ", port.name, " has failed");
+  const bool is_down = adapter.is_port_down.at(port.number) ||
+                       adapter.query_port(port.number).state != IBV_PORT_ACTIVE;
+  return is_down ? concat("its RDMA port ", port.name, " is down") : "";
+}
+
 bool is_built_with_verbs() { return true; }
 
 RdmaPorts find_rdma_ports(const Settings& settings) {

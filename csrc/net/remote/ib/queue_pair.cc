@@ -156,12 +156,7 @@ int QueuePair::modify(ibv_qp_attr attributes, ibv_qp_state state, int mask) {
 
 // A completion cannot tell which end's port has failed: either way, packets went unanswered.
 void QueuePair::throw_failure() const {
-  if (port_.adapter->has_failed) {
-    throw OwnPortError(concat("the device of its RDMA port ", port_.name, " has failed"));
-  }
-  if (port_.adapter->query_port(port_.number).state != IBV_PORT_ACTIVE) {
-    throw OwnPortError(concat("its RDMA port ", port_.name, " is down"));
-  }
+  if (const std::string reason = why_unusable(port_); !reason.empty()) throw LinkError(reason);
   throw LinkError(concat("RDMA from ", port_.name, ": ", verbs().ibv_wc_status_str(failure_)));
 }
 

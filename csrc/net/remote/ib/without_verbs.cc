@@ -13,6 +13,8 @@ const char* const kLack =
 
 bool is_reported_down(const RdmaPort& /*port*/, const Log& /*log*/) { return false; }
 
+std::string why_unusable(const RdmaPort& /*port*/) { return ""; }
+
 bool is_built_with_verbs() { return false; }
 
 RdmaPorts find_rdma_ports(const Settings& settings) { return no_rdma_ports(kLack, settings.log); }

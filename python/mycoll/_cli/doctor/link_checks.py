@@ -40,11 +40,12 @@ def judge_p2p(links: Iterable[Link], placements: Sequence[Placement]) -> Iterato
             direct.append(link)
         elif any(one.host == first.host and not one.allows_p2p for one in placements):
             turned_off.append(link)
-        elif second.gpu.bus_id in first.gpu.peers or first.gpu.uuid == second.gpu.uuid:
-            path = first.gpu.kinds.get(second.gpu.bus_id, "")
-            (far if path.startswith(("host bridge", "across sockets")) else broken).append(link)
-        else:
+        elif second.gpu.bus_id not in first.gpu.peers and first.gpu.uuid != second.gpu.uuid:
             unsupported.append(link)
+        elif first.gpu.kinds.get(second.gpu.bus_id, "").startswith(("host bridge", "across")):
+            far.append(link)
+        else:
+            broken.append(link)
     if direct:
         yield ok("p2p", f"{counted(len(direct), 'pair')} of ranks passed a test of P2P.")
     if turned_off:

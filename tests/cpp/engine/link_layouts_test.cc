@@ -1,4 +1,4 @@
-#include "engine/cuda/layouts.h"
+#include "engine/link_layouts.h"
 
 #include <gtest/gtest.h>
 
