@@ -297,6 +297,13 @@ def test_lossy_sums_are_close_and_equal_on_all_ranks(rank, algorithm):
                 check_error(rank, group, mode, name, dtype, 16_411 + 1001 * turn, op, offset)
 
 
+@pytest.mark.ranks(4, 4)
+def test_a_rank_with_no_link_to_another_host_quantises_its_sums_too(rank):
+    settings = {"MYCOLL_HOSTID": "aaab"[rank.index], "MYCOLL_ALGO": "ring", "NCCL_IB_DISABLE": "1"}
+    with rank.passing_group(settings | {"MYCOLL_COMPRESSION": "int8"}) as group:
+        add_up(rank, group, "all_reduce", terms_of(rank, 100_000, torch.float32))
+
+
 @pytest.mark.parametrize("mode", LOSSY)
 def test_lossy_sums_of_many_slots_are_close(rank, mode):
     with across_hosts(rank) as group:

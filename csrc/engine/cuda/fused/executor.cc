@@ -208,9 +208,11 @@ void FusedExecutor::launch_in_place(const Call& call, Job job, const LaunchHeade
   launch_alone(call, job, header, grid, stream);
 }
 
+// A rank must quantise a sum that it finishes even if it sends that sum only within its host.
 bool FusedExecutor::may_code(std::span<const Job> jobs) const {
-  return std::ranges::any_of(
-      jobs, [&](const Job& job) { return job.may_code && links_.has_coded_link_in(job); });
+  return std::ranges::any_of(jobs, [&](const Job& job) {
+    return job.may_code && (job.coding.quantises_results || links_.has_coded_link_in(job));
+  });
 }
 
 const Kernel& FusedExecutor::interpreter_for(std::span<const Job> jobs) const {
