@@ -5,7 +5,7 @@
 
 Ranks get a GPU each if there are enough, and otherwise need MPS. The sections are:
 
-    pcie        all_reduce through host memory, beside the copy engines, and its cost to compute
+    pcie        all_reduce through host memory, beside the copy engines; what compute loses
     latency     a large message and all_reduce; compare with a build that delays the links
     hosts       a small all_reduce on 2 hosts of 1 rank, and on 2 hosts of 4
     allocator   all_reduce on mycoll's allocator, beside torch's symmetric memory
@@ -61,9 +61,12 @@ def through_pcie(device: torch.device) -> list[Row]:
         rows.append(
             (format_size(size), microseconds(time), f"{rate / 1e9:.1f} GB/s", f"{share:.0%}")
         )
-    times = overlap.times_beside_all_gather({"alone": None, "beside": group}, device, side=8192)
-    slowdown = times["beside"][0] / times["alone"][0] - 1
-    return [*rows, ("Products beside it", f"{slowdown:+.1%}", "", "")]
+    by_copies = group_for("MYCOLL_TRANSPORTS=shm,MYCOLL_EXECUTOR=overlap")
+    groups = {"alone": None, "fused": group, "stream-ordered": by_copies}
+    times = overlap.times_beside_all_gather(groups, device)
+    alone = times.pop("alone")[0]
+    slowdowns = {name: beside[0] / alone - 1 for name, beside in times.items()}
+    return rows + [(f"Products, {name}", f"{one:+.1%}", "", "") for name, one in slowdowns.items()]
 
 
 def large_calls(device: torch.device) -> list[Row]:
@@ -80,9 +83,13 @@ def large_calls(device: torch.device) -> list[Row]:
     message = Case(
         dist.group.WORLD, size, send_to_rank_1, lambda: int((data != 1).sum()) if rank < 2 else 0
     )
-    one_way, total = seconds_of([message, sum_of(size, device)], device)
+    # Only a collective tells a rank how many others share its GPU, and so cuts its blocks.
+    alone, total, shared = (
+        seconds_of([case], device)[0] for case in (message, sum_of(size, device), message)
+    )
     return [
-        ("A message of 256 MiB", f"{size / one_way / 1e9:.0f} GB/s"),
+        ("A message of 256 MiB", f"{size / alone / 1e9:.0f} GB/s"),
+        ("The same after a collective", f"{size / shared / 1e9:.0f} GB/s"),
         ("all_reduce of 256 MiB", microseconds(total)),
     ]
 

@@ -29,13 +29,13 @@ def measure(harness: Harness) -> None:
 
 
 def times_beside_all_gather(
-    groups: Mapping[str, dist.ProcessGroup | None], device: torch.device, side: int = 4096
+    groups: Mapping[str, dist.ProcessGroup | None], device: torch.device
 ) -> dict[str, list[float]]:
     """Returns each group's microseconds until the products have ended, and the all_gather too.
 
-    A group of None makes no all_gather. The matrices have `side` rows and columns.
+    A group of None makes no all_gather.
     """
-    matrix = torch.randn(side, side, dtype=torch.bfloat16, device=device)
+    matrix = torch.randn(4096, 4096, dtype=torch.bfloat16, device=device)
     ranks = dist.get_world_size()
     gathered = torch.zeros(SIZE - SIZE % (16 * ranks), dtype=torch.uint8, device=device)
     own = gathered.chunk(ranks)[dist.get_rank()]

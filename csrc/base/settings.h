@@ -42,7 +42,9 @@ struct Tuning {
   // Where only PCIe joins the GPUs. Coding needs this many lanes, with an SM for each.
   uint32_t pcie_lanes = 32;
   uint32_t pcie_slot_limit = 128 << 10;
-  uint32_t pcie_block_rate = 6000;  // The MB/s that a block sends and receives there, uncoded.
+  uint32_t pcie_block_rate = 3000;  // The MB/s that a block sends and receives there, uncoded.
+  // What a call's first stage may be writing to host memory at once. Zero sets no limit.
+  uint32_t host_memory_window = 192 << 10;
   uint32_t stream_staging_bytes = 8 << 20;
   uint32_t stream_from = 4 << 20;  // The smallest call that Executor::kOverlap runs stream-ordered.
   uint32_t ll_limit = 0;  // The largest part sent by LL. Zero leaves that to the scheduler.

@@ -54,6 +54,7 @@ void define_module(pybind11::module_& module) {
       .def_readwrite("pcie_lanes", &Tuning::pcie_lanes)
       .def_readwrite("pcie_block_rate", &Tuning::pcie_block_rate)
       .def_readwrite("pcie_slot_limit", &Tuning::pcie_slot_limit)
+      .def_readwrite("host_memory_window", &Tuning::host_memory_window)
       .def_readwrite("stream_staging_bytes", &Tuning::stream_staging_bytes)
       .def_readwrite("stream_from", &Tuning::stream_from)
       .def_readwrite("ll128_tears", &Tuning::ll128_tears)

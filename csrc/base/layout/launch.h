@@ -60,6 +60,7 @@ struct GroupState {
   uint32_t zero_copy_succeeded;  // Nonzero if the latest zero-copy kernel carried out its call.
   uint32_t runs_drawn;   // Deals out work to the zero-copy kernel's warps. Zero between kernels.
   uint32_t blocks_done;  // Of the running zero-copy kernel. Zero between kernels.
+  uint32_t workers_started;            // See LaunchHeader::starters. Zero between kernels.
   unsigned long long zero_copy_calls;  // How many calls zero-copy kernels have carried out.
   // The nanoseconds that kernels have run, as each one's first worker sees them. A launch without
   // LaunchHeader::is_timed adds only its waits.
@@ -113,6 +114,9 @@ struct alignas(16) LaunchHeader {
   // rows share no link, and run side by side.
   uint16_t rows;
   uint16_t workers_per_row;
+  // If not zero, only so many workers run their first stage at once. Through host memory, workers
+  // that all wrote and then all read would leave each direction of PCIe idle for half of the time.
+  uint16_t starters;
   uint16_t peer_count;
   uint16_t peers_at;       // The byte offset in Launch::program of the table of peers.
   uint16_t program_bytes;  // How much of Launch::program is used.

@@ -43,6 +43,23 @@ LaunchHeader header_for(const Job& job, LaunchHeader header) {
   return header;
 }
 
+uint16_t starters_for(const Job& job, uint32_t window) {
+  const Plan& plan = job.plan();
+  if (window == 0 || plan.stage_count() < 2 || job.parts.front().protocol != Protocol::kSimple)
+    return 0;
+  const auto peers_in = [](std::span<const Operand> operands) {
+    return std::ranges::count(operands, OperandKind::kPeer, &Operand::kind);
+  };
+  uint64_t bytes = 0;
+  for (const Step& step : plan.steps_of(0)) {
+    if (peers_in(plan.sources_of(0, step)) > 0) return 0;
+    const Part& part = job.part_of(plan.operands_of(0)[step.extent]);
+    bytes += part.slice(0).bytes * peers_in(plan.destinations_of(0, step));
+  }
+  const auto starters = ceil_div<uint64_t>(window, std::max<uint64_t>(bytes, 1));
+  return starters < std::min<uint64_t>(job.slices, job.lanes) ? static_cast<uint16_t>(starters) : 0;
+}
+
 LaunchConfig assign_workers(LaunchHeader& header, uint64_t lanes, const GridLimits& limits) {
   const uint32_t per_row =
       std::clamp(limits.workers() / header.rows, 1U,

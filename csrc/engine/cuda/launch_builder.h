@@ -45,6 +45,10 @@ struct GridLimits {
 // timeout added.
 LaunchHeader header_for(const Job& job, LaunchHeader header);
 
+// LaunchHeader::starters for a job that crosses host memory, so that its first stage writes about
+// `window` bytes at a time. Zero if the job would gain nothing by it.
+uint16_t starters_for(const Job& job, uint32_t window);
+
 // Whether a call is so large that timing its kernel costs little. See LaunchHeader::is_timed.
 inline bool is_worth_timing(const Call& call) { return call.bytes() >= 4 << 20; }
 

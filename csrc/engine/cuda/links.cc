@@ -298,8 +298,9 @@ uint32_t CudaLinks::max_blocks_for(const Call& call, const Job& job) const {
   // A call by LL is short, and its kernel needs a worker for each lane.
   const bool follows_link =
       part.protocol == Protocol::kSimple && !is_point_to_point(call.collective);
-  return std::min(max_blocks_, blocks_for_pcie(follows_link ? *pcie_bandwidth_ : kFastestPcie,
-                                               settings_.tuning));
+  return std::min(
+      max_blocks_,
+      blocks_for_pcie(follows_link ? pcie_bandwidth_.value_or(0) : kFastestPcie, settings_.tuning));
 }
 
 LaunchHeader CudaLinks::header(LinkUse use) const {

@@ -96,6 +96,11 @@ class CudaLinks {
   [[nodiscard]] uint32_t max_blocks_for(const Call& call, const Job& job) const;
   // Whether some rank of this host is reached through host memory.
   [[nodiscard]] bool uses_host_memory() const { return is_host_memory_slow_.has_value(); }
+  // Whether collectives cross host memory, in a group that is_bound_by_pcie(). Valid after
+  // fit_to().
+  [[nodiscard]] bool is_bound_by_host_memory() const {
+    return pcie_bandwidth_ && uses_host_memory();
+  }
   // How many lanes for messages both this rank and `peer` have. Valid once connected.
   [[nodiscard]] uint32_t message_lanes_to(int peer) const {
     return local_links_[peer].message_lanes;

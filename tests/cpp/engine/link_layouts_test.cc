@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "base/layout/launch.h"
+#include "engine/cuda/launch_builder.h"
 #include "engine/executor_profiles.h"
 #include "net/remote/transport.h"
 #include "sched/scheduler.h"
@@ -85,8 +85,8 @@ TEST(Layouts, OfferLlWithinHostsOnlyForPartsOfOneSlice) {
 }
 
 TEST(Layouts, GivePcieBlocksByItsRateAndLlOnlyForSmallCalls) {
-  EXPECT_EQ(blocks_for_pcie(12, {}), 2U);
-  EXPECT_EQ(blocks_for_pcie(24, {}), 4U);
+  EXPECT_EQ(blocks_for_pcie(12, {}), 4U);
+  EXPECT_EQ(blocks_for_pcie(24, {}), 8U);
   EXPECT_EQ(blocks_for_pcie(kFastestPcie, {}), 8U);
   const GroupTopology topology = topology_of(pcie_box(), 1, 2, true, false);
   Scheduler scheduler(nominal_caps({}, topology, true, Collective::kAllReduce), topology);
@@ -95,6 +95,25 @@ TEST(Layouts, GivePcieBlocksByItsRateAndLlOnlyForSmallCalls) {
   };
   EXPECT_EQ(protocol_for(8 << 10), Protocol::kLl);
   EXPECT_EQ(protocol_for(128 << 10), Protocol::kSimple);
+}
+
+TEST(Starters, AreLimitedOnlyIfTheFirstStageJustSends) {
+  const GroupTopology topology = topology_of(pcie_box(), 1, 2, true, false);
+  Settings settings;
+  settings.algorithm = Algorithm::kOneShot;
+  Planning planning(1, nominal_caps(settings, topology, true, Collective::kAllReduce), topology,
+                    Sequence::kCuda);
+  std::vector<std::byte> tensor(kMebibyte);
+  const auto starters = [&](Collective collective, uint32_t window) {
+    Call call;
+    call.collective = collective;
+    call.dtype = Dtype::kFloat32;
+    call.outputs = {{tensor.data(), tensor.size()}};
+    return starters_for(planning.planner.prepare(call, 1), window);
+  };
+  EXPECT_EQ(starters(Collective::kAllReduce, kMebibyte / 4), 8);  // Of 32 lanes.
+  EXPECT_EQ(starters(Collective::kAllReduce, 2 * kMebibyte), 0);
+  EXPECT_EQ(starters(Collective::kBroadcast, kMebibyte / 4), 0);
 }
 
 TEST(P2p, EndsAtThePcieSwitchUnlessNvLinksMayJoinTheGpus) {

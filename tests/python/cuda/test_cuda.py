@@ -43,12 +43,22 @@ def test_uncoded_calls_through_host_memory_take_few_blocks(rank):
     with rank.passing_group(env) as group, tempfile.NamedTemporaryFile() as trace:
         dist.barrier(group)
         with torch.profiler.profile() as profiler:
-            for seed, collective in enumerate(COLLECTIVES):
+            # A batch also sends to the rank itself, which crosses no link.
+            for seed, collective in enumerate(sorted({*COLLECTIVES} - {"batch_isend_irecv"})):
                 Scenario(collective, count=700_001, seed=seed).check(rank, group)
         profiler.export_chrome_trace(trace.name)
         events = json.loads(Path(trace.name).read_text())["traceEvents"]
     grids = [one["args"]["grid"][0] for one in events if "_mycoll_" in one.get("name", "")]
     assert max(grids) <= 8
+
+
+@pytest.mark.ranks(2, 2)
+def test_workers_that_wait_to_start_end_on_a_fault(rank):
+    env = {"MYCOLL_TRANSPORTS": "shm", "MYCOLL_EXECUTOR": "fused"}
+    with rank.doomed_group(env) as group:
+        dist.all_reduce(torch.ones(700_000 + rank.index, device=rank.device), group=group)
+        torch.cuda.synchronize()
+        assert group._get_backend(rank.device)._has_failed()
 
 
 @pytest.mark.ranks(2)

@@ -22,7 +22,7 @@ PROGRAM = """
         {"MYCOLL_TRANSPORTS": "shm"},
         {"MYCOLL_ALGO": "ring", "MYCOLL_HOSTID": str(rank)},
     ):
-        group = me.new_group(env=settings, ll_flag_bits=2)
+        group = me.new_group(env=settings, ll_flag_bits=2, host_memory_window=8192)
         for name in COLLECTIVES:
             Scenario(name, torch.float32, 304).check(me, group)
             Scenario(name, torch.bfloat16, 70_001, offset=1).check(me, group)

@@ -193,6 +193,10 @@ void FusedExecutor::launch_alone(const Call& call, const Job& job, LaunchHeader 
     return;
   }
   if (try_transfers({&job, 1}, header, peers, grid, stream)) return;
+  if (links_.is_bound_by_host_memory() &&
+      !may_cut_plans(members_.ranks, settings_.tuning.cuda_argument_limit)) {
+    header.starters = starters_for(job, settings_.tuning.host_memory_window);
+  }
   builder_.launch_alone(header, job, peers, grid, [&](const LaunchConfig& piece) {
     interpreter_for({&job, 1}).launch(piece, stream);
   });
@@ -251,6 +255,7 @@ size_t FusedExecutor::launch_leading(std::span<const Exchange> exchanges, Messag
                                      const StreamState& on) {
   LaunchHeader header = links_.header(LinkUse::kMessages);
   header.is_timed = is_worth_timing(*exchanges[0][0]);
+  header.streaming = exchanges[0][0]->bytes() >= settings_.tuning.cuda_streaming_from;
   builder_.begin(header);
   // Every send or receive takes the same room in the program.
   const size_t message_bytes = program_bytes_of(prepare_message(*exchanges[0][0]));

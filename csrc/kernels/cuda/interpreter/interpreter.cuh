@@ -37,6 +37,7 @@ struct WorkerMemory {
   // A bit for each operand that is unaligned or holds widened partial sums, either of which keeps
   // its step from using AlignedAccess.
   uint32_t needs_slow_path[kBlockThreads / kWarpSize];
+  bool is_starter;  // Whether it has yet to count itself in GroupState::workers_started.
 };
 
 struct CodingWorkerMemory : WorkerMemory {
@@ -52,13 +53,24 @@ class Interpreter {
   using Memory = std::conditional_t<kCodes, CodingWorkerMemory, WorkerMemory>;
 
   __device__ Interpreter(const LaunchHeader& launch, const Peer* peers, Memory& memory)
-      : launch_(launch), peers_(peers), memory_(memory), thread_(threadIdx.x) {}
+      : launch_(launch), peers_(peers), memory_(memory), thread_(threadIdx.x) {
+    if (launch_.starters != 0 && thread_ == 0) memory_.is_starter = true;
+  }
+
+  // Lets one more worker start, unless this one has done so. The last wraps the count to zero.
+  __device__ __forceinline__ void count_as_started() {
+    if (launch_.starters == 0 || thread_ != 0 || !memory_.is_starter) return;
+    memory_.is_starter = false;
+    atomicInc(&launch_.group->workers_started, launch_.workers_per_row - 1);
+  }
 
   // Runs the passes of `job` that fall to `lane`. Returns false, in all threads, after a fault.
   __device__ __forceinline__ bool run(const JobHeader& job, uint32_t lane) {
     job_ = &job;
     lane_ = link_lane(launch_, lane);
-    if (!sync_worker_unless(!load_links())) return false;
+    const bool is_running = load_links();
+    await_start();
+    if (!sync_worker_unless(!is_running)) return false;
     for (uint64_t slice = job.first_slice + lane - job.first_lane; slice < job.end_slice;
          slice += job.stride) {
       for (uint32_t stage = 0; stage < job.stage_count; ++stage) {
@@ -86,6 +98,14 @@ class Interpreter {
 
   __device__ __forceinline__ const Part& part_of(const Operand& operand) const {
     return table<Part>(sizeof(JobHeader))[operand.index];
+  }
+
+  // Waits until this worker may be one of LaunchHeader::starters. Workers start in rising order, so
+  // none depends on a later one. A worker that fails instead stops the group, which ends this wait.
+  __device__ __forceinline__ void await_start() const {
+    if (launch_.starters == 0 || thread_ != 0 || !memory_.is_starter) return;
+    const volatile uint32_t& started = launch_.group->workers_started;
+    while (started + launch_.starters <= worker_number() && !load_stopped(launch_)) continue;
   }
 
   // Loads each link's counters and credit into shared memory, one thread for each peer. Returns
@@ -132,6 +152,7 @@ class Interpreter {
     }
     if (!sync_worker_unless(failed)) return false;
 
+    count_as_started();
     send(signal);
     return true;
   }
