@@ -1,5 +1,5 @@
-// Each executor's ExecutorCaps. Nothing here needs a GPU, so that plans can be
-// explained on any machine.
+// Each executor's ExecutorCaps. Nothing here needs a GPU, so that plans can be explained on any
+// machine.
 #pragma once
 
 #include "base/hosts.h"

@@ -10,6 +10,9 @@
 namespace mycoll {
 namespace {
 
+// Whether a host has so many ranks that its inboxes would take too much memory at their usual size.
+bool is_crowded(int ranks_on_host) { return ranks_on_host > 8; }
+
 LinkLayout for_collectives_on_one_host(const Tuning& tuning, int ranks, uint32_t blocks) {
   const uint32_t ll128_slot_bytes =
       ranks <= kMostRanksSpecialised ? tuning.ll128_runs * kSlotGranule * ll128_tiles_per_run(ranks)
@@ -23,19 +26,18 @@ LinkLayout for_collectives_on_one_host(const Tuning& tuning, int ranks, uint32_t
 // has a quarter of the lanes, so that several can run side by side. There is no LL128: the two ends
 // exchange no topology, so they cannot tell whether their path allows it.
 LinkLayout for_messages_on_one_host(const Tuning& tuning, int ranks, uint32_t blocks) {
+  const uint32_t staging_bytes = tuning.cuda_message_staging_bytes / (is_crowded(ranks) ? 2 : 1);
   return {kProbeBytes, ceil_div(blocks, 4U) * tuning.cuda_lanes_per_block,
-          slot_bytes_for(ranks, tuning.cuda_message_staging_bytes, tuning.cuda_message_slot_limit),
+          slot_bytes_for(ranks, staging_bytes, tuning.cuda_message_slot_limit),
           tuning.ll_slot_payload};
 }
 
-// Slots do not shrink as the group grows, since a ring's hop needs the same window at any size.
-// They are halved only on a host with so many ranks that its inboxes would take too much memory.
-// The LL slots serve the links within a host.
+// Slots do not shrink as the group grows, since a ring's hop needs the same window at any size. The
+// LL slots serve the links within a host.
 LinkLayout for_collectives_across_hosts(const Settings& settings, const Hosts& hosts) {
   const Tuning& tuning = settings.tuning;
-  const bool is_crowded = hosts.max_size() > kMostRanksSpecialised;
   return {kProbeBytes, std::min(tuning.net_cuda_lanes, settings.max_ctas * kMaxWorkersPerBlock),
-          tuning.net_slot_limit / (is_crowded ? 2 : 1),
+          tuning.net_slot_limit / (is_crowded(hosts.max_size()) ? 2 : 1),
           hosts.max_size() > 1 ? std::min(tuning.net_ll_slot_payload, tuning.net_slot_limit) : 0};
 }
 

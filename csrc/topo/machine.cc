@@ -72,7 +72,7 @@ PathKind path_between(const Gpu& a, const Gpu& b) {
 }
 
 bool suits_p2p(const Gpu& a, const Gpu& b, PcieReach reach) {
-  return a.architecture == 0 || b.architecture == 0 ||
+  return a.may_have_unlisted_nvlinks != 0 || b.may_have_unlisted_nvlinks != 0 ||
          is_within(std::min(path_between(a, b), path_between(b, a)), reach);
 }
 
@@ -88,6 +88,7 @@ Gpu Machine::gpu_at(std::string_view bus_id) const {
   if (listed != gpus.end()) return *listed;
   Gpu unlisted;
   unlisted.location.uplinks[0].node = node_for(bus_id);
+  unlisted.may_have_unlisted_nvlinks = 1;
   return unlisted;
 }
 

@@ -65,6 +65,8 @@ struct Gpu {
   std::array<Edge, 16> nvlinks{};  // Direct links to other GPUs.
   float nvswitch_bandwidth = 0;
   uint32_t architecture = 0;  // 90 for compute capability 9.0. Zero if unknown.
+  // Nonzero if no NVLink is listed, but nothing has said that the GPU has none.
+  uint32_t may_have_unlisted_nvlinks = 0;
 
   [[nodiscard]] uint32_t node() const { return location.uplinks[0].node; }
   bool operator==(const Gpu&) const = default;
@@ -72,8 +74,7 @@ struct Gpu {
 
 // The best path between two GPUs of a host.
 PathKind path_between(const Gpu& a, const Gpu& b);
-// Whether two GPUs of a host should try P2P. If NVML has not described them, they may have NVLinks
-// that we do not know of, and so they should.
+// Whether two GPUs of a host should try P2P: they are within `reach`, or may have unlisted NVLinks.
 bool suits_p2p(const Gpu& a, const Gpu& b, PcieReach reach);
 // How far P2P pays on this machine, as NCCL has it. A processor's root complex forwards it so
 // slowly that host memory is faster, unless it is AMD's and carries only one pair's traffic.

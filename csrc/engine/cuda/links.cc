@@ -119,17 +119,14 @@ RankLabel CudaLinks::label_of(int rank) const {
 
 void CudaLinks::connect(const std::vector<int>& peers, LinkUse use, const AwaitedCall& awaited) {
   std::vector<int> local_peers;
+  std::vector<int> remote_peers;
+  for (const int peer : peers)
+    (hosts_.share_host(peer, health_.members().rank) ? local_peers : remote_peers).push_back(peer);
   try {
     const cuda::OutsideCapture outside_capture;
-    for (const int peer : peers) {
-      if (hosts_.share_host(peer, health_.members().rank)) {
-        local_peers.push_back(peer);
-        continue;
-      }
-      connect_remote(peer, use);
-      // As on one host, a small send after a collective then need not wait for its receive.
-      if (use == LinkUse::kCollectives) connect_remote(peer, LinkUse::kMessages);
-    }
+    connect_remote(remote_peers, use);
+    // A small send to one of these few neighbours then need not wait for its receive.
+    if (use == LinkUse::kCollectives) connect_remote(remote_peers, LinkUse::kMessages);
     connector_.connect(local_peers, wait_policy(awaited));
     refresh();
   } catch (const Error& error) {
@@ -137,13 +134,14 @@ void CudaLinks::connect(const std::vector<int>& peers, LinkUse use, const Awaite
   }
 }
 
-void CudaLinks::connect_remote(int peer, LinkUse use) {
-  if (is_connected(peer, use)) return;
-  const size_t remote_peers = hosts_.ranks() - hosts_.size(hosts_.host_of(health_.members().rank));
-  const PeerMemory memory = remotes_->connect(peer, topic_for(use), set(use).layout,
-                                              use == LinkUse::kExchanges ? remote_peers : 1);
+void CudaLinks::connect_remote(std::vector<int> peers, LinkUse use) {
   constexpr LinkProfile kNetwork{.may_code = true, .crosses_network = true, .is_slow = true};
-  set(use).peers[peer] = {memory, static_cast<uint32_t>(peer), kNetwork};
+  std::erase_if(peers, [&](int peer) { return is_connected(peer, use); });
+  const std::set<int> distinct(peers.begin(), peers.end());
+  for (size_t left = distinct.size(); const int peer : distinct) {
+    set(use).peers[peer] = {remotes_->connect(peer, topic_for(use), set(use).layout, left--),
+                            static_cast<uint32_t>(peer), kNetwork};
+  }
 }
 
 WaitPolicy CudaLinks::wait_policy(const AwaitedCall& awaited) const {

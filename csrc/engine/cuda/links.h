@@ -23,9 +23,9 @@ namespace mycoll {
 // The memory that a group's kernels work with: inboxes, counters and the status page. The device's
 // context must be current for every call.
 //
-// The inbox for a rank of this host has the lanes for each LinkUse in turn. On one
-// host, their number follows its owner's StagingShare, and ranks use those that they all have.
-// Across hosts, ranks cannot all ask each other for their shares, so the number is fixed.
+// The inbox for a rank of this host has the lanes for each LinkUse in turn. On one host, their
+// number follows its owner's StagingShare, and ranks use those that they all have. Across hosts,
+// ranks cannot all ask each other for their shares, so the number is fixed.
 class CudaLinks {
  public:
   // `held` is the mutex that callers hold. It is unlocked while they wait for a peer.
@@ -127,7 +127,7 @@ class CudaLinks {
   // The size of an inbox whose owner's share is `blocks`, or of its lanes for the first `uses`.
   [[nodiscard]] size_t inbox_bytes(uint32_t blocks, size_t uses = kLinkUses.size()) const;
   [[nodiscard]] bool may_code_with(int peer) const;
-  void connect_remote(int peer, LinkUse use);
+  void connect_remote(std::vector<int> peers, LinkUse use);
   // Adds the local peers that have connected since the last call, and adjusts the limits to them.
   void refresh();
   // The profile of the link to a rank of this host, which must be connected.
@@ -160,7 +160,7 @@ class CudaLinks {
   Connector connector_;
   std::unique_ptr<CudaRemotes> remotes_;
   std::array<LinkSet, kLinkUses.size()> sets_{};
-  std::vector<LocalLink> local_links_;  // By rank. A remote rank's keeps its first value.
+  std::vector<LocalLink> local_links_;  // By rank. Remote ranks have the group's lanes.
 };
 
 }  // namespace mycoll

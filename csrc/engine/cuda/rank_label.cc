@@ -48,8 +48,9 @@ RankLabel RankLabel::of(int device, const Gpu& gpu, uint32_t blocks, PcieReach p
           .blocks = blocks,
           .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
           .p2p_reach = static_cast<uint32_t>(p2p_reach),
-          .is_under_mps = is_mps_enabled(device) ? 1U : 0U,
-          .has_stream_waits = attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS)};
+          .is_under_mps = static_cast<uint16_t>(is_mps_enabled(device)),
+          .has_stream_waits =
+              static_cast<uint16_t>(attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS))};
 }
 
 RankLabel RankLabel::read(const std::string& text) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <string>
 
@@ -28,8 +29,9 @@ struct RankLabel {
   uint32_t blocks;  // The rank's StagingShare.
   uint32_t multiprocessors;
   uint32_t p2p_reach;  // A PcieReach.
-  uint32_t is_under_mps;
-  uint32_t has_stream_waits;
+  uint16_t is_under_mps;
+  uint16_t has_stream_waits;
 };
+static_assert(offsetof(RankLabel, has_stream_waits) + sizeof(uint16_t) == sizeof(RankLabel));
 
 }  // namespace mycoll

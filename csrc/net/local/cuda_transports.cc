@@ -108,7 +108,8 @@ class P2pTransport final : public LocalTransport {
   [[nodiscard]] std::string_view name() const override { return "p2p"; }
 
   void check_peer(const std::string& label) const override {
-    if (is_too_far_(label)) throw Error("the GPUs are further apart than NCCL_P2P_LEVEL allows");
+    if (is_too_far_(label))
+      throw Error("the GPUs are too far apart, unless NCCL_P2P_LEVEL is raised");
   }
 
   Offer create(size_t bytes, int writer) override {

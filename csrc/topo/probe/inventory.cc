@@ -99,6 +99,7 @@ Machine Inventory::machine() const {
     mycoll::Gpu& reduced = machine.gpus.emplace_back();
     reduced.location = location_of(*this, bus_id);
     reduced.architecture = gpu.architecture;
+    reduced.may_have_unlisted_nvlinks = gpu.nvlinks.empty() && !gpu.lacks_nvlinks ? 1 : 0;
     size_t peers = 0;
     for (const NvLink& link : gpu.nvlinks) {
       const float bandwidth = link.count * gpu.nvlink_bandwidth();

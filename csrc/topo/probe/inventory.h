@@ -44,6 +44,7 @@ struct Inventory {
     std::string uuid;
     std::optional<int> cuda_index;
     std::vector<NvLink> nvlinks;
+    bool lacks_nvlinks = false;  // NVML has said so. `nvlinks` can also be empty for want of facts.
 
     // Counts `links` in with the others that have the same target.
     void add(const NvLink& links);

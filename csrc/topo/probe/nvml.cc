@@ -76,6 +76,7 @@ class Nvml {
       const bool may_be_switch = kind == kRemoteSwitch || kind == kRemoteUnknown;
       gpu.add({target, 1, may_be_switch && !gpus.contains(target)});
     }
+    gpu.lacks_nvlinks = gpu.nvlinks.empty();
     return gpu;
   }
 

@@ -7,6 +7,7 @@
 #include "net/remote/transport.h"
 #include "sched/scheduler.h"
 #include "support/machines.h"
+#include "topo/probe/inventory.h"
 
 namespace mycoll {
 namespace {
@@ -54,7 +55,9 @@ TEST(Layouts, KeepAHostsInboxesWithin128Mebibytes) {
       size_t bytes = 0;
       for (const LinkUse use : kLinkUses)
         bytes += cuda_layout({}, hosts_of(count, size), Settings().max_ctas, use).end();
-      EXPECT_LE(bytes * (size - 1), 128 * kMebibyte) << count << " x " << size;
+      // The GPU hands out memory for sharing in granules.
+      EXPECT_LE(round_up(bytes, 2 * kMebibyte) * (size - 1), 128 * kMebibyte)
+          << count << " x " << size;
     }
   }
 }
@@ -126,8 +129,18 @@ TEST(P2p, EndsAtThePcieSwitchUnlessNvLinksMayJoinTheGpus) {
   EXPECT_FALSE(suits_p2p(gpus[0], gpus[7], PcieReach::kNumaNode));
   EXPECT_TRUE(suits_p2p(gpus[0], gpus[7], PcieReach::kHost));
   gpus[7].nvlinks[0].node = gpus[0].node();
-  gpus[6].architecture = 0;
+  gpus[6].may_have_unlisted_nvlinks = 1;
   for (const int other : {0, 6, 7}) EXPECT_TRUE(suits_p2p(gpus[0], gpus[other], PcieReach::kNone));
+}
+
+TEST(P2p, IsTriedIfAnNvLinkLeadsToAGpuThatTheProbeDoesNotSee) {
+  Inventory inventory;
+  inventory.add_gpu("0000:01:00.0").add({"0000:02:00.0", 4, false});
+  inventory.add_gpu("0000:03:00.0").lacks_nvlinks = true;
+  inventory.normalise();
+  const Machine machine = inventory.machine();
+  EXPECT_EQ(machine.gpus.at(0).may_have_unlisted_nvlinks, 1U);
+  EXPECT_EQ(machine.gpus.at(1).may_have_unlisted_nvlinks, 0U);
 }
 
 }  // namespace

@@ -165,7 +165,7 @@ def test_the_cube_meshs_two_trees_share_no_link():
         (BOX, 1 << 30, 1, ("twoshot", "Simple", 1)),
         (only(PAIRS, range(4)), 1 << 30, 1, ("tree", "Simple", 1)),  # Each half crosses PCIe once.
         (MESH, 1 << 30, 1, ("ring", "Simple", 6)),
-        (BOX, 1 << 10, 64, ("tree", "Simple", 1)),
+        (BOX, 1 << 10, 64, ("tree", "LL", 1)),
         (BOX, 1 << 30, 4, ("hierarchical", "Simple", 1)),
     ],
 )

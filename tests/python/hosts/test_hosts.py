@@ -75,7 +75,7 @@ def test_exchanges_share_a_small_pool(rank):
     dist.all_reduce(rank.tensor([1.0]), group=group)
     before = staged_bytes()
     Scenario("all_to_all_single").check(rank, group)
-    assert staged_bytes() - before <= pool
+    assert staged_bytes() - before <= pool + (2 << 20)  # A whole granule is allocated.
     for seed, collective in enumerate(2 * COLLECTIVES):
         Scenario(collective, count=(3, 200_001)[seed % 2], seed=seed).check(rank, group)
     dist.destroy_process_group(group)

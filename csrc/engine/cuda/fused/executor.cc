@@ -225,7 +225,7 @@ const Kernel& FusedExecutor::interpreter_for(std::span<const Job> jobs) const {
 
 bool FusedExecutor::try_zero_copy(const Call& call, const Job& job, const LaunchHeader& header,
                                   const GridLimits& grid, cudaStream_t stream) {
-  // The staged kernels for more than four ranks hold less of each rank's data at once.
+  // The usual kernels move less in a pass with more than four ranks, so zero-copy pays sooner.
   const uint32_t least_bytes = settings_.tuning.cuda_zero_copy_from / (members_.ranks > 4 ? 2 : 1);
   if (!segments_ || call.bytes() < least_bytes) return false;
   const std::optional<Span> buffer = zero_copy_buffer_of(call, job, members_.ranks);

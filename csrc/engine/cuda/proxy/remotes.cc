@@ -8,6 +8,9 @@
 namespace mycoll {
 namespace {
 
+// Memory on the GPU comes in granules of this size, so small links share one.
+constexpr size_t kLeastPoolBytes = 2 << 20;
+
 Mapping memory_on(int numa_node, size_t bytes) {
   Mapping memory(create_shared_memory(bytes), bytes);
   prefer_numa_node(memory.data(), bytes, numa_node);
@@ -38,12 +41,11 @@ CudaRemotes::~CudaRemotes() {
   }
 }
 
-PeerMemory CudaRemotes::connect(int peer, Topic topic, const LinkLayout& layout,
-                                size_t links_per_pool) {
+PeerMemory CudaRemotes::connect(int peer, Topic topic, const LinkLayout& layout, size_t expected) {
   const size_t bytes = Staging::bytes_for(layout);
   std::deque<Pool>& pools = pools_[topic];
   if (pools.empty() || pools.back().taken == pools.back().bytes)
-    pools.emplace_back(links_per_pool * bytes, affinity_.numa_node());
+    pools.emplace_back(std::max(expected, kLeastPoolBytes / bytes) * bytes, affinity_.numa_node());
   Pool& pool = pools.back();
   const size_t offset = std::exchange(pool.taken, pool.taken + bytes);
   const Staging& staging = stagings_.emplace_back(layout, pool.memory.data() + offset,

@@ -26,8 +26,9 @@ class CudaRemotes {
 
   // Takes staging memory for a link to `peer`, starts to connect, and returns the link's device
   // addresses. Does not wait for the connection: the kernels do. A topic's links all have one
-  // `layout`, and their memory is allocated for `links_per_pool` at a time.
-  PeerMemory connect(int peer, Topic topic, const LinkLayout& layout, size_t links_per_pool);
+  // `layout`. Memory is allocated at once for the `expected` ones that are being made, this
+  // included.
+  PeerMemory connect(int peer, Topic topic, const LinkLayout& layout, size_t expected);
 
   // The staging memory that is on the GPU, for GPUDirect RDMA.
   [[nodiscard]] size_t device_bytes() const;
