@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -37,12 +38,14 @@ struct Tuning {
   uint32_t cuda_overlaps_launches = 1;        // Nonzero enables programmatic dependent launch.
   uint32_t cuda_header_first_from = 8 << 20;  // Calls this large poll headers before payloads.
   uint32_t cuda_zero_copy_from = 4 << 20;
+  // For sends and receives on one host, in place of cuda_staging_bytes and cuda_slot_limit.
   uint32_t cuda_message_staging_bytes = 1 << 20;
   uint32_t cuda_message_slot_limit = 128 << 10;
-  // Where only PCIe joins the GPUs. Coding needs this many lanes, with an SM for each.
+  // For collectives of GPUs that only PCIe joins. Coding needs this many lanes, with an SM for
+  // each.
   uint32_t pcie_lanes = 32;
   uint32_t pcie_slot_limit = 128 << 10;
-  uint32_t pcie_block_rate = 3000;  // The MB/s that a block sends and receives there, uncoded.
+  uint32_t pcie_block_rate = 3000;  // The MB/s that a block moves each way over PCIe, uncoded.
   // What a call's first stage may be writing to host memory at once. Zero sets no limit.
   uint32_t host_memory_window = 192 << 10;
   uint32_t stream_staging_bytes = 8 << 20;
@@ -58,10 +61,10 @@ struct Tuning {
   uint32_t net_cuda_lanes = 16;
   uint32_t net_slot_limit = 256 << 10;
   uint32_t net_cuda_min_slice = 32 << 10;
-  uint32_t net_ll_slot_payload = 8 << 10;
+  uint32_t net_ll_slot_payload = 8 << 10;  // For the links within a host.
   // What a rank's links for all_to_all, gather and scatter may take in host memory. With GPUDirect
   // RDMA, they take as much again on the GPU.
-  uint32_t net_pool_bytes = 127 << 20;
+  uint32_t net_pool_bytes = 126 << 20;
   uint32_t net_stripes = 0;  // Connections to each remote peer. Zero picks a number automatically.
 
   // Compression::kAuto codes while a rank's measured link rate is below this many MB/s. Kernels
@@ -119,8 +122,8 @@ struct NetworkSettings {
   int service_level = 0;         // NCCL_IB_SL
   int partition_index = 0;       // NCCL_IB_PKEY
   // NCCL_IB_TIMEOUT: a packet is sent again after 4.096 us times two to this power, or never if it
-  // is 0. With the default retries, a queue pair outlasts an outage of 30 s.
-  int ack_timeout = 20;
+  // is 0. NCCL's default is 20, but a queue pair that gives up costs us only a new connection.
+  int ack_timeout = 18;
   // NCCL_IB_RETRY_CNT. The default is one below the maximum, which some drivers take for "for
   // ever".
   int retries = 6;
@@ -130,6 +133,10 @@ struct NetworkSettings {
   bool keeps_to_rails = false;   // NCCL_CROSS_NIC=0
   // NCCL_NET_GDR_LEVEL. Through a host bridge, a NIC reads GPU memory more slowly than host memory.
   PcieReach gpu_direct_reach = PcieReach::kPcieSwitch;
+
+  [[nodiscard]] std::chrono::nanoseconds time_to_resend() const {
+    return std::chrono::nanoseconds(int64_t{4096} << ack_timeout);
+  }
 
   // For messages, the variables that gave these settings, as Variable::source() writes them.
   std::string gid_index_source;

@@ -13,7 +13,7 @@ namespace mycoll {
 // Why a connection that cannot use TCP has no RDMA.
 struct RdmaOutage {
   std::string refusals;   // Of the pairs of ports that were tried.
-  std::string own_fault;  // See why_unusable(). Empty if our port works.
+  std::string own_fault;  // See why_unusable(). Empty if any of our ports works.
 };
 
 // Tells the user when the network between this rank and a peer breaks and comes back. The many
@@ -36,7 +36,7 @@ class Outages {
   void end_for_rdma(const ConnectionId& id);
   // Why `peer` cannot be reached by RDMA. Empty unless a connection waits for that.
   [[nodiscard]] std::string describe_for_rdma(int peer) const;
-  // Whom our own port keeps us from reaching, and why. Empty if nobody.
+  // Whom our own dead ports keep us from reaching, and why. Empty if nobody.
   [[nodiscard]] std::string own_fault() const;
 
   // How many outages have ended.

@@ -63,9 +63,9 @@ class FaultDetector {
   void raise(const ErrorRecord& error, int reporter, Clock::time_point now,
              std::optional<Duration> timeout = std::nullopt);
   void open(StatusQuery query, Clock::time_point now);
-  // Adds our reply to `query`, and replies on behalf of ranks that we know to have ended.
   // The report for a timeout while our own RDMA port keeps a connection from going on.
   [[nodiscard]] std::optional<Report> blame_own_port() const;
+  // Adds our reply to `query`, and replies on behalf of ranks that we know to have ended.
   void reply(StatusQuery& query, const OwnView& own);
   [[nodiscard]] bool has_fault() const { return query_ && query_->cause.is_fault(); }
   [[nodiscard]] bool is_open(Clock::time_point now) const {

@@ -66,7 +66,7 @@ bool Connection::poll_transport() {
   if (flow_.frames_recorded() != frames) {
     record_arrivals();
     receiving_since_.reset();
-  } else if (moved) {
+  } else if (moved && transport_->uses_socket()) {  // RDMA shows no part of a frame.
     const Clock::time_point now = Clock::now();
     if (!receiving_since_) receiving_since_ = now;
     if (now > *receiving_since_ + kSlowMessage) network_.record_slow_progress(now);
@@ -197,9 +197,11 @@ void Connection::wait_for_rdma(const Negotiation& negotiation) {
   constexpr std::chrono::milliseconds kPause(500);
   if (!next_negotiation_) {
     next_negotiation_ = deadline_after(kPause);
-    const RdmaPort* port = preferred_port_.get();
+    const std::vector<RdmaPort>& ports = group_.rdma.usable;
+    const auto is_dead = [](const RdmaPort& port) { return !why_unusable(port).empty(); };
+    const bool is_our_fault = !ports.empty() && std::ranges::all_of(ports, is_dead);
     network_.record_rdma_outage(
-        id_, {negotiation.refusals(), port != nullptr ? why_unusable(*port) : ""});
+        id_, {negotiation.refusals(), is_our_fault ? why_unusable(ports.front()) : ""});
   }
   if (Clock::now() > *next_negotiation_) start_over(id_.generation + 1);
 }

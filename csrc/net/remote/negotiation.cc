@@ -20,13 +20,12 @@ constexpr char kAnyRails = '*';
 constexpr char kOnlyRdma = 'r';
 constexpr char kAnyTransport = 'a';
 
-// Long enough for a lost packet to be sent again twice, within limits. After a break, calls are
-// waiting, and ports that were passed over too soon are tried again later.
+// Long enough for a lost packet to be sent again twice, within limits. After a break, once is
+// enough: calls are waiting, and ports that were passed over too soon are tried again later.
 Duration time_for_probe(const NetworkSettings& settings, bool follows_break) {
   using namespace std::chrono_literals;
-  if (follows_break) return 1500ms;
-  const Duration ack_timeout = 4096ns * (int64_t{1} << settings.ack_timeout);
-  return std::clamp<Duration>(2 * ack_timeout + 1s, 3s, 10s);
+  if (follows_break) return std::clamp<Duration>(settings.time_to_resend() + 400ms, 1500ms, 10s);
+  return std::clamp<Duration>(2 * settings.time_to_resend() + 1s, 3s, 10s);
 }
 
 }  // namespace
@@ -81,10 +80,10 @@ std::optional<std::string> Negotiation::act() {
       transport_ = make_rdma_transport(port(), context_, settings_);
       return transport_->endpoint();
     case Step::kAnswer:
-      if (!options_.is_lower_rank && !has_connected()) return std::nullopt;
+      if (!options_.is_lower_rank && !transport_->has_connected(theirs_)) return std::nullopt;
       return transport_->endpoint();
     case Step::kConnect:
-      return has_connected() ? std::optional<std::string>("") : std::nullopt;
+      return transport_->has_connected(theirs_) ? std::optional<std::string>("") : std::nullopt;
     case Step::kWrite:
       // The peer's NIC acknowledges the write, so a peer process that is slow cannot make it fail.
       if (transport_->has_written_probe()) return "";
@@ -95,13 +94,6 @@ std::optional<std::string> Negotiation::act() {
       if (Clock::now() > deadline_) throw Error("a test write did not arrive");
       return std::nullopt;
   }
-}
-
-bool Negotiation::has_connected() {
-  if (transport_->has_connected(theirs_)) return true;
-  if (context_.slots != SlotMemory::kEither && Clock::now() > deadline_)
-    throw Error("the peer's address was not resolved");
-  return false;
 }
 
 void Negotiation::conclude(const std::string& theirs) {

@@ -14,9 +14,9 @@ namespace mycoll {
 // which a test write arrives both ways, or else TCP on the socket over which they negotiate.
 //
 // Each side first says what has arrived over the connection's earlier generations, and whether it
-// can go on by TCP. In every step
-// after that, each side sends one message and reads the other's. A message holds a result or a
-// problem, and either side's problem ends the attempt with that pair of ports for both.
+// can go on by TCP. In every step after that, each side sends one message and reads the other's. A
+// message holds a result or a problem, and either side's problem ends the attempt with that pair of
+// ports for both.
 class Negotiation {
  public:
   struct Options {
@@ -71,8 +71,6 @@ class Negotiation {
 
   // Does our part of the current step, and returns the result to send. Empty while it is pending.
   std::optional<std::string> act();
-  // Whether our side is connected. Throws an Error if that takes too long after a break.
-  bool has_connected();
   void conclude(const std::string& theirs);
   void enter(Step step);
   void plan_attempts(std::string_view ours, std::string_view theirs);

@@ -12,9 +12,6 @@ namespace mycoll {
 // The first RDMA port that a connection has used. Says when to leave it, and when to go back.
 class PreferredPort {
  public:
-  // Null if the connection has never used RDMA.
-  [[nodiscard]] const RdmaPort* get() const { return preferred_; }
-
   // Records that the connection now runs on `port`, or by TCP if that is null.
   void note_use_of(const RdmaPort* port) {
     if (preferred_ == nullptr) preferred_ = port;
@@ -42,7 +39,7 @@ class PreferredPort {
   static constexpr Duration kFirstPause = std::chrono::seconds(5);
   static constexpr Duration kLongestPause = std::chrono::minutes(5);
 
-  const RdmaPort* preferred_ = nullptr;
+  const RdmaPort* preferred_ = nullptr;  // Null if the connection has never used RDMA.
   bool is_in_use_ = false;
   bool is_down_ = false;
   Duration pause_{};

@@ -135,7 +135,7 @@ TEST_F(VerbsFaults, QueuePairsGetTheTimeoutTheRetriesAndThePartition) {
   settings.network.retries = 4;
   on_two_hosts(true, std::bind_front(sum_over, "ib"));
   EXPECT_THAT(partitions, ElementsAre(0, 3));
-  EXPECT_THAT(retries, ElementsAre(std::pair(20, 6), std::pair(22, 4)));
+  EXPECT_THAT(retries, ElementsAre(std::pair(18, 6), std::pair(22, 4)));
 }
 
 TEST_F(VerbsFaults, SlowAddressResolutionIsRetriedOnAnotherThread) {
@@ -302,7 +302,6 @@ TEST_F(VerbsFaults, APathWithASmallMtuIsFoundBeforeAnyPayload) {
                          if (request->sg_list->length > 256) stuck = pair;
                          return pair == stuck ? 0 : original(pair, request, bad);
                        });
-  settings.network.ack_timeout = 18;
   on_two_hosts(true, std::bind_front(sum_over, "tcp"));
   EXPECT_THAT(warnings(), AllOf(HasSubstr("falls back to TCP"), HasSubstr("switch's MTU")));
 }

@@ -98,9 +98,13 @@ class IbTransport final : public RdmaTransport {
     if (is_connected_) return true;
     if (!connecting_.valid()) {
       peer_ = from_bytes<ConnectInfo>(peers_endpoint);
+      // After a break, calls are waiting, and another pair of ports may work.
+      const Duration patience =
+          context_.slots == SlotMemory::kEither ? QueuePair::kTimeToResolve : Duration::zero();
       const std::launch inline_only = std::launch::deferred;
-      connecting_ = std::async(port_.is_ethernet ? std::launch::async | inline_only : inline_only,
-                               [this] { pair_.connect(peer_.pair, stop_connecting_.get_token()); });
+      connecting_ = std::async(
+          port_.is_ethernet ? std::launch::async | inline_only : inline_only,
+          [=, this] { pair_.connect(peer_.pair, patience, stop_connecting_.get_token()); });
     }
     if (connecting_.wait_for(Duration::zero()) == std::future_status::timeout) return false;
     connecting_.get();
@@ -183,7 +187,7 @@ class IbTransport final : public RdmaTransport {
 
   [[nodiscard]] std::unique_ptr<GpuDirectSlots> direct_slots_if_possible() const {
     const DeviceMemory& device = context_.staging.device;
-    // A port at any distance is better than none.
+    // After a break, slots on the GPU must stay there, so a port at any distance will do.
     if (context_.slots == SlotMemory::kDevice)
       return std::make_unique<GpuDirectSlots>(port_, context_.staging, settings_.network);
     const auto path = std::ranges::find(device.ports, port_.name, &PortPath::port);
@@ -207,12 +211,14 @@ class IbTransport final : public RdmaTransport {
   [[nodiscard]] std::byte* outbox() const { return inbox_ + context_.staging.layout.end(); }
   [[nodiscard]] size_t probe_offset() const { return context_.stripe * sizeof(uint64_t); }
 
-  // The queue pair's own retries last half a minute, in which another path may be working.
+  // The queue pair's own retries go on for several times as long, while another path may be
+  // working.
   void check_for_silence() {
-    constexpr std::chrono::seconds kLongestSilence(3);
+    using namespace std::chrono_literals;
+    const Duration limit = std::max<Duration>(2 * settings_.network.time_to_resend() + 500ms, 3s);
     const uint64_t awaited = transmitted_ > acknowledged_ ? acknowledged_ + 1 : 0;
     if (std::exchange(awaited_, awaited) != awaited) awaited_since_ = Clock::now();
-    if (awaited != 0 && failure_.empty() && Clock::now() > awaited_since_ + kLongestSilence)
+    if (awaited != 0 && failure_.empty() && Clock::now() > awaited_since_ + limit)
       failure_ = concat("RDMA from ", port_.name, ": no answer");
   }
 

@@ -8,8 +8,6 @@
 namespace mycoll {
 namespace {
 
-// A busy network can lose several address resolutions in a row, each of which takes up to a second.
-constexpr Duration kTimeToResolve = std::chrono::seconds(20);
 constexpr Duration kPauseBeforeResolving = std::chrono::milliseconds(100);
 // For `rnr_retry`, 7 means "for ever": a receiver that is out of buffers is only busy.
 constexpr uint8_t kRetriesWhileReceiverIsBusy = 7;
@@ -56,7 +54,7 @@ QueuePair::QueuePair(const RdmaPort& port, const NetworkSettings& settings, uint
                query_ece()};
 }
 
-void QueuePair::connect(const Endpoint& theirs, const std::stop_token& stop) {
+void QueuePair::connect(const Endpoint& theirs, Duration patience, const std::stop_token& stop) {
   if (theirs.mtu < IBV_MTU_256) throw Error("the peer's endpoint is malformed");
   if (theirs.is_ethernet != endpoint_.is_ethernet)
     throw Error("one port is InfiniBand and one is RoCE");
@@ -71,7 +69,7 @@ void QueuePair::connect(const Endpoint& theirs, const std::stop_token& stop) {
   attributes.max_dest_rd_atomic = 1;
   attributes.min_rnr_timer = kBusyReceiverPause;
   attributes.ah_attr = path_to(theirs);
-  const Clock::time_point deadline = deadline_after(kTimeToResolve);
+  const Clock::time_point deadline = deadline_after(patience);
   int error = 0;
   while (true) {
     error = modify(attributes, IBV_QPS_RTR,

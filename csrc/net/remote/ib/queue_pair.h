@@ -13,6 +13,10 @@ namespace mycoll {
 // Error that says why if it fails.
 class QueuePair {
  public:
+  // A busy network can lose several address resolutions in a row, each of which takes up to a
+  // second.
+  static constexpr Duration kTimeToResolve = std::chrono::seconds(20);
+
   // What the other end needs to connect to this queue pair.
   struct Endpoint {
     std::array<uint8_t, 16> gid;
@@ -47,8 +51,10 @@ class QueuePair {
 
   [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
   // Connects to `theirs`, and makes the queue pair ready to send. On RoCE this blocks while the
-  // peer's address is resolved. If that times out, it is tried again for 20 s or until `stop`.
-  void connect(const Endpoint& theirs, const std::stop_token& stop = {});
+  // peer's address is resolved. If that times out, it is tried again for `patience` or until
+  // `stop`.
+  void connect(const Endpoint& theirs, Duration patience = kTimeToResolve,
+               const std::stop_token& stop = {});
   // The bytes in a full packet. Valid once connected.
   [[nodiscard]] uint32_t path_mtu() const { return path_mtu_; }
 
