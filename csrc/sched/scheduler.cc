@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 
 #include "sched/cost/simulator.h"
 
@@ -129,18 +130,28 @@ void Scheduler::simulate_close_candidates(const CallShape& call_shape,
   };
   std::multimap<double, const Candidate*> by_time;
   for (const Candidate& one : all) by_time.emplace(one.estimate.microseconds, &one);
-  std::map<std::pair<Algorithm, Protocol>, const Candidate*> close;
-  for (const auto& [time, one] : by_time) {
-    if (time <= kModelError * by_time.begin()->first) close.emplace(kind_of(*one), one);
+  std::vector<const Candidate*> best_of_kinds;  // The fastest first.
+  for (const auto& entry : by_time) {
+    const Candidate* one = entry.second;
+    const auto is_alike = [&](const Candidate* other) { return kind_of(*other) == kind_of(*one); };
+    if (one->objection.empty() && std::ranges::none_of(best_of_kinds, is_alike))
+      best_of_kinds.push_back(one);
   }
-  if (close.size() == 1) return;
-  for (const auto& [kind, best] : close) {
-    const Workload& workload = workloads_.at(request_for(call_shape, kind.first, topology_));
-    if (workload.stages_in(call_shape, best->choice) > kMostStagesSimulated) continue;
-    const double correction =
-        simulate(call_shape, best->choice, caps_, topology_) / best->estimate.microseconds;
+  const double close = kModelError * by_time.begin()->first;
+  if (best_of_kinds.size() < 2 || best_of_kinds[1]->estimate.microseconds > close) return;
+
+  double fastest = std::numeric_limits<double>::infinity();
+  for (const Candidate* best : best_of_kinds) {
+    // A candidate that is not close must still not win merely because it has not been corrected.
+    const double estimate = best->estimate.microseconds;
+    if (estimate > close && estimate > kLeastGain * fastest) break;
+    const Workload& workload =
+        workloads_.at(request_for(call_shape, best->choice.algorithm, topology_));
+    const bool is_quick = workload.stages_in(call_shape, best->choice) <= kMostStagesSimulated;
+    const double time = is_quick ? simulate(call_shape, best->choice, caps_, topology_) : estimate;
+    fastest = std::min(fastest, time);
     for (Candidate& one : all) {
-      if (kind_of(one) == kind) one.correction = correction;
+      if (kind_of(one) == kind_of(*best)) one.correction = time / estimate;
     }
   }
 }
