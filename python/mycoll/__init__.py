@@ -5,6 +5,7 @@ own functions, which `__all__` lists, or to register the backend where
 TORCH_DEVICE_BACKEND_AUTOLOAD=0 turns entry points off.
 """
 
+import importlib
 from typing import TYPE_CHECKING
 
 from mycoll import _registration
@@ -14,12 +15,14 @@ if TYPE_CHECKING:
     from mycoll._torch.compression import set_compression
     from mycoll._torch.joining import make_group
     from mycoll._torch.observing import Call, Stats, history, missing_ranks, reset_stats, stats
+    from mycoll._weights.loading import load_file
 
 __all__ = [
     "Call",
     "Stats",
     "allocator",
     "history",
+    "load_file",
     "make_group",
     "missing_ranks",
     "reset_stats",
@@ -34,10 +37,13 @@ def __getattr__(name: str) -> object:
     """Imports the public names on first use, since every `import torch` runs this module."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from mycoll._torch import allocation, compression, joining, observing
-
-    modules = {"allocator": allocation, "make_group": joining, "set_compression": compression}
-    return getattr(modules.get(name, observing), name)
+    modules = {
+        "allocator": "_torch.allocation",
+        "load_file": "_weights.loading",
+        "make_group": "_torch.joining",
+        "set_compression": "_torch.compression",
+    }
+    return getattr(importlib.import_module(f"mycoll.{modules.get(name, '_torch.observing')}"), name)
 
 
 def __dir__() -> list[str]:

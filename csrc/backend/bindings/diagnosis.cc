@@ -63,6 +63,9 @@ pybind11::list list_chosen_interfaces(const std::string& store_host) {
 
 void define_diagnosis(pybind11::module_& module) {
   module.def("read_settings", read_settings);
+  module.def("log_info", [](const std::string& text) {
+    with_torch_errors([&] { Settings::from_environment().log.info(text); });
+  });
   module.def("list_rdma_ports", list_rdma_ports);
   module.def("list_chosen_interfaces", list_chosen_interfaces);
 }

@@ -1,4 +1,5 @@
-// The engine's own view of its settings and of the network, for `mycoll doctor`.
+// The engine's own view of its settings and of the network, for `mycoll doctor` and for the
+// messages that Python logs.
 #pragma once
 
 #include <torch/csrc/utils/pybind.h>

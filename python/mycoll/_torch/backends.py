@@ -10,7 +10,7 @@ from mycoll._torch import loader
 
 def backend_of(group: dist.ProcessGroup | None) -> Any:
     """Takes None for the default group. Raises ValueError if the group is not mycoll's."""
-    group = _checked(group)
+    group = checked_group(group)
     for backend in _backends_of(group):
         if isinstance(backend, loader.load().Backend):
             return backend
@@ -19,12 +19,12 @@ def backend_of(group: dist.ProcessGroup | None) -> Any:
 
 def communicator_of(group: dist.ProcessGroup | None) -> Any:
     """Like `backend_of`, but returns the engine's object, also for "nccl" on mycoll's library."""
-    adapter, backends = loader.load(), list(_backends_of(_checked(group)))
+    adapter, backends = loader.load(), list(_backends_of(checked_group(group)))
     # Where "cpu:gloo,cuda:nccl" has been taken over, the GPU's calls are the ones that matter.
     for backend in backends:
         if hasattr(backend, "_comm_ptr") and (ours := adapter.communicator_of(backend._comm_ptr())):
             return ours
-    if _checked(group).name() == "nccl":
+    if checked_group(group).name() == "nccl":
         raise ValueError(
             "mycoll: this group's backend is nccl, not mycoll; "
             "under `mycoll run`, a group is mycoll's from its first collective on"
@@ -32,7 +32,7 @@ def communicator_of(group: dist.ProcessGroup | None) -> Any:
     return adapter.communicator_of(backend_of(group))
 
 
-def _checked(group: dist.ProcessGroup | None) -> dist.ProcessGroup:
+def checked_group(group: dist.ProcessGroup | None) -> dist.ProcessGroup:
     if group is None:
         group = dist.distributed_c10d._get_default_group()
     if not isinstance(group, dist.ProcessGroup):

@@ -84,3 +84,13 @@ def test_the_proxy_benchmark_runs_without_a_gpu_or_a_nic(unavailable):
         unavailable("mycoll was built without rdma-core's headers")
     output = output_of(sys.executable, ROOT / "benchmarks/links.py", "--only", "proxy")
     assert re.search(r"^1024 +[1-9]\d* GB/s +8 MiB$", output, re.M), output
+
+
+def test_the_loading_benchmark_shows_that_storage_is_read_once(tmp_path):
+    if "tmpfs" in output_of("stat", "--file-system", "--format=%T", tmp_path):
+        pytest.skip("the temporary folder is on no disk")
+    options = "--ranks=3", "--layers=1", "--repeats=1", "--folder", tmp_path
+    output = output_of(sys.executable, ROOT / "benchmarks/loading.py", "cpu", *options)
+    theirs, ours = re.search(r"^cold .* (\S+) and (\S+) ", output, re.M).groups()
+    assert float(theirs) > 2.9
+    assert 1 <= float(ours) <= 1.05

@@ -17,6 +17,7 @@ from mycoll._cli.doctor.facts import (
     Driver,
     Gpu,
     GpuDirect,
+    GpuStorage,
     Interface,
     Limits,
     Placement,
@@ -107,6 +108,20 @@ def test_gpu_direct_names_its_way():
     assert "by dma-buf." in host_checks.judge_gpu_direct(GpuDirect(True, False)).text
     assert "by nvidia-peermem." in host_checks.judge_gpu_direct(GpuDirect(False, True)).text
     assert host_checks.judge_gpu_direct(GpuDirect(False, False)).level == "note"
+
+
+@pytest.mark.parametrize(
+    ("storage", "level", "expected"),
+    [
+        (GpuStorage(["Lustre", "NVMe"]), "ok", "works, for Lustre, NVMe."),
+        (GpuStorage([]), "note", "only in its compatibility mode"),
+        (GpuStorage([], "no module"), "note", "no GPUDirect Storage (no module)"),
+    ],
+)
+def test_gpu_direct_storage(storage, level, expected):
+    finding = host_checks.judge_gpu_storage(storage)
+    assert finding.level == level
+    assert expected in finding.text
 
 
 def test_limits_are_judged_by_the_need():
@@ -400,6 +415,7 @@ def test_alone_it_measures_its_own_ranks(device):
     assert lines[0].startswith("2 ranks on 1 host")
     rows = [line.split()[0] for line in lines if line.startswith(("CPU ", "CUDA "))]
     assert rows == (["CPU", "CUDA"] if device == "cuda" else ["CPU"])
+    assert ("GPUDirect Storage" in result.stdout) == (device == "cuda")
     assert lines[-1] == "0 problems found."
 
 

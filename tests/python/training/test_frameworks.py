@@ -1,10 +1,12 @@
 """Hugging Face's Trainer, which runs on accelerate, and Lightning."""
 
 import os
+import re
+import sys
 
 import pytest
 
-from programs import MYCOLL_RUN, ROOT, assert_all_succeed, reserved_port, run_ranks
+from programs import MYCOLL_RUN, ROOT, assert_all_succeed, output_of, reserved_port, run_ranks
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"  # 17 MB, Apache 2.0.
 
@@ -45,3 +47,12 @@ def test_fine_tuning_matches_one_process(tmp_path, device, model_folder, framewo
 @FRAMEWORKS
 def test_mycoll_run_takes_over_a_frameworks_own_choice(tmp_path, model_folder, framework):
     fine_tune(tmp_path, "cpu", model_folder, framework, None, launcher=MYCOLL_RUN)
+
+
+def test_the_example_loads_a_pretrained_model(device, model_folder):
+    torchrun = sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"
+    example = ROOT / "examples/load_pretrained.py"
+    environment = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
+    output = output_of(*torchrun, example, "--model", model_folder, env=environment)
+    first, second = re.findall(r"rank \d: Paris is the (\w+) of France", output)
+    assert first == second

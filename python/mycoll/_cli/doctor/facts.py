@@ -65,6 +65,12 @@ class GpuDirect:
 
 
 @dataclass(frozen=True)
+class GpuStorage:
+    kinds: list[str]  # The storage that cuFile reads straight into a GPU, such as "NVMe".
+    refusal: str = ""  # Why cuFile does not work at all.
+
+
+@dataclass(frozen=True)
 class Limits:
     locked_bytes: int | None  # None if there is no limit.
     open_files: int  # The hard limit, to which the engine raises the soft one.

@@ -5,7 +5,18 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal
 
-CHECKS = ("build", "settings", "driver", "p2p", "rdma", "limits", "interfaces", "ranks", "links")
+CHECKS = (
+    "build",
+    "settings",
+    "driver",
+    "p2p",
+    "rdma",
+    "storage",
+    "limits",
+    "interfaces",
+    "ranks",
+    "links",
+)
 
 
 @dataclass(frozen=True)

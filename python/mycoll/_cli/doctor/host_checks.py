@@ -3,7 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from mycoll._cli.doctor.facts import Build, Driver, GpuDirect, Interface, Limits, Rdma, Settings
+from mycoll._cli.doctor.facts import (
+    Build,
+    Driver,
+    GpuDirect,
+    GpuStorage,
+    Interface,
+    Limits,
+    Rdma,
+    Settings,
+)
 from mycoll._cli.doctor.findings import Finding, note, ok, problem
 from mycoll._cli.terminal import counted
 
@@ -146,6 +155,17 @@ def judge_gpu_direct(support: GpuDirect) -> Finding:
         "rdma",
         "There is no GPUDirect, so CUDA tensors pass through host memory between hosts.",
         "On data-centre GPUs, use NVIDIA's open kernel modules or run `modprobe nvidia-peermem`.",
+    )
+
+
+def judge_gpu_storage(storage: GpuStorage) -> Finding:
+    if storage.kinds:
+        return ok("storage", f"GPUDirect Storage works, for {', '.join(storage.kinds)}.")
+    why = storage.refusal or "cuFile runs, but only in its compatibility mode"
+    return note(
+        "storage",
+        f"There is no GPUDirect Storage ({why}), so `load_file` reads through host memory.",
+        "If your storage supports it, install nvidia-fs; NVIDIA's `gdscheck -p` shows more.",
     )
 
 

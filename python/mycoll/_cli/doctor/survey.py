@@ -69,6 +69,9 @@ def take_survey(ranks: int, local_rank: int, store_host: str) -> Survey:
     if uses_rdma and gpus:
         support = read("rdma", lambda: system.read_gpu_direct(local_rank % len(gpus)))
         findings += [host_checks.judge_gpu_direct(support)] if support else []
+    if gpus:
+        storage = read("storage", lambda: system.read_gpu_storage(local_rank % len(gpus)))
+        findings += [host_checks.judge_gpu_storage(storage)] if storage else []
     if chosen := read("interfaces", lambda: system.read_interfaces(store_host), FIX_INTERFACES):
         findings.append(host_checks.judge_interfaces(chosen))
 

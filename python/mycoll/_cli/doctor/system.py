@@ -13,6 +13,7 @@ from mycoll._cli.doctor.facts import (
     Driver,
     Gpu,
     GpuDirect,
+    GpuStorage,
     Interface,
     Limits,
     Rdma,
@@ -22,6 +23,7 @@ from mycoll._cli.doctor.facts import (
 from mycoll._topo.probe import this_machine
 from mycoll._topo.survey import survey
 from mycoll._torch import loader
+from mycoll._weights import cufile
 
 NVIDIA = "0x10de"
 DISPLAY_CLASS = "0x03"
@@ -137,6 +139,18 @@ def read_gpu_direct(gpu_index: int) -> GpuDirect:
     has_dma_buf = loader.load().try_dma_buf_export(gpu_index, 2 << 20) > 0
     modules = "nvidia_peermem", "nv_peer_mem"
     return GpuDirect(has_dma_buf, any((SYSFS / "module" / name).exists() for name in modules))
+
+
+def read_gpu_storage(gpu_index: int) -> GpuStorage:
+    try:
+        driver = cufile.open_driver()
+        with torch.cuda.device(gpu_index):
+            buffer = torch.zeros(2 << 20, dtype=torch.uint8, device="cuda")
+            # This is where a GPU fails whose memory storage cannot reach.
+            with driver.registered_buffer(buffer):
+                return GpuStorage(driver.storage_kinds)
+    except OSError as error:
+        return GpuStorage([], str(error))
 
 
 def read_limits() -> Limits:

@@ -1,0 +1,59 @@
+"""The public function that loads a checkpoint on every rank."""
+
+from contextlib import ExitStack
+from os import PathLike
+
+import torch
+import torch.distributed as dist
+
+from mycoll._torch import loader
+from mycoll._torch.backends import checked_group
+from mycoll._weights.gathering import Gathering
+from mycoll._weights.peers import Peers
+from mycoll._weights.survey import Part, survey
+
+
+def load_file(
+    path: str | PathLike[str],
+    device: torch.device | str | int,
+    group: dist.ProcessGroup | None = None,
+) -> dict[str, torch.Tensor]:
+    """Returns what `safetensors.torch.load_file` does, on every rank, with one read of the files.
+
+    This is a collective of `group`, or of the default group. `path` is a `.safetensors` file, a
+    Hugging Face index, or a folder of shards. Each rank reads a share, and gets the rest from the
+    others. It is enough that one rank sees each file.
+
+    All ranks raise the same error, and the group stays usable: FileNotFoundError if no rank sees a
+    file, ValueError if one is malformed or differs between ranks, and OSError if a read fails.
+    """
+    peers, device = Peers(checked_group(group)), torch.device(device)
+    if device.type not in ("cpu", "cuda"):
+        raise ValueError(f"mycoll: tensors can be loaded to the CPU or a CUDA GPU, not to {device}")
+    with ExitStack() as stack:
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+            device = torch.device("cuda", torch.cuda.current_device())
+        found = survey(path, device.type, peers, stack)
+        # Then no rank has anything to gain from another, and a network would only slow them down.
+        needs_no_sharing = peers.size == 1 or found.is_cached_everywhere
+
+        if device.type == "cpu" and needs_no_sharing:
+            why = "it is alone" if peers.size == 1 else "all ranks have it in their page caches"
+            loader.load().log_info(f"rank {peers.rank} maps the checkpoint, since {why}")
+            return _mapped(found.parts, peers)
+        # The GPUs of one host still share the work of copying from the cache.
+        is_shared = not needs_no_sharing or (peers.size > 1 and not found.spans_hosts)
+        return Gathering(found.parts, device, peers, is_shared).run()
+
+
+def _mapped(parts: list[Part], peers: Peers) -> dict[str, torch.Tensor]:
+    tensors: dict[str, torch.Tensor] = {}
+
+    def map_all() -> None:
+        for part in parts:
+            assert part.own is not None
+            tensors.update(part.own.map_tensors())
+
+    peers.each(map_all)
+    return tensors
