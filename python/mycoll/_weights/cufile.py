@@ -61,7 +61,7 @@ class _Descriptor(ctypes.Structure):  # CUfileDescr_t, whose `handle` is a union
 
 
 class Driver:
-    """The open library. Its functions need a current CUDA context."""
+    """The open library. Buffers and reads need a current CUDA context."""
 
     def __init__(self) -> None:
         self._library = ctypes.CDLL(LIBRARY, use_errno=True)

@@ -27,14 +27,13 @@ def load_file(
     All ranks raise the same error, and the group stays usable: FileNotFoundError if no rank sees a
     file, ValueError if one is malformed or differs between ranks, and OSError if a read fails.
     """
-    peers, device = Peers(checked_group(group)), torch.device(device)
-    if device.type not in ("cpu", "cuda"):
-        raise ValueError(f"mycoll: tensors can be loaded to the CPU or a CUDA GPU, not to {device}")
+    peers = Peers(checked_group(group))
     with ExitStack() as stack:
-        if device.type == "cuda":
-            stack.enter_context(torch.cuda.device(device))
-            device = torch.device("cuda", torch.cuda.current_device())
-        found = survey(path, device.type, peers, stack)
+        devices = peers.each(lambda: _select(device, stack))
+        if len({one.type for one in devices}) > 1:
+            raise ValueError("mycoll: some ranks load to the CPU, and others to a GPU")
+        device = devices[peers.rank]
+        found = survey(path, peers, stack)
         # Then no rank has anything to gain from another, and a network would only slow them down.
         needs_no_sharing = peers.size == 1 or found.is_cached_everywhere
 
@@ -45,6 +44,19 @@ def load_file(
         # The GPUs of one host still share the work of copying from the cache.
         is_shared = not needs_no_sharing or (peers.size > 1 and not found.spans_hosts)
         return Gathering(found.parts, device, peers, is_shared).run()
+
+
+def _select(wish: torch.device | str | int, stack: ExitStack) -> torch.device:
+    """Returns the device, and makes a GPU the current one until `stack` is closed."""
+    device = torch.device(wish)
+    if device.type == "cpu":
+        return device
+    if device.type != "cuda":
+        raise ValueError(f"tensors can be loaded to the CPU or a CUDA GPU, not to {device}")
+    if (device.index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"there is no GPU {device}")
+    stack.enter_context(torch.cuda.device(device))
+    return torch.device("cuda", torch.cuda.current_device())
 
 
 def _mapped(parts: list[Part], peers: Peers) -> dict[str, torch.Tensor]:

@@ -44,11 +44,26 @@ class Shard:
     file: safetensors.safe_open
     cached_share: float | None
 
-    def fingerprint(self, samples: int) -> bytes:
-        """A hash of the entries, and of a block from each of up to `samples` tensors."""
-        middles = [(one.start + one.stop) // 2 for one in self.entries if one.stop > one.start]
-        count = min(samples, len(middles))
-        offsets = [middles[n * len(middles) // count] // BLOCK * BLOCK for n in range(count)]
+    @property
+    def identity(self) -> tuple[int, ...]:
+        """The same for ranks that have opened the very same file, also from several hosts."""
+        status = self.status
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    def fingerprint(self, least_blocks: int, most_blocks: int) -> bytes:
+        """A hash of the entries and of sampled blocks.
+
+        Those are the middle of each tensor, or of so many as either bound allows, and within
+        `most_blocks` also the two ends.
+        """
+        entries = [entry for entry in self.entries if entry.stop > entry.start]
+        count = min(max(least_blocks, most_blocks), len(entries))
+        chosen = (entries[n * len(entries) // count] for n in range(count))
+        places = [(entry.start + entry.stop) // 2 for entry in chosen]
+        if 3 * len(entries) <= most_blocks:
+            places += [end for entry in entries for end in (entry.start, entry.stop - 1)]
+        offsets = sorted({place // BLOCK * BLOCK for place in places})
+
         digest = hashlib.sha256(repr(self.entries).encode())
         with naming(self.path):
             if self.cached_share != 1:  # Then storage serves them all at once.
@@ -98,6 +113,8 @@ def open_shard(path: Path, name: str, weight_map: dict[str, str]) -> Iterator[Sh
             entries = _entries_of(file, status.st_size)
         except safetensors.SafetensorError as error:
             raise ValueError(f"{path} is truncated, or not a safetensors file ({error})") from error
+        except RuntimeError as error:  # torch could not map it.
+            raise OSError(f"cannot read {path}: {error}") from error
         promised = {tensor for tensor, shard in weight_map.items() if shard == name}
         if absent := promised - {entry.name for entry in entries}:
             raise ValueError(f"{path} lacks the tensor {min(absent)!r}, which the index puts there")

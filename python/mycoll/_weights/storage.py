@@ -17,33 +17,29 @@ class Buffer:
     """Memory on the device for one range of a file. One thread at a time may use it."""
 
     def __init__(self, size: int, device: torch.device) -> None:
-        self.data = _aligned(size, device=device)
-        self._released = torch.cuda.Event() if device.type == "cuda" else None
+        self.data = _aligned(size, device)
+        if self.data.is_cuda:
+            self._pinned = _aligned(size, torch.device("cpu"), is_pinned=True)
+            self._stream, self._released = torch.cuda.Stream(device), torch.cuda.Event()
         self.release()  # Kernels may still be using this memory for an earlier tensor.
 
     def release(self) -> None:
         """Lets a read overwrite the data once the current stream's work so far is done."""
-        if self._released:
+        if self.data.is_cuda:
             self._released.record()
 
     def await_release(self) -> None:
-        if self._released:
+        if self.data.is_cuda:
             self._released.synchronize()
 
     def read(self, descriptor: int, start: int, size: int) -> int:
         """Reads through host memory. Returns fewer than `size` bytes at the file's end."""
         if not self.data.is_cuda:
             return _read_into(self.data, descriptor, start, size)
-        pinned, stream = self._staging
-        count = _read_into(pinned, descriptor, start, size)
-        with torch.cuda.stream(stream):
-            self.data[:count].copy_(pinned[:count])
+        count = _read_into(self._pinned, descriptor, start, size)
+        with torch.cuda.stream(self._stream):
+            self.data[:count].copy_(self._pinned[:count])
         return count
-
-    @functools.cached_property
-    def _staging(self) -> tuple[torch.Tensor, torch.cuda.Stream]:
-        pinned = torch.empty(len(self.data), dtype=torch.uint8, device="cpu", pin_memory=True)
-        return pinned, torch.cuda.Stream(self.data.device)
 
 
 # Fills a buffer with so many bytes from an offset, and returns how many the file had.
@@ -102,7 +98,7 @@ class Storage:
 
         method(self._buffers[0], 0, min(BLOCK, shard.status.st_size))
         if kinds := ", ".join(driver.storage_kinds):
-            return f"cuFile, which has GPUDirect Storage for {kinds}", method
+            return f"cuFile: GPUDirect Storage on {kinds}, compatibility mode elsewhere", method
         return "cuFile in its compatibility mode, since it supports no storage here", method
 
     @functools.cached_property
@@ -126,9 +122,14 @@ class Storage:
             self._resources.enter_context(attempt.pop_all())
 
 
-def _aligned(size: int, device: torch.device) -> torch.Tensor:
+def _aligned(size: int, device: torch.device, is_pinned: bool = False) -> torch.Tensor:
     with torch.inference_mode(False):  # Otherwise no other thread could write to it.
-        memory = torch.empty(size + BLOCK, dtype=torch.uint8, device=device)
+        memory = torch.empty(size, dtype=torch.uint8, device=device, pin_memory=is_pinned)
+        # Slack is only added if needed, since torch rounds pinned memory up to a power of two.
+        if memory.data_ptr() % BLOCK:
+            memory = torch.empty(
+                size + BLOCK, dtype=torch.uint8, device=device, pin_memory=is_pinned
+            )
         return memory[-memory.data_ptr() % BLOCK :][:size]
 
 

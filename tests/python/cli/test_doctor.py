@@ -113,7 +113,7 @@ def test_gpu_direct_names_its_way():
 @pytest.mark.parametrize(
     ("storage", "level", "expected"),
     [
-        (GpuStorage(["Lustre", "NVMe"]), "ok", "works, for Lustre, NVMe."),
+        (GpuStorage(["Lustre", "NVMe"]), "ok", "works, for files on Lustre, NVMe."),
         (GpuStorage([]), "note", "only in its compatibility mode"),
         (GpuStorage([], "no module"), "note", "no GPUDirect Storage (no module)"),
     ],

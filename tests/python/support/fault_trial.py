@@ -303,6 +303,8 @@ def serve(machine, device_type, gpu, pipe):
     # For stack traces, the flight recorder's dump imports modules of torch that keep the default
     # group for ever, as a default argument.
     os.environ["TORCH_INCLUDE_STACK_TRACE"] = "0"
+    # Its usual 2,000 entries take hundreds of trials to fill 3 MB, which would look like a leak.
+    os.environ["TORCH_FR_BUFFER_SIZE"] = "16"
     device = device_for(device_type, gpu)
     dist.init_process_group("mycoll", store=dist.HashStore(), rank=0, world_size=1)
     dist.all_reduce(torch.ones(1, device=device))

@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 import mycoll
 from checkpoints import INDEX, assert_same, cached, layers, own_folder, save_shards, shard_name
-from mycoll._weights import checkpoint, gathering, paging, storage
+from mycoll._weights import checkpoint, cufile, gathering, paging, storage
 
 pytestmark = pytest.mark.ranks(2, 3)
 
@@ -84,7 +84,7 @@ def test_what_only_stands_in_for_a_file(rank):
 @pytest.mark.parametrize("share", [0, 1], ids=["cold", "warm"])
 @pytest.mark.parametrize("difference", ["values", "name", "dtype"])
 def test_ranks_that_see_different_files(rank, difference, share):
-    tensors = layers(20)
+    tensors = layers(300)
     if rank.index == 1:
         odd = tensors.pop("layer.7")
         tensors |= {
@@ -94,7 +94,15 @@ def test_ranks_that_see_different_files(rank, difference, share):
         }[difference]
     with own_folder() as folder, cached(share):
         safetensors.torch.save_file(tensors, folder / "model.safetensors")
-        assert_all_raise(rank, folder, ValueError, "ranks 0 and 1 see different files.* in model")
+        assert_all_raise(rank, folder, ValueError, "ranks 0 and 1 see different files.* of model")
+
+
+def test_cached_copies_are_compared_at_each_tensors_ends_too(rank):
+    tensors = layers(20)
+    tensors["layer.7"][0] = rank.index
+    with own_folder() as folder, cached(1):
+        safetensors.torch.save_file(tensors, folder / "model.safetensors")
+        assert_all_raise(rank, folder, ValueError, "ranks 0 and 1 see different files")
 
 
 def test_ranks_that_see_different_shards(rank):
@@ -113,6 +121,7 @@ def test_a_failed_read_ends_the_load_early(rank):
         safetensors.torch.save_file(layers(100), folder / "model.safetensors")
         with (
             cached(0),
+            mock.patch.object(cufile, "open_driver", side_effect=OSError),
             mock.patch.object(storage.Buffer, "read", read),
             mock.patch.object(gathering, "CHUNKS_PER_CHECK", 8),
             mock.patch.object(dist, "broadcast", wraps=dist.broadcast) as broadcast,
@@ -170,6 +179,19 @@ def test_a_rank_without_memory(rank):
     with own_folder() as folder, cached(0), mock.patch.object(storage.Storage, "prepare", prepare):
         safetensors.torch.save_file(layers(2), folder / "large.safetensors")
         assert_all_raise(rank, folder, torch.OutOfMemoryError, "on rank 1, out of memory")
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "words"),
+    [
+        ("cuda:99", ValueError, "there is no GPU cuda:99"),
+        ("meta", ValueError, "not to meta"),
+        ("gpu", RuntimeError, "device string: gpu"),
+    ],
+)
+def test_a_bad_device_on_one_rank(rank, name, kind, words):
+    device = name if rank.index == 1 else rank.device
+    assert_all_raise(rank, "model.safetensors", kind, f"on rank 1, .*{words}", device)
 
 
 @pytest.mark.device("cuda")

@@ -24,7 +24,7 @@ from checkpoints import (
     shard_name,
     shared_folder,
 )
-from mycoll._weights import storage
+from mycoll._weights import shard, storage
 from programs import assert_all_succeed, run_ranks
 
 DTYPES = {
@@ -101,11 +101,25 @@ def test_each_rank_reads_only_its_share(rank):
 
 
 @pytest.mark.ranks(2)
+def test_a_file_that_all_ranks_share_is_not_sampled(rank):
+    with (
+        shared_folder() as folder,
+        cached(0),
+        mock.patch.object(shard.Shard, "fingerprint") as hashed,
+    ):
+        if rank.index == 0:
+            safetensors.torch.save_file(layers(5), folder / "model.safetensors")
+        dist.barrier()
+        assert_same(mycoll.load_file(folder, rank.device), layers(5), rank.device)
+    hashed.assert_not_called()
+
+
+@pytest.mark.ranks(2)
 def test_a_file_that_all_ranks_on_several_hosts_have_cached_crosses_no_network(rank):
     with (
         own_folder() as folder,
         cached(1),
-        mock.patch("socket.gethostname", return_value=f"host {rank.index}"),
+        mock.patch.dict(os.environ, {"MYCOLL_HOSTID": str(rank.index)}),
         mock.patch.object(dist, "broadcast") as broadcast,
     ):
         expected = save_shards(folder)

@@ -160,7 +160,7 @@ def judge_gpu_direct(support: GpuDirect) -> Finding:
 
 def judge_gpu_storage(storage: GpuStorage) -> Finding:
     if storage.kinds:
-        return ok("storage", f"GPUDirect Storage works, for {', '.join(storage.kinds)}.")
+        return ok("storage", f"GPUDirect Storage works, for files on {', '.join(storage.kinds)}.")
     why = storage.refusal or "cuFile runs, but only in its compatibility mode"
     return note(
         "storage",
