@@ -68,7 +68,7 @@ class Driver:
         self._library.cuFileRead.restype = ctypes.c_ssize_t
         self._call("cuFileDriverOpen")
         properties = _Properties()
-        self._call("cuFileDriverGetProperties", ctypes.byref(properties))
+        self._library.cuFileDriverGetProperties(ctypes.byref(properties))  # Zero if that fails.
         # The storage that it reads straight into a GPU. It reads any other in its compatibility
         # mode, through host memory.
         self.storage_kinds = [

@@ -10,7 +10,7 @@ from mycoll._torch import loader
 from mycoll._torch.backends import checked_group
 from mycoll._weights.gathering import Gathering
 from mycoll._weights.peers import Peers
-from mycoll._weights.survey import Part, survey
+from mycoll._weights.survey import survey
 
 
 def load_file(
@@ -34,15 +34,12 @@ def load_file(
             raise ValueError("mycoll: some ranks load to the CPU, and others to a GPU")
         device = devices[peers.rank]
         found = survey(path, peers, stack)
-        # Then no rank has anything to gain from another, and a network would only slow them down.
-        needs_no_sharing = peers.size == 1 or found.is_cached_everywhere
-
-        if device.type == "cpu" and needs_no_sharing:
-            why = "it is alone" if peers.size == 1 else "all ranks have it in their page caches"
-            loader.load().log_info(f"rank {peers.rank} maps the checkpoint, since {why}")
-            return _mapped(found.parts, peers)
-        # The GPUs of one host still share the work of copying from the cache.
-        is_shared = not needs_no_sharing or (peers.size > 1 and not found.spans_hosts)
+        if device.type == "cpu" and found.is_cached_everywhere:
+            loader.load().log_info(f"rank {peers.rank} maps the checkpoint, which all have cached")
+            shards = (part.own for part in found.parts if part.own)
+            return {name: tensor for one in shards for name, tensor in one.map_tensors().items()}
+        # A network is slower than the page cache, but the GPUs of one host still share the copying.
+        is_shared = peers.size > 1 and not (found.is_cached_everywhere and found.spans_hosts)
         return Gathering(found.parts, device, peers, is_shared).run()
 
 
@@ -57,15 +54,3 @@ def _select(wish: torch.device | str | int, stack: ExitStack) -> torch.device:
         raise ValueError(f"there is no GPU {device}")
     stack.enter_context(torch.cuda.device(device))
     return torch.device("cuda", torch.cuda.current_device())
-
-
-def _mapped(parts: list[Part], peers: Peers) -> dict[str, torch.Tensor]:
-    tensors: dict[str, torch.Tensor] = {}
-
-    def map_all() -> None:
-        for part in parts:
-            assert part.own is not None
-            tensors.update(part.own.map_tensors())
-
-    peers.each(map_all)
-    return tensors

@@ -1,7 +1,6 @@
 """What a load asks of Linux's virtual memory, where Python has no function for it."""
 
 import ctypes
-import errno
 import mmap
 import os
 import random
@@ -10,9 +9,8 @@ import torch
 
 PROBES = 32
 HUGE_PAGE_BYTES = 2 << 20
-MADV_POPULATE_READ = 22
 
-_libc = ctypes.CDLL(None, use_errno=True)
+_libc = ctypes.CDLL(None)
 _chance = random.Random()  # Our own, so that the program's seeded numbers stay as they are.
 
 
@@ -36,20 +34,9 @@ def _is_cached(descriptor: int, offset: int) -> bool:
     return bool(state.value & 1)
 
 
-def page_in(mapped: torch.Tensor) -> None:
-    """Reads a mapped tensor's pages now, so that a failure is an OSError and not a later SIGBUS."""
-    # Before 5.14, Linux refuses the advice with EINVAL.
-    if _advise(mapped, MADV_POPULATE_READ) != 0 and ctypes.get_errno() == errno.EFAULT:
-        raise OSError(errno.EIO, os.strerror(errno.EIO))
-
-
 def prefer_huge_pages(tensor: torch.Tensor) -> None:
     """Filling fresh memory is mostly page faults, of which huge pages need far fewer."""
     if tensor.nbytes >= 2 * HUGE_PAGE_BYTES:
-        _advise(tensor, mmap.MADV_HUGEPAGE)
-
-
-def _advise(tensor: torch.Tensor, advice: int) -> int:
-    slack = tensor.data_ptr() % mmap.PAGESIZE
-    start, size = ctypes.c_void_p(tensor.data_ptr() - slack), ctypes.c_size_t(tensor.nbytes + slack)
-    return int(_libc.madvise(start, size, advice))
+        slack = tensor.data_ptr() % mmap.PAGESIZE
+        start, size = tensor.data_ptr() - slack, tensor.nbytes + slack
+        _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)

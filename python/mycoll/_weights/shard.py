@@ -75,11 +75,7 @@ class Shard:
 
     def map_tensors(self) -> dict[str, torch.Tensor]:
         """Returns the tensors as safetensors does: as views of the mapped file."""
-        tensors = {entry.name: self.file.get_tensor(entry.name) for entry in self.entries}
-        with naming(self.path):
-            for tensor in tensors.values():
-                paging.page_in(tensor)
-        return tensors
+        return {entry.name: self.file.get_tensor(entry.name) for entry in self.entries}
 
     def check_unchanged(self) -> None:
         now = os.fstat(self.descriptor)

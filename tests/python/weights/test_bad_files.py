@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 import mycoll
 from checkpoints import INDEX, assert_same, cached, layers, own_folder, save_shards, shard_name
-from mycoll._weights import checkpoint, cufile, gathering, paging, storage
+from mycoll._weights import checkpoint, cufile, gathering, storage
 
 pytestmark = pytest.mark.ranks(2, 3)
 
@@ -155,19 +155,6 @@ def test_a_file_that_changes_during_the_load(rank, change, words):
 
         with cached(0), mock.patch.object(storage.Storage, "prepare", prepare):
             assert_all_raise(rank, path, OSError, f"on rank 1, .*{words}")
-
-
-@pytest.mark.device("cpu")
-def test_a_failed_read_of_a_mapped_file_is_no_signal(rank):
-    def page_in(tensor, original=paging.page_in):
-        if rank.index == 1:
-            truncate(path)
-        original(tensor)
-
-    with own_folder() as folder, cached(1), mock.patch.object(paging, "page_in", page_in):
-        path = folder / "model.safetensors"
-        safetensors.torch.save_file(layers(20), path)
-        assert_all_raise(rank, path, OSError, "on rank 1, cannot read .*: Input/output error")
 
 
 def test_a_rank_without_memory(rank):

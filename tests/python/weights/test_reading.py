@@ -2,8 +2,10 @@
 
 import os
 import pty
+import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 
 import pytest
@@ -51,7 +53,7 @@ def test_the_page_cache_is_seen_without_being_filled(model):
 def test_the_log_says_how_each_rank_got_its_cpu_tensors(model):
     log = log_of(model, "cpu", "load('.', 0); load('.', 1); load('absent' if rank else '.', 1)")
     assert "rank 1 loads its share by plain reads\n" in log
-    assert "rank 1 maps the checkpoint, since all ranks have it in their page caches" in log
+    assert "rank 1 maps the checkpoint, which all have cached" in log
     assert "rank 1 does not see the checkpoint" in log
 
 
@@ -76,8 +78,15 @@ with checkpoints.mock.patch("fcntl.fcntl", without_direct_reads):
 
 
 @pytest.mark.cuda
-def test_cufile_reads_into_the_gpu(model):
-    log = log_of(model, "cuda", "load('.', 0); load('.', 0)", {"CUFILE_ALLOW_COMPAT_MODE": "true"})
+@pytest.mark.parametrize("setting", ["CUFILE_ALLOW_COMPAT_MODE", "CUFILE_FORCE_COMPAT_MODE"])
+@pytest.mark.parametrize("parent", [None, "/dev/shm"])
+def test_cufile_reads_into_the_gpu(model, setting, parent):
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        shutil.copy(model, folder)
+        log = log_of(model, "cuda", f"load({folder!r}, 0); load({folder!r}, 0)", {setting: "true"})
+    # As it does in a container or a virtual machine that lacks udev's facts about the disk.
+    if "cuFileHandleRegister gave error" in log:
+        pytest.skip("cuFile refuses this file system")
     assert log.count("loads its share by cuFile") == 4, log
 
 
