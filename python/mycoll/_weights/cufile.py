@@ -38,6 +38,7 @@ MEANINGS = {
     5008: "this file system is not supported",
     5009: "this GPU is not supported",
     5025: "access was denied",
+    5027: "it cannot identify the disk, as in a container without /run/udev",
     5034: "cufile.json turns it off for this file",
 }
 HANDLE_IS_DESCRIPTOR = 1
@@ -68,7 +69,7 @@ class Driver:
         self._library.cuFileRead.restype = ctypes.c_ssize_t
         self._call("cuFileDriverOpen")
         properties = _Properties()
-        self._library.cuFileDriverGetProperties(ctypes.byref(properties))  # Zero if that fails.
+        self._call("cuFileDriverGetProperties", ctypes.byref(properties))
         # The storage that it reads straight into a GPU. It reads any other in its compatibility
         # mode, through host memory.
         self.storage_kinds = [

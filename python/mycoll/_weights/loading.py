@@ -34,8 +34,8 @@ def load_file(
             raise ValueError("mycoll: some ranks load to the CPU, and others to a GPU")
         device = devices[peers.rank]
         found = survey(path, peers, stack)
-        if device.type == "cpu" and found.is_cached_everywhere:
-            loader.load().log_info(f"rank {peers.rank} maps the checkpoint, which all have cached")
+        if device.type == "cpu" and (peers.size == 1 or found.is_cached_everywhere):
+            loader.load().log_info(f"rank {peers.rank} maps the checkpoint, as sharing cannot gain")
             shards = (part.own for part in found.parts if part.own)
             return {name: tensor for one in shards for name, tensor in one.map_tensors().items()}
         # A network is slower than the page cache, but the GPUs of one host still share the copying.

@@ -53,7 +53,7 @@ class _View:
 def survey(path: str | PathLike[str], peers: Peers, files: ExitStack) -> Survey:
     """A collective. The shards stay open until `files` is closed."""
     own: dict[str, Shard] = {}
-    views = peers.each(lambda: _look(Path(path), own, files, peers.size == 1))
+    views = peers.each(lambda: _look(Path(path), own, files))
     readers = {name: _readers_of(name, views) for name in _agreed_names(views)}
     is_cached = all(view.is_cached for view in views)
     _compare_copies(readers, views, own, peers, is_cached)
@@ -68,7 +68,7 @@ def survey(path: str | PathLike[str], peers: Peers, files: ExitStack) -> Survey:
     return Survey(parts, is_cached, len({view.host for view in views}) > 1)
 
 
-def _look(path: Path, own: dict[str, Shard], files: ExitStack, is_alone: bool) -> _View:
+def _look(path: Path, own: dict[str, Shard], files: ExitStack) -> _View:
     """Opens the shards that this rank sees into `own`."""
     view = _View(str(path), (socket.gethostname(), loader.load().read_settings()["host_id"]))
     try:
@@ -85,9 +85,7 @@ def _look(path: Path, own: dict[str, Shard], files: ExitStack, is_alone: bool) -
             view.refusals[name] = str(error)
     if own or "" not in checkpoint.shards:  # A missing path may be a folder on other ranks.
         view.names = list(checkpoint.shards)
-    # A rank that is alone loses nothing by taking a file to be cached when it cannot tell.
-    cached = {1, None} if is_alone else {1}
-    view.is_cached = not view.refusals and all(one.cached_share in cached for one in own.values())
+    view.is_cached = not view.refusals and all(one.cached_share == 1 for one in own.values())
     return view
 
 

@@ -53,7 +53,7 @@ def test_the_page_cache_is_seen_without_being_filled(model):
 def test_the_log_says_how_each_rank_got_its_cpu_tensors(model):
     log = log_of(model, "cpu", "load('.', 0); load('.', 1); load('absent' if rank else '.', 1)")
     assert "rank 1 loads its share by plain reads\n" in log
-    assert "rank 1 maps the checkpoint, which all have cached" in log
+    assert "rank 1 maps the checkpoint" in log
     assert "rank 1 does not see the checkpoint" in log
 
 
