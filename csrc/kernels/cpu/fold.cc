@@ -36,21 +36,36 @@ void store(std::byte* data, size_t index, T value) {
 // Turns flush-to-zero off for a scope. torch.set_flush_denormal() acts on one thread, whereas any
 // thread of any rank may do a fold, and all must get the same bits.
 class KeepDenormals {
-#ifdef __x86_64__
  public:
   KeepDenormals() {
-    if ((control_ & kFlushBits) != 0) _mm_setcsr(control_ & ~kFlushBits);
+    if ((control_ & kFlushBits) != 0) set_control(control_ & ~kFlushBits);
   }
   ~KeepDenormals() {
-    if ((control_ & kFlushBits) != 0) _mm_setcsr(control_);
+    if ((control_ & kFlushBits) != 0) set_control(control_);
   }
   KeepDenormals(const KeepDenormals&) = delete;
   KeepDenormals& operator=(const KeepDenormals&) = delete;
 
  private:
-  static constexpr unsigned kFlushBits = _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON;
-  unsigned control_ = _mm_getcsr();
+#ifdef __x86_64__
+  static constexpr uint64_t kFlushBits = _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON;
+  static uint64_t control() { return _mm_getcsr(); }
+  static void set_control(uint64_t bits) { _mm_setcsr(static_cast<unsigned>(bits)); }
+#elif defined(__aarch64__)
+  static constexpr uint64_t kFlushBits = 1 << 24;  // FZ, in the register FPCR.
+  static uint64_t control() {
+    uint64_t bits = 0;
+    asm volatile("mrs %0, fpcr" : "=r"(bits));
+    return bits;
+  }
+  static void set_control(uint64_t bits) { asm volatile("msr fpcr, %0" : : "r"(bits) : "memory"); }
+#else  // torch flushes denormals on no other processor.
+  static constexpr uint64_t kFlushBits = 0;
+  static uint64_t control() { return 0; }
+  static void set_control(uint64_t /*bits*/) {}
 #endif
+
+  uint64_t control_ = control();
 };
 
 // Converts arrays between the narrow and the wide type, for formats that have no conversion
@@ -104,7 +119,7 @@ class Folder {
   explicit Folder(const Fold& fold) : fold_(fold) {}
 
   void run() {
-    [[maybe_unused]] const KeepDenormals keep_denormals;
+    const KeepDenormals keep_denormals;
     if (is_one_plain_pair()) return fold_pair();
     for (begin_ = 0; begin_ < fold_.count; begin_ += kTile) {
       count_ = std::min(kTile, fold_.count - begin_);

@@ -323,8 +323,10 @@ TEST(KernelChoice, DirectKernelsTakeOnlyAlignedAndEvenCallsThatTheyCanCount) {
   EXPECT_EQ(kernel_for(kAllToAll, 48, 0, 16), "interpreter");
   EXPECT_EQ(kernel_for(kAllToAll, 48, 4), "interpreter");
   EXPECT_EQ(kernel_for(kAllReduce, 48, 4), "interpreter");
+#ifdef __x86_64__  // Other processors do not get LL128.
   EXPECT_EQ(kernel_for(kAllReduce, 44), "interpreter");
   EXPECT_EQ(kernel_for(kAllReduce, 1 << 30), "two-shot all_reduce");
+#endif
   EXPECT_EQ(kernel_for(kAllReduce, uint64_t{1} << 33), "interpreter");
 }
 

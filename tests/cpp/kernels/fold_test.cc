@@ -3,7 +3,9 @@
 #include <gtest/gtest.h>
 
 #include <bit>
+#include <cfenv>
 #include <cmath>
+#include <limits>
 #include <random>
 #include <vector>
 
@@ -141,6 +143,30 @@ TEST(Fold, AddsPairwiseWhateverItsSourcesAre) {
         {sources, reinterpret_cast<std::byte*>(&sum), false, 1, ReduceOp::kSum, 1, 1});
     ASSERT_EQ(sum, pairwise_sum(terms)) << terms.size();
   }
+}
+
+TEST(Fold, KeepsDenormalsOnAThreadThatFlushesThem) {
+  std::fenv_t usual;
+  std::fegetenv(&usual);
+  std::fenv_t flushing = usual;
+#ifdef __x86_64__
+  flushing.__mxcsr |= 0x8040;
+#elif defined(__aarch64__)
+  flushing.__fpcr |= 1 << 24;
+#endif
+  float tiny = std::numeric_limits<float>::denorm_min();
+  const FoldSource source{reinterpret_cast<std::byte*>(&tiny), false, false};
+  const std::array sources{source, source};
+  float sum = 0;
+
+  std::fesetenv(&flushing);
+  fold_function(Dtype::kFloat32)(
+      {sources, reinterpret_cast<std::byte*>(&sum), false, 1, ReduceOp::kSum, 1, 1});
+  const volatile float term = tiny;
+  const volatile float flushed = term + term;
+  std::fesetenv(&usual);
+  EXPECT_EQ(std::bit_cast<uint32_t>(sum), 2U);
+  EXPECT_EQ(std::bit_cast<uint32_t>(float{flushed}), 0U);
 }
 
 TEST(Fold, PassingAPartialOnLosesNothing) {

@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -28,11 +29,9 @@ RDMA_TESTS = [
 ]
 
 
-def build_tests(sanitizers=""):
-    folder = ROOT / "build" / f"tests-{sanitizers.replace(',', '-') or 'plain'}"
+def build_natively(sanitizers=""):
     options = [
         "-DCMAKE_BUILD_TYPE=Release",
-        "-DMYCOLL_TESTS=ON",
         f"-DMYCOLL_VERBS={loader.load().is_built_with_verbs()}",
         f"-DMYCOLL_SANITIZE={sanitizers}",
     ]
@@ -40,7 +39,12 @@ def build_tests(sanitizers=""):
         options.append(
             f"-DMYCOLL_BUILT_ENGINE={Path(mycoll.__file__).parent}/_native/libmycoll_engine.so"
         )
-    output_of("cmake", "-GNinja", "-S", ROOT, "-B", folder, *options)
+    return build_tests(sanitizers.replace(",", "-") or "plain", *options)
+
+
+def build_tests(name, *options):
+    folder = ROOT / "build" / f"tests-{name}"
+    output_of("cmake", "-GNinja", "-S", ROOT, "-B", folder, "-DMYCOLL_TESTS=ON", *options)
     output_of(
         "cmake",
         "--build",
@@ -61,7 +65,22 @@ def test_engine(sanitizers):
     fixed_addresses = ["setarch", platform.machine(), "--addr-no-randomize"]
     prefix = fixed_addresses if run(*fixed_addresses, "true").returncode == 0 else []
     options = ["--gtest_brief=1", *(["--gtest_filter=-AtScale.*"] if sanitizers else [])]
-    assert "[  PASSED  ]" in output_of(*prefix, build_tests(sanitizers), *options)
+    assert "[  PASSED  ]" in output_of(*prefix, build_natively(sanitizers), *options)
+
+
+@pytest.mark.skipif(platform.machine() == "aarch64", reason="the other tests run on Arm here")
+def test_engine_on_an_emulated_arm_processor(unavailable):
+    triple = "aarch64-linux-gnu"
+    if not shutil.which(f"{triple}-g++") or not shutil.which("qemu-aarch64"):
+        unavailable(f"it needs Debian's g++-{triple} and qemu-user")
+    program = build_tests(
+        "arm",
+        *("-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64", "-DCMAKE_CXX_FLAGS=-O1"),
+        *(f"-DCMAKE_CXX_COMPILER={triple}-g++", f"-DCMAKE_C_COMPILER={triple}-gcc"),
+    )
+    emulator = "qemu-aarch64", "-L", f"/usr/{triple}"
+    options = "--gtest_brief=1", "--gtest_filter=-AtScale.*"
+    assert "[  PASSED  ]" in output_of(*emulator, program, *options)
 
 
 @uses_plain_build
@@ -70,7 +89,7 @@ def test_verbs_against_the_kernels_own_stack(unavailable):
         unavailable("mycoll was built without rdma-core's headers")
     if Path(sys.prefix).is_relative_to("/tmp") and not Path(sys.prefix).is_relative_to(ROOT):
         unavailable(f"the guest has a /tmp of its own, and so cannot see {sys.prefix}")
-    suite = shlex.join([str(build_tests()), f"--gtest_filter={':'.join(RDMA_TESTS)}"])
+    suite = shlex.join([str(build_natively()), f"--gtest_filter={':'.join(RDMA_TESTS)}"])
     job = shlex.join([sys.executable, "tests/python/support/rdma_job.py"])
     # Side by side, since the job spends most of its time importing torch.
     script = f"{job} >/tmp/job 2>&1 & {suite}; a=$?; wait $!; b=$?; cat /tmp/job; exit $((a | b))"
