@@ -192,7 +192,8 @@ endif()
 if(MYCOLL_CUDA)
   set(CMAKE_CUDA_STANDARD 20)
   enable_language(CUDA)
-  find_package(CUDAToolkit REQUIRED)
+  # Not by FindCUDAToolkit, which rejects NVIDIA's packages on PyPI for lack of a libcudart.so.
+  target_include_directories(mycoll_engine SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   target_sources(mycoll_engine PRIVATE
     csrc/engine/cuda/device/kernel_library.cc
     csrc/engine/cuda/device/shared_device.cc
@@ -228,7 +229,7 @@ if(MYCOLL_CUDA)
   list(FILTER kernels INCLUDE REGEX "[.]cu$")
   set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   # Static and hidden, so that it neither needs nor disturbs the runtime that torch ships.
-  target_link_libraries(mycoll_engine PRIVATE CUDA::cudart_static)
+  set_target_properties(mycoll_engine PROPERTIES CUDA_RUNTIME_LIBRARY Static)
   target_link_options(mycoll_engine PRIVATE LINKER:--exclude-libs,ALL)
 else()
   target_sources(mycoll_engine PRIVATE csrc/engine/cuda/without_cuda.cc)

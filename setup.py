@@ -4,7 +4,6 @@ The package also carries the adapter's sources, and compiles them on first use f
 """
 
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -17,7 +16,7 @@ from setuptools.command.build_ext import build_ext
 ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT))
 
-from build_support import cuda, user_python  # noqa: E402
+from build_support import architectures, compiler, driver, toolkit, user_python  # noqa: E402
 
 ENGINE = Extension("mycoll._native.engine", sources=[])
 
@@ -26,55 +25,64 @@ def say(text: str) -> None:
     print(f"mycoll: {text}", file=sys.stderr, flush=True)
 
 
-def cuda_options(torch_has_cuda: bool | None) -> list[str]:
-    try:
-        if torch_has_cuda is False:
-            raise cuda.NoToolkitError("the installed torch has no CUDA")
-        nvcc = cuda.find_nvcc()
-    except cuda.NoToolkitError as reason:
-        say(f"building for CPU only, because {reason}")
-        return []
+def cuda_options(torch: user_python.Torch | None) -> list[str]:
+    """Raises NoToolkitError if only a build for the CPU is possible."""
+    if torch and not torch.cuda:
+        raise toolkit.NoToolkitError("the installed torch has no CUDA")
+    supported = driver.cuda_version()
+    found = toolkit.find(supported)
+    # A driver cannot compile the PTX of a later toolkit, which other GPUs would depend on.
+    present = driver.gpu_architectures() if supported and supported >= found.version else set()
     wish = os.environ.get("TORCH_CUDA_ARCH_LIST", "")
-    architectures = ";".join(cuda.choose_architectures(wish, cuda.supported_architectures(nvcc)))
-    say(f"building for CPU and CUDA ({architectures}) with {nvcc}")
-    return [f"-DCMAKE_CUDA_COMPILER={nvcc}", f"-DCMAKE_CUDA_ARCHITECTURES={architectures}"]
-
-
-def has_verbs_headers() -> bool:
-    probe = "#include <infiniband/verbs.h>\nusing Recent = decltype(&ibv_reg_dmabuf_mr);"
-    command = [*shlex.split(os.environ.get("CXX") or "c++"), "-x", "c++", "-fsyntax-only", "-"]
-    if subprocess.run(command, input=probe, text=True, capture_output=True, check=False).returncode:
-        say("building without InfiniBand and RoCE: they need libibverbs-dev 34 or later")
-        return False
-    return True
+    chosen = ";".join(architectures.choose(wish, found.architectures(), present))
+    say(f"building for CPU and CUDA ({chosen}) with {found.nvcc}")
+    # The nvcc from PyPI looks for its libraries in lib64, but has them in lib.
+    libraries = os.environ.get("LIBRARY_PATH"), str(found.nvcc.parents[1] / "lib")
+    os.environ["LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
+    return [f"-DCMAKE_CUDA_COMPILER={found.nvcc}", f"-DCMAKE_CUDA_ARCHITECTURES={chosen}"]
 
 
 class BuildNative(build_ext):
     def run(self) -> None:
+        compiler.check()
         native = Path(self.get_ext_fullpath(ENGINE.name)).parent.resolve()
         shutil.rmtree(native, ignore_errors=True)
         native.mkdir(parents=True)
-        torch_has_cuda = user_python.torch_has_cuda()
-        self.build_engine(native, cuda_options(torch_has_cuda))
+        torch = user_python.find_torch()
+        try:
+            options = cuda_options(torch)
+        except toolkit.NoToolkitError as reason:
+            options = []
+            say(f"building for CPU only, because {reason}")
+            (native / "why_no_cuda.txt").write_text(str(reason), "utf-8", "backslashreplace")
+        self.build_engine(native, options)
         self.copy_adapter_sources(native)
-        if torch_has_cuda is None:
-            say("found no torch, so the adapter will be compiled on first use")
-        else:
+        if torch:
             self.build_adapter(native)
+        else:
+            say("found no torch, so the adapter will be compiled on first use")
 
     def build_engine(self, native: Path, cuda_options: list[str]) -> None:
         # In the checkout, not in pip's temporary folder, so that the next build is incremental.
         folder = ROOT / "build" / ("engine-cuda" if cuda_options else "engine-cpu")
+        has_verbs = compiler.has_verbs_headers()
+        if not has_verbs:
+            say("building without InfiniBand and RoCE: they need libibverbs-dev 34 or later")
         options = [
             "-GNinja",
             f"-DCMAKE_MAKE_PROGRAM={shutil.which('ninja')}",  # It moves with pip's environment.
             "-DCMAKE_BUILD_TYPE=Release",
             f"-DMYCOLL_CUDA={bool(cuda_options)}",
-            f"-DMYCOLL_VERBS={has_verbs_headers()}",
+            f"-DMYCOLL_VERBS={has_verbs}",
             *cuda_options,
         ]
+        # pip fetches nvcc to a new place each time, and CMake drops all options when it moves.
+        record = folder / "options.txt"
+        if not record.exists() or record.read_text() != repr(cuda_options[:1]):
+            options.append("--fresh")
         jobs = os.environ.get("MAX_JOBS") or str(len(os.sched_getaffinity(0)))
         subprocess.run(["cmake", "-S", ROOT, "-B", folder, *options], check=True)
+        record.write_text(repr(cuda_options[:1]))
         subprocess.run(["cmake", "--build", folder, "--parallel", jobs], check=True)
         shutil.copy(folder / "libmycoll_engine.so", native)
         if cuda_options:
@@ -87,6 +95,7 @@ class BuildNative(build_ext):
             shutil.copy(source, target)
 
     def build_adapter(self, native: Path) -> None:
+        say("compiling the adapter for torch")
         builder = ROOT / "python" / "mycoll" / "_torch" / "adapter_build.py"
         result = user_python.run(builder, native, ROOT / "build" / "adapters")
         if result.returncode == 0:

@@ -1,9 +1,13 @@
 """Runs Python as the user will, even from inside pip's isolated build."""
 
 import os
+import re
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
+
+from build_support.driver import Version
 
 
 def run(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
@@ -20,7 +24,14 @@ def run(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
     )
 
 
-def torch_has_cuda() -> bool | None:
-    """None if there is no torch to ask."""
-    result = run("-c", "import torch; print(torch.version.cuda is not None)")
-    return result.stdout.split()[-1] == "True" if result.returncode == 0 else None
+@dataclass(frozen=True)
+class Torch:
+    cuda: Version | None  # None for a build without CUDA.
+
+
+def find_torch() -> Torch | None:
+    result = run("-c", "import torch; print(torch.version.cuda)")
+    if result.returncode != 0:
+        return None
+    cuda = re.search(r"(\d+)\.(\d+)", result.stdout.split()[-1])
+    return Torch((int(cuda[1]), int(cuda[2])) if cuda else None)

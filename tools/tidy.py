@@ -15,7 +15,7 @@ from mycoll._torch import adapter_build
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from build_support import cuda  # noqa: E402
+from build_support import toolkit as cuda_toolkit  # noqa: E402
 
 # Reading headers takes most of the time, so the .cc files below each of these are read as one.
 BATCHED_FOLDERS = [
@@ -29,8 +29,8 @@ BATCHED_FOLDERS = [
 
 def find_toolkit() -> Path | None:
     try:
-        return cuda.find_nvcc().resolve().parents[1]
-    except cuda.NoToolkitError:
+        return cuda_toolkit.find(driver=None).nvcc.resolve().parents[1]
+    except cuda_toolkit.NoToolkitError:
         return None
 
 

@@ -66,6 +66,9 @@ void define_diagnosis(pybind11::module_& module) {
   module.def("log_info", [](const std::string& text) {
     with_torch_errors([&] { Settings::from_environment().log.info(text); });
   });
+  module.def("log_warning", [](const std::string& text) {
+    with_torch_errors([&] { Settings::from_environment().log.warn(text); });
+  });
   module.def("list_rdma_ports", list_rdma_ports);
   module.def("list_chosen_interfaces", list_chosen_interfaces);
 }

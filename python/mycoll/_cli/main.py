@@ -31,6 +31,8 @@ def build(_: argparse.Namespace) -> int:
     adapter = loader.load()
     devices = "CPU and CUDA" if adapter.is_built_with_cuda() else "CPU only"
     print(f"mycoll is ready for torch {torch.__version__}: {devices}, {adapter.simd()} reductions")
+    if not adapter.is_built_with_cuda():
+        print(f"It lacks CUDA, because {loader.why_no_cuda()}. For that, {loader.CUDA_REMEDY}.")
     if not adapter.is_built_with_verbs():
         print("It lacks InfiniBand and RoCE. For those, install libibverbs-dev and reinstall it.")
     return 0

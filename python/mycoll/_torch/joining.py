@@ -24,6 +24,7 @@ def create_backend(group: Any, options: object) -> Any:
         # Options of another type are ignored: a script that was switched to mycoll by name alone
         # may still pass NCCL's or Gloo's.
         tuning = options if isinstance(options, adapter.Tuning) else adapter.Tuning()
+        loader.warn_of_unusable_gpus()
         backend = adapter.create_backend(group, tuning, _is_bound_to_gpu())
     except dist.DistError:
         raise  # The other ranks already know of a rendezvous error, or the store is lost.

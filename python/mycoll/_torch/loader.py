@@ -9,10 +9,16 @@ from datetime import timedelta
 from pathlib import Path
 from types import ModuleType
 
+import torch
+
 from mycoll._torch import adapter_build
 from mycoll._torch.adapter_build import BuildError
 
 NATIVE = Path(__file__).parents[1] / "_native"
+CUDA_REMEDY = (
+    "install a torch for CUDA 13, or a CUDA toolkit that the driver can run, and then reinstall "
+    "mycoll with `pip install --force-reinstall --no-deps --no-cache-dir`"
+)
 
 
 @functools.cache
@@ -43,6 +49,19 @@ def find_or_build() -> Path:
         return shipped
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser())
     return adapter_build.build(NATIVE, cache / "mycoll" / "adapters")
+
+
+def why_no_cuda() -> str:
+    """What setup.py has recorded in a build for the CPU only."""
+    return (NATIVE / "why_no_cuda.txt").read_text("utf-8")
+
+
+def warn_of_unusable_gpus() -> None:
+    if not load().is_built_with_cuda() and torch.cuda.device_count() > 0:
+        load().log_warning(
+            f"this machine has a GPU, but mycoll was built for CPU tensors only, because "
+            f"{why_no_cuda()}; {CUDA_REMEDY}"
+        )
 
 
 def is_loaded() -> bool:

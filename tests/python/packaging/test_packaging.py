@@ -9,42 +9,16 @@ from pathlib import Path
 import pytest
 import torch
 
-from build_support import cuda
 from mycoll._torch import adapter_build
 from programs import ROOT, assert_all_succeed, output_of, run, run_ranks
 
 ALL_REDUCE = """
     join(seconds=300)
     tensor = torch.ones(3)
-    dist.all_reduce(tensor)
+    dist.all_reduce(tensor, group=dist.new_group())
     assert tensor.tolist() == [2, 2, 2]
     assert sys.modules["mycoll"].__file__.startswith(sys.prefix)
 """
-
-CUDA_12 = {50, 60, 70, 72, 75, 80, 86, 89, 90}
-CUDA_13 = {75, 80, 86, 89, 90, 100, 103, 110, 120, 121}
-
-
-@pytest.mark.parametrize(
-    ("wish", "supported", "expected"),
-    [
-        ("", CUDA_12, "70-real 80-real 90-real 90-virtual"),
-        (" ", CUDA_13, "75-real 80-real 90-real 100-real 110-real 120-real 120-virtual"),
-        ("8.6", CUDA_13, "86-real"),
-        ("6.0 7.0;9.0a, 9.0+PTX\n", CUDA_13, "90-real 90-virtual"),
-        ("Volta;ampere", CUDA_12, "70-real 70-virtual 80-real 86-real 86-virtual"),
-    ],
-)
-def test_architectures(wish, supported, expected):
-    assert cuda.choose_architectures(wish, supported) == expected.split()
-
-
-@pytest.mark.parametrize(
-    ("wish", "message"), [("sm90", "has 'sm90'"), ("6.1", "must include one of 7.0, 7.2")]
-)
-def test_bad_architectures(wish, message):
-    with pytest.raises(ValueError, match=f"TORCH_CUDA_ARCH_LIST .*{message}"):
-        cuda.choose_architectures(wish, CUDA_12)
 
 
 @pytest.mark.parametrize("root", ["lib/site-packages/torch", "."], ids=["pip", "conda"])
@@ -79,9 +53,10 @@ class Installation:
     def install(self, what):
         return output_of(self.python, "-m", "pip", "install", "-v", what, env=self.env, cwd="/")
 
-    def all_reduce(self):
+    def all_reduce(self, prelude=""):
         (self.folder / "store").unlink(missing_ok=True)
-        results = run_ranks(ALL_REDUCE, self.folder, python=[self.python], env=self.env)
+        body = f"    {prelude}{ALL_REDUCE}"
+        results = run_ranks(body, self.folder, python=[self.python], env=self.env)
         assert_all_succeed(results)
         return "".join(output for _, output in results)
 
@@ -103,6 +78,10 @@ def test_an_isolated_build_from_a_git_url_fits_the_users_torch(tmp_path):
     assert "building for CPU only, because" in user.install(f"git+{user.source.as_uri()}")
     assert "compiling" not in user.all_reduce()
     assert "CPU only" in user.build_without_a_compiler().stdout
+    assert "has a GPU" not in user.all_reduce("torch.cuda.device_count = lambda: 0")
+    warned = user.all_reduce("torch.cuda.device_count = lambda: 1")
+    assert warned.count("has a GPU, but mycoll was built for CPU tensors only, because") == 2
+    assert "reinstall mycoll with `pip install" in warned
 
     upgraded = user.build_without_a_compiler("torch.__version__ = type(torch.__version__)('2.99')")
     assert upgraded.returncode == 1
