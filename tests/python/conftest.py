@@ -93,6 +93,27 @@ def pytest_collection_modifyitems(items):
     items.sort(key=world_of)
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_sessionstart(session):
+    if not hasattr(session.config, "workerinput"):
+        session.config.pluginmanager.register(LongBuildNotice(session.config))
+
+
+class LongBuildNotice:
+    """Names the tests that compile for minutes, during which pytest would seem to hang."""
+
+    TESTS = "packaging/test_engine.py", "test_an_isolated_build", "test_a_wheel_built"
+
+    def __init__(self, config):
+        self.terminal = config.pluginmanager.get_plugin("terminalreporter")
+
+    def pytest_runtest_logstart(self, nodeid):
+        if self.terminal and any(name in nodeid for name in self.TESTS):
+            self.terminal.write_line(
+                f"compiling for {nodeid.partition('::')[2]}; this takes minutes"
+            )
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda"):
         if not torch.cuda.is_available():
