@@ -190,13 +190,21 @@ def test_the_cost_model_agrees_with_the_simulator():
     assert max(losses) < 1.15
 
 
-@pytest.mark.parametrize("name", ["azure-ndv2-topo", "oci-topo-flattened-b4", "oci-H100-topology"])
-def test_plans_for_cloud_machines_are_close_to_the_best(name):
+@pytest.mark.parametrize(
+    ("name", "collective", "nodes"),
+    [
+        ("azure-ndv2-topo", "all_reduce", 2),
+        ("oci-topo-flattened-b4", "all_reduce", 2),
+        ("oci-H100-topology", "all_reduce", 2),
+        ("ndv4-topo", "broadcast", 4),
+    ],
+)
+def test_plans_for_cloud_machines_are_close_to_the_best(name, collective, nodes):
     file = ROOT.parent / "shared/topologies" / f"{name}.xml"
     if not file.exists():
         pytest.skip("the public topology files are not here")
     for size in 1 << 16, 1 << 23, 1 << 30:
-        assert loss_of(plan(from_xml(file.read_text()), size=size, nodes=2)) < 1.15, size
+        assert loss_of(plan(from_xml(file.read_text()), collective, size, nodes)) < 1.15, size
 
 
 @pytest.fixture
