@@ -50,9 +50,8 @@ def main() -> None:
             expected = BertForMaskedLM.from_pretrained(folder).to(device)(**tokens).logits[is_mask]
     dist.broadcast(expected, 0)
     torch.testing.assert_close(logits, expected)
-    print(
-        f"rank {dist.get_rank()}: {SENTENCE.replace('[MASK]', tokenizer.decode(logits.argmax()))}"
-    )
+    word = str(tokenizer.decode(logits.argmax()))
+    print(f"rank {dist.get_rank()}: {SENTENCE.replace('[MASK]', word)}")
     dist.destroy_process_group()
 
 
