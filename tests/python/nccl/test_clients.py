@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from build_support import cuda
+from build_support.toolkit import find as find_toolkit
 from programs import (
     MYCOLL_RUN,
     ROOT,
@@ -45,7 +45,7 @@ def run_two_ranks(body, folder, env=None):
 def test_a_c_client_gets_nccls_results_and_codes(tmp_path, device):
     nccl, toolkit = (
         Path(sysconfig.get_path("purelib"), "nvidia/nccl"),
-        cuda.find_nvcc().resolve().parents[1],
+        find_toolkit(driver=None).nvcc.resolve().parents[1],
     )
     output_of(
         *(

@@ -48,7 +48,7 @@ def judge_build(build: Build, has_gpu: bool, has_rdma_device: bool) -> Iterator[
         yield problem(
             "build",
             "There is a GPU, but mycoll was built without CUDA.",
-            f"Install a torch for CUDA 13 or a CUDA toolkit, then {REINSTALL}.",
+            f"Install a torch for CUDA 13, or put nvcc on PATH, then {REINSTALL}.",
         )
     if has_rdma_device and not build.has_verbs:
         yield problem(
