@@ -143,12 +143,16 @@ Event make_event(bool is_timed) {
   return Event(event);
 }
 
+void zero(void* data, size_t bytes, cudaStream_t stream) {
+  check(cudaMemsetAsync(data, 0, bytes, stream), "cudaMemsetAsync");
+  check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
+}
+
 DeviceBuffer make_zeroed_buffer(size_t bytes, cudaStream_t stream) {
   void* data = nullptr;
   check(cudaMalloc(&data, bytes), "cudaMalloc");
   DeviceBuffer buffer(data);
-  check(cudaMemsetAsync(data, 0, bytes, stream), "cudaMemsetAsync");
-  check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
+  zero(data, bytes, stream);
   return buffer;
 }
 

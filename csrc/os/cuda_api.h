@@ -112,7 +112,8 @@ Stream make_stream(bool is_high_priority);
 // The stream for short set-up work on `device`, which must be current. All groups share it.
 Stream set_up_stream(int device);
 Event make_event(bool is_timed = false);
-// Allocates device memory, zeroes it on `stream`, and waits for that.
+// Zeroes device memory on `stream`, and waits for that.
+void zero(void* data, size_t bytes, cudaStream_t stream);
 DeviceBuffer make_zeroed_buffer(size_t bytes, cudaStream_t stream);
 // Times a few copies on `stream`, and returns the best rate in bytes a second.
 double copy_rate(void* to, const void* from, size_t bytes, cudaStream_t stream);

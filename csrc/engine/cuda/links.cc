@@ -178,7 +178,11 @@ void CudaLinks::fit_to(const GroupTopology& topology) {
   scratch_slots_ = std::min<int64_t>(coded_peers, kMaxLaunchPeers) + 1;
   scratch_ = DeviceChunk::create(device_, size_t{scratch_slots_} * layout.lanes * layout.slot_bytes,
                                  DeviceChunk::Kind::kPrivate);
+  zero_scratch();
 }
+
+// The padding behind a slice is coded and sent with it, and must not hold another program's data.
+void CudaLinks::zero_scratch() { cuda::zero(scratch_->data(), scratch_->bytes(), stream_.get()); }
 
 void CudaLinks::suspend() {
   connector_.suspend();
@@ -186,7 +190,10 @@ void CudaLinks::suspend() {
 }
 
 void CudaLinks::resume(const AwaitedCall& awaited) {
-  if (scratch_) scratch_->reallocate(stream_.get());
+  if (scratch_) {
+    scratch_->reallocate(stream_.get());
+    zero_scratch();
+  }
   connector_.resume(wait_policy(awaited));
 }
 

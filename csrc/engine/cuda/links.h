@@ -133,6 +133,7 @@ class CudaLinks {
   // The profile of the link to a rank of this host, which must be connected.
   LinkProfile profile_of(int local_peer);
   void add_local_peer(int rank, const RankLabel& label);
+  void zero_scratch();
 
   int device_;
   Health& health_;

@@ -118,8 +118,7 @@ class P2pTransport final : public LocalTransport {
     if (!chunk)
       own_chunks_[placement.chunk] = chunk = DeviceChunk::create(device_, placement.chunk_bytes);
     auto inbox = std::make_unique<DeviceRegion>(prober_, chunk, placement.offset);
-    check(cudaMemsetAsync(inbox->data(), 0, bytes, prober_.stream()), "cudaMemsetAsync");
-    check(cudaStreamSynchronize(prober_.stream()), "cudaStreamSynchronize");
+    cuda::zero(inbox->data(), bytes, prober_.stream());
     return {std::move(inbox), chunk->share()};
   }
 
