@@ -9,9 +9,7 @@ std::unique_ptr<CudaExecutor> make_cuda_executor(int /*device*/, const Machine& 
                                                  GroupContext& /*context*/,
                                                  const TopologyExchange& /*exchange*/,
                                                  std::mutex& /*held*/) {
-  throw UsageError(
-      "mycoll was built for CPU tensors only; reinstall it with a CUDA build of torch, and with "
-      "nvcc on PATH or CUDA_HOME set");
+  throw UsageError("mycoll was built for CPU tensors only; `mycoll build` says why, and what to do");
 }
 
 void check_device(int /*device*/) {}

@@ -15,9 +15,9 @@ from mycoll._torch import adapter_build
 from mycoll._torch.adapter_build import BuildError
 
 NATIVE = Path(__file__).parents[1] / "_native"
+REINSTALL = "reinstall mycoll with `pip install --force-reinstall --no-deps --no-cache-dir`"
 CUDA_REMEDY = (
-    "install a torch for CUDA 13, or a CUDA toolkit that the driver can run, and then reinstall "
-    "mycoll with `pip install --force-reinstall --no-deps --no-cache-dir`"
+    f"install a torch for CUDA 13, or a CUDA toolkit that the driver can run, and then {REINSTALL}"
 )
 
 

@@ -75,7 +75,7 @@ def test_a_build_lacks_only_what_the_hardware_could_use():
     bare = Build("2.11", has_cuda=False, has_verbs=False, simd="AVX2")
     assert not problems(host_checks.judge_build(bare, has_gpu=False, has_rdma_device=False))
     cuda, verbs = problems(host_checks.judge_build(bare, has_gpu=True, has_rdma_device=True))
-    assert "nvcc" in cuda.remedy
+    assert "torch for CUDA 13" in cuda.remedy
     assert "libibverbs-dev" in verbs.remedy
     full = replace(bare, has_cuda=True, has_verbs=True)
     assert not problems(host_checks.judge_build(full, has_gpu=True, has_rdma_device=True))

@@ -15,12 +15,12 @@ from mycoll._cli.doctor.facts import (
 )
 from mycoll._cli.doctor.findings import Finding, note, ok, problem
 from mycoll._cli.terminal import counted
+from mycoll._torch.loader import CUDA_REMEDY, REINSTALL
 
 ENOUGH_LOCKED_BYTES = 2 << 30  # An all_to_all among 256 ranks pins 1.5 GiB.
 SOCKETS_FOR_A_PEER = 9
 FILES_FOR_THE_PROGRAM = 1000
 
-REINSTALL = "reinstall mycoll with `pip install --force-reinstall --no-deps --no-cache-dir`"
 
 # Remedies, keyed by words that appear in the engine's reason for rejecting a port.
 RDMA_REMEDIES = {
@@ -48,7 +48,7 @@ def judge_build(build: Build, has_gpu: bool, has_rdma_device: bool) -> Iterator[
         yield problem(
             "build",
             "There is a GPU, but mycoll was built without CUDA.",
-            f"Install a torch for CUDA 13, or put nvcc on PATH, then {REINSTALL}.",
+            f"To use it, {CUDA_REMEDY}.",
         )
     if has_rdma_device and not build.has_verbs:
         yield problem(

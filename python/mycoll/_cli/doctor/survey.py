@@ -7,6 +7,7 @@ from typing import TypeVar
 from mycoll._cli.doctor import host_checks, system
 from mycoll._cli.doctor.facts import Gpu, Placement
 from mycoll._cli.doctor.findings import Finding, message_of, problem
+from mycoll._torch import loader
 from mycoll._torch.adapter_build import BuildError
 
 Fact = TypeVar("Fact")
@@ -44,7 +45,7 @@ def take_survey(ranks: int, local_rank: int, store_host: str) -> Survey:
         return None
 
     # Reading the settings needs a build that loads, and listing RDMA ports needs valid settings.
-    build = read("build", system.read_build, f"Please {host_checks.REINSTALL}.")
+    build = read("build", system.read_build, f"Please {loader.REINSTALL}.")
     settings = read("settings", system.read_settings, FIX_SETTING) if build else None
     rdma = read("rdma", system.read_rdma) if settings else None
 
