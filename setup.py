@@ -19,6 +19,9 @@ sys.path.insert(0, str(ROOT))
 from build_support import architectures, compiler, driver, toolkit, user_python  # noqa: E402
 
 ENGINE = Extension("mycoll._native.engine", sources=[])
+JOBS = int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))
+# With so many, the longest single jobs decide the time, and are worth splitting and overlapping.
+HAS_SPARE_CORES = JOBS >= 8
 
 
 def say(text: str) -> None:
@@ -31,14 +34,16 @@ def cuda_options(torch: user_python.Torch | None) -> list[str]:
         raise toolkit.NoToolkitError("the installed torch has no CUDA")
     supported = driver.cuda_version()
     found = toolkit.find(supported)
-    # A driver cannot compile the PTX of a later toolkit, which other GPUs would depend on.
-    present = driver.gpu_architectures() if supported and supported >= found.version else set()
+    # With machine code only for the GPUs present, any other depends on the PTX.
+    present = driver.gpu_architectures() if supported and found.has_ptx_for(supported) else set()
     wish = os.environ.get("TORCH_CUDA_ARCH_LIST", "")
     chosen = ";".join(architectures.choose(wish, found.architectures(), present))
     say(f"building for CPU and CUDA ({chosen}) with {found.nvcc}")
     # The nvcc from PyPI looks for its libraries in lib64, but has them in lib.
     libraries = os.environ.get("LIBRARY_PATH"), str(found.nvcc.parents[1] / "lib")
     os.environ["LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
+    if HAS_SPARE_CORES:
+        os.environ.setdefault("NVCC_APPEND_FLAGS", "--threads=2")  # One for each architecture.
     return [f"-DCMAKE_CUDA_COMPILER={found.nvcc}", f"-DCMAKE_CUDA_ARCHITECTURES={chosen}"]
 
 
@@ -55,10 +60,11 @@ class BuildNative(build_ext):
             options = []
             say(f"building for CPU only, because {reason}")
             (native / "why_no_cuda.txt").write_text(str(reason), "utf-8", "backslashreplace")
-        self.build_engine(native, options)
         self.copy_adapter_sources(native)
+        adapter = self.start_adapter(native) if torch and HAS_SPARE_CORES else None
+        self.build_engine(native, options)
         if torch:
-            self.build_adapter(native)
+            self.finish_adapter(adapter or self.start_adapter(native), native)
         else:
             say("found no torch, so the adapter will be compiled on first use")
 
@@ -80,10 +86,9 @@ class BuildNative(build_ext):
         record = folder / "options.txt"
         if not record.exists() or record.read_text() != repr(cuda_options[:1]):
             options.append("--fresh")
-        jobs = os.environ.get("MAX_JOBS") or str(len(os.sched_getaffinity(0)))
         subprocess.run(["cmake", "-S", ROOT, "-B", folder, *options], check=True)
         record.write_text(repr(cuda_options[:1]))
-        subprocess.run(["cmake", "--build", folder, "--parallel", jobs], check=True)
+        subprocess.run(["cmake", "--build", folder, "--parallel", str(JOBS)], check=True)
         shutil.copy(folder / "libmycoll_engine.so", native)
         if cuda_options:
             shutil.copy(folder / "libnccl.so.2", native)
@@ -94,14 +99,17 @@ class BuildNative(build_ext):
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, target)
 
-    def build_adapter(self, native: Path) -> None:
+    def start_adapter(self, native: Path) -> subprocess.Popen[str]:
         say("compiling the adapter for torch")
         builder = ROOT / "python" / "mycoll" / "_torch" / "adapter_build.py"
-        result = user_python.run(builder, native, ROOT / "build" / "adapters")
-        if result.returncode == 0:
-            shutil.copy(result.stdout.splitlines()[-1], native)
+        return user_python.start(builder, native, ROOT / "build" / "adapters")
+
+    def finish_adapter(self, builder: subprocess.Popen[str], native: Path) -> None:
+        output, errors = builder.communicate()
+        if builder.returncode == 0:
+            shutil.copy(output.splitlines()[-1], native)
         else:  # pip may be about to replace that torch anyway.
-            say(f"the adapter will be compiled on first use, after this failed:\n{result.stderr}")
+            say(f"the adapter will be compiled on first use, after this failed:\n{errors}")
 
 
 class WheelForAnyPython(bdist_wheel):

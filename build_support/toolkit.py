@@ -35,6 +35,13 @@ class Toolkit:
     nvcc: Path
     version: Version
 
+    def has_ptx_for(self, driver: Version | None) -> bool:
+        """A driver runs the machine code of a later minor version, but cannot compile its PTX."""
+        return driver is None or self.version <= driver
+
+    def is_named(self) -> bool:
+        return self.nvcc.parents[1] == _home()
+
     def architectures(self) -> set[int]:
         listed = _output_of(self.nvcc, "--list-gpu-code")
         return {int(code) for code in re.findall(r"sm_(\d+)", listed)}
@@ -49,7 +56,7 @@ def is_turned_off() -> bool:
 def find(driver: Version | None) -> Toolkit:
     if is_turned_off():
         raise NoToolkitError(f"CUDA_HOME is {_home()}, which does not exist")
-    refusals = []
+    refusals, usable = [], []
     for nvcc in dict.fromkeys(_candidates()):
         release = re.search(r"release (\d+)\.(\d+)", _output_of(nvcc, "--version"))
         version = (int(release[1]), int(release[2])) if release else (0, 0)
@@ -58,8 +65,11 @@ def find(driver: Version | None) -> Toolkit:
         elif driver and version[0] > driver[0]:
             refusals.append(f"{nvcc} is for CUDA {version[0]}, but the driver for {driver[0]}")
         else:
-            return Toolkit(nvcc, version)
-    raise NoToolkitError(", and ".join(refusals) or "there is no nvcc")
+            usable.append(Toolkit(nvcc, version))
+    if not usable:
+        raise NoToolkitError(", and ".join(refusals) or "there is no nvcc")
+    # The one that the user has named is kept, even if it makes for a longer build.
+    return max(usable, key=lambda one: one.is_named() or one.has_ptx_for(driver))
 
 
 def requirements(torch_cuda: Version | None, driver: Version | None) -> list[str]:
@@ -68,10 +78,10 @@ def requirements(torch_cuda: Version | None, driver: Version | None) -> list[str
     if is_turned_off() or not suits_torch or (driver and driver[0] < PYPI_MAJOR):
         return []
     try:
-        find(driver)
+        found = find(driver)
     except NoToolkitError:
         return PYPI_PACKAGES
-    return []
+    return [] if found.has_ptx_for(driver) or found.is_named() else PYPI_PACKAGES
 
 
 def _home() -> Path | None:

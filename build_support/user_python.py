@@ -6,11 +6,13 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE
 
 from build_support.driver import Version
 
 
-def run(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
+def start(*arguments: str | Path) -> subprocess.Popen[str]:
+    """Its input and outputs are pipes."""
     environment = dict(os.environ)
     # pip isolates a build by starting the user's own interpreter with these two variables. Tools
     # that use a separate environment instead leave no way to the user's torch.
@@ -19,8 +21,9 @@ def run(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
         environment.pop("PYTHONNOUSERSITE", None)
     # An installed mycoll, perhaps the broken one that is being replaced, must not be loaded.
     environment["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
-    return subprocess.run(
-        [sys.executable, *arguments], env=environment, capture_output=True, text=True, check=False
+    command = sys.executable, *arguments
+    return subprocess.Popen(
+        command, env=environment, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True
     )
 
 
@@ -30,8 +33,9 @@ class Torch:
 
 
 def find_torch() -> Torch | None:
-    result = run("-c", "import torch; print(torch.version.cuda)")
-    if result.returncode != 0:
+    python = start("-c", "import torch; print(torch.version.cuda)")
+    output, _ = python.communicate()
+    if python.returncode != 0:
         return None
-    cuda = re.search(r"(\d+)\.(\d+)", result.stdout.split()[-1])
+    cuda = re.search(r"(\d+)\.(\d+)", output.split()[-1])
     return Torch((int(cuda[1]), int(cuda[2])) if cuda else None)

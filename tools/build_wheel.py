@@ -21,7 +21,7 @@ LOADED_ALREADY = "libc10.so", "libtorch_cpu.so", "libtorch_python.so", "libmycol
 
 
 def run(*command: str | Path, **environment: str) -> None:
-    subprocess.run(command, env=os.environ | environment, check=True)
+    subprocess.run(command, env=os.environ | environment, stdin=subprocess.DEVNULL, check=True)
 
 
 def python_with(torch: str) -> Path:

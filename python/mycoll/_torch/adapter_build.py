@@ -15,6 +15,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -56,8 +57,11 @@ def compile_flags(csrc: Path) -> list[str]:
     return flags
 
 
-def build(native: Path, folder: Path) -> Path:
-    """Returns the adapter's path in `folder`. If it is missing, one rank compiles and all wait."""
+def build(native: Path, folder: Path, await_engine: Callable[[], object] = lambda: None) -> Path:
+    """Returns the adapter's path in `folder`. If it is missing, one rank compiles and all wait.
+
+    The engine, which only linking needs, must be in `native` once `await_engine` has returned.
+    """
     target = folder / file_name(native)
     if target.exists():
         return target
@@ -67,7 +71,7 @@ def build(native: Path, folder: Path) -> Path:
         with target.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not target.exists():
-                _compile(native, target)
+                _compile(native, target, await_engine)
     except OSError as error:
         raise BuildError(
             f"mycoll: cannot write to {folder} ({error.strerror}); point XDG_CACHE_HOME at a "
@@ -88,7 +92,7 @@ def _check_requirements() -> None:
         )
 
 
-def _compile(native: Path, target: Path) -> None:
+def _compile(native: Path, target: Path, await_engine: Callable[[], object]) -> None:
     print(
         f"mycoll: compiling the adapter for torch {torch.__version__}, once; it takes a minute",
         file=sys.stderr,
@@ -99,16 +103,19 @@ def _compile(native: Path, target: Path) -> None:
     flags = compile_flags(Path("csrc"))
     with tempfile.TemporaryDirectory(dir=target.parent.resolve()) as scratch:
         # Parsing torch's headers takes most of the time, so the sources are joined by -include into
-        # two translation units.
+        # a few translation units.
+        lumps = 4 if len(os.sched_getaffinity(0)) >= 8 else 2
+
         def compile_lump(index: int) -> Path:
-            *others, last = sources[index::2]
+            *others, last = sources[index::lumps]
             lump = Path(scratch, f"{index}.o")
             includes = [word for source in others for word in ("-include", str(source))]
             _run_compiler(*flags, *includes, "-c", last, "-o", lump, folder=native)
             return lump
 
         with ThreadPoolExecutor() as pool:
-            objects = list(pool.map(compile_lump, range(2)))
+            objects = list(pool.map(compile_lump, range(lumps)))
+        await_engine()
         libraries = [f"-L{_torch_root() / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python"]
         linked = Path(scratch, target.name)
         _run_compiler("-shared", *objects, native / ENGINE, *libraries, "-o", linked)
@@ -130,10 +137,11 @@ def _run_compiler(*arguments: str | Path, folder: Path | None = None) -> None:
         ) from error
     if result.returncode != 0:
         raise BuildError(
-            f"mycoll: the adapter does not compile for torch {torch.__version__}; run "
-            f"`pip install --upgrade mycoll`, or set CXX to g++ 11 or later\n{result.stderr[:4000]}"
+            f"mycoll: the adapter does not compile for torch {torch.__version__}; install a "
+            f"newer mycoll, or set CXX to g++ 11 or later\n{result.stderr[:4000]}"
         )
 
 
 if __name__ == "__main__":
-    print(build(Path(sys.argv[1]), Path(sys.argv[2])))
+    # setup.py builds the engine meanwhile, and then closes our input.
+    print(build(Path(sys.argv[1]), Path(sys.argv[2]), await_engine=sys.stdin.read))

@@ -71,6 +71,17 @@ def test_without_a_toolkit_cuda_13_is_fetched(torch, driver, is_fetched):
     assert toolkit.requirements(torch, driver) == (toolkit.PYPI_PACKAGES if is_fetched else [])
 
 
+def test_a_toolkit_newer_than_the_driver_is_the_last_resort_unless_named(install, monkeypatch):
+    newer, driver = install("cuda", "13.2"), (13, 0)
+    assert toolkit.find(driver).nvcc == newer
+    assert toolkit.requirements((13, 0), driver) == toolkit.PYPI_PACKAGES
+    fetched = install("packages/nvidia/cu13", "13.0")
+    assert toolkit.find(driver).nvcc == fetched
+    monkeypatch.setenv("CUDA_HOME", str(newer.parents[1]))
+    assert toolkit.find(driver).nvcc == newer
+    assert toolkit.requirements((13, 0), driver) == []
+
+
 def test_a_toolkit_that_is_too_old_gives_way_to_the_fetched_one(install, monkeypatch):
     monkeypatch.setenv("CUDA_HOME", str(install("old", "11.8").parents[1]))
     assert toolkit.requirements((13, 0), (13, 0)) == toolkit.PYPI_PACKAGES
@@ -81,7 +92,6 @@ def test_a_toolkit_that_is_too_old_gives_way_to_the_fetched_one(install, monkeyp
 def test_a_toolkit_that_the_driver_cannot_run_is_passed_over(install):
     newest = install("on path", "13.1")
     assert toolkit.find((13, 0)).nvcc == toolkit.find(None).nvcc == newest
-    assert toolkit.requirements((13, 0), (13, 0)) == []
     with pytest.raises(toolkit.NoToolkitError, match="is for CUDA 13, but the driver for 12"):
         toolkit.find((12, 8))
     older = install("cuda-12.4", "12.4")
