@@ -8,6 +8,7 @@
 #include "net/control/interfaces.h"
 #include "net/rdma_ports.h"
 #include "os/socket.h"
+#include "topo/machine.h"
 
 namespace mycoll::backend {
 namespace {
@@ -21,9 +22,16 @@ pybind11::dict read_settings() {
   const Settings settings = with_torch_errors([] { return Settings::from_environment(); });
   pybind11::list warnings;
   for (const std::string& warning : settings.warnings) warnings.append(as_in_environ(warning));
+  pybind11::list too_far_for_p2p;
+  for (const PathKind kind :
+       {PathKind::kPcieSwitch, PathKind::kHostBridge, PathKind::kAcrossSockets}) {
+    if (!is_within(kind, settings.p2p_reach.value_or(PcieReach::kPcieSwitch)))
+      too_far_for_p2p.append(name_of(kind));
+  }
   return pybind11::dict(
       pybind11::arg("host_id") = settings.network.host_id,
       pybind11::arg("allows_p2p") = settings.transports.p2p,
+      pybind11::arg("too_far_for_p2p") = pybind11::tuple(too_far_for_p2p),
       pybind11::arg("allows_ib") = settings.transports.ib,
       pybind11::arg("ib_disabled_by") = as_in_environ(settings.network.ib_disabled_by),
       pybind11::arg("warnings") = warnings);

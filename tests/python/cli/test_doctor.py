@@ -207,6 +207,24 @@ def gpu_placements(count, **fields):
     return [Placement("a", "a", gpu) for gpu in gpus]
 
 
+def pair_joined_by(kind, too_far):
+    pair = gpu_placements(2, peers=["bus1"], kinds={"bus1": kind})
+    return [replace(placement, too_far_for_p2p=too_far) for placement in pair]
+
+
+@pytest.mark.parametrize(
+    ("level", "too_far"),
+    [
+        ("", ("host bridge", "across sockets")),
+        ("NVL", ("PCIe switch", "host bridge", "across sockets")),
+        ("SYS", ()),
+    ],
+)
+def test_the_reach_of_p2p_follows_the_setting(level, too_far, monkeypatch):
+    monkeypatch.setenv("NCCL_P2P_LEVEL", level)
+    assert system.read_settings().too_far_for_p2p == too_far
+
+
 def test_the_work_does_not_grow_with_the_job():
     assert len(schedule.choose_pairs(placements_on("a" * 8), "cpu")) == 28
     assert len(schedule.choose_pairs(placements_on("a" * 8, gpu=GPU), "cuda")) == 8
@@ -339,7 +357,9 @@ def test_the_link_meter_notices_changed_data(rank):
         (gpu_placements(2), "p2p", "ok"),
         (gpu_placements(2), "shm", "note"),
         (gpu_placements(2, peers=["bus1"]), "shm", "problem"),
-        (gpu_placements(2, peers=["bus1"], kinds={"bus1": "host bridge"}), "shm", "note"),
+        (pair_joined_by("host bridge", too_far=("host bridge", "across sockets")), "shm", "note"),
+        (pair_joined_by("host bridge", too_far=()), "shm", "problem"),
+        (pair_joined_by("PCIe switch", too_far=("PCIe switch", "host bridge")), "shm", "note"),
         (
             [
                 replace(placement, allows_p2p=False)

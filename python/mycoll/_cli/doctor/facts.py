@@ -17,6 +17,7 @@ class Build:
 class Settings:
     host_id: str = ""
     allows_p2p: bool = True
+    too_far_for_p2p: tuple[str, ...] = ()  # The kinds of path that are beyond NCCL_P2P_LEVEL.
     allows_ib: bool = True
     ib_disabled_by: str = ""  # The variable and its value, unless `allows_ib`.
     warnings: list[str] = field(default_factory=list)  # About variables that have no effect.
@@ -91,6 +92,7 @@ class Placement:
     gpu: Gpu | None = None
     allows_p2p: bool = True
     has_rdma: bool = False
+    too_far_for_p2p: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from mycoll._cli.doctor.findings import Finding, note, ok, problem
 from mycoll._cli.terminal import counted
 from mycoll._torch.loader import CUDA_REMEDY, REINSTALL
 
-ENOUGH_LOCKED_BYTES = 2 << 30  # An all_to_all among 256 ranks pins 1.5 GiB.
+ENOUGH_LOCKED_BYTES = 2 << 30  # Enough for several large groups, with CPU and CUDA tensors.
 SOCKETS_FOR_A_PEER = 9
 FILES_FOR_THE_PROGRAM = 1000
 
@@ -143,7 +143,9 @@ def judge_rdma(rdma: Rdma, settings: Settings) -> Iterator[Finding]:
     if rdma.usable:  # Spare ports are often left unplugged.
         yield note("rdma", f"Some ports are unusable: {why}.", remedy)
     else:
-        remedy += " If TCP is intended, set NCCL_IB_DISABLE=1."
+        remedy += (
+            " If TCP is intended, set NCCL_IB_DISABLE=1, or leave ib out of MYCOLL_TRANSPORTS."
+        )
         yield problem("rdma", f"No port of this host's RDMA devices is usable: {why}.", remedy)
 
 

@@ -42,7 +42,7 @@ def judge_p2p(links: Iterable[Link], placements: Sequence[Placement]) -> Iterato
             turned_off.append(link)
         elif second.gpu.bus_id not in first.gpu.peers and first.gpu.uuid != second.gpu.uuid:
             unsupported.append(link)
-        elif first.gpu.kinds.get(second.gpu.bus_id, "").startswith(("host bridge", "across")):
+        elif first.gpu.kinds.get(second.gpu.bus_id, "").startswith(first.too_far_for_p2p):
             far.append(link)
         else:
             broken.append(link)
@@ -53,8 +53,8 @@ def judge_p2p(links: Iterable[Link], placements: Sequence[Placement]) -> Iterato
     if far:
         yield note(
             "p2p",
-            f"P2P would cross the processor on {_name_links(far)}, so host memory is used.",
-            "That is usually faster. To try P2P all the same, set NCCL_P2P_LEVEL=SYS.",
+            f"The GPUs are too far apart for P2P on {_name_links(far)}, so host memory is used.",
+            "Across a processor, that is usually faster. To try P2P, set NCCL_P2P_LEVEL=SYS.",
         )
     if broken:
         yield problem(

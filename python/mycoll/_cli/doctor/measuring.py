@@ -49,7 +49,7 @@ def measure(
 
     Run it in a throwaway process: it changes the environment, and may initialise CUDA.
     """
-    os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"  # A fault must raise, to be reported.
+    os.environ["MYCOLL_ASYNC_ERROR_HANDLING"] = "0"  # A fault must raise, to be reported.
     torch.set_num_threads(1)
     readings: list[Reading] = []
     try:

@@ -78,5 +78,8 @@ def take_survey(ranks: int, local_rank: int, store_host: str) -> Survey:
 
     host, name = system.read_host(settings)
     choices: list[Gpu | None] = [*gpus] or [None]
-    placements = [Placement(host, name, gpu, settings.allows_p2p, uses_rdma) for gpu in choices]
+    placements = [
+        Placement(host, name, gpu, settings.allows_p2p, uses_rdma, settings.too_far_for_p2p)
+        for gpu in choices
+    ]
     return Survey(findings, placements)
