@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from checkpoints import skip_if_in_memory
 from mycoll._torch import loader
 from programs import ROOT, output_of, run
 
@@ -87,8 +88,7 @@ def test_the_proxy_benchmark_runs_without_a_gpu_or_a_nic(unavailable):
 
 
 def test_the_loading_benchmark_shows_that_storage_is_read_once(tmp_path):
-    if "tmpfs" in output_of("stat", "--file-system", "--format=%T", tmp_path):
-        pytest.skip("the temporary folder is on no disk")
+    skip_if_in_memory(tmp_path)
     options = "--ranks=3", "--layers=1", "--repeats=1", "--folder", tmp_path
     output = output_of(sys.executable, ROOT / "benchmarks/loading.py", "cpu", *options)
     theirs, ours = re.search(r"^cold .* (\S+) and (\S+) ", output, re.M).groups()

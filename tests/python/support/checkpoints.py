@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+import pytest
 import safetensors.torch
 import torch
 import torch.distributed as dist
 
 from mycoll._weights import paging
+from programs import output_of
 
 INDEX = "model.safetensors.index.json"
 
@@ -86,6 +88,11 @@ def shared_folder():
 def cached(share):
     """Makes files seem to be in the page cache to this extent, on whatever file system."""
     return mock.patch.object(paging, "cached_share", return_value=share)
+
+
+def skip_if_in_memory(path):
+    if "tmpfs" in output_of("stat", "--file-system", "--format=%T", path):
+        pytest.skip("the temporary folder is on no disk")
 
 
 def evict(path):

@@ -11,9 +11,9 @@ from contextlib import suppress
 import pytest
 import safetensors.torch
 
-from checkpoints import evict, layers, save_shards
+from checkpoints import evict, layers, save_shards, skip_if_in_memory
 from mycoll._weights import paging
-from programs import PRELUDE, ROOT, assert_all_succeed, output_of, run_ranks
+from programs import PRELUDE, ROOT, assert_all_succeed, output_of, run, run_ranks
 
 LOAD = f"""
 sys.path.append({str(ROOT / "tests/python/support")!r})
@@ -33,17 +33,15 @@ def model(tmp_path):
     return path
 
 
-def log_of(model, device, body, env=None):
-    results = run_ranks(
-        LOAD + body, model.parent, device, env={"MYCOLL_DEBUG": "info"} | (env or {})
-    )
+def log_of(model, device, body, env=None, prefixes=None):
+    env = {"MYCOLL_DEBUG": "info"} | (env or {})
+    results = run_ranks(LOAD + body, model.parent, device, env=env, prefixes=prefixes)
     assert_all_succeed(results)
     return "".join(output for _, output in results)
 
 
 def test_the_page_cache_is_seen_without_being_filled(model):
-    if "tmpfs" in output_of("stat", "--file-system", "--format=%T", model):
-        pytest.skip("the temporary folder is all cache")
+    skip_if_in_memory(model)
     with model.open("rb") as file:
         assert paging.cached_share(file.fileno()) == 1
         evict(model)
@@ -79,15 +77,21 @@ with checkpoints.mock.patch("fcntl.fcntl", without_direct_reads):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("setting", ["CUFILE_ALLOW_COMPAT_MODE", "CUFILE_FORCE_COMPAT_MODE"])
-@pytest.mark.parametrize("parent", [None, "/dev/shm"])
-def test_cufile_reads_into_the_gpu(model, setting, parent):
-    with tempfile.TemporaryDirectory(dir=parent) as folder:
-        shutil.copy(model, folder)
-        log = log_of(model, "cuda", f"load({folder!r}, 0); load({folder!r}, 0)", {setting: "true"})
-    # As it does in a container or a virtual machine that lacks udev's facts about the disk.
-    if "cuFileHandleRegister gave error" in log:
-        pytest.skip("cuFile refuses this file system")
+def test_cufile_reads_into_the_gpu(model, setting):
+    skip_if_in_memory(model)
+    described = ROOT / "tools/with-udev-record", model.parent
+    if (probe := run(*described, "true")).returncode != 0:
+        pytest.skip(f"cannot make a mount namespace: {probe.stderr.strip()}")
+    log = log_of(model, "cuda", "load('.', 0); load('.', 0)", {setting: "true"}, [described] * 2)
     assert log.count("loads its share by cuFile") == 4, log
+
+
+@pytest.mark.cuda
+def test_a_file_that_cufile_refuses_is_read_another_way(model):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        shutil.copy(model, folder)
+        log = log_of(model, "cuda", f"load({folder!r}, 0)", {"CUFILE_ALLOW_COMPAT_MODE": "true"})
+    assert log.count("through pinned buffers (cuFile: cuFileHandleRegister gave error") == 2, log
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])
