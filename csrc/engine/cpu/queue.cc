@@ -46,9 +46,8 @@ void CpuQueue::release_free_slots_if_idle() {
 bool CpuQueue::benefits_from_helpers(const Job& job) const {
   const bool is_large = job.total_bytes() >= help_from_;
   if (lanes_[0].links.crosses_network()) return is_large;
-  // Every rank waits for the last helper to get a core, so more ranks need far more work.
-  const uint64_t ranks = health_.members().ranks;
-  if (2 * job.slices < ranks * ranks) return false;
+  // Every rank waits for the last helper to get a core, so more ranks need more work.
+  if (std::cmp_less(2 * job.slices, health_.members().ranks)) return false;
   // Helpers stay awake for kLinger after a call, so in back-to-back calls smaller ones gain too.
   return is_large || (is_mid_sized_ && Clock::now() < last_mid_sized_end_ + WorkerPool::kLinger);
 }
