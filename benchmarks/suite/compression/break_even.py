@@ -17,21 +17,17 @@ ALL_EXACT_MODES = "off", "auto", "lossless"
 
 
 def overhead(rig: Rig) -> None:
-    """Times `auto` beside `off` where it has little or nothing to gain."""
-    gradients, size = workload.sample(rig).gradients, rig.scale.tensor_bytes
+    """Times `auto` beside `off` on data and calls where it has nothing to gain."""
+    _compare_without_gain(rig, workload.sample(rig).gradients, rig.scale.close_repeats)
 
-    def compare(data: str, name: str, whole: Tensor) -> None:
-        _compare(rig, data, name, whole, ["off", "auto"], rig.scale.close_repeats)
 
-    for gigabits in rig.scale.gigabits, link.UNLIMITED:
-        rig.limit_link(gigabits)
-        for name in "all_reduce", "all_gather":
-            compare("random bits", name, _random_bits(size // 2, rig.device))
-        for small in SMALL_SIZES:
-            whole = workload.first_bytes(gradients, small, torch.bfloat16)
-            compare("bf16 gradients", "all_reduce", whole)
-    for data, whole in _both_types(gradients, size).items():
-        compare(data, "all_reduce", whole)
+def overhead_on_a_fast_link(rig: Rig) -> None:
+    rig.limit_link(link.UNLIMITED)
+    repeats = 5 * rig.scale.close_repeats  # Times vary more where the processor is the limit.
+    gradients = workload.sample(rig).gradients
+    _compare_without_gain(rig, gradients, repeats)
+    for data, whole in _both_types(gradients, rig.scale.tensor_bytes).items():
+        _compare(rig, data, "all_reduce", whole, ["off", "auto"], repeats)
 
 
 def rates(rig: Rig) -> None:
@@ -46,6 +42,15 @@ def through_host_memory(rig: Rig) -> None:
     tensors = _both_types(workload.sample(rig).gradients, 2 * rig.scale.tensor_bytes)
     for data, whole in tensors.items():
         _compare(rig, data, "all_reduce", whole, ALL_EXACT_MODES, rig.scale.close_repeats)
+
+
+def _compare_without_gain(rig: Rig, gradients: Tensor, repeats: int) -> None:
+    for name in "all_reduce", "all_gather":
+        noise = _random_bits(rig.scale.tensor_bytes // 2, rig.device)
+        _compare(rig, "random bits", name, noise, ["off", "auto"], repeats)
+    for size in SMALL_SIZES:
+        whole = workload.first_bytes(gradients, size, torch.bfloat16)
+        _compare(rig, "bf16 gradients", "all_reduce", whole, ["off", "auto"], repeats)
 
 
 def _compare(

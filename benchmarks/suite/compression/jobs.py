@@ -46,6 +46,7 @@ ALL = [
     Job("table", 3, 1, table.steps_on_three_hosts),
     Job("table", 2, 2, table.collectives),
     Job("overhead", 2, 1, break_even.overhead),
+    Job("overhead", 2, 1, break_even.overhead_on_a_fast_link, patience=2),
     Job("rates", 2, 1, break_even.rates),
     Job("rates", 1, 2, break_even.through_host_memory, devices=("cuda",)),
     Job("error", 2, 1, accuracy.error),
