@@ -201,6 +201,7 @@ if(MYCOLL_CUDA)
     csrc/engine/cuda/executor.cc
     csrc/engine/cuda/fused/executor.cc
     csrc/engine/cuda/links.cc
+    csrc/engine/cuda/multicast_slots.cc
     csrc/engine/cuda/proxy/remotes.cc
     csrc/engine/cuda/rank_label.cc
     csrc/engine/cuda/runtime.cc

@@ -5,7 +5,7 @@
 
 Ranks get a GPU each if there are enough, and otherwise need MPS. The sections are:
 
-    pcie        all_reduce through host memory, beside the copy engines; what compute loses
+    pcie        calls through host memory, beside the copy engines; what compute loses
     latency     a large message and all_reduce; compare with a build that delays the links
     hosts       a small all_reduce on 2 hosts of 1 rank, and on 2 hosts of 4
     allocator   all_reduce on mycoll's allocator, beside torch's symmetric memory
@@ -53,14 +53,14 @@ def sum_of(size: int, device: torch.device, dtype: torch.dtype = torch.float32) 
 
 def through_pcie(device: torch.device) -> list[Row]:
     group = group_for("MYCOLL_TRANSPORTS=shm,MYCOLL_COMPRESSION=off")
-    rows: list[Row] = [("all_reduce", "Time", "Copy rate", "Share of it")]
-    for size in MIB, 64 * MIB:
+    rows: list[Row] = [("Call", "Time", "Copy rate", "Share of it")]
+    calls = [("all_reduce", size) for size in (128 * KIB, MIB, 64 * MIB)]
+    for name, size in *calls, ("all_gather", 64 * MIB):
         rate = pcie.duplex_copy_rate(device)
-        [time] = seconds_of([make_case("all_reduce", size, torch.float32, device, group)], device)
-        share = pcie.bytes_each_way(size) / time / rate
-        rows.append(
-            (format_size(size), microseconds(time), f"{rate / 1e9:.1f} GB/s", f"{share:.0%}")
-        )
+        [time] = seconds_of([make_case(name, size, torch.float32, device, group)], device)
+        share = pcie.bytes_each_way(name, size) / time / rate
+        call = f"{name} of {format_size(size)}"
+        rows.append((call, microseconds(time), f"{rate / 1e9:.1f} GB/s", f"{share:.0%}"))
     by_copies = group_for("MYCOLL_TRANSPORTS=shm,MYCOLL_EXECUTOR=overlap")
     groups = {"alone": None, "fused": group, "stream-ordered": by_copies}
     times = overlap.times_beside_all_gather(groups, device)
@@ -84,13 +84,18 @@ def large_calls(device: torch.device) -> list[Row]:
         dist.group.WORLD, size, send_to_rank_1, lambda: int((data != 1).sum()) if rank < 2 else 0
     )
     # Only a collective tells a rank how many others share its GPU, and so cuts its blocks.
-    alone, total, shared = (
-        seconds_of([case], device)[0] for case in (message, sum_of(size, device), message)
+    [alone] = seconds_of([message], device)
+    [total] = seconds_of([sum_of(size, device)], device)
+    [shared] = seconds_of([message], device)
+    as_for_nvlink = group_for("cuda_shared_slot_limit=1M")
+    [wide] = seconds_of(
+        [make_case("all_reduce", size, torch.float32, device, as_for_nvlink)], device
     )
     return [
         ("A message of 256 MiB", f"{size / alone / 1e9:.0f} GB/s"),
         ("The same after a collective", f"{size / shared / 1e9:.0f} GB/s"),
         ("all_reduce of 256 MiB", microseconds(total)),
+        ("The same with NVLink's slots", microseconds(wide)),
     ]
 
 

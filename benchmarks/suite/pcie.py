@@ -1,4 +1,4 @@
-"""What the link between a GPU and host memory can carry, and what an all_reduce asks of it."""
+"""What the link between a GPU and host memory can carry, and what a call asks of it."""
 
 import time
 
@@ -33,8 +33,8 @@ def duplex_copy_rate(device: torch.device) -> float:
     return timing.slowest(max(rate() for _ in range(timing.REPEATS)))
 
 
-def bytes_each_way(size: int) -> float:
-    """Returns what a ring's all_reduce sends over one GPU's link, from all ranks that share it."""
+def bytes_each_way(collective: str, size: int) -> float:
+    """Returns what a ring sends over one GPU's link, from all ranks that share it."""
     ranks = dist.get_world_size()
     sharers = ranks / torch.cuda.device_count() if command.shares_a_gpu() else 1
-    return sharers * 2 * (ranks - 1) / ranks * size
+    return sharers * (2 if collective == "all_reduce" else 1) * (ranks - 1) / ranks * size

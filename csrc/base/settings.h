@@ -28,7 +28,8 @@ struct Tuning {
 
   uint32_t cuda_lanes_per_block = 4;
   uint32_t cuda_staging_bytes = 96 << 10;
-  uint32_t cuda_slot_limit = 32 << 10;
+  uint32_t cuda_slot_limit = 64 << 10;
+  uint32_t cuda_shared_slot_limit = 32 << 10;  // If all ranks share one GPU.
   uint32_t cuda_min_slice = 1 << 10;
   uint32_t cuda_streaming_from = 4 << 20;  // Calls this large keep their tensors out of the cache.
   uint32_t cuda_specialise = 1;            // Zero leaves every plan to the interpreter.
@@ -45,9 +46,11 @@ struct Tuning {
   // each.
   uint32_t pcie_lanes = 32;
   uint32_t pcie_slot_limit = 128 << 10;
-  uint32_t pcie_block_rate = 3000;  // The MB/s that a block moves each way over PCIe, uncoded.
-  // What a call's first stage may be writing to host memory at once. Zero sets no limit.
-  uint32_t host_memory_window = 192 << 10;
+  uint32_t pcie_block_rate = 6000;  // The MB/s that a block moves each way over PCIe, uncoded.
+  // The MB/s at which one worker writes, and how long its fence then takes. They decide how many
+  // may write over PCIe at once. A rate of zero sets no limit.
+  uint32_t pcie_writer_rate = 16000;
+  uint32_t pcie_fence_ns = 8000;
   uint32_t stream_staging_bytes = 8 << 20;
   uint32_t stream_from = 4 << 20;  // The smallest call that Executor::kOverlap runs stream-ordered.
   uint32_t ll_limit = 0;  // The largest part sent by LL. Zero leaves that to the scheduler.

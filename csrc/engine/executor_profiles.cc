@@ -24,6 +24,7 @@ constexpr Speeds kStreamSpeeds{.simple = {.call = 5, .stage = 10, .operand = 5},
                                .direct_ll = {},
                                .lane_bandwidth = 1500,
                                .memory_bandwidth = 3400};
+constexpr double kBlockBandwidthOverPcie = 22;     // GB/s of operands, as Speeds::lane_bandwidth.
 constexpr double kMicrosecondsPerTimeSlice = 145;  // For a GPU to switch to another process.
 constexpr Speeds kCpuSpeeds{.simple = {.call = 11, .stage = 0.3, .operand = 0.08},
                             .ll = {},
@@ -109,8 +110,15 @@ ExecutorCaps cuda_caps(const Settings& settings, const GroupTopology& topology,
                        const LinkLayout& layout) {
   constexpr uint32_t kMostLlBytesOverPcie = 32 << 10;
   ExecutorCaps caps = cuda_caps(settings, topology.hosts(), layout);
-  if (caps.ll_limit == 0 && is_bound_by_pcie(topology))
-    caps.ll_limit = kMostLlBytesOverPcie / (topology.hosts().ranks() - 1);
+  if (!is_bound_by_pcie(topology)) return caps;
+  if (caps.ll_limit == 0) caps.ll_limit = kMostLlBytesOverPcie / (topology.hosts().ranks() - 1);
+  // Where it does not code, a large call has so few blocks that their rate counts too.
+  if (const double link = topology.ring_bandwidth();
+      1e3 * link >= settings.tuning.host_memory_code_below) {
+    caps.speeds.lane_bandwidth =
+        kBlockBandwidthOverPcie * blocks_for_pcie(link, settings.tuning) / caps.lanes;
+  }
+  caps.multicasts = suits_multicast(topology, settings.tuning);
   return caps;
 }
 
@@ -139,9 +147,9 @@ ExecutorCaps nominal_caps(const Settings& settings, const GroupTopology& topolog
   if (!on_cuda) return cpu_caps(settings, hosts);
   const LinkUse use = link_use_for(collective, settings, hosts);
   const LinkLayout layout = cuda_layout(settings, hosts, settings.max_ctas, use);
-  const bool is_narrow = use == LinkUse::kCollectives && is_bound_by_pcie(topology);
-  return cuda_caps(settings, topology,
-                   is_narrow ? narrowed_for_pcie(layout, settings.tuning) : layout);
+  return cuda_caps(
+      settings, topology,
+      use == LinkUse::kCollectives ? fitted_to(topology, layout, settings.tuning) : layout);
 }
 
 }  // namespace mycoll

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <ranges>
 
 #include "base/layout/launch.h"
 #include "sched/executor_caps.h"
@@ -96,10 +97,29 @@ uint32_t blocks_for_pcie(double bandwidth, const Tuning& tuning) {
                   ceil_div(tuning.pcie_lanes, kMaxWorkersPerBlock));
 }
 
-LinkLayout narrowed_for_pcie(const LinkLayout& layout, const Tuning& tuning) {
-  const uint32_t lanes = std::min(layout.lanes, tuning.pcie_lanes);
-  const uint32_t room = layout.slot_bytes * std::bit_floor(layout.lanes / lanes);
-  return {layout.begin, lanes, std::min(room, tuning.pcie_slot_limit), layout.ll_payload_bytes};
+// A job numbers its multicasts from zero, and so must not be cut into several kernels.
+bool suits_multicast(const GroupTopology& topology, const Tuning& tuning) {
+  const int ranks = topology.hosts().ranks();
+  if (ranks < 3 || !is_bound_by_pcie(topology) || tuning.cuda_specialise == 0 ||
+      may_cut_plans(ranks, tuning.cuda_argument_limit)) {
+    return false;
+  }
+  return std::ranges::all_of(std::views::iota(0, ranks), [&](int rank) {
+    return std::popcount(topology.rank_topology(rank).local_peers_without_p2p & ~(1U << rank) &
+                         ((1U << ranks) - 1)) == ranks - 1;
+  });
+}
+
+LinkLayout fitted_to(const GroupTopology& topology, LinkLayout layout, const Tuning& tuning) {
+  if (is_bound_by_pcie(topology)) {  // Fewer lanes with larger slots, for a few blocks.
+    const uint32_t lanes = std::min(layout.lanes, tuning.pcie_lanes);
+    const uint32_t room = layout.slot_bytes * std::bit_floor(layout.lanes / lanes);
+    return {layout.begin, lanes, std::min(room, tuning.pcie_slot_limit), layout.ll_payload_bytes};
+  }
+  // Within one GPU there is little latency to cover, and all ranks' slots share one cache.
+  if (topology.hosts().count() == 1 && !topology.has_links_within_hosts())
+    layout.slot_bytes = std::min(layout.slot_bytes, tuning.cuda_shared_slot_limit);
+  return layout;
 }
 
 }  // namespace mycoll

@@ -166,6 +166,8 @@ Job Planner::prepare(const Call& call, uint32_t number) {
                     round_up<uint64_t>(part.bytes, kSlotGranule) * widening >= kCodedBlockBytes;
   }
   if (caps.specialises) job.kernel = kernel_for(job, call_shape, caps);
+  job.multicasts = caps.multicasts && choice.protocol == Protocol::kSimple &&
+                   sends_a_part_to_all(job.plan().shape);
   return job;
 }
 

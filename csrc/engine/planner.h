@@ -33,6 +33,9 @@ struct Job {
   size_t first_output = 0;
   KernelChoice kernel;  // The fused executor's kernel. Coalesced collectives use the interpreter.
   uint64_t slices = 1;  // The number of passes: the slice count of the longest part.
+  // Whether a slice that goes to all peers is written once, to this rank's MulticastSlots.
+  bool multicasts = false;
+  uint16_t writers = 0;  // See JobHeader::writers.
   // For a kernel: pass i runs on lane (first_lane + i) % lanes.
   uint32_t lanes = 1;
   uint32_t first_lane = 0;

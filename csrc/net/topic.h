@@ -18,6 +18,7 @@ enum class Topic : uint8_t {
   kForwarding,     // A request to a Forwarder.
   // The topics from here on are only used within a host.
   kStreamLinks,  // Links of the stream-ordered CUDA executor.
+  kMulticast,    // The exchange of each rank's MulticastSlots.
   kSegments,     // Allocator segments that are shared for zero-copy calls.
   kRankPages,    // The exchange of each rank's RankPage.
   kDoorbells,    // The exchange of each rank's Doorbell.

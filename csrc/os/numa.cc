@@ -7,6 +7,8 @@
 
 #include <bitset>
 
+#include "os/shared_memory.h"
+
 namespace mycoll {
 
 // Calls mbind directly, since libnuma would be a dependency for this one call.
@@ -15,6 +17,13 @@ void prefer_numa_node(std::byte* data, size_t bytes, int node) {
   if (node < 0 || static_cast<size_t>(node) >= nodes.size()) return;
   nodes.set(node);
   syscall(SYS_mbind, data, bytes, MPOL_PREFERRED, &nodes, nodes.size() + 1, 0);
+}
+
+// The policy belongs to the memfd, and so outlasts the temporary mapping.
+Fd create_shared_memory_on(int node, size_t bytes) {
+  Fd memory = create_shared_memory(bytes);
+  prefer_numa_node(Mapping(memory, bytes).data(), bytes, node);
+  return memory;
 }
 
 void keep_thread_on(std::span<const int> cores) {

@@ -69,6 +69,7 @@ struct ExecutorCaps {
   // together, or they would run one after another.
   uint32_t steps_per_kernel = std::numeric_limits<uint32_t>::max();
   bool specialises = false;  // Whether plans of a known shape may get a kernel of their own.
+  bool multicasts = false;   // Whether the ranks have MulticastSlots.
   Speeds speeds = {};
 };
 

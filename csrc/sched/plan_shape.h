@@ -25,6 +25,13 @@ struct PlanShape {
   auto operator<=>(const PlanShape&) const = default;
 };
 
+// Whether every rank has a step that sends one part to all of at least two peers.
+inline bool sends_a_part_to_all(const PlanShape& shape) {
+  return shape.peers > 1 &&
+         (shape.kind == PlanShape::kAllGather || shape.kind == PlanShape::kOneShotAllReduce ||
+          shape.kind == PlanShape::kTwoShotAllReduce);
+}
+
 // Recognises the shape of `rank`'s plan from its steps alone, whatever the collective and the
 // algorithm. Between two ranks, for example, a ring all_gather has the steps of the one-shot
 // all_gather, and so gets the same kernel.

@@ -45,6 +45,7 @@ struct Peer {
   // If the link crosses the network, `memory.outbox` is local memory that the proxy thread reads,
   // and the proxy has the current value of `is_slow`; see base/layout/proxy_control.h.
   LinkProfile link;
+  std::byte* multicast_slots = nullptr;  // The peer's, if the group has any.
 };
 
 // The messages so far on one lane of the link to one peer. The counters live in device memory, so
@@ -60,7 +61,9 @@ struct GroupState {
   uint32_t zero_copy_succeeded;  // Nonzero if the latest zero-copy kernel carried out its call.
   uint32_t runs_drawn;   // Deals out work to the zero-copy kernel's warps. Zero between kernels.
   uint32_t blocks_done;  // Of the running zero-copy kernel. Zero between kernels.
-  uint32_t workers_started;            // See LaunchHeader::starters. Zero between kernels.
+  // How often workers have asked to write over PCIe, and have finished; see JobHeader::writers.
+  uint32_t write_tickets;
+  uint32_t write_tickets_returned;
   unsigned long long zero_copy_calls;  // How many calls zero-copy kernels have carried out.
   // The nanoseconds that kernels have run, as each one's first worker sees them. A launch without
   // LaunchHeader::is_timed adds only its waits.
@@ -90,6 +93,8 @@ struct alignas(16) JobHeader {
   uint16_t steps_at;
   uint16_t operands_at;
   uint16_t bytes;  // From the start of this header to the next job.
+  // If not zero, the first stage only writes over PCIe, and only so many workers run it at once.
+  uint16_t writers;
   Coding coding;
 };
 
@@ -100,7 +105,8 @@ struct alignas(16) LaunchHeader {
   // each lane: one for each peer whose slices may be coded, and one for the result.
   uint32_t scratch_slots;
   std::byte* scratch;
-  LinkCounters* counters;  // By lane, then rank.
+  std::byte* multicast_slots;  // This rank's, if the group has any.
+  LinkCounters* counters;      // By lane, then rank.
   GroupState* group;
   StatusPage* status;
   const void* factor_address;  // If not null, replaces `factor`. Points to the wide scalar type.
@@ -114,9 +120,6 @@ struct alignas(16) LaunchHeader {
   // rows share no link, and run side by side.
   uint16_t rows;
   uint16_t workers_per_row;
-  // If not zero, only so many workers run their first stage at once. Through host memory, workers
-  // that all wrote and then all read would leave each direction of PCIe idle for half of the time.
-  uint16_t starters;
   uint16_t peer_count;
   uint16_t peers_at;       // The byte offset in Launch::program of the table of peers.
   uint16_t program_bytes;  // How much of Launch::program is used.
@@ -153,6 +156,12 @@ constexpr bool has_specialised_kernels(Dtype dtype, int ranks) {
 }
 // The largest part that a direct kernel takes, since it counts bytes in 31 bits.
 inline constexpr uint64_t kMostBytesSpecialised = 1 << 30;
+
+// Whether some rank of a group may have to cut a plan into several kernels, whose arguments hold
+// `capacity` bytes. Then all ranks need a worker for every lane; see LaunchBuilder::launch_alone().
+inline bool may_cut_plans(int ranks, size_t capacity) {
+  return ranks > kMostRanksSpecialised || capacity < kProgramCapacity;
+}
 
 // The group size for which a specialised kernel is compiled: the least of 2, 4 and 8 that holds
 // `ranks`.

@@ -66,6 +66,11 @@ struct LinkLayout {
     return slot(lane, message) + (protocol != Protocol::kSimple ? slot_bytes : 0) +
            (protocol == Protocol::kLl128 ? 2 * ll_payload_bytes : 0);
   }
+  // The offset, not in an inbox but in a rank's MulticastSlots, of the slot for the `number`th
+  // multicast that a call makes on `lane`.
+  [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t multicast_slot(uint32_t lane, uint32_t number) const {
+    return (lane * kSlotDepth + slot_index(number)) * slot_bytes;
+  }
   [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t slot_stride() const {
     return slot_bytes + 2 * ll_payload_bytes + ll128_slot_bytes;
   }

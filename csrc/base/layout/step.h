@@ -12,6 +12,9 @@ enum class OperandKind : uint8_t {
   kInput,   // A part of the call's input.
   kOutput,  // A part of the call's output.
   kPeer,    // The next slot of the link from or to a rank.
+  // Only in a kernel's program: as kPeer, but the payload lies in the sender's multicast slot. Of a
+  // step's destinations of this kind, only the first is written and counts in Step::destinations.
+  kMulticastPeer,
 };
 
 struct Operand {

@@ -201,7 +201,7 @@ class DeviceExecutor final : public CudaExecutor {
     const Hosts& hosts = links.hosts();
     links.connect(hosts.local_peers_of(health_.members().rank), LinkUse::kCollectives, awaited);
     const GroupTopology topology(hosts, exchange_unlocked(links.rank_topology(), awaited));
-    links.fit_to(topology);
+    links.fit_to(topology, context_, awaited);
     parts_->fused.plan_for(topology);
 
     const Executor requested = settings_.executor;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
+#include <utility>
 
 namespace mycoll {
 namespace {
@@ -20,6 +22,47 @@ uint16_t index_in(std::vector<uint16_t>& table, size_t value) {
   const auto index = static_cast<size_t>(std::ranges::find(table, value) - table.begin());
   if (index == table.size()) table.push_back(static_cast<uint16_t>(value));
   return static_cast<uint16_t>(index);
+}
+
+size_t peers_in(std::span<const Operand> operands) {
+  return std::ranges::count(operands, OperandKind::kPeer, &Operand::kind);
+}
+
+struct LinkBytes {
+  double read = 0;
+  double written = 0;
+};
+
+// What a stage of the job's first pass reads from its links and writes to them.
+LinkBytes link_bytes_of(const Job& job, size_t stage) {
+  const Plan& plan = job.plan();
+  LinkBytes bytes;
+  for (const Step& step : plan.steps_of(stage)) {
+    const double slice = job.part_of(plan.operands_of(stage)[step.extent]).slice(0).bytes;
+    const size_t targets = peers_in(plan.destinations_of(stage, step));
+    bytes.read += slice * static_cast<double>(peers_in(plan.sources_of(stage, step)));
+    bytes.written += slice * static_cast<double>(job.multicasts && targets > 1 ? 1 : targets);
+  }
+  return bytes;
+}
+
+// Turns the operands of `step` that send or receive a part for all ranks into multicasts, for a
+// plan that sends_a_part_to_all(). Such destinations come last, and only one of them remains
+// counted.
+void mark_multicasts(const PlanShape& shape, Step& step, std::span<Operand> operands) {
+  const auto mark = [](std::span<Operand> some) {
+    for (Operand& one : some) {
+      if (one.kind == OperandKind::kPeer) one.kind = OperandKind::kMulticastPeer;
+    }
+  };
+  // What the two-shot fold receives was sent to this rank alone.
+  if (shape.kind != PlanShape::kTwoShotAllReduce || !step.folds) mark(operands.first(step.sources));
+  const std::span<Operand> targets = operands.subspan(step.sources, step.destinations);
+  if (std::cmp_less(peers_in(targets), shape.peers)) return;
+  std::ranges::partition(targets,
+                         [](const Operand& one) { return one.kind != OperandKind::kPeer; });
+  mark(targets);
+  step.destinations -= shape.peers - 1;
 }
 
 }  // namespace
@@ -43,21 +86,25 @@ LaunchHeader header_for(const Job& job, LaunchHeader header) {
   return header;
 }
 
-uint16_t starters_for(const Job& job, uint32_t window) {
+// The first stage must keep up with the passes that the link can carry. A stage that also reads
+// from the link is slowed by its own writes, and so needs no throttle.
+uint16_t writers_for(const Job& job, double bandwidth, const Tuning& tuning) {
   const Plan& plan = job.plan();
-  if (window == 0 || plan.stage_count() < 2 || job.parts.front().protocol != Protocol::kSimple)
+  if (tuning.pcie_writer_rate == 0 || plan.stage_count() == 0 ||
+      job.parts.front().protocol != Protocol::kSimple) {
     return 0;
-  const auto peers_in = [](std::span<const Operand> operands) {
-    return std::ranges::count(operands, OperandKind::kPeer, &Operand::kind);
-  };
-  uint64_t bytes = 0;
-  for (const Step& step : plan.steps_of(0)) {
-    if (peers_in(plan.sources_of(0, step)) > 0) return 0;
-    const Part& part = job.part_of(plan.operands_of(0)[step.extent]);
-    bytes += part.slice(0).bytes * peers_in(plan.destinations_of(0, step));
   }
-  const auto starters = ceil_div<uint64_t>(window, std::max<uint64_t>(bytes, 1));
-  return starters < std::min<uint64_t>(job.slices, job.lanes) ? static_cast<uint16_t>(starters) : 0;
+  const LinkBytes first = link_bytes_of(job, 0);
+  if (first.read > 0 || first.written == 0) return 0;
+  LinkBytes pass;
+  for (size_t stage = 0; stage < plan.stage_count(); ++stage) {
+    const LinkBytes more = link_bytes_of(job, stage);
+    pass = {pass.read + more.read, pass.written + more.written};
+  }
+  const double stage_ns = tuning.pcie_fence_ns + 1e3 * first.written / tuning.pcie_writer_rate;
+  const double writers = std::ceil(stage_ns * bandwidth / std::max(pass.read, pass.written));
+  const bool are_fewer = writers < static_cast<double>(std::min<uint64_t>(job.slices, job.lanes));
+  return are_fewer ? static_cast<uint16_t>(writers) : 0;
 }
 
 LaunchConfig assign_workers(LaunchHeader& header, uint64_t lanes, const GridLimits& limits) {
@@ -160,6 +207,8 @@ void LaunchBuilder::take_step(const Job& job, std::span<const Operand> stage, St
   }
   step.extent = static_cast<uint16_t>(step.extent - step.first_operand + first);
   step.first_operand = first;
+  if (job.multicasts)
+    mark_multicasts(job.plan().shape, step, std::span(operands_).last(operands.size()));
   steps_.push_back(step);
 }
 
@@ -172,6 +221,7 @@ void LaunchBuilder::write_job(const Job& job, uint32_t row, Passes passes, uint3
   JobHeader header{};
   header.signature = job.signature;
   header.coding = job.coding;
+  header.writers = job.writers;
   header.first_slice = passes.first;
   header.end_slice = passes.end;
   header.stride = static_cast<uint16_t>(job.lanes);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/layout/launch.h"
+#include "base/settings.h"
 #include "engine/planner.h"
 
 namespace mycoll {
@@ -45,9 +46,9 @@ struct GridLimits {
 // timeout added.
 LaunchHeader header_for(const Job& job, LaunchHeader header);
 
-// LaunchHeader::starters for a job that crosses host memory, so that its first stage writes about
-// `window` bytes at a time. Zero if the job would gain nothing by it.
-uint16_t starters_for(const Job& job, uint32_t window);
+// JobHeader::writers for a job whose links are PCIe of `bandwidth` GB/s: as many as fill them. Zero
+// if the job needs no limit.
+uint16_t writers_for(const Job& job, double bandwidth, const Tuning& tuning);
 
 // Whether a call is so large that timing its kernel costs little. See LaunchHeader::is_timed.
 inline bool is_worth_timing(const Call& call) { return call.bytes() >= 4 << 20; }
@@ -55,12 +56,6 @@ inline bool is_worth_timing(const Call& call) { return call.bytes() >= 4 << 20; 
 // Returns a grid, as yet without an argument, in which each of `header.rows` rows has a worker for
 // each of `lanes`, as far as the limits allow. Sets `header.workers_per_row`.
 LaunchConfig assign_workers(LaunchHeader& header, uint64_t lanes, const GridLimits& limits);
-
-// Whether some rank of a group may have to cut a plan into several kernels, whose arguments hold
-// `capacity` bytes. Then all ranks need a worker for every lane; see LaunchBuilder::launch_alone().
-inline bool may_cut_plans(int ranks, size_t capacity) {
-  return ranks > kMostRanksSpecialised || capacity < kProgramCapacity;
-}
 
 // The most bytes that a job takes of the interpreter's program, not counting the table of peers.
 size_t program_bytes_of(const Job& job);

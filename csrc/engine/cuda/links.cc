@@ -164,12 +164,16 @@ bool CudaLinks::has_coded_link_in(const Job& job) const {
   });
 }
 
-void CudaLinks::fit_to(const GroupTopology& topology) {
+void CudaLinks::fit_to(const GroupTopology& topology, GroupContext& context,
+                       const AwaitedCall& awaited) {
   LinkLayout& layout = set(LinkUse::kCollectives).layout;
-  layout = cuda_layout(settings_, hosts_, max_blocks_);
-  if (is_bound_by_pcie(topology)) {
-    layout = narrowed_for_pcie(layout, settings_.tuning);
-    pcie_bandwidth_ = topology.ring_bandwidth();
+  layout = fitted_to(topology, cuda_layout(settings_, hosts_, max_blocks_), settings_.tuning);
+  if (is_bound_by_pcie(topology)) pcie_bandwidth_ = topology.ring_bandwidth();
+  if (suits_multicast(topology, settings_.tuning)) {
+    multicast_ = std::make_unique<MulticastSlots>(context, layout, affinity_.numa_node(),
+                                                  wait_policy(awaited));
+    for (const int peer : health_.members().peers())
+      set(LinkUse::kCollectives).peers[peer].multicast_slots = multicast_->of(peer);
   }
 
   const auto may_code = std::bind_front(&CudaLinks::may_code_with, this);
@@ -290,22 +294,35 @@ void CudaLinks::add_local_peer(int rank, const RankLabel& label) {
       profile.may_code || path_between(label_.gpu, label.gpu) > PathKind::kNvLink};
 }
 
-uint32_t CudaLinks::max_blocks_for(const Call& call, const Job& job) const {
+bool CudaLinks::is_plain_over_pcie(const Call& call, const Job& job) const {
   const bool crosses_pcie = is_point_to_point(call.collective)
                                 ? local_links_[call.root].crosses_pcie
                                 : pcie_bandwidth_.has_value();
-  if (!crosses_pcie) return max_blocks_;
+  if (!crosses_pcie) return false;
   const LinkProfile host_memory{uses_host_memory(), false, is_host_memory_slow_.value_or(false)};
   const Part& part = job.parts.front();
-  const bool codes =
-      job.may_code && job.coding.is_wanted(host_memory, false, part.slice_bytes, part.bytes);
-  if (codes) return max_blocks_;
-  // A call by LL is short, and its kernel needs a worker for each lane.
-  const bool follows_link =
-      part.protocol == Protocol::kSimple && !is_point_to_point(call.collective);
+  return !job.may_code || !job.coding.is_wanted(host_memory, false, part.slice_bytes, part.bytes);
+}
+
+uint32_t CudaLinks::max_blocks_for(const Call& call, const Job& job) const {
+  if (!is_plain_over_pcie(call, job)) return max_blocks_;
+  // A call with one pass for each lane is short, and is bound by latency unless all run at once.
+  const bool follows_link = job.slices > job.lanes && !is_point_to_point(call.collective);
   return std::min(
       max_blocks_,
       blocks_for_pcie(follows_link ? pcie_bandwidth_.value_or(0) : kFastestPcie, settings_.tuning));
+}
+
+uint16_t CudaLinks::writers_for(const Call& call, const Job& job) const {
+  if (!is_plain_over_pcie(call, job)) return 0;
+  const Tuning& tuning = settings_.tuning;
+  if (is_point_to_point(call.collective)) {
+    const double uplink = label_.gpu.location.uplinks[0].bandwidth;
+    return mycoll::writers_for(job, uplink > 0 ? uplink : kFastestPcie, tuning);
+  }
+  // In a plan that is cut into several kernels, a kernel's first stage may be any.
+  if (may_cut_plans(hosts_.ranks(), tuning.cuda_argument_limit)) return 0;
+  return mycoll::writers_for(job, pcie_bandwidth_.value_or(0), tuning);
 }
 
 LaunchHeader CudaLinks::header(LinkUse use) const {
@@ -322,6 +339,7 @@ LaunchHeader CudaLinks::header(LinkUse use) const {
     header.scratch_slots = scratch_slots_;
     header.scratch = scratch_->data();
   }
+  if (multicast_) header.multicast_slots = multicast_->of(health_.members().rank);
   return header;
 }
 

@@ -10,6 +10,7 @@
 #include "engine/cuda/device/staging_share.h"
 #include "engine/cuda/executor.h"
 #include "engine/cuda/launch_builder.h"
+#include "engine/cuda/multicast_slots.h"
 #include "engine/cuda/proxy/remotes.h"
 #include "engine/cuda/rank_label.h"
 #include "engine/group_context.h"
@@ -52,9 +53,9 @@ class CudaLinks {
   // Whether LinkProfile::may_code holds for some peer of `job`. Those of this host must be
   // connected.
   [[nodiscard]] bool has_coded_link_in(const Job& job) const;
-  // Settles the lanes for collectives, and allocates LaunchHeader::scratch. To be called once, when
-  // all ranks of the host are connected.
-  void fit_to(const GroupTopology& topology);
+  // Settles the lanes for collectives, and allocates their scratch memory and multicast slots. All
+  // ranks of the host must call it once, when they are connected.
+  void fit_to(const GroupTopology& topology, GroupContext& context, const AwaitedCall& awaited);
 
   // Frees the staging memory on the GPU. No rank's kernels may be using the links.
   void suspend();
@@ -94,13 +95,10 @@ class CudaLinks {
   [[nodiscard]] uint32_t max_blocks() const { return max_blocks_; }
   // The most blocks that the job of `call` can use. A few fill PCIe, unless they also code.
   [[nodiscard]] uint32_t max_blocks_for(const Call& call, const Job& job) const;
+  // JobHeader::writers for the job of `call`.
+  [[nodiscard]] uint16_t writers_for(const Call& call, const Job& job) const;
   // Whether some rank of this host is reached through host memory.
   [[nodiscard]] bool uses_host_memory() const { return is_host_memory_slow_.has_value(); }
-  // Whether collectives cross host memory, in a group that is_bound_by_pcie(). Valid after
-  // fit_to().
-  [[nodiscard]] bool is_bound_by_host_memory() const {
-    return pcie_bandwidth_ && uses_host_memory();
-  }
   // How many lanes for messages both this rank and `peer` have. Valid once connected.
   [[nodiscard]] uint32_t message_lanes_to(int peer) const {
     return local_links_[peer].message_lanes;
@@ -127,6 +125,8 @@ class CudaLinks {
   // The size of an inbox whose owner's share is `blocks`, or of its lanes for the first `uses`.
   [[nodiscard]] size_t inbox_bytes(uint32_t blocks, size_t uses = kLinkUses.size()) const;
   [[nodiscard]] bool may_code_with(int peer) const;
+  // Whether the job of `call` is bound by PCIe, and not by coding.
+  [[nodiscard]] bool is_plain_over_pcie(const Call& call, const Job& job) const;
   void connect_remote(std::vector<int> peers, LinkUse use);
   // Adds the local peers that have connected since the last call, and adjusts the limits to them.
   void refresh();
@@ -157,7 +157,8 @@ class CudaLinks {
   cuda::DeviceBuffer state_;
   std::shared_ptr<DeviceChunk> scratch_;
   uint32_t scratch_slots_ = 0;
-  std::optional<bool> is_host_memory_slow_;  // Empty until a link through it has been timed.
+  std::unique_ptr<MulticastSlots> multicast_;  // Null unless the group suits_multicast().
+  std::optional<bool> is_host_memory_slow_;    // Empty until a link through it has been timed.
   Connector connector_;
   std::unique_ptr<CudaRemotes> remotes_;
   std::array<LinkSet, kLinkUses.size()> sets_{};

@@ -9,7 +9,8 @@ std::unique_ptr<CudaExecutor> make_cuda_executor(int /*device*/, const Machine& 
                                                  GroupContext& /*context*/,
                                                  const TopologyExchange& /*exchange*/,
                                                  std::mutex& /*held*/) {
-  throw UsageError("mycoll was built for CPU tensors only; `mycoll build` says why, and what to do");
+  throw UsageError(
+      "mycoll was built for CPU tensors only; `mycoll build` says why, and what to do");
 }
 
 void check_device(int /*device*/) {}

@@ -163,9 +163,7 @@ class PinnedShmTransport final : public LocalTransport {
   [[nodiscard]] std::string_view name() const override { return "shm"; }
 
   Offer create(size_t bytes, int writer) override {
-    Fd memory = create_shared_memory(bytes);
-    // The NUMA policy belongs to the memfd, and so outlasts this temporary mapping.
-    prefer_numa_node(Mapping(memory, bytes).data(), bytes, numa_node_);
+    Fd memory = create_shared_memory_on(numa_node_, bytes);
     return {open(memory, bytes, writer), std::move(memory)};
   }
 

@@ -113,6 +113,52 @@ int expect_kernels_to_follow(const Job& job, const Hosts& hosts) {
   return kernels;
 }
 
+// How many slots a rank's first pass of `call` writes, and how many messages it sends and receives,
+// in all and as multicasts.
+std::array<int, 3> count_messages(const Call& call, Algorithm algorithm, bool multicasts) {
+  const Hosts hosts = Hosts::one(4);
+  ExecutorCaps caps = kLaunchCaps;
+  caps.forced = algorithm;
+  caps.multicasts = multicasts;
+  Planning planning(1, caps, GroupTopology(hosts), Sequence::kCuda);
+  LaunchBuilder builder;
+  builder.begin(header_for(caps.lanes));
+  builder.add(planning.planner.prepare(call, 1), 0);
+  const auto* launch = static_cast<Launch*>(builder.finish(peers_of(hosts), {1, 1}).argument);
+  const JobHeader& job = *table_at<JobHeader>(launch->program, 0);
+  const auto* stages = table_at<Stage>(&job, job.stages_at);
+  const std::span operands(table_at<Operand>(&job, job.operands_at),
+                           stages[job.stage_count].first_operand);
+  const auto is_message = [](const Operand& one) { return one.kind >= OperandKind::kPeer; };
+  int64_t written = 0;
+  for (const Stage* stage = stages; stage < stages + job.stage_count; ++stage) {
+    for (uint32_t at = stage->first_step; at < stage[1].first_step; ++at) {
+      const Step& step = table_at<Step>(&job, job.steps_at)[at];
+      const std::span<const Operand> own = operands.subspan(stage->first_operand);
+      EXPECT_FALSE(is_message(own[step.extent]));
+      written += std::ranges::count_if(
+          own.subspan(step.first_operand + step.sources, step.destinations), is_message);
+    }
+  }
+  return {
+      static_cast<int>(written), static_cast<int>(std::ranges::count_if(operands, is_message)),
+      static_cast<int>(std::ranges::count(operands, OperandKind::kMulticastPeer, &Operand::kind))};
+}
+
+TEST(Launch, APartForAllRanksIsWrittenOnce) {
+  std::vector<std::byte> memory(1 << 16);
+  const Span span{memory.data(), memory.size()};
+  const Call sum = call_with(Collective::kAllReduce, 0, 1, span);
+  const Call gather = call_with(Collective::kAllGather, 1, 4, span);
+  const Call scatter = call_with(Collective::kReduceScatter, 4, 1, span);
+  EXPECT_EQ(count_messages(gather, Algorithm::kOneShot, false), (std::array{3, 6, 0}));
+  EXPECT_EQ(count_messages(gather, Algorithm::kOneShot, true), (std::array{1, 6, 6}));
+  EXPECT_EQ(count_messages(sum, Algorithm::kOneShot, true), (std::array{1, 6, 6}));
+  EXPECT_EQ(count_messages(sum, Algorithm::kTwoShot, true), (std::array{4, 12, 6}));
+  EXPECT_EQ(count_messages(sum, Algorithm::kRing, true), (std::array{6, 12, 0}));
+  EXPECT_EQ(count_messages(scatter, Algorithm::kOneShot, true), (std::array{3, 6, 0}));
+}
+
 TEST(Launch, KernelsDoWhatThePlansSayHoweverLargeTheGroup) {
   std::vector<std::byte> memory(1 << 20);
   for (const auto& [ranks, per_host] : {std::pair(8, 8), {32, 32}, {90, 30}, {200, 3}}) {

@@ -67,10 +67,11 @@ TEST(Layouts, NarrowOnlyWherePcieIsTheLimit) {
   EXPECT_TRUE(is_bound_by_pcie(topology_of(test::nvswitch_box(), 1, 2, true, false)));
   EXPECT_FALSE(is_bound_by_pcie(topology_of(test::nvswitch_box(), 1, 2, true)));
   EXPECT_FALSE(is_bound_by_pcie(topology_of(test::cube_mesh(), 1, 8, true)));
+  const GroupTopology by_pcie = topology_of(pcie_box(), 1, 8, true);
   for (int ranks = 2; ranks <= kMaxLaunchPeers; ++ranks) {
     for (uint32_t blocks = 1; blocks <= 40; ++blocks) {
       const LinkLayout wide = cuda_layout({}, Hosts::one(ranks), blocks);
-      const LinkLayout narrow = narrowed_for_pcie(wide, {});
+      const LinkLayout narrow = fitted_to(by_pcie, wide, {});
       ASSERT_LE(narrow.end(), wide.end()) << ranks << ' ' << blocks;
       ASSERT_LE(narrow.lanes, 8 * kMaxWorkersPerBlock);
     }
@@ -87,9 +88,17 @@ TEST(Layouts, OfferLlWithinHostsOnlyForPartsOfOneSlice) {
   }
 }
 
+TEST(Layouts, GiveNvLinkLargerSlotsThanRanksOfOneGpu) {
+  const LinkLayout full = cuda_layout({}, Hosts::one(2), Settings().max_ctas);
+  const GroupTopology by_nvlink = topology_of(test::nvswitch_box(), 1, 2, true);
+  const GroupTopology shared(Hosts::one(2), std::vector(2, by_nvlink.rank_topology(0)));
+  EXPECT_EQ(fitted_to(by_nvlink, full, {}).slot_bytes, 64U << 10);
+  EXPECT_EQ(fitted_to(shared, full, {}).slot_bytes, 32U << 10);
+}
+
 TEST(Layouts, GivePcieBlocksByItsRateAndLlOnlyForSmallCalls) {
-  EXPECT_EQ(blocks_for_pcie(12, {}), 4U);
-  EXPECT_EQ(blocks_for_pcie(24, {}), 8U);
+  EXPECT_EQ(blocks_for_pcie(12, {}), 2U);
+  EXPECT_EQ(blocks_for_pcie(24, {}), 4U);
   EXPECT_EQ(blocks_for_pcie(kFastestPcie, {}), 8U);
   const GroupTopology topology = topology_of(pcie_box(), 1, 2, true, false);
   Scheduler scheduler(nominal_caps({}, topology, true, Collective::kAllReduce), topology);
@@ -100,23 +109,33 @@ TEST(Layouts, GivePcieBlocksByItsRateAndLlOnlyForSmallCalls) {
   EXPECT_EQ(protocol_for(128 << 10), Protocol::kSimple);
 }
 
-TEST(Starters, AreLimitedOnlyIfTheFirstStageJustSends) {
+TEST(Writers, AreLimitedOnlyIfTheFirstStageJustSends) {
   const GroupTopology topology = topology_of(pcie_box(), 1, 2, true, false);
   Settings settings;
   settings.algorithm = Algorithm::kOneShot;
   Planning planning(1, nominal_caps(settings, topology, true, Collective::kAllReduce), topology,
                     Sequence::kCuda);
-  std::vector<std::byte> tensor(kMebibyte);
-  const auto starters = [&](Collective collective, uint32_t window) {
+  std::vector<std::byte> tensor(16 * kMebibyte);
+  const auto writers = [&](Collective collective, size_t bytes, double bandwidth) {
     Call call;
     call.collective = collective;
     call.dtype = Dtype::kFloat32;
-    call.outputs = {{tensor.data(), tensor.size()}};
-    return starters_for(planning.planner.prepare(call, 1), window);
+    call.outputs = {{tensor.data(), bytes}};
+    return writers_for(planning.planner.prepare(call, 1), bandwidth, {});
   };
-  EXPECT_EQ(starters(Collective::kAllReduce, kMebibyte / 4), 8);  // Of 32 lanes.
-  EXPECT_EQ(starters(Collective::kAllReduce, 2 * kMebibyte), 0);
-  EXPECT_EQ(starters(Collective::kBroadcast, kMebibyte / 4), 0);
+  EXPECT_EQ(writers(Collective::kAllReduce, tensor.size(), 12), 2);
+  EXPECT_EQ(writers(Collective::kAllReduce, tensor.size(), 24), 3);
+  EXPECT_EQ(writers(Collective::kAllReduce, kMebibyte, 24), 8);  // Short slices wait for fences.
+  EXPECT_EQ(writers(Collective::kAllReduce, kMebibyte / 8, 24), 0);  // All 32 lanes are too few.
+  EXPECT_EQ(writers(Collective::kBroadcast, tensor.size(), 12), 0);  // This rank receives.
+}
+
+TEST(Multicast, IsForGroupsWhoseLinksAreAllThroughHostMemory) {
+  EXPECT_TRUE(suits_multicast(topology_of(pcie_box(), 1, 3, true, false), {}));
+  EXPECT_TRUE(suits_multicast(topology_of(pcie_box(), 1, 8, true, false), {}));
+  EXPECT_FALSE(suits_multicast(topology_of(pcie_box(), 1, 2, true, false), {}));
+  EXPECT_FALSE(suits_multicast(topology_of(pcie_box(), 1, 4, true, true), {}));
+  EXPECT_FALSE(suits_multicast(topology_of(pcie_box(), 2, 4, true, false), {}));
 }
 
 TEST(P2p, EndsAtThePcieSwitchUnlessNvLinksMayJoinTheGpus) {

@@ -22,7 +22,7 @@ PROGRAM = """
         {"MYCOLL_TRANSPORTS": "shm"},
         {"MYCOLL_ALGO": "ring", "MYCOLL_HOSTID": str(rank)},
     ):
-        group = me.new_group(env=settings, ll_flag_bits=2, host_memory_window=8192)
+        group = me.new_group(env=settings, ll_flag_bits=2, pcie_fence_ns=0)
         for name in COLLECTIVES:
             Scenario(name, torch.float32, 304).check(me, group)
             Scenario(name, torch.bfloat16, 70_001, offset=1).check(me, group)
@@ -59,7 +59,7 @@ def test_the_kernels_pass(tmp_path, tool):
         "PYTHONPATH": f"{ROOT}/tests/python/support:{os.environ['PYTHONPATH']}",
     }
     results = run_ranks(
-        PROGRAM, tmp_path, "cuda", env=env, prefixes=[("compute-sanitizer", *options)] * 2
+        PROGRAM, tmp_path, "cuda", 3, env=env, prefixes=[("compute-sanitizer", *options)] * 3
     )
     assert_all_succeed(results)
     assert all(" SUMMARY: 0 " in output for _, output in results)

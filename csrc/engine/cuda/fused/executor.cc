@@ -67,6 +67,7 @@ void FusedExecutor::launch_collectives_on(LinkUse use, std::span<const Call> cal
   for (const Call& call : calls) {
     Job& job = jobs.emplace_back(collectives.planning.planner.prepare(call, number++));
     collectives.lane_cursor.assign(call, job);
+    job.writers = links_.writers_for(call, job);
     slices += job.slices;
     max_blocks = std::max(max_blocks, links_.max_blocks_for(call, job));
   }
@@ -193,10 +194,6 @@ void FusedExecutor::launch_alone(const Call& call, const Job& job, LaunchHeader 
     return;
   }
   if (try_transfers({&job, 1}, header, peers, grid, stream)) return;
-  if (links_.is_bound_by_host_memory() &&
-      !may_cut_plans(members_.ranks, settings_.tuning.cuda_argument_limit)) {
-    header.starters = starters_for(job, settings_.tuning.host_memory_window);
-  }
   builder_.launch_alone(header, job, peers, grid, [&](const LaunchConfig& piece) {
     interpreter_for({&job, 1}).launch(piece, stream);
   });
@@ -339,7 +336,9 @@ Job FusedExecutor::prepare_message(const Call& call) {
             .try_emplace(key, members_.rank, caps, GroupTopology(Hosts::one(2)), Sequence::kCuda)
             .first;
   }
-  return known->second.planner.prepare(call, 0);
+  Job job = known->second.planner.prepare(call, 0);
+  job.writers = links_.writers_for(call, job);
+  return job;
 }
 
 }  // namespace mycoll

@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "kernels/cuda/interpreter/coded_step.cuh"
+#include "kernels/cuda/interpreter/write_throttle.cuh"
 
 namespace mycoll::device {
 
@@ -19,8 +20,10 @@ struct LinkState {
   uint64_t sent;
   uint64_t received;
   uint64_t credit;  // The peer's count of our messages, as last read.
-  // load_proxy_slots() for sending and for receiving, which are done by different threads.
-  std::byte* proxy_slots[2];
+  uint64_t sent_by_earlier_jobs;
+  // The arrays are for sending and for receiving, which are done by different threads.
+  std::byte* proxy_slots[2];  // From load_proxy_slots().
+  uint32_t multicasts[2];     // So far in this job.
 };
 
 // The size and protocol of the slice that a step moves in the current pass.
@@ -37,7 +40,6 @@ struct WorkerMemory {
   // A bit for each operand that is unaligned or holds widened partial sums, either of which keeps
   // its step from using AlignedAccess.
   uint32_t needs_slow_path[kBlockThreads / kWarpSize];
-  bool is_starter;  // Whether it has yet to count itself in GroupState::workers_started.
 };
 
 struct CodingWorkerMemory : WorkerMemory {
@@ -53,28 +55,18 @@ class Interpreter {
   using Memory = std::conditional_t<kCodes, CodingWorkerMemory, WorkerMemory>;
 
   __device__ Interpreter(const LaunchHeader& launch, const Peer* peers, Memory& memory)
-      : launch_(launch), peers_(peers), memory_(memory), thread_(threadIdx.x) {
-    if (launch_.starters != 0 && thread_ == 0) memory_.is_starter = true;
-  }
-
-  // Lets one more worker start, unless this one has done so. The last wraps the count to zero.
-  __device__ __forceinline__ void count_as_started() {
-    if (launch_.starters == 0 || thread_ != 0 || !memory_.is_starter) return;
-    memory_.is_starter = false;
-    atomicInc(&launch_.group->workers_started, launch_.workers_per_row - 1);
-  }
+      : launch_(launch), peers_(peers), memory_(memory), thread_(threadIdx.x) {}
 
   // Runs the passes of `job` that fall to `lane`. Returns false, in all threads, after a fault.
   __device__ __forceinline__ bool run(const JobHeader& job, uint32_t lane) {
     job_ = &job;
     lane_ = link_lane(launch_, lane);
-    const bool is_running = load_links();
-    await_start();
-    if (!sync_worker_unless(!is_running)) return false;
+    if (!sync_worker_unless(!load_links())) return false;
     for (uint64_t slice = job.first_slice + lane - job.first_lane; slice < job.end_slice;
          slice += job.stride) {
       for (uint32_t stage = 0; stage < job.stage_count; ++stage) {
-        if (!run_stage(table<Stage>(job.stages_at) + stage, slice)) return false;
+        const uint32_t writers = stage == 0 ? job.writers : 0;
+        if (!run_stage(table<Stage>(job.stages_at) + stage, slice, writers)) return false;
       }
     }
     return true;
@@ -100,14 +92,6 @@ class Interpreter {
     return table<Part>(sizeof(JobHeader))[operand.index];
   }
 
-  // Waits until this worker may be one of LaunchHeader::starters. Workers start in rising order, so
-  // none depends on a later one. A worker that fails instead stops the group, which ends this wait.
-  __device__ __forceinline__ void await_start() const {
-    if (launch_.starters == 0 || thread_ != 0 || !memory_.is_starter) return;
-    const volatile uint32_t& started = launch_.group->workers_started;
-    while (started + launch_.starters <= worker_number() && !load_stopped(launch_)) continue;
-  }
-
   // Loads each link's counters and credit into shared memory, one thread for each peer. Returns
   // false if the group has been stopped.
   __device__ __forceinline__ bool load_links() {
@@ -123,11 +107,12 @@ class Interpreter {
       LinkProfile& profile = memory_.profiles[thread_] = peer.link;
       if (is_proxied) profile.is_slow = !load_is_fast(launch_, lane_, inbox);
     }
-    memory_.links[thread_] = {counters.sent, counters.received, credit, {slots, slots}};
+    memory_.links[thread_] = {counters.sent, counters.received, credit,
+                              counters.sent, {slots, slots},    {}};
     return !stopped;
   }
 
-  __device__ __forceinline__ bool run_stage(const Stage* stage, uint64_t slice) {
+  __device__ __forceinline__ bool run_stage(const Stage* stage, uint64_t slice, uint32_t writers) {
     const Step* steps = table<Step>(job_->steps_at) + stage[0].first_step;
     const Operand* operands = table<Operand>(job_->operands_at) + stage[0].first_operand;
     const uint32_t step_count = stage[1].first_step - stage[0].first_step;
@@ -142,6 +127,7 @@ class Interpreter {
     if (thread_ % kWarpSize == 0) memory_.needs_slow_path[thread_ / kWarpSize] = slow_path_in_warp;
     if (!sync_worker_unless(failed)) return false;
 
+    if (writers != 0) begin_writing(launch_, writers);
     uint32_t tiles = 0;
     for (uint32_t step = 0; step < step_count; ++step) {
       if constexpr (kCodes) {
@@ -150,11 +136,21 @@ class Interpreter {
         move(steps[step], memory_.slices[step], tiles, failed);
       }
     }
+    if constexpr (kCodes) {
+      if (thread_ < operand_count) share_coded_size(steps[operands[thread_].step], signal);
+    }
     if (!sync_worker_unless(failed)) return false;
 
-    count_as_started();
     send(signal);
+    if (writers != 0) end_writing(launch_);
     return true;
+  }
+
+  // A multicast is coded once, for the step's last counted destination. The others announce that.
+  __device__ __forceinline__ void share_coded_size(const Step& step, const Signal& signal) const {
+    const uint32_t last = step.first_operand + step.sources + step.destinations - 1;
+    Payload* payloads = memory_.coding.payloads;
+    if (thread_ > last && signal.kind != Signal::kNothing) payloads[thread_] = payloads[last];
   }
 
   // Returns false, in all threads, if a coded source is malformed.
@@ -175,7 +171,8 @@ class Interpreter {
                                             uint64_t index, Signal& signal, bool& needs_slow_path) {
     const Operand operand = operands[thread_];
     const Step step = steps[operand.step];
-    const bool is_local = operand.kind != OperandKind::kPeer;
+    const bool is_multicast = operand.kind == OperandKind::kMulticastPeer;
+    const bool is_local = operand.kind != OperandKind::kPeer && !is_multicast;
     const Part part = part_of(is_local ? operand : operands[step.extent]);
     const bool active = part.has_slice(index);
     const Slice slice = active ? part.slice(index) : Slice{};
@@ -215,11 +212,18 @@ class Interpreter {
             is_flagged ? PortKind::kFlaggedSlot : PortKind::kSlot,
             operand.partial,
             false};
+    uint64_t least_credit = max(message + 1, uint64_t{kSlotDepth}) - kSlotDepth;
+    if (is_multicast) {
+      port.data = (is_source ? peers_[peer].multicast_slots : launch_.multicast_slots) +
+                  launch_.links.multicast_slot(lane_, link.multicasts[is_source]++);
+      // Each job starts with the first slot, which the previous job's last message may be in.
+      least_credit = max(least_credit, link.sent_by_earlier_jobs);
+    }
     needs_slow_path = operand.partial && widening() > 1;
     signal = {
         is_source ? Signal::kCredit : (is_flagged ? Signal::kHeader : Signal::kFenceAndHeader),
         peer, message, part.bytes};
-    if (!await_link(signal)) return false;
+    if (!await_link(signal, least_credit)) return false;
     const uint32_t bytes = operand.partial && widening() > 1
                                ? round_up(slice.bytes, kSlotGranule) * widening()
                                : slice.bytes;
@@ -261,10 +265,10 @@ class Interpreter {
     store_relaxed(payload_size_in(launch_, lane_, signal.message, outbox), bits_as<uint64_t>(size));
   }
 
-  // Waits for a source's header or for a destination's free slot. One loop serves both cases, so
-  // that the threads of a warp poll together instead of diverging. Returns false after a fault,
-  // which includes a header with another signature.
-  __device__ __forceinline__ bool await_link(const Signal& signal) {
+  // Waits for a source's header, or for a destination to have `least_credit`. One loop serves both
+  // cases, so that the threads of a warp poll together instead of diverging. Returns false after a
+  // fault, which includes a header with another signature.
+  __device__ __forceinline__ bool await_link(const Signal& signal, uint64_t least_credit) {
     const bool is_source = signal.kind == Signal::kCredit;
     std::byte* inbox = peers_[signal.peer].memory.inbox;
     const uint32_t& rank = peers_[signal.peer].rank;
@@ -274,11 +278,11 @@ class Interpreter {
     const Signature ours = job_->signature.for_part(signal.part_bytes);
     Signature theirs = ours;
 
-    if (!is_source && signal.message < credit + kSlotDepth) return true;
+    if (!is_source && credit >= least_credit) return true;
     const bool arrived = wait_for(launch_, ours, rank, [&] {
       if (is_source) return try_read_header<Protocol::kSimple>(header, flag, theirs);
       credit = load_credit(credit_in(launch_, lane_, inbox));
-      return signal.message < credit + kSlotDepth;
+      return credit >= least_credit;
     });
     if (!arrived || theirs == ours) return arrived;
     give_up(launch_, ErrorKind::kMismatch, rank, ours, theirs);

@@ -41,7 +41,6 @@ __device__ __forceinline__ void run_jobs(const Launch& launch) {
       if (lane >= job.first_lane && !worker.run(job, lane)) return await_exit_permission(header);
     }
   }
-  worker.count_as_started();
   clock.stop();
 }
 
