@@ -80,6 +80,9 @@ struct Tuning {
   uint32_t first_call_number = 1;  // The number of a group's first CPU and first CUDA collective.
   // Zero turns the call history off, to measure its cost. Diagnoses that rely on it are then lost.
   uint32_t keeps_history = 1;
+  // Zero keeps no payloads to send again, to measure what that costs. A connection that breaks with
+  // messages on their way is then lost.
+  uint32_t keeps_payloads = 1;
 };
 
 struct AllowedTransports {

@@ -75,7 +75,8 @@ void define_module(pybind11::module_& module) {
       .def_readwrite("cuda_code_below", &Tuning::cuda_code_below)
       .def_readwrite("host_memory_code_below", &Tuning::host_memory_code_below)
       .def_readwrite("first_call_number", &Tuning::first_call_number)
-      .def_readwrite("keeps_history", &Tuning::keeps_history);
+      .def_readwrite("keeps_history", &Tuning::keeps_history)
+      .def_readwrite("keeps_payloads", &Tuning::keeps_payloads);
 
   py::class_<Backend::Options, c10d::Backend::Options, c10::intrusive_ptr<Backend::Options>>(
       module, "Options")

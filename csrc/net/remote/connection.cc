@@ -244,9 +244,10 @@ void Connection::send_again(std::string_view peers_arrivals) {
   for (uint32_t lane = 0; lane < staging_.layout.lanes; ++lane) {
     FlowControl::Lane& counts = flow_[lane];
     counts.last_ticket = 0;
-    for (uint64_t message = flow_.first_missing(lane, peers_arrivals); message < counts.sent;
-         ++message)
-      post_message(lane, message);
+    const uint64_t first = flow_.first_missing(lane, peers_arrivals);
+    if (first < counts.sent && group_.settings.tuning.keeps_payloads == 0)
+      throw Error("messages were lost, and keeps_payloads is zero");
+    for (uint64_t message = first; message < counts.sent; ++message) post_message(lane, message);
     if (counts.consumed > 0) post_credit(lane);
   }
 }
@@ -271,7 +272,8 @@ void Connection::post_message(uint32_t lane, uint64_t message) {
   auto& [frame, source] = counts.outgoing[message % kSlotDepth];
   frame.consumed = counts.announced = counts.consumed;
   counts.last_ticket = transport_->post(frame, staging_.layout.slot(lane, message), source);
-  if (!transport_->uses_socket()) source = nullptr;  // A NIC can send only from the slot.
+  // A NIC can send only from the slot.
+  if (!transport_->uses_socket() || group_.settings.tuning.keeps_payloads == 0) source = nullptr;
   if (frame.bytes >= kLeastTimedBytes)
     in_flight_.push_back({counts.last_ticket, frame.bytes, Clock::now()});
 }
