@@ -42,9 +42,11 @@ class Link {
     send(signature, payload);
     return false;
   }
-  // Ends the loans of payloads that overlap `memory`, or of all if it is empty. Returns whether any
-  // others are left.
-  virtual bool reclaim(std::span<const std::byte> /*memory*/) { return false; }
+  // Asks for the lent payloads that overlap `memory`, or for all if it is empty, and returns
+  // whether their loans have ended. If not, ask again later: they end without the peer's help.
+  virtual bool reclaim(std::span<const std::byte> /*memory*/) { return true; }
+  // Whether any lent payload has yet to be reclaimed.
+  [[nodiscard]] virtual bool has_loans() const { return false; }
   // Whether all messages sent so far would reach the peer even if this process ended now.
   [[nodiscard]] virtual bool has_dispatched() const = 0;
 

@@ -31,8 +31,11 @@ class CpuLane {
       borrowers_.push_back(&link);
   }
   // See Link::reclaim().
-  void reclaim(std::span<const std::byte> memory = {}) {
-    std::erase_if(borrowers_, [&](Link* link) { return !link->reclaim(memory); });
+  [[nodiscard]] bool reclaim(std::span<const std::byte> memory = {}) {
+    bool is_free = true;
+    for (Link* link : borrowers_) is_free &= link->reclaim(memory);
+    std::erase_if(borrowers_, [](const Link* link) { return !link->has_loans(); });
+    return is_free;
   }
 
   // The stripe of network connections that carries this lane. Only for a group that spans hosts.

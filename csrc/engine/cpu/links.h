@@ -55,8 +55,9 @@ class CpuLinks {
   [[nodiscard]] std::string_view transport_to(int peer) const;
 
   // Polls a stripe's connections, runs `work` on its links, and then returns credit for the
-  // messages that were consumed. Returns whether the poll or `work` made progress. Helper threads
-  // may serve any stripe but 0, and must not make links.
+  // messages that were consumed. If nothing moved, it spends the time on loans that `work` is
+  // waiting to reclaim. Returns whether anything progressed. Helper threads may serve any stripe
+  // but 0, and must not make links.
   template <class Work>
   bool serve(int stripe, const Work& work) {
     if (stripes_.empty()) return work();
@@ -66,7 +67,7 @@ class CpuLinks {
     bool moved = served.connections.poll(false);
     moved |= work();
     served.connections.return_credit();
-    return moved;
+    return moved || served.connections.advance_recalls();
   }
 
   // Whether a connection is being made, although no call may be waiting. Any thread may ask.

@@ -1,5 +1,6 @@
 #include "engine/cpu/run.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "engine/cpu/step.h"
@@ -14,7 +15,12 @@ CpuRun::CpuRun(Job job, uint64_t first_pass, uint32_t stride)
       stride_(stride) {}
 
 bool CpuRun::advance(CpuLane& lane) {
-  const bool moved = slice_ < job_.slices && run_pass(lane);
+  const uint64_t slice = slice_;
+  const bool moved = slice_ < job_.slices && run_pass(lane, true);
+  // The next pass's first messages carry this one's credit and acknowledgements, which would
+  // otherwise take frames of their own.
+  if (slice_ != slice && slice_ < job_.slices && lane.links.crosses_network())
+    run_pass(lane, false);
   is_done_ = slice_ >= job_.slices && (!lane.links.crosses_network() || await_dispatch(lane));
   return moved || is_done_;
 }
@@ -25,12 +31,11 @@ bool CpuRun::await_dispatch(CpuLane& lane) {
     watch_.stalled(lane.health, operand.index, job_.awaited, is_awaited_);
     return false;
   }
-  lane.reclaim();
   watch_.moved(lane.health);
-  return true;
+  return lane.reclaim();
 }
 
-bool CpuRun::run_pass(CpuLane& lane) {
+bool CpuRun::run_pass(CpuLane& lane, bool may_receive) {
   const Plan& plan = *plan_;
   bool moved = false;
   for (; stage_ < plan.stage_count(); ++stage_, step_ = 0) {
@@ -39,12 +44,17 @@ bool CpuRun::run_pass(CpuLane& lane) {
       const Step& step = steps[step_];
       const Part& part = job_.part_of(plan.operands_of(stage_)[step.extent]);
       if (!part.has_slice(slice_)) continue;
+      if (!may_receive &&
+          std::ranges::count(plan.sources_of(stage_, step), OperandKind::kPeer, &Operand::kind) > 0)
+        return moved;
       const Signature signature = job_.signature.for_part(part.bytes);
       if (const std::optional<int> peer = blocker(lane, step, signature)) {
         if (!moved) watch_.stalled(lane.health, *peer, job_.awaited, is_awaited_);
         return moved;
       }
-      CpuStep(lane, job_, plan, stage_, step, slice_, fold_).run();
+      CpuStep ready(lane, job_, plan, stage_, step, slice_, fold_);
+      if (!ready.reclaim_targets()) return moved;  // No stall, since it depends on no peer.
+      ready.run();
       watch_.moved(lane.health);
       moved = true;
     }

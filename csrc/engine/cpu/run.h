@@ -15,7 +15,7 @@ class CpuRun {
   // Runs the passes `first_pass`, `first_pass + stride` and so on. `stride` is the number of lanes.
   explicit CpuRun(Job job, uint64_t first_pass = 0, uint32_t stride = 1);
 
-  // Runs the steps that are ready, up to the end of a pass so that other work gets its turn.
+  // Runs the steps that are ready, but for only about one pass, so that other work gets its turn.
   // Returns whether any ran. Throws a Fault if a peer disagrees, is gone or is too late.
   bool advance(CpuLane& lane);
 
@@ -25,9 +25,11 @@ class CpuRun {
   [[nodiscard]] bool is_done() const { return is_done_; }
 
  private:
-  bool run_pass(CpuLane& lane);
-  // Whether all that the run sent has left this process. Until then the call must not end, or its
-  // data would be lost if the process exited.
+  // Goes on with the present pass. Unless it `may_receive`, it stops at a step that takes a
+  // message.
+  bool run_pass(CpuLane& lane, bool may_receive);
+  // Whether all that the run sent has left this process, and its tensors are reclaimed. Until then
+  // the call must not end, or its data would be lost if the process exited.
   bool await_dispatch(CpuLane& lane);
   // The peer that the step must wait for, if any.
   std::optional<int> blocker(CpuLane& lane, const Step& step, const Signature& signature) const;

@@ -26,16 +26,18 @@ CpuStep::CpuStep(CpuLane& lane, const Job& job, const Plan& plan, size_t stage, 
       bytes_(extent_.slice(slice).bytes),
       fold_(step.folds ? fold : nullptr) {}
 
+bool CpuStep::reclaim_targets() {
+  return std::ranges::all_of(targets_, [&](const Operand& target) {
+    return target.kind == OperandKind::kPeer || lane_.reclaim({address_of(target), bytes_});
+  });
+}
+
 void CpuStep::run() {
   const auto consume_sources = [&] {
     for (const Operand& source : sources_) {
       if (source.kind == OperandKind::kPeer) lane_[source.index].consume();
     }
   };
-
-  for (const Operand& target : targets_) {
-    if (target.kind != OperandKind::kPeer) lane_.reclaim({address_of(target), bytes_});
-  }
 
   // The result goes to one destination, the output if there is one, and is copied from there while
   // it is in the cache. The sources' slots can then be consumed first, so that a shared-memory link

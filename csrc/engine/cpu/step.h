@@ -15,8 +15,10 @@ class CpuStep {
   CpuStep(CpuLane& lane, const Job& job, const Plan& plan, size_t stage, const Step& step,
           uint64_t slice, FoldFunction fold);
 
-  // Runs the step, whose messages must have arrived and whose links must have free slots. Throws a
-  // Fault if a coded message is malformed.
+  // Asks for the memory that the step will write, and returns whether no link has it on loan.
+  [[nodiscard]] bool reclaim_targets();
+  // Runs the step, whose messages must have arrived, whose links must have free slots, and whose
+  // targets must have been reclaimed. Throws a Fault if a coded message is malformed.
   void run();
 
  private:

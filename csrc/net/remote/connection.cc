@@ -12,6 +12,11 @@ constexpr Duration kTimingInterval = std::chrono::microseconds(20);
 // A message that takes longer than this is on a slow link.
 constexpr Duration kSlowMessage = std::chrono::milliseconds(100);
 
+// Copying a payload of up to this size takes less time than a frame to acknowledge it.
+constexpr uint32_t kCheapCopyBytes = 64 << 10;
+// What is copied of a recalled payload between two looks for its acknowledgement.
+constexpr uint32_t kIdleCopyBytes = 32 << 10;
+
 constexpr std::chrono::seconds kTcpProbeInterval(1);
 
 }  // namespace
@@ -129,20 +134,60 @@ void Connection::send(uint32_t lane, const Signature& signature, const PayloadSi
 
 bool Connection::reclaim(uint32_t lane, std::span<const std::byte> memory) {
   FlowControl::Lane& counts = flow_[lane];
-  bool has_others = false;
-  for (uint64_t message = counts.credited; message < counts.sent; ++message) {
-    auto& [frame, source] = counts.outgoing[message % kSlotDepth];
-    if (source == nullptr) continue;
-    const bool overlaps =
-        source < memory.data() + memory.size() && memory.data() < source + frame.bytes;
-    if (overlaps || memory.empty()) {
-      std::byte* outbox = staging_.host + staging_.layout.end();
-      std::copy_n(std::exchange(source, nullptr), frame.bytes,
-                  outbox + staging_.layout.slot(lane, message));
+  bool is_free = true;
+  for (uint64_t message = counts.acknowledged; message < counts.sent; ++message) {
+    FlowControl::Outgoing& loan = counts.outgoing[message % kSlotDepth];
+    if (loan.source == nullptr) continue;
+    const bool overlaps = loan.source < memory.data() + memory.size() &&
+                          memory.data() < loan.source + loan.frame.bytes;
+    if (!overlaps && !memory.empty()) continue;
+    if (loan.frame.bytes <= kCheapCopyBytes) {
+      copy_to_outbox(lane, message);
+    } else {
+      loan.is_recalled = may_have_recalls_ = true;
+      schedule_.mark_busy(index_);
+      is_free = false;
     }
-    has_others |= source != nullptr;
   }
-  return has_others;
+  return is_free;
+}
+
+bool Connection::has_loans(uint32_t lane) const {
+  const FlowControl::Lane& counts = flow_[lane];
+  for (uint64_t message = counts.acknowledged; message < counts.sent; ++message) {
+    if (counts.outgoing[message % kSlotDepth].source != nullptr) return true;
+  }
+  return false;
+}
+
+void Connection::copy_to_outbox(uint32_t lane, uint64_t message, uint32_t limit) {
+  FlowControl::Outgoing& loan = flow_[lane].outgoing[message % kSlotDepth];
+  if (loan.source == nullptr) return;
+  std::byte* slot = staging_.host + staging_.layout.end() + staging_.layout.slot(lane, message);
+  const uint32_t bytes = std::min(limit, loan.frame.bytes - loan.copied);
+  std::copy_n(loan.source + loan.copied, bytes, slot + loan.copied);
+  loan.copied += bytes;
+  if (loan.copied == loan.frame.bytes) loan.source = nullptr;
+}
+
+bool Connection::advance_recalls() {
+  if (!may_have_recalls_) return false;
+  for (uint32_t lane = 0; lane < staging_.layout.lanes; ++lane) {
+    const FlowControl::Lane& counts = flow_[lane];
+    for (uint64_t message = counts.acknowledged; message < counts.sent; ++message) {
+      const FlowControl::Outgoing& loan = counts.outgoing[message % kSlotDepth];
+      if (loan.source == nullptr || !loan.is_recalled) continue;
+      // In an exchange the peer waits just as we do, so neither would send a frame otherwise.
+      if (flow_.owes_acknowledgement() && can_post()) {
+        post_credit(lane);
+      } else {
+        copy_to_outbox(lane, message, kIdleCopyBytes);
+      }
+      return true;
+    }
+  }
+  may_have_recalls_ = false;
+  return false;
 }
 
 void Connection::consume(uint32_t lane) {
@@ -241,13 +286,14 @@ void Connection::adopt_transport(Negotiation& negotiation) {
 }
 
 void Connection::send_again(std::string_view peers_arrivals) {
+  flow_.resume(peers_arrivals);
   for (uint32_t lane = 0; lane < staging_.layout.lanes; ++lane) {
     FlowControl::Lane& counts = flow_[lane];
     counts.last_ticket = 0;
-    const uint64_t first = flow_.first_missing(lane, peers_arrivals);
-    if (first < counts.sent && group_.settings.tuning.keeps_payloads == 0)
+    if (counts.acknowledged < counts.sent && group_.settings.tuning.keeps_payloads == 0)
       throw Error("messages were lost, and keeps_payloads is zero");
-    for (uint64_t message = first; message < counts.sent; ++message) post_message(lane, message);
+    for (uint64_t message = counts.acknowledged; message < counts.sent; ++message)
+      post_message(lane, message);
     if (counts.consumed > 0) post_credit(lane);
   }
 }
@@ -267,22 +313,25 @@ std::optional<Socket> Connection::take_path(int path) {
 // A frame also returns the lane's credit. A message for a peer that is gone is never posted, as one
 // is never read that a local peer leaves in its inbox.
 void Connection::post_message(uint32_t lane, uint64_t message) {
-  if (!transport_ || farewell_ticket_) return;
+  if (!can_post()) return;
   FlowControl::Lane& counts = flow_[lane];
-  auto& [frame, source] = counts.outgoing[message % kSlotDepth];
-  frame.consumed = counts.announced = counts.consumed;
-  counts.last_ticket = transport_->post(frame, staging_.layout.slot(lane, message), source);
+  FlowControl::Outgoing& outgoing = counts.outgoing[message % kSlotDepth];
+  Frame& frame = outgoing.frame;
+  flow_.stamp(frame);
+  counts.last_ticket =
+      transport_->post(frame, staging_.layout.slot(lane, message), outgoing.source);
   // A NIC can send only from the slot.
-  if (!transport_->uses_socket() || group_.settings.tuning.keeps_payloads == 0) source = nullptr;
+  if (!transport_->uses_socket() || group_.settings.tuning.keeps_payloads == 0)
+    outgoing.source = nullptr;
   if (frame.bytes >= kLeastTimedBytes)
     in_flight_.push_back({counts.last_ticket, frame.bytes, Clock::now()});
 }
 
 void Connection::post_credit(uint32_t lane) {
-  if (!transport_ || farewell_ticket_) return;
-  FlowControl::Lane& counts = flow_[lane];
-  counts.announced = counts.consumed;
-  transport_->post({{}, counts.consumed, 0, static_cast<uint16_t>(lane), 0}, 0, nullptr);
+  if (!can_post()) return;
+  Frame frame{{}, 0, 0, static_cast<uint16_t>(lane), 0};
+  flow_.stamp(frame);
+  transport_->post(frame, 0, nullptr);
 }
 
 void Connection::handle_break(const LinkError& error) {

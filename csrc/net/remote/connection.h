@@ -20,9 +20,9 @@ namespace mycoll {
 // does the flow control of the lanes that it carries. No function blocks, and one thread at a time
 // may use it.
 //
-// A message is kept until the peer has consumed it. So if the link breaks, the
-// connection starts over with its next generation, learns what has arrived, and sends the rest
-// again. Its users only see a delay.
+// A message is kept until the peer has acknowledged it. So if the link breaks, the connection
+// starts over with its next generation, learns what has arrived, and sends the rest again. Its
+// users only see a delay.
 class Connection {
  public:
   // Connecting starts with the first poll(). All arguments but `id` must outlive the
@@ -64,12 +64,21 @@ class Connection {
   [[nodiscard]] bool can_send(uint32_t lane) const {
     return !transport_name_.empty() && flow_[lane].sent < flow_[lane].credited + kSlotDepth;
   }
-  // Sends a message; can_send() must be true. The payload is at `source`, in host memory that must
-  // stay as it is until reclaim(), or if that is null, in the lane's next slot of the outbox.
+  // Sends a message; can_send() must be true. The payload is in the lane's next slot of the outbox
+  // if `source` is null. If not, it is a loan of host memory, which must stay as it is until
+  // reclaim() returns true or copy_to_outbox() has copied it all.
   void send(uint32_t lane, const Signature& signature, const PayloadSize& size,
             const std::byte* source);
-  // As Link::reclaim(). Copies to their slots those payloads that the peer may yet need.
+  // As Link::reclaim(). A loan ends when its message is acknowledged or has been copied to the
+  // outbox. Small ones are copied at once, and large ones recalled: see advance_recalls().
   bool reclaim(uint32_t lane, std::span<const std::byte> memory);
+  [[nodiscard]] bool has_loans(uint32_t lane) const;
+  // Copies up to `limit` further bytes of a lent payload to its slot.
+  void copy_to_outbox(uint32_t lane, uint64_t message, uint32_t limit = UINT32_MAX);
+  // Does a little towards ending a recalled loan, and returns false if there is none. To be called
+  // when the thread has nothing else to do: a busy thread then gets the acknowledgement instead of
+  // copying, and an idle one never waits a round trip for it.
+  bool advance_recalls();
   // Whether the lane's messages have all left this host. Also true if the connection has ended.
   [[nodiscard]] bool has_dispatched(uint32_t lane) const {
     if (!transport_) return has_ended_ || flow_[lane].credited == flow_[lane].sent;
@@ -98,6 +107,7 @@ class Connection {
   void adopt_transport(Negotiation& negotiation);
   void send_again(std::string_view peers_arrivals);
   std::optional<Socket> take_path(int path);
+  [[nodiscard]] bool can_post() const { return transport_ && !farewell_ticket_; }
   // Posts a message that was given to send().
   void post_message(uint32_t lane, uint64_t message);
   void post_credit(uint32_t lane);
@@ -129,6 +139,7 @@ class Connection {
   PreferredPort preferred_port_;
   std::optional<Clock::time_point> next_negotiation_;  // Set while wait_for_rdma() pauses.
   uint64_t replacements_seen_ = 0;                     // See Network::replacements().
+  bool may_have_recalls_ = false;
   bool owes_credit_ = false;
   bool has_shut_down_ = false;
   bool has_ended_ = false;

@@ -44,6 +44,12 @@ class ConnectionSet {
     for (const size_t index : polled()) connections_[index].return_credit();
   }
 
+  // See Connection::advance_recalls().
+  bool advance_recalls() {
+    return std::ranges::any_of(polled(),
+                               [&](size_t index) { return connections_[index].advance_recalls(); });
+  }
+
   [[nodiscard]] bool is_connecting() const {
     return std::ranges::any_of(connections_, &Connection::is_connecting);
   }

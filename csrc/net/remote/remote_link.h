@@ -19,7 +19,7 @@ class RemoteLink final : public Link, public CodingLink {
   bool can_send() override { return connection_.can_send(lane_); }
   [[nodiscard]] std::byte* outgoing_slot() const override { return outgoing(counts_.sent); }
   void send(const Signature& signature, std::span<const std::byte> payload) override {
-    if (lend(signature, payload)) reclaim(payload);
+    if (lend(signature, payload)) connection_.copy_to_outbox(lane_, counts_.sent - 1);
   }
   bool lend(const Signature& signature, std::span<const std::byte> payload) override {
     const bool is_in_slot = payload.empty() || payload.data() == outgoing_slot();
@@ -30,6 +30,7 @@ class RemoteLink final : public Link, public CodingLink {
   bool reclaim(std::span<const std::byte> memory) override {
     return connection_.reclaim(lane_, memory);
   }
+  [[nodiscard]] bool has_loans() const override { return connection_.has_loans(lane_); }
   [[nodiscard]] bool has_dispatched() const override { return connection_.has_dispatched(lane_); }
 
   [[nodiscard]] bool has_arrived() const override { return counts_.consumed < counts_.arrived; }

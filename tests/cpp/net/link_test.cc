@@ -172,5 +172,89 @@ TEST_P(Links, DeliverWhatASenderLeftBehindAndSurviveReleasingMemory) {
   });
 }
 
+TEST_P(Links, GiveALoanBackWithoutThePeersHelp) {
+  std::latch connected(2);
+  std::latch stopped_polling(2);
+  std::latch overwritten(1);
+  on_both_ends([&](End& end) {
+    const std::unique_ptr<Link> link = end.link();
+    end.await([&] { return link->can_send(); });
+    end.meet(connected);
+    stopped_polling.arrive_and_wait();
+    if (end.rank == 1) {
+      overwritten.wait();
+      return end.expect(*link, 0, pattern(kSlotBytes - 1, 1));
+    }
+    Bytes payload = pattern(kSlotBytes - 1, 1);
+    const std::byte* slot = link->outgoing_slot();
+    link->lend({1, payload.size()}, payload);
+    end.await([&] { return link->reclaim(payload); });
+    EXPECT_FALSE(link->has_loans());
+    EXPECT_TRUE(std::equal(payload.begin(), payload.end(), slot));  // It can be sent again.
+    std::ranges::fill(payload, std::byte{0});
+    overwritten.count_down();
+  });
+}
+
+TEST_P(Links, PutOffCopyingOnlyLargeLoansThatAreAskedFor) {
+  if (GetParam() != "tcp") GTEST_SKIP() << "only TCP sends straight from a loan";
+  on_both_ends([](End& end) {
+    const std::unique_ptr<Link> link = end.link();
+    const Bytes small = pattern(1000, 1);
+    const Bytes large = pattern(kSlotBytes, 2);
+    end.await([&] { return link->can_send(); });
+    link->lend({1, small.size()}, small);
+    link->lend({2, large.size()}, large);
+    EXPECT_TRUE(link->reclaim(small));
+    EXPECT_TRUE(link->has_loans());
+    EXPECT_FALSE(link->reclaim(std::span(large).last(1)));
+    end.await([&] { return link->reclaim({}); });
+    end.expect(*link, 0, small);
+    end.expect(*link, 1, large);
+  });
+}
+
+TEST_P(Links, EndALoanWithoutACopyOnceItHasArrived) {
+  if (GetParam() != "tcp") GTEST_SKIP() << "only TCP sends straight from a loan";
+  std::latch checked(2);
+  on_both_ends([&](End& end) {
+    const std::unique_ptr<Link> link = end.link();
+    const std::unique_ptr<Link> beside = end.link(2);
+    const Bytes payload = pattern(kSlotBytes, 1);
+    if (end.rank == 0) {
+      end.await([&] { return link->can_send(); });
+      link->lend({1, payload.size()}, payload);
+      end.expect(*beside, 7, {});
+      EXPECT_FALSE(link->has_loans());
+      EXPECT_TRUE(link->reclaim(payload));
+    } else {
+      end.await([&] { return link->has_arrived(); });
+      end.send(*beside, 7, {});
+    }
+    end.meet(checked);
+    if (end.rank == 1) end.expect(*link, 0, payload);
+  });
+}
+
+TEST_P(Links, AcknowledgeWhileWaitingForALoan) {
+  if (GetParam() != "tcp") GTEST_SKIP() << "only TCP sends straight from a loan";
+  std::latch connected(2);
+  std::latch stopped_polling(2);
+  std::latch checked(2);
+  on_both_ends([&](End& end) {
+    const std::unique_ptr<Link> link = end.link();
+    const Bytes payload = pattern(kSlotBytes, 1);
+    end.await([&] { return link->can_send(); });
+    end.meet(connected);
+    stopped_polling.arrive_and_wait();  // So that neither message acknowledges the other.
+    link->lend({1, payload.size()}, payload);
+    end.await([&] { return link->has_arrived(); });
+    // Rank 0 does not ask for its loan, so only an acknowledgement can end that.
+    end.await([&] { return end.rank == 0 ? !link->has_loans() : link->reclaim(payload); });
+    end.meet(checked);
+    end.expect(*link, 0, payload);
+  });
+}
+
 }  // namespace
 }  // namespace mycoll::test

@@ -49,7 +49,7 @@ void reset_at_random(uint32_t seed, int count) {
 bool exchange(Communicator& group, std::mt19937& random, bool goes_on) {
   const int rank = group.members().rank;
   const int ranks = group.members().ranks;
-  const size_t count = 2 + (random() >> (14 + random() % 18));
+  const size_t count = 2 + (random() >> (12 + random() % 20));
   const auto values_of = [&, first = static_cast<int>(random() % 1000)](int factor) {
     std::vector<int32_t> values(count);
     for (size_t at = 1; at < count; ++at) values[at] = factor * (first + static_cast<int>(at));
@@ -94,15 +94,75 @@ TEST(Resumption, ResultsStayExactThroughResetsAtRandomMoments) {
 }
 
 TEST(Resumption, APeerCannotAskForMessagesThatAreGoneOrWereNeverSent) {
-  FlowControl flow({kProbeBytes, 1, kSlotGranule, 0});
-  flow[0].credited = 255;
-  flow[0].sent = 257;
-  const auto first_missing = [&](int arrived) {
-    return flow.first_missing(0, std::string(1, static_cast<char>(arrived)));
+  const auto first_missing = [](int arrived) {
+    FlowControl flow({kProbeBytes, 1, kSlotGranule, 0});
+    flow[0].credited = 254;
+    flow[0].acknowledged = 255;
+    flow[0].sent = 256;
+    flow.resume(std::string(1, static_cast<char>(arrived)));
+    return flow[0].acknowledged;
   };
-  for (const int arrived : {255, 256, 257}) EXPECT_EQ(first_missing(arrived), arrived);
-  for (const int arrived : {254, 258}) EXPECT_THROW(first_missing(arrived), Error);
-  EXPECT_THROW(std::ignore = flow.first_missing(0, ""), Error);
+  for (const int arrived : {255, 256}) EXPECT_EQ(first_missing(arrived), arrived);
+  for (const int arrived : {254, 257}) EXPECT_THROW(first_missing(arrived), Error);
+  EXPECT_THROW(FlowControl({kProbeBytes, 1, kSlotGranule, 0}).resume(""), Error);
+}
+
+// The two ends of a connection with two lanes, whose frames the test carries.
+struct Acknowledgements : ::testing::Test {
+  static constexpr LinkLayout kLayout{kProbeBytes, 2, kSlotGranule, 0};
+
+  Frame post_message(uint16_t lane) {
+    Frame frame{{7, 0}, 0, 0, lane, 0};
+    ++sender[lane].sent;
+    sender.stamp(frame);
+    return frame;
+  }
+  Frame post_reply() {
+    Frame frame{};
+    receiver.stamp(frame);
+    return frame;
+  }
+
+  FlowControl sender{kLayout};
+  FlowControl receiver{kLayout};
+};
+
+TEST_F(Acknowledgements, CoverTheOldestMessagesOfAllLanesOnce) {
+  for (const uint16_t lane : {1, 0}) receiver.record(post_message(lane));
+  post_message(1);
+  EXPECT_TRUE(receiver.owes_acknowledgement());
+  for (int reply = 0; reply < 2; ++reply) {
+    sender.record(post_reply());
+    EXPECT_FALSE(receiver.owes_acknowledgement());
+    EXPECT_EQ(sender[0].acknowledged, 1U);
+    EXPECT_EQ(sender[1].acknowledged, 1U);
+    EXPECT_EQ(sender[0].credited, 0U);
+  }
+}
+
+TEST_F(Acknowledgements, CannotRunAheadOfMessagesOrFallBehindCredit) {
+  for (const uint16_t lane : {1, 0}) post_message(lane);
+  const auto reply = [](uint64_t consumed, uint16_t arrivals) {
+    return Frame{{}, consumed, 0, 0, 0, 0, arrivals};
+  };
+  EXPECT_THROW(sender.record(reply(0, 3)), Error);
+  EXPECT_THROW(sender.record(reply(1, 1)), Error);  // That is the other lane's message.
+  sender.record(reply(1, 2));
+  EXPECT_THROW(sender.record(reply(1, 1)), Error);
+}
+
+TEST_F(Acknowledgements, StartAfreshAfterABreak) {
+  receiver.record(post_message(0));
+  post_message(0);  // It is lost.
+  sender.resume(receiver.arrivals());
+  receiver.resume(sender.arrivals());
+  sender.record(post_reply());
+  EXPECT_EQ(sender[0].acknowledged, 1U);
+
+  --sender[0].sent;
+  receiver.record(post_message(0));
+  sender.record(post_reply());
+  EXPECT_EQ(sender[0].acknowledged, 2U);
 }
 
 }  // namespace
