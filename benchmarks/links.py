@@ -87,7 +87,7 @@ def large_calls(device: torch.device) -> list[Row]:
     [alone] = seconds_of([message], device)
     [total] = seconds_of([sum_of(size, device)], device)
     [shared] = seconds_of([message], device)
-    as_for_nvlink = group_for("cuda_shared_slot_limit=1M")
+    as_for_nvlink = group_for("MYCOLL_PROTO=simple,cuda_shared_slot_limit=1M")
     [wide] = seconds_of(
         [make_case("all_reduce", size, torch.float32, device, as_for_nvlink)], device
     )
@@ -95,7 +95,7 @@ def large_calls(device: torch.device) -> list[Row]:
         ("A message of 256 MiB", f"{size / alone / 1e9:.0f} GB/s"),
         ("The same after a collective", f"{size / shared / 1e9:.0f} GB/s"),
         ("all_reduce of 256 MiB", microseconds(total)),
-        ("The same with NVLink's slots", microseconds(wide)),
+        ("The same, as NVLink would run it", microseconds(wide)),
     ]
 
 

@@ -90,7 +90,8 @@ LaunchHeader header_for(const Job& job, LaunchHeader header) {
 // from the link is slowed by its own writes, and so needs no throttle.
 uint16_t writers_for(const Job& job, double bandwidth, const Tuning& tuning) {
   const Plan& plan = job.plan();
-  if (tuning.pcie_writer_rate == 0 || plan.stage_count() == 0 ||
+  // With one pass for each lane, the backlog is brief, and waiting for tickets would take longer.
+  if (tuning.pcie_writer_rate == 0 || job.slices <= job.lanes || plan.stage_count() == 0 ||
       job.parts.front().protocol != Protocol::kSimple) {
     return 0;
   }
@@ -103,8 +104,7 @@ uint16_t writers_for(const Job& job, double bandwidth, const Tuning& tuning) {
   }
   const double stage_ns = tuning.pcie_fence_ns + 1e3 * first.written / tuning.pcie_writer_rate;
   const double writers = std::ceil(stage_ns * bandwidth / std::max(pass.read, pass.written));
-  const bool are_fewer = writers < static_cast<double>(std::min<uint64_t>(job.slices, job.lanes));
-  return are_fewer ? static_cast<uint16_t>(writers) : 0;
+  return writers < job.lanes ? static_cast<uint16_t>(writers) : 0;
 }
 
 LaunchConfig assign_workers(LaunchHeader& header, uint64_t lanes, const GridLimits& limits) {

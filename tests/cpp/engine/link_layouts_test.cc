@@ -125,8 +125,7 @@ TEST(Writers, AreLimitedOnlyIfTheFirstStageJustSends) {
   };
   EXPECT_EQ(writers(Collective::kAllReduce, tensor.size(), 12), 2);
   EXPECT_EQ(writers(Collective::kAllReduce, tensor.size(), 24), 3);
-  EXPECT_EQ(writers(Collective::kAllReduce, kMebibyte, 24), 8);  // Short slices wait for fences.
-  EXPECT_EQ(writers(Collective::kAllReduce, kMebibyte / 8, 24), 0);  // All 32 lanes are too few.
+  EXPECT_EQ(writers(Collective::kAllReduce, kMebibyte, 24), 0);      // One pass for each lane.
   EXPECT_EQ(writers(Collective::kBroadcast, tensor.size(), 12), 0);  // This rank receives.
 }
 
