@@ -181,7 +181,7 @@ class Interpreter {
 
     Port& port = memory_.ports[thread_];
     if (is_local) {
-      if constexpr (kCodes) memory_.coding.payloads[thread_] = {};
+      mark_as_plain();
       const bool scaled = operand.kind == OperandKind::kInput && launch_.op == ReduceOp::kPremulSum;
       // The stream-ordered executor passes its slots as parts, which may then hold partials.
       const bool is_wide = operand.partial && widening() > 1;
@@ -230,6 +230,11 @@ class Interpreter {
     if constexpr (kCodes)
       memory_.coding.payloads[thread_] = payload_of(signal, port, part.protocol, bytes);
     return !peers_[peer].link.crosses_network || open_proxied(signal, port, bytes);
+  }
+
+  // For an operand that is no message, and so is never coded.
+  __device__ __forceinline__ void mark_as_plain() const {
+    if constexpr (kCodes) memory_.coding.payloads[thread_] = {};
   }
 
   // Finds out whether the message that has arrived is coded, or whether the next to go should be.
