@@ -24,7 +24,8 @@ constexpr Speeds kStreamSpeeds{.simple = {.call = 5, .stage = 10, .operand = 5},
                                .direct_ll = {},
                                .lane_bandwidth = 1500,
                                .memory_bandwidth = 3400};
-constexpr double kBlockBandwidthOverPcie = 22;     // GB/s of operands, as Speeds::lane_bandwidth.
+// GB/s of operands, as Speeds::lane_bandwidth.
+constexpr double kBlockBandwidthOverHostMemory = 22;
 constexpr double kMicrosecondsPerTimeSlice = 145;  // For a GPU to switch to another process.
 constexpr Speeds kCpuSpeeds{.simple = {.call = 11, .stage = 0.3, .operand = 0.08},
                             .ll = {},
@@ -114,9 +115,9 @@ ExecutorCaps cuda_caps(const Settings& settings, const GroupTopology& topology,
   if (caps.ll_limit == 0) caps.ll_limit = kMostLlBytesOverPcie / (topology.hosts().ranks() - 1);
   // Where it does not code, a large call has so few blocks that their rate counts too.
   if (const double link = topology.ring_bandwidth();
-      1e3 * link >= settings.tuning.host_memory_code_below) {
+      has_only_host_memory(topology) && 1e3 * link >= settings.tuning.host_memory_code_below) {
     caps.speeds.lane_bandwidth =
-        kBlockBandwidthOverPcie * blocks_for_pcie(link, settings.tuning) / caps.lanes;
+        kBlockBandwidthOverHostMemory * blocks_for_pcie(link, settings.tuning) / caps.lanes;
   }
   caps.multicasts = suits_multicast(topology, settings.tuning);
   return caps;

@@ -97,17 +97,21 @@ uint32_t blocks_for_pcie(double bandwidth, const Tuning& tuning) {
                   ceil_div(tuning.pcie_lanes, kMaxWorkersPerBlock));
 }
 
+bool has_only_host_memory(const GroupTopology& topology) {
+  const int ranks = topology.hosts().ranks();
+  if (!is_bound_by_pcie(topology) || ranks > kMaxLaunchPeers) return false;
+  const uint64_t everyone = (uint64_t{1} << ranks) - 1;
+  return std::ranges::all_of(std::views::iota(0, ranks), [&](int rank) {
+    const uint32_t others = topology.rank_topology(rank).local_peers_without_p2p;
+    return ((others | 1U << rank) & everyone) == everyone;
+  });
+}
+
 // A job numbers its multicasts from zero, and so must not be cut into several kernels.
 bool suits_multicast(const GroupTopology& topology, const Tuning& tuning) {
   const int ranks = topology.hosts().ranks();
-  if (ranks < 3 || !is_bound_by_pcie(topology) || tuning.cuda_specialise == 0 ||
-      may_cut_plans(ranks, tuning.cuda_argument_limit)) {
-    return false;
-  }
-  return std::ranges::all_of(std::views::iota(0, ranks), [&](int rank) {
-    return std::popcount(topology.rank_topology(rank).local_peers_without_p2p & ~(1U << rank) &
-                         ((1U << ranks) - 1)) == ranks - 1;
-  });
+  return ranks > 2 && tuning.cuda_specialise != 0 &&
+         !may_cut_plans(ranks, tuning.cuda_argument_limit) && has_only_host_memory(topology);
 }
 
 LinkLayout fitted_to(const GroupTopology& topology, LinkLayout layout, const Tuning& tuning) {

@@ -35,7 +35,9 @@ inline constexpr double kFastestPcie = 64;  // GB/s, of 16 lanes of generation 5
 bool is_bound_by_pcie(const GroupTopology& topology);
 // How many blocks fill a PCIe link of `bandwidth` GB/s with uncoded data.
 uint32_t blocks_for_pcie(double bandwidth, const Tuning& tuning);
-// Whether the group is one whose ranks get MulticastSlots: all its links are through host memory.
+// Whether the group is_bound_by_pcie(), and no two of its ranks have P2P.
+bool has_only_host_memory(const GroupTopology& topology);
+// Whether the group's ranks get MulticastSlots.
 bool suits_multicast(const GroupTopology& topology, const Tuning& tuning);
 // Rearranges the memory of the `layout` for collectives to suit the links that the group turns out
 // to have.

@@ -196,8 +196,11 @@ TEST_P(Links, GiveALoanBackWithoutThePeersHelp) {
   });
 }
 
-TEST_P(Links, PutOffCopyingOnlyLargeLoansThatAreAskedFor) {
-  if (GetParam() != "tcp") GTEST_SKIP() << "only TCP sends straight from a loan";
+// Only TCP sends straight from a loan.
+class LinksThatBorrow : public Links {};
+INSTANTIATE_TEST_SUITE_P(Transports, LinksThatBorrow, ::testing::Values("tcp"));
+
+TEST_P(LinksThatBorrow, PutOffCopyingOnlyLargeLoansThatAreAskedFor) {
   on_both_ends([](End& end) {
     const std::unique_ptr<Link> link = end.link();
     const Bytes small = pattern(1000, 1);
@@ -214,8 +217,7 @@ TEST_P(Links, PutOffCopyingOnlyLargeLoansThatAreAskedFor) {
   });
 }
 
-TEST_P(Links, EndALoanWithoutACopyOnceItHasArrived) {
-  if (GetParam() != "tcp") GTEST_SKIP() << "only TCP sends straight from a loan";
+TEST_P(LinksThatBorrow, EndALoanWithoutACopyOnceItHasArrived) {
   std::latch checked(2);
   on_both_ends([&](End& end) {
     const std::unique_ptr<Link> link = end.link();
@@ -236,8 +238,7 @@ TEST_P(Links, EndALoanWithoutACopyOnceItHasArrived) {
   });
 }
 
-TEST_P(Links, AcknowledgeWhileWaitingForALoan) {
-  if (GetParam() != "tcp") GTEST_SKIP() << "only TCP sends straight from a loan";
+TEST_P(LinksThatBorrow, AcknowledgeWhileWaitingForALoan) {
   std::latch connected(2);
   std::latch stopped_polling(2);
   std::latch checked(2);

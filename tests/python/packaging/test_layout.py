@@ -53,7 +53,7 @@ MAY_INCLUDE = {
     "backend": "net net/bootstrap engine backend/work",
     "backend/membership": "net/bootstrap backend backend/work",
     "backend/work": "os engine backend",
-    "backend/bindings": "os topo/probe kernels/cpu net net/control engine backend",
+    "backend/bindings": "os topo topo/probe kernels/cpu net net/control engine backend",
 }
 # The only folders, with their subfolders, that may include another project's headers.
 LIBRARY_USERS = {
