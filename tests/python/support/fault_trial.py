@@ -157,7 +157,9 @@ class Trial:
             calls = [self.call(index).collective for index in range(self.moment)]
             number = 2 + sum("recv" not in name for name in calls)
             return rf"ranks disagree on (CUDA )?call {number}: .*{victim}: "
-        exited = rf"{victim} exited while .* It was {process}, and its last (known )?call was"
+        # A rank on another host may report an early death before it has heard of any call.
+        last_call = "its last (known )?call was|was not seen to make a call"
+        exited = rf"{victim} exited while .* It was {process}, and ({last_call})"
         late = rf"timeout of {TIMEOUT} s waiting for {victim} in .*\({process}\)"
         return {
             "kill": exited,
