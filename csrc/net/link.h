@@ -45,6 +45,10 @@ class Link {
   // Asks for the lent payloads that overlap `memory`, or for all if it is empty, and returns
   // whether their loans have ended. If not, ask again later: they end without the peer's help.
   virtual bool reclaim(std::span<const std::byte> /*memory*/) { return true; }
+  // Ends the loan of exactly `memory` by moving it to incoming_slot(), and returns that slot. The
+  // caller must put the payload there before it consumes the incoming message, which a fold into
+  // `memory` can do for next to nothing. Returns null if that would not reclaim all of `memory`.
+  virtual std::byte* swap_loan(std::span<const std::byte> /*memory*/) { return nullptr; }
   // Whether any lent payload has yet to be reclaimed.
   [[nodiscard]] virtual bool has_loans() const { return false; }
   // Whether all messages sent so far would reach the peer even if this process ended now.

@@ -38,6 +38,11 @@ class CpuLane {
     return is_free;
   }
 
+  // Link::swap_loan(), if no other link can have borrowed `memory` too.
+  std::byte* swap_loan(Link& link, std::span<const std::byte> memory) {
+    return borrowers_.size() == 1 && borrowers_[0] == &link ? link.swap_loan(memory) : nullptr;
+  }
+
   // The stripe of network connections that carries this lane. Only for a group that spans hosts.
   [[nodiscard]] int stripe() const { return links.stripe_of(number_); }
 

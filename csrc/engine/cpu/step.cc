@@ -26,7 +26,16 @@ CpuStep::CpuStep(CpuLane& lane, const Job& job, const Plan& plan, size_t stage, 
       bytes_(extent_.slice(slice).bytes),
       fold_(step.folds ? fold : nullptr) {}
 
+void CpuStep::swap_with_source() {
+  if (fold_ == nullptr || targets_.size() != 1 || targets_[0].kind == OperandKind::kPeer) return;
+  for (const Operand& source : sources_) {
+    if (source.kind == OperandKind::kPeer && !source.partial && displaced_ == nullptr)
+      displaced_ = lane_.swap_loan(lane_[source.index], {address_of(targets_[0]), bytes_});
+  }
+}
+
 bool CpuStep::reclaim_targets() {
+  if (lane_.links.crosses_network()) swap_with_source();
   return std::ranges::all_of(targets_, [&](const Operand& target) {
     return target.kind == OperandKind::kPeer || lane_.reclaim({address_of(target), bytes_});
   });
@@ -82,7 +91,7 @@ std::span<const std::byte> CpuStep::produce(const Operand& target) {
           ? lane_.plain_values(sources_.size(), plain_bytes_of(target))
           : std::span(address_of(target), plain_bytes_of(target));
   fold_({lane_.sources, result.data(), target.partial, bytes_ / size_of(job_.dtype), reduction.op,
-         reduction.factor, lane_.health.members().ranks});
+         reduction.factor, lane_.health.members().ranks, displaced_});
   if (job_.coding.quantises_results && !target.partial) {
     quantise_in_place(format_for(target, true), result);
   }

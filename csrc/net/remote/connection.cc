@@ -137,10 +137,7 @@ bool Connection::reclaim(uint32_t lane, std::span<const std::byte> memory) {
   bool is_free = true;
   for (uint64_t message = counts.acknowledged; message < counts.sent; ++message) {
     FlowControl::Outgoing& loan = counts.outgoing[message % kSlotDepth];
-    if (loan.source == nullptr) continue;
-    const bool overlaps = loan.source < memory.data() + memory.size() &&
-                          memory.data() < loan.source + loan.frame.bytes;
-    if (!overlaps && !memory.empty()) continue;
+    if (!(memory.empty() ? loan.is_loan() : loan.borrows_from(memory))) continue;
     if (loan.frame.bytes <= kCheapCopyBytes) {
       copy_to_outbox(lane, message);
     } else {
@@ -152,10 +149,23 @@ bool Connection::reclaim(uint32_t lane, std::span<const std::byte> memory) {
   return is_free;
 }
 
+std::byte* Connection::swap_loan(uint32_t lane, std::span<const std::byte> memory) {
+  FlowControl::Lane& counts = flow_[lane];
+  if (counts.acknowledged == counts.sent) return nullptr;
+  FlowControl::Outgoing& loan = counts.outgoing[(counts.sent - 1) % kSlotDepth];
+  if (loan.source != memory.data() || loan.frame.bytes != memory.size()) return nullptr;
+  for (uint64_t earlier = counts.acknowledged; earlier + 1 < counts.sent; ++earlier) {
+    if (counts.outgoing[earlier % kSlotDepth].borrows_from(memory)) return nullptr;
+  }
+  std::byte* slot = staging_.host + staging_.layout.slot(lane, counts.consumed);
+  loan = {.frame = loan.frame, .source = slot, .is_in_inbox = true};
+  return slot;
+}
+
 bool Connection::has_loans(uint32_t lane) const {
   const FlowControl::Lane& counts = flow_[lane];
   for (uint64_t message = counts.acknowledged; message < counts.sent; ++message) {
-    if (counts.outgoing[message % kSlotDepth].source != nullptr) return true;
+    if (counts.outgoing[message % kSlotDepth].is_loan()) return true;
   }
   return false;
 }
@@ -292,6 +302,10 @@ void Connection::send_again(std::string_view peers_arrivals) {
     counts.last_ticket = 0;
     if (counts.acknowledged < counts.sent && group_.settings.tuning.keeps_payloads == 0)
       throw Error("messages were lost, and keeps_payloads is zero");
+    // The first frame returns all credit, ahead of the messages that the inbox may be keeping.
+    for (uint64_t message = counts.acknowledged; message < counts.sent; ++message) {
+      if (counts.outgoing[message % kSlotDepth].is_in_inbox) copy_to_outbox(lane, message);
+    }
     for (uint64_t message = counts.acknowledged; message < counts.sent; ++message)
       post_message(lane, message);
     if (counts.consumed > 0) post_credit(lane);

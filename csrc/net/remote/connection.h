@@ -66,12 +66,16 @@ class Connection {
   }
   // Sends a message; can_send() must be true. The payload is in the lane's next slot of the outbox
   // if `source` is null. If not, it is a loan of host memory, which must stay as it is until
-  // reclaim() returns true or copy_to_outbox() has copied it all.
+  // reclaim() returns true, swap_loan() has moved it, or copy_to_outbox() has copied it all.
   void send(uint32_t lane, const Signature& signature, const PayloadSize& size,
             const std::byte* source);
   // As Link::reclaim(). A loan ends when its message is acknowledged or has been copied to the
   // outbox. Small ones are copied at once, and large ones recalled: see advance_recalls().
   bool reclaim(uint32_t lane, std::span<const std::byte> memory);
+  // As Link::swap_loan(), for the lane's latest message. The payload is safe in the inbox for as
+  // long as it is needed: the peer may fill that slot again only after our credit, which follows
+  // the message.
+  std::byte* swap_loan(uint32_t lane, std::span<const std::byte> memory);
   [[nodiscard]] bool has_loans(uint32_t lane) const;
   // Copies up to `limit` further bytes of a lent payload to its slot.
   void copy_to_outbox(uint32_t lane, uint64_t message, uint32_t limit = UINT32_MAX);

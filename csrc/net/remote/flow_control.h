@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <deque>
+#include <span>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -46,6 +47,13 @@ class FlowControl {
     const std::byte* source;   // Null if the payload is in its outbox slot.
     uint32_t copied = 0;       // The bytes that have been copied from `source` to that slot.
     bool is_recalled = false;  // The owner of `source` is waiting to have it back.
+    bool is_in_inbox = false;  // `source` is no loan, but a slot; see Connection::swap_loan().
+
+    [[nodiscard]] bool is_loan() const { return source != nullptr && !is_in_inbox; }
+    [[nodiscard]] bool borrows_from(std::span<const std::byte> memory) const {
+      return is_loan() && source < memory.data() + memory.size() &&
+             memory.data() < source + frame.bytes;
+    }
   };
 
   struct Lane {

@@ -30,6 +30,9 @@ class RemoteLink final : public Link, public CodingLink {
   bool reclaim(std::span<const std::byte> memory) override {
     return connection_.reclaim(lane_, memory);
   }
+  std::byte* swap_loan(std::span<const std::byte> memory) override {
+    return connection_.swap_loan(lane_, memory);
+  }
   [[nodiscard]] bool has_loans() const override { return connection_.has_loans(lane_); }
   [[nodiscard]] bool has_dispatched() const override { return connection_.has_dispatched(lane_); }
 

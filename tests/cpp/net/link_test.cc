@@ -4,6 +4,7 @@
 #include <random>
 
 #include "engine/cpu/links.h"
+#include "support/resets.h"
 #include "support/threads.h"
 
 namespace mycoll::test {
@@ -235,6 +236,31 @@ TEST_P(LinksThatBorrow, EndALoanWithoutACopyOnceItHasArrived) {
     }
     end.meet(checked);
     if (end.rank == 1) end.expect(*link, 0, payload);
+  });
+}
+
+TEST_P(LinksThatBorrow, SendALostMessageAgainFromTheSlotThatItWasSwappedInto) {
+  std::latch has_arrived(2);
+  on_both_ends([&](End& end) {
+    const std::unique_ptr<Link> link = end.link();
+    if (end.rank == 1) {
+      end.send(*link, 0, pattern(kSlotBytes, 0));
+      end.meet(has_arrived);
+      for (const uint64_t number : {1, 2}) end.send(*link, number, pattern(kSlotBytes, number));
+      return end.expect(*link, 7, pattern(kSlotBytes, 7));
+    }
+    end.await([&] { return link->has_arrived(); });
+    end.meet(has_arrived);
+    EXPECT_GT(std::ranges::count_if(open_descriptors(), reset_connection), 0);
+    Bytes payload = pattern(kSlotBytes, 7);
+    link->lend({8, payload.size()}, payload);
+    EXPECT_EQ(link->swap_loan(std::span(payload).first(1)), nullptr);
+    std::byte* slot = link->swap_loan(payload);
+    ASSERT_EQ(slot, link->incoming_slot());
+    EXPECT_FALSE(link->has_loans());
+    std::swap_ranges(payload.begin(), payload.end(), slot);
+    link->consume();
+    for (const uint64_t number : {1, 2}) end.expect(*link, number, pattern(kSlotBytes, number));
   });
 }
 

@@ -1,43 +1,21 @@
 // Calls go on, with exact results, while connections are reset under them.
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <sys/socket.h>
-#include <sys/syscall.h>
-
-#include <filesystem>
 #include <latch>
 #include <random>
 
-#include "base/text.h"
 #include "net/remote/flow_control.h"
+#include "support/resets.h"
 #include "support/threads.h"
 
 namespace mycoll::test {
 namespace {
-
-// Resets the TCP connection at `number`, if there is one. The raw system calls hide from the
-// thread sanitizer that other threads close descriptors meanwhile.
-bool reset_connection(int number) {
-  const int64_t copy = syscall(SYS_dup, number);
-  tcp_info info{};
-  socklen_t size = sizeof(info);
-  const sockaddr nowhere{.sa_family = AF_UNSPEC, .sa_data = {}};
-  const bool has_reset = syscall(SYS_getsockopt, copy, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
-                         info.tcpi_state == TCP_ESTABLISHED &&
-                         syscall(SYS_connect, copy, &nowhere, sizeof(nowhere)) == 0;
-  syscall(SYS_close, copy);
-  return has_reset;
-}
 
 // Resets `count` of this process's connections, at random moments.
 void reset_at_random(uint32_t seed, int count) {
   std::mt19937 random(seed);
   const Clock::time_point deadline = deadline_after(kTimeout);
   while (count > 0 && Clock::now() < deadline) {
-    std::vector<int> numbers;
-    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
-      numbers.push_back(parse_number<int>(entry.path().filename().string()).value_or(-1));
+    std::vector<int> numbers = open_descriptors();
     std::ranges::shuffle(numbers, random);
     if (std::ranges::any_of(numbers, reset_connection)) --count;
     std::this_thread::sleep_for(std::chrono::microseconds(random() % 4000));
