@@ -66,7 +66,7 @@ class CpuLinks {
     if (stripe != 0) lock.lock();
     bool moved = served.connections.poll(false);
     moved |= work();
-    served.connections.return_credit();
+    served.connections.return_credit(false);  // Nobody may poll again until the next call.
     return moved || served.connections.advance_recalls();
   }
 

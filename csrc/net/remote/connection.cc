@@ -101,11 +101,15 @@ void Connection::time_deliveries() {
   meter_.observe(delivered, in_flight_.empty() ? now : in_flight_.front().sent_at, now);
 }
 
-void Connection::return_credit() {
-  if (!std::exchange(owes_credit_, false)) return;
+void Connection::return_credit(bool may_wait) {
+  if (!owes_credit_ || (may_wait && !flow_.is_credit_urgent(kLeastTimedBytes))) return;
+  owes_credit_ = false;
+  if (!can_post()) return;
+  credit_frames_.clear();
   for (uint32_t lane = 0; lane < staging_.layout.lanes; ++lane) {
-    if (flow_[lane].announced < flow_[lane].consumed) post_credit(lane);
+    if (flow_[lane].announced < flow_[lane].consumed) credit_frames_.push_back(credit_frame(lane));
   }
+  transport_->post_credits(credit_frames_);
 }
 
 // Only half-closes the socket, and leaves it to poll() to see the peer's end. Closing a socket with
@@ -341,11 +345,14 @@ void Connection::post_message(uint32_t lane, uint64_t message) {
     in_flight_.push_back({counts.last_ticket, frame.bytes, Clock::now()});
 }
 
-void Connection::post_credit(uint32_t lane) {
-  if (!can_post()) return;
+Frame Connection::credit_frame(uint32_t lane) {
   Frame frame{{}, 0, 0, static_cast<uint16_t>(lane), 0};
   flow_.stamp(frame);
-  transport_->post(frame, 0, nullptr);
+  return frame;
+}
+
+void Connection::post_credit(uint32_t lane) {
+  if (can_post()) transport_->post(credit_frame(lane), 0, nullptr);
 }
 
 void Connection::handle_break(const LinkError& error) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "net/control/network.h"
 #include "net/group_info.h"
@@ -35,8 +36,10 @@ class Connection {
   // no transport works. A connection that cannot go on is only recorded with the Network, since the
   // peer may simply have finished.
   bool poll();
-  // Sends a credit-only frame on each lane whose consumed messages no frame has reported yet.
-  void return_credit();
+  // Sends a credit-only frame on each lane whose consumed messages no frame has reported yet. If
+  // that `may_wait` for a later poll, the credit for small messages is held back until the peer
+  // needs it. Those frames would cost as much as the messages, and delay the next ones.
+  void return_credit(bool may_wait);
   // Ends our side of the stream once all frames are dispatched, and returns whether the connection
   // has ended. Call it and poll() until it returns true.
   bool shut_down();
@@ -114,6 +117,7 @@ class Connection {
   [[nodiscard]] bool can_post() const { return transport_ && !farewell_ticket_; }
   // Posts a message that was given to send().
   void post_message(uint32_t lane, uint64_t message);
+  Frame credit_frame(uint32_t lane);
   void post_credit(uint32_t lane);
   void handle_break(const LinkError& error);
   // Drops the socket and the transport, to get new ones.
@@ -137,6 +141,7 @@ class Connection {
   bool uses_device_memory_ = false;
   std::optional<uint64_t> farewell_ticket_;  // Once that is posted, no other frame is.
   std::deque<InFlight> in_flight_;
+  std::vector<Frame> credit_frames_;  // Scratch space.
   Clock::time_point last_timed_;
   uint64_t last_delivered_ = 0;
   std::optional<Clock::time_point> receiving_since_;  // Of a frame that has not arrived whole.

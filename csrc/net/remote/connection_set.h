@@ -40,8 +40,9 @@ class ConnectionSet {
   // The connections that were polled last or have been used since, numbered in the order of open().
   [[nodiscard]] std::span<const size_t> polled() const { return schedule_.pass(); }
 
-  void return_credit() {
-    for (const size_t index : polled()) connections_[index].return_credit();
+  // See Connection::return_credit().
+  void return_credit(bool may_wait) {
+    for (const size_t index : polled()) connections_[index].return_credit(may_wait);
   }
 
   // See Connection::advance_recalls().

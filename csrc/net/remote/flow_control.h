@@ -121,6 +121,15 @@ class FlowControl {
   }
 
   [[nodiscard]] bool owes_acknowledgement() const { return unreported_arrivals_ > 0; }
+  // Whether the peer may soon wait for credit: it has none left on a lane where we could return
+  // some, or it is sending messages of `large_bytes` or more, and so needs its whole window.
+  [[nodiscard]] bool is_credit_urgent(uint32_t large_bytes) const {
+    return std::ranges::any_of(lanes_, [&](const Lane& lane) {
+      return lane.arrived > lane.announced &&
+             (lane.frames[(lane.arrived - 1) % kSlotDepth].bytes >= large_bytes ||
+              (lane.arrived == lane.announced + kSlotDepth && lane.consumed > lane.announced));
+    });
+  }
   [[nodiscard]] uint64_t frames_recorded() const { return frames_; }
   [[nodiscard]] bool has_peer_finished() const { return has_peer_finished_; }
   // Whether the peer is known to have consumed all our messages.

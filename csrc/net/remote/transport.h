@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -75,6 +76,10 @@ class NetTransport {
   // host memory that need not outlive the call, and the transport may copy it to the slot; that is
   // not allowed if uses_device_memory(). A failure is thrown by poll(), not here.
   virtual uint64_t post(const Frame& frame, uint32_t offset, const std::byte* source) = 0;
+  // As post(), for frames without a message. A transport may send them together.
+  virtual void post_credits(std::span<const Frame> frames) {
+    for (const Frame& frame : frames) post(frame, 0, nullptr);
+  }
   // Whether the frame with this ticket, and all before it, have left this host, and so no longer
   // depend on this process. True for ticket 0.
   virtual bool has_dispatched(uint64_t ticket) = 0;

@@ -129,6 +129,26 @@ TEST_F(Acknowledgements, CannotRunAheadOfMessagesOrFallBehindCredit) {
   EXPECT_THROW(sender.record(reply(1, 1)), Error);
 }
 
+TEST_F(Acknowledgements, CreditIsUrgentOnlyIfThePeerMayWaitForIt) {
+  constexpr uint32_t kLarge = kSlotGranule;
+  for (const uint16_t lane : {0, 1}) receiver.record(post_message(lane));
+  ++receiver[0].consumed;
+  EXPECT_FALSE(receiver.is_credit_urgent(kLarge));
+  receiver.record(post_message(1));
+  EXPECT_FALSE(receiver.is_credit_urgent(kLarge));  // That lane is full, but none has been read.
+  receiver.record(post_message(0));
+  EXPECT_TRUE(receiver.is_credit_urgent(kLarge));
+  sender.record(post_reply());
+  ++receiver[0].consumed;
+  sender.record(post_reply());
+  EXPECT_FALSE(receiver.is_credit_urgent(kLarge));
+
+  Frame large = post_message(0);
+  large.bytes = kLarge;
+  receiver.record(large);
+  EXPECT_TRUE(receiver.is_credit_urgent(kLarge));
+}
+
 TEST_F(Acknowledgements, StartAfreshAfterABreak) {
   receiver.record(post_message(0));
   post_message(0);  // It is lost.

@@ -78,7 +78,7 @@ bool Proxy::step(bool may_sleep) {
   try {
     bool moved = connections_->poll(may_sleep);
     for (const size_t index : connections_->polled()) moved |= serve(stripes_[index]);
-    connections_->return_credit();
+    connections_->return_credit(!may_sleep);
     return moved;
   } catch (const std::exception& error) {
     health_.report_fault(error);

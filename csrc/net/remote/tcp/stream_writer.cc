@@ -11,7 +11,7 @@ uint64_t StreamWriter::post(const TcpHeader* header, std::span<std::byte> slot,
   queue_.push_back({header != nullptr ? *header : TcpHeader{},
                     header_bytes,
                     {source != nullptr ? source : slot.data(), slot.size()}});
-  if (!is_full_) flush();
+  if (!is_corked_) flush();
   if (!queue_.empty() && source != nullptr) {
     const size_t gone = queue_.size() == 1 ? std::max(begun_, header_bytes) - header_bytes : 0;
     std::copy(source + gone, source + slot.size(), slot.data() + gone);
@@ -41,7 +41,7 @@ bool StreamWriter::flush() {
   }
 
   const size_t sent = send(std::span(buffers).first(count), offered);
-  is_full_ = sent < offered;
+  is_corked_ = sent < offered;
   written_ += sent;
   for (begun_ += sent; !queue_.empty() && begun_ >= queue_.front().size(); queue_.pop_front()) {
     begun_ -= queue_.front().size();

@@ -19,6 +19,8 @@ class StreamWriter {
   // `source`, or in `slot` if that is null. What the socket does not take at once is copied to
   // `slot`, so `source` need not outlive the call. Returns the position after the piece.
   uint64_t post(const TcpHeader* header, std::span<std::byte> slot, const std::byte* source);
+  // Makes post() only queue, until the next flush(), which then needs just one system call.
+  void cork() { is_corked_ = true; }
   // Writes more of the queue, and returns whether the socket took any.
   bool flush();
 
@@ -45,8 +47,8 @@ class StreamWriter {
   const Socket& socket_;
   std::string failure_;
   std::deque<Pending> queue_;
-  size_t begun_ = 0;      // Bytes of the first entry that have been sent.
-  bool is_full_ = false;  // The socket did not take all of the last flush().
+  size_t begun_ = 0;        // Bytes of the first entry that have been sent.
+  bool is_corked_ = false;  // Also while the socket did not take all of the last flush().
   uint64_t posted_ = 0;
   uint64_t written_ = 0;     // The position up to which the kernel has taken the stream.
   uint64_t dispatched_ = 0;  // The position up to which it is known to have transmitted it.

@@ -72,6 +72,12 @@ class TcpTransport final : public NetTransport {
     return transmitted_ + waiting_.size();
   }
 
+  void post_credits(std::span<const Frame> frames) override {
+    if (frames.size() > 1 && waiting_.empty()) main_.writer.cork();
+    NetTransport::post_credits(frames);
+    main_.writer.flush();
+  }
+
   bool has_dispatched(uint64_t ticket) override {
     return ticket <= transmitted_ && std::ranges::all_of(outgoing_, [&](auto& entry) {
              return entry.second.has_dispatched(ticket);
