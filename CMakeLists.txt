@@ -51,6 +51,7 @@ add_library(mycoll_engine SHARED
   csrc/engine/cuda/device/staging_share.cc
   csrc/engine/cuda/fused/coalescing.cc
   csrc/engine/cuda/fused/direct_launch.cc
+  csrc/engine/cuda/fused/serial_launch.cc
   csrc/engine/cuda/fused/transfer_launch.cc
   csrc/engine/cuda/gpu_affinity.cc
   csrc/engine/cuda/launch_builder.cc
@@ -219,6 +220,7 @@ if(MYCOLL_CUDA)
     csrc/kernels/cuda/interpreter/unsigned.cu
     csrc/kernels/cuda/specialised/direct_ll.cu
     csrc/kernels/cuda/specialised/direct_ll128.cu
+    csrc/kernels/cuda/specialised/serial_kernel.cu
     csrc/kernels/cuda/specialised/transfer_kernel.cu
     csrc/kernels/cuda/specialised/zero_copy_kernel.cu
     csrc/net/local/cuda_transports.cc

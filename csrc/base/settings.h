@@ -37,7 +37,7 @@ struct Tuning {
   // If nonzero, the topology assumes that local rank i uses the machine's GPU i.
   uint32_t cuda_gpu_by_local_rank = 0;
   uint32_t cuda_overlaps_launches = 1;        // Nonzero enables programmatic dependent launch.
-  uint32_t cuda_header_first_from = 8 << 20;  // Calls this large poll headers before payloads.
+  uint32_t cuda_header_first_from = 8 << 20;  // Calls this large may poll headers before payloads.
   uint32_t cuda_zero_copy_from = 4 << 20;
   // For sends and receives on one host, in place of cuda_staging_bytes and cuda_slot_limit.
   uint32_t cuda_message_staging_bytes = 1 << 20;

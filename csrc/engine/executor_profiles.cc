@@ -17,6 +17,7 @@ constexpr Speeds kCudaSpeeds{
     .direct_ll = {.call = 1.2, .stage = 0.35, .message = 0.2},
     .direct_ll128 = {.call = 1, .stage = 0.55, .message = 0.19, .conversions = 0.5},
     .transfers = {.call = 1, .stage = 0.3, .message = 0.05},
+    .serial = {.call = 1.2, .stage = 1, .message = 0.15},
     .lane_bandwidth = 28,
     .memory_bandwidth = 3400};
 constexpr Speeds kStreamSpeeds{.simple = {.call = 5, .stage = 10, .operand = 5},
@@ -100,8 +101,8 @@ ExecutorCaps cuda_caps(const Settings& settings, const Hosts& hosts, const LinkL
           .ll128_run_bytes = ll128_tiles_per_run(hosts.ranks()) * kLl128TileBytes,
           .ll_limit = tuning.ll_limit,
           .steps_per_kernel = tuning.cuda_argument_limit / kBytesPerStep,
-          // The specialised kernels cannot send through the proxy.
-          .specialises = tuning.cuda_specialise != 0 && !crosses_network,
+          .specialises = tuning.cuda_specialise != 0,
+          .crosses_network = crosses_network,
           .speeds = speeds};
 }
 

@@ -34,12 +34,20 @@ LinkLayout for_messages_on_one_host(const Tuning& tuning, int ranks, uint32_t bl
 }
 
 // Slots do not shrink as the group grows, since a ring's hop needs the same window at any size. The
-// LL slots serve the links within a host.
+// LL and LL128 slots serve the links within a host. Their slices must also fit the network's slots.
 LinkLayout for_collectives_across_hosts(const Settings& settings, const Hosts& hosts) {
   const Tuning& tuning = settings.tuning;
-  return {kProbeBytes, std::min(tuning.net_cuda_lanes, settings.max_ctas * kMaxWorkersPerBlock),
-          tuning.net_slot_limit / (is_crowded(hosts.max_size()) ? 2 : 1),
-          hosts.max_size() > 1 ? std::min(tuning.net_ll_slot_payload, tuning.net_slot_limit) : 0};
+  LinkLayout layout{kProbeBytes,
+                    std::min(tuning.net_cuda_lanes, settings.max_ctas * kMaxWorkersPerBlock),
+                    tuning.net_slot_limit / (is_crowded(hosts.max_size()) ? 2 : 1), 0};
+  if (hosts.max_size() == 1) return layout;
+  layout.ll_payload_bytes = std::min(tuning.net_ll_slot_payload, layout.slot_bytes);
+  // As much as a block of the serial kernel moves at once.
+  constexpr uint32_t kLl128SlotBytes =
+      kBlockThreads * serial_tiles_per_warp(Protocol::kLl128) * kPackBytes;
+  if (hosts.max_size() <= kMostRanksSpecialised)
+    layout.ll128_slot_bytes = std::min(kLl128SlotBytes, layout.slot_bytes);
+  return layout;
 }
 
 // Divides the pool among the remote peers, each of which needs an inbox and an outbox. An exchange

@@ -28,8 +28,8 @@ bool has_ragged_parts(const Call& call) {
 }
 
 KernelChoice kernel_for(const Job& job, const CallShape& call_shape, const ExecutorCaps& caps) {
-  KernelInputs inputs{job.dtype, job.parts.front(), static_cast<int>(job.plans.size()),
-                      call_shape.has_ragged_parts};
+  KernelInputs inputs{job.dtype, job.parts.front(), widening_of(job.dtype, job.plan().has_partials),
+                      static_cast<int>(job.plans.size()), call_shape.has_ragged_parts};
   // The chunks of an in-place call's buffer differ in size by design, and the first is the longest.
   const size_t distinct_parts = is_in_place(call_shape.collective) ? 1 : job.parts.size();
   for (const Part& part : std::span(job.parts).first(distinct_parts)) {
@@ -162,8 +162,7 @@ Job Planner::prepare(const Call& call, uint32_t number) {
   }
   for (const Part& part : job.parts) {
     job.slices = std::max(job.slices, part.slice_count());
-    job.may_code |= is_floating(call.dtype) && part.protocol == Protocol::kSimple &&
-                    round_up<uint64_t>(part.bytes, kSlotGranule) * widening >= kCodedBlockBytes;
+    job.may_code |= is_floating(call.dtype) && may_be_coded(part, widening);
   }
   if (caps.specialises) job.kernel = kernel_for(job, call_shape, caps);
   job.multicasts = caps.multicasts && choice.protocol == Protocol::kSimple &&

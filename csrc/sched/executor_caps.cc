@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/layout/coding.h"
+
 namespace mycoll {
 namespace {
 
@@ -26,6 +28,11 @@ Part slice_part(const ExecutorCaps& caps, Protocol protocol, std::byte* data, ui
   const uint64_t even = std::max<uint64_t>(ceil_div(bytes, passes * caps.lanes), caps.min_slice);
   const uint64_t slice = std::min(round_up(even, granule), capacity);
   return {data, bytes, static_cast<uint32_t>(slice), protocol};
+}
+
+bool may_be_coded(const Part& part, uint32_t widening) {
+  return part.protocol == Protocol::kSimple &&
+         round_up<uint64_t>(part.bytes, kSlotGranule) * widening >= kCodedBlockBytes;
 }
 
 uint32_t slot_bytes_for(int ranks, uint32_t staging_bytes, uint32_t limit) {

@@ -32,6 +32,8 @@ struct Speeds {
   Overheads direct_ll128 = {};
   // The transfer kernel.
   Overheads transfers = {};
+  // The serial kernel.
+  Overheads serial = {};
   // GB/s of operands that one lane can read or write.
   double lane_bandwidth = std::numeric_limits<double>::infinity();
   // GB/s of operands that all lanes on a device can read or write together.
@@ -68,8 +70,9 @@ struct ExecutorCaps {
   // How many steps fit one kernel's argument. The plans of all of a call's channels must fit
   // together, or they would run one after another.
   uint32_t steps_per_kernel = std::numeric_limits<uint32_t>::max();
-  bool specialises = false;  // Whether plans of a known shape may get a kernel of their own.
-  bool multicasts = false;   // Whether the ranks have MulticastSlots.
+  bool specialises = false;      // Whether plans of a known shape may get a kernel of their own.
+  bool crosses_network = false;  // Whether some links lead to other hosts, through the proxy.
+  bool multicasts = false;       // Whether the ranks have MulticastSlots.
   Speeds speeds = {};
 };
 
@@ -81,6 +84,10 @@ uint64_t chunk_bytes_of(uint64_t bytes, int chunks);
 // many times larger than its input the plan's largest message is.
 Part slice_part(const ExecutorCaps& caps, Protocol protocol, std::byte* data, uint64_t bytes,
                 uint32_t widening);
+
+// Whether a sender may code slices of this part, if it holds floats. See slice_part() for
+// `widening`.
+bool may_be_coded(const Part& part, uint32_t widening);
 
 // The largest power of two, up to `limit`, such that one slot of that size from each peer fills at
 // most `staging_bytes`. A minimum size takes precedence over both bounds.

@@ -123,11 +123,16 @@ bool GroupTopology::has_links_within_hosts() const {
 }
 
 bool GroupTopology::is_tightly_coupled() const {
-  if (hosts_.count() > 1) return false;
+  return hosts_.count() == 1 && are_hosts_tightly_coupled();
+}
+
+bool GroupTopology::are_hosts_tightly_coupled() const {
   const Fabric paths = fabric();
-  for (int from = 0; from < hosts_.ranks(); ++from) {
-    for (int to = 0; to < hosts_.ranks(); ++to) {
-      if (from != to && paths.kind_between(from, to) > PathKind::kNvLink) return false;
+  for (const int host : representative_hosts()) {
+    for (const int from : hosts_.members(host)) {
+      for (const int to : hosts_.members(host)) {
+        if (from != to && paths.kind_between(from, to) > PathKind::kNvLink) return false;
+      }
     }
   }
   return true;
@@ -140,7 +145,7 @@ bool GroupTopology::supports_ll128() const {
     return rank_topology.gpu.architecture == architecture;
   };
   return std::ranges::count(std::array{70U, 80U, 90U, 100U}, architecture) != 0 &&
-         std::ranges::all_of(rank_topologies_, is_alike) && is_tightly_coupled();
+         std::ranges::all_of(rank_topologies_, is_alike) && are_hosts_tightly_coupled();
 #else
   return false;
 #endif

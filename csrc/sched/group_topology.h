@@ -41,8 +41,9 @@ class GroupTopology {
   [[nodiscard]] bool has_links_within_hosts() const;
   // Whether all ranks are on one host, and reach each other within a GPU or straight by NVLink.
   [[nodiscard]] bool is_tightly_coupled() const;
-  // Whether LL128 is safe: every path is known to deliver a warp's aligned 128-byte store whole. A
-  // path that tore one would corrupt data silently, so only listed hardware is accepted.
+  // Whether LL128 is safe: every path within a host is known to deliver a warp's aligned 128-byte
+  // store whole. A path that tore one would corrupt data silently, so only listed hardware is
+  // accepted.
   [[nodiscard]] bool supports_ll128() const;
 
   // The first host of each distinct hardware topology in the group, in rising order.
@@ -57,6 +58,8 @@ class GroupTopology {
   };
 
   [[nodiscard]] Kind search(int host) const;
+  // Whether each host's ranks reach each other within a GPU or straight by NVLink.
+  [[nodiscard]] bool are_hosts_tightly_coupled() const;
 
   Hosts hosts_;
   std::vector<RankTopology> rank_topologies_;

@@ -22,6 +22,14 @@ bool fits_direct_kernel(const PlanShape& shape, const KernelInputs& inputs) {
          (may_be_ragged || !inputs.has_ragged_parts) && part.bytes <= kMostBytesSpecialised;
 }
 
+// The serial kernel has a worker for every slice, and cannot decode.
+bool fits_serial_kernel(const PlanShape& shape, const KernelInputs& inputs,
+                        const ExecutorCaps& caps) {
+  const Part& part = inputs.longest_part;
+  return shape.is_serial && is_specialised(inputs.dtype) && part.slice_count() <= caps.lanes &&
+         !may_be_coded(part, inputs.widening);
+}
+
 DirectShape direct_shape_for(PlanShape::Kind kind) {
   switch (kind) {
     case PlanShape::kOneShotAllReduce:
@@ -42,14 +50,19 @@ std::string_view name_of(const KernelChoice& kernel) {
       "one-shot all_reduce", "two-shot all_reduce", "reduce_scatter", "exchange"};
   if (kernel.family == KernelChoice::kDirect)
     return kDirectNames.at(static_cast<size_t>(kernel.shape));
+  if (kernel.family == KernelChoice::kSerial) return "serial";
   return kernel.family == KernelChoice::kTransfer ? "transfer" : "interpreter";
 }
 
 KernelChoice choose_kernel(const PlanShape& shape, const KernelInputs& inputs,
                            const ExecutorCaps& caps) {
   const Part& part = inputs.longest_part;
-  if (!caps.specialises || shape.kind == PlanShape::kGeneral || inputs.channels > 1 ||
-      part.protocol == Protocol::kSimple ||
+  if (!caps.specialises || inputs.channels > 1) return {};
+  if (caps.crosses_network) {
+    return {fits_serial_kernel(shape, inputs, caps) ? KernelChoice::kSerial
+                                                    : KernelChoice::kInterpreter};
+  }
+  if (shape.kind == PlanShape::kGeneral || part.protocol == Protocol::kSimple ||
       threads_for_slice(part, shape.peers + 1) > kBlockThreads / kMaxWorkersPerBlock) {
     return {};
   }

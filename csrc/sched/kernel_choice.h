@@ -12,8 +12,9 @@ namespace mycoll {
 // the same plan, so ranks need not agree on it.
 struct KernelChoice {
   // kInterpreter runs any plan. kTransfer runs a single copy to or from peers, by LL. kDirect is
-  // one of the kernels compiled for a DirectShape, by LL or LL128.
-  enum Family : uint8_t { kInterpreter, kTransfer, kDirect };
+  // one of the kernels compiled for a DirectShape, by LL or LL128. Those two stay within a host.
+  // kSerial runs a small call that spans hosts, if PlanShape::is_serial.
+  enum Family : uint8_t { kInterpreter, kTransfer, kDirect, kSerial };
 
   Family family = kInterpreter;
   DirectShape shape = {};  // Only for kDirect.
@@ -28,6 +29,7 @@ std::string_view name_of(const KernelChoice& kernel);
 struct KernelInputs {
   Dtype dtype;  // The type that is reduced; kOpaque if the call only moves bytes.
   Part longest_part;
+  uint32_t widening;  // How many times larger than its input the plan's largest message is.
   int channels;
   bool has_ragged_parts;  // The parts differ in size, or their size is no multiple of kPackBytes.
   // Every part begins at a multiple of kPackBytes. The cost model, which sees no addresses, assumes

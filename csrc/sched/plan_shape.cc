@@ -84,9 +84,27 @@ PlanShape shape_of_single_step(const Plan& plan) {
   return is_transfer ? PlanShape{PlanShape::kTransfer, step.destinations} : PlanShape{};
 }
 
-}  // namespace
+bool is_serial(const Plan& plan) {
+  if (plan.steps.size() != plan.stage_count() || plan.steps.size() > kMostSerialSteps) return false;
+  std::set<int> peers;
+  const auto count_tensors = [&](std::span<const Operand> operands) {
+    int tensors = 0;
+    for (const Operand& operand : operands) {
+      if (operand.kind == OperandKind::kPeer) peers.insert(operand.index);
+      tensors += operand.kind == OperandKind::kPeer ? 0 : 1;
+    }
+    return tensors;
+  };
+  for (size_t stage = 0; stage < plan.stage_count(); ++stage) {
+    if (count_tensors(plan.sources_of(stage, plan.steps[stage])) > 1 ||
+        count_tensors(plan.destinations_of(stage, plan.steps[stage])) > 1) {
+      return false;
+    }
+  }
+  return !peers.empty() && peers.size() <= kMostSerialLinks;
+}
 
-PlanShape shape_of(const Plan& plan, int rank, int ranks) {
+PlanShape pattern_of(const Plan& plan, int rank, int ranks) {
   if (plan.steps.size() == 1) return shape_of_single_step(plan);
   if (ranks < 2 || ranks > kMostRanksSpecialised || plan.has_partials) return {};
 
@@ -96,6 +114,14 @@ PlanShape shape_of(const Plan& plan, int rank, int ranks) {
     if (are_equivalent(plan_of_kernel(kind, rank, ranks), plan)) return {kind, ranks - 1};
   }
   return {};
+}
+
+}  // namespace
+
+PlanShape shape_of(const Plan& plan, int rank, int ranks) {
+  PlanShape shape = pattern_of(plan, rank, ranks);
+  shape.is_serial = is_serial(plan);
+  return shape;
 }
 
 }  // namespace mycoll

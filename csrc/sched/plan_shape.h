@@ -21,6 +21,8 @@ struct PlanShape {
 
   Kind kind = kGeneral;
   int peers = 0;  // How many ranks the plan exchanges data with. Zero for kGeneral.
+  // Whatever its kind, the plan has one step in each stage, and fits the serial kernel's argument.
+  bool is_serial = false;
 
   auto operator<=>(const PlanShape&) const = default;
 };

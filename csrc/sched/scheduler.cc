@@ -161,12 +161,18 @@ std::vector<Protocol> Scheduler::protocols_for(const CallShape& call_shape, Algo
   const uint32_t widening = widening_of(call_shape.dtype, workload.has_partials());
   if (caps_.ll_payload_bytes < widening * kSlotGranule) return {Protocol::kSimple};
   const uint64_t part_bytes = workload.pricing_for(call_shape, {algorithm}).part_bytes();
-  // Across hosts, LL serves only the links within a host, but its small slices would also be those
-  // on the network, and they are never coded.
-  if (topology_.hosts().count() > 1 &&
-      (widening * part_bytes > caps_.ll_payload_bytes || is_lossy(call_shape.compression))) {
+  const auto is_interpreted = [&](Protocol protocol) {
+    return workload.pricing_for(call_shape, {algorithm, protocol}).kernel().family ==
+           KernelChoice::kInterpreter;
+  };
+  // Across hosts, LL and LL128 serve only the links within a host, but their small slices would
+  // also be those on the network, and they are never coded. Only the serial kernel makes up for
+  // having several of them.
+  const bool gains_by_flags =
+      widening * part_bytes <= caps_.ll_payload_bytes ||
+      (part_bytes < caps_.least_coded_part && !is_interpreted(Protocol::kLl));
+  if (topology_.hosts().count() > 1 && (!gains_by_flags || is_lossy(call_shape.compression)))
     return {Protocol::kSimple};
-  }
   const bool has_ll128 =
       caps_.ll128_payload_bytes > 0 && widening == 1 && topology_.supports_ll128();
   if (caps_.forced_protocol && (has_ll128 || *caps_.forced_protocol != Protocol::kLl128)) {
@@ -187,13 +193,9 @@ std::vector<Protocol> Scheduler::protocols_for(const CallShape& call_shape, Algo
       return {Protocol::kSimple};
     return {Protocol::kSimple, Protocol::kLl};
   }
-  // LL128 is a candidate only with a direct kernel: the interpreter keeps too few 128-byte lines in
-  // flight to gain by it.
-  if (has_ll128 &&
-      workload.pricing_for(call_shape, {algorithm, Protocol::kLl128}).kernel().family !=
-          KernelChoice::kInterpreter) {
-    return {kProtocols.begin(), kProtocols.end()};
-  }
+  // LL128 is a candidate only with a specialised kernel: the interpreter keeps too few 128-byte
+  // lines in flight to gain by it.
+  if (has_ll128 && !is_interpreted(Protocol::kLl128)) return {kProtocols.begin(), kProtocols.end()};
   return {Protocol::kSimple, Protocol::kLl};
 }
 

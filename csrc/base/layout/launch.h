@@ -45,7 +45,7 @@ struct Peer {
   // If the link crosses the network, `memory.outbox` is local memory that the proxy thread reads,
   // and the proxy has the current value of `is_slow`; see base/layout/proxy_control.h.
   LinkProfile link;
-  std::byte* multicast_slots = nullptr;  // The peer's, if the group has any.
+  std::byte* multicast_slots;  // The peer's, if the group has any.
 };
 
 // The messages so far on one lane of the link to one peer. The counters live in device memory, so
@@ -147,12 +147,14 @@ struct Launch {
 
 // The largest group for which the direct and zero-copy kernels are compiled.
 inline constexpr int kMostRanksSpecialised = 8;
-// Whether direct and zero-copy kernels exist for a group of `ranks` that reduces `dtype`, or for
-// Dtype::kOpaque only copies.
+// Whether specialised kernels reduce `dtype`, or for Dtype::kOpaque only copy.
+constexpr bool is_specialised(Dtype dtype) {
+  return dtype == Dtype::kOpaque || dtype == Dtype::kFloat32 || dtype == Dtype::kFloat16 ||
+         dtype == Dtype::kBfloat16;
+}
+// Whether direct and zero-copy kernels exist for `dtype` in a group of `ranks`.
 constexpr bool has_specialised_kernels(Dtype dtype, int ranks) {
-  return ranks > 1 && ranks <= kMostRanksSpecialised &&
-         (dtype == Dtype::kOpaque || dtype == Dtype::kFloat32 || dtype == Dtype::kFloat16 ||
-          dtype == Dtype::kBfloat16);
+  return ranks > 1 && ranks <= kMostRanksSpecialised && is_specialised(dtype);
 }
 // The largest part that a direct kernel takes, since it counts bytes in 31 bits.
 inline constexpr uint64_t kMostBytesSpecialised = 1 << 30;
@@ -175,7 +177,13 @@ MYCOLL_HOST_DEVICE constexpr uint32_t ll128_tiles_per_run(int ranks) {
   return 16 / compiled_ranks(ranks);
 }
 
-// The threads that a specialised kernel needs for one slice by LL or LL128: a warp for each run.
+// The number of tiles in which a slice of `bytes` travels by LL or LL128.
+MYCOLL_HOST_DEVICE uint32_t flagged_tiles(Protocol protocol, uint32_t bytes, int ranks) {
+  if (protocol != Protocol::kLl128) return ceil_div(bytes, kSlotGranule);
+  return round_up(ceil_div(bytes, kLl128TileBytes), ll128_tiles_per_run(ranks));
+}
+
+// The threads that a direct or transfer kernel needs for one slice: a warp for each run.
 inline uint32_t threads_for_slice(const Part& part, int ranks) {
   const uint32_t run_bytes =
       part.protocol == Protocol::kLl ? kSlotGranule : ll128_tiles_per_run(ranks) * kLl128TileBytes;
@@ -237,6 +245,58 @@ inline constexpr uint32_t kMostTransfers = 8;
 struct TransferLaunch {
   LaunchHeader header;
   Transfer transfers[kMostTransfers];
+};
+
+// The most steps and peers in a plan of the serial kernel: enough for a ring of 8 ranks, and for
+// the rank that joins a host of 8 to both trees.
+inline constexpr uint32_t kMostSerialSteps = 16;
+inline constexpr uint32_t kMostSerialLinks = 15;
+
+MYCOLL_HOST_DEVICE constexpr uint32_t serial_tiles_per_warp(Protocol protocol) {
+  return protocol == Protocol::kLl128 ? ll128_tiles_per_run(kMostRanksSpecialised) : 1;
+}
+
+// The threads that the serial kernel needs for one slice.
+inline uint32_t serial_threads_for(const Part& part, int ranks) {
+  const uint32_t tiles = flagged_tiles(part.protocol, std::max(part.slice(0).bytes, 1U), ranks);
+  return tiles / serial_tiles_per_warp(part.protocol) * kWarpSize;
+}
+
+// A step of the serial kernel, which reads and writes at most one part of a tensor. Its links are
+// numbered by SerialLaunch::peers, and sets of them are bit masks.
+struct SerialStep {
+  static constexpr uint32_t kTensor = kMostSerialLinks;  // A source that is no link.
+  static constexpr uint32_t kSourceBits = 4;
+  static_assert(kTensor + 1 == 1 << kSourceBits);
+
+  // The link of source number `index`, in the order of the fold. kTensor also past the last source.
+  [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t source(uint32_t index) const {
+    return sources >> index * kSourceBits & kTensor;
+  }
+  void set_source(uint32_t index, uint32_t link) {
+    sources ^= uint64_t{source(index) ^ link} << index * kSourceBits;
+  }
+
+  Part part;  // Gives the step its length. If a source is a tensor, this is that source.
+  std::byte* output = nullptr;  // The part that the step writes, if any.
+  uint64_t sources = ~uint64_t{0};
+  uint16_t incoming = 0;
+  uint16_t partials = 0;  // Those of `incoming` that carry an unfinished reduction.
+  uint16_t outgoing = 0;
+  uint8_t source_count = 0;
+  bool folds = false;
+  bool sends_partials = false;
+  bool scales_tensor = false;  // By PREMUL_SUM's factor.
+};
+
+// The serial kernel's argument. Only its used steps are passed.
+struct SerialLaunch {
+  LaunchHeader header;
+  Signature signature;
+  uint32_t step_count;
+  uint32_t plain_links;  // Those that carry Simple.
+  Peer peers[kMostSerialLinks];
+  SerialStep steps[kMostSerialSteps];
 };
 
 // How many segments of the allocator a rank can share with a group at once.

@@ -45,12 +45,14 @@ struct LinkLayout {
   uint32_t ll128_slot_bytes = 0;
 
   [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t credit(uint32_t lane) const { return lane_begin(lane); }
+  // A header's two packs lie in different sectors of 32 bytes. A GPU's reads of one sector of host
+  // memory take turns, each for a round trip over PCIe, whereas those of two sectors overlap.
   [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t header(uint32_t lane, uint64_t message) const {
-    return lane_begin(lane) + (1 + slot_index(message)) * kLineBytes;
+    return payload_size(lane, message) + kPackBytes;
   }
-  // Where the message's PayloadSize is, behind its header, on a link that may carry coded slices.
+  // Where the message's PayloadSize is, ahead of its header, on a link that may carry coded slices.
   [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t payload_size(uint32_t lane, uint64_t message) const {
-    return header(lane, message) + 2 * kPackBytes;
+    return lane_begin(lane) + (1 + slot_index(message)) * kLineBytes;
   }
   // Where the peer writes its BufferOffer for a zero-copy call.
   [[nodiscard]] MYCOLL_HOST_DEVICE uint32_t offer(uint32_t lane) const {

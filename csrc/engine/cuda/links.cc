@@ -140,7 +140,7 @@ void CudaLinks::connect_remote(std::vector<int> peers, LinkUse use) {
   const std::set<int> distinct(peers.begin(), peers.end());
   for (size_t left = distinct.size(); const int peer : distinct) {
     set(use).peers[peer] = {remotes_->connect(peer, topic_for(use), set(use).layout, left--),
-                            static_cast<uint32_t>(peer), kNetwork};
+                            static_cast<uint32_t>(peer), kNetwork, nullptr};
   }
 }
 
@@ -252,6 +252,7 @@ void CudaLinks::refresh() {
     if (connection.is_ready() && !is_connected(rank, LinkUse::kMessages))
       add_local_peer(rank, label);
   }
+  ranks_on_gpu_ = ranks_by_gpu[label_.uuid];
   if (!gpus_without_mps.contains(label_.uuid))
     budget_.share_among(processes_by_gpu[label_.uuid].size());
 }
@@ -286,7 +287,8 @@ void CudaLinks::add_local_peer(int rank, const RankLabel& label) {
     sets_.at(use).peers[rank] = {{connection.inbox->data() + inbox_bytes(share_.blocks(), use),
                                   connection.outbox->data() + inbox_bytes(label.blocks, use)},
                                  static_cast<uint32_t>(rank),
-                                 profile};
+                                 profile,
+                                 nullptr};
   }
   const uint32_t blocks = std::min(share_.blocks(), label.blocks);
   local_links_[rank] = {

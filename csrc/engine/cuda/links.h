@@ -97,6 +97,10 @@ class CudaLinks {
   [[nodiscard]] uint32_t max_blocks_for(const Call& call, const Job& job) const;
   // JobHeader::writers for the job of `call`.
   [[nodiscard]] uint16_t writers_for(const Call& call, const Job& job) const;
+  // Whether the kernels of the ranks that share this GPU can together take more than half of it.
+  [[nodiscard]] bool fills_gpu() const {
+    return 2 * max_blocks_ * ranks_on_gpu_ > label_.multiprocessors;
+  }
   // Whether some rank of this host is reached through host memory.
   [[nodiscard]] bool uses_host_memory() const { return is_host_memory_slow_.has_value(); }
   // How many lanes for messages both this rank and `peer` have. Valid once connected.
@@ -147,6 +151,7 @@ class CudaLinks {
   // that are connected to all of those agree on it.
   uint32_t max_blocks_;
   uint32_t least_share_;
+  uint32_t ranks_on_gpu_ = 1;
   bool is_time_sliced_ = false;
   bool has_stream_waits_ = true;
   std::optional<double> pcie_bandwidth_;  // Of the rings, if the group is_bound_by_pcie().

@@ -62,15 +62,13 @@ struct AlignedAccess {
 // only tensors need care.
 struct RaggedAccess : AlignedAccess {
   __device__ __forceinline__ static Pack fetch(const Task& task, const Port& port, uint32_t index) {
-    const std::byte* address = port.data + index * kPackBytes;
-    if (is_whole(task, port, index)) return load_pack(address);
-    return load_ragged(address, task.bytes - index * kPackBytes);
+    if (port.kind == PortKind::kSlot) return load_pack(port.data + index * kPackBytes);
+    return load_within(port.data, task.bytes, index * kPackBytes);
   }
   __device__ __forceinline__ static void put(const Task& task, const Port& port, uint32_t index,
                                              Pack pack) {
-    std::byte* address = port.data + index * kPackBytes;
-    if (is_whole(task, port, index)) return store_pack(address, pack);
-    store_ragged(address, min(task.bytes - index * kPackBytes, kPackBytes), pack);
+    if (port.kind == PortKind::kSlot) return store_pack(port.data + index * kPackBytes, pack);
+    store_within(port.data, task.bytes, index * kPackBytes, pack);
   }
   __device__ __forceinline__ static Pack load_wide(const Task& /*task*/, const Port& port,
                                                    uint32_t index) {
@@ -79,13 +77,6 @@ struct RaggedAccess : AlignedAccess {
   __device__ __forceinline__ static void store_wide(const Task& /*task*/, const Port& port,
                                                     uint32_t index, Pack pack) {
     store_pack(port.data + index * kPackBytes, pack);
-  }
-
- private:
-  __device__ __forceinline__ static bool is_whole(const Task& task, const Port& port,
-                                                  uint32_t index) {
-    return port.kind == PortKind::kSlot ||
-           (is_aligned(port.data, kPackBytes) && (index + 1) * kPackBytes <= task.bytes);
   }
 };
 

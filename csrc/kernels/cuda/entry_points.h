@@ -16,6 +16,9 @@ const void* direct_ll_kernel(DirectShape shape, Dtype dtype, int ranks);
 // Takes a DirectLaunch, and sends by LL128. Null if no such kernel is compiled.
 const void* direct_ll128_kernel(DirectShape shape, Dtype dtype, int ranks);
 
+// Takes a SerialLaunch whose parts have this protocol. Null unless is_specialised().
+const void* serial_kernel(Protocol protocol, Dtype dtype);
+
 // Takes a TransferLaunch.
 const void* transfer_kernel();
 

@@ -15,8 +15,8 @@
 namespace mycoll::device {
 
 inline constexpr uint64_t kLinkDelayNs = LINK_DELAY_NS;
-// Where the times lie in the line of a header or credit. A credit has one for each slot.
-inline constexpr uint32_t kTimesAt = LinkLayout::kLineBytes - kSlotDepth * sizeof(uint64_t);
+// How far behind the start of a header or credit its times lie. A credit has one for each slot.
+inline constexpr uint32_t kTimesAt = 2 * kPackBytes;
 
 __device__ __forceinline__ void note_departure(std::byte* line, uint64_t message = 0) {
   if constexpr (kLinkDelayNs != 0)

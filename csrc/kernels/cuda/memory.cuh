@@ -58,6 +58,16 @@ __device__ __forceinline__ Pack load_pack(const std::byte* address) {
   return {low.x, low.y, high.x, high.y};
 }
 
+// As load_pack(), and also acquires.
+__device__ __forceinline__ Pack load_pack_acquire(const std::byte* address) {
+  ulonglong2 halves;
+  asm volatile("ld.acquire.sys.global.v2.b64 {%0, %1}, [%2];"
+               : "=l"(halves.x), "=l"(halves.y)
+               : "l"(address)
+               : "memory");
+  return bits_as<Pack>(halves);
+}
+
 __device__ __forceinline__ void store_pack(std::byte* address, Pack pack) {
   asm volatile(
       "{ .reg .b64 a, b;"
@@ -240,6 +250,20 @@ __device__ __noinline__ inline void store_ragged(std::byte* address, uint32_t by
       if (i < bytes) address[i] = static_cast<std::byte>(words[i / 4] >> (8 * (i % 4)));
     }
   }
+}
+
+// Loads the pack at offset `at` of a tensor's slice, which has `bytes` and any alignment.
+__device__ __forceinline__ Pack load_within(const std::byte* slice, uint32_t bytes, uint32_t at) {
+  if (is_aligned(slice, kPackBytes) && at + kPackBytes <= bytes) return load_pack(slice + at);
+  return load_ragged(slice + at, bytes - at);
+}
+
+// Stores as much of the pack at offset `at` as lies within a tensor's slice; see load_within().
+__device__ __forceinline__ void store_within(std::byte* slice, uint32_t bytes, uint32_t at,
+                                             Pack pack) {
+  if (is_aligned(slice, kPackBytes) && at + kPackBytes <= bytes)
+    return store_pack(slice + at, pack);
+  store_ragged(slice + at, min(bytes - at, kPackBytes), pack);
 }
 
 }  // namespace mycoll::device

@@ -38,13 +38,8 @@ template <Protocol kProtocol>
 __device__ __forceinline__ bool try_read_header(const std::byte* header, uint32_t flag,
                                                 Signature& signature) {
   const Pack first = load_pack(header);
-  Pack second;
-  if constexpr (kProtocol != Protocol::kSimple) {
-    second = load_pack(header + kPackBytes);
-  } else {
-    const auto* halves = reinterpret_cast<const uint64_t*>(header + kPackBytes);
-    second = bits_as<Pack>(ulonglong2{load_relaxed(halves), load_acquire(halves + 1)});
-  }
+  const Pack second = kProtocol == Protocol::kSimple ? load_pack_acquire(header + kPackBytes)
+                                                     : load_pack(header + kPackBytes);
   signature = {first.x | uint64_t{first.z} << 32, second.x | uint64_t{second.z} << 32};
   return has_flag(first, flag) && has_flag(second, flag) && !is_still_in_transit(header);
 }
@@ -164,21 +159,33 @@ __device__ __forceinline__ uint64_t* credit_in(const LaunchHeader& launch, uint3
   return reinterpret_cast<uint64_t*>(inbox + launch.links.credit(lane));
 }
 
-// How many of our messages the peer has consumed, from the word at credit_in() of our inbox.
-__device__ __forceinline__ uint64_t load_credit(const uint64_t* word) {
-  uint64_t credit = load_relaxed(word);
+// Takes from `credit`, as read from `word`, what a delayed link has yet to deliver.
+__device__ __forceinline__ uint64_t delivered_credit(const uint64_t* word, uint64_t credit) {
   for (uint32_t slot = 0; slot < kSlotDepth; ++slot)
     credit -=
         is_still_in_transit(reinterpret_cast<const std::byte*>(word), credit - 1) && credit > 0;
   return credit;
 }
 
-// For a peer on another host: the base address of the staging memory that holds the lane's slots.
-// Null until the proxy has connected to that peer.
-__device__ __forceinline__ std::byte* load_proxy_slots(const LaunchHeader& launch, uint32_t lane,
-                                                       std::byte* inbox) {
-  return bits_as<std::byte*>(load_relaxed(credit_in(launch, lane, inbox) +
-                                          offsetof(ProxyCredit, slots) / sizeof(uint64_t)));
+// How many of our messages the peer has consumed, from the word at credit_in() of our inbox.
+__device__ __forceinline__ uint64_t load_credit(const uint64_t* word) {
+  return delivered_credit(word, load_relaxed(word));
+}
+
+// The first words of a ProxyCredit. For a peer on this host, `slots` is the inbox.
+struct LinkCredit {
+  uint64_t messages;
+  std::byte* slots;
+};
+static_assert(offsetof(ProxyCredit, slots) == offsetof(LinkCredit, slots));
+
+// Makes one request for both words, since reads of one sector of host memory take turns.
+__device__ __forceinline__ LinkCredit load_link_credit(const LaunchHeader& launch, uint32_t lane,
+                                                       const Peer& peer) {
+  const uint64_t* word = credit_in(launch, lane, peer.memory.inbox);
+  const auto credit = bits_as<LinkCredit>(load_pack(reinterpret_cast<const std::byte*>(word)));
+  return {delivered_credit(word, credit.messages),
+          peer.link.crosses_network ? credit.slots : peer.memory.inbox};
 }
 
 // For a peer on another host: whether the proxy finds the network too fast for coding to pay.
@@ -194,13 +201,14 @@ __device__ __forceinline__ uint64_t* payload_size_in(const LaunchHeader& launch,
   return reinterpret_cast<uint64_t*>(box + launch.links.payload_size(lane, message));
 }
 
-// Spins until load_proxy_slots() has an address, and returns it. Null if the wait was given up.
+// Spins until the proxy has connected to `peer`, and returns LinkCredit::slots. Null if the wait
+// was given up.
 __device__ __noinline__ inline std::byte* await_proxy_slots(const LaunchHeader& launch,
                                                             const Signature& signature,
                                                             uint32_t lane, const Peer& peer) {
   std::byte* slots = nullptr;
   wait_for(launch, signature, peer.rank, [&] {
-    slots = load_proxy_slots(launch, lane, peer.memory.inbox);
+    slots = load_link_credit(launch, lane, peer).slots;
     return slots != nullptr;
   });
   return slots;

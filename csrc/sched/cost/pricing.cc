@@ -32,6 +32,7 @@ KernelChoice common_kernel(const PlanSummary& plans, const KernelInputs& inputs,
 
 Overheads overheads_of(const KernelChoice& kernel, Protocol protocol, Dtype dtype,
                        const Speeds& speeds) {
+  if (kernel.family == KernelChoice::kSerial) return speeds.serial;
   if (protocol == Protocol::kSimple) return speeds.simple;
   if (kernel.family == KernelChoice::kInterpreter) return speeds.ll;
   if (kernel.family == KernelChoice::kTransfer) return speeds.transfers;
@@ -76,7 +77,8 @@ Pricing::Pricing(const CallShape& call_shape, const Choice& choice, const Execut
       part_(slice_part(caps, choice.protocol, nullptr,
                        chunk_bytes_of(call_shape.bytes, plans.chunks), widening_)),
       kernel_(common_kernel(
-          plans, {call_shape.dtype, part_, choice.channels, call_shape.has_ragged_parts}, caps)),
+          plans, {call_shape.dtype, part_, widening_, choice.channels, call_shape.has_ragged_parts},
+          caps)),
       slice_bytes_(static_cast<double>(call_shape.bytes) / plans.chunks /
                    static_cast<double>(passes())),
       tensor_share_(kernel_ == kOneShotKernel ? kOneShotTensorShare : 1),

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "engine/cuda/fused/direct_launch.h"
+#include "engine/cuda/fused/serial_launch.h"
 #include "engine/cuda/fused/transfer_launch.h"
 #include "engine/executor_profiles.h"
 #include "support/machines.h"
@@ -16,22 +17,24 @@ namespace {
 constexpr uint32_t kBlocks = 2;
 constexpr GridLimits kGrid{kBlocks, kMaxWorkersPerBlock};
 
-// The GPUs of one NVSwitch machine, as the fused executor plans for them.
+// The GPUs of NVSwitch machines, as the fused executor plans for them.
 class GpuGroup {
  public:
-  GpuGroup(int ranks, const Settings& settings)
-      : layout_(cuda_layout(settings, Hosts::one(ranks), kBlocks)),
-        scheduler_(cuda_caps(settings, Hosts::one(ranks), layout_),
-                   topology_of(test::nvswitch_box(), 1, ranks, true)),
-        peers_(ranks) {
-    for (int rank = 0; rank < ranks; ++rank) {
-      planners_.emplace_back(rank, scheduler_, Sequence::kCuda);
-      peers_[rank].rank = rank;
-    }
-  }
+  GpuGroup(int ranks_per_host, const Settings& settings, int hosts = 1,
+           const Machine& machine = test::nvswitch_box())
+      : GpuGroup(topology_of(machine, hosts, ranks_per_host, true), settings) {}
 
   [[nodiscard]] int ranks() const { return static_cast<int>(peers_.size()); }
   [[nodiscard]] std::span<const Peer> peers() const { return peers_; }
+  [[nodiscard]] std::vector<Peer> peers_of(int rank) const {
+    std::vector<Peer> peers = peers_;
+    for (Peer& peer : peers)
+      peer.link.crosses_network = is_remote(rank, static_cast<int>(peer.rank));
+    return peers;
+  }
+  [[nodiscard]] bool is_remote(int rank, int peer) const {
+    return !scheduler_.topology().hosts().share_host(rank, peer);
+  }
   [[nodiscard]] LaunchHeader header() const {
     LaunchHeader header{};
     header.links = layout_;
@@ -60,6 +63,16 @@ class GpuGroup {
   }
 
  private:
+  GpuGroup(const GroupTopology& topology, const Settings& settings)
+      : layout_(cuda_layout(settings, topology.hosts(), kBlocks)),
+        scheduler_(cuda_caps(settings, topology.hosts(), layout_), topology),
+        peers_(topology.hosts().ranks()) {
+    for (int rank = 0; rank < ranks(); ++rank) {
+      planners_.emplace_back(rank, scheduler_, Sequence::kCuda);
+      peers_[rank].rank = rank;
+    }
+  }
+
   LinkLayout layout_;
   Scheduler scheduler_;
   std::vector<Peer> peers_;
@@ -86,6 +99,9 @@ class Effects {
     std::string formula = "fold";
     for (const std::string& term : terms) formula += concat(" (", term, ')');
     return formula;
+  }
+  static std::string typed(const std::string& message, bool is_partial) {
+    return is_partial ? "partial " + message : message;
   }
 
   void send(uint32_t lane, int peer, const std::string& value) {
@@ -117,12 +133,13 @@ void run_step(Effects& effects, const Job& job, uint64_t pass, size_t stage, con
   std::vector<std::string> terms;
   for (const Operand& source : job.plan().sources_of(stage, step)) {
     const bool is_peer = source.kind == OperandKind::kPeer;
-    terms.push_back(is_peer ? effects.receive(lane, source.index) : slice_of(source));
+    terms.push_back(is_peer ? Effects::typed(effects.receive(lane, source.index), source.partial)
+                            : slice_of(source));
   }
   const std::string value = step.folds ? Effects::fold(terms) : terms.front();
   for (const Operand& target : job.plan().destinations_of(stage, step)) {
     if (target.kind == OperandKind::kPeer) {
-      effects.send(lane, target.index, value);
+      effects.send(lane, target.index, Effects::typed(value, target.partial));
     } else {
       effects.store(slice_of(target), value);
     }
@@ -216,11 +233,60 @@ Effects effects_of_transfer_kernel(const GpuGroup& group, const Job& job) {
   return effects;
 }
 
+// Follows SerialWorker::run_step, and like it reads nothing but the kernel's argument.
+void run_serial_step(Effects& effects, const SerialLaunch& launch, const SerialStep& step,
+                     uint32_t lane) {
+  const auto slice_of = [&](const std::byte* data) {
+    return Effects::load(data, step.part.bytes, uint64_t{lane} * step.part.slice_bytes,
+                         step.part.slice_bytes);
+  };
+  const auto rank_of = [&](uint32_t link) { return static_cast<int>(launch.peers[link].rank); };
+  std::vector<std::string> terms;
+  for (uint32_t index = 0; index < step.source_count; ++index) {
+    const uint32_t link = step.source(index);
+    terms.push_back((step.incoming >> link & 1) == 0
+                        ? slice_of(step.part.data)
+                        : Effects::typed(effects.receive(lane, rank_of(link)),
+                                         (step.partials >> link & 1) != 0));
+  }
+  const std::string value = step.folds ? Effects::fold(terms) : terms.front();
+  for (uint32_t link = 0; link < launch.header.peer_count; ++link) {
+    if ((step.outgoing >> link & 1) != 0)
+      effects.send(lane, rank_of(link), Effects::typed(value, step.sends_partials));
+  }
+  if (step.output != nullptr) effects.store(slice_of(step.output), value);
+}
+
+Effects effects_of_serial_kernel(const GpuGroup& group, int rank, const Job& job) {
+  SerialLaunch launch{};
+  launch.header = group.header();
+  const GridLimits grid = GridLimits::granted(job.lanes, job.lanes);
+  EXPECT_TRUE(build_serial(launch, job, group.peers_of(rank), grid));
+  for (uint32_t link = 0; link < launch.header.peer_count; ++link) {
+    EXPECT_EQ((launch.plain_links >> link & 1) != 0,
+              job.parts[0].protocol == Protocol::kSimple ||
+                  group.is_remote(rank, static_cast<int>(launch.peers[link].rank)));
+  }
+  Effects effects;
+  for (uint32_t lane = 0; lane < launch.header.workers_per_row; ++lane) {
+    for (const SerialStep& step : std::span(launch.steps, launch.step_count)) {
+      if (step.part.has_slice(lane)) run_serial_step(effects, launch, step, lane);
+    }
+  }
+  return effects;
+}
+
+Effects effects_of_kernel(const GpuGroup& group, int rank, const Job& job) {
+  if (job.kernel.family == KernelChoice::kDirect) return effects_of_direct_kernel(group, rank, job);
+  if (job.kernel.family == KernelChoice::kSerial) return effects_of_serial_kernel(group, rank, job);
+  return effects_of_transfer_kernel(group, job);
+}
+
 // Visits every collective with data, at sizes from empty to several passes on every lane.
 template <class Visit>
 void for_calls(const Visit& visit) {
   for (int code = 0; code < static_cast<int>(Collective::kBarrier); ++code) {
-    for (const uint64_t bytes : {0, 20, 528, 1 << 10, 4 << 10, 144 << 10}) {
+    for (const uint64_t bytes : {0, 20, 528, 1 << 10, 4 << 10, 40 << 10, 144 << 10}) {
       SCOPED_TRACE(concat(name_of(static_cast<Collective>(code)), " of ", bytes, " bytes"));
       visit(static_cast<Collective>(code), bytes);
     }
@@ -234,10 +300,8 @@ void expect_kernels_to_equal_plans(GpuGroup& group, std::set<std::string_view>& 
     for (int rank = 0; rank < group.ranks(); ++rank) {
       const Job job = group.prepare(rank, group.call_on(rank, collective, bytes));
       if (job.kernel.family == KernelChoice::kInterpreter) continue;
-      const Effects effects = job.kernel.family == KernelChoice::kDirect
-                                  ? effects_of_direct_kernel(group, rank, job)
-                                  : effects_of_transfer_kernel(group, job);
-      EXPECT_TRUE(effects == effects_of_plan(job)) << name_of(job.kernel) << " on rank " << rank;
+      EXPECT_TRUE(effects_of_kernel(group, rank, job) == effects_of_plan(job))
+          << name_of(job.kernel) << " on rank " << rank;
       seen.insert(name_of(job.kernel));
     }
   });
@@ -255,6 +319,41 @@ TEST(AtScale, EverySpecialisedKernelDoesWhatItsPlanSays) {
     }
     EXPECT_EQ(seen.size(), kDirectShapeCount + 1) << ranks;
   }
+}
+
+TEST(AtScale, TheSerialKernelDoesWhatItsPlanSays) {
+  for (const auto& [hosts, ranks_per_host] : {std::pair(2, 1), {2, 2}, {3, 3}, {4, 8}}) {
+    std::set<std::string_view> seen;
+    for (const Algorithm algorithm : kAlgorithms) {
+      for (const Protocol protocol : kProtocols) {
+        SCOPED_TRACE(concat(hosts, " x ", ranks_per_host, ", ", name_of(algorithm), ", ",
+                            name_of(protocol)));
+        GpuGroup group(ranks_per_host, forcing(algorithm, protocol), hosts);
+        expect_kernels_to_equal_plans(group, seen);
+      }
+    }
+    EXPECT_EQ(seen, std::set<std::string_view>{"serial"});
+  }
+}
+
+TEST(KernelChoice, SmallCallsAcrossHostsGetTheProtocolsOfOneHost) {
+  const auto choice_for = [](uint64_t bytes, std::optional<Protocol> forced, int ranks_per_host = 8,
+                             const Machine& machine = test::nvswitch_box()) {
+    GpuGroup group(ranks_per_host, forcing(Algorithm::kTree, forced), 2, machine);
+    const Job job = group.prepare(0, group.call_on(0, Collective::kAllReduce, bytes));
+    return std::pair(job.parts[0].protocol, name_of(job.kernel));
+  };
+  using Choice = std::pair<Protocol, std::string_view>;
+  using enum Protocol;
+  EXPECT_EQ(choice_for(1 << 10, {}), Choice(kLl, "serial"));
+  EXPECT_EQ(choice_for(1 << 10, {}, 1), Choice(kSimple, "serial"));
+  // These may be coded, which only the interpreter can do.
+  EXPECT_EQ(choice_for(4 << 10, {}, 1), Choice(kSimple, "interpreter"));
+  EXPECT_EQ(choice_for(128 << 10, kLl128), Choice(kSimple, "interpreter"));
+#ifdef __x86_64__  // Other processors do not get LL128.
+  EXPECT_EQ(choice_for(60 << 10, kLl128), Choice(kLl128, "serial"));
+#endif
+  EXPECT_NE(choice_for(1 << 10, kLl128, 8, test::cube_mesh()).first, kLl128);
 }
 
 void expect_priced_kernels_to_launch(GpuGroup& group) {
@@ -280,6 +379,11 @@ TEST(KernelChoice, ThePricedKernelIsTheOneThatIsLaunched) {
       GpuGroup group(ranks, settings);
       expect_priced_kernels_to_launch(group);
     }
+  }
+  for (const int ranks_per_host : {1, 4}) {
+    SCOPED_TRACE(concat("2 hosts of ", ranks_per_host));
+    GpuGroup group(ranks_per_host, {}, 2);
+    expect_priced_kernels_to_launch(group);
   }
 }
 
@@ -333,7 +437,7 @@ TEST(KernelChoice, DirectKernelsTakeOnlyAlignedAndEvenCallsThatTheyCanCount) {
 TEST(PlanShape, GoesByTheStepsAndNotByTheAlgorithm) {
   const GroupTopology pair(Hosts::one(2));
   EXPECT_EQ(make_plan({Collective::kAllGather, Algorithm::kRing, 1, 2, 0, false, &pair}).shape,
-            (PlanShape{PlanShape::kAllGather, 1}));
+            (PlanShape{PlanShape::kAllGather, 1, true}));
 
   const auto kind_of = [](const Operands& receivers, const Operands& terms) {
     PlanBuilder plan;

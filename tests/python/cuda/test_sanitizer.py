@@ -21,8 +21,11 @@ PROGRAM = """
         {"MYCOLL_EXECUTOR": "stream"},
         {"MYCOLL_TRANSPORTS": "shm"},
         {"MYCOLL_ALGO": "ring", "MYCOLL_HOSTID": str(rank)},
+        {"MYCOLL_ALGO": "tree", "MYCOLL_HOSTID": str(rank // 2), "MYCOLL_PROTO": "ll128"},
     ):
-        group = me.new_group(env=settings, ll_flag_bits=2, pcie_fence_ns=0)
+        # Through PCIe, only calls with several passes for each lane are throttled.
+        pcie = {"pcie_fence_ns": 0, "pcie_slot_limit": 4096}
+        group = me.new_group(env=settings, ll_flag_bits=2, **pcie)
         for name in COLLECTIVES:
             Scenario(name, torch.float32, 304).check(me, group)
             Scenario(name, torch.bfloat16, 70_001, offset=1).check(me, group)
@@ -47,7 +50,8 @@ PROGRAM = """
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck", "initcheck"])
-def test_the_kernels_pass(tmp_path, tool):
+@pytest.mark.parametrize("size", [2, 3])
+def test_the_kernels_pass(tmp_path, tool, size):
     if not shutil.which("compute-sanitizer") or "CUDA_MPS_PIPE_DIRECTORY" in os.environ:
         pytest.skip("it needs compute-sanitizer, and no MPS")
     options = [f"--tool={tool}", "--error-exitcode=9", "--report-api-errors=no", "--print-limit=5"]
@@ -58,8 +62,7 @@ def test_the_kernels_pass(tmp_path, tool):
         "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",  # One cudaMalloc per tensor, for exact bounds.
         "PYTHONPATH": f"{ROOT}/tests/python/support:{os.environ['PYTHONPATH']}",
     }
-    results = run_ranks(
-        PROGRAM, tmp_path, "cuda", 3, env=env, prefixes=[("compute-sanitizer", *options)] * 3
-    )
+    prefixes = [("compute-sanitizer", *options)] * size
+    results = run_ranks(PROGRAM, tmp_path, "cuda", size, env=env, prefixes=prefixes)
     assert_all_succeed(results)
     assert all(" SUMMARY: 0 " in output for _, output in results)

@@ -59,6 +59,8 @@ KernelLibrary::KernelLibrary(int ranks, bool overlaps_launches) {
     kernels.interpreter = {interpreter_kernel(dtype), is_early};
     kernels.coding_interpreter = {coding_interpreter_kernel(dtype), is_early};
     kernels.zero_copy = {zero_copy_kernel(dtype, ranks), is_early};
+    kernels.serial = {serial_kernel(Protocol::kLl, dtype), is_early};
+    kernels.serial_ll128 = {serial_kernel(Protocol::kLl128, dtype), is_early};
     for (size_t shape = 0; shape < kDirectShapeCount; ++shape) {
       kernels.ll.at(shape) = {direct_ll_kernel(static_cast<DirectShape>(shape), dtype, ranks),
                               is_early};

@@ -40,12 +40,17 @@ class KernelLibrary {
     return (protocol == Protocol::kLl ? of(dtype).ll : of(dtype).ll128)
         .at(static_cast<size_t>(shape));
   }
+  [[nodiscard]] const Kernel& serial(Protocol protocol, Dtype dtype) const {
+    return protocol == Protocol::kLl128 ? of(dtype).serial_ll128 : of(dtype).serial;
+  }
 
  private:
   struct ForDtype {
     Kernel interpreter;
     Kernel coding_interpreter;
     Kernel zero_copy;
+    Kernel serial;
+    Kernel serial_ll128;
     std::array<Kernel, kDirectShapeCount> ll;
     std::array<Kernel, kDirectShapeCount> ll128;
   };

@@ -5,16 +5,13 @@
 #include <utility>
 
 #include "engine/cuda/fused/direct_launch.h"
+#include "engine/cuda/fused/serial_launch.h"
 #include "engine/cuda/fused/transfer_launch.h"
 #include "engine/cuda/zero_copy/launch.h"
 #include "engine/executor_profiles.h"
 
 namespace mycoll {
 namespace {
-
-// Each poll of a payload in host memory reads all of it over PCIe again. Polling the header first
-// costs a round trip instead, which only small calls would notice.
-constexpr uint64_t kMostSlicesPolledOverPcie = 8;
 
 // Whether some message has so much to move that it gains by more threads.
 bool are_heavy(std::span<const Job> messages) {
@@ -184,19 +181,30 @@ void FusedExecutor::launch_alone(const Call& call, const Job& job, LaunchHeader 
       grid.workers() >= std::min<uint64_t>(job.slices, job.lanes)) {
     DirectLaunch direct;
     direct.header = header;
-    direct.polls_header_first = links_.uses_host_memory()
-                                    ? job.slices > kMostSlicesPolledOverPcie
-                                    : job.parts[0].protocol == Protocol::kLl128 &&
-                                          call.bytes() >= settings_.tuning.cuda_header_first_from;
+    direct.polls_header_first = polls_header_first(call, job);
     direct.tears_lines = settings_.tuning.ll128_tears != 0;
     kernels_.direct(job.kernel.shape, job.parts[0].protocol, job.dtype)
         .launch(build_direct(direct, job, members_.rank, peers, grid), stream);
     return;
   }
-  if (try_transfers({&job, 1}, header, peers, grid, stream)) return;
+  if (try_transfers({&job, 1}, header, peers, grid, stream) ||
+      try_serial(job, header, peers, grid, stream)) {
+    return;
+  }
   builder_.launch_alone(header, job, peers, grid, [&](const LaunchConfig& piece) {
     interpreter_for({&job, 1}).launch(piece, stream);
   });
+}
+
+// Polling the header first costs a round trip for each message, and saves reading its payload in
+// vain. That pays only where bandwidth is the limit.
+bool FusedExecutor::polls_header_first(const Call& call, const Job& job) const {
+  constexpr uint64_t kMostSlicesPolledOverPcie = 8;
+  if (links_.uses_host_memory()) return job.slices > kMostSlicesPolledOverPcie;
+  // A two-shot pass waits twice, so it takes the kernels of several ranks to fill a GPU's memory.
+  return job.parts[0].protocol == Protocol::kLl128 &&
+         call.bytes() >= settings_.tuning.cuda_header_first_from &&
+         (job.kernel.shape != DirectShape::kTwoShotAllReduce || links_.fills_gpu());
 }
 
 void FusedExecutor::launch_in_place(const Call& call, Job job, const LaunchHeader& header,
@@ -245,6 +253,17 @@ bool FusedExecutor::try_transfers(std::span<const Job> jobs, const LaunchHeader&
   launch.header = header;
   const std::optional<LaunchConfig> config = build_transfers(launch, jobs, peers, grid);
   if (config) kernels_.transfers().launch(*config, stream);
+  return config.has_value();
+}
+
+bool FusedExecutor::try_serial(const Job& job, const LaunchHeader& header,
+                               std::span<const Peer> peers, const GridLimits& grid,
+                               cudaStream_t stream) const {
+  if (job.kernel.family != KernelChoice::kSerial) return false;
+  SerialLaunch launch;
+  launch.header = header;
+  const std::optional<LaunchConfig> config = build_serial(launch, job, peers, grid);
+  if (config) kernels_.serial(job.parts.front().protocol, job.dtype).launch(*config, stream);
   return config.has_value();
 }
 
@@ -331,6 +350,8 @@ Job FusedExecutor::prepare_message(const Call& call) {
     const Hosts pair = is_local ? Hosts::one(2) : Hosts::one_each(2);
     ExecutorCaps caps = cuda_caps(settings_, pair, layout);
     caps.forced = Algorithm::kOneShot;
+    // The serial kernel owns both directions of its links, but a send may run beside a receive.
+    caps.specialises &= is_local;
     known =
         messages_
             .try_emplace(key, members_.rank, caps, GroupTopology(Hosts::one(2)), Sequence::kCuda)

@@ -96,6 +96,8 @@ class FusedExecutor {
   // Launches a call that shares no kernel: a zero-copy attempt if possible, and then Job::kernel.
   void launch_alone(const Call& call, const Job& job, LaunchHeader header, const GridLimits& grid,
                     cudaStream_t stream);
+  // DirectLaunch::polls_header_first, for a job that has chosen a direct kernel.
+  [[nodiscard]] bool polls_header_first(const Call& call, const Job& job) const;
   // Copies a call's input to its output, and runs it there. That halves its parts, and so keeps a
   // plan from being cut that the scheduler has sized for one kernel.
   void launch_in_place(const Call& call, Job job, const LaunchHeader& header,
@@ -112,6 +114,9 @@ class FusedExecutor {
   bool try_transfers(std::span<const Job> jobs, const LaunchHeader& header,
                      std::span<const Peer> peers, const GridLimits& grid,
                      cudaStream_t stream) const;
+  // Launches the serial kernel if it can run `job`, and returns whether it did.
+  bool try_serial(const Job& job, const LaunchHeader& header, std::span<const Peer> peers,
+                  const GridLimits& grid, cudaStream_t stream) const;
   Job prepare_message(const Call& call);
 
   CudaLinks& links_;

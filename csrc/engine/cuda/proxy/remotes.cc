@@ -11,16 +11,12 @@ namespace {
 // Memory on the GPU comes in granules of this size, so small links share one.
 constexpr size_t kLeastPoolBytes = 2 << 20;
 
-Mapping memory_on(int numa_node, size_t bytes) {
-  Mapping memory(create_shared_memory(bytes), bytes);
-  prefer_numa_node(memory.data(), bytes, numa_node);
-  return memory;
-}
-
 }  // namespace
 
 CudaRemotes::Pool::Pool(size_t bytes, int numa_node)
-    : bytes(bytes), memory(memory_on(numa_node, bytes)), pinned(memory.share(), bytes) {}
+    : bytes(bytes),
+      memory(create_shared_memory_on(numa_node, bytes), bytes),
+      pinned(memory.share(), bytes) {}
 
 CudaRemotes::CudaRemotes(int device, const GpuAffinity& affinity, const GroupInfo& group,
                          Network& network, TrafficMeter& meter, Health& health)

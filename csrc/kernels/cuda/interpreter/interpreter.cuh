@@ -12,9 +12,6 @@
 
 namespace mycoll::device {
 
-// Stands in for a format in the kernel that only copies.
-struct NoFormat {};
-
 // A worker's view of the link to one peer, on its current lane.
 struct LinkState {
   uint64_t sent;
@@ -22,7 +19,7 @@ struct LinkState {
   uint64_t credit;  // The peer's count of our messages, as last read.
   uint64_t sent_by_earlier_jobs;
   // The arrays are for sending and for receiving, which are done by different threads.
-  std::byte* proxy_slots[2];  // From load_proxy_slots().
+  std::byte* proxy_slots[2];  // LinkCredit::slots.
   uint32_t multicasts[2];     // So far in this job.
 };
 
@@ -73,6 +70,8 @@ class Interpreter {
   }
 
  private:
+  static constexpr int kWidening = widening_of<Format>();
+
   // What an operand's thread must write to its peer once the data has moved: a header for a slot
   // that was filled, or a credit for one that was read.
   struct Signal {
@@ -97,18 +96,20 @@ class Interpreter {
   __device__ __forceinline__ bool load_links() {
     if (thread_ >= launch_.peer_count) return true;
     const Peer& peer = peers_[thread_];
-    std::byte* inbox = peer.memory.inbox;
     const bool stopped = load_stopped(launch_);
     const LinkCounters counters = load_counters(launch_, lane_, peer.rank);
-    const uint64_t credit = load_credit(credit_in(launch_, lane_, inbox));
-    const bool is_proxied = peer.link.crosses_network;
-    std::byte* slots = is_proxied ? load_proxy_slots(launch_, lane_, inbox) : nullptr;
+    const LinkCredit credit = load_link_credit(launch_, lane_, peer);
     if constexpr (kCodes) {
       LinkProfile& profile = memory_.profiles[thread_] = peer.link;
-      if (is_proxied) profile.is_slow = !load_is_fast(launch_, lane_, inbox);
+      if (profile.crosses_network)
+        profile.is_slow = !load_is_fast(launch_, lane_, peer.memory.inbox);
     }
-    memory_.links[thread_] = {counters.sent, counters.received, credit,
-                              counters.sent, {slots, slots},    {}};
+    memory_.links[thread_] = {counters.sent,
+                              counters.received,
+                              credit.messages,
+                              counters.sent,
+                              {credit.slots, credit.slots},
+                              {}};
     return !stopped;
   }
 
@@ -171,32 +172,47 @@ class Interpreter {
                                             uint64_t index, Signal& signal, bool& needs_slow_path) {
     const Operand operand = operands[thread_];
     const Step step = steps[operand.step];
-    const bool is_multicast = operand.kind == OperandKind::kMulticastPeer;
-    const bool is_local = operand.kind != OperandKind::kPeer && !is_multicast;
+    const bool is_local =
+        operand.kind != OperandKind::kPeer && operand.kind != OperandKind::kMulticastPeer;
     const Part part = part_of(is_local ? operand : operands[step.extent]);
     const bool active = part.has_slice(index);
     const Slice slice = active ? part.slice(index) : Slice{};
     if (thread_ == step.extent) memory_.slices[operand.step] = {slice.bytes, part.protocol};
     if (!active) return true;
 
-    Port& port = memory_.ports[thread_];
-    if (is_local) {
-      mark_as_plain();
-      const bool scaled = operand.kind == OperandKind::kInput && launch_.op == ReduceOp::kPremulSum;
-      // The stream-ordered executor passes its slots as parts, which may then hold partials.
-      const bool is_wide = operand.partial && widening() > 1;
-      port = {is_wide ? part.data + (slice.data - part.data) * widening() : slice.data,
-              0,
-              0,
-              launch_.streaming ? PortKind::kStreamedTensor : PortKind::kTensor,
-              operand.partial,
-              scaled};
-      needs_slow_path = is_wide || !is_aligned(slice.data, kPackBytes);
-      return true;
+    needs_slow_path = is_wide(operand) || (is_local && !is_aligned(slice.data, kPackBytes));
+    if (!is_local) {
+      const bool is_source = thread_ < step.first_operand + step.sources;
+      return open_link(operand, is_source, part, slice.bytes, signal);
     }
+    open_tensor(operand, part, slice);
+    return true;
+  }
 
+  __device__ __forceinline__ static bool is_wide(const Operand& operand) {
+    return operand.partial && kWidening > 1;
+  }
+
+  __device__ __forceinline__ void open_tensor(const Operand& operand, const Part& part,
+                                              Slice slice) const {
+    if constexpr (kCodes) memory_.coding.payloads[thread_] = {};
+    // The stream-ordered executor passes its slots as parts, which may then hold partials.
+    memory_.ports[thread_] = {
+        is_wide(operand) ? part.data + (slice.data - part.data) * kWidening : slice.data,
+        0,
+        0,
+        launch_.streaming ? PortKind::kStreamedTensor : PortKind::kTensor,
+        operand.partial,
+        operand.kind == OperandKind::kInput && launch_.op == ReduceOp::kPremulSum};
+  }
+
+  // Takes the link's next message, for a slice of `slice_bytes`, and waits until its slot is ready.
+  // Returns false after a fault.
+  __device__ __forceinline__ bool open_link(const Operand& operand, bool is_source,
+                                            const Part& part, uint32_t slice_bytes,
+                                            Signal& signal) {
+    Port& port = memory_.ports[thread_];
     const uint32_t peer = operand.index;
-    const bool is_source = thread_ < step.first_operand + step.sources;
     // The proxy would have to check every flag of a payload, so the network carries only Simple.
     const Protocol protocol = peers_[peer].link.crosses_network ? Protocol::kSimple : part.protocol;
     const bool is_flagged = protocol != Protocol::kSimple;
@@ -213,28 +229,21 @@ class Interpreter {
             operand.partial,
             false};
     uint64_t least_credit = max(message + 1, uint64_t{kSlotDepth}) - kSlotDepth;
-    if (is_multicast) {
+    if (operand.kind == OperandKind::kMulticastPeer) {
       port.data = (is_source ? peers_[peer].multicast_slots : launch_.multicast_slots) +
                   launch_.links.multicast_slot(lane_, link.multicasts[is_source]++);
       // Each job starts with the first slot, which the previous job's last message may be in.
       least_credit = max(least_credit, link.sent_by_earlier_jobs);
     }
-    needs_slow_path = operand.partial && widening() > 1;
     signal = {
         is_source ? Signal::kCredit : (is_flagged ? Signal::kHeader : Signal::kFenceAndHeader),
         peer, message, part.bytes};
     if (!await_link(signal, least_credit)) return false;
-    const uint32_t bytes = operand.partial && widening() > 1
-                               ? round_up(slice.bytes, kSlotGranule) * widening()
-                               : slice.bytes;
+    const uint32_t bytes =
+        is_wide(operand) ? round_up(slice_bytes, kSlotGranule) * kWidening : slice_bytes;
     if constexpr (kCodes)
       memory_.coding.payloads[thread_] = payload_of(signal, port, part.protocol, bytes);
     return !peers_[peer].link.crosses_network || open_proxied(signal, port, bytes);
-  }
-
-  // For an operand that is no message, and so is never coded.
-  __device__ __forceinline__ void mark_as_plain() const {
-    if constexpr (kCodes) memory_.coding.payloads[thread_] = {};
   }
 
   // Finds out whether the message that has arrived is coded, or whether the next to go should be.
@@ -310,14 +319,6 @@ class Interpreter {
                  job_->signature.for_part(signal.part_bytes), flag_of(launch_, signal.message));
   }
 
-  __device__ static constexpr int widening() {
-    if constexpr (std::is_same_v<Format, NoFormat>) {
-      return 1;
-    } else {
-      return Accumulator<Format, 1>::kWidening;
-    }
-  }
-
   __device__ __forceinline__ bool is_slow_path(const Step& step) const {
     const uint32_t end = step.first_operand + step.sources + step.destinations;
     for (uint32_t at = step.first_operand; at < end; at = (at / kWarpSize + 1) * kWarpSize) {
@@ -353,7 +354,7 @@ class Interpreter {
     const Task task{launch_,      job_->signature, ports, step.sources,
                     destinations, slice.bytes,     failed};
     // A reduction has one protocol for all its parts, which is Simple if it may code.
-    if constexpr (!kCodes || std::is_same_v<Format, NoFormat>) {
+    if constexpr (!kCodes || std::is_void_v<Format>) {
       if (slice.protocol == Protocol::kLl) return move_flagged<LlCell>(task, step, tiles);
       if (slice.protocol == Protocol::kLl128) return move_flagged<Ll128Cell>(task, step, tiles);
     }
@@ -361,9 +362,9 @@ class Interpreter {
     const uint32_t packs = ceil_div(slice.bytes, kPackBytes);
     const uint32_t aligned = is_slow_path(step) ? 0 : slice.bytes / kPackBytes;
 
-    if constexpr (!std::is_same_v<Format, NoFormat>) {
+    if constexpr (!std::is_void_v<Format>) {
       if (step.folds) {
-        constexpr int kUnroll = 4 / widening();
+        constexpr int kUnroll = 4 / kWidening;
         distribute_tiles<kUnroll>(0, aligned, tiles, [&](uint32_t at) {
           fold_tile<Format, AlignedAccess, kUnroll>(task, at, aligned);
         });
@@ -382,10 +383,9 @@ class Interpreter {
   __device__ __forceinline__ void move_flagged(const Task& task, const Step& step,
                                                uint32_t& tiles) const {
     using Access = FlaggedAccess<Cell>;
-    const uint32_t run = Cell::kProtocol == Protocol::kLl ? 1 : ll128_tiles_per_run(launch_.ranks);
-    const uint32_t end = round_up(ceil_div(task.bytes, Cell::kTileBytes), run) * kWarpSize;
-    if constexpr (!std::is_same_v<Format, NoFormat>) {
-      if constexpr (Cell::kProtocol == Protocol::kLl && widening() > 1) {
+    const uint32_t end = flagged_tiles(Cell::kProtocol, task.bytes, launch_.ranks) * kWarpSize;
+    if constexpr (!std::is_void_v<Format>) {
+      if constexpr (Cell::kProtocol == Protocol::kLl && kWidening > 1) {
         if (step.folds && is_slow_path(step)) {
           return distribute_tiles<1>(0, end, tiles,
                                      [&](uint32_t at) { fold_any_pack<Format, Access>(task, at); });

@@ -47,7 +47,7 @@ __device__ __forceinline__ void run_jobs(const Launch& launch) {
 template <Dtype kDtype, bool kCodes>
 struct InterpreterKernel {
   using Argument = Launch;
-  using Format = std::conditional_t<kDtype == Dtype::kOpaque, NoFormat, FormatOf<kDtype>>;
+  using Format = std::conditional_t<kDtype == Dtype::kOpaque, void, FormatOf<kDtype>>;
   __device__ __forceinline__ static void run(const Launch& launch) {
     run_jobs<Format, kCodes>(launch);
   }

@@ -27,17 +27,22 @@ const void* by_ranks(int ranks, const KernelFor& kernel_for) {
   return kernel_for(std::integral_constant<uint32_t, kMostRanksSpecialised>());
 }
 
-// Returns `kernel_for(format, size)`, with the format of `dtype` and with compiled_ranks(ranks) as
-// a compile-time constant. Null for a dtype that has no specialised reduction.
+// Returns `kernel_for(format)`, with the format of `dtype`. Null for a dtype that has no
+// specialised reduction.
+template <class KernelFor>
+const void* by_format(Dtype dtype, const KernelFor& kernel_for) {
+  if (dtype == Dtype::kFloat32) return kernel_for(FormatOf<Dtype::kFloat32>());
+  if (dtype == Dtype::kFloat16) return kernel_for(FormatOf<Dtype::kFloat16>());
+  if (dtype == Dtype::kBfloat16) return kernel_for(FormatOf<Dtype::kBfloat16>());
+  return nullptr;
+}
+
+// Returns `kernel_for(format, size)`, with the arguments of by_format() and by_ranks().
 template <class KernelFor>
 const void* by_format_and_ranks(Dtype dtype, int ranks, const KernelFor& kernel_for) {
-  const auto with = [&](auto format) {
+  return by_format(dtype, [&](auto format) {
     return by_ranks(ranks, [&](auto compiled) { return kernel_for(format, compiled); });
-  };
-  if (dtype == Dtype::kFloat32) return with(FormatOf<Dtype::kFloat32>());
-  if (dtype == Dtype::kFloat16) return with(FormatOf<Dtype::kFloat16>());
-  if (dtype == Dtype::kBfloat16) return with(FormatOf<Dtype::kBfloat16>());
-  return nullptr;
+  });
 }
 
 }  // namespace mycoll::device

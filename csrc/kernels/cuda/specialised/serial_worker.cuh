@@ -1,0 +1,256 @@
+// The specialised worker for small calls of a group that spans hosts. It runs a plan with one step
+// in each stage, such as a tree's or a ring's, on a single slice. It sends the same messages as the
+// interpreter, and folds in the same order.
+//
+// Such a call is a chain of hops, so what counts is the time from a message's arrival until the
+// next one leaves. Each warp therefore has its own run of the slice, whose slots are resolved
+// before it arrives, and which it polls while the first warp polls the headers.
+//
+// A link within the host is flagged: it carries LL or LL128, by `Cell`. One to another host is
+// plain: it carries Simple, through the proxy. In a call by Simple, all links are plain.
+#pragma once
+
+#include "kernels/cuda/fold.cuh"
+#include "kernels/cuda/specialised/serial_links.cuh"
+
+namespace mycoll::device {
+
+template <class Format, class Cell>
+class SerialWorker {
+ public:
+  // `links` is the worker's own shared memory, for kMostSerialLinks.
+  __device__ SerialWorker(const SerialLaunch& launch, SerialLink* links)
+      : launch_(launch), header_(launch.header), links_(links), control_(launch, links) {}
+
+  // Runs all steps on this worker's slice. Returns false, in all threads, after a fault.
+  __device__ __forceinline__ bool run() {
+#pragma unroll 1
+    for (uint32_t index = 0; index < launch_.step_count; ++index) {
+      const SerialStep& step = launch_.steps[index];
+      if (step.part.has_slice(worker_number()) && !run_step(step, index + 1 == launch_.step_count))
+        return false;
+    }
+    return true;
+  }
+
+ private:
+  static constexpr bool kIsLl = Cell::kProtocol == Protocol::kLl;
+  static constexpr uint32_t kTiles = serial_tiles_per_warp(Cell::kProtocol);
+  // LL128 carries no partials that are wider than the tensor's type.
+  static constexpr uint32_t kWidening = kIsLl ? widening_of<Format>() : 1;
+  static constexpr uint32_t kMostTiles = kTiles * kWidening;
+
+  // A thread's packs of one operand, one from each tile of its warp's run. Only a wide partial
+  // fills them all.
+  struct Run {
+    Pack packs[kMostTiles];
+  };
+
+  __device__ __forceinline__ bool run_step(const SerialStep& step, bool is_last) {
+    const Slice slice = step.part.slice(worker_number());
+    bytes_ = slice.bytes;
+    signature_ = launch_.signature.for_part(step.part.bytes);
+    const Run own = has_tensor_source(step) ? load_tensor(slice.data) : Run{};
+    const bool failed = is_first_warp() && !control_.open(step, signature_, Cell::kProtocol);
+    Run result{};
+    if (!sync_worker_unless(failed) || !combine_sources(step, own, result)) return false;
+    send(step, result);
+    if (is_first_warp()) control_.announce(step, signature_);
+    // This worker waits for no peer any more, and so can end even if the next kernel fills the GPU.
+    if (is_last) launch_dependents();
+    if (step.output != nullptr) store_tensor(step.output + (slice.data - step.part.data), result);
+    sync_worker();
+    if (is_first_warp()) control_.close(step, signature_, plain_bytes(step.sends_partials));
+    return true;
+  }
+
+  __device__ __forceinline__ static bool is_first_warp() { return threadIdx.x < kWarpSize; }
+  __device__ __forceinline__ static bool has(uint32_t links, uint32_t link) {
+    return (links >> link & 1) != 0;
+  }
+  __device__ __forceinline__ static bool has_tensor_source(const SerialStep& step) {
+    return __popc(step.incoming) < step.source_count;
+  }
+
+  // Calls `body(i, tile)` for each tile of this warp's run, with its number within the operand.
+  template <class Body>
+  __device__ __forceinline__ static void for_tiles(bool is_partial, const Body& body) {
+    const uint32_t tiles = is_partial ? kMostTiles : kTiles;
+    unrolled<kMostTiles>([&](uint32_t i) {
+      if (i < tiles) body(i, threadIdx.x / kWarpSize * tiles + i);
+    });
+  }
+  // The offset of this thread's pack in a tensor's slice or in a plain slot.
+  __device__ __forceinline__ static uint32_t pack_at(uint32_t tile) {
+    return tile * Cell::kTileBytes + Cell::pack_index() * kPackBytes;
+  }
+  // The offset of this thread's cell in a flagged slot.
+  __device__ __forceinline__ static uint32_t cell_at(uint32_t tile) {
+    return tile * Cell::kWireBytes + threadIdx.x % kWarpSize * kPackBytes;
+  }
+  __device__ __forceinline__ uint32_t plain_bytes(bool is_partial) const {
+    return is_partial && kWidening > 1 ? round_up(bytes_, kSlotGranule) * kWidening : bytes_;
+  }
+  // Whether flagged messages have cells for this warp.
+  __device__ __forceinline__ bool has_cells() const {
+    return threadIdx.x / kWarpSize * kTiles < flagged_tiles(Cell::kProtocol, bytes_, header_.ranks);
+  }
+
+  __device__ __forceinline__ Run load_tensor(const std::byte* slice) const {
+    Run run{};
+    for_tiles(false, [&](uint32_t i, uint32_t tile) {
+      if (pack_at(tile) < bytes_) run.packs[i] = load_within(slice, bytes_, pack_at(tile));
+    });
+    return run;
+  }
+  __device__ __forceinline__ void store_tensor(std::byte* slice, const Run& run) const {
+    for_tiles(false, [&](uint32_t i, uint32_t tile) {
+      if (pack_at(tile) < bytes_) store_within(slice, bytes_, pack_at(tile), run.packs[i]);
+    });
+  }
+
+  // Receives the step's sources, and folds them or copies the only one into `result`. Returns
+  // false, in all threads, after a fault.
+  __device__ __forceinline__ bool combine_sources(const SerialStep& step, const Run& own,
+                                                  Run& result) {
+    if constexpr (!std::is_void_v<Format>) {
+      if (step.folds) return fold(step, own, result);
+    }
+    Cell cells[1][kMostTiles] = {};
+    if (!receive(step, 0, own, cells)) return false;
+    unrolled<kTiles>([&](uint32_t i) { result.packs[i] = cells[0][i].pack; });
+    return true;
+  }
+
+  __device__ __forceinline__ bool fold(const SerialStep& step, const Run& own, Run& result) {
+    using Sum = Accumulator<Format, kTiles>;
+    Sum sum{};
+    Sum stack[kMostBatchSpills];
+    Sum* spill = stack;
+#pragma unroll 1
+    for (uint32_t first = 0; first < step.source_count; first += kFoldBatch) {
+      Cell cells[kFoldBatch][kMostTiles] = {};
+      if (!receive(step, first, own, cells)) return false;
+      const auto term_at = [&](uint32_t index) {
+        const uint32_t link = step.source(first + index);
+        Sum term;
+        if (kWidening > 1 && has(step.partials, link)) {
+          unrolled<kMostTiles>([&](uint32_t i) { term.set_wide(i, cells[index][i].pack); });
+        } else {
+          unrolled<kTiles>([&](uint32_t i) { term.set_narrow(i, cells[index][i].pack); });
+        }
+        term.scale_if(link == SerialStep::kTensor && step.scales_tensor, header_);
+        return term;
+      };
+      add_batch(sum, spill, term_at, first, step.source_count, header_.op);
+    }
+    if (step.sends_partials) {
+      unrolled<kMostTiles>([&](uint32_t i) { result.packs[i] = sum.wide(i); });
+    } else {
+      sum.finish(header_);
+      unrolled<kTiles>([&](uint32_t i) { result.packs[i] = sum.narrow(i); });
+    }
+    return true;
+  }
+
+  // Calls `body(index, link)` for those of the kCount sources from number `first` on that are among
+  // `links`.
+  template <uint32_t kCount, class Body>
+  __device__ __forceinline__ static void for_sources(const SerialStep& step, uint32_t first,
+                                                     uint32_t links, const Body& body) {
+    unrolled<kCount>([&](uint32_t index) {
+      if (const uint32_t link = step.source(first + index); has(links, link)) body(index, link);
+    });
+  }
+
+  // Waits for the kCount sources from number `first` on, and leaves their plain values in the packs
+  // of `cells`. The tensor's are those of `own`. Returns false, in all threads, after a fault.
+  template <uint32_t kCount>
+  __device__ __forceinline__ bool receive(const SerialStep& step, uint32_t first, const Run& own,
+                                          Cell (&cells)[kCount][kMostTiles]) const {
+    const uint32_t flagged = has_cells() ? step.incoming & ~launch_.plain_links : 0;
+    if (step.incoming != 0 && !sync_worker_unless(!await_messages(step, first, flagged, cells)))
+      return false;
+
+    for_sources<kCount>(
+        step, first, 1U << SerialStep::kTensor, [&](uint32_t index, uint32_t /*link*/) {
+          unrolled<kTiles>([&](uint32_t i) { cells[index][i].pack = own.packs[i]; });
+        });
+    for_sources<kCount>(step, first, flagged, [&](uint32_t index, uint32_t /*link*/) {
+      unrolled<kMostTiles>([&](uint32_t i) {
+        cells[index][i].drop_flags();
+        cells[index][i].pack = Cell::whole_of(cells[index][i].pack);
+      });
+    });
+    const uint32_t plain = step.incoming & launch_.plain_links;
+    for_sources<kCount>(step, first, plain, [&](uint32_t index, uint32_t link) {
+      const bool is_partial = has(step.partials, link);
+      for_tiles(is_partial, [&](uint32_t i, uint32_t tile) {
+        load_pack_if(pack_at(tile) < plain_bytes(is_partial),
+                     links_[link].incoming.data + pack_at(tile), cells[index][i].pack);
+      });
+    });
+    return true;
+  }
+
+  // Polls this warp's cells of the `flagged` links until they are complete. With the first batch of
+  // sources, the first warp also waits for all the step's headers. Returns false after a fault.
+  template <uint32_t kCount>
+  __device__ __forceinline__ bool await_messages(const SerialStep& step, uint32_t first,
+                                                 uint32_t flagged,
+                                                 Cell (&cells)[kCount][kMostTiles]) const {
+    uint32_t without_header = first == 0 && is_first_warp() ? step.incoming : 0;
+    bool agrees = true;
+    uint32_t awaited = 0;
+    const bool arrived = wait_for<true>(header_, signature_, awaited, [&] {
+      __syncwarp();  // An LL128 line must be read by one instruction.
+      for_sources<kCount>(step, first, flagged, [&](uint32_t index, uint32_t link) {
+        for_tiles(has(step.partials, link), [&](uint32_t i, uint32_t tile) {
+          cells[index][i].load_if(true, links_[link].incoming.data + cell_at(tile));
+        });
+      });
+      if (without_header != 0)
+        without_header = control_.poll_headers(without_header, signature_, agrees);
+
+      uint32_t incomplete = 0;
+      for_sources<kCount>(step, first, flagged, [&](uint32_t index, uint32_t link) {
+        for_tiles(has(step.partials, link), [&](uint32_t i, uint32_t /*tile*/) {
+          const uint32_t difference = cells[index][i].difference_from(links_[link].incoming.flag);
+          incomplete |= uint32_t{difference != 0} << link;
+        });
+      });
+      const uint32_t missing = without_header | or_across_warp(Cell::has_flag() ? incomplete : 0);
+      if (missing != 0) awaited = launch_.peers[__ffs(static_cast<int>(missing)) - 1].rank;
+      return missing == 0 || !agrees;
+    });
+    return arrived && agrees;
+  }
+
+  // Writes `run` to the slots of the step's destinations.
+  __device__ __forceinline__ void send(const SerialStep& step, const Run& run) const {
+#pragma unroll 1
+    for (uint32_t links = has_cells() ? step.outgoing : 0; links != 0; links &= links - 1) {
+      const uint32_t link = __ffs(static_cast<int>(links)) - 1;
+      const SerialLink::Slot slot = links_[link].outgoing;
+      for_tiles(step.sends_partials, [&](uint32_t i, uint32_t tile) {
+        if (has(launch_.plain_links, link)) {
+          store_pack_if(pack_at(tile) < plain_bytes(step.sends_partials), slot.data + pack_at(tile),
+                        run.packs[i]);
+        } else {
+          __syncwarp();  // An LL128 line must be written by one instruction.
+          Cell::send_if(true, slot.data + cell_at(tile), Cell::share_of(run.packs[i]), slot.flag);
+        }
+      });
+    }
+  }
+
+  const SerialLaunch& launch_;
+  const LaunchHeader& header_;
+  const SerialLink* links_;
+  SerialLinks control_;  // Used only by the first warp.
+  // Of the current step:
+  uint32_t bytes_ = 0;  // The size of its slice, in the tensor's own type.
+  Signature signature_{};
+};
+
+}  // namespace mycoll::device
