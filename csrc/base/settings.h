@@ -27,7 +27,7 @@ struct Tuning {
   uint32_t cpu_help_from = 1 << 20;  // Smaller calls would end before a helper thread woke.
 
   uint32_t cuda_lanes_per_block = 4;
-  uint32_t cuda_staging_bytes = 96 << 10;
+  uint32_t cuda_staging_bytes = 112 << 10;
   uint32_t cuda_slot_limit = 64 << 10;
   uint32_t cuda_shared_slot_limit = 32 << 10;  // If all ranks share one GPU.
   uint32_t cuda_min_slice = 1 << 10;

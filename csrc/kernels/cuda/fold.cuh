@@ -247,40 +247,22 @@ __device__ __forceinline__ void add_pairwise(Sum& sum, Sum*& spill, Sum term, ui
   }
 }
 
-// A fold fetches this many sources at once, or each would cost a full memory latency.
-inline constexpr uint32_t kFoldBatch = 4;
-// The depth of the stack that add_batch() needs: a batch is two levels of the pairwise tree.
-inline constexpr int kMostBatchSpills = kMostSpills - 2;
-
-// As add_pairwise(), for the batch of terms from number `first` on. `term(i)` returns the batch's
-// term i.
-template <class Sum, class Term>
-__device__ __forceinline__ void add_batch(Sum& sum, Sum*& spill, const Term& term, uint32_t first,
-                                          uint32_t count, ReduceOp op) {
-  Sum batch = term(0);
-  if (first + 1 < count) batch.absorb(term(1), op);
-  if (first + 2 < count) {
-    Sum right = term(2);
-    if (first + 3 < count) right.absorb(term(3), op);
-    batch.absorb(right, op);
-  }
-  add_pairwise(sum, spill, batch, first / kFoldBatch, ceil_div(count, kFoldBatch), op);
-}
-
 // Reduces one tile of the task's sources into all its destinations. Every port must hold elements
 // of the tensor's own size, so no widened partial sums.
 template <class Format, class Access, int kUnroll>
 __device__ __forceinline__ void fold_tile(const Task& task, uint32_t first, uint32_t end) {
   using Sum = Accumulator<Format, kUnroll>;
+  // Sources are fetched in batches, or each would cost a full memory latency.
+  constexpr uint32_t kBatch = 4;
   const ReduceOp op = task.launch.op;
   Sum sum{};
-  Sum stack[kMostBatchSpills];
+  Sum stack[kMostSpills - 2];  // A batch is two levels of the tree.
   Sum* spill = stack;
 #pragma unroll 1
-  for (uint32_t base = 0; base < task.sources; base += kFoldBatch) {
-    typename Access::Fetched fetched[kFoldBatch][kUnroll] = {};
+  for (uint32_t base = 0; base < task.sources; base += kBatch) {
+    typename Access::Fetched fetched[kBatch][kUnroll] = {};
 #pragma unroll
-    for (uint32_t s = 0; s < kFoldBatch; ++s) {
+    for (uint32_t s = 0; s < kBatch; ++s) {
       if (base + s >= task.sources) break;
       const Port port = task.ports[base + s];
       for_packs<kUnroll>(first, end, [&](int i, uint32_t index) {
@@ -297,7 +279,14 @@ __device__ __forceinline__ void fold_tile(const Task& task, uint32_t first, uint
       widened.scale_if(port.scaled, task.launch);
       return widened;
     };
-    add_batch(sum, spill, term, base, task.sources, op);
+    Sum batch = term(0);
+    if (base + 1 < task.sources) batch.absorb(term(1), op);
+    if (base + 2 < task.sources) {
+      Sum right = term(2);
+      if (base + 3 < task.sources) right.absorb(term(3), op);
+      batch.absorb(right, op);
+    }
+    add_pairwise(sum, spill, batch, base / kBatch, ceil_div(task.sources, kBatch), op);
   }
   if (!task.ports[task.sources].partial) sum.finish(task.launch);
   Pack packs[kUnroll];

@@ -78,7 +78,7 @@ TEST(Layouts, NarrowOnlyWherePcieIsTheLimit) {
   }
 }
 
-TEST(Layouts, OfferLlWithinHostsOnlyForPartsOfOneSlice) {
+TEST(Layouts, OfferLlWithinHostsOnlyForSmallParts) {
   const GroupTopology topology = topology_of(test::nvswitch_box(), 2, 4, true);
   Scheduler scheduler(nominal_caps({}, topology, true, Collective::kAllReduce), topology);
   for (const Dtype dtype : {Dtype::kFloat32, Dtype::kBfloat16}) {
@@ -94,6 +94,8 @@ TEST(Layouts, GiveNvLinkLargerSlotsThanRanksOfOneGpu) {
   const GroupTopology shared(Hosts::one(2), std::vector(2, by_nvlink.rank_topology(0)));
   EXPECT_EQ(fitted_to(by_nvlink, full, {}).slot_bytes, 64U << 10);
   EXPECT_EQ(fitted_to(shared, full, {}).slot_bytes, 32U << 10);
+  // With smaller ones, a full host would lose over a tenth of its rate to NVLink's latency.
+  EXPECT_EQ(cuda_layout({}, Hosts::one(8), Settings().max_ctas).slot_bytes, 16U << 10);
 }
 
 TEST(Layouts, GivePcieBlocksByItsRateAndLlOnlyForSmallCalls) {

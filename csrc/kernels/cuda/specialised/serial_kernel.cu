@@ -29,7 +29,7 @@ MYCOLL_DEFINE_SERIAL(Float16, FormatOf<Dtype::kFloat16>)
 MYCOLL_DEFINE_SERIAL(Bfloat16, FormatOf<Dtype::kBfloat16>)
 
 template <class Cell>
-const void* serial_kernel(Dtype dtype) {
+static const void* serial_kernel(Dtype dtype) {
   if (dtype == Dtype::kOpaque) return entry_point<SerialKernel<void, Cell>>();
   return by_format(dtype,
                    [](auto format) { return entry_point<SerialKernel<decltype(format), Cell>>(); });

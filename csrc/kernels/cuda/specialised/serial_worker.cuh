@@ -46,6 +46,15 @@ class SerialWorker {
     Pack packs[kMostTiles];
   };
 
+  // A source of the current step, and this thread's cells of it.
+  struct Source {
+    uint32_t link;    // Or SerialStep::kTensor.
+    bool is_flagged;  // And has cells for this warp.
+    bool is_partial;
+    SerialLink::Slot slot;
+    Cell cells[kMostTiles];
+  };
+
   __device__ __forceinline__ bool run_step(const SerialStep& step, bool is_last) {
     const Slice slice = step.part.slice(worker_number());
     bytes_ = slice.bytes;
@@ -112,37 +121,42 @@ class SerialWorker {
   // Receives the step's sources, and folds them or copies the only one into `result`. Returns
   // false, in all threads, after a fault.
   __device__ __forceinline__ bool combine_sources(const SerialStep& step, const Run& own,
-                                                  Run& result) {
+                                                  Run& result) const {
     if constexpr (!std::is_void_v<Format>) {
       if (step.folds) return fold(step, own, result);
     }
-    Cell cells[1][kMostTiles] = {};
-    if (!receive(step, 0, own, cells)) return false;
-    unrolled<kTiles>([&](uint32_t i) { result.packs[i] = cells[0][i].pack; });
+    result = own;
+    if (step.incoming == 0) return true;
+    Source only[1] = {source_at(step, 0)};
+    if (!receive(step.incoming, own, only)) return false;
+    unrolled<kTiles>([&](uint32_t i) { result.packs[i] = only[0].cells[i].pack; });
     return true;
   }
 
-  __device__ __forceinline__ bool fold(const SerialStep& step, const Run& own, Run& result) {
+  // Takes the sources two at a time. The cells of more would not fit the registers.
+  __device__ __forceinline__ bool fold(const SerialStep& step, const Run& own, Run& result) const {
     using Sum = Accumulator<Format, kTiles>;
+    const auto term_of = [&](const Source& source) {
+      Sum term;
+      if (kWidening > 1 && source.is_partial) {
+        unrolled<kMostTiles>([&](uint32_t i) { term.set_wide(i, source.cells[i].pack); });
+      } else {
+        unrolled<kTiles>([&](uint32_t i) { term.set_narrow(i, source.cells[i].pack); });
+      }
+      term.scale_if(source.link == SerialStep::kTensor && step.scales_tensor, header_);
+      return term;
+    };
     Sum sum{};
-    Sum stack[kMostBatchSpills];
+    Sum stack[kMostSpills - 1];  // A pair is one level of the tree.
     Sum* spill = stack;
+    const uint32_t count = step.source_count;
 #pragma unroll 1
-    for (uint32_t first = 0; first < step.source_count; first += kFoldBatch) {
-      Cell cells[kFoldBatch][kMostTiles] = {};
-      if (!receive(step, first, own, cells)) return false;
-      const auto term_at = [&](uint32_t index) {
-        const uint32_t link = step.source(first + index);
-        Sum term;
-        if (kWidening > 1 && has(step.partials, link)) {
-          unrolled<kMostTiles>([&](uint32_t i) { term.set_wide(i, cells[index][i].pack); });
-        } else {
-          unrolled<kTiles>([&](uint32_t i) { term.set_narrow(i, cells[index][i].pack); });
-        }
-        term.scale_if(link == SerialStep::kTensor && step.scales_tensor, header_);
-        return term;
-      };
-      add_batch(sum, spill, term_at, first, step.source_count, header_.op);
+    for (uint32_t first = 0; first < count; first += 2) {
+      Source pair[2] = {source_at(step, first), source_at(step, first + 1)};
+      if (!receive(first == 0 ? step.incoming : 0, own, pair)) return false;
+      Sum both = term_of(pair[0]);
+      if (first + 1 < count) both.absorb(term_of(pair[1]), header_.op);
+      add_pairwise(sum, spill, both, first / 2, ceil_div(count, 2U), header_.op);
     }
     if (step.sends_partials) {
       unrolled<kMostTiles>([&](uint32_t i) { result.packs[i] = sum.wide(i); });
@@ -153,74 +167,71 @@ class SerialWorker {
     return true;
   }
 
-  // Calls `body(index, link)` for those of the kCount sources from number `first` on that are among
-  // `links`.
-  template <uint32_t kCount, class Body>
-  __device__ __forceinline__ static void for_sources(const SerialStep& step, uint32_t first,
-                                                     uint32_t links, const Body& body) {
-    unrolled<kCount>([&](uint32_t index) {
-      if (const uint32_t link = step.source(first + index); has(links, link)) body(index, link);
-    });
+  __device__ __forceinline__ Source source_at(const SerialStep& step, uint32_t index) const {
+    const uint32_t link = step.source(index);
+    const bool is_flagged = has(step.incoming & ~launch_.plain_links, link) && has_cells();
+    return {link,
+            is_flagged,
+            has(step.partials, link),
+            has(step.incoming, link) ? links_[link].incoming : SerialLink::Slot{},
+            {}};
   }
 
-  // Waits for the kCount sources from number `first` on, and leaves their plain values in the packs
-  // of `cells`. The tensor's are those of `own`. Returns false, in all threads, after a fault.
+  // Waits for the headers of the links in `announced` and for `sources`, and leaves their plain
+  // values in the packs of their cells. The tensor's are those of `own`. Returns false, in all
+  // threads, after a fault.
   template <uint32_t kCount>
-  __device__ __forceinline__ bool receive(const SerialStep& step, uint32_t first, const Run& own,
-                                          Cell (&cells)[kCount][kMostTiles]) const {
-    const uint32_t flagged = has_cells() ? step.incoming & ~launch_.plain_links : 0;
-    if (step.incoming != 0 && !sync_worker_unless(!await_messages(step, first, flagged, cells)))
+  __device__ __forceinline__ bool receive(uint32_t announced, const Run& own,
+                                          Source (&sources)[kCount]) const {
+    if (!sync_worker_unless(!await_messages(is_first_warp() ? announced : 0, sources)))
       return false;
-
-    for_sources<kCount>(
-        step, first, 1U << SerialStep::kTensor, [&](uint32_t index, uint32_t /*link*/) {
-          unrolled<kTiles>([&](uint32_t i) { cells[index][i].pack = own.packs[i]; });
-        });
-    for_sources<kCount>(step, first, flagged, [&](uint32_t index, uint32_t /*link*/) {
-      unrolled<kMostTiles>([&](uint32_t i) {
-        cells[index][i].drop_flags();
-        cells[index][i].pack = Cell::whole_of(cells[index][i].pack);
-      });
-    });
-    const uint32_t plain = step.incoming & launch_.plain_links;
-    for_sources<kCount>(step, first, plain, [&](uint32_t index, uint32_t link) {
-      const bool is_partial = has(step.partials, link);
-      for_tiles(is_partial, [&](uint32_t i, uint32_t tile) {
-        load_pack_if(pack_at(tile) < plain_bytes(is_partial),
-                     links_[link].incoming.data + pack_at(tile), cells[index][i].pack);
+    unrolled<kCount>([&](uint32_t index) {
+      Source& source = sources[index];
+      for_tiles(source.is_partial, [&](uint32_t i, uint32_t tile) {
+        Cell& cell = source.cells[i];
+        if (source.is_flagged) {
+          cell.drop_flags();
+          cell.pack = Cell::whole_of(cell.pack);
+        } else if (source.link == SerialStep::kTensor) {
+          cell.pack = own.packs[i];
+        } else {
+          load_pack_if(pack_at(tile) < plain_bytes(source.is_partial),
+                       source.slot.data + pack_at(tile), cell.pack);
+        }
       });
     });
     return true;
   }
 
-  // Polls this warp's cells of the `flagged` links until they are complete. With the first batch of
-  // sources, the first warp also waits for all the step's headers. Returns false after a fault.
+  // Polls this warp's cells of the flagged `sources` until they are complete, and the headers of
+  // the links in `without_header` until they have come. Returns false after a fault.
   template <uint32_t kCount>
-  __device__ __forceinline__ bool await_messages(const SerialStep& step, uint32_t first,
-                                                 uint32_t flagged,
-                                                 Cell (&cells)[kCount][kMostTiles]) const {
-    uint32_t without_header = first == 0 && is_first_warp() ? step.incoming : 0;
+  __device__ __forceinline__ bool await_messages(uint32_t without_header,
+                                                 Source (&sources)[kCount]) const {
+    const auto for_cells = [&](const auto& body) {
+      unrolled<kCount>([&](uint32_t index) {
+        Source& source = sources[index];
+        if (!source.is_flagged) return;
+        for_tiles(source.is_partial,
+                  [&](uint32_t i, uint32_t tile) { body(source, source.cells[i], tile); });
+      });
+    };
     bool agrees = true;
     uint32_t awaited = 0;
     const bool arrived = wait_for<true>(header_, signature_, awaited, [&] {
       __syncwarp();  // An LL128 line must be read by one instruction.
-      for_sources<kCount>(step, first, flagged, [&](uint32_t index, uint32_t link) {
-        for_tiles(has(step.partials, link), [&](uint32_t i, uint32_t tile) {
-          cells[index][i].load_if(true, links_[link].incoming.data + cell_at(tile));
-        });
+      for_cells([&](const Source& source, Cell& cell, uint32_t tile) {
+        cell.load_if(true, source.slot.data + cell_at(tile));
       });
       if (without_header != 0)
         without_header = control_.poll_headers(without_header, signature_, agrees);
 
       uint32_t incomplete = 0;
-      for_sources<kCount>(step, first, flagged, [&](uint32_t index, uint32_t link) {
-        for_tiles(has(step.partials, link), [&](uint32_t i, uint32_t /*tile*/) {
-          const uint32_t difference = cells[index][i].difference_from(links_[link].incoming.flag);
-          incomplete |= uint32_t{difference != 0} << link;
-        });
+      for_cells([&](const Source& source, const Cell& cell, uint32_t /*tile*/) {
+        incomplete |= uint32_t{cell.difference_from(source.slot.flag) != 0} << source.link;
       });
       const uint32_t missing = without_header | or_across_warp(Cell::has_flag() ? incomplete : 0);
-      if (missing != 0) awaited = launch_.peers[__ffs(static_cast<int>(missing)) - 1].rank;
+      if (missing != 0) awaited = links_[__ffs(static_cast<int>(missing)) - 1].peer.rank;
       return missing == 0 || !agrees;
     });
     return arrived && agrees;
