@@ -17,7 +17,8 @@ constexpr Speeds kCudaSpeeds{
     .direct_ll = {.call = 1.2, .stage = 0.35, .message = 0.2},
     .direct_ll128 = {.call = 1, .stage = 0.55, .message = 0.19, .conversions = 0.5},
     .transfers = {.call = 1, .stage = 0.3, .message = 0.05},
-    .serial = {.call = 1.2, .stage = 1, .message = 0.15},
+    .serial_simple = {.call = 1.2, .stage = 1.8, .message = 0.15},
+    .serial_ll = {.call = 1.2, .stage = 1, .message = 0.15},
     .lane_bandwidth = 28,
     .memory_bandwidth = 3400};
 constexpr Speeds kStreamSpeeds{.simple = {.call = 5, .stage = 10, .operand = 5},

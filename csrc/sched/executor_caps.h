@@ -32,8 +32,10 @@ struct Speeds {
   Overheads direct_ll128 = {};
   // The transfer kernel.
   Overheads transfers = {};
-  // The serial kernel.
-  Overheads serial = {};
+  // The serial kernel, with Simple.
+  Overheads serial_simple = {};
+  // The serial kernel, with LL or LL128.
+  Overheads serial_ll = {};
   // GB/s of operands that one lane can read or write.
   double lane_bandwidth = std::numeric_limits<double>::infinity();
   // GB/s of operands that all lanes on a device can read or write together.

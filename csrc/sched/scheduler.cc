@@ -45,6 +45,16 @@ double cost_of(const Candidate& candidate, const CallShape& call_shape) {
          (is_charged ? nic->bytes / kSlowBytesPerMicrosecond : 0);
 }
 
+// Whether a call that spans hosts may use LL or LL128, as priced. They serve only the links within
+// a host, but their small slices are also those on the network, where each costs the proxy a frame
+// and none is coded. Only the serial kernel saves enough to pay for a few.
+bool suits_network(const Pricing& pricing, const CallShape& call_shape) {
+  constexpr uint64_t kMostSerialSlices = 4;
+  const bool is_serial = pricing.kernel().family == KernelChoice::kSerial;
+  return !is_lossy(call_shape.compression) &&
+         pricing.passes() <= (is_serial ? kMostSerialSlices : 1);
+}
+
 bool has_several_algorithms(Collective collective, const Hosts& hosts) {
   return std::ranges::count_if(kAlgorithms, [&](Algorithm algorithm) {
            return descriptor_of(algorithm).supports(collective, hosts);
@@ -160,27 +170,25 @@ std::vector<Protocol> Scheduler::protocols_for(const CallShape& call_shape, Algo
                                                const Workload& workload) const {
   const uint32_t widening = widening_of(call_shape.dtype, workload.has_partials());
   if (caps_.ll_payload_bytes < widening * kSlotGranule) return {Protocol::kSimple};
-  const uint64_t part_bytes = workload.pricing_for(call_shape, {algorithm}).part_bytes();
-  const auto is_interpreted = [&](Protocol protocol) {
-    return workload.pricing_for(call_shape, {algorithm, protocol}).kernel().family ==
-           KernelChoice::kInterpreter;
+  const auto pricing_for = [&](Protocol protocol) {
+    return workload.pricing_for(call_shape, {algorithm, protocol});
   };
-  // Across hosts, LL and LL128 serve only the links within a host, but their small slices would
-  // also be those on the network, and they are never coded. Only the serial kernel makes up for
-  // having several of them.
-  const bool gains_by_flags =
-      widening * part_bytes <= caps_.ll_payload_bytes ||
-      (part_bytes < caps_.least_coded_part && !is_interpreted(Protocol::kLl));
-  if (topology_.hosts().count() > 1 && (!gains_by_flags || is_lossy(call_shape.compression)))
-    return {Protocol::kSimple};
-  const bool has_ll128 =
-      caps_.ll128_payload_bytes > 0 && widening == 1 && topology_.supports_ll128();
+  const auto is_allowed = [&](Protocol protocol) {
+    return topology_.hosts().count() == 1 || suits_network(pricing_for(protocol), call_shape);
+  };
+  const bool has_ll128 = caps_.ll128_payload_bytes > 0 && widening == 1 &&
+                         is_allowed(Protocol::kLl128) && topology_.supports_ll128();
+  const Protocol ll_if_allowed = is_allowed(Protocol::kLl) ? Protocol::kLl : Protocol::kSimple;
+  if (caps_.forced_protocol == Protocol::kLl) return {ll_if_allowed};
   if (caps_.forced_protocol && (has_ll128 || *caps_.forced_protocol != Protocol::kLl128)) {
     return {*caps_.forced_protocol};
   }
   if (caps_.ll_limit != 0) {
-    return {part_bytes <= caps_.ll_limit ? Protocol::kLl : Protocol::kSimple};
+    const bool is_small = pricing_for(Protocol::kSimple).part_bytes() <= caps_.ll_limit;
+    return {is_small ? ll_if_allowed : Protocol::kSimple};
   }
+  std::vector protocols{Protocol::kSimple};
+  if (ll_if_allowed == Protocol::kLl) protocols.push_back(Protocol::kLl);
   // The two ends of a link must agree on the protocol without knowing whether the other parts of an
   // all_to_all are equal. If they are not, the interpreter runs it, and LL must pay there too.
   if (call_shape.collective == Collective::kAllToAll) {
@@ -191,12 +199,13 @@ std::vector<Protocol> Scheduler::protocols_for(const CallShape& call_shape, Algo
     };
     if (time_by(Protocol::kSimple) <= kLeastGain * time_by(Protocol::kLl))
       return {Protocol::kSimple};
-    return {Protocol::kSimple, Protocol::kLl};
+    return protocols;
   }
   // LL128 is a candidate only with a specialised kernel: the interpreter keeps too few 128-byte
   // lines in flight to gain by it.
-  if (has_ll128 && !is_interpreted(Protocol::kLl128)) return {kProtocols.begin(), kProtocols.end()};
-  return {Protocol::kSimple, Protocol::kLl};
+  if (has_ll128 && pricing_for(Protocol::kLl128).kernel().family != KernelChoice::kInterpreter)
+    protocols.push_back(Protocol::kLl128);
+  return protocols;
 }
 
 void Scheduler::add_variants(const CallShape& call_shape, Algorithm algorithm,

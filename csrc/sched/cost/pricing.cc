@@ -32,7 +32,8 @@ KernelChoice common_kernel(const PlanSummary& plans, const KernelInputs& inputs,
 
 Overheads overheads_of(const KernelChoice& kernel, Protocol protocol, Dtype dtype,
                        const Speeds& speeds) {
-  if (kernel.family == KernelChoice::kSerial) return speeds.serial;
+  if (kernel.family == KernelChoice::kSerial)
+    return protocol == Protocol::kSimple ? speeds.serial_simple : speeds.serial_ll;
   if (protocol == Protocol::kSimple) return speeds.simple;
   if (kernel.family == KernelChoice::kInterpreter) return speeds.ll;
   if (kernel.family == KernelChoice::kTransfer) return speeds.transfers;

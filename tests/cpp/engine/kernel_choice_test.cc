@@ -346,10 +346,15 @@ TEST(KernelChoice, SmallCallsAcrossHostsGetTheProtocolsOfOneHost) {
   using Choice = std::pair<Protocol, std::string_view>;
   using enum Protocol;
   EXPECT_EQ(choice_for(1 << 10, {}), Choice(kLl, "serial"));
+  Machine one_gpu = test::nvswitch_box();
+  one_gpu.gpus.resize(1);
+  EXPECT_EQ(choice_for(1 << 10, {}, 4, one_gpu), Choice(kLl, "serial"));  // It saves the fences.
   EXPECT_EQ(choice_for(1 << 10, {}, 1), Choice(kSimple, "serial"));
+  EXPECT_EQ(choice_for(32 << 10, kLl), Choice(kLl, "serial"));
+  EXPECT_EQ(choice_for(33 << 10, kLl), Choice(kSimple, "interpreter"));
   // These may be coded, which only the interpreter can do.
   EXPECT_EQ(choice_for(4 << 10, {}, 1), Choice(kSimple, "interpreter"));
-  EXPECT_EQ(choice_for(128 << 10, kLl128), Choice(kSimple, "interpreter"));
+  EXPECT_EQ(choice_for(64 << 10, kLl128), Choice(kSimple, "interpreter"));
 #ifdef __x86_64__  // Other processors do not get LL128.
   EXPECT_EQ(choice_for(60 << 10, kLl128), Choice(kLl128, "serial"));
 #endif

@@ -1,5 +1,6 @@
 """Faults of the network, and suspension, which only delay a job."""
 
+import os
 import re
 import textwrap
 
@@ -38,7 +39,10 @@ def _needs_namespaces(unavailable):
 
 def outputs_on(hosts, body, folder, device="cpu"):
     program = HELPERS + textwrap.dedent(body)
-    env = {"NCCL_IB_DISABLE": "1", "PYTHONPATH": str(ROOT / "tests/python/support")}
+    env = {
+        "NCCL_IB_DISABLE": "1",
+        "PYTHONPATH": f"{ROOT}/tests/python/support:{os.environ['PYTHONPATH']}",
+    }
     prefixes = [host.prefix for host in hosts]
     results = run_ranks(program, folder, device, len(hosts), env=env, prefixes=prefixes)
     assert_all_succeed(results)
