@@ -81,12 +81,19 @@ class SerialWorker {
     return __popc(step.incoming) < step.source_count;
   }
 
-  // Calls `body(i, tile)` for each tile of this warp's run, with its number within the operand.
+  // How many tiles a warp's run has.
+  __device__ __forceinline__ static uint32_t tiles_in(bool is_partial) {
+    return is_partial ? kMostTiles : kTiles;
+  }
+  // The number, within the operand, of tile `i` of this warp's run.
+  __device__ __forceinline__ static uint32_t tile_of(bool is_partial, uint32_t i) {
+    return threadIdx.x / kWarpSize * tiles_in(is_partial) + i;
+  }
+  // Calls `body(i, tile)` for each tile of this warp's run.
   template <class Body>
   __device__ __forceinline__ static void for_tiles(bool is_partial, const Body& body) {
-    const uint32_t tiles = is_partial ? kMostTiles : kTiles;
     unrolled<kMostTiles>([&](uint32_t i) {
-      if (i < tiles) body(i, threadIdx.x / kWarpSize * tiles + i);
+      if (i < tiles_in(is_partial)) body(i, tile_of(is_partial, i));
     });
   }
   // The offset of this thread's pack in a tensor's slice or in a plain slot.
@@ -185,22 +192,27 @@ class SerialWorker {
                                           Source (&sources)[kCount]) const {
     if (!sync_worker_unless(!await_messages(is_first_warp() ? announced : 0, sources)))
       return false;
-    unrolled<kCount>([&](uint32_t index) {
-      Source& source = sources[index];
-      for_tiles(source.is_partial, [&](uint32_t i, uint32_t tile) {
-        Cell& cell = source.cells[i];
-        if (source.is_flagged) {
-          cell.drop_flags();
-          cell.pack = Cell::whole_of(cell.pack);
-        } else if (source.link == SerialStep::kTensor) {
-          cell.pack = own.packs[i];
-        } else {
-          load_pack_if(pack_at(tile) < plain_bytes(source.is_partial),
-                       source.slot.data + pack_at(tile), cell.pack);
-        }
-      });
+    for_cells(sources, [&](Source& source, uint32_t i) {
+      Cell& cell = source.cells[i];
+      cell.drop_flags();
+      cell.pack = Cell::whole_of(cell.pack);
+      if (source.link == SerialStep::kTensor) cell.pack = own.packs[i];
+    });
+    for_cells(sources, [&](Source& source, uint32_t i) {
+      const uint32_t at = pack_at(tile_of(source.is_partial, i));
+      load_pack_if(has(launch_.plain_links, source.link) && i < tiles_in(source.is_partial) &&
+                       at < plain_bytes(source.is_partial),
+                   source.slot.data + at, source.cells[i].pack);
     });
     return true;
+  }
+
+  // Calls `body(source, i)` for each cell of each source, also for those that it does not use. The
+  // bodies predicate their loads, since behind a branch each would wait for the one before.
+  template <uint32_t kCount, class Body>
+  __device__ __forceinline__ static void for_cells(Source (&sources)[kCount], const Body& body) {
+    unrolled<kCount * kMostTiles>(
+        [&](uint32_t cell) { body(sources[cell / kMostTiles], cell % kMostTiles); });
   }
 
   // Polls this warp's cells of the flagged `sources` until they are complete, and the headers of
@@ -208,27 +220,24 @@ class SerialWorker {
   template <uint32_t kCount>
   __device__ __forceinline__ bool await_messages(uint32_t without_header,
                                                  Source (&sources)[kCount]) const {
-    const auto for_cells = [&](const auto& body) {
-      unrolled<kCount>([&](uint32_t index) {
-        Source& source = sources[index];
-        if (!source.is_flagged) return;
-        for_tiles(source.is_partial,
-                  [&](uint32_t i, uint32_t tile) { body(source, source.cells[i], tile); });
-      });
+    const auto is_polled = [](const Source& source, uint32_t i) {
+      return source.is_flagged && i < tiles_in(source.is_partial);
     };
     bool agrees = true;
     uint32_t awaited = 0;
     const bool arrived = wait_for<true>(header_, signature_, awaited, [&] {
       __syncwarp();  // An LL128 line must be read by one instruction.
-      for_cells([&](const Source& source, Cell& cell, uint32_t tile) {
-        cell.load_if(true, source.slot.data + cell_at(tile));
+      for_cells(sources, [&](Source& source, uint32_t i) {
+        source.cells[i].load_if(is_polled(source, i),
+                                source.slot.data + cell_at(tile_of(source.is_partial, i)));
       });
       if (without_header != 0)
         without_header = control_.poll_headers(without_header, signature_, agrees);
 
       uint32_t incomplete = 0;
-      for_cells([&](const Source& source, const Cell& cell, uint32_t /*tile*/) {
-        incomplete |= uint32_t{cell.difference_from(source.slot.flag) != 0} << source.link;
+      for_cells(sources, [&](const Source& source, uint32_t i) {
+        const bool is_stale = source.cells[i].difference_from(source.slot.flag) != 0;
+        incomplete |= uint32_t{is_polled(source, i) && is_stale} << source.link;
       });
       const uint32_t missing = without_header | or_across_warp(Cell::has_flag() ? incomplete : 0);
       if (missing != 0) awaited = links_[__ffs(static_cast<int>(missing)) - 1].peer.rank;
