@@ -62,7 +62,8 @@ std::unique_ptr<Link> CpuLinks::make_link(int peer, uint32_t lane) {
   if (hosts_.share_host(peer, group_.members.rank)) {
     return std::make_unique<ShmLink>(connector_[peer], layout_, lane, *doorbells_.of(peer));
   }
-  return std::make_unique<RemoteLink>(*remote(peer).stripes[stripe_of(lane)], lane);
+  return std::make_unique<RemoteLink>(*remote(peer).stripes[stripe_of(lane)], lane,
+                                      lane < kFirstCollectiveLane);
 }
 
 std::string_view CpuLinks::transport_to(int peer) const {
@@ -82,7 +83,10 @@ bool CpuLinks::poll_connections() {
   bool is_negotiating = false;
   for (Stripe& stripe : stripes_) {
     const std::unique_lock lock(stripe.mutex, std::try_to_lock);
-    moved |= lock && stripe.connections.poll(true);
+    if (lock) {
+      moved |= stripe.connections.poll(true);
+      stripe.connections.return_credit(false);
+    }
     is_negotiating |= lock ? stripe.connections.is_connecting() : is_negotiating_.load();
   }
   is_negotiating_ = is_negotiating;

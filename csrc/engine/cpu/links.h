@@ -66,14 +66,15 @@ class CpuLinks {
     if (stripe != 0) lock.lock();
     bool moved = served.connections.poll(false);
     moved |= work();
-    served.connections.return_credit(false);  // Nobody may poll again until the next call.
+    served.connections.return_credit(true);
     return moved || served.connections.advance_recalls();
   }
 
   // Whether a connection is being made, although no call may be waiting. Any thread may ask.
   [[nodiscard]] bool is_connecting() const;
   // Accepts the connections that peers have opened, and polls all stripes that no other thread is
-  // serving. Returns whether anything progressed.
+  // serving. Also returns their credit that has been held back. Returns whether anything
+  // progressed.
   bool poll_connections();
   // Closes the network connections in good order. To be called until it returns true: then the
   // peers have taken all that we sent, and closed their ends too.

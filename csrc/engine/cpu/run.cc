@@ -26,13 +26,14 @@ bool CpuRun::advance(CpuLane& lane) {
 }
 
 bool CpuRun::await_dispatch(CpuLane& lane) {
+  const bool is_reclaimed = lane.reclaim();  // First, so that any copying overlaps the sending.
   for (const Operand& operand : plan_->operands) {
     if (operand.kind != OperandKind::kPeer || lane[operand.index].has_dispatched()) continue;
     watch_.stalled(lane.health, operand.index, job_.awaited, is_awaited_);
     return false;
   }
   watch_.moved(lane.health);
-  return lane.reclaim();
+  return is_reclaimed;
 }
 
 bool CpuRun::run_pass(CpuLane& lane, bool may_receive) {

@@ -101,9 +101,9 @@ void Connection::time_deliveries() {
   meter_.observe(delivered, in_flight_.empty() ? now : in_flight_.front().sent_at, now);
 }
 
-void Connection::return_credit(bool may_wait) {
-  if (!owes_credit_ || (may_wait && !flow_.is_credit_urgent(kLeastTimedBytes))) return;
-  owes_credit_ = false;
+void Connection::return_credit(bool may_hold) {
+  if (!owes_credit_ || (may_hold && !owes_urgent_credit_ && !flow_.is_credit_urgent())) return;
+  owes_credit_ = owes_urgent_credit_ = false;
   if (!can_post()) return;
   credit_frames_.clear();
   for (uint32_t lane = 0; lane < staging_.layout.lanes; ++lane) {
@@ -204,8 +204,14 @@ bool Connection::advance_recalls() {
   return false;
 }
 
-void Connection::consume(uint32_t lane) {
-  ++flow_[lane].consumed;
+// The sender of a large message may be waiting for the acknowledgement, to end its loan. If we have
+// swapped ours for that message, the sender has done likewise.
+void Connection::consume(uint32_t lane, bool is_urgent) {
+  FlowControl::Lane& counts = flow_[lane];
+  const bool is_large = counts.frames[counts.consumed++ % kSlotDepth].bytes > kCheapCopyBytes;
+  const bool has_swapped = counts.acknowledged < counts.sent &&
+                           counts.outgoing[(counts.sent - 1) % kSlotDepth].is_in_inbox;
+  owes_urgent_credit_ |= is_urgent || (is_large && !has_swapped);
   owes_credit_ = true;
   schedule_.mark_busy(index_);
 }

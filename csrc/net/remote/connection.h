@@ -36,10 +36,10 @@ class Connection {
   // no transport works. A connection that cannot go on is only recorded with the Network, since the
   // peer may simply have finished.
   bool poll();
-  // Sends a credit-only frame on each lane whose consumed messages no frame has reported yet. If
-  // that `may_wait` for a later poll, the credit for small messages is held back until the peer
-  // needs it. Those frames would cost as much as the messages, and delay the next ones.
-  void return_credit(bool may_wait);
+  // Sends a credit-only frame on each lane whose consumed messages no frame has reported yet. If it
+  // `may_hold` them, it waits until the peer needs the credit: for small calls, those frames would
+  // cost as much as the messages, and a message of ours can often carry it instead.
+  void return_credit(bool may_hold);
   // Ends our side of the stream once all frames are dispatched, and returns whether the connection
   // has ended. Call it and poll() until it returns true.
   bool shut_down();
@@ -92,8 +92,8 @@ class Connection {
     return transport_->has_dispatched(flow_[lane].last_ticket);
   }
   // Frees the slot of the lane's oldest incoming message. The peer learns of it with our next
-  // message on that lane, or from return_credit().
-  void consume(uint32_t lane);
+  // message on that lane, or from return_credit(), which does not hold it back if it `is_urgent`.
+  void consume(uint32_t lane, bool is_urgent);
 
  private:
   // A message whose delivery is being timed.
@@ -150,6 +150,7 @@ class Connection {
   uint64_t replacements_seen_ = 0;                     // See Network::replacements().
   bool may_have_recalls_ = false;
   bool owes_credit_ = false;
+  bool owes_urgent_credit_ = false;
   bool has_shut_down_ = false;
   bool has_ended_ = false;
 };

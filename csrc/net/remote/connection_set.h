@@ -41,8 +41,8 @@ class ConnectionSet {
   [[nodiscard]] std::span<const size_t> polled() const { return schedule_.pass(); }
 
   // See Connection::return_credit().
-  void return_credit(bool may_wait) {
-    for (const size_t index : polled()) connections_[index].return_credit(may_wait);
+  void return_credit(bool may_hold) {
+    for (const size_t index : polled()) connections_[index].return_credit(may_hold);
   }
 
   // See Connection::advance_recalls().

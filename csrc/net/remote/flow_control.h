@@ -108,6 +108,7 @@ class FlowControl {
     lane.credited = frame.consumed;
     if (!frame.has_message()) return;
     ++unreported_arrivals_;
+    count_calls(lane, frame.signature.identity);
     lane.frames[lane.arrived++ % kSlotDepth] = frame;
     last_identity_ = frame.signature.identity;
   }
@@ -121,14 +122,15 @@ class FlowControl {
   }
 
   [[nodiscard]] bool owes_acknowledgement() const { return unreported_arrivals_ > 0; }
-  // Whether the peer may soon wait for credit: it has none left on a lane where we could return
-  // some, or it is sending messages of `large_bytes` or more, and so needs its whole window.
-  [[nodiscard]] bool is_credit_urgent(uint32_t large_bytes) const {
-    return std::ranges::any_of(lanes_, [&](const Lane& lane) {
-      return lane.arrived > lane.announced &&
-             (lane.frames[(lane.arrived - 1) % kSlotDepth].bytes >= large_bytes ||
-              (lane.arrived == lane.announced + kSlotDepth && lane.consumed > lane.announced));
-    });
+  // Whether the peer may soon wait for credit that we owe: it has none left on such a lane, or its
+  // present or last call has sent several messages on one lane, as a ring or a large call does.
+  [[nodiscard]] bool is_credit_urgent() const {
+    return calls_since_stream_ < 2 || std::ranges::any_of(
+                                          lanes_,
+                                          [](const Lane& lane) {
+                                            return lane.consumed > lane.announced &&
+                                                   lane.arrived == lane.announced + kSlotDepth;
+                                          });
   }
   [[nodiscard]] uint64_t frames_recorded() const { return frames_; }
   [[nodiscard]] bool has_peer_finished() const { return has_peer_finished_; }
@@ -167,6 +169,13 @@ class FlowControl {
   uint64_t take_last_identity() { return std::exchange(last_identity_, 0); }
 
  private:
+  // For a message of the call `identity` that is about to arrive on `lane`.
+  void count_calls(const Lane& lane, uint64_t identity) {
+    if (std::exchange(latest_call_, identity) != identity) ++calls_since_stream_;
+    if (lane.frames[(lane.arrived - 1) % kSlotDepth].signature.identity == identity)
+      calls_since_stream_ = 0;
+  }
+
   // What Lane::acknowledged will be for the lane of an incoming frame, once that is recorded.
   [[nodiscard]] uint64_t acknowledged_after(const Frame& frame) const {
     const auto oldest = unacknowledged_.begin();
@@ -182,6 +191,9 @@ class FlowControl {
   uint16_t unreported_arrivals_ = 0;
   uint64_t frames_ = 0;
   uint64_t last_identity_ = 0;
+  uint64_t latest_call_ = 0;
+  // The calls that have begun since the last one that sent several messages on one lane.
+  uint64_t calls_since_stream_ = 2;
   bool has_peer_finished_ = false;
 };
 

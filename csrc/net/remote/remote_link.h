@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "net/link.h"
 #include "net/remote/connection.h"
 #include "os/shared_memory.h"
@@ -10,11 +12,14 @@ namespace mycoll {
 // polled.
 class RemoteLink final : public Link, public CodingLink {
  public:
-  RemoteLink(Connection& connection, uint32_t lane)
+  // If it `is_prompt`, it returns credit at once, so that the peer can always send kSlotDepth
+  // messages while this rank is busy elsewhere.
+  RemoteLink(Connection& connection, uint32_t lane, bool is_prompt)
       : connection_(connection),
         counts_(connection[lane]),
         layout_(connection.staging().layout),
-        lane_(lane) {}
+        lane_(lane),
+        is_prompt_(is_prompt) {}
 
   bool can_send() override { return connection_.can_send(lane_); }
   [[nodiscard]] std::byte* outgoing_slot() const override { return outgoing(counts_.sent); }
@@ -41,7 +46,11 @@ class RemoteLink final : public Link, public CodingLink {
   [[nodiscard]] const std::byte* incoming_slot() const override {
     return connection_.staging().host + layout_.slot(lane_, counts_.consumed);
   }
-  void consume() override { connection_.consume(lane_); }
+  // Credit is held back only for a message of ours to carry, so not if traffic goes one way.
+  void consume() override {
+    const bool has_replied = std::exchange(sent_at_last_consume_, counts_.sent) != counts_.sent;
+    connection_.consume(lane_, is_prompt_ || !has_replied);
+  }
 
   CodingLink* coding() override { return this; }
   [[nodiscard]] LinkProfile profile() const override {
@@ -73,6 +82,8 @@ class RemoteLink final : public Link, public CodingLink {
   const FlowControl::Lane& counts_;
   LinkLayout layout_;
   uint32_t lane_;
+  bool is_prompt_;
+  uint64_t sent_at_last_consume_ = 0;
 };
 
 }  // namespace mycoll

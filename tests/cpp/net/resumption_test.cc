@@ -89,8 +89,8 @@ TEST(Resumption, APeerCannotAskForMessagesThatAreGoneOrWereNeverSent) {
 struct Acknowledgements : ::testing::Test {
   static constexpr LinkLayout kLayout{kProbeBytes, 2, kSlotGranule, 0};
 
-  Frame post_message(uint16_t lane) {
-    Frame frame{{7, 0}, 0, 0, lane, 0};
+  Frame post_message(uint16_t lane, uint64_t call = 7) {
+    Frame frame{{call, 0}, 0, 0, lane, 0};
     ++sender[lane].sent;
     sender.stamp(frame);
     return frame;
@@ -129,24 +129,28 @@ TEST_F(Acknowledgements, CannotRunAheadOfMessagesOrFallBehindCredit) {
   EXPECT_THROW(sender.record(reply(1, 1)), Error);
 }
 
-TEST_F(Acknowledgements, CreditIsUrgentOnlyIfThePeerMayWaitForIt) {
-  constexpr uint32_t kLarge = kSlotGranule;
-  for (const uint16_t lane : {0, 1}) receiver.record(post_message(lane));
+TEST_F(Acknowledgements, CreditIsUrgentOnceALaneIsFull) {
+  for (const uint16_t lane : {0, 1}) receiver.record(post_message(lane, 1));
   ++receiver[0].consumed;
-  EXPECT_FALSE(receiver.is_credit_urgent(kLarge));
-  receiver.record(post_message(1));
-  EXPECT_FALSE(receiver.is_credit_urgent(kLarge));  // That lane is full, but none has been read.
-  receiver.record(post_message(0));
-  EXPECT_TRUE(receiver.is_credit_urgent(kLarge));
-  sender.record(post_reply());
-  ++receiver[0].consumed;
-  sender.record(post_reply());
-  EXPECT_FALSE(receiver.is_credit_urgent(kLarge));
+  EXPECT_FALSE(receiver.is_credit_urgent());
+  receiver.record(post_message(1, 2));
+  EXPECT_FALSE(receiver.is_credit_urgent());  // That lane is full, but none has been read.
+  receiver.record(post_message(0, 3));
+  EXPECT_TRUE(receiver.is_credit_urgent());
+  post_reply();
+  EXPECT_FALSE(receiver.is_credit_urgent());
+}
 
-  Frame large = post_message(0);
-  large.bytes = kLarge;
-  receiver.record(large);
-  EXPECT_TRUE(receiver.is_credit_urgent(kLarge));
+// Otherwise a ring's third hop would wait for the credit that its second one sets off.
+TEST_F(Acknowledgements, CreditIsUrgentInAndJustAfterACallWithSeveralMessagesOnALane) {
+  std::vector<bool> urgent;
+  for (const uint64_t call : {1, 2, 2, 3, 4}) {
+    receiver.record(post_message(0, call));
+    ++receiver[0].consumed;
+    urgent.push_back(receiver.is_credit_urgent());
+    sender.record(post_reply());
+  }
+  EXPECT_EQ(urgent, std::vector({false, false, true, true, false}));
 }
 
 TEST_F(Acknowledgements, StartAfreshAfterABreak) {

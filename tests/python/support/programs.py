@@ -21,6 +21,7 @@ needs_libnccl = pytest.mark.skipif(not LIBNCCL.exists(), reason="mycoll was buil
 
 PRELUDE = """
 import faulthandler, gc, os, signal, sys, time, torch, torch.distributed as dist
+faulthandler.enable()
 faulthandler.register(signal.SIGUSR2, chain=True)  # For outcomes_of().
 gc.freeze()  # Or exiting would go through all of torch again.
 from datetime import timedelta

@@ -140,7 +140,7 @@ bool Proxy::forward_outgoing(Connection& connection, uint32_t lane) const {
   std::byte* outbox = connection.staging().host + layout.end();
   bool moved = false;
   const uint64_t consumed = acquire(at<uint64_t>(outbox, layout.credit(lane)));
-  for (; counts.consumed < consumed; moved = true) connection.consume(lane);
+  for (; counts.consumed < consumed; moved = true) connection.consume(lane, false);
 
   for (; connection.can_send(lane); moved = true) {
     auto& header = at<ProxyHeader>(outbox, layout.header(lane, counts.sent));
