@@ -28,13 +28,16 @@ MYCOLL_DEFINE_SERIAL(Float32, FormatOf<Dtype::kFloat32>)
 MYCOLL_DEFINE_SERIAL(Float16, FormatOf<Dtype::kFloat16>)
 MYCOLL_DEFINE_SERIAL(Bfloat16, FormatOf<Dtype::kBfloat16>)
 
+namespace {
+
 template <class Cell>
-static const void* serial_kernel(Dtype dtype) {
+const void* serial_kernel(Dtype dtype) {
   if (dtype == Dtype::kOpaque) return entry_point<SerialKernel<void, Cell>>();
   return by_format(dtype,
                    [](auto format) { return entry_point<SerialKernel<decltype(format), Cell>>(); });
 }
 
+}  // namespace
 }  // namespace device
 
 const void* serial_kernel(Protocol protocol, Dtype dtype) {
