@@ -54,6 +54,8 @@ bool CpuRun::run_pass(CpuLane& lane, bool may_receive) {
         return moved;
       }
       CpuStep ready(lane, job_, plan, stage_, step, slice_, fold_);
+      // In earlier passes, other lanes' messages often bring the acknowledgement for nothing.
+      if (slice_ + stride_ >= job_.slices && lane.links.crosses_network()) ready.swap_with_source();
       if (!ready.reclaim_targets()) return moved;  // No stall, since it depends on no peer.
       ready.run();
       watch_.moved(lane.health);

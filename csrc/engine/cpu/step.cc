@@ -1,6 +1,7 @@
 #include "engine/cpu/step.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "kernels/cpu/codec.h"
@@ -27,15 +28,17 @@ CpuStep::CpuStep(CpuLane& lane, const Job& job, const Plan& plan, size_t stage, 
       fold_(step.folds ? fold : nullptr) {}
 
 void CpuStep::swap_with_source() {
-  if (fold_ == nullptr || targets_.size() != 1 || targets_[0].kind == OperandKind::kPeer) return;
+  if (fold_ == nullptr || targets_.size() != 1 || targets_[0].kind == OperandKind::kPeer ||
+      std::ranges::any_of(sources_, &Operand::partial)) {
+    return;
+  }
   for (const Operand& source : sources_) {
-    if (source.kind == OperandKind::kPeer && !source.partial && displaced_ == nullptr)
+    if (source.kind == OperandKind::kPeer && displaced_ == nullptr)
       displaced_ = lane_.swap_loan(lane_[source.index], {address_of(targets_[0]), bytes_});
   }
 }
 
 bool CpuStep::reclaim_targets() {
-  if (lane_.links.crosses_network()) swap_with_source();
   return std::ranges::all_of(targets_, [&](const Operand& target) {
     return target.kind == OperandKind::kPeer || lane_.reclaim({address_of(target), bytes_});
   });
@@ -90,12 +93,39 @@ std::span<const std::byte> CpuStep::produce(const Operand& target) {
       link_to_code_for(target) != nullptr
           ? lane_.plain_values(sources_.size(), plain_bytes_of(target))
           : std::span(address_of(target), plain_bytes_of(target));
-  fold_({lane_.sources, result.data(), target.partial, bytes_ / size_of(job_.dtype), reduction.op,
-         reduction.factor, lane_.health.members().ranks, displaced_});
+  const Fold fold{lane_.sources,
+                  result.data(),
+                  target.partial,
+                  bytes_ / size_of(job_.dtype),
+                  reduction.op,
+                  reduction.factor,
+                  lane_.health.members().ranks};
+  if (displaced_ != nullptr) {
+    fold_and_displace(fold);
+  } else {
+    fold_(fold);
+  }
   if (job_.coding.quantises_results && !target.partial) {
     quantise_in_place(format_for(target, true), result);
   }
   return result;
+}
+
+// Goes through the first-level cache, piece by piece. A loop of its own would be faster, but the
+// compiler might order its operands otherwise, and two NaNs would then give other bits.
+void CpuStep::fold_and_displace(Fold fold) {
+  constexpr uint32_t kPieceBytes = 8 << 10;
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init)
+  alignas(64) std::array<std::byte, kPieceBytes> before;
+  for (uint32_t at = 0; at < bytes_; at += kPieceBytes) {
+    const uint32_t bytes = std::min(kPieceBytes, bytes_ - at);
+    copy({fold.destination, bytes}, before.data());
+    fold.count = bytes / size_of(job_.dtype);
+    fold_(fold);
+    copy({before.data(), bytes}, displaced_ + at);
+    fold.destination += bytes;
+    for (FoldSource& source : lane_.sources) source.data += bytes;
+  }
 }
 
 const std::byte* CpuStep::values_of(const Operand& source, std::byte* room) {

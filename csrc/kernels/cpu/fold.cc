@@ -144,14 +144,6 @@ class Folder {
   // peer's core overlap the stores.
   void fold_pair() const {
     std::byte* to = fold_.destination;
-    if (std::byte* displaced = fold_.displaced) {
-      return combine_pair(fold_.sources[0], fold_.sources[1], fold_.count,
-                          [to, displaced](size_t i, Wide sum) {
-                            const auto before = load<Narrow>(to, i);
-                            store(to, i, Format::narrow(sum));
-                            store(displaced, i, before);
-                          });
-    }
     combine_pair(fold_.sources[0], fold_.sources[1], fold_.count,
                  [to](size_t i, Wide sum) { store(to, i, Format::narrow(sum)); });
   }
@@ -228,10 +220,7 @@ class Folder {
       const int ranks = fold_.ranks;
       for (size_t i = 0; i < count; ++i) sum[i] = average(sum[i], ranks);
     }
-    const size_t at = begin_ * sizeof(Narrow);
-    if (fold_.displaced != nullptr)
-      std::memcpy(fold_.displaced + at, fold_.destination + at, count * sizeof(Narrow));
-    Converter::narrow(sum.data(), fold_.destination + at, count);
+    Converter::narrow(sum.data(), fold_.destination + begin_ * sizeof(Narrow), count);
   }
 
   const Fold& fold_;

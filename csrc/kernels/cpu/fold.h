@@ -25,9 +25,6 @@ struct Fold {
   ReduceOp op;
   double factor;  // PREMUL_SUM's.
   int ranks;      // AVG's divisor.
-  // If not null, gets the elements that `destination` had before. It may be a source. Only for a
-  // fold that finishes the reduction.
-  std::byte* displaced = nullptr;
 };
 
 using FoldFunction = void (*)(const Fold&);

@@ -155,7 +155,7 @@ bool Connection::reclaim(uint32_t lane, std::span<const std::byte> memory) {
 
 std::byte* Connection::swap_loan(uint32_t lane, std::span<const std::byte> memory) {
   FlowControl::Lane& counts = flow_[lane];
-  if (counts.acknowledged == counts.sent) return nullptr;
+  if (counts.acknowledged == counts.sent || memory.size() <= kCheapCopyBytes) return nullptr;
   FlowControl::Outgoing& loan = counts.outgoing[(counts.sent - 1) % kSlotDepth];
   if (loan.source != memory.data() || loan.frame.bytes != memory.size()) return nullptr;
   for (uint64_t earlier = counts.acknowledged; earlier + 1 < counts.sent; ++earlier) {

@@ -169,28 +169,6 @@ TEST(Fold, KeepsDenormalsOnAThreadThatFlushesThem) {
   EXPECT_EQ(std::bit_cast<uint32_t>(float{flushed}), 0U);
 }
 
-TEST(Fold, CanLeaveTheDestinationsOldElementsInASource) {
-  for_each_reduction([](Dtype dtype, ReduceOp op, std::vector<Bytes> inputs) {
-    for (const size_t terms : {3, 2}) {
-      inputs.resize(terms);
-      const Bytes before = inputs[0];
-      const Bytes expected = folded(dtype, best_simd(), op, inputs);
-      std::vector<Bytes> buffers = inputs;
-      std::vector<FoldSource> sources;
-      sources.reserve(terms);
-      for (const Bytes& one : buffers)
-        sources.push_back({one.data() + 1, false, op == ReduceOp::kPremulSum});
-      fold_function(dtype)({sources, buffers[0].data() + 1, false,
-                            (before.size() - 1) / size_of(dtype), op, 0.3, 3,
-                            buffers[1].data() + 1});
-      buffers[0][0] = expected[0];  // The byte ahead of the data.
-      buffers[1][0] = before[0];
-      EXPECT_TRUE(same(dtype, buffers[0], expected)) << terms;
-      EXPECT_TRUE(buffers[1] == before) << terms;
-    }
-  });
-}
-
 TEST(Fold, PassingAPartialOnLosesNothing) {
   for_each_reduction([](Dtype dtype, ReduceOp op, const std::vector<Bytes>& inputs) {
     const size_t count = (inputs[0].size() - 1) / size_of(dtype);
