@@ -47,8 +47,8 @@ class Link {
   virtual bool reclaim(std::span<const std::byte> /*memory*/) { return true; }
   // Ends the loan of exactly `memory` by moving it to incoming_slot(), and returns that slot. The
   // caller must put the payload there before it consumes the incoming message, which a fold into
-  // `memory` can do while both are in the cache. Returns null if that would not reclaim all of
-  // `memory`.
+  // `memory` can do while both are in the cache. Returns null if a plain copy would be as cheap, or
+  // if some of `memory` would stay on loan.
   virtual std::byte* swap_loan(std::span<const std::byte> /*memory*/) { return nullptr; }
   // Whether any lent payload has yet to be reclaimed.
   [[nodiscard]] virtual bool has_loans() const { return false; }
