@@ -254,7 +254,8 @@ TEST_P(LinksThatBorrow, SendALostMessageAgainFromTheSlotThatItWasSwappedInto) {
     EXPECT_GT(std::ranges::count_if(open_descriptors(), reset_connection), 0);
     Bytes payload = pattern(kSlotBytes, 7);
     link->lend({8, payload.size()}, payload);
-    EXPECT_EQ(link->swap_loan(std::span(payload).first(1)), nullptr);
+    for (const size_t bytes : {size_t{1}, payload.size() - 1})
+      EXPECT_EQ(link->swap_loan(std::span(payload).first(bytes)), nullptr) << bytes;
     std::byte* slot = link->swap_loan(payload);
     ASSERT_EQ(slot, link->incoming_slot());
     EXPECT_FALSE(link->has_loans());
