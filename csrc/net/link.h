@@ -43,13 +43,13 @@ class Link {
     return false;
   }
   // Asks for the lent payloads that overlap `memory`, or for all if it is empty, and returns
-  // whether their loans have ended. If not, ask again later: they end without the peer's help.
+  // whether their loans have ended. If not, ask again later: they end without the peer's help,
+  // once the messages are dispatched.
   virtual bool reclaim(std::span<const std::byte> /*memory*/) { return true; }
-  // Ends the loan of exactly `memory` by moving it to incoming_slot(), and returns that slot. The
-  // caller must put the payload there before it consumes the incoming message, which a fold into
-  // `memory` can do while both are in the cache. Returns null if a plain copy would be as cheap, or
-  // if some of `memory` would stay on loan.
-  virtual std::byte* swap_loan(std::span<const std::byte> /*memory*/) { return nullptr; }
+  // For an input that was lent for a fold which the peer makes too: says that `memory`, without
+  // having been reclaimed, now holds that fold's result. It stays on loan, and if the message is
+  // lost, the peer gets the result instead.
+  virtual void replace_by_result(std::span<const std::byte> /*memory*/) {}
   // Whether any lent payload has yet to be reclaimed.
   [[nodiscard]] virtual bool has_loans() const { return false; }
   // Whether all messages sent so far would reach the peer even if this process ended now.
@@ -63,6 +63,8 @@ class Link {
   // The payload of the next incoming message, valid until consume(). The link does not give its
   // length, which the receiver knows from its own plan.
   [[nodiscard]] virtual const std::byte* incoming_slot() const = 0;
+  // Whether that payload is a result in the place of the peer's input; see replace_by_result().
+  [[nodiscard]] virtual bool is_incoming_result() const { return false; }
   // Finishes with the next incoming message, and so lets the peer send another. This may change
   // outgoing_slot(), so send a payload that was built there first.
   virtual void consume() = 0;

@@ -150,7 +150,7 @@ bool CpuExecutor::drive() {
                            messages_.advance(finished_)};
       return std::ranges::any_of(all, std::identity());
     });
-    moved |= !finished_.empty();
+    moved = moved || !finished_.empty() || links_.advance_recalls(0);
     finish_requests(nullptr);
     return moved;
   } catch (const std::exception& error) {

@@ -37,10 +37,9 @@ class CpuLane {
     std::erase_if(borrowers_, [](const Link* link) { return !link->has_loans(); });
     return is_free;
   }
-
-  // Link::swap_loan(), if no other link can have borrowed `memory` too.
-  std::byte* swap_loan(Link& link, std::span<const std::byte> memory) {
-    return borrowers_.size() == 1 && borrowers_[0] == &link ? link.swap_loan(memory) : nullptr;
+  // See Link::replace_by_result().
+  void replace_by_result(std::span<const std::byte> memory) {
+    for (Link* link : borrowers_) link->replace_by_result(memory);
   }
 
   // The stripe of network connections that carries this lane. Only for a group that spans hosts.

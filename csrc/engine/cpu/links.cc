@@ -72,6 +72,12 @@ std::string_view CpuLinks::transport_to(int peer) const {
                                  : connector_[peer].transport;
 }
 
+bool CpuLinks::advance_recalls(int stripe) {
+  if (stripes_.empty()) return false;
+  const std::scoped_lock lock(stripes_[stripe].mutex);
+  return stripes_[stripe].connections.advance_recalls();
+}
+
 bool CpuLinks::is_connecting() const {
   return crosses_network() && (is_negotiating_ || network_->has_incoming());
 }

@@ -55,9 +55,8 @@ class CpuLinks {
   [[nodiscard]] std::string_view transport_to(int peer) const;
 
   // Polls a stripe's connections, runs `work` on its links, and then returns credit for the
-  // messages that were consumed. If nothing moved, it spends the time on loans that `work` is
-  // waiting to reclaim. Returns whether anything progressed. Helper threads may serve any stripe
-  // but 0, and must not make links.
+  // messages that were consumed. Returns whether anything progressed. Helper threads may serve any
+  // stripe but 0, and must not make links.
   template <class Work>
   bool serve(int stripe, const Work& work) {
     if (stripes_.empty()) return work();
@@ -67,8 +66,11 @@ class CpuLinks {
     bool moved = served.connections.poll(false);
     moved |= work();
     served.connections.return_credit(true);
-    return moved || served.connections.advance_recalls();
+    return moved;
   }
+  // See Connection::advance_recalls(). For a thread that may serve the stripe, and that has found
+  // nothing to do in any of its stripes.
+  bool advance_recalls(int stripe);
 
   // Whether a connection is being made, although no call may be waiting. Any thread may ask.
   [[nodiscard]] bool is_connecting() const;

@@ -48,6 +48,8 @@ class NetworkCollective final : public CpuCollective,
       moved |= advance_stripe(stripe);
       if (work.runs.empty()) --unfinished_;
     }
+    for (int stripe = 1; stripe < stripes_ && !moved; ++stripe)
+      moved = !work_.at(stripe).has_helper && links_.advance_recalls(stripe);
     return moved;
   }
 
@@ -95,7 +97,7 @@ class NetworkCollective final : public CpuCollective,
     if (work.runs.empty()) return;
     if (work_until(
             work.runs.front().lane, [&] { return work.runs.empty(); },
-            [&] { return advance_stripe(stripe); })) {
+            [&] { return advance_stripe(stripe) || links_.advance_recalls(stripe); })) {
       --unfinished_;
     }
     ProgressThread::instance().doorbell().ring();

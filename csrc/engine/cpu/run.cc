@@ -1,6 +1,7 @@
 #include "engine/cpu/run.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "engine/cpu/step.h"
@@ -17,7 +18,7 @@ CpuRun::CpuRun(Job job, uint64_t first_pass, uint32_t stride)
 bool CpuRun::advance(CpuLane& lane) {
   const uint64_t slice = slice_;
   const bool moved = slice_ < job_.slices && run_pass(lane, true);
-  // The next pass's first messages carry this one's credit and acknowledgements, which would
+  // The next pass's first messages carry this one's credit, which would
   // otherwise take frames of their own.
   if (slice_ != slice && slice_ < job_.slices && lane.links.crosses_network())
     run_pass(lane, false);
@@ -50,12 +51,13 @@ bool CpuRun::run_pass(CpuLane& lane, bool may_receive) {
         return moved;
       const Signature signature = job_.signature.for_part(part.bytes);
       if (const std::optional<int> peer = blocker(lane, step, signature)) {
-        if (!moved) watch_.stalled(lane.health, *peer, job_.awaited, is_awaited_);
-        return moved;
+        if (moved) return true;
+        watch_.stalled(lane.health, *peer, job_.awaited, is_awaited_);
+        // The last pass's loans would hold up the call's end, so this wait is used to end them.
+        if (slice_ + stride_ >= job_.slices) std::ignore = lane.reclaim();
+        return false;
       }
       CpuStep ready(lane, job_, plan, stage_, step, slice_, fold_);
-      // In earlier passes, other lanes' messages often bring the acknowledgement for nothing.
-      if (slice_ + stride_ >= job_.slices && lane.links.crosses_network()) ready.swap_with_source();
       if (!ready.reclaim_targets()) return moved;  // No stall, since it depends on no peer.
       ready.run();
       watch_.moved(lane.health);

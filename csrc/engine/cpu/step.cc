@@ -1,7 +1,6 @@
 #include "engine/cpu/step.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "kernels/cpu/codec.h"
@@ -25,20 +24,11 @@ CpuStep::CpuStep(CpuLane& lane, const Job& job, const Plan& plan, size_t stage, 
       extent_(job.part_of(plan.operands_of(stage)[step.extent])),
       slice_(slice),
       bytes_(extent_.slice(slice).bytes),
-      fold_(step.folds ? fold : nullptr) {}
-
-void CpuStep::swap_with_source() {
-  if (fold_ == nullptr || targets_.size() != 1 || targets_[0].kind == OperandKind::kPeer ||
-      std::ranges::any_of(sources_, &Operand::partial)) {
-    return;
-  }
-  for (const Operand& source : sources_) {
-    if (source.kind == OperandKind::kPeer && displaced_ == nullptr)
-      displaced_ = lane_.swap_loan(lane_[source.index], {address_of(targets_[0]), bytes_});
-  }
-}
+      fold_(step.folds ? fold : nullptr),
+      is_common_fold_(step.folds && plan.shape.kind == PlanShape::kOneShotAllReduce) {}
 
 bool CpuStep::reclaim_targets() {
+  if (is_common_fold_) return true;  // The result can stand in for the input that it overwrites.
   return std::ranges::all_of(targets_, [&](const Operand& target) {
     return target.kind == OperandKind::kPeer || lane_.reclaim({address_of(target), bytes_});
   });
@@ -57,6 +47,7 @@ void CpuStep::run() {
   const auto output = std::ranges::find(targets_, OperandKind::kOutput, &Operand::kind);
   const Operand& first = output != targets_.end() ? *output : targets_.front();
   const std::span<const std::byte> result = produce(first);
+  if (is_common_fold_) lane_.replace_by_result(result);
   const bool is_in_tensor = first.kind != OperandKind::kPeer ||
                             (fold_ == nullptr && sources_[0].kind != OperandKind::kPeer);
   if (first.kind != OperandKind::kPeer) consume_sources();
@@ -75,10 +66,10 @@ void CpuStep::run() {
 }
 
 std::span<const std::byte> CpuStep::produce(const Operand& target) {
-  if (fold_ == nullptr) {
-    if (target.kind == OperandKind::kPeer) return {values_of(sources_[0]), bytes_};
+  if (const Operand* source = finished_source()) {
+    if (target.kind == OperandKind::kPeer) return {values_of(*source), bytes_};
     std::byte* output = address_of(target);
-    copy({values_of(sources_[0], output), bytes_}, output);
+    copy({values_of(*source, output), bytes_}, output);
     return {output, bytes_};
   }
 
@@ -93,39 +84,24 @@ std::span<const std::byte> CpuStep::produce(const Operand& target) {
       link_to_code_for(target) != nullptr
           ? lane_.plain_values(sources_.size(), plain_bytes_of(target))
           : std::span(address_of(target), plain_bytes_of(target));
-  const Fold fold{lane_.sources,
-                  result.data(),
-                  target.partial,
-                  bytes_ / size_of(job_.dtype),
-                  reduction.op,
-                  reduction.factor,
-                  lane_.health.members().ranks};
-  if (displaced_ != nullptr) {
-    fold_and_displace(fold);
-  } else {
-    fold_(fold);
-  }
+  fold_({lane_.sources, result.data(), target.partial, bytes_ / size_of(job_.dtype), reduction.op,
+         reduction.factor, lane_.health.members().ranks});
   if (job_.coding.quantises_results && !target.partial) {
     quantise_in_place(format_for(target, true), result);
   }
   return result;
 }
 
-// Goes through the first-level cache, piece by piece. A loop of its own would be faster, but the
-// compiler might order its operands otherwise, and two NaNs would then give other bits.
-void CpuStep::fold_and_displace(Fold fold) {
-  constexpr uint32_t kPieceBytes = 8 << 10;
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init)
-  alignas(64) std::array<std::byte, kPieceBytes> before;
-  for (uint32_t at = 0; at < bytes_; at += kPieceBytes) {
-    const uint32_t bytes = std::min(kPieceBytes, bytes_ - at);
-    copy({fold.destination, bytes}, before.data());
-    fold.count = bytes / size_of(job_.dtype);
-    fold_(fold);
-    copy({before.data(), bytes}, displaced_ + at);
-    fold.destination += bytes;
-    for (FoldSource& source : lane_.sources) source.data += bytes;
+const Operand* CpuStep::finished_source() const {
+  for (const Operand& source : sources_) {
+    if (source.kind != OperandKind::kPeer || !lane_[source.index].is_incoming_result()) continue;
+    if (!is_common_fold_) {
+      lane_.health.fail(
+          concat(lane_.health.members().name(source.index), " sent a result where none is due"));
+    }
+    return &source;
   }
+  return fold_ == nullptr ? sources_.data() : nullptr;
 }
 
 const std::byte* CpuStep::values_of(const Operand& source, std::byte* room) {

@@ -15,23 +15,18 @@ class CpuStep {
   CpuStep(CpuLane& lane, const Job& job, const Plan& plan, size_t stage, const Step& step,
           uint64_t slice, FoldFunction fold);
 
-  // For a fold into memory that one of its sources' links has borrowed, as in an exchange between
-  // two ranks: has the link take the old values in the place of its message. If it does,
-  // reclaim_targets() succeeds, and run() must follow at once.
-  void swap_with_source();
-  // Asks for the memory that the step will write, and returns whether no link has it on loan.
+  // Asks for the memory that the step will write, and returns whether the links let it.
   [[nodiscard]] bool reclaim_targets();
   // Runs the step, whose messages must have arrived, whose links must have free slots, and whose
-  // targets must have been reclaimed. Throws a Fault if a coded message is malformed.
+  // targets must have been reclaimed. Throws a Fault if a message is malformed.
   void run();
 
  private:
   // Computes the step's result for `target`, and returns where it is: not in the target, if a link
   // can send it straight from the source or it has yet to be coded.
   std::span<const std::byte> produce(const Operand& target);
-  // Runs `fold`, whose sources are the lane's, and leaves its destination's old values in
-  // `displaced_`.
-  void fold_and_displace(Fold fold);
+  // The source that holds the step's result already, or null.
+  [[nodiscard]] const Operand* finished_source() const;
   // The plain values of a source. If they are coded, they are decoded to `room`, or to the lane's
   // scratch space if that is null.
   const std::byte* values_of(const Operand& source, std::byte* room = nullptr);
@@ -50,9 +45,10 @@ class CpuStep {
   std::span<const Operand> targets_;
   const Part& extent_;
   uint64_t slice_;
-  uint32_t bytes_;                  // Of the slice, in the tensor's own type.
-  FoldFunction fold_;               // Null if the step only copies.
-  std::byte* displaced_ = nullptr;  // If not null, the slot that gets the target's old values.
+  uint32_t bytes_;     // Of the slice, in the tensor's own type.
+  FoldFunction fold_;  // Null if the step only copies.
+  // Whether the step is a fold that all ranks make alike, from each other's inputs.
+  bool is_common_fold_;
 };
 
 }  // namespace mycoll

@@ -12,9 +12,9 @@ constexpr Duration kTimingInterval = std::chrono::microseconds(20);
 // A message that takes longer than this is on a slow link.
 constexpr Duration kSlowMessage = std::chrono::milliseconds(100);
 
-// Copying a payload of up to this size takes less time than a frame to acknowledge it.
+// Copying a payload of up to this size takes less time than a frame to credit it.
 constexpr uint32_t kCheapCopyBytes = 64 << 10;
-// What is copied of a recalled payload between two looks for its acknowledgement.
+// What is copied of a recalled payload between two looks for its credit.
 constexpr uint32_t kIdleCopyBytes = 32 << 10;
 
 constexpr std::chrono::seconds kTcpProbeInterval(1);
@@ -102,14 +102,7 @@ void Connection::time_deliveries() {
 }
 
 void Connection::return_credit(bool may_hold) {
-  if (!owes_credit_ || (may_hold && !owes_urgent_credit_ && !flow_.is_credit_urgent())) return;
-  owes_credit_ = owes_urgent_credit_ = false;
-  if (!can_post()) return;
-  credit_frames_.clear();
-  for (uint32_t lane = 0; lane < staging_.layout.lanes; ++lane) {
-    if (flow_[lane].announced < flow_[lane].consumed) credit_frames_.push_back(credit_frame(lane));
-  }
-  transport_->post_credits(credit_frames_);
+  if (owes_credit_ && (!may_hold || owes_urgent_credit_ || flow_.is_credit_urgent())) post_credit();
 }
 
 // Only half-closes the socket, and leaves it to poll() to see the peer's end. Closing a socket with
@@ -139,79 +132,67 @@ void Connection::send(uint32_t lane, const Signature& signature, const PayloadSi
 bool Connection::reclaim(uint32_t lane, std::span<const std::byte> memory) {
   FlowControl::Lane& counts = flow_[lane];
   bool is_free = true;
-  for (uint64_t message = counts.acknowledged; message < counts.sent; ++message) {
+  for (uint64_t message = counts.credited; message < counts.sent; ++message) {
     FlowControl::Outgoing& loan = counts.outgoing[message % kSlotDepth];
     if (!(memory.empty() ? loan.is_loan() : loan.borrows_from(memory))) continue;
-    if (loan.frame.bytes <= kCheapCopyBytes) {
-      copy_to_outbox(lane, message);
-    } else {
-      loan.is_recalled = may_have_recalls_ = true;
-      schedule_.mark_busy(index_);
-      is_free = false;
-    }
+    if (loan.frame.bytes <= kCheapCopyBytes && copy_to_outbox(lane, message)) continue;
+    loan.is_recalled = may_have_recalls_ = true;
+    schedule_.mark_busy(index_);
+    is_free = false;
   }
   return is_free;
 }
 
-std::byte* Connection::swap_loan(uint32_t lane, std::span<const std::byte> memory) {
+void Connection::replace_by_result(uint32_t lane, std::span<const std::byte> memory) {
   FlowControl::Lane& counts = flow_[lane];
-  if (counts.acknowledged == counts.sent || memory.size() <= kCheapCopyBytes) return nullptr;
-  FlowControl::Outgoing& loan = counts.outgoing[(counts.sent - 1) % kSlotDepth];
-  if (loan.source != memory.data() || loan.frame.bytes != memory.size()) return nullptr;
-  for (uint64_t earlier = counts.acknowledged; earlier + 1 < counts.sent; ++earlier) {
-    if (counts.outgoing[earlier % kSlotDepth].borrows_from(memory)) return nullptr;
+  for (uint64_t message = counts.credited; message < counts.sent; ++message) {
+    FlowControl::Outgoing& loan = counts.outgoing[message % kSlotDepth];
+    if (loan.source != memory.data()) continue;
+    loan.frame.is_result = 1;
+    loan.copied = 0;
   }
-  std::byte* slot = staging_.host + staging_.layout.slot(lane, counts.consumed);
-  loan = {.frame = loan.frame, .source = slot, .is_in_inbox = true};
-  return slot;
 }
 
 bool Connection::has_loans(uint32_t lane) const {
   const FlowControl::Lane& counts = flow_[lane];
-  for (uint64_t message = counts.acknowledged; message < counts.sent; ++message) {
+  for (uint64_t message = counts.credited; message < counts.sent; ++message) {
     if (counts.outgoing[message % kSlotDepth].is_loan()) return true;
   }
   return false;
 }
 
-void Connection::copy_to_outbox(uint32_t lane, uint64_t message, uint32_t limit) {
+bool Connection::copy_to_outbox(uint32_t lane, uint64_t message, uint32_t limit) {
   FlowControl::Outgoing& loan = flow_[lane].outgoing[message % kSlotDepth];
-  if (loan.source == nullptr) return;
+  // A transport may be sending from the slot what a result has replaced.
+  if (!loan.is_loan() || (loan.frame.is_result != 0 && !has_dispatched(lane))) return false;
   std::byte* slot = staging_.host + staging_.layout.end() + staging_.layout.slot(lane, message);
   const uint32_t bytes = std::min(limit, loan.frame.bytes - loan.copied);
   std::copy_n(loan.source + loan.copied, bytes, slot + loan.copied);
   loan.copied += bytes;
   if (loan.copied == loan.frame.bytes) loan.source = nullptr;
+  return true;
 }
 
 bool Connection::advance_recalls() {
   if (!may_have_recalls_) return false;
   for (uint32_t lane = 0; lane < staging_.layout.lanes; ++lane) {
     const FlowControl::Lane& counts = flow_[lane];
-    for (uint64_t message = counts.acknowledged; message < counts.sent; ++message) {
-      const FlowControl::Outgoing& loan = counts.outgoing[message % kSlotDepth];
-      if (loan.source == nullptr || !loan.is_recalled) continue;
-      // In an exchange the peer waits just as we do, so neither would send a frame otherwise.
-      if (flow_.owes_acknowledgement() && can_post()) {
-        post_credit(lane);
-      } else {
-        copy_to_outbox(lane, message, kIdleCopyBytes);
+    for (uint64_t message = counts.credited; message < counts.sent; ++message) {
+      if (counts.outgoing[message % kSlotDepth].is_recalled &&
+          copy_to_outbox(lane, message, kIdleCopyBytes)) {
+        return true;
       }
-      return true;
     }
   }
   may_have_recalls_ = false;
   return false;
 }
 
-// The sender of a large message may be waiting for the acknowledgement, to end its loan. If we have
-// swapped ours for that message, the sender has done likewise.
+// The sender of a large message may be waiting for its credit, to end its loan.
 void Connection::consume(uint32_t lane, bool is_urgent) {
   FlowControl::Lane& counts = flow_[lane];
   const bool is_large = counts.frames[counts.consumed++ % kSlotDepth].bytes > kCheapCopyBytes;
-  const bool has_swapped = counts.acknowledged < counts.sent &&
-                           counts.outgoing[(counts.sent - 1) % kSlotDepth].is_in_inbox;
-  owes_urgent_credit_ |= is_urgent || (is_large && !has_swapped);
+  owes_urgent_credit_ |= is_urgent || is_large;
   owes_credit_ = true;
   schedule_.mark_busy(index_);
 }
@@ -306,20 +287,16 @@ void Connection::adopt_transport(Negotiation& negotiation) {
 }
 
 void Connection::send_again(std::string_view peers_arrivals) {
-  flow_.resume(peers_arrivals);
   for (uint32_t lane = 0; lane < staging_.layout.lanes; ++lane) {
     FlowControl::Lane& counts = flow_[lane];
-    counts.last_ticket = 0;
-    if (counts.acknowledged < counts.sent && group_.settings.tuning.keeps_payloads == 0)
+    const uint64_t first = flow_.first_missing(lane, peers_arrivals);
+    if (first < counts.sent && group_.settings.tuning.keeps_payloads == 0)
       throw Error("messages were lost, and keeps_payloads is zero");
-    // The first frame returns all credit, ahead of the messages that the inbox may be keeping.
-    for (uint64_t message = counts.acknowledged; message < counts.sent; ++message) {
-      if (counts.outgoing[message % kSlotDepth].is_in_inbox) copy_to_outbox(lane, message);
-    }
-    for (uint64_t message = counts.acknowledged; message < counts.sent; ++message)
-      post_message(lane, message);
-    if (counts.consumed > 0) post_credit(lane);
+    counts.last_ticket = 0;
+    counts.announced = 0;  // Credit may have been lost too.
+    for (uint64_t message = first; message < counts.sent; ++message) post_message(lane, message);
   }
+  post_credit();
 }
 
 std::optional<Socket> Connection::take_path(int path) {
@@ -351,14 +328,15 @@ void Connection::post_message(uint32_t lane, uint64_t message) {
     in_flight_.push_back({counts.last_ticket, frame.bytes, Clock::now()});
 }
 
-Frame Connection::credit_frame(uint32_t lane) {
-  Frame frame{{}, 0, 0, static_cast<uint16_t>(lane), 0};
-  flow_.stamp(frame);
-  return frame;
-}
-
-void Connection::post_credit(uint32_t lane) {
-  if (can_post()) transport_->post(credit_frame(lane), 0, nullptr);
+void Connection::post_credit() {
+  owes_credit_ = owes_urgent_credit_ = false;
+  if (!can_post()) return;
+  credit_frames_.clear();
+  for (uint32_t lane = 0; lane < staging_.layout.lanes; ++lane) {
+    if (flow_[lane].announced < flow_[lane].consumed)
+      flow_.stamp(credit_frames_.emplace_back(Frame{{}, 0, 0, static_cast<uint16_t>(lane), 0}));
+  }
+  transport_->post_credits(credit_frames_);
 }
 
 void Connection::handle_break(const LinkError& error) {

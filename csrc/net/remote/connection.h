@@ -21,7 +21,7 @@ namespace mycoll {
 // does the flow control of the lanes that it carries. No function blocks, and one thread at a time
 // may use it.
 //
-// A message is kept until the peer has acknowledged it. So if the link breaks, the connection
+// A message is kept until the peer has consumed it. So if the link breaks, the connection
 // starts over with its next generation, learns what has arrived, and sends the rest again. Its
 // users only see a delay.
 class Connection {
@@ -69,21 +69,20 @@ class Connection {
   }
   // Sends a message; can_send() must be true. The payload is in the lane's next slot of the outbox
   // if `source` is null. If not, it is a loan of host memory, which must stay as it is until
-  // reclaim() returns true, swap_loan() has moved it, or copy_to_outbox() has copied it all.
+  // reclaim() returns true or copy_to_outbox() has copied it all; but see replace_by_result().
   void send(uint32_t lane, const Signature& signature, const PayloadSize& size,
             const std::byte* source);
-  // As Link::reclaim(). A loan ends when its message is acknowledged or has been copied to the
+  // As Link::reclaim(). A loan ends when its message is credited or has been copied to the
   // outbox. Small ones are copied at once, and large ones recalled: see advance_recalls().
   bool reclaim(uint32_t lane, std::span<const std::byte> memory);
-  // As Link::swap_loan(), for the lane's latest message. The payload is safe in the inbox for as
-  // long as it is needed: the peer may fill that slot again only after our credit, which follows
-  // the message.
-  std::byte* swap_loan(uint32_t lane, std::span<const std::byte> memory);
+  // As Link::replace_by_result().
+  void replace_by_result(uint32_t lane, std::span<const std::byte> memory);
   [[nodiscard]] bool has_loans(uint32_t lane) const;
-  // Copies up to `limit` further bytes of a lent payload to its slot.
-  void copy_to_outbox(uint32_t lane, uint64_t message, uint32_t limit = UINT32_MAX);
+  // Copies up to `limit` further bytes of a lent payload to its slot. Returns false if there are
+  // none, or the slot cannot take them yet.
+  bool copy_to_outbox(uint32_t lane, uint64_t message, uint32_t limit = UINT32_MAX);
   // Does a little towards ending a recalled loan, and returns false if there is none. To be called
-  // when the thread has nothing else to do: a busy thread then gets the acknowledgement instead of
+  // when the thread has nothing else to do: a busy thread then gets the credit instead of
   // copying, and an idle one never waits a round trip for it.
   bool advance_recalls();
   // Whether the lane's messages have all left this host. Also true if the connection has ended.
@@ -117,8 +116,7 @@ class Connection {
   [[nodiscard]] bool can_post() const { return transport_ && !farewell_ticket_; }
   // Posts a message that was given to send().
   void post_message(uint32_t lane, uint64_t message);
-  Frame credit_frame(uint32_t lane);
-  void post_credit(uint32_t lane);
+  void post_credit();
   void handle_break(const LinkError& error);
   // Drops the socket and the transport, to get new ones.
   void start_over(uint32_t generation);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <deque>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,8 +16,8 @@
 
 namespace mycoll {
 
-// The header that travels between hosts. It acknowledges messages, returns credit, and may announce
-// a message. It names no address: a lane's messages fill its slots in turn.
+// The header that travels between hosts. It returns credit, and may announce a message. It names no
+// address: a lane's messages fill its slots in turn.
 struct Frame {
   // The lane of a connection's last frame, which tells its orderly end from a broken link.
   static constexpr uint16_t kFarewell = UINT16_MAX;
@@ -28,10 +27,9 @@ struct Frame {
   uint32_t bytes;       // The payload's size on the wire: at most a slot.
   uint16_t lane;
   uint16_t is_coded : 1;
-  uint16_t is_split : 1 = 0;  // For TCP: the payload is spread over several paths.
-  // How many messages have arrived at the frame's sender since its last frame, on all lanes
-  // together. Flow control limits that to kSlotDepth for each lane.
-  uint16_t arrivals : 14 = 0;
+  uint16_t is_split : 1 = 0;   // For TCP: the payload is spread over several paths.
+  uint16_t is_result : 1 = 0;  // See Link::replace_by_result().
+  uint16_t unused : 13 = 0;    // Padding would leak memory.
 
   [[nodiscard]] bool has_message() const { return signature.identity != 0; }
   [[nodiscard]] uint32_t coded_bytes() const { return is_coded != 0 ? bytes : 0; }
@@ -47,9 +45,8 @@ class FlowControl {
     const std::byte* source;   // Null if the payload is in its outbox slot.
     uint32_t copied = 0;       // The bytes that have been copied from `source` to that slot.
     bool is_recalled = false;  // The owner of `source` is waiting to have it back.
-    bool is_in_inbox = false;  // `source` is no loan, but a slot; see Connection::swap_loan().
 
-    [[nodiscard]] bool is_loan() const { return source != nullptr && !is_in_inbox; }
+    [[nodiscard]] bool is_loan() const { return source != nullptr; }
     [[nodiscard]] bool borrows_from(std::span<const std::byte> memory) const {
       return is_loan() && source < memory.data() + memory.size() &&
              memory.data() < source + frame.bytes;
@@ -57,16 +54,15 @@ class FlowControl {
   };
 
   struct Lane {
-    uint64_t sent = 0;          // Our messages.
-    uint64_t acknowledged = 0;  // Our messages that are known to be complete in the peer's inbox.
-    uint64_t credited = 0;      // Our messages that the peer has consumed.
-    uint64_t arrived = 0;       // The peer's messages that are complete in our inbox.
-    uint64_t consumed = 0;      // The peer's messages that we have consumed.
-    uint64_t announced = 0;     // The value of `consumed` that the peer was last sent.
-    uint64_t last_ticket = 0;   // What NetTransport::post() returned for our last message.
+    uint64_t sent = 0;         // Our messages.
+    uint64_t credited = 0;     // Our messages that the peer has consumed.
+    uint64_t arrived = 0;      // The peer's messages that are complete in our inbox.
+    uint64_t consumed = 0;     // The peer's messages that we have consumed.
+    uint64_t announced = 0;    // The value of `consumed` that the peer was last sent.
+    uint64_t last_ticket = 0;  // What NetTransport::post() returned for our last message.
     // The frames of the messages in our inbox, by message number modulo kSlotDepth.
     std::array<Frame, kSlotDepth> frames{};
-    // Our messages that the peer may not have received, by number modulo kSlotDepth.
+    // Our messages that the peer may not have consumed, by number modulo kSlotDepth.
     std::array<Outgoing, kSlotDepth> outgoing{};
   };
 
@@ -76,7 +72,7 @@ class FlowControl {
   const Lane& operator[](uint32_t lane) const { return lanes_[lane]; }
 
   // The offset in the inbox at which an incoming frame's payload belongs. Throws an Error if the
-  // frame's lane, size or counts are out of range, or if the peer had no credit to send it.
+  // frame's lane, size or credit is out of range, or if the peer had no credit to send it.
   [[nodiscard]] uint32_t offset_of(const Frame& frame) const {
     if (frame.lane == Frame::kFarewell && frame.bytes == 0) return 0;
     if (frame.lane >= lanes_.size() ||
@@ -85,8 +81,7 @@ class FlowControl {
           concat("a frame of ", frame.bytes, " bytes for lane ", frame.lane, " is out of bounds"));
     }
     const Lane& lane = lanes_[frame.lane];
-    if (frame.arrivals > unacknowledged_.size() || frame.consumed < lane.credited ||
-        frame.consumed > acknowledged_after(frame) ||
+    if (frame.consumed < lane.credited || frame.consumed > lane.sent ||
         (frame.has_message() && lane.arrived == lane.announced + kSlotDepth)) {
       throw Error("a frame breaks the rules of flow control");
     }
@@ -101,27 +96,20 @@ class FlowControl {
     has_peer_finished_ = frame.lane == Frame::kFarewell;
     if (has_peer_finished_) return;
     Lane& lane = lanes_[frame.lane];
-    for (int left = frame.arrivals; left > 0; --left) {
-      ++lanes_[unacknowledged_.front()].acknowledged;
-      unacknowledged_.pop_front();
-    }
     lane.credited = frame.consumed;
     if (!frame.has_message()) return;
-    ++unreported_arrivals_;
     count_calls(lane, frame.signature.identity);
     lane.frames[lane.arrived++ % kSlotDepth] = frame;
     last_identity_ = frame.signature.identity;
   }
 
-  // Fills in the counts of an outgoing frame. Frames must be posted in the order of these calls.
+  // Has an outgoing frame return its lane's credit. Frames must be posted in the order of these
+  // calls.
   void stamp(Frame& frame) {
     Lane& lane = lanes_[frame.lane];
     frame.consumed = lane.announced = lane.consumed;
-    frame.arrivals = std::exchange(unreported_arrivals_, 0);
-    if (frame.has_message()) unacknowledged_.push_back(frame.lane);
   }
 
-  [[nodiscard]] bool owes_acknowledgement() const { return unreported_arrivals_ > 0; }
   // Whether the peer may soon wait for credit that we owe: it has none left on such a lane, or its
   // present or last call has sent several messages on one lane, as a ring or a large call does.
   [[nodiscard]] bool is_credit_urgent() const {
@@ -139,29 +127,23 @@ class FlowControl {
     return std::ranges::all_of(lanes_, [](const Lane& lane) { return lane.credited == lane.sent; });
   }
 
-  // How many messages have arrived on each lane, for the peer's resume(). The lowest byte of
+  // How many messages have arrived on each lane, for the peer's first_missing(). The lowest byte of
   // a count is enough, since the peer is at most kSlotDepth ahead.
   [[nodiscard]] std::string arrivals() const {
     std::string counts;
     for (const Lane& lane : lanes_) counts += static_cast<char>(lane.arrived);
     return counts;
   }
-  // Starts a new stream of frames, once the two ends have exchanged their arrivals(). Each lane's
-  // messages from `acknowledged` on must then be sent again. Throws an Error if the peer asks for
-  // one that it has acknowledged, or claims one that was never sent.
-  void resume(std::string_view peers_arrivals) {
-    constexpr const char* kRefusal =
-        "the peer's count of messages breaks the rules of flow control";
-    if (peers_arrivals.size() != lanes_.size()) throw Error(kRefusal);
-    for (size_t index = 0; index < lanes_.size(); ++index) {
-      Lane& lane = lanes_[index];
+  // The number of the lane's first message that the peer lacks after a break. Throws an Error if
+  // the peer asks for one that it has consumed, or claims one that was never sent.
+  [[nodiscard]] uint64_t first_missing(uint32_t lane, std::string_view peers_arrivals) const {
+    const Lane& counts = lanes_[lane];
+    if (peers_arrivals.size() == lanes_.size()) {
       const auto missing =
-          static_cast<uint8_t>(lane.sent - static_cast<uint8_t>(peers_arrivals[index]));
-      if (missing > lane.sent - lane.acknowledged) throw Error(kRefusal);
-      lane.acknowledged = lane.sent - missing;
+          static_cast<uint8_t>(counts.sent - static_cast<uint8_t>(peers_arrivals[lane]));
+      if (missing <= counts.sent - counts.credited) return counts.sent - missing;
     }
-    unacknowledged_.clear();
-    unreported_arrivals_ = 0;
+    throw Error("the peer's count of messages breaks the rules of flow control");
   }
 
   // The Signature::identity of the latest message to arrive, or zero if none has since the last
@@ -176,19 +158,8 @@ class FlowControl {
       calls_since_stream_ = 0;
   }
 
-  // What Lane::acknowledged will be for the lane of an incoming frame, once that is recorded.
-  [[nodiscard]] uint64_t acknowledged_after(const Frame& frame) const {
-    const auto oldest = unacknowledged_.begin();
-    return lanes_[frame.lane].acknowledged +
-           std::count(oldest, oldest + frame.arrivals, frame.lane);
-  }
-
   LinkLayout layout_;
   std::vector<Lane> lanes_;
-  // The lanes of our posted messages that the peer has yet to acknowledge, oldest first. Messages
-  // arrive in this order, so a count tells which ones have.
-  std::deque<uint16_t> unacknowledged_;
-  uint16_t unreported_arrivals_ = 0;
   uint64_t frames_ = 0;
   uint64_t last_identity_ = 0;
   uint64_t latest_call_ = 0;

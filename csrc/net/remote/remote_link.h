@@ -35,8 +35,8 @@ class RemoteLink final : public Link, public CodingLink {
   bool reclaim(std::span<const std::byte> memory) override {
     return connection_.reclaim(lane_, memory);
   }
-  std::byte* swap_loan(std::span<const std::byte> memory) override {
-    return connection_.swap_loan(lane_, memory);
+  void replace_by_result(std::span<const std::byte> memory) override {
+    connection_.replace_by_result(lane_, memory);
   }
   [[nodiscard]] bool has_loans() const override { return connection_.has_loans(lane_); }
   [[nodiscard]] bool has_dispatched() const override { return connection_.has_dispatched(lane_); }
@@ -46,6 +46,7 @@ class RemoteLink final : public Link, public CodingLink {
   [[nodiscard]] const std::byte* incoming_slot() const override {
     return connection_.staging().host + layout_.slot(lane_, counts_.consumed);
   }
+  [[nodiscard]] bool is_incoming_result() const override { return incoming().is_result != 0; }
   // Credit is held back only for a message of ours to carry, so not if traffic goes one way.
   void consume() override {
     const bool has_replied = std::exchange(sent_at_last_consume_, counts_.sent) != counts_.sent;

@@ -34,7 +34,9 @@ struct End {
   void await(const Condition& is_met) {
     const Clock::time_point deadline = deadline_after(kTimeout);
     while (true) {
-      for (int stripe = 0; stripe < 2; ++stripe) links.serve(stripe, [] { return false; });
+      for (int stripe = 0; stripe < 2; ++stripe) {
+        if (!links.serve(stripe, [] { return false; })) links.advance_recalls(stripe);
+      }
       if (is_met()) return;
       if (Clock::now() > deadline) throw Error("waited in vain");
       if (!links.poll_connections()) std::this_thread::yield();
@@ -218,69 +220,74 @@ TEST_P(LinksThatBorrow, PutOffCopyingOnlyLargeLoansThatAreAskedFor) {
   });
 }
 
-TEST_P(LinksThatBorrow, EndALoanWithoutACopyOnceItHasArrived) {
-  std::latch checked(2);
+TEST_P(LinksThatBorrow, EndALoanOnceItIsConsumed) {
   on_both_ends([&](End& end) {
     const std::unique_ptr<Link> link = end.link();
-    const std::unique_ptr<Link> beside = end.link(2);
     const Bytes payload = pattern(kSlotBytes, 1);
-    if (end.rank == 0) {
-      end.await([&] { return link->can_send(); });
-      link->lend({1, payload.size()}, payload);
-      end.expect(*beside, 7, {});
-      EXPECT_FALSE(link->has_loans());
-      EXPECT_TRUE(link->reclaim(payload));
-    } else {
-      end.await([&] { return link->has_arrived(); });
-      end.send(*beside, 7, {});
-    }
-    end.meet(checked);
-    if (end.rank == 1) end.expect(*link, 0, payload);
+    if (end.rank == 1) return end.expect(*link, 0, payload);
+    end.await([&] { return link->can_send(); });
+    EXPECT_TRUE(link->lend({1, payload.size()}, payload));
+    end.await([&] { return !link->has_loans(); });  // Nobody has asked for it, so it is not copied.
   });
 }
 
-TEST_P(LinksThatBorrow, SendALostMessageAgainFromTheSlotThatItWasSwappedInto) {
-  std::latch has_arrived(2);
-  on_both_ends([&](End& end) {
-    const std::unique_ptr<Link> link = end.link();
-    if (end.rank == 1) {
-      end.send(*link, 0, pattern(kSlotBytes, 0));
-      end.meet(has_arrived);
-      for (const uint64_t number : {1, 2}) end.send(*link, number, pattern(kSlotBytes, number));
-      return end.expect(*link, 7, pattern(kSlotBytes, 7));
-    }
-    end.await([&] { return link->has_arrived(); });
-    end.meet(has_arrived);
-    EXPECT_GT(std::ranges::count_if(open_descriptors(), reset_connection), 0);
-    Bytes payload = pattern(kSlotBytes, 7);
-    link->lend({8, payload.size()}, payload);
-    for (const size_t bytes : {size_t{1}, payload.size() - 1})
-      EXPECT_EQ(link->swap_loan(std::span(payload).first(bytes)), nullptr) << bytes;
-    std::byte* slot = link->swap_loan(payload);
-    ASSERT_EQ(slot, link->incoming_slot());
-    EXPECT_FALSE(link->has_loans());
-    std::swap_ranges(payload.begin(), payload.end(), slot);
-    link->consume();
-    for (const uint64_t number : {1, 2}) end.expect(*link, number, pattern(kSlotBytes, number));
-  });
-}
-
-TEST_P(LinksThatBorrow, AcknowledgeWhileWaitingForALoan) {
+TEST_P(LinksThatBorrow, SendTheResultInThePlaceOfALostInput) {
   std::latch connected(2);
-  std::latch stopped_polling(2);
-  std::latch checked(2);
   on_both_ends([&](End& end) {
     const std::unique_ptr<Link> link = end.link();
-    const Bytes payload = pattern(kSlotBytes, 1);
     end.await([&] { return link->can_send(); });
     end.meet(connected);
-    stopped_polling.arrive_and_wait();  // So that neither message acknowledges the other.
+    if (end.rank == 1) {
+      for (const uint64_t number : {0, 1}) {
+        end.await([&] { return link->has_arrived(); });
+        EXPECT_EQ(link->is_incoming_result(), number == 0);
+        end.expect(*link, number, pattern(kSlotBytes, 7 + number));
+      }
+      return;
+    }
+    EXPECT_GT(std::ranges::count_if(open_descriptors(), reset_connection), 0);
+    Bytes replaced = pattern(kSlotBytes, 1);
+    const Bytes kept = pattern(kSlotBytes, 8);
+    link->lend({1, replaced.size()}, replaced);
+    link->lend({2, kept.size()}, kept);
+    std::ranges::copy(pattern(kSlotBytes, 7), replaced.begin());
+    link->replace_by_result(replaced);
+    end.await([&] { return link->reclaim({}); });
+  });
+}
+
+// The socket takes only a little at once, so the rest of the input waits in the slot.
+TEST_P(LinksThatBorrow, KeepAResultWholeWithoutDisturbingTheInputOnItsWay) {
+  std::latch connected(2);
+  std::latch stopped_polling(2);
+  std::latch replaced(1);
+  std::latch reclaimed(2);
+  on_both_ends([&](End& end) {
+    const std::unique_ptr<Link> link = end.link();
+    end.await([&] { return link->can_send(); });
+    end.meet(connected);
+    stopped_polling.arrive_and_wait();
+    if (end.rank == 1) {
+      replaced.wait();
+      end.meet(reclaimed);
+      end.await([&] { return link->has_arrived(); });
+      EXPECT_FALSE(link->is_incoming_result());
+      return end.expect(*link, 0, pattern(kSlotBytes, 1));
+    }
+    for (const int number : open_descriptors()) shrink_send_buffer(number);
+    Bytes payload = pattern(kSlotBytes, 1);
+    const std::byte* slot = link->outgoing_slot();
     link->lend({1, payload.size()}, payload);
-    end.await([&] { return link->has_arrived(); });
-    // Rank 0 does not ask for its loan, so only an acknowledgement can end that.
-    end.await([&] { return end.rank == 0 ? !link->has_loans() : link->reclaim(payload); });
-    end.meet(checked);
-    end.expect(*link, 0, payload);
+    EXPECT_FALSE(link->reclaim({}));
+    EXPECT_TRUE(end.links.advance_recalls(0));  // A piece of the input is copied.
+    std::ranges::copy(pattern(kSlotBytes, 2), payload.begin());
+    link->replace_by_result(payload);
+    while (end.links.advance_recalls(0)) {
+    }
+    replaced.count_down();
+    end.await([&] { return link->reclaim({}); });
+    EXPECT_TRUE(std::equal(payload.begin(), payload.end(), slot));
+    end.meet(reclaimed);
   });
 }
 

@@ -3,6 +3,7 @@
 #include <latch>
 #include <random>
 
+#include "engine/cpu/run.h"
 #include "net/remote/flow_control.h"
 #include "support/resets.h"
 #include "support/threads.h"
@@ -71,25 +72,103 @@ TEST(Resumption, ResultsStayExactThroughResetsAtRandomMoments) {
   }
 }
 
+// One of two ranks, which runs a call's single pass step by step.
+struct SteppedRank {
+  SteppedRank(Store& store, const GroupRanks& members)
+      : context(store, members, settings(), kTimeout),
+        links(context, make_shm_transport()),
+        lane(context.health(), links, CpuLinks::kFirstCollectiveLane),
+        link(lane[1 - members.rank]),
+        planner(members.rank, links.scheduler()) {
+    poll_until([&] { return link.can_send(); });
+  }
+
+  static Settings settings() {
+    Settings settings = only("tcp");
+    settings.algorithm = Algorithm::kOneShot;
+    settings.log.level = Log::kNone;
+    return settings;
+  }
+
+  void poll_until(const std::function<bool()>& is_met) {
+    const Clock::time_point deadline = deadline_after(kTimeout);
+    while (!is_met()) {
+      if (Clock::now() > deadline) throw Error("waited in vain");
+      links.poll_connections();
+    }
+  }
+
+  void finish(CpuRun& run) {
+    poll_until([&] { return run.advance(lane) && run.is_done(); });
+  }
+
+  GroupContext context;
+  CpuLinks links;
+  CpuLane lane;
+  Link& link;
+  Planner planner;
+};
+
+TEST(Resumption, ASumThatHasOverwrittenALostInputGoesInItsPlace) {
+  MemoryStore store;
+  on_threads(2, [&](const GroupRanks& members) {
+    SteppedRank self(store, members);
+    std::vector<int32_t> values(1000, 3 + members.rank);
+    CpuRun run(self.planner.prepare(all_reduce(values), 1));
+    if (members.rank == 0) {
+      self.poll_until([&] { return self.link.has_arrived(); });
+      EXPECT_GT(std::ranges::count_if(open_descriptors(), reset_connection), 0);
+    } else {
+      run.advance(self.lane);
+      self.poll_until([&] { return self.link.has_arrived(); });
+      EXPECT_TRUE(self.link.is_incoming_result());
+    }
+    self.finish(run);
+    EXPECT_THAT(values, ::testing::Each(7));
+    self.poll_until([&] { return self.links.shut_down(); });
+  });
+}
+
+TEST(Resumption, AResultIsRefusedByAStepThatNeedsAnInput) {
+  MemoryStore store;
+  std::latch connected(2);
+  on_threads(2, [&](const GroupRanks& members) {
+    SteppedRank self(store, members);
+    connected.count_down();
+    self.poll_until([&] { return connected.try_wait(); });
+    std::vector<int32_t> values(1000);
+    const Span span = span_of(values);
+    const Job job =
+        self.planner.prepare(call_of(Collective::kBroadcast, Dtype::kInt32, {}, {span}), 1);
+    if (members.rank == 0) {
+      std::ignore = std::ranges::count_if(open_descriptors(), reset_connection);
+      self.link.lend(job.signature.for_part(span.bytes), {span.data, span.bytes});
+      self.link.replace_by_result({span.data, span.bytes});
+      return self.poll_until([&] { return self.context.health().has_failed(); });
+    }
+    CpuRun run(job);
+    EXPECT_THAT([&] { self.finish(run); },
+                ThrowsMessage<Fault>(HasSubstr("rank 0 sent a result where none is due")));
+  });
+}
+
 TEST(Resumption, APeerCannotAskForMessagesThatAreGoneOrWereNeverSent) {
-  const auto first_missing = [](int arrived) {
-    FlowControl flow({kProbeBytes, 1, kSlotGranule, 0});
-    flow[0].credited = 254;
-    flow[0].acknowledged = 255;
-    flow[0].sent = 256;
-    flow.resume(std::string(1, static_cast<char>(arrived)));
-    return flow[0].acknowledged;
+  FlowControl flow({kProbeBytes, 1, kSlotGranule, 0});
+  flow[0].credited = 255;
+  flow[0].sent = 257;
+  const auto first_missing = [&](int arrived) {
+    return flow.first_missing(0, std::string(1, static_cast<char>(arrived)));
   };
-  for (const int arrived : {255, 256}) EXPECT_EQ(first_missing(arrived), arrived);
-  for (const int arrived : {254, 257}) EXPECT_THROW(first_missing(arrived), Error);
-  EXPECT_THROW(FlowControl({kProbeBytes, 1, kSlotGranule, 0}).resume(""), Error);
+  for (const int arrived : {255, 256, 257}) EXPECT_EQ(first_missing(arrived), arrived);
+  for (const int arrived : {254, 258}) EXPECT_THROW(first_missing(arrived), Error);
+  EXPECT_THROW(std::ignore = flow.first_missing(0, ""), Error);
 }
 
 // The two ends of a connection with two lanes, whose frames the test carries.
-struct Acknowledgements : ::testing::Test {
+struct Credit : ::testing::Test {
   static constexpr LinkLayout kLayout{kProbeBytes, 2, kSlotGranule, 0};
 
-  Frame post_message(uint16_t lane, uint64_t call = 7) {
+  Frame post_message(uint16_t lane, uint64_t call) {
     Frame frame{{call, 0}, 0, 0, lane, 0};
     ++sender[lane].sent;
     sender.stamp(frame);
@@ -105,31 +184,7 @@ struct Acknowledgements : ::testing::Test {
   FlowControl receiver{kLayout};
 };
 
-TEST_F(Acknowledgements, CoverTheOldestMessagesOfAllLanesOnce) {
-  for (const uint16_t lane : {1, 0}) receiver.record(post_message(lane));
-  post_message(1);
-  EXPECT_TRUE(receiver.owes_acknowledgement());
-  for (int reply = 0; reply < 2; ++reply) {
-    sender.record(post_reply());
-    EXPECT_FALSE(receiver.owes_acknowledgement());
-    EXPECT_EQ(sender[0].acknowledged, 1U);
-    EXPECT_EQ(sender[1].acknowledged, 1U);
-    EXPECT_EQ(sender[0].credited, 0U);
-  }
-}
-
-TEST_F(Acknowledgements, CannotRunAheadOfMessagesOrFallBehindCredit) {
-  for (const uint16_t lane : {1, 0}) post_message(lane);
-  const auto reply = [](uint64_t consumed, uint16_t arrivals) {
-    return Frame{{}, consumed, 0, 0, 0, 0, arrivals};
-  };
-  EXPECT_THROW(sender.record(reply(0, 3)), Error);
-  EXPECT_THROW(sender.record(reply(1, 1)), Error);  // That is the other lane's message.
-  sender.record(reply(1, 2));
-  EXPECT_THROW(sender.record(reply(1, 1)), Error);
-}
-
-TEST_F(Acknowledgements, CreditIsUrgentOnceALaneIsFull) {
+TEST_F(Credit, IsUrgentOnceALaneIsFull) {
   for (const uint16_t lane : {0, 1}) receiver.record(post_message(lane, 1));
   ++receiver[0].consumed;
   EXPECT_FALSE(receiver.is_credit_urgent());
@@ -142,7 +197,7 @@ TEST_F(Acknowledgements, CreditIsUrgentOnceALaneIsFull) {
 }
 
 // Otherwise a ring's third hop would wait for the credit that its second one sets off.
-TEST_F(Acknowledgements, CreditIsUrgentInAndJustAfterACallWithSeveralMessagesOnALane) {
+TEST_F(Credit, IsUrgentInAndJustAfterACallWithSeveralMessagesOnALane) {
   std::vector<bool> urgent;
   for (const uint64_t call : {1, 2, 2, 3, 4}) {
     receiver.record(post_message(0, call));
@@ -151,20 +206,6 @@ TEST_F(Acknowledgements, CreditIsUrgentInAndJustAfterACallWithSeveralMessagesOnA
     sender.record(post_reply());
   }
   EXPECT_EQ(urgent, std::vector({false, false, true, true, false}));
-}
-
-TEST_F(Acknowledgements, StartAfreshAfterABreak) {
-  receiver.record(post_message(0));
-  post_message(0);  // It is lost.
-  sender.resume(receiver.arrivals());
-  receiver.resume(sender.arrivals());
-  sender.record(post_reply());
-  EXPECT_EQ(sender[0].acknowledged, 1U);
-
-  --sender[0].sent;
-  receiver.record(post_message(0));
-  sender.record(post_reply());
-  EXPECT_EQ(sender[0].acknowledged, 2U);
 }
 
 }  // namespace

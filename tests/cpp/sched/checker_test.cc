@@ -47,7 +47,13 @@ void for_each_request(const GroupTopology& topology, const Visit& visit) {
 
 void expect_no_flaw(const GroupTopology& topology) {
   for_each_request(topology, [](const PlanRequest& request) {
-    EXPECT_EQ(find_flaw(request.collective, request.root, make_all_plans(request)), std::nullopt);
+    const std::vector<Plan> plans = make_all_plans(request);
+    EXPECT_EQ(find_flaw(request.collective, request.root, plans), std::nullopt);
+    // After a break, a rank with this shape sends its sum, which its peers must be making too.
+    const auto sums_all = [](const Plan& plan) {
+      return plan.shape.kind == PlanShape::kOneShotAllReduce;
+    };
+    EXPECT_EQ(std::ranges::any_of(plans, sums_all), std::ranges::all_of(plans, sums_all));
   });
 }
 

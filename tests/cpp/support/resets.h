@@ -1,4 +1,4 @@
-// Breaks the TCP connections between ranks that are threads of this process.
+// Disturbs the TCP connections between ranks that are threads of this process.
 #pragma once
 
 #include <netinet/in.h>
@@ -33,6 +33,12 @@ inline bool reset_connection(int number) {
                          syscall(SYS_connect, copy, &nowhere, sizeof(nowhere)) == 0;
   syscall(SYS_close, copy);
   return has_reset;
+}
+
+// Has the socket at `number`, if there is one, take only a few kilobytes at once.
+inline void shrink_send_buffer(int number) {
+  const int bytes = 8 << 10;
+  syscall(SYS_setsockopt, number, SOL_SOCKET, SO_SNDBUF, &bytes, sizeof(bytes));
 }
 
 }  // namespace mycoll::test
