@@ -192,6 +192,7 @@ std::vector<Protocol> Scheduler::protocols_for(const CallShape& call_shape, Algo
   // The two ends of a link must agree on the protocol without knowing whether the other parts of an
   // all_to_all are equal. If they are not, the interpreter runs it, and LL must pay there too.
   if (call_shape.collective == Collective::kAllToAll) {
+    if (ll_if_allowed != Protocol::kLl) return protocols;
     CallShape uneven = call_shape;
     uneven.has_ragged_parts = true;
     const auto time_by = [&](Protocol protocol) {

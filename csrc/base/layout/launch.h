@@ -185,10 +185,8 @@ MYCOLL_HOST_DEVICE uint32_t flagged_tiles(Protocol protocol, uint32_t bytes, int
 
 // The threads that a direct or transfer kernel needs for one slice: a warp for each run.
 inline uint32_t threads_for_slice(const Part& part, int ranks) {
-  const uint32_t run_bytes =
-      part.protocol == Protocol::kLl ? kSlotGranule : ll128_tiles_per_run(ranks) * kLl128TileBytes;
-  const uint64_t bytes = std::max<uint64_t>(std::min<uint64_t>(part.bytes, part.slice_bytes), 1);
-  return ceil_div(static_cast<uint32_t>(bytes), run_bytes) * kWarpSize;
+  const uint32_t tiles = flagged_tiles(part.protocol, std::max(part.slice(0).bytes, 1U), ranks);
+  return tiles / (part.protocol == Protocol::kLl128 ? ll128_tiles_per_run(ranks) : 1) * kWarpSize;
 }
 
 // The plans that have a direct kernel: a specialised one in which each rank sends straight to all
