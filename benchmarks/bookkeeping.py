@@ -45,7 +45,7 @@ SAFEGUARDS = {
     "history": Safeguard("keeps_history", (1 << 10, 64 << 10, 1 << 20)),
     "resumption": Safeguard(
         "keeps_payloads",
-        (1 << 10, 64 << 10, 1 << 20, 32 << 20),
+        (1 << 10, 64 << 10, 256 << 10, 1 << 20, 32 << 20),
         "MYCOLL_COMPRESSION=off,MYCOLL_TRANSPORTS=tcp",
         hosts=2,
         is_for_cuda=False,
