@@ -91,7 +91,8 @@ void Connection::time_deliveries() {
   if (now - last_timed_ < kTimingInterval) return;
   last_timed_ = now;
   const uint64_t ticket = transport_->last_delivered();
-  if (std::exchange(last_delivered_, ticket) != ticket &&
+  const uint64_t progress = transport_->delivery_progress();
+  if (std::exchange(delivery_progress_, progress) != progress &&
       now > in_flight_.front().sent_at + kSlowMessage)
     network_.record_slow_progress(now);
   uint64_t delivered = 0;

@@ -141,7 +141,7 @@ class Connection {
   std::deque<InFlight> in_flight_;
   std::vector<Frame> credit_frames_;  // Scratch space.
   Clock::time_point last_timed_;
-  uint64_t last_delivered_ = 0;
+  uint64_t delivery_progress_ = 0;
   std::optional<Clock::time_point> receiving_since_;  // Of a frame that has not arrived whole.
   PreferredPort preferred_port_;
   std::optional<Clock::time_point> next_negotiation_;  // Set while wait_for_rdma() pauses.

@@ -86,6 +86,9 @@ class NetTransport {
   // The greatest ticket up to which the peer's host has acknowledged all frames. It is called
   // often while a payload of kLeastTimedBytes or more is on its way.
   virtual uint64_t last_delivered() = 0;
+  // A count that grows with what last_delivered() has found acknowledged, even part of a frame if
+  // the transport can tell. On a slow link, one frame may take longer than a call's timeout.
+  virtual uint64_t delivery_progress() { return last_delivered(); }
 
   // Moves frames both ways, and returns whether anything happened. Passes each incoming frame to
   // FlowControl::record() once its payload is in the inbox. Throws a LinkError when the connection

@@ -145,7 +145,8 @@ def test_a_slow_link_that_moves_does_not_time_out(tmp_path, device):
         dist.broadcast(noise, 0)
         noise.cpu()
     """
-    with switched_hosts(2, megabits=[2]) as hosts:
+    # At this rate, a single message of 256 KiB takes longer than the timeout.
+    with switched_hosts(2, megabits=[1]) as hosts:
         outputs_on(hosts, body, tmp_path, device)
 
 

@@ -27,8 +27,9 @@ struct OutgoingPath {
 
   explicit OutgoingPath(const Socket& socket) : writer(socket) {}
 
-  // Drops the pieces that end by position `delivered`, and returns how many bytes are left.
-  uint64_t backlog_after(uint64_t delivered) {
+  // Drops the pieces that have been delivered, and returns how many bytes are left.
+  uint64_t update_backlog() {
+    delivered = writer.delivered();
     while (!pieces.empty() && pieces.front().end <= delivered) pieces.pop_front();
     uint64_t backlog = 0;
     for (const Piece& piece : pieces)
@@ -44,6 +45,7 @@ struct OutgoingPath {
 
   StreamWriter writer;
   std::deque<Piece> pieces;
+  uint64_t delivered = 0;  // The position that update_backlog() last found acknowledged.
 };
 
 class TcpTransport final : public NetTransport {
@@ -88,11 +90,17 @@ class TcpTransport final : public NetTransport {
     uint64_t ticket = transmitted_;
     for (auto& [number, path] : outgoing_) {
       if (path.pieces.empty()) continue;
-      const uint64_t backlog = path.backlog_after(path.writer.delivered());
+      const uint64_t backlog = path.update_backlog();
       if (scheduler_) scheduler_->observe(number, backlog, Clock::now());
       if (!path.pieces.empty()) ticket = std::min(ticket, path.pieces.front().ticket - 1);
     }
     return ticket;
+  }
+
+  uint64_t delivery_progress() override {
+    uint64_t bytes = 0;
+    for (const auto& [number, path] : outgoing_) bytes += path.delivered;
+    return bytes;
   }
 
   bool poll(bool is_socket_readable) override try {
