@@ -18,8 +18,8 @@ CpuRun::CpuRun(Job job, uint64_t first_pass, uint32_t stride)
 bool CpuRun::advance(CpuLane& lane) {
   const uint64_t slice = slice_;
   const bool moved = slice_ < job_.slices && run_pass(lane, true);
-  // The next pass's first messages carry this one's credit, which would
-  // otherwise take frames of their own.
+  // The next pass's first messages carry this one's credit, which would otherwise take frames of
+  // their own.
   if (slice_ != slice && slice_ < job_.slices && lane.links.crosses_network())
     run_pass(lane, false);
   is_done_ = slice_ >= job_.slices && (!lane.links.crosses_network() || await_dispatch(lane));

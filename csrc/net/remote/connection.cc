@@ -90,8 +90,7 @@ void Connection::time_deliveries() {
   const Clock::time_point now = Clock::now();
   if (now - last_timed_ < kTimingInterval) return;
   last_timed_ = now;
-  const uint64_t ticket = transport_->last_delivered();
-  const uint64_t progress = transport_->delivery_progress();
+  const auto [ticket, progress] = transport_->check_delivery();
   if (std::exchange(delivery_progress_, progress) != progress &&
       now > in_flight_.front().sent_at + kSlowMessage)
     network_.record_slow_progress(now);

@@ -53,6 +53,14 @@ struct TransportContext {
   SlotMemory slots = SlotMemory::kEither;
 };
 
+// How much the peer's host has acknowledged.
+struct Delivery {
+  uint64_t ticket;  // It has all frames up to this one.
+  // A count that grows even with part of a frame, if the transport can tell. On a slow link, one
+  // frame may take longer than a call's timeout.
+  uint64_t progress;
+};
+
 // Carries the frames and payloads of one connection, reliably and in order. The peer has a free
 // slot for every payload, so a transport needs no flow control of its own for them. No function
 // blocks, and one thread at a time uses it.
@@ -83,12 +91,8 @@ class NetTransport {
   // Whether the frame with this ticket, and all before it, have left this host, and so no longer
   // depend on this process. True for ticket 0.
   virtual bool has_dispatched(uint64_t ticket) = 0;
-  // The greatest ticket up to which the peer's host has acknowledged all frames. It is called
-  // often while a payload of kLeastTimedBytes or more is on its way.
-  virtual uint64_t last_delivered() = 0;
-  // A count that grows with what last_delivered() has found acknowledged, even part of a frame if
-  // the transport can tell. On a slow link, one frame may take longer than a call's timeout.
-  virtual uint64_t delivery_progress() { return last_delivered(); }
+  // Is called often while a payload of kLeastTimedBytes or more is on its way.
+  virtual Delivery check_delivery() = 0;
 
   // Moves frames both ways, and returns whether anything happened. Passes each incoming frame to
   // FlowControl::record() once its payload is in the inbox. Throws a LinkError when the connection

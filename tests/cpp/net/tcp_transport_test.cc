@@ -86,6 +86,28 @@ TEST(TcpTransport, RefusesPiecesThatDoNotAddUp) {
   }
 }
 
+TEST(TcpTransport, PartOfAFrameIsProgress) {
+  constexpr uint32_t kBytes = 16 << 20;  // More than a socket takes in before it is read.
+  constexpr LinkLayout kLayout{kProbeBytes, 1, kBytes, 0};
+  const SocketPair pair;
+  std::vector<std::byte> memory(Staging::bytes_for(kLayout));
+  const Staging staging{kLayout, memory.data(), {}};
+  FlowControl flow{kLayout};
+  const auto sender = make_tcp_transport({pair.near, staging, flow}, {});
+
+  const uint64_t ticket = sender->post({{7, kBytes}, 0, kBytes, 0, 0}, kLayout.slot(0, 0), nullptr);
+  eventually([&] { return sender->check_delivery().progress > 0; });
+  EXPECT_LT(sender->check_delivery().ticket, ticket);
+
+  std::vector<char> buffer(kBytes);
+  std::array piece{iovec{buffer.data(), buffer.size()}};
+  eventually([&] {
+    while (sender->poll(false) || pair.far.receive(piece) > 0) continue;
+    return sender->check_delivery().ticket == ticket;
+  });
+  EXPECT_EQ(sender->check_delivery().progress, sizeof(Frame) + kBytes);
+}
+
 // One side of a connection whose further paths are connected only when the test says so.
 struct MultipathEnd {
   static constexpr LinkLayout kLayout{kProbeBytes, 4, 256 << 10, 0};
@@ -137,7 +159,7 @@ TEST(TcpTransport, PayloadsThatAreSplitAmongPathsArriveWholeAndInOrder) {
     eventually([&] {
       while (sender.transport->poll(true) || receiver.transport->poll(true)) continue;
       return receiver.flow[kLayout.lanes - 1].arrived == kSlotDepth &&
-             sender.transport->last_delivered() == ticket;
+             sender.transport->check_delivery().ticket == ticket;
     });
     EXPECT_TRUE(sender.transport->has_dispatched(ticket));
     for (uint32_t message = 0; message < payloads.size(); ++message) {

@@ -150,7 +150,7 @@ class IbTransport final : public RdmaTransport {
     return transmitted_ + backlog_.size();
   }
   bool has_dispatched(uint64_t ticket) override { return ticket <= acknowledged_; }
-  uint64_t last_delivered() override { return acknowledged_; }
+  Delivery check_delivery() override { return {acknowledged_, acknowledged_}; }
 
   bool poll(bool is_socket_readable) override {
     const std::span<const ibv_wc> completions = pair_.poll();

@@ -86,21 +86,18 @@ class TcpTransport final : public NetTransport {
            });
   }
 
-  uint64_t last_delivered() override {
+  Delivery check_delivery() override {
     uint64_t ticket = transmitted_;
-    for (auto& [number, path] : outgoing_) {
-      if (path.pieces.empty()) continue;
-      const uint64_t backlog = path.update_backlog();
-      if (scheduler_) scheduler_->observe(number, backlog, Clock::now());
-      if (!path.pieces.empty()) ticket = std::min(ticket, path.pieces.front().ticket - 1);
-    }
-    return ticket;
-  }
-
-  uint64_t delivery_progress() override {
     uint64_t bytes = 0;
-    for (const auto& [number, path] : outgoing_) bytes += path.delivered;
-    return bytes;
+    for (auto& [number, path] : outgoing_) {
+      if (!path.pieces.empty()) {
+        const uint64_t backlog = path.update_backlog();
+        if (scheduler_) scheduler_->observe(number, backlog, Clock::now());
+      }
+      if (!path.pieces.empty()) ticket = std::min(ticket, path.pieces.front().ticket - 1);
+      bytes += path.delivered;
+    }
+    return {ticket, bytes};
   }
 
   bool poll(bool is_socket_readable) override try {
@@ -139,14 +136,14 @@ class TcpTransport final : public NetTransport {
   bool try_transmit(const Frame& frame, std::span<std::byte> slot, const std::byte* source) {
     if (scheduler_ && frame.bytes >= kLeastTimedBytes) {
       connect_paths();
-      last_delivered();  // Or a pause since the last look would count as time spent on old pieces.
+      check_delivery();  // Or a pause since the last look would count as time spent on old pieces.
       if (!scheduler_->has_room()) return false;
       transmit_split(frame, slot, source);
       return true;
     }
     // Nobody else asks for the delivery of small frames, which is what drops their pieces.
     constexpr uint64_t kFramesPerLook = 256;
-    if (transmitted_++ % kFramesPerLook == 0) last_delivered();
+    if (transmitted_++ % kFramesPerLook == 0) check_delivery();
     const TcpHeader header{frame, {}};
     main_.pieces.push_back({transmitted_, main_.writer.post(&header, slot, source), 0});
     return true;
