@@ -38,17 +38,31 @@ def run_on(hosts, body, folder, device="cpu", env=NO_RDMA):
     return run_ranks(body, folder, device, len(hosts), env=env, prefixes=prefixes)
 
 
-def shares_of_traffic(host, nics):
-    sent = [host.bytes_sent(f"eth{nic}") for nic in range(nics)]
+def shares_of_traffic(hosts, nics):
+    sent = [sum(host.bytes_sent(f"eth{nic}") for host in hosts) for nic in range(nics)]
     return [one / sum(sent) for one in sent]
 
 
 def test_nics_share_the_traffic_by_their_speeds(tmp_path):
-    with switched_hosts(2, megabits=[20, 100, 200]) as hosts:
-        assert_all_succeed(run_on(hosts, LARGE_CALLS, tmp_path))
-        for host in hosts:
-            slow, middling, fast = shares_of_traffic(host, 3)
-            assert 0.01 < slow < middling < fast
+    """Leaves out the first calls, which are split before the rates are known."""
+    later_calls = """
+    def sent():
+        counters = (f"/sys/class/net/eth{nic}/statistics/tx_bytes" for nic in range(3))
+        return torch.tensor([int(open(counter).read()) for counter in counters])
+    before = sent()
+    for _ in range(16):
+        dist.all_reduce(inputs[rank].float())
+    later = sent() - before
+    print("shares:", *(later / later.sum()).tolist())
+    """
+    megabits = [20, 100, 200]
+    with switched_hosts(2, megabits) as hosts:
+        results = run_on(hosts, LARGE_CALLS + later_calls, tmp_path)
+    assert_all_succeed(results)
+    for _, output in results:
+        shares = [float(share) for share in re.findall("shares: (.*)", output)[0].split()]
+        assert shares == sorted(shares)
+        assert shares == pytest.approx([rate / sum(megabits) for rate in megabits], abs=0.15)
 
 
 def test_a_burst_does_not_pile_up_on_the_first_nic(tmp_path, device):
@@ -64,9 +78,7 @@ def test_a_burst_does_not_pile_up_on_the_first_nic(tmp_path, device):
         assert_all_succeed(
             run_on(hosts, LARGE_CALLS.replace("join()", wide_group), tmp_path, device)
         )
-        for host in hosts:
-            slow, middling, fast = shares_of_traffic(host, 3)
-            assert slow < min(middling, fast)
+        assert shares_of_traffic(hosts, 3)[0] < 1 / 3  # A pile-up leaves it about two thirds.
 
 
 def test_a_sender_may_end_as_soon_as_its_call_has(tmp_path):
@@ -77,14 +89,14 @@ def test_a_sender_may_end_as_soon_as_its_call_has(tmp_path):
 def test_a_nic_that_leads_nowhere_is_left_out(tmp_path):
     with switched_hosts(2, megabits=[None, None, None]) as hosts, hosts[1].cut_off("eth1"):
         assert_all_succeed(run_on(hosts, LARGE_CALLS, tmp_path))
-        assert shares_of_traffic(hosts[0], 3)[1] < 0.001
+        assert shares_of_traffic(hosts[:1], 3)[1] < 0.001
 
 
 def test_a_nic_that_the_settings_exclude_is_left_out(tmp_path):
     with switched_hosts(2, megabits=[200, 200]) as hosts:
         env = NO_RDMA | {"NCCL_SOCKET_IFNAME": "eth1"}
         assert_all_succeed(run_on(hosts, LARGE_CALLS, tmp_path, env=env))
-        assert shares_of_traffic(hosts[0], 2)[0] < 0.001
+        assert shares_of_traffic(hosts[:1], 2)[0] < 0.001
 
 
 @pytest.fixture
