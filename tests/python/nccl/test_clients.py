@@ -3,14 +3,13 @@
 import importlib.util
 import re
 import sys
-import sysconfig
-from pathlib import Path
 
 import pytest
 
 from build_support.toolkit import find as find_toolkit
 from programs import (
     MYCOLL_RUN,
+    NVIDIA_PACKAGES,
     ROOT,
     assert_all_succeed,
     needs_libnccl,
@@ -43,10 +42,8 @@ def run_two_ranks(body, folder, env=None):
 
 
 def test_a_c_client_gets_nccls_results_and_codes(tmp_path, device):
-    nccl, toolkit = (
-        Path(sysconfig.get_path("purelib"), "nvidia/nccl"),
-        find_toolkit(driver=None).nvcc.resolve().parents[1],
-    )
+    nccl = NVIDIA_PACKAGES / "nccl"
+    toolkit = find_toolkit(driver=None).nvcc.resolve().parents[1]
     output_of(
         *(
             "c++",

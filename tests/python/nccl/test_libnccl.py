@@ -3,7 +3,6 @@
 import ctypes
 import re
 import sys
-import sysconfig
 import time
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
@@ -12,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from _mycoll_command import LIBNCCL
-from programs import MYCOLL_RUN, needs_libnccl, output_of, run_ranks
+from programs import MYCOLL_RUN, NVIDIA_PACKAGES, needs_libnccl, output_of, run_ranks
 from waiting import wait_until
 
 pytestmark = needs_libnccl
@@ -84,7 +83,7 @@ def test_it_exports_nccls_functions_and_nothing_else():
     def exports(library):
         return set(output_of("nm", "-D", "--defined-only", "-j", library).split())
 
-    theirs = Path(sysconfig.get_path("purelib"), "nvidia/nccl/lib/libnccl.so.2")
+    theirs = NVIDIA_PACKAGES / "nccl/lib/libnccl.so.2"
     if not theirs.exists():
         pytest.skip("this torch brings no NCCL")
     wanted = {name for name in exports(theirs) if name.startswith(("nccl", "pnccl"))}

@@ -11,10 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import torch
 
 from _mycoll_command import LIBNCCL
 
 ROOT = Path(__file__).parents[3]
+# Beside torch, which need not be in the running environment's own site-packages.
+NVIDIA_PACKAGES = Path(torch.__file__).parents[1] / "nvidia"
 MYCOLL_RUN = (str(Path(sys.executable).with_name("mycoll")), "run")
 
 needs_libnccl = pytest.mark.skipif(not LIBNCCL.exists(), reason="mycoll was built without CUDA")

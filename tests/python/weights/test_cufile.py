@@ -1,13 +1,12 @@
 """Our declarations of cuFile, against a stand-in that is compiled with NVIDIA's header."""
 
 import os
-from pathlib import Path
 
 import pytest
 import torch
 
 from mycoll._weights import cufile
-from programs import output_of
+from programs import NVIDIA_PACKAGES, output_of
 
 STAND_IN = """
 #include <cufile.h>
@@ -34,7 +33,7 @@ ssize_t cuFileRead(CUfileHandle_t handle, void* base, size_t size, off_t start, 
 
 @pytest.fixture(scope="module")
 def driver(tmp_path_factory):
-    header = next(Path(torch.__file__).parents[1].glob("nvidia/cu[0-9]*/include/cufile.h"), None)
+    header = next(NVIDIA_PACKAGES.glob("cu[0-9]*/include/cufile.h"), None)
     if header is None:
         pytest.skip("this torch did not bring cuFile's header")
     library = tmp_path_factory.mktemp("cufile") / "libcufile.so"
