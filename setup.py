@@ -20,8 +20,6 @@ from build_support import architectures, compiler, driver, toolkit, user_python 
 
 ENGINE = Extension("mycoll._native.engine", sources=[])
 JOBS = int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))
-# With so many, the longest single jobs decide the time, and are worth splitting and overlapping.
-HAS_SPARE_CORES = JOBS >= 8
 
 
 def say(text: str) -> None:
@@ -42,7 +40,7 @@ def cuda_options(torch: user_python.Torch | None) -> list[str]:
     # The nvcc from PyPI looks for its libraries in lib64, but has them in lib.
     libraries = os.environ.get("LIBRARY_PATH"), str(found.nvcc.parents[1] / "lib")
     os.environ["LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
-    if HAS_SPARE_CORES:
+    if JOBS >= 8:  # Then the longest single jobs decide the time, and are worth splitting.
         os.environ.setdefault("NVCC_APPEND_FLAGS", "--threads=2")  # One for each architecture.
     return [f"-DCMAKE_CUDA_COMPILER={found.nvcc}", f"-DCMAKE_CUDA_ARCHITECTURES={chosen}"]
 
@@ -61,10 +59,10 @@ class BuildNative(build_ext):
             say(f"building for CPU only, because {reason}")
             (native / "why_no_cuda.txt").write_text(str(reason), "utf-8", "backslashreplace")
         self.copy_adapter_sources(native)
-        adapter = self.start_adapter(native) if torch and HAS_SPARE_CORES else None
+        adapter = self.start_adapter(native) if torch else None
         self.build_engine(native, options)
-        if torch:
-            self.finish_adapter(adapter or self.start_adapter(native), native)
+        if adapter:
+            self.finish_adapter(adapter, native)
         else:
             say("found no torch, so the adapter will be compiled on first use")
 
@@ -102,7 +100,7 @@ class BuildNative(build_ext):
     def start_adapter(self, native: Path) -> subprocess.Popen[str]:
         say("compiling the adapter for torch")
         builder = ROOT / "python" / "mycoll" / "_torch" / "adapter_build.py"
-        return user_python.start(builder, native, ROOT / "build" / "adapters")
+        return user_python.start(builder, native, ROOT / "build" / "adapters", f"--jobs={JOBS}")
 
     def finish_adapter(self, builder: subprocess.Popen[str], native: Path) -> None:
         output, errors = builder.communicate()

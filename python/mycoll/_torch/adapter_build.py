@@ -7,6 +7,7 @@ torch.utils.cpp_extension is not used because its lock outlives a killed process
 every later job, and because it needs ninja at run time.
 """
 
+import argparse
 import fcntl
 import hashlib
 import os
@@ -57,10 +58,16 @@ def compile_flags(csrc: Path) -> list[str]:
     return flags
 
 
-def build(native: Path, folder: Path, await_engine: Callable[[], object] = lambda: None) -> Path:
+def build(
+    native: Path,
+    folder: Path,
+    jobs: int | None = None,
+    await_engine: Callable[[], object] = lambda: None,
+) -> Path:
     """Returns the adapter's path in `folder`. If it is missing, one rank compiles and all wait.
 
-    The engine, which only linking needs, must be in `native` once `await_engine` has returned.
+    `jobs` is the number of cores to use, by default all. The engine, which only linking needs, must
+    be in `native` once `await_engine` has returned.
     """
     target = folder / file_name(native)
     if target.exists():
@@ -71,7 +78,7 @@ def build(native: Path, folder: Path, await_engine: Callable[[], object] = lambd
         with target.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not target.exists():
-                _compile(native, target, await_engine)
+                _compile(native, target, jobs or len(os.sched_getaffinity(0)), await_engine)
     except OSError as error:
         raise BuildError(
             f"mycoll: cannot write to {folder} ({error.strerror}); point XDG_CACHE_HOME at a "
@@ -92,7 +99,7 @@ def _check_requirements() -> None:
         )
 
 
-def _compile(native: Path, target: Path, await_engine: Callable[[], object]) -> None:
+def _compile(native: Path, target: Path, jobs: int, await_engine: Callable[[], object]) -> None:
     print(
         f"mycoll: compiling the adapter for torch {torch.__version__}, once; it takes a minute",
         file=sys.stderr,
@@ -103,8 +110,8 @@ def _compile(native: Path, target: Path, await_engine: Callable[[], object]) -> 
     flags = compile_flags(Path("csrc"))
     with tempfile.TemporaryDirectory(dir=target.parent.resolve()) as scratch:
         # Parsing torch's headers takes most of the time, so the sources are joined by -include into
-        # a few translation units.
-        lumps = 4 if len(os.sched_getaffinity(0)) >= 8 else 2
+        # a few translation units. Each further one repeats that work, and so needs cores to spare.
+        lumps = min(max(jobs // 2, 1), 4)
 
         def compile_lump(index: int) -> Path:
             *others, last = sources[index::lumps]
@@ -143,5 +150,9 @@ def _run_compiler(*arguments: str | Path, folder: Path | None = None) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("native", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--jobs", type=int)
     # setup.py builds the engine meanwhile, and then closes our input.
-    print(build(Path(sys.argv[1]), Path(sys.argv[2]), await_engine=sys.stdin.read))
+    print(build(**vars(parser.parse_args()), await_engine=sys.stdin.read))
