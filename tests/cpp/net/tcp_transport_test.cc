@@ -7,25 +7,39 @@
 namespace mycoll::test {
 namespace {
 
-// A TCP transport whose peer's socket, `far`, the test holds.
-struct OpenTransport : SocketPair {
+constexpr std::byte kUnwritten{0xee};
+
+// The slots and the counts on which one side's transport works.
+struct LinkState {
+  explicit LinkState(const LinkLayout& layout)
+      : memory(Staging::bytes_for(layout), kUnwritten),
+        staging{layout, memory.data(), {}},
+        flow(layout) {}
+
+  std::vector<std::byte> memory;
+  Staging staging;
+  FlowControl flow;
+};
+
+// A TCP transport whose peer's socket, `sockets.far`, the test holds.
+struct OpenTransport : LinkState {
   static constexpr LinkLayout kLayout{kProbeBytes, 2, 2048, 0};
 
-  std::vector<std::byte> memory{Staging::bytes_for(kLayout), std::byte{0xee}};
-  Staging staging{kLayout, memory.data(), {}};
-  FlowControl flow{kLayout};
-  std::unique_ptr<NetTransport> transport =
-      make_tcp_transport({near, staging, flow}, {{}, [](int /*path*/) { return std::nullopt; }});
+  explicit OpenTransport(const LinkLayout& layout = kLayout) : LinkState(layout) {}
+
+  SocketPair sockets;
+  std::unique_ptr<NetTransport> transport = make_tcp_transport(
+      {sockets.near, staging, flow}, {{}, [](int /*path*/) { return std::nullopt; }});
 
   // Sends `bytes` to the transport, `piece` bytes at a time, and then ends the stream. Returns the
   // error with which the transport failed.
   std::string feed(const std::string& bytes, size_t piece) const {
     try {
       for (size_t at = 0; at < bytes.size(); at += piece) {
-        send_all(far, bytes.substr(at, piece));
+        send_all(sockets.far, bytes.substr(at, piece));
         transport->poll(true);
       }
-      far.stop_sending();
+      sockets.far.stop_sending();
       eventually([&] { return transport->poll(true) && false; });
     } catch (const Error& error) {
       return error.what();
@@ -71,10 +85,9 @@ TEST(TcpTransport, GarbageNeverLandsOutsideTheSlots) {
     EXPECT_NE(end.feed(stream + garbage(random, 3000), 1 + random() % 4000), "");
     for (uint32_t lane = 0; lane < 2; ++lane) {
       arrivals += end.flow[lane].arrived;
-      std::fill_n(&end.memory[OpenTransport::kLayout.slot(lane, 0)], kSlotDepth * 2048,
-                  std::byte{0xee});
+      std::fill_n(&end.memory[OpenTransport::kLayout.slot(lane, 0)], kSlotDepth * 2048, kUnwritten);
     }
-    ASSERT_EQ(std::ranges::count(end.memory, std::byte{0xee}), std::ssize(end.memory)) << trial;
+    ASSERT_EQ(std::ranges::count(end.memory, kUnwritten), std::ssize(end.memory)) << trial;
   }
   EXPECT_GT(arrivals, 300U);
 }
@@ -89,11 +102,8 @@ TEST(TcpTransport, RefusesPiecesThatDoNotAddUp) {
 TEST(TcpTransport, PartOfAFrameIsProgress) {
   constexpr uint32_t kBytes = 16 << 20;  // More than a socket takes in before it is read.
   constexpr LinkLayout kLayout{kProbeBytes, 1, kBytes, 0};
-  const SocketPair pair;
-  std::vector<std::byte> memory(Staging::bytes_for(kLayout));
-  const Staging staging{kLayout, memory.data(), {}};
-  FlowControl flow{kLayout};
-  const auto sender = make_tcp_transport({pair.near, staging, flow}, {});
+  const OpenTransport end(kLayout);
+  const auto& sender = end.transport;
 
   const uint64_t ticket = sender->post({{7, kBytes}, 0, kBytes, 0, 0}, kLayout.slot(0, 0), nullptr);
   eventually([&] { return sender->check_delivery().progress > 0; });
@@ -102,27 +112,25 @@ TEST(TcpTransport, PartOfAFrameIsProgress) {
   std::vector<char> buffer(kBytes);
   std::array piece{iovec{buffer.data(), buffer.size()}};
   eventually([&] {
-    while (sender->poll(false) || pair.far.receive(piece) > 0) continue;
+    while (sender->poll(false) || end.sockets.far.receive(piece) > 0) continue;
     return sender->check_delivery().ticket == ticket;
   });
   EXPECT_EQ(sender->check_delivery().progress, sizeof(Frame) + kBytes);
 }
 
 // One side of a connection whose further paths are connected only when the test says so.
-struct MultipathEnd {
+struct MultipathEnd : LinkState {
   static constexpr LinkLayout kLayout{kProbeBytes, 4, 256 << 10, 0};
 
   explicit MultipathEnd(const Socket& main)
-      : transport(make_tcp_transport({main, staging, flow},
+      : LinkState(kLayout),
+        transport(make_tcp_transport({main, staging, flow},
                                      {{2, 5}, [this](int path) {
                                         auto found = connected.extract(path);
                                         return found ? std::optional(std::move(found.mapped()))
                                                      : std::nullopt;
                                       }})) {}
 
-  std::vector<std::byte> memory{Staging::bytes_for(kLayout)};
-  Staging staging{kLayout, memory.data(), {}};
-  FlowControl flow{kLayout};
   std::map<int, Socket> connected;
   std::unique_ptr<NetTransport> transport;
 };
@@ -185,9 +193,9 @@ TEST(Negotiation, EndsOnGarbage) {
       stream +=
           to_bytes(length) + ("+-?"[random() % 3] + garbage(random, length)).substr(0, length);
     }
-    send_all(end.far, stream.substr(trial % 2 == 0 ? 0 : 8));
-    end.far.stop_sending();
-    Negotiation negotiation(std::move(end.near), {end.near, end.staging, end.flow},
+    send_all(end.sockets.far, stream.substr(trial % 2 == 0 ? 0 : 8));
+    end.sockets.far.stop_sending();
+    Negotiation negotiation(std::move(end.sockets.near), {end.sockets.near, end.staging, end.flow},
                             {ports.in_order({}, 0), "none", true}, settings);
     eventually([&] {
       try {
