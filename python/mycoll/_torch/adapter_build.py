@@ -66,8 +66,8 @@ def build(
 ) -> Path:
     """Returns the adapter's path in `folder`. If it is missing, one rank compiles and all wait.
 
-    `jobs` is the number of cores to use, by default all. The engine, which only linking needs, must
-    be in `native` once `await_engine` has returned.
+    It takes half of `jobs`, from 1 to 4; `jobs` defaults to the number of cores. The engine, which
+    only linking needs, must be in `native` once `await_engine` has returned.
     """
     target = folder / file_name(native)
     if target.exists():
