@@ -5,6 +5,7 @@ This module is imported inside `import torch`, so it loads no native code.
 
 import functools
 import inspect
+import os
 import sys
 from contextvars import ContextVar
 from pathlib import Path
@@ -23,6 +24,13 @@ def install() -> None:
     _wrap_group_creation()
     for method in "name", "_get_backend_name":
         _answer_gloo_from(method)
+
+
+def replaces(backend: str) -> bool:
+    """Returns whether mycoll serves the groups of this process that ask for "gloo" or "nccl"."""
+    if backend == "gloo":
+        return "_MYCOLL_RUN" in os.environ
+    return "/mycoll/_native/libnccl.so" in Path("/proc/self/maps").read_text(errors="replace")
 
 
 def _wrap_group_creation() -> None:
@@ -59,7 +67,7 @@ def _wrap_group_creation() -> None:
             for name in others:
                 if name != "nccl":
                     _say_once(f'"{name}" groups stay as they are: only NCCL and Gloo are replaced')
-                elif not _has_our_libnccl():  # Otherwise the library announces itself.
+                elif not replaces("nccl"):  # Otherwise the library announces itself.
                     _say_once(
                         '"nccl" groups stay as they are: mycoll was built without CUDA, '
                         "or the launcher has dropped LD_PRELOAD"
@@ -67,10 +75,6 @@ def _wrap_group_creation() -> None:
         return group, store
 
     vars(c10d)["_new_process_group_helper"] = new_process_group
-
-
-def _has_our_libnccl() -> bool:
-    return "/mycoll/_native/libnccl.so" in Path("/proc/self/maps").read_text(errors="replace")
 
 
 def _with_mycoll_for_gloo(asked: str, names: dict[str, Any]) -> str:

@@ -13,7 +13,7 @@ from mycoll._cli.arguments import parse_size
 from mycoll._cli.bench.cases import BUS_FACTORS, make_case
 from mycoll._cli.bench.command import measure
 from mycoll._cli.main import main
-from programs import ROOT, output_of
+from programs import MYCOLL_RUN, ROOT, output_of
 
 TORCHRUN = (sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2")
 
@@ -55,6 +55,13 @@ def test_bench_prints_consistent_figures_beside_gloo():
             assert bus == pytest.approx(algorithm * 4 / 3, abs=0.02)
             assert wrong == 0
         assert speedup == pytest.approx(ours[4] / ours[0], abs=0.01, rel=0.01)
+
+
+def test_bench_does_not_pass_mycoll_off_as_its_peer(device):
+    bench = (sys.executable, "-m", "mycoll", "bench", f"--device={device}", "-e1K")
+    table = output_of(*MYCOLL_RUN, *bench)
+    assert re.search(r"No peer: .* mycoll in the place of (gloo|nccl)\.", table)
+    assert re.search(r"all_reduce +mycoll *$", table, re.MULTILINE)
 
 
 def test_bench_runs_every_collective_under_torchrun(device):

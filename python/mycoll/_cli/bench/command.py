@@ -15,6 +15,7 @@ from mycoll._cli import launch
 from mycoll._cli.arguments import DTYPES, parse_count, parse_name, parse_size
 from mycoll._cli.bench import report, timing, wire
 from mycoll._cli.bench.cases import BUS_FACTORS, Case, make_case
+from mycoll._torch import takeover
 
 NCCL_THAT_SHARES_A_GPU = 23000
 
@@ -182,6 +183,9 @@ def make_peer(device: torch.device) -> dict[str, dist.ProcessGroup]:
     backend = "gloo" if device.type == "cpu" else "nccl"
     if not dist.is_backend_available(backend):
         say(f"# No peer: this torch has no {backend}.")
+        return {}
+    if takeover.replaces(backend):
+        say(f"# No peer: `mycoll run` or LD_PRELOAD has put mycoll in the place of {backend}.")
         return {}
     name = "Gloo"
     if backend == "nccl":
