@@ -303,7 +303,10 @@ def test_kernels_run_the_plans_for_a_cube_mesh(rank, algorithm):
             case.call()
             assert case.count_wrong() == 0, (collective, size)
     sums = [event.kwinputs for event in profiler.events() if event.name == "mycoll:all_reduce"]
-    assert {"bytes": 17_000_000, "algorithm": "tree" if algorithm == "tree" else "ring"} in sums
+    # Each of a ring's many stages would cost time-sliced ranks a turn on the GPU.
+    fastest = "twoshot" if rank.is_time_sliced else "ring"
+    chosen = fastest if algorithm == "auto" else algorithm
+    assert {"bytes": 17_000_000, "algorithm": chosen} in sums, sums
     if rank.size == 8 and torch.cuda.device_count() == 1:
         links = [group._get_backend(rank.device)._transport_to(peer, True) for peer in range(8)]
         assert (links.count("p2p"), links.count("shm")) == (4, 3)  # By NVLink, and too far for P2P.

@@ -1,7 +1,6 @@
 """The stream-ordered executor. With time-sliced ranks, the other CUDA tests use it too."""
 
 import itertools
-import os
 import threading
 from datetime import timedelta
 
@@ -34,14 +33,11 @@ def test_every_collective(rank, algorithm):
 
 
 def test_it_is_picked_for_time_sliced_ranks(rank):
-    is_time_sliced = (
-        rank.size > torch.cuda.device_count() and "CUDA_MPS_PIPE_DIRECTORY" not in os.environ
-    )
     for executor, sizes in ("auto", []), ("overlap", [4 << 20]), ("fused", []):
         with rank.passing_group({"MYCOLL_EXECUTOR": executor}) as group:
             for count in 1000, 1 << 20, 1000:
                 Scenario("all_reduce", count=count, is_async=rank.index == 0).check(rank, group)
-            expected = 3 if is_time_sliced and executor != "fused" else len(sizes)
+            expected = 3 if rank.is_time_sliced and executor != "fused" else len(sizes)
             assert calls_in_stream(rank, group) == expected
 
 

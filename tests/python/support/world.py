@@ -75,6 +75,11 @@ class Rank:
     def share(self):
         return self.index, self.size
 
+    @property
+    def is_time_sliced(self):
+        """Whether CUDA ranks take turns on a GPU, and so default to the stream-ordered executor."""
+        return self.size > torch.cuda.device_count() and "CUDA_MPS_PIPE_DIRECTORY" not in os.environ
+
     def neighbour(self, distance):
         return (self.index + distance) % self.size
 
