@@ -4,6 +4,7 @@ project(mycoll LANGUAGES CXX)
 
 option(MYCOLL_CUDA "Build the CUDA executor" OFF)
 option(MYCOLL_VERBS "Build the InfiniBand and RoCE transport" OFF)
+option(MYCOLL_FEW_JOBS "Compile in larger batches, which suit one or two jobs" OFF)
 option(MYCOLL_TESTS "Build the C++ tests, with warnings as errors" OFF)
 set(MYCOLL_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
@@ -24,6 +25,15 @@ if(MYCOLL_SANITIZE)
     add_compile_options(-O1)
   endif()
   add_link_options(-fsanitize=${MYCOLL_SANITIZE})
+endif()
+
+# Sources that are compiled as one batch read their headers only once, but on only one core.
+if(MYCOLL_FEW_JOBS)
+  set(sources_per_batch 64)
+  set(kernels_per_batch 5)
+else()
+  set(sources_per_batch 16)
+  set(kernels_per_batch 1)
 endif()
 
 add_library(mycoll_engine SHARED
@@ -159,9 +169,9 @@ add_library(mycoll_engine SHARED
   csrc/watch/waits.cc
   csrc/watch/watchdog.cc)
 target_include_directories(mycoll_engine PUBLIC csrc)
-# Most sources take less time than the headers that they share, so they are compiled in batches.
+set_target_properties(mycoll_engine PROPERTIES
+  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${sources_per_batch})
 # Each algorithm stays apart, since all name their functions after the same collectives.
-set_target_properties(mycoll_engine PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
 file(GLOB algorithms csrc/sched/algorithms/*.cc)
 set_source_files_properties(${algorithms} csrc/kernels/cpu/codec.cc csrc/kernels/cpu/fold.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -211,6 +221,11 @@ if(MYCOLL_CUDA)
     csrc/engine/cuda/stream_order.cc
     csrc/engine/cuda/zero_copy/allocator.cc
     csrc/engine/cuda/zero_copy/shared_segments.cc
+    csrc/net/local/cuda_transports.cc
+    csrc/net/local/device_chunk.cc
+    csrc/net/remote/cuda_export.cc
+    csrc/os/cuda_api.cc)
+  add_library(kernels OBJECT
     csrc/kernels/cuda/interpreter/float.cu
     csrc/kernels/cuda/interpreter/float8.cu
     csrc/kernels/cuda/interpreter/kernel.cu
@@ -223,14 +238,11 @@ if(MYCOLL_CUDA)
     csrc/kernels/cuda/specialised/serial_kernel.cu
     csrc/kernels/cuda/specialised/transfer_kernel.cu
     csrc/kernels/cuda/specialised/zero_copy_kernel.cu
-    csrc/net/local/cuda_transports.cc
-    csrc/net/local/device_chunk.cc
-    csrc/net/local/probe_kernel.cu
-    csrc/net/remote/cuda_export.cc
-    csrc/os/cuda_api.cc)
-  get_target_property(kernels mycoll_engine SOURCES)
-  list(FILTER kernels INCLUDE REGEX "[.]cu$")
-  set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+    csrc/net/local/probe_kernel.cu)
+  target_include_directories(kernels PRIVATE csrc)
+  set_target_properties(kernels PROPERTIES
+    POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${kernels_per_batch})
+  target_link_libraries(mycoll_engine PRIVATE kernels)
   # Static and hidden, so that it neither needs nor disturbs the runtime that torch ships.
   set_target_properties(mycoll_engine PROPERTIES CUDA_RUNTIME_LIBRARY Static)
   target_link_options(mycoll_engine PRIVATE LINKER:--exclude-libs,ALL)

@@ -78,6 +78,7 @@ class BuildNative(build_ext):
             "-DCMAKE_BUILD_TYPE=Release",
             f"-DMYCOLL_CUDA={bool(cuda_options)}",
             f"-DMYCOLL_VERBS={has_verbs}",
+            f"-DMYCOLL_FEW_JOBS={JOBS <= 2}",
             *cuda_options,
         ]
         # pip fetches nvcc to a new place each time, and CMake drops all options when it moves.

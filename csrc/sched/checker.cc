@@ -45,7 +45,7 @@ struct Queue {
 };
 
 // A bit for each rank.
-using RankSet = std::vector<uint64_t>;
+using RankBits = std::vector<uint64_t>;
 
 // What an output part must end up holding.
 struct Goal {
@@ -94,7 +94,7 @@ class SymbolicRun {
     size_t stage = 0;
     std::vector<Goal> goals;
     std::vector<Value> outputs;  // By part, then pass.
-    RankSet heard_from;  // The ranks heard from, directly or not, in a barrier's first pass.
+    RankBits heard_from;  // The ranks heard from, directly or not, in a barrier's first pass.
   };
 
   [[nodiscard]] int ranks() const { return static_cast<int>(plans_.size()); }
@@ -337,7 +337,7 @@ class SymbolicRun {
   SumTerms terms_;
   std::vector<State> states_;
   std::vector<Queue> links_;  // By sender, then receiver.
-  std::vector<RankSet> heard_sets_;
+  std::vector<RankBits> heard_sets_;
   std::set<SumTerms::Term> complete_;
   std::map<int, SumTerms::Term> sum_in_;  // By input part.
 
