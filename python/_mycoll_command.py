@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-# Set for COMMAND and its children. mycoll/_registration.py and csrc/base/settings.cc read it.
+# Set for COMMAND and its children. Both the Python package and the native libraries read it.
 TAKEOVER_SETTING = b"_MYCOLL_RUN=1"
 # Only a build with CUDA has it.
 LIBNCCL = Path(__file__).resolve().parent / "mycoll" / "_native" / "libnccl.so.2"
