@@ -76,7 +76,10 @@ def own_folder():
 
 @contextmanager
 def shared_folder():
-    """Yields a folder that all ranks know."""
+    """Yields a folder that all ranks know.
+
+    It is no place for a FileStore, whose destructor hangs if the folder goes at that moment.
+    """
     names = [tempfile.mkdtemp() if dist.get_rank() == 0 else None]
     dist.broadcast_object_list(names)
     yield Path(names[0])

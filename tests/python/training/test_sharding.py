@@ -1,12 +1,7 @@
 """FSDP, DTensor and checkpoints, each against the same training in one process."""
 
-import contextlib
-import shutil
-import tempfile
-
 import pytest
 import torch
-import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch.distributed import fsdp
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
@@ -14,6 +9,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor, parallel
 
+from checkpoints import shared_folder
 from training import Block, assert_same_weights, assert_similar_updates, make_model, sgd, train
 
 pytestmark = pytest.mark.ranks(2, 3)
@@ -101,16 +97,6 @@ def test_dtensor_moves_between_all_placements(rank):
             assert torch.equal(source.redistribute(mesh, [placement]).full_tensor(), whole)
 
 
-@contextlib.contextmanager
-def shared_folder(rank):
-    names = [tempfile.mkdtemp() if rank.index == 0 else None]
-    dist.broadcast_object_list(names)
-    yield names[0]
-    dist.barrier()
-    if rank.index == 0:
-        shutil.rmtree(names[0])
-
-
 def state_of(model, optimizer):
     return dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True))
 
@@ -121,7 +107,7 @@ def test_training_resumes_from_a_checkpoint(rank, is_async):
     optimizer, resumed_optimizer = sgd(model), sgd(resumed)
     # As with Gloo, two threads must not make CPU collectives in one group.
     group = rank.group() if is_async and rank.device.type == "cpu" else None
-    with shared_folder(rank) as folder:
+    with shared_folder() as folder:
         train(model, rank.device, rank.share, optimizer, range(2))
         save = dcp.async_save if is_async else dcp.save
         saving = save(state_of(model, optimizer), checkpoint_id=folder, process_group=group)

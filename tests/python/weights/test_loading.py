@@ -173,8 +173,9 @@ def test_a_subgroup_loads_by_itself(rank):
 
 @pytest.mark.ranks(2, 2)
 def test_a_group_from_a_store_loads(rank):
-    with shared_folder() as meeting, own_folder() as folder:
-        group = mycoll.make_group(dist.FileStore(str(meeting / "store")), rank.index, rank.size)
+    store = dist.PrefixStore("apart", dist.group.WORLD.get_group_store())
+    with own_folder() as folder:
+        group = mycoll.make_group(store, rank.index, rank.size)
         expected = save_shards(folder)
         path = folder if rank.index else folder / "absent"
         assert_same(mycoll.load_file(path, rank.device, group), expected, rank.device)
