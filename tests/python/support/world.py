@@ -1,7 +1,9 @@
 """Ranks as processes, which run test functions on request."""
 
+import faulthandler
 import multiprocessing
 import os
+import signal
 import tempfile
 import time
 import traceback
@@ -93,6 +95,7 @@ def device_for(device_type, index):
 
 
 def serve(index, hosts, device_type, store, pipe):
+    faulthandler.register(signal.SIGUSR2, chain=True)  # For World.stop().
     torch.set_num_threads(1)
     os.environ["MYCOLL_HOSTID"] = hosts[index]
     size = len(hosts)
@@ -155,13 +158,16 @@ class World:
         return None
 
     def stop(self, grace=60):
-        """Returns the ranks' exit statuses."""
+        """Returns the ranks' exit statuses. A rank that does not end prints its Python stacks."""
         for pipe in self.pipes:
             with suppress(ConnectionError):
                 pipe.send(None)
         deadline = time.monotonic() + grace
         for process in self.processes:
             process.join(max(deadline - time.monotonic(), 0))
+            if process.is_alive():
+                os.kill(process.pid, signal.SIGUSR2)
+                process.join(1)
             process.kill()
             process.join()
         statuses = [process.exitcode for process in self.processes]
