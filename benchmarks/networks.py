@@ -23,8 +23,8 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import Store, TCPStore
-from torch.multiprocessing.spawn import start_processes
 
+from mycoll._cli.launch import run_processes
 from mycoll._cli.terminal import format_size, table
 from mycoll._torch import loader
 from suite import namespaces
@@ -47,7 +47,7 @@ def on_ranks(hosts: Sequence[Host], work: Callable[[int], Result]) -> list[Resul
         torch.set_num_threads(1)
         results[rank] = work(rank)
 
-    start_processes(run, nprocs=len(hosts), start_method="fork")
+    run_processes(run, len(hosts), "fork")
     return [results[rank] for rank in range(len(hosts))]
 
 

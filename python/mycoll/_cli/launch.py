@@ -1,7 +1,9 @@
 """Runs a function on every rank of a mycoll group, under torchrun or in processes it starts."""
 
+import functools
 import os
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +17,8 @@ from mycoll._torch import loader
 # Runs on each rank, once the default group exists, and returns the exit status.
 Main = Callable[[torch.device], int]
 
+SECONDS_TO_EXIT = 10
+
 
 def is_under_torchrun() -> bool:
     return "RANK" in os.environ and "WORLD_SIZE" in os.environ
@@ -22,6 +26,24 @@ def is_under_torchrun() -> bool:
 
 def local_ranks(ranks: int) -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", ranks)) if is_under_torchrun() else ranks
+
+
+def run_processes(run: Callable[[int], None], count: int, start_method: str) -> None:
+    """Calls `run(index)` in `count` processes, none of which outlives this call.
+
+    So the caller may then delete their FileStore's folder, for which torch would wait minutes.
+    """
+    children = start_processes(run, nprocs=count, join=False, start_method=start_method)
+    try:
+        while not children.join():
+            pass
+    finally:
+        # A terminal's Ctrl-C reaches them too, and killing one MPS client can harm the rest.
+        deadline = time.monotonic() + SECONDS_TO_EXIT
+        for process in children.processes:
+            process.join(max(deadline - time.monotonic(), 0))
+            process.kill()
+            process.join()
 
 
 @dataclass
@@ -37,11 +59,9 @@ class Job:
             return self._run_rank(int(os.environ["RANK"]), "env://")
         loader.load()  # Load before starting the ranks, so that a build error is reported once.
         with tempfile.TemporaryDirectory() as folder:
+            run = functools.partial(self._run_spawned, store=Path(folder, "store").as_uri())
             try:
-                store = Path(folder, "store").as_uri()
-                start_processes(
-                    self._run_spawned, (store,), self.ranks, start_method=self.start_method
-                )
+                run_processes(run, self.ranks, self.start_method)
             except ProcessExitedException as failure:
                 return max(int(failure.exit_code), 1)
         return 0

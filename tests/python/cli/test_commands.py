@@ -2,7 +2,9 @@
 
 import argparse
 import re
+import signal
 import sys
+import textwrap
 from unittest import mock
 
 import pytest
@@ -13,7 +15,7 @@ from mycoll._cli.arguments import parse_size
 from mycoll._cli.bench.cases import BUS_FACTORS, make_case
 from mycoll._cli.bench.command import measure
 from mycoll._cli.main import main
-from programs import MYCOLL_RUN, ROOT, output_of
+from programs import MYCOLL_RUN, ROOT, output_of, run
 
 TORCHRUN = (sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2")
 
@@ -110,6 +112,29 @@ def test_bench_notices_a_collective_that_did_nothing(rank, collective):
     dist.all_reduce(wrong)
     case.call()
     assert (wrong.item() > 0, case.count_wrong()) == (True, 0)
+
+
+def test_an_interrupted_job_ends_its_ranks_before_it_deletes_their_store(tmp_path):
+    program = """
+        import os, pathlib, signal, time, torch.distributed as dist
+        from mycoll._cli import launch
+
+        def main(device):
+            dist.barrier()
+            if dist.get_rank() == 1:
+                os.kill(os.getppid(), signal.SIGINT)
+                time.sleep(0.5)
+                print(len(list(pathlib.Path(os.environ["TMPDIR"]).glob("*/store"))), flush=True)
+            time.sleep(300)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        launch.SECONDS_TO_EXIT = 4
+        launch.Job(main, 2, "cpu", start_method="fork").run()
+    """
+    env = {"TMPDIR": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
+    result = run(sys.executable, "-c", textwrap.dedent(program), env=env, timeout=60)
+    assert (result.returncode, result.stdout) == (-signal.SIGINT, "1\n"), result.stderr
+    assert not list(tmp_path.glob("*/store"))
 
 
 def test_sizes():
