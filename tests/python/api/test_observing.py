@@ -70,5 +70,6 @@ def test_a_group_that_is_not_ours_is_refused(rank):
     if rank.index == 1:
         with pytest.raises(ValueError, match="of which this rank is a member"):
             mycoll.history(only_rank_0)
+    dist.barrier()  # Gloo fails on a rank that is still connecting when its peer leaves.
     dist.destroy_process_group(gloo)
     dist.destroy_process_group(only_rank_0)
