@@ -11,7 +11,7 @@ from types import ModuleType
 
 import torch
 
-from mycoll._torch import adapter_build
+from mycoll._torch import adapter_build, flight_recorder
 from mycoll._torch.adapter_build import BuildError
 
 NATIVE = Path(__file__).parents[1] / "_native"
@@ -75,3 +75,4 @@ def leave_all_groups() -> None:
     # A rank that ends normally may still owe its peers data; one that crashed should not linger.
     has_crashed = hasattr(sys, "last_value")
     load().leave_all_groups(timedelta(seconds=0 if has_crashed else 30))
+    flight_recorder.await_abandoned_dump()

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import OpType, WorkResult
 
 import mycoll
-from programs import run_ranks
+from programs import assert_all_succeed, run_ranks
 from waiting import wait_until
 
 pytestmark = pytest.mark.ranks(2, 2)
@@ -192,6 +192,37 @@ def test_a_fault_dumps_the_flight_recorder_before_the_process_ends(tmp_path, dev
         entries = pickle.loads(dump.read_bytes())["entries"]
         assert [entry["state"] for entry in entries] == ["completed", "scheduled"]
         assert entries[1]["input_sizes"] == [[1 + rank]]
+
+
+@needs_flight_recorder
+def test_a_dump_that_torch_gives_up_on_does_not_crash_the_exit(tmp_path):
+    body = """
+        join()
+        try:
+            dist.all_reduce(torch.ones(1 + rank))
+        except dist.DistBackendError:
+            dist.destroy_process_group()
+    """
+    env = {
+        "TORCH_FR_DUMP_TEMP_FILE": f"{tmp_path}/trace_",
+        "TORCH_FR_WAIT_TIMEOUT_DUMP_MILSEC": "50",
+    }
+    results = run_ranks(body, tmp_path, env=env)
+    assert_all_succeed(results)
+    assert all("did not finish within 50 ms" in output for _, output in results)
+
+
+def test_the_exit_does_not_take_a_programs_own_import_for_a_dump(tmp_path):
+    (tmp_path / "server.py").write_text("import __main__ as m; m.serves.set(); m.time.sleep(999)")
+    body = """
+        import threading
+        from mycoll._torch import flight_recorder
+        flight_recorder.MOST_SECONDS, serves = 999, threading.Event()
+        join()
+        threading.Thread(target=__import__, args=["server"], daemon=True).start()
+        serves.wait()
+    """
+    assert_all_succeed(run_ranks(body, tmp_path, size=1))
 
 
 @pytest.mark.device("cpu")
